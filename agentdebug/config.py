@@ -1,0 +1,193 @@
+"""Sources and options, from agentdebug.toml and the command line."""
+
+import difflib
+import os
+import re
+import tomllib
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from agentdebug import home
+from agentdebug.addresses import Address, parse_address
+from agentdebug.errors import BadInput, NotFound
+from agentdebug.textfiles import read_text
+
+SANDBOX_SOURCE = "sandbox"
+_SOURCE_NAME = re.compile(r"\w[\w.-]{0,63}")
+
+
+class RunConfig(Struct, kw_only=True):
+    """What the agent's code is given when we run it."""
+
+    env: dict[str, str | int | float] = {}
+    context: dict[str, Any] | None = None
+    configurable: dict[str, Any] = {}
+
+
+class SandboxConfig(RunConfig):
+    allow_weak: bool = False
+
+
+class ProductionConfig(RunConfig):
+    env_file: str | None = None
+    store: str | None = None
+    serializer: str | None = None
+
+
+class SourceConfig(Struct, kw_only=True):
+    url: str
+    schema: str | None = None
+    project: str | None = None
+    graph: str | None = None
+    python: str | None = None
+    ledger: str | None = None
+    allow_writes: bool = False
+    write_url: str | None = None
+    sandbox: SandboxConfig = msgspec.field(default_factory=SandboxConfig)
+    production: ProductionConfig = msgspec.field(default_factory=ProductionConfig)
+    # Set by whoever loads it.
+    name: str = "default"
+    folder: str = "."
+    literal: bool = False  # from the command line, where the shell has done all expanding
+
+    def expand(self, value: Any) -> Any:
+        """Fills in `${NAME}`. Done on use, so that a process needs only the secrets of its own work."""
+        if isinstance(value, dict):
+            return {key: self.expand(part) for key, part in value.items()}
+        if isinstance(value, list):
+            return [self.expand(part) for part in value]
+        if self.literal or not isinstance(value, str):
+            return value
+        try:
+            return re.sub(r"\$\{(\w+)\}", lambda found: os.environ[found[1]], value)
+        except KeyError as missing:
+            raise BadInput(
+                f"Source {self.name!r} needs the environment variable {missing.args[0]}."
+            ) from None
+
+    def path(self, text: str) -> Path:
+        """Not resolved: a virtualenv's interpreter is a link that must stay one."""
+        return Path(os.path.abspath(Path(self.folder) / Path(self.expand(text)).expanduser()))
+
+    def address(self, *, write: bool = False) -> Address:
+        url = (self.write_url if write else None) or self.url
+        return parse_address(self.expand(url), Path(self.folder), self.expand(self.schema))
+
+    def ledger_address(self, *, write: bool = False) -> Address:
+        if self.ledger is None or self.ledger == self.url:
+            return self.address(write=write)
+        return parse_address(self.expand(self.ledger), Path(self.folder))
+
+
+class MaskingConfig(Struct):
+    keys: list[str] = []
+    patterns: list[str] = []
+
+
+class Config(Struct):
+    sources: dict[str, SourceConfig] = {}
+    masking: MaskingConfig = msgspec.field(default_factory=MaskingConfig)
+
+
+_INTERNAL_KEYS = {"name", "folder", "literal"}
+_given: dict[str, SourceConfig] | None = None
+
+
+def config_path() -> Path | None:
+    if named := os.environ.get("AGENTDEBUG_CONFIG"):
+        return Path(named).expanduser().absolute()
+    return Path.cwd() / "agentdebug.toml" if Path("agentdebug.toml").is_file() else None
+
+
+def config() -> Config:
+    return _load(config_path())
+
+
+def sources() -> dict[str, SourceConfig]:
+    return {**config().sources, **_published()} if _given is None else _given
+
+
+def source(name: str) -> SourceConfig:
+    known = sources()
+    if name not in known:
+        raise NotFound(f"There is no source named {name!r}. Known sources: {', '.join(known) or 'none'}.")
+    return known[name]
+
+
+def use_sources(given: dict[str, SourceConfig] | None) -> None:
+    """Makes these the sources of this process."""
+    global _given
+    _given = given
+
+
+def publish(given: dict[str, SourceConfig]) -> None:
+    """Lets workers that share the data directory find sources that were named on a command line."""
+    home.write_private("sources.json", msgspec.json.encode(given))
+
+
+def aes_key() -> bytes | None:
+    key = os.environ.get("LANGGRAPH_AES_KEY", "").encode()
+    if key and len(key) not in (16, 24, 32):
+        raise BadInput(f"LANGGRAPH_AES_KEY must be 16, 24 or 32 bytes long, and it has {len(key)}.")
+    return key or None
+
+
+def _published() -> dict[str, SourceConfig]:
+    file = home.directory() / "sources.json"
+    return msgspec.json.decode(file.read_bytes(), type=dict[str, SourceConfig]) if file.exists() else {}
+
+
+@cache
+def _load(path: Path | None) -> Config:
+    if path is None:
+        return Config()
+    try:
+        document = tomllib.loads(read_text(path))
+    except tomllib.TOMLDecodeError as error:
+        raise BadInput(f"{path} is not valid TOML: {error}.") from None
+    try:
+        loaded = _convert(document, Config, "")
+    except BadInput as problem:
+        raise BadInput(f"{path}: {problem}") from None
+    for name, entry in loaded.sources.items():
+        if name == SANDBOX_SOURCE or not _SOURCE_NAME.fullmatch(name):
+            raise BadInput(
+                f"{path}: {name!r} cannot name a source. Use letters, digits and dashes, and not 'sandbox'."
+            )
+        entry.name, entry.folder = name, str(path.parent)
+    for pattern in loaded.masking.patterns:
+        try:
+            re.compile(pattern)
+        except re.error as error:
+            raise BadInput(
+                f"{path}: masking pattern {pattern!r} is not a regular expression: {error}."
+            ) from None
+    return loaded
+
+
+def _convert(table: Any, shape: type[Any], place: str) -> Any:
+    """Table by table, so that an error can name its place."""
+    where = f"[{place}]" if place else "the top level"
+    if not isinstance(table, dict):
+        raise BadInput(f"{place} must be a table, written {where}.")
+    fields = {
+        field.name: field.type for field in msgspec.structs.fields(shape) if field.name not in _INTERNAL_KEYS
+    }
+    for key, value in table.items():
+        if key not in fields:
+            close = difflib.get_close_matches(key, fields, 1)
+            hint = f"Did you mean {close[0]!r}?" if close else f"Its keys are: {', '.join(fields)}."
+            raise BadInput(f"unknown key {key!r} in {where}. {hint}")
+        if key == "sources" and isinstance(value, dict):
+            for name, entry in value.items():
+                _convert(entry, SourceConfig, f"sources.{name}")
+        elif isinstance(fields[key], type) and issubclass(fields[key], Struct):
+            _convert(value, fields[key], f"{place}.{key}".lstrip("."))
+    try:
+        return msgspec.convert(table, shape)
+    except msgspec.ValidationError as error:
+        raise BadInput(f"in {where}: {str(error).replace('`$.', '`')}.") from None

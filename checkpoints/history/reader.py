@@ -1,0 +1,192 @@
+"""Reads threads out of a store's rows."""
+
+from collections.abc import Collection, Iterator, Sequence
+from itertools import islice
+from typing import TypeVar
+
+from msgspec import Struct
+
+from agentdebug.errors import NotFound
+from checkpoints.history import lineage, planning
+from checkpoints.history.decoding import MAX_VALUE_BYTES, Decoder
+from checkpoints.history.planning import SENDS, START
+from checkpoints.history.rows import NOT_LOADED, Blob, Body, Extent, Header, Ref, Rows
+from checkpoints.history.states import State, States
+from checkpoints.history.steps import Step, assemble, names_itself
+
+T = TypeVar("T")
+
+_OLD_FORMAT_LOOKAROUND = 200
+_STATES_AT_ONCE = 4
+
+
+def batched(items: Sequence[T], size: int) -> Iterator[list[T]]:
+    iterator = iter(items)
+    while batch := list(islice(iterator, size)):
+        yield batch
+
+
+class Page(Struct):
+    steps: list[Step]  # newest first
+    parents: dict[str, Step]  # those of the steps' parents that are not on this page
+    older: str | None  # where the next page starts
+
+
+class Reader:
+    def __init__(self, rows: Rows, decoder: Decoder) -> None:
+        self.rows = rows
+        self.decoder = decoder
+        self.states = States(rows, decoder)
+
+    def extent(self, thread_id: str, ns: str = "") -> Extent:
+        if extent := self.rows.extent(thread_id, ns):
+            return extent
+        if ns and self.rows.extent(thread_id, ""):
+            raise NotFound(f"Thread {thread_id!r} has no namespace {ns!r}.")
+        raise NotFound(f"There is no thread {thread_id!r} in this source.")
+
+    def header(self, ref: Ref) -> Header:
+        for header in self.rows.headers([ref]):
+            return header
+        self.extent(ref.thread_id, ref.ns)
+        raise NotFound(f"Thread {ref.thread_id!r} has no checkpoint {ref.id!r}.")
+
+    def locate(self, thread_id: str, checkpoint_id: str) -> Ref:
+        """A checkpoint by its id alone, whichever namespace holds it."""
+        namespaces = ["", *self.rows.subgraphs(thread_id)]
+        for header in self.rows.headers([Ref(thread_id, ns, checkpoint_id) for ns in namespaces]):
+            return header.ref
+        return self.header(Ref(thread_id, "", checkpoint_id)).ref
+
+    def step(self, ref: Ref, max_bytes: int = 0) -> Step:
+        return self.steps([self.header(ref)], max_bytes)[0]
+
+    def head(self, thread_id: str, ns: str = "", max_bytes: int = 0) -> Step:
+        """The checkpoint that LangGraph would resume from: the one with the greatest id."""
+        headers = self.rows.window(thread_id, ns, None, 1)
+        if not headers:
+            self.extent(thread_id, ns)
+        return self.steps(headers, max_bytes)[0]
+
+    def ordered(
+        self, thread_id: str, ns: str, start: str | None, limit: int, *, skewed: bool
+    ) -> list[Header]:
+        """From `start` backwards. Id order follows the parent links unless the extent is `skewed`."""
+        if not skewed:
+            return self.rows.window(thread_id, ns, start, limit)
+        order = lineage.newest_first(self.rows.links(thread_id, ns))
+        first = order.index(start) if start in order else 0
+        return self.rows.headers([Ref(thread_id, ns, id_) for id_ in order[first : first + limit]])
+
+    def page(
+        self,
+        thread_id: str,
+        ns: str = "",
+        *,
+        start: str | None = None,
+        limit: int = 50,
+        skewed: bool = False,
+        max_bytes: int = 0,
+    ) -> Page:
+        headers = self.ordered(thread_id, ns, start, limit + 1, skewed=skewed)
+        shown = min(limit, len(headers))
+        older = headers[limit].ref.id if len(headers) > limit else None
+        elsewhere = {header.parent_id for header in headers[:shown]} - {header.ref.id for header in headers}
+        if refs := [Ref(thread_id, ns, id_) for id_ in elsewhere if id_]:
+            headers += self.rows.headers(refs)
+        steps = self.steps(headers, max_bytes)
+        return Page(steps[:shown], {step.id: step for step in steps[shown:]}, older)
+
+    def newer(self, ref: Ref, distance: int, *, skewed: bool) -> str | None:
+        """The id that many places above `ref` in the timeline; None if that is the top or beyond."""
+        if skewed:
+            order = lineage.newest_first(self.rows.links(ref.thread_id, ref.ns))
+            place = order.index(ref.id) - distance if ref.id in order else 0
+            return order[place] if place > 0 else None
+        above = self.rows.ids_after(ref, distance + 1)
+        return above[distance - 1] if len(above) > distance else None
+
+    def timeline(self, thread_id: str, ns: str = "", max_bytes: int = 0) -> list[Step]:
+        """Every step, newest first."""
+        extent = self.extent(thread_id, ns)
+        return self.page(
+            thread_id, ns, limit=extent.checkpoints, skewed=extent.skewed, max_bytes=max_bytes
+        ).steps
+
+    def with_states(
+        self, steps: Sequence[Step], only: Collection[str] | None
+    ) -> Iterator[tuple[Step, State]]:
+        """A few at a time, as each can be large."""
+        for batch in batched(steps, _STATES_AT_ONCE if only is None else 25 * _STATES_AT_ONCE):
+            bodies = [self._trimmed(body, only) for body in self.rows.bodies([s.header.ref for s in batch])]
+            yield from zip(batch, self.states.of(bodies, only), strict=True)
+
+    def steps(self, headers: Sequence[Header], max_bytes: int = 0, *, as_planned: bool = False) -> list[Step]:
+        """Checkpoints are opened only where the writes do not name every task that ran, or if `as_planned`."""
+        writes = self.rows.writes([header.ref for header in headers], max_bytes)
+        completed = {header.parent_id for header in headers if header.metadata.get("source") == "loop"}
+        unclear = [
+            header.ref
+            for header in headers
+            if as_planned
+            or header.ref.id not in completed
+            or header.ref not in writes
+            or not all(map(names_itself, writes[header.ref]))
+        ]
+        outlines = self.outlines(unclear)
+        triggers = self._triggers(outlines)
+        edited = {header.parent_id for header in headers if header.metadata.get("source") == "update"}
+        steps = []
+        for header in headers:
+            body = outlines.get(header.ref)
+            planned = planning.plan(header, body, triggers[header.ref[:2]], self.decoder) if body else ()
+            step = assemble(header, writes.get(header.ref, ()), planned, self.decoder)
+            step.unreadable = body.unreadable if body else None
+            if step.id in edited and step.id not in completed:
+                _mark_edits(step)
+            steps.append(step)
+        return steps
+
+    def outlines(self, refs: Sequence[Ref]) -> dict[Ref, Body]:
+        """Bodies that hold the scheduling channels only."""
+        bodies = [self._trimmed(body, ()) for body in self.rows.bodies(refs)]
+        steering = [
+            (body, channel) for body in bodies for channel in body.versions if planning.steers(body, channel)
+        ]
+        # Only the presence of the input matters, and it can be huge.
+        self.rows.fill([pair for pair in steering if pair[1] != SENDS], 64 * 1024)
+        self.rows.fill([pair for pair in steering if pair[1] == SENDS], MAX_VALUE_BYTES)
+        return {body.ref: body for body in bodies}
+
+    def _trimmed(self, body: Body, keep: Collection[str] | None) -> Body:
+        """Copies what is kept, so that the rest of a large checkpoint can be freed."""
+        if keep is not None:
+            body.cells = {
+                channel: Blob(NOT_LOADED, withheld=blob.size)
+                if channel == START
+                else Blob(blob.type, bytes(blob.data))
+                for channel, blob in body.cells.items()
+                if channel in keep or planning.steers(body, channel)
+            }
+        return body
+
+    def _triggers(self, outlines: dict[Ref, Body]) -> dict[tuple[str, str], planning.Triggers]:
+        by_namespace: dict[tuple[str, str], list[Body]] = {}
+        for ref, body in outlines.items():
+            by_namespace.setdefault(ref[:2], []).append(body)
+        for (thread_id, ns), bodies in by_namespace.items():
+            # Old formats name an edge after its source, and an entrypoint is named once it has run.
+            old = any(0 < body.format < 3 for body in bodies)
+            if old or any(START in body.cells for body in bodies):
+                others = self.rows.window(thread_id, ns, None, _OLD_FORMAT_LOOKAROUND if old else 1)
+                refs = [header.ref for header in others if header.ref not in outlines]
+                bodies += [self._trimmed(body, ()) for body in self.rows.bodies(refs)]
+        return {namespace: planning.known_triggers(bodies) for namespace, bodies in by_namespace.items()}
+
+
+def _mark_edits(step: Step) -> None:
+    """Without task paths, an edit's writes look like the output of the task that they stand in for."""
+    finished = [task for task in step.tasks if task.output]
+    pathless = [task for task in finished if not task.output[0].task_path]
+    if len(pathless) == 1:
+        pathless[0].edited = True

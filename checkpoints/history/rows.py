@@ -1,0 +1,154 @@
+"""Checkpoints as a store holds them, and the reads that every store offers."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, Literal, NamedTuple, Protocol, TypeAlias
+
+from msgspec import Raw, Struct
+
+Layout: TypeAlias = Literal["whole", "split"]
+"""`whole`: one value holds a checkpoint and its state. `split`: a JSON header, and a blob per channel."""
+
+NULL_TASK = "00000000-0000-0000-0000-000000000000"
+NOT_LOADED = "not loaded"
+
+
+class Ref(NamedTuple):
+    thread_id: str
+    ns: str
+    id: str
+
+
+class Blob(Struct, frozen=True, gc=False):
+    """A serialized value. One that was too big for the request has the type NOT_LOADED and only a size."""
+
+    type: str
+    data: bytes | Raw = b""
+    withheld: int = 0
+
+    @property
+    def size(self) -> int:
+        return self.withheld or len(self.data)
+
+
+class Header(Struct, gc=False):
+    """What is known of a checkpoint without reading its state."""
+
+    ref: Ref
+    parent_id: str | None
+    metadata: dict[str, Any]
+
+    @property
+    def step(self) -> int | None:
+        step = self.metadata.get("step")
+        return step if type(step) is int else None
+
+    @property
+    def source(self) -> str | None:
+        source = self.metadata.get("source")
+        return source if type(source) is str else None
+
+
+class Body(Struct):
+    """A checkpoint's bookkeeping, and those of its channel values that are loaded."""
+
+    ref: Ref
+    format: int = 0
+    created_at: str | None = None
+    versions: dict[str, Any] = {}
+    seen: dict[str, dict[str, Any]] = {}
+    cells: dict[str, Blob] = {}
+    sends: list[Blob] = []  # before format 4; since then they are a channel
+    complete: bool = True  # False while the store may hold more cells
+    unreadable: Any = None  # an `$opaque` form that says why
+
+
+class Write(Struct, gc=False):
+    task_id: str
+    task_path: str
+    idx: int
+    channel: str
+    blob: Blob
+
+
+class Extent(NamedTuple):
+    """One namespace of a thread."""
+
+    checkpoints: int
+    head_id: str
+    skewed: bool  # some checkpoint's id sorts before its parent's
+
+
+class StoredCheckpoint(Struct):
+    ns: str
+    id: str
+    parent_id: str | None
+    metadata: str
+    type: str
+    data: bytes
+
+
+class StoredBlob(Struct):
+    ns: str
+    channel: str
+    version: str
+    type: str
+    data: bytes
+
+
+class StoredWrite(Struct):
+    ns: str
+    checkpoint_id: str
+    task_id: str
+    task_path: str
+    idx: int
+    channel: str
+    type: str
+    data: bytes
+
+
+class StoredRows(Struct):
+    """Rows byte for byte, without their thread id: what travels to and from the runner."""
+
+    checkpoints: list[StoredCheckpoint] = []
+    blobs: list[StoredBlob] = []
+    writes: list[StoredWrite] = []
+
+    def __add__(self, other: "StoredRows") -> "StoredRows":
+        return StoredRows(
+            self.checkpoints + other.checkpoints, self.blobs + other.blobs, self.writes + other.writes
+        )
+
+
+class Rows(Protocol):
+    """One consistent, read-only view of a store. Refs that name nothing are passed over."""
+
+    layout: Layout
+
+    def extent(self, thread_id: str, ns: str) -> Extent | None: ...
+
+    def subgraphs(self, thread_id: str) -> dict[str, int]:
+        """The number of checkpoints in each namespace but the root."""
+
+    def links(self, thread_id: str, ns: str) -> dict[str, str | None]:
+        """Every checkpoint's parent."""
+
+    def ids_after(self, ref: Ref, limit: int) -> list[str]:
+        """The next greater ids, ascending."""
+
+    def window(self, thread_id: str, ns: str, start: str | None, limit: int) -> list[Header]:
+        """Headers by descending id, from `start` or the greatest."""
+
+    def headers(self, refs: Sequence[Ref]) -> list[Header]: ...
+
+    def bodies(self, refs: Sequence[Ref]) -> Iterator[Body]: ...
+
+    def fill(self, wanted: Sequence[tuple[Body, str]], max_bytes: int) -> None:
+        """Load these channels into their bodies' cells."""
+
+    def writes(self, refs: Sequence[Ref], max_bytes: int) -> dict[Ref, list[Write]]:
+        """Errors, questions and answers come whole, whatever `max_bytes` says."""
+
+    def mentions(self, thread_id: str, needle: bytes, limit: int) -> list[Ref]:
+        """Checkpoints with a write that holds these bytes in any ASCII case, or is encrypted; newest first."""
+
+    def stored(self, refs: Sequence[Ref]) -> StoredRows: ...

@@ -1,0 +1,93 @@
+"""Plain values: JSON, in which a dict whose first key starts with `$` is a *form* for a richer type."""
+
+import json
+from collections.abc import Iterator
+from typing import Any, TypeAlias
+
+Value: TypeAlias = Any
+Key: TypeAlias = str | int
+Path: TypeAlias = tuple[Key, ...]
+
+
+def form_of(value: Value) -> str | None:
+    """The tag of a form, such as `$message`."""
+    if type(value) is dict:
+        for key in value:
+            return str(key) if key[:1] == "$" else None
+    return None
+
+
+def opaque(kind: str, reason: str) -> Value:
+    """Stands where a value could not be read."""
+    return {"$opaque": kind, "reason": reason}
+
+
+def is_message(value: Value) -> bool:
+    return type(value) is dict and "$message" in value
+
+
+def fields_of(value: Value) -> dict[Key, Value] | None:
+    """The named parts of a dict, object, message or simple map, by the keys that a path uses."""
+    if type(value) is not dict:
+        return None
+    match form_of(value):
+        case None:
+            return value
+        case "$object":
+            return fields_of(value["fields"])
+        case "$message":
+            return {key: part for key, part in value.items() if key != "$message"}
+        case "$map" if all(type(key) in (str, int) for key, _ in value["$map"]):
+            return dict(value["$map"])
+    return None
+
+
+def with_fields(value: Value, fields: dict[Key, Value]) -> Value:
+    """The inverse of `fields_of`: the same kind of value, holding other parts."""
+    match form_of(value):
+        case "$object":
+            return {**value, "fields": with_fields(value["fields"], fields)}
+        case "$message":
+            return {"$message": value["$message"], **fields}
+    return mapping(list(fields.items()))
+
+
+def mapping(pairs: list[tuple[Value, Value]]) -> Value:
+    if all(type(key) is str and key[:1] != "$" for key, _ in pairs):
+        return dict(pairs)
+    return {"$map": [list(pair) for pair in pairs]}
+
+
+def children(value: Value) -> list[tuple[Key, Value]] | None:
+    """What a path can step into; None for a leaf."""
+    if type(value) is list:
+        return list(enumerate(value))
+    fields = fields_of(value)
+    return None if fields is None else list(fields.items())
+
+
+def walk(value: Value) -> Iterator[Value]:
+    """The value and everything inside it, in document order."""
+    stack = [value]
+    while stack:
+        item = stack.pop()
+        yield item
+        if type(item) is dict:
+            stack.extend(reversed(item.values()))
+        elif type(item) is list:
+            stack.extend(reversed(item))
+
+
+def same(left: Value, right: Value) -> bool:
+    """Equality that tells 1 from True and from 1.0."""
+    if type(left) is not type(right) or left != right:
+        return False
+    if type(left) is dict:
+        return all(same(part, right[key]) for key, part in left.items())
+    if type(left) is list:
+        return all(map(same, left, right))
+    return True
+
+
+def canonical(value: Value) -> str:
+    return json.dumps(value, sort_keys=True, separators=(",", ":"))

@@ -1,0 +1,230 @@
+"""LangGraph's PostgresSaver, Python and JavaScript, and the shallow saver."""
+
+import time
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+from agentdebug.databases import PostgresSession
+from agentdebug.errors import BadInput
+from checkpoints.history.decoding import MAX_VALUE_BYTES, Decoder, read_metadata
+from checkpoints.history.ids import first_id_at
+from checkpoints.history.planning import SENDS
+from checkpoints.history.rows import (
+    Blob,
+    Body,
+    Header,
+    Layout,
+    Ref,
+    StoredBlob,
+    StoredCheckpoint,
+    StoredRows,
+    StoredWrite,
+    Write,
+)
+from checkpoints.sources.source import Head, Probe, Tally
+from checkpoints.sources.sql import SqlRows, blob_of, within
+
+# A plain join is planned for an average thread, and turns quadratic on a long one. LATERAL with a limit
+# or an order keeps each look-up on the primary key.
+_REFS = "unnest(?::text[], ?::text[], ?::text[]) WITH ORDINALITY AS r(t, ns, id, n)"
+_ONE = "thread_id = r.t AND checkpoint_ns = r.ns AND checkpoint_id = r.id"
+_CLOCK_SLACK_SECONDS = 60
+_TAIL_PAGES = 16
+
+
+class Shape(NamedTuple):
+    schema: str
+    shallow: bool
+    has_task_path: bool
+
+
+def find_shape(session: PostgresSession, place: str) -> Shape:
+    """Columns tell the saver's version; its migration numbers do not."""
+    checkpoints, writes = session.schemas_with("checkpoints"), session.schemas_with("checkpoint_writes")
+    schemas = sorted(
+        name for name, columns in checkpoints.items() if "checkpoint_ns" in columns and name in writes
+    )
+    elsewhere = f" They are in: {', '.join(schemas)}. Choose one with --schema." if schemas else ""
+    if session.schema and session.schema not in schemas:
+        raise BadInput(f"Schema {session.schema!r} of {place} has no LangGraph checkpoint tables.{elsewhere}")
+    if not schemas:
+        raise BadInput(
+            f"{place} has no LangGraph checkpoint tables. Give the database that PostgresSaver writes."
+        )
+    if not session.schema and len(schemas) > 1:
+        raise BadInput(f"{place} has checkpoint tables in several schemas.{elsewhere}")
+    schema = session.schema or schemas[0]
+    return Shape(schema, "checkpoint_id" not in checkpoints[schema], "task_path" in writes[schema])
+
+
+def _columns(refs: Sequence[Sequence[str]], width: int = 3) -> list[list[str]]:
+    """Text cannot hold NUL, so a key with one becomes a key that matches nothing either."""
+    return [[ref[n].replace("\0", "\uffff") for ref in refs] for n in range(width)]
+
+
+class PostgresRows(SqlRows):
+    layout: Layout = "split"
+    metadata_column = "metadata::text"
+
+    def __init__(self, session: PostgresSession, decoder: Decoder, shape: Shape) -> None:
+        session.schema = self._schema = shape.schema
+        self._heap = checkpoints = session.table("checkpoints")
+        if shape.shallow:
+            ids = "checkpoint->>'id' AS checkpoint_id, NULL::text AS parent_checkpoint_id"
+            checkpoints = f"(SELECT *, {ids} FROM {checkpoints}) shallow"
+        writes = session.table("checkpoint_writes")
+        super().__init__(
+            session, decoder, checkpoints, writes, "task_path" if shape.has_task_path else "''::text"
+        )
+        self.blobs_table = session.table("checkpoint_blobs")
+        self.shallow = shape.shallow
+
+    def _checkpoints(self, columns: str, refs: Sequence[Ref]) -> Iterator[tuple[Ref, Any]]:
+        sql = (
+            f"SELECT r.n, c.* FROM {_REFS},"
+            f" LATERAL (SELECT {columns} FROM {self.checkpoints_table} WHERE {_ONE} LIMIT 1) c ORDER BY 1"
+        )
+        for n, *row in self.query(sql, _columns(refs)) if refs else ():
+            yield refs[n - 1], row
+
+    def headers(self, refs: Sequence[Ref]) -> list[Header]:
+        found = self._checkpoints("parent_checkpoint_id, metadata::text", refs)
+        return [Header(ref, parent or None, read_metadata(metadata)) for ref, (parent, metadata) in found]
+
+    def bodies(self, refs: Sequence[Ref]) -> Iterator[Body]:
+        found = [
+            (
+                self.decoder.body(ref, Blob("json", text.encode()), complete=False),
+                ref._replace(id=parent or ""),
+            )
+            for ref, (parent, text) in self._checkpoints("parent_checkpoint_id, checkpoint::text", refs)
+        ]
+        # Before format 4, the Sends of a checkpoint are kept as writes of its parent.
+        old = [(body, parent) for body, parent in found if body.format < 4 and parent.id]
+        writes = self._writes([parent for _, parent in old], MAX_VALUE_BYTES, f"AND channel = '{SENDS}'")
+        for body, parent in old:
+            body.sends = [write.blob for write in sorted(writes.get(parent, ()), key=lambda w: w.task_path)]
+        return (body for body, _ in found)
+
+    def _blobs(self, keys: Sequence[tuple[str, str, str, str]], max_bytes: int) -> list[Any]:
+        sql = (
+            "SELECT k.n, b.* FROM unnest(?::text[], ?::text[], ?::text[], ?::text[]) WITH ORDINALITY k(t, ns, c, v, n),"
+            f" LATERAL (SELECT type, CASE WHEN length(blob) <= {int(max_bytes)} THEN blob END, length(blob)"
+            f" FROM {self.blobs_table} WHERE thread_id = k.t AND checkpoint_ns = k.ns AND channel = k.c"
+            f" {'' if self.shallow else 'AND version = k.v'} LIMIT 1) b"
+        )
+        return self.query(sql, _columns(keys, 4)) if keys else []
+
+    def fill(self, wanted: Sequence[tuple[Body, str]], max_bytes: int) -> None:
+        holders: dict[tuple[str, str, str, str], list[Body]] = {}
+        for body, channel in wanted:
+            if channel in body.versions:
+                holders.setdefault((*body.ref[:2], channel, str(body.versions[channel])), []).append(body)
+        keys = list(holders)
+        for n, kind, data, size in self._blobs(keys, max_bytes):
+            if kind != "empty":
+                for body in holders[keys[n - 1]]:
+                    body.cells[keys[n - 1][2]] = blob_of(kind, data, size)  # a blob beats the inline value
+
+    def writes(self, refs: Sequence[Ref], max_bytes: int) -> dict[Ref, list[Write]]:
+        return self._writes(refs, max_bytes, "")
+
+    def _writes(self, refs: Sequence[Ref], max_bytes: int, condition: str) -> dict[Ref, list[Write]]:
+        sql = (
+            f"SELECT r.n, w.* FROM {_REFS}, LATERAL (SELECT task_id, {self.task_path}, idx, channel, type,"
+            f" {within('blob', 'bytea', max_bytes)} FROM {self.writes_table} WHERE {_ONE} {condition}"
+            " ORDER BY task_id, idx) w"
+        )
+        refs = list(dict.fromkeys(refs))
+        found: dict[Ref, list[Write]] = {}
+        for n, task_id, path, idx, channel, kind, data, size in (
+            self.query(sql, _columns(refs)) if refs else ()
+        ):
+            found.setdefault(refs[n - 1], []).append(
+                Write(task_id, path, idx, channel, blob_of(kind, data, size))
+            )
+        return found
+
+    def mentions(self, thread_id: str, needle: bytes, limit: int) -> list[Ref]:
+        condition = "position(lower(encode(?, 'escape')) IN lower(encode(blob, 'escape'))) > 0"
+        return self._mentions(thread_id, condition, [needle], limit)
+
+    def stored(self, refs: Sequence[Ref]) -> StoredRows:
+        rows = StoredRows()
+        keys: dict[tuple[str, str, str, str], None] = {}
+        for ref, (parent, metadata, text) in self._checkpoints(
+            "parent_checkpoint_id, metadata::text, checkpoint::text", refs
+        ):
+            rows.checkpoints.append(StoredCheckpoint(ref.ns, ref.id, parent, metadata, "json", text.encode()))
+            for channel, version in self.decoder.body(ref, Blob("json", text.encode())).versions.items():
+                keys[*ref[:2], channel, str(version)] = None
+        listed = list(keys)
+        rows.blobs = [
+            StoredBlob(*listed[n - 1][1:], kind, data or b"")
+            for n, kind, data, _ in self._blobs(listed, 2**31 - 1)
+        ]
+        rows.writes = [
+            StoredWrite(
+                ref.ns, ref.id, w.task_id, w.task_path, w.idx, w.channel, w.blob.type, bytes(w.blob.data)
+            )
+            for ref, writes in self.writes(refs, 2**31 - 1).items()
+            for w in writes
+        ]
+        return rows
+
+    def heads(self, thread_ids: Sequence[str]) -> list[Head]:
+        found = self.query(
+            f"SELECT t.id, h.*, {self.counts_of('t.id')} FROM unnest(?::text[]) t(id), LATERAL ("
+            f"SELECT checkpoint_id, parent_checkpoint_id, metadata::text FROM {self.checkpoints_table}"
+            " WHERE thread_id = t.id AND checkpoint_ns = '' ORDER BY checkpoint_id DESC LIMIT 1) h",
+            _columns([[thread_id] for thread_id in thread_ids], 1),
+        )
+        return [
+            Head(
+                Header(Ref(thread_id, "", id_), parent or None, read_metadata(metadata)), roots, Tally(*tally)
+            )
+            for thread_id, id_, parent, metadata, roots, *tally in found
+        ]
+
+    def pulse(self) -> str:
+        """Moves with every commit, on a replica too."""
+        return str(self.query("SELECT txid_current_snapshot()::text")[0][0])
+
+    def probes(self) -> list[Probe]:
+        """Each looks for rows written since its last run, in a different part of the tables."""
+        return [
+            Probe("newest pages", 0.003, partial(self._written_since, "pages")),
+            *([] if self.shallow else [Probe("newest ids", 0.015, partial(self._written_since, "ids"))]),
+            Probe("all rows", 0.001, partial(self._written_since, "all")),
+        ]
+
+    def _written_since(self, part: str, mark: Any) -> tuple[set[str], Any]:
+        tables = [self._heap, self.writes_table]
+        ((oldest_running, *pages),) = self.query(
+            "SELECT (txid_snapshot_xmin(txid_current_snapshot()) % 4294967296)::text"
+            + ", pg_relation_size(?::regclass) / current_setting('block_size')::int" * 2,
+            [self._regclass(name) for name in ("checkpoints", "checkpoint_writes")],
+        )
+        latest = {"xid": oldest_running, "pages": pages, "time": time.time()}
+        if mark is None:
+            return set(), latest
+        recent = "age(xmin) <= age(?::text::xid)"
+        searches: list[tuple[str, list[str]]] = [(f"{table} WHERE {recent}", []) for table in tables]
+        if part == "pages":  # blind to rows that land in vacuumed space
+            searches = [
+                (f"{table} WHERE {recent} AND ctid >= ?::text::tid", [f"({max(0, page - _TAIL_PAGES)},0)"])
+                for table, page in zip(tables, mark["pages"], strict=True)
+            ]
+        elif part == "ids":  # blind to writes, and to slow clocks
+            self.query("SET LOCAL enable_seqscan = off")
+            since = first_id_at(mark["time"] - _CLOCK_SLACK_SECONDS)
+            searches = [(f"{self._heap} WHERE {recent} AND checkpoint_id > ?", [since])]
+        found = [
+            self.query(f"SELECT thread_id FROM {search}", [mark["xid"], *more]) for search, more in searches
+        ]
+        self.query("SET LOCAL enable_seqscan = on")
+        return {thread_id for rows in found for (thread_id,) in rows}, latest
+
+    def _regclass(self, table: str) -> str:
+        return '"{}".{}'.format(self._schema.replace('"', '""'), table)

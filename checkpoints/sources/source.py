@@ -1,0 +1,61 @@
+"""What every kind of source offers."""
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
+
+from checkpoints.history.reader import Reader
+from checkpoints.history.rows import Header, Rows
+
+
+@dataclass(frozen=True)
+class Capabilities:
+    """For each action: None if the source allows it, otherwise the reason to show."""
+
+    fork: str | None
+    repair: str | None
+
+
+class Tally(NamedTuple):
+    """A thread's rows over all its namespaces. If these moved, the thread did."""
+
+    checkpoints: int
+    writes: int
+
+
+class Head(NamedTuple):
+    header: Header
+    checkpoint_count: int  # of the root namespace
+    tally: Tally
+
+
+class Probe(NamedTuple):
+    """One way to find changed threads. Given its last mark, or None at first, it gives them and a new mark."""
+
+    name: str
+    share: float  # of a core on the source that it may use
+    run: Callable[[Any], tuple[set[str], Any]]
+
+
+class Catalogue(Rows, Protocol):
+    """Rows whose threads can be listed."""
+
+    def census(self) -> dict[str, Tally]: ...
+
+    def thread_ids(self) -> list[str]:
+        """Most recently changed first."""
+
+    def heads(self, thread_ids: Sequence[str]) -> list[Head]: ...
+
+    def pulse(self) -> str:
+        """Cheap, and unchanged for as long as the store is."""
+
+    def probes(self) -> list[Probe]: ...
+
+
+class Source(Protocol):
+    name: str
+    capabilities: Capabilities
+
+    def read(self) -> AbstractContextManager[Reader]: ...

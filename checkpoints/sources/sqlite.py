@@ -1,0 +1,136 @@
+"""LangGraph's SqliteSaver, Python and JavaScript."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from agentdebug.databases import SqliteSession
+from agentdebug.errors import BadInput
+from checkpoints.history.decoding import Decoder, read_metadata
+from checkpoints.history.rows import (
+    Blob,
+    Body,
+    Header,
+    Layout,
+    Ref,
+    StoredCheckpoint,
+    StoredRows,
+    StoredWrite,
+    Write,
+)
+from checkpoints.sources.source import Head, Probe, Tally
+from checkpoints.sources.sql import NAMESPACE, SqlRows, blob_of, within
+
+_ONE = f"{NAMESPACE} AND checkpoint_id = ?"
+
+
+class SqliteRows(SqlRows):
+    layout: Layout = "whole"
+    metadata_column = "CAST(metadata AS BLOB)"
+
+    def __init__(self, session: SqliteSession, decoder: Decoder) -> None:
+        writes = session.columns("writes")
+        if "task_id" not in writes or not {"checkpoint_ns", "checkpoint_id"} <= session.columns(
+            "checkpoints"
+        ):
+            raise BadInput(
+                f"{session.path} has no LangGraph checkpoint tables. Give the file that the agent's SqliteSaver writes."
+            )
+        super().__init__(
+            session, decoder, "checkpoints", "writes", "task_path" if "task_path" in writes else "''"
+        )
+        self._session = session
+
+    def headers(self, refs: Sequence[Ref]) -> list[Header]:
+        sql = f"SELECT parent_checkpoint_id, {self.metadata_column} FROM checkpoints WHERE {_ONE}"
+        return [
+            Header(ref, parent or None, read_metadata(metadata))
+            for ref in refs
+            for parent, metadata in self.query(sql, ref)
+        ]
+
+    def bodies(self, refs: Sequence[Ref]) -> Iterator[Body]:
+        sql = f"SELECT rowid, type, typeof(checkpoint) IN ('blob', 'text') FROM checkpoints WHERE {_ONE}"
+        for ref in refs:
+            for rowid, kind, present in self.query(sql, ref):
+                yield self.decoder.body(
+                    ref, Blob(kind or "json", self._checkpoint(rowid) if present else b"")
+                )
+
+    def _checkpoint(self, rowid: int) -> bytes:
+        """A handle copies the value once; a query would copy it twice."""
+        with self._session.connection.blobopen("checkpoints", "checkpoint", rowid, readonly=True) as handle:
+            return handle.read()
+
+    def fill(self, wanted: Sequence[tuple[Body, str]], max_bytes: int) -> None:
+        """A body comes with all its cells."""
+
+    def writes(self, refs: Sequence[Ref], max_bytes: int) -> dict[Ref, list[Write]]:
+        sql = (
+            f"SELECT task_id, {self.task_path}, idx, channel, type, {within('value', 'BLOB', max_bytes)}"
+            f" FROM writes WHERE {_ONE} ORDER BY task_id, idx"
+        )
+        return {
+            ref: [Write(*row[:4], blob_of(*row[4:])) for row in found]
+            for ref in refs
+            if (found := self.query(sql, ref))
+        }
+
+    def mentions(self, thread_id: str, needle: bytes, limit: int) -> list[Ref]:
+        # SQLite's own lower() stops at the first NUL.
+        def holds(value: bytes | None) -> bool:
+            return needle.lower() in (value or b"").lower()
+
+        self._session.connection.create_function("holds", 1, holds)
+        return self._mentions(thread_id, "holds(CAST(value AS BLOB))", [], limit)
+
+    def stored(self, refs: Sequence[Ref]) -> StoredRows:
+        checkpoint = (
+            "SELECT parent_checkpoint_id, coalesce(CAST(metadata AS TEXT), '{}'), coalesce(type, 'json'),"
+            f" coalesce(CAST(checkpoint AS BLOB), x'') FROM checkpoints WHERE {_ONE}"
+        )
+        writes = (
+            f"SELECT task_id, {self.task_path}, idx, channel, coalesce(type, 'null'),"
+            f" coalesce(CAST(value AS BLOB), x'') FROM writes WHERE {_ONE} ORDER BY task_id, idx"
+        )
+        return StoredRows(
+            [StoredCheckpoint(ref.ns, ref.id, *row) for ref in refs for row in self.query(checkpoint, ref)],
+            [],
+            [StoredWrite(ref.ns, ref.id, *row) for ref in refs for row in self.query(writes, ref)],
+        )
+
+    def heads(self, thread_ids: Sequence[str]) -> list[Head]:
+        counts = f"SELECT {self.counts_of('?1')}"
+        return [
+            Head(header, roots, Tally(checkpoints, writes))
+            for thread_id in thread_ids
+            for header in self.window(thread_id, "", None, 1)
+            for roots, checkpoints, writes in self.query(counts, [thread_id])
+        ]
+
+    def pulse(self) -> str:
+        files = [self._session.path, Path(f"{self._session.path}-wal")]
+        try:
+            stats = [file.stat() for file in files if file.exists()]
+        except FileNotFoundError:  # the last writer has just closed its log
+            return ""
+        return repr([(stat.st_ino, stat.st_size, stat.st_mtime_ns) for stat in stats])
+
+    def probes(self) -> list[Probe]:
+        return [Probe("newest rows", 0.01, self._newest_rows)]
+
+    def _newest_rows(self, marks: Any) -> tuple[set[str], Any]:
+        """New and replaced rows get the next rowid. Deleting the newest rows lets SQLite reuse theirs."""
+        changed: set[str] = set()
+        latest = {}
+        for table in ("checkpoints", "writes"):
+            key = f"SELECT rowid, thread_id, checkpoint_id FROM {table}"
+            newest = self.query(f"{key} ORDER BY rowid DESC LIMIT 1")
+            latest[table] = list(newest[0]) if newest else [0, "", ""]
+            if marks:
+                mark = marks[table]
+                intact = self.query(f"{key} WHERE rowid = ?", mark[:1]) == [tuple(mark)]
+                after = mark[0] if intact else min(mark[0], latest[table][0]) - 1_000
+                found = self.query(f"SELECT thread_id FROM {table} NOT INDEXED WHERE rowid > ?", [after])
+                changed.update(thread_id for (thread_id,) in found)
+        return changed, latest
