@@ -47,6 +47,7 @@ class SourceConfig(Struct, kw_only=True):
     ledger: str | None = None
     allow_writes: bool = False
     write_url: str | None = None
+    invariants: list[str] = []
     sandbox: SandboxConfig = msgspec.field(default_factory=SandboxConfig)
     production: ProductionConfig = msgspec.field(default_factory=ProductionConfig)
     # Set by whoever loads it.

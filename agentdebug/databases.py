@@ -31,8 +31,11 @@ class SqliteSession:
         connection.set_progress_handler(lambda: time.monotonic() > self._until, 20_000)
 
     def rows(self, sql: str, params: Sequence[Any] = ()) -> list[Any]:
+        return self.stream(sql, params).fetchall()
+
+    def stream(self, sql: str, params: Sequence[Any] = ()) -> sqlite3.Cursor:
         self._until = time.monotonic() + self._deadline
-        return self.connection.execute(sql, params).fetchall()
+        return self.connection.execute(sql, params)
 
     def table(self, name: str) -> str:
         return name

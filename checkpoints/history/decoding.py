@@ -34,6 +34,11 @@ class _Packed(msgspec.Struct):
     pending_sends: msgspec.Raw = msgspec.Raw()
 
 
+class _Values(msgspec.Struct):
+    channel_values: dict[str, msgspec.Raw] = {}
+
+
+_VALUES = {"msgpack": msgspec.msgpack.Decoder(_Values).decode, "json": msgspec.json.Decoder(_Values).decode}
 _unpack = msgspec.msgpack.Decoder(ext_hook=lambda code, data: _Extension(code, bytes(data))).decode
 _ITEMS = {
     "msgpack": msgspec.msgpack.Decoder(list[msgspec.Raw]).decode,
@@ -94,6 +99,15 @@ class Decoder:
         sends = self.items(Blob(blob.type, bytes(packed.pending_sends))) if packed.pending_sends else None
         versions, seen = packed.channel_versions, packed.versions_seen
         return Body(ref, packed.v, packed.ts, versions, seen, cells, sends or [], complete)
+
+    def cell(self, blob: Blob, channel: str) -> Blob | None:
+        """One channel of a stored checkpoint, skipping all else."""
+        try:
+            raw = _VALUES[blob.type](blob.data).channel_values.get(channel)
+        except (KeyError, RecursionError, *_DAMAGE):
+            body = self.body(Ref("", "", ""), blob)
+            return blob if body.unreadable else body.cells.get(channel)
+        return None if raw is None else Blob(blob.type, raw.copy())
 
     def decrypted(self, blob: Blob) -> Blob:
         """The clear blob if we can open it, else the blob as it is."""

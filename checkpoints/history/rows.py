@@ -151,4 +151,10 @@ class Rows(Protocol):
     def mentions(self, thread_id: str, needle: bytes, limit: int) -> list[Ref]:
         """Checkpoints with a write that holds these bytes in any ASCII case, or is encrypted; newest first."""
 
+    def erred_last(self, ref: Ref, task_id: str) -> bool:
+        """Whether a task's error is known to have been stored after its output, not before a retry."""
+
+    def cells(self, start: Ref, channel: str, limit: int) -> list[tuple[str, str | None, Blob | None]]:
+        """One channel by descending id: each checkpoint's id, its parent's, and the value."""
+
     def stored(self, refs: Sequence[Ref]) -> StoredRows: ...

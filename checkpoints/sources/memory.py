@@ -85,6 +85,14 @@ class MemoryRows:
         ]
         return sorted(found, key=lambda ref: ref.id, reverse=True)[:limit]
 
+    def erred_last(self, ref: Ref, task_id: str) -> bool:
+        return False
+
+    def cells(self, start: Ref, channel: str, limit: int) -> list[tuple[str, str | None, Blob | None]]:
+        headers = self.window(*start, limit)
+        bodies = self.bodies([header.ref for header in headers])
+        return [(h.ref.id, h.parent_id, body.cells.get(channel)) for h, body in zip(headers, bodies, strict=True)]
+
     def stored(self, refs: Sequence[Ref]) -> StoredRows:
         keys = {(body.ref.ns, c, str(v)) for body in self.bodies(refs) for c, v in body.versions.items()}
         return StoredRows(

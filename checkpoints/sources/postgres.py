@@ -23,7 +23,7 @@ from checkpoints.history.rows import (
     Write,
 )
 from checkpoints.sources.source import Head, Probe, Tally
-from checkpoints.sources.sql import SqlRows, blob_of, within
+from checkpoints.sources.sql import NAMESPACE, SqlRows, blob_of, within
 
 # A plain join is planned for an average thread, and turns quadratic on a long one. LATERAL with a limit
 # or an order keeps each look-up on the primary key.
@@ -149,6 +149,33 @@ class PostgresRows(SqlRows):
     def mentions(self, thread_id: str, needle: bytes, limit: int) -> list[Ref]:
         condition = "position(lower(encode(?, 'escape')) IN lower(encode(blob, 'escape'))) > 0"
         return self._mentions(thread_id, condition, [needle], limit)
+
+    def erred_last(self, ref: Ref, task_id: str) -> bool:
+        """A router's error is stored by a later command of the transaction that stores the output."""
+        found = self.query(
+            f"SELECT idx, xmin::text, cmin::text::bigint FROM {self.writes_table}"
+            f" WHERE {NAMESPACE} AND checkpoint_id = ? AND task_id = ? AND idx >= -1 ORDER BY idx",
+            [*ref, task_id],
+        )
+        return len(found) > 1 and found[0][0] == -1 and found[0][1] == found[1][1] and found[0][2] > found[1][2]
+
+    def cells(self, start: Ref, channel: str, limit: int) -> list[tuple[str, str | None, Blob | None]]:
+        found = self.query(
+            "SELECT checkpoint_id, parent_checkpoint_id, checkpoint->'channel_versions'->>?::text,"
+            f" (checkpoint->'channel_values'->?::text)::text FROM {self.checkpoints_table}"
+            f" WHERE {NAMESPACE} AND checkpoint_id <= ? ORDER BY checkpoint_id DESC LIMIT {int(limit)}",
+            [channel, channel, *start],
+        )
+        versions = list({version for _, _, version, _ in found if version})
+        blobs = {
+            versions[n - 1]: blob_of(kind, data, size)
+            for n, kind, data, size in self._blobs([(*start[:2], channel, v) for v in versions], MAX_VALUE_BYTES)
+            if kind != "empty"
+        }
+        return [
+            (id_, parent, blobs.get(version) or (Blob("json", inline.encode()) if inline else None))
+            for id_, parent, version, inline in found
+        ]
 
     def stored(self, refs: Sequence[Ref]) -> StoredRows:
         rows = StoredRows()

@@ -84,6 +84,19 @@ class SqliteRows(SqlRows):
         self._session.connection.create_function("holds", 1, holds)
         return self._mentions(thread_id, "holds(CAST(value AS BLOB))", [], limit)
 
+    def erred_last(self, ref: Ref, task_id: str) -> bool:
+        sql = f"SELECT idx FROM writes WHERE {_ONE} AND task_id = ? AND idx >= -1 ORDER BY rowid DESC LIMIT 1"
+        return self.query(sql, [*ref, task_id]) == [(-1,)]
+
+    def cells(self, start: Ref, channel: str, limit: int) -> list[tuple[str, str | None, Blob | None]]:
+        found = self._session.stream(
+            "SELECT checkpoint_id, parent_checkpoint_id, type, CAST(checkpoint AS BLOB) FROM checkpoints"
+            f" WHERE {NAMESPACE} AND checkpoint_id <= ? ORDER BY checkpoint_id DESC LIMIT {int(limit)}",
+            start,
+        )
+        cell = self.decoder.cell
+        return [(id_, parent, cell(Blob(kind or "json", data or b""), channel)) for id_, parent, kind, data in found]
+
     def stored(self, refs: Sequence[Ref]) -> StoredRows:
         checkpoint = (
             "SELECT parent_checkpoint_id, coalesce(CAST(metadata AS TEXT), '{}'), coalesce(type, 'json'),"

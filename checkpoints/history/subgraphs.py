@@ -1,0 +1,46 @@
+"""Which namespace belongs to which task."""
+
+from checkpoints.history.reader import Reader
+from checkpoints.history.rows import Header, Ref
+from checkpoints.history.steps import Step, Task
+
+
+def node_path(ns: str) -> list[str]:
+    """`a:id|1|b:id` is the subgraph of node b, inside the second one that node a called."""
+    return [part.partition(":")[0] for part in ns.split("|") if part and not part.isdigit()]
+
+
+def task_ids(ns: str) -> list[str]:
+    """Empty for a subgraph with a checkpointer of its own, which spans runs."""
+    return [part.rpartition(":")[2] for part in ns.split("|") if ":" in part]
+
+
+def enclosing(header: Header) -> list[Ref]:
+    """The checkpoints that a subgraph's checkpoint was reached through, outermost first."""
+    parents = header.metadata.get("parents")
+    items = parents.items() if type(parents) is dict else ()
+    refs = [Ref(header.ref.thread_id, ns, id_) for ns, id_ in items if type(id_) is str and ns != header.ref.ns]
+    return sorted(refs, key=lambda ref: len(ref.ns))
+
+
+class Subgraphs:
+    def __init__(self, reader: Reader, thread_id: str) -> None:
+        self._reader, self._thread_id = reader, thread_id
+        self.sizes = reader.rows.subgraphs(thread_id)
+        self._by_task: dict[str, list[str]] = {}
+        for ns in sorted(self.sizes):
+            last = next((part for part in reversed(ns.split("|")) if not part.isdigit()), "")
+            self._by_task.setdefault(last.rpartition(":")[2] if ":" in last else ns, []).append(ns)
+
+    def of(self, step: Step, task: Task) -> list[str]:
+        lasting = "|".join([*node_path(step.header.ref.ns), task.name])
+        return self._by_task.get(task.id) or self._by_task.get(lasting, [])
+
+    def innermost(self, step: Step, task: Task) -> tuple[Step, Task]:
+        """An error or question is repeated on the calling task at each level. This finds where it arose."""
+        for ns in reversed(self.of(step, task)):
+            inner = self._reader.head(self._thread_id, ns)
+            deciding = inner.verdict()[1]
+            if deciding and len(ns) > len(step.header.ref.ns) and task.state in (deciding.state, "due"):
+                return self.innermost(inner, deciding)
+        return step, task
