@@ -1,0 +1,51 @@
+"""Runs every check on a thread."""
+
+import logging
+import re
+from collections import Counter
+
+from agentdebug.errors import Problem
+from checkpoints.doctor import branches, code, contents, dropped, errors, hazards, pairing, repetition, stalls
+from checkpoints.doctor.case import Case
+from checkpoints.doctor.findings import Finding
+
+# Causes come before the symptoms that they explain.
+_FAMILIES = (code, branches, pairing, stalls, errors, dropped, repetition, hazards, contents)
+_PER_CHECK = 5
+_PARTICULAR = [
+    (re.compile(r"\b[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}\b|\b0x[0-9a-f]+\b", re.IGNORECASE), "<id>"),
+    (re.compile(r"[\w.+-]+@[\w-]+\.[\w.]+"), "<email>"),
+    (re.compile(r"(?<![\w-])(?=[\w-]*[A-Za-z])[\w-]*\d[\w-]*"), "<id>"),
+    (re.compile(r"\b\d+(?:[.,]\d+)*\b(?! minutes)"), "N"),
+]
+
+logger = logging.getLogger(__name__)
+
+
+def diagnose(case: Case) -> list[Finding]:
+    """Problems first."""
+    findings: list[Finding] = []
+    counts: Counter[str] = Counter()
+    for check in (check for family in _FAMILIES for check in family.CHECKS):
+        try:
+            for finding in check(case):
+                counts[finding.check] += 1
+                if counts[finding.check] > _PER_CHECK:
+                    break
+                findings.append(finding)
+        except Problem:
+            raise
+        except (TypeError, ValueError, LookupError, AttributeError):
+            # State can have any shape. One check that trips must not hide the others, or the thread.
+            logger.exception("The check %s could not read a thread", check.__name__)
+            message = f"The check `{check.__name__}` could not make sense of this thread."
+            findings.append(Finding("unreadable", "note", case.head.header.ref, message, "Please report it."))
+    return sorted(findings, key=lambda finding: finding.severity != "problem")
+
+
+def generalised(finding: Finding) -> str:
+    """The same for findings that differ only in ids and numbers. Names in backticks stay."""
+    parts = (finding.group or finding.message).split("`")
+    for pattern, stand_in in _PARTICULAR:
+        parts[::2] = [pattern.sub(stand_in, part) for part in parts[::2]]
+    return "`".join(parts)

@@ -1,0 +1,66 @@
+from typing import Literal, TypeAlias
+
+from msgspec import Struct
+
+from checkpoints.history.rows import Ref
+
+Severity: TypeAlias = Literal["problem", "note"]
+
+TITLES = {
+    "failed": "Failed",
+    "router-raised": "Router raised",
+    "class-loaded-as-dict": "Class not loaded",
+    "missing-tool-result": "Missing result",
+    "misplaced-tool-result": "Misplaced result",
+    "orphan-tool-result": "Orphan result",
+    "unparseable-tool-call": "Unparseable call",
+    "swallowed-interrupt": "Swallowed question",
+    "unknown-operation": "Outcome unknown",
+    "write-conflict": "Write conflict",
+    "step-not-saved": "Step not saved",
+    "stalled": "Stalled",
+    "abandoned-question": "Abandoned question",
+    "dead-join": "Dead join",
+    "edit-ended-thread": "Ended by an edit",
+    "edit-lost-result": "Result lost",
+    "stale-answer": "Stale answer",
+    "shared-interrupt": "Calls share a question",
+    "reruns-on-resume": "Reruns on resume",
+    "finished-sibling": "Unsaved result",
+    "loop": "Looping",
+    "doubled-list": "Doubled list",
+    "repeated-prompt": "Repeated prompt",
+    "bloat": "Large state",
+    "unportable-value": "NUL or NaN",
+    "unreadable": "Unreadable",
+    "concurrent-runs": "Concurrent runs",
+    "clock-skew": "Clock skew",
+    "missing-ancestors": "Missing history",
+    "subgraph-restarted": "Subgraph restarted",
+    "missing-node": "Missing node",
+    "missing-key": "Missing key",
+    "missing-class": "Missing class",
+    "schema": "Invalid state",
+    "invariant": "Broken invariant",
+    "code-unchecked": "Code not checked",
+}
+
+
+class Finding(Struct):
+    check: str
+    severity: Severity
+    at: Ref  # the step where it began
+    message: str  # names are in backticks
+    advice: str
+    node: str = ""
+    evidence: list[str] = []
+    group: str = ""  # the message without what is particular to this thread, where that differs
+
+    @property
+    def title(self) -> str:
+        return TITLES[self.check]
+
+    def as_json(self) -> dict[str, object]:
+        where = {"thread_id": self.at.thread_id, "namespace": self.at.ns, "checkpoint_id": self.at.id}
+        what = {"check": self.check, "severity": self.severity, "message": self.message, "node": self.node}
+        return {**where, **what, "evidence": self.evidence, "advice": self.advice}
