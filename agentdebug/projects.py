@@ -1,0 +1,88 @@
+"""An agent's project: its langgraph.json, interpreter and environment."""
+
+import io
+import json
+import os
+import shutil
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from dotenv import dotenv_values
+
+from agentdebug.config import SourceConfig
+from agentdebug.errors import BadInput
+from agentdebug.textfiles import read_text
+
+_NODE_SUFFIXES = (".ts", ".mts", ".cts", ".js", ".mjs", ".cjs")
+
+
+@dataclass(frozen=True)
+class Project:
+    folder: Path
+    python: Path
+    graphs: dict[str, str]
+    paths: list[str]  # for sys.path
+    env: Path | dict[str, str] | None
+
+    def graphs_for(self, *names: str | None) -> dict[str, str]:
+        """The first of `names` that is a graph, or else every graph."""
+        return next(({name: self.graphs[name]} for name in names if name and name in self.graphs), self.graphs)
+
+
+def load_project(source: SourceConfig) -> Project:
+    if source.project is None:
+        raise BadInput(f"Source {source.name!r} has no project. Give the folder of langgraph.json with --project.")
+    file = source.path(source.project)
+    if not file.is_file():
+        file = file / "langgraph.json"
+    if not file.is_file():
+        raise BadInput(f"There is no langgraph.json in {file.parent}.")
+    try:
+        document = json.loads(read_text(file))
+    except ValueError as error:
+        raise BadInput(f"{file} is not valid JSON: {error}.") from None
+    graphs = _graphs(document, file)
+    if source.graph and source.graph not in graphs:
+        raise BadInput(f"{file} has no graph {source.graph!r}. Its graphs are: {', '.join(graphs)}.")
+    folder = file.parent
+    dependencies = document.get("dependencies")
+    local = [folder / entry for entry in dependencies if isinstance(entry, str)] if type(dependencies) is list else []
+    paths = [os.path.abspath(path) for root in (folder, *local) for path in (root, root / "src") if os.path.isdir(path)]
+    env = document.get("env")
+    env = folder / env if isinstance(env, str) else env if isinstance(env, dict) else None
+    return Project(folder, _interpreter(source, folder), graphs, list(dict.fromkeys(paths)), env)
+
+
+def read_env(env: Path | dict[str, str] | None) -> dict[str, str]:
+    found: Any = dotenv_values(stream=io.StringIO(read_text(env))) if isinstance(env, Path) else env or {}
+    return {name: str(value) for name, value in found.items() if value is not None}
+
+
+def _graphs(document: Any, file: Path) -> dict[str, str]:
+    entries = document.get("graphs") if isinstance(document, dict) else None
+    if not isinstance(entries, dict) or not entries:
+        raise BadInput(f'{file} names no graph. It needs "graphs": {{"agent": "./agent.py:graph"}}.')
+    graphs = {}
+    for name, entry in entries.items():
+        reference = entry.get("path") if isinstance(entry, dict) else entry
+        target, _, attribute = reference.strip().rpartition(":") if isinstance(reference, str) else ("", "", "")
+        if not target or not attribute:
+            raise BadInput(f'{file}: graph {name!r} must be written like "./agent.py:graph".')
+        if not target.endswith(_NODE_SUFFIXES):
+            graphs[name] = f"{target.replace(chr(92), '/')}:{attribute}"
+    if not graphs:
+        raise BadInput(f"{file} has only JavaScript graphs. Their threads can be browsed without a project.")
+    return graphs
+
+
+def _interpreter(source: SourceConfig, folder: Path) -> Path:
+    if source.python is None:
+        own = folder / ".venv" / "bin" / "python"
+        return own if own.exists() else Path(sys.executable)
+    named = source.path(source.python)
+    found = named if named.is_file() else shutil.which(source.python)
+    if not found or not os.access(found, os.X_OK):
+        raise BadInput(f"There is no Python interpreter at {named}.")
+    return Path(found)

@@ -1,0 +1,1 @@
+"""Runs a user's graph on the user's own interpreter. Needs only the standard library and LangGraph."""

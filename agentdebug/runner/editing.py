@@ -1,0 +1,110 @@
+"""The two ways to edit state. Neither lets a reducer or `update_state` decide what a value becomes."""
+
+from typing import Any
+
+from langgraph.types import StateUpdate
+
+from .natives import edited
+from .saver import RowSaver
+from .wire import Frame, Refusal
+
+NULL_TASK = "00000000-0000-0000-0000-000000000000"
+
+
+class Editor:
+    """Works on one checkpoint of one namespace, in a saver that is nobody's but ours."""
+
+    def __init__(self, root: Any, saver: RowSaver, config: Any, ns: str) -> None:
+        self._root, self._saver = root, saver
+        self._latest = {**config, "configurable": {**config["configurable"], "checkpoint_ns": ns}}
+        self._graph = _graph_of(root, ns)
+
+    def saved(self) -> Any:
+        return self._saver.get_tuple(self._latest)
+
+    def snapshot(self) -> Any:
+        """The stored state, without the output of tasks that have finished since."""
+        return self._root.get_state(self.saved().config)
+
+    def new_values(self, edits: list[Frame]) -> dict[str, Any]:
+        """The channels that the edits touch, as they should be."""
+        current = self._values()
+        values: dict[str, Any] = {}
+        for edit in edits:
+            channel, *path = edit["path"]
+            if channel not in self._graph.channels:
+                raise Refusal(f"The graph's state has no key {channel!r}.")
+            try:
+                values[channel] = edited(values.get(channel, current.get(channel)), path, edit)
+            except (ValueError, TypeError, LookupError, ArithmeticError) as error:
+                raise Refusal(f"The new value for {edit['label']} does not fit: {_reason(error)}") from None
+        return values
+
+    def settled_values(self) -> dict[str, Any]:
+        """Channels that a new checkpoint must spell out, as they live in the writes of older ones."""
+        loose = {channel for task, channel, _ in self.saved().pending_writes if task == NULL_TASK}
+        return {name: value for name, value in self._values().items() if name in loose or self._is_delta(name)}
+
+    def with_values(self, checkpoint: Any, values: dict[str, Any]) -> Any:
+        version = self._saver.get_next_version(max(checkpoint["channel_versions"].values(), default=None))
+        stored = {name: _snapshot(value) if self._is_delta(name) else value for name, value in values.items()}
+        return {
+            **checkpoint,
+            "channel_values": {**checkpoint["channel_values"], **stored},
+            "channel_versions": {**checkpoint["channel_versions"], **dict.fromkeys(values, version)},
+        }
+
+    def set_in_place(self, values: dict[str, Any]) -> None:
+        """The checkpoint keeps its id, so its tasks and subgraphs keep theirs."""
+        saved = self.saved()
+        parent = saved.parent_config or {"configurable": {**saved.config["configurable"], "checkpoint_id": None}}
+        self._saver.put(parent, self.with_values(saved.checkpoint, values), without_counters(saved.metadata, values), {})
+
+    def route_as(self, node: str, finished: dict[str, dict[str, Any]]) -> None:
+        """Adds a checkpoint as if `node` had just run, beside the siblings that had `finished`."""
+        if node not in self._graph.nodes:
+            names = ", ".join(name for name in self._graph.nodes if name != "__start__")
+            raise Refusal(f"The graph has no node {node!r}. Its nodes are: {names}.")
+        updates = [StateUpdate(update, name) for name, update in finished.items()]
+        self._root.bulk_update_state(self._latest, [[*updates, StateUpdate(None, node)]])
+
+    def _values(self) -> dict[str, Any]:
+        shown = self.snapshot().values
+        stored = self.saved().checkpoint["channel_values"]
+        values = {name: value.value if self._is_delta(name) and hasattr(value, "value") else value for name, value in stored.items()}
+        if "__root__" in self._graph.channels:
+            return {**values, "__root__": shown}
+        return {**values, **shown} if isinstance(shown, dict) and "__end__" not in self._graph.channels else values
+
+    def _is_delta(self, channel: str) -> bool:
+        return any(kind.__name__ == "DeltaChannel" for kind in type(self._graph.channels.get(channel)).__mro__)
+
+
+def without_counters(metadata: Frame, snapshots: dict[str, Any]) -> Any:
+    """A delta channel that was just written whole has had no updates since its snapshot."""
+    counters = metadata.get("counters_since_delta_snapshot", {})
+    rest = {key: value for key, value in metadata.items() if key != "counters_since_delta_snapshot"}
+    kept = {name: count for name, count in counters.items() if name not in snapshots}
+    return {**rest, "counters_since_delta_snapshot": kept} if kept else rest
+
+
+def _graph_of(root: Any, ns: str) -> Any:
+    if not ns:
+        return root
+    path = "|".join(part.partition(":")[0] for part in ns.split("|") if not part.isdigit())
+    for _, subgraph in root.get_subgraphs(namespace=path, recurse=True):
+        return subgraph
+    raise Refusal(f"The subgraph under {path!r} is called from a tool, so its state cannot be edited.")
+
+
+def _snapshot(value: Any) -> Any:
+    from langgraph.checkpoint.serde.types import _DeltaSnapshot  # as old as DeltaChannel itself
+
+    return _DeltaSnapshot(value)
+
+
+def _reason(error: Exception) -> str:
+    """Without the offending values, which pydantic would print."""
+    if hasattr(error, "errors"):
+        return "; ".join(f"{'.'.join(map(str, item['loc']))}: {item['msg']}" for item in error.errors()) + "."
+    return f"{type(error).__name__}: {error}."

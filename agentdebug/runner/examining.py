@@ -1,0 +1,123 @@
+"""Holds threads against today's code. One process takes many, so the project is imported once."""
+
+import importlib
+import typing
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model
+
+from .loading import Agent, attribute
+from .saver import RowSaver
+from .wire import Frame, Refusal, Wire
+
+
+def examine(job: Frame, wire: Wire) -> Frame:
+    report = None
+    while thread := wire.send("next", report=report):
+        try:
+            report = _examine({**job, **thread})
+        except Refusal as refusal:
+            report = {"refusal": str(refusal)}
+        except Exception as error:
+            report = {"refusal": f"Today's code cannot load this thread: {type(error).__name__}: {error}"}
+    return {}
+
+
+def _examine(job: Frame) -> Frame:
+    agent = Agent(job)
+    graph = agent.on(RowSaver(job, job["rows"], agent.serde))
+
+    def values_at(checkpoint_id: str) -> Any:
+        place = {"thread_id": job["thread_id"], "checkpoint_ns": "", "checkpoint_id": checkpoint_id}
+        return graph.get_state({"configurable": place}).values
+
+    return {
+        "graph": agent.name,
+        "nodes": list(graph.nodes),
+        "keys": list(graph.channels),
+        "edges": _edges(graph),
+        "pauses": {"before": _named(graph, graph.interrupt_before_nodes), "after": _named(graph, graph.interrupt_after_nodes)},
+        "missing_classes": [name for name in job["classes"] if not _exists(*name)],
+        "schema_errors": list(_schema_errors(graph, values_at(job["head_id"]))),
+        "violations": list(_violations(job["invariants"], job["lineage"], values_at)),
+    }
+
+
+def _named(graph: Any, nodes: Any) -> list[str]:
+    return list(graph.nodes if nodes == "*" else nodes)
+
+
+def _edges(graph: Any) -> list[list[str]]:
+    try:
+        return [[edge.source, edge.target] for edge in graph.get_graph().edges]
+    except Exception:  # drawing runs the routers on an empty state
+        return []
+
+
+def _exists(module: str, name: str) -> bool:
+    try:
+        return hasattr(importlib.import_module(module), name)
+    except Exception:
+        return False
+
+
+def _schema_errors(graph: Any, values: Any) -> Iterator[Frame]:
+    """Key by key, as a thread need not have set them all."""
+    schema = getattr(getattr(graph, "builder", None), "state_schema", None)
+    if not isinstance(values, dict) or not isinstance(schema, type):
+        return
+    validators = [schema.model_validate] if issubclass(schema, BaseModel) else _validators(schema, values)
+    for validate in validators:
+        try:
+            validate(values)
+        except ValidationError as error:
+            for item in error.errors()[:3]:
+                if item["type"] != "missing" or len(item["loc"]) > 1:
+                    yield {"path": ".".join(map(str, item["loc"])), "message": item["msg"]}
+
+
+def _validators(schema: type, values: dict[str, Any]) -> list[Any]:
+    try:
+        hints = typing.get_type_hints(schema)
+    except Exception:
+        return []
+    validators = []
+    for key, hint in hints.items():
+        # A message reducer converts what it is given.
+        if values.get(key) is not None and "Message" not in str(hint):
+            fields: Any = {"value": (hint, Field(alias=key))}
+            with suppress(Exception):  # a type that pydantic cannot check
+                model = create_model("State", __config__=ConfigDict(arbitrary_types_allowed=True), **fields)
+                model.model_rebuild()
+                validators.append(model.model_validate)
+    return validators
+
+
+def _violations(references: list[str], lineage: list[str], values_at: Any) -> Iterator[Frame]:
+    """For each invariant, the step where its latest breach began, and whether it still lasts."""
+    states = [(checkpoint_id, values_at(checkpoint_id)) for checkpoint_id in lineage] if references else []
+    for reference in references:
+        invariant = attribute(reference)
+        breach: Frame | None = None
+        for checkpoint_id, values in states:
+            complaint = _complaint(invariant, values)
+            if complaint is None:
+                breach = breach and {**breach, "lasting": False}
+            elif not (breach and breach["lasting"]):
+                breach = {"checkpoint_id": checkpoint_id, "message": complaint, "lasting": True}
+        if breach:
+            yield {"name": reference.rpartition(":")[2], **breach}
+
+
+def _complaint(invariant: Any, values: Any) -> str | None:
+    try:
+        result = invariant(values)
+    except KeyError:  # the key has not been written yet
+        return None
+    except AssertionError as error:
+        return str(error) or "an assertion failed"
+    except Exception as error:
+        return f"{type(error).__name__}: {error}"
+    return "it returned False" if result is False else result if isinstance(result, str) and result else None

@@ -1,0 +1,177 @@
+"""A checkpointer over rows that came from the worker. What it is given goes back there as rows."""
+
+import json
+import math
+import random
+import threading
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from itertools import islice
+from typing import Any
+
+from langgraph.checkpoint.base import (
+    WRITES_IDX_MAP,
+    BaseCheckpointSaver,
+    CheckpointTuple,
+    get_checkpoint_metadata,
+)
+
+from .wire import Frame, packed, unpacked
+
+Config = Any
+
+
+def no_rows() -> Frame:
+    return {"checkpoints": [], "blobs": [], "writes": []}
+
+
+class RowSaver(BaseCheckpointSaver[Any]):
+    def __init__(self, job: Frame, rows: Frame, serde: Any, emit: Callable[[Frame], None] | None = None) -> None:
+        super().__init__(serde=serde)
+        self.emit = emit
+        self._split = job["layout"] == "split"
+        self._lock = threading.RLock()
+        self.checkpoints: dict[str, dict[str, Frame]] = {}
+        self._blobs: dict[tuple[str, str, str], Frame] = {}
+        self._writes: dict[tuple[str, str], dict[tuple[str, int], Frame]] = {}
+        self._keep(rows)
+        # Savers that never wrote values inline would not read them there.
+        self._inline = self._split and any(
+            b'"channel_values"' in unpacked(row)[1] for row in rows["checkpoints"]
+        )
+
+    def _keep(self, rows: Frame) -> None:
+        for row in rows["checkpoints"]:
+            self.checkpoints.setdefault(row["ns"], {})[row["id"]] = row
+        for row in rows["blobs"]:
+            self._blobs[row["ns"], row["channel"], row["version"]] = row
+        for row in rows["writes"]:
+            self._writes.setdefault((row["ns"], row["checkpoint_id"]), {})[row["task_id"], row["idx"]] = row
+
+    def add(self, **rows: list[Frame]) -> None:
+        with self._lock:
+            if self.emit:
+                self.emit({**no_rows(), **rows})
+            self._keep({**no_rows(), **rows})
+
+    def write_rows(self, ns: str, checkpoint_id: str) -> list[Frame]:
+        with self._lock:
+            rows = self._writes.get((ns, checkpoint_id), {}).values()
+            return sorted(rows, key=lambda row: (row["task_path"], row["task_id"], row["idx"]))
+
+    def rows(self) -> Frame:
+        return {
+            "checkpoints": [row for rows in self.checkpoints.values() for row in rows.values()],
+            "blobs": [*self._blobs.values()],
+            "writes": [row for rows in self._writes.values() for row in rows.values()],
+        }
+
+    def load(self, row: Frame) -> Any:
+        return self.serde.loads_typed(unpacked(row))
+
+    def get_tuple(self, config: Config) -> CheckpointTuple | None:
+        where = config["configurable"]
+        ns = where.get("checkpoint_ns", "")
+        with self._lock:
+            known = self.checkpoints.get(ns, {})
+            row = known.get(where.get("checkpoint_id") or max(known, default=""))
+        if row is None:
+            return None
+        checkpoint = json.loads(unpacked(row)[1]) if self._split else self.load(row)
+        values = checkpoint["channel_values"] = checkpoint.get("channel_values") or {}
+        for channel, version in checkpoint["channel_versions"].items():
+            blob = self._blobs.get((ns, channel, str(version)))
+            if blob and blob["type"] != "empty":
+                values[channel] = self.load(blob)
+
+        def at(checkpoint_id: str) -> Config:
+            place = {"thread_id": where["thread_id"], "checkpoint_ns": ns, "checkpoint_id": checkpoint_id}
+            return {"configurable": place}
+
+        writes = [(write["task_id"], write["channel"], self.load(write)) for write in self.write_rows(ns, row["id"])]
+        parent = at(row["parent_id"]) if row["parent_id"] else None
+        return CheckpointTuple(at(row["id"]), checkpoint, json.loads(row["metadata"]), parent, writes)
+
+    def put(self, config: Config, checkpoint: Any, metadata: Any, new_versions: Any) -> Config:
+        where = config["configurable"]
+        ns = where.get("checkpoint_ns", "")
+        blobs = []
+        if self._split:
+            inline = {}
+            for channel, value in checkpoint["channel_values"].items():
+                version = str(checkpoint["channel_versions"].get(channel, ""))
+                if self._inline and _fits_jsonb(value):
+                    inline[channel] = value
+                elif version and (ns, channel, version) not in self._blobs:
+                    stored = packed(self.serde.dumps_typed(value))
+                    blobs.append({"ns": ns, "channel": channel, "version": version, **stored})
+                if type(value).__name__ == "_DeltaSnapshot":
+                    inline[channel] = True  # the marker by which PostgresSaver finds a snapshot
+            header = {key: part for key, part in checkpoint.items() if key != "channel_values"}
+            body = ("json", json.dumps({**header, "channel_values": inline} if self._inline else header).encode())
+        else:
+            body = self.serde.dumps_typed(checkpoint)
+        row = {
+            "ns": ns,
+            "id": checkpoint["id"],
+            "parent_id": where.get("checkpoint_id"),
+            "metadata": json.dumps(get_checkpoint_metadata(config, metadata)),
+            **packed(body),
+        }
+        self.add(checkpoints=[row], blobs=blobs)
+        return {"configurable": {"thread_id": where["thread_id"], "checkpoint_ns": ns, "checkpoint_id": row["id"]}}
+
+    def put_writes(
+        self, config: Config, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
+    ) -> None:
+        where = config["configurable"]
+        place = {"ns": where.get("checkpoint_ns", ""), "checkpoint_id": where["checkpoint_id"]}
+        # As in the real savers: errors, questions and answers replace, anything else is written once.
+        replacing = all(channel in WRITES_IDX_MAP for channel, _ in writes)
+        rows = []
+        with self._lock:
+            stored = self._writes.get((place["ns"], place["checkpoint_id"]), {})
+            for position, (channel, value) in enumerate(writes):
+                idx = WRITES_IDX_MAP.get(channel, position)
+                if (replacing or (task_id, idx) not in stored) and self.keeps(channel, value):
+                    key = {"task_id": task_id, "task_path": task_path, "idx": idx, "channel": channel}
+                    rows.append({**place, **key, **packed(self.serde.dumps_typed(value))})
+            self.add(writes=rows)
+
+    def keeps(self, channel: str, value: Any) -> bool:
+        return True
+
+    def get_next_version(self, current: Any, channel: None = None) -> str:
+        number = int(str(current or 0).partition(".")[0])
+        return f"{number + 1:032}.{random.SystemRandom().random():016}"
+
+    async def aget_tuple(self, config: Config) -> CheckpointTuple | None:
+        return self.get_tuple(config)
+
+    async def aput(self, config: Config, checkpoint: Any, metadata: Any, new_versions: Any) -> Config:
+        return self.put(config, checkpoint, metadata, new_versions)
+
+    async def aput_writes(
+        self, config: Config, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
+    ) -> None:
+        self.put_writes(config, writes, task_id, task_path)
+
+    async def alist(self, config: Config, **options: Any) -> AsyncIterator[CheckpointTuple]:
+        for saved in self.list(config, **options):
+            yield saved
+
+    def list(
+        self, config: Config, *, filter: Any = None, before: Config = None, limit: int | None = None
+    ) -> Iterator[CheckpointTuple]:
+        where = config["configurable"]
+        ids = sorted(self.checkpoints.get(where.get("checkpoint_ns", ""), {}), reverse=True)
+        ids = [id_ for id_ in ids if where.get("checkpoint_id") in (None, id_)]
+        ids = [id_ for id_ in ids if not before or id_ < before["configurable"]["checkpoint_id"]]
+        found = (self.get_tuple({"configurable": {**where, "checkpoint_id": id_}}) for id_ in ids)
+        matching = (saved for saved in found if saved and (filter or {}).items() <= saved.metadata.items())
+        return islice(matching, limit)
+
+
+def _fits_jsonb(value: Any) -> bool:
+    if type(value) is str:
+        return "\0" not in value
+    return value is None or type(value) in (bool, int) or (type(value) is float and math.isfinite(value))
