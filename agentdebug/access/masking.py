@@ -1,0 +1,112 @@
+"""The one place where secrets are hidden. It works on plain values, before anything is shown or indexed."""
+
+import logging
+import re
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
+
+from agentdebug.config import config
+from agentdebug.errors import Problem
+
+MASKED = {"$masked": True}
+MASKED_TEXT = "[masked]"
+
+_NAMES = (
+    r"pass(?:word|wd|phrase)|pwd|secret|token|(?:api|access|private|secret|signing|encryption|aes)[_ -]?key"
+    r"|authorization|credentials?|cookie|cvv|cvc|card[_ -]?number|ssn"
+)
+_SECRET_KEY = re.compile(rf"(?:^|_)(?:{_NAMES}|passwords|secrets|api_?keys|cookies)(?:_?(?:hash|value|\d+))?$")
+# The last group that matches is what gets hidden. Each pattern is tried only on text that holds one of its clues.
+_PATTERNS = [
+    (clues.split(), re.compile(pattern))
+    for clues, pattern in (
+        ("-----begin", r"(-----BEGIN [A-Z ]*PRIVATE KEY-----[\s\S]*?(?:-----END [A-Z ]*PRIVATE KEY-----|\Z))"),
+        ("sk- _live_ _test_ whsec_", r"\b(sk-[\w-]{12,}|[sr]k_(?:live|test)_\w{6,}|whsec_\w{12,})"),
+        ("ghp_ gho_ ghs_ ghu_ github_pat_ glpat-", r"\b((?:gh[posu]_|github_pat_|glpat-)[\w-]{16,})"),
+        ("xox lsv2_ hf_ adb_", r"\b(xox[abprs]-[\w-]{10,}|(?:lsv2|hf|adb)_[\w-]{30,})"),
+        ("akia asia aiza", r"\b((?:AKIA|ASIA)[A-Z0-9]{16}\b|AIza[\w-]{30,})"),
+        ("eyj", r"(?<![\w-])(eyJ[\w-]{8,}\.[\w-]{8,}(?:\.[\w-]*)?)"),
+        ("bearer basic", r"\b(?:[Bb]earer|Basic) +((?=[\w.~+/=-]{0,80}[\d=_])[\w.~+/=-]{8,})"),
+        ("://", r"://[^\s/:@]*:([^\s/]+)@"),
+        (
+            "pass pwd secret token key authorization credential cookie cvv cvc card ssn",
+            rf"""(?i)(?:{_NAMES})\\?["']?\s?[:=]\s?(?:\\?"([^"\\]+)|'([^']+)|(?!bearer |basic )([^\s"'\\,;&<>)\]}}\[{{]{{3,}}))""",
+        ),
+    )
+]
+_CARD = re.compile(r"[3-6]\d{3}(?<![\w.-]\d{4})([ -]?)\d{4}\1\d{4}\1\d{4}(?![\w-])")
+
+
+def is_secret_key(key: Any) -> bool:
+    return type(key) is str and _is_secret_key(key[-80:], tuple(config().masking.keys))
+
+
+@lru_cache(maxsize=4096)
+def _is_secret_key(key: str, extra: tuple[str, ...]) -> bool:
+    return bool(_SECRET_KEY.search(_snake(key))) or _snake(key) in map(_snake, extra)
+
+
+def _snake(key: str) -> str:
+    return re.sub(r"[\W_]+|(?<=[a-z])(?=[A-Z])", "_", key).lower()
+
+
+def mask(value: Any, path: Sequence[Any] = ()) -> Any:
+    """`path` is where the value lies in the state: anything under a secret's name is secret."""
+    return _hidden(value) if any(map(is_secret_key, path)) else _mask(value)
+
+
+def _hidden(value: Any) -> Any:
+    """That a secret is unset is worth seeing, and gives nothing away."""
+    return value if value is None or type(value) is bool or value in ("", [], {}) else dict(MASKED)
+
+
+def _mask(value: Any) -> Any:
+    if type(value) is str:
+        return mask_text(value)
+    if type(value) is list:
+        return [_mask(item) for item in value]
+    if type(value) is not dict:
+        return value
+    if "$secret" in value:
+        return dict(MASKED)
+    if "$map" in value:
+        return {"$map": [[_mask(key), mask(part, [key])] for key, part in value["$map"]]}
+    if "$bytes" in value:
+        return value
+    return {mask_text(key): _hidden(part) if is_secret_key(key) else _mask(part) for key, part in value.items()}
+
+
+def mask_text(text: str) -> str:
+    if len(text) >= 7:
+        lowered = text.lower()
+        for clues, pattern in _PATTERNS:
+            if any(clue in lowered for clue in clues):
+                text = pattern.sub(_blank, text)
+        text = _CARD.sub(lambda found: MASKED_TEXT if _passes_luhn(found[0]) else found[0], text)
+    for custom in config().masking.patterns:
+        text = re.sub(custom, lambda found: MASKED_TEXT if found[0] else "", text)
+    return text
+
+
+def _blank(found: re.Match[str]) -> str:
+    start, end = (position - found.start() for position in found.span(found.lastindex or 0))
+    if found[found.lastindex or 0] in ("None", "null", "true", "false", "True", "False"):
+        return found[0]
+    return found[0][:start] + MASKED_TEXT + found[0][end:]
+
+
+def _passes_luhn(number: str) -> bool:
+    digits = [int(digit) for digit in reversed(number) if digit.isdigit()]
+    return (sum(digits[::2]) + sum(sum(divmod(2 * digit, 10)) for digit in digits[1::2])) % 10 == 0
+
+
+class MaskingFormatter(logging.Formatter):
+    def __init__(self) -> None:
+        super().__init__("%(asctime)s %(levelname)s %(name)s: %(message)s")
+
+    def format(self, record: logging.LogRecord) -> str:
+        try:
+            return mask_text(super().format(record))
+        except Problem:  # the config that holds the patterns is itself broken
+            return f"{record.levelname} {record.name}: withheld until agentdebug.toml can be read"

@@ -1,0 +1,49 @@
+"""Records about a thread whose state changes only by a conditional, audited update."""
+
+from collections.abc import Collection
+from typing import Any, ClassVar, Self
+
+from django.db import models, transaction
+from django.utils import timezone
+
+from agentdebug.access import audit
+from agentdebug.access.masking import mask_text
+from agentdebug.access.models import User
+from agentdebug.errors import NotFound
+from agentdebug.fields import AnyText
+
+
+class Record(models.Model):
+    source = models.CharField(max_length=64)
+    thread_id = AnyText()
+    state = models.CharField(max_length=20, db_index=True)
+    message = AnyText(default="")  # why it is in that state
+    created_by = models.ForeignKey(User, models.PROTECT, related_name="+")
+    created_at = models.DateTimeField(auto_now_add=True)
+    updated_at = models.DateTimeField(auto_now=True)
+
+    objects: ClassVar[models.Manager[Self]] = models.Manager()
+
+    class Meta:
+        abstract = True
+
+    @classmethod
+    def find(cls, pk: str | int) -> Self:
+        try:
+            return cls.objects.select_related("created_by").get(pk=pk)
+        except (cls.DoesNotExist, ValueError):
+            raise NotFound(f"There is no {cls._meta.model_name} {pk}.") from None
+
+    def audit(self, actor: User | str, event: str, **details: Any) -> None:
+        kind = self._meta.model_name
+        audit.record(actor, f"{kind}.{event}", source=self.source, thread_id=self.thread_id, id=self.pk, **details)
+
+    def move(self, sources: Collection[str], state: str, by: User | str = audit.WORKER, **changes: Any) -> bool:
+        """False if it is no longer in one of the `sources` states."""
+        changes |= {"state": state, "message": mask_text(changes.get("message", "")), "updated_at": timezone.now()}
+        with transaction.atomic():
+            moved = type(self).objects.filter(pk=self.pk, state__in=sources).update(**changes)
+            if moved:
+                self.audit(by, state, message=changes["message"][:300])
+        self.refresh_from_db()
+        return bool(moved)

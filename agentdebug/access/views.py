@@ -1,0 +1,83 @@
+from datetime import datetime
+from typing import Any
+
+from django.conf import settings
+from django.contrib.auth import login, update_session_auth_hash
+from django.contrib.auth.decorators import login_not_required
+from django.contrib.auth.forms import PasswordChangeForm, SetPasswordForm
+from django.contrib.auth.signals import user_logged_in, user_login_failed
+from django.db import transaction
+from django.dispatch import receiver
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect, render
+from django.utils.http import url_has_allowed_host_and_scheme
+from django.views.decorators.http import require_GET, require_POST
+
+from agentdebug.access import accounts, audit
+from agentdebug.access.models import User
+from agentdebug.access.roles import requires, user_of
+from agentdebug.errors import Denied, NotFound
+from agentdebug.pages import link, whole_number
+
+_PAGE = 50
+
+
+@receiver(user_logged_in)
+def _signed_in(user: User, **_: Any) -> None:
+    audit.record(user, "user.signed_in")
+
+
+@receiver(user_login_failed)
+def _not_signed_in(credentials: dict[str, Any], **_: Any) -> None:
+    # An unknown name is not logged: it may be a password in the wrong box.
+    known = User.objects.filter(name=credentials.get("username")).first()
+    audit.record("anonymous", "user.sign_in_failed", user=known and known.name)
+
+
+@login_not_required
+@require_GET
+def enter(request: HttpRequest, secret: str) -> HttpResponse:
+    if user := accounts.redeem_link(secret):
+        login(request, user)
+    elif not request.user.is_authenticated:
+        raise Denied("This sign-in link has been used or has expired. `agentdebug user link` prints a new one.")
+    return redirect("/")
+
+
+@requires("viewer")
+def account(request: HttpRequest) -> HttpResponse:
+    user = user_of(request)
+    form_class = PasswordChangeForm if user.has_usable_password() else SetPasswordForm
+    form = form_class(user, request.POST or None)
+    if form.is_valid():
+        with transaction.atomic():
+            form.save()
+            audit.record(user, "user.password_set")
+        update_session_auth_hash(request, user)
+        return redirect(link("account", saved=1))
+    return render(request, "access/account.html", {"form": form})
+
+
+@requires("viewer")
+@require_POST
+def switch_demo_user(request: HttpRequest) -> HttpResponse:
+    if not settings.DEMO:
+        raise NotFound("Users can be switched in the demo only.")
+    login(request, accounts.demo_user("operator" if user_of(request).role == "approver" else "approver"))
+    back = request.POST.get("next") or request.headers.get("Referer", "")
+    return redirect(back if url_has_allowed_host_and_scheme(back, request.get_host()) else "/")
+
+
+@requires("viewer")
+def audit_log(request: HttpRequest) -> HttpResponse:
+    query = request.GET.get("q", "").strip()
+    entries = audit.entries(query, whole_number(request, "before"), _PAGE + 1)
+    rows = [_row(entry) for entry in entries[:_PAGE]]
+    older = link("audit", q=query, before=entries[_PAGE - 1]["seq"]) if len(entries) > _PAGE else None
+    return render(request, "access/audit.html", {"entries": rows, "query": query, "older": older})
+
+
+def _row(entry: dict[str, Any]) -> dict[str, Any]:
+    row = {key: entry.pop(key, None) for key in ("seq", "time", "actor", "action", "source", "thread_id")}
+    url = link("thread", row["source"], id=row["thread_id"]) if row["source"] and row["thread_id"] else None
+    return {**row, "time": datetime.fromisoformat(str(row["time"])), "url": url, "details": list(entry.items())}

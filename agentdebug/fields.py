@@ -1,0 +1,46 @@
+"""Model fields for text from threads, which may hold what PostgreSQL's text and jsonb refuse."""
+
+import hashlib
+import json
+import re
+from typing import TYPE_CHECKING, Any
+
+from django.db import models
+
+if TYPE_CHECKING:
+    _Text, _Any = models.TextField[str, str], models.Field[Any, Any]
+else:
+    _Text, _Any = models.TextField, models.Field
+
+_UNSTORABLE = re.compile("[\0\ud800-\udfff\uffff]")
+_ESCAPED = re.compile("\uffff([0-9a-f]{4})")
+
+
+class AnyText(_Text):
+    """NUL and lone surrogates are stored escaped."""
+
+    def get_prep_value(self, value: Any) -> Any:
+        return _UNSTORABLE.sub(lambda found: f"\uffff{ord(found[0]):04x}", value) if value else value
+
+    def from_db_value(self, value: str | None, *_: Any) -> str | None:
+        if value and "\uffff" in value:
+            return _ESCAPED.sub(lambda found: chr(int(found[1], 16)), value)
+        return value
+
+
+class JsonText(_Any):
+    """JSON kept as text, so that key order and NUL survive."""
+
+    def get_internal_type(self) -> str:
+        return "TextField"
+
+    def get_prep_value(self, value: Any) -> str:
+        return json.dumps(value)
+
+    def from_db_value(self, value: str | None, *_: Any) -> Any:
+        return None if value is None else json.loads(value)
+
+
+def key_of(*parts: str) -> str:
+    """A short stand-in for text that is too long to index."""
+    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:32]

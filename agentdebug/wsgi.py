@@ -1,0 +1,14 @@
+import os
+
+from django.conf import settings
+from django.core.wsgi import get_wsgi_application
+
+os.environ.setdefault("DJANGO_SETTINGS_MODULE", "agentdebug.settings")
+application = get_wsgi_application()
+
+if settings.EMBEDDED_WORKER:
+    from agentdebug.celery import start_embedded_worker
+    from agentdebug.runs.clock import start_clock
+
+    start_embedded_worker()
+    start_clock()
