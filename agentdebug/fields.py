@@ -34,8 +34,8 @@ class JsonText(_Any):
     def get_internal_type(self) -> str:
         return "TextField"
 
-    def get_prep_value(self, value: Any) -> str:
-        return json.dumps(value)
+    def get_prep_value(self, value: Any) -> str | None:
+        return None if value is None and self.null else json.dumps(value)
 
     def from_db_value(self, value: str | None, *_: Any) -> Any:
         return None if value is None else json.loads(value)

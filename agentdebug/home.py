@@ -8,6 +8,8 @@ from pathlib import Path
 
 from agentdebug.errors import BadInput
 
+DEFAULT_PORT = 8765
+
 
 def directory() -> Path:
     if named := os.environ.get("AGENTDEBUG_HOME"):

@@ -67,7 +67,7 @@ def frame(request: HttpRequest) -> dict[str, Any]:
 
 def link(name: str, *args: str | int, **query: Any) -> str:
     """A URL with the query values that are set."""
-    given = urlencode({key: value for key, value in query.items() if value not in (None, "", False)})
+    given = urlencode({key: value for key, value in query.items() if value not in (None, "", False)}, doseq=True)
     return reverse(name, args=args) + (f"?{given}" if given else "")
 
 

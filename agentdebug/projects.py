@@ -5,6 +5,7 @@ import json
 import os
 import shutil
 import sys
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ from agentdebug.config import SourceConfig
 from agentdebug.errors import BadInput
 from agentdebug.textfiles import read_text
 
+_NOT_SEARCHED = {"node_modules", "site-packages", "__pycache__", ".git", ".venv", "venv"}
 _NODE_SUFFIXES = (".ts", ".mts", ".cts", ".js", ".mjs", ".cjs")
 
 
@@ -29,6 +31,17 @@ class Project:
     def graphs_for(self, *names: str | None) -> dict[str, str]:
         """The first of `names` that is a graph, or else every graph."""
         return next(({name: self.graphs[name]} for name in names if name and name in self.graphs), self.graphs)
+
+    def files(self) -> Iterator[str]:
+        """The project's own, without those of its dependencies."""
+        for root in self.paths:
+            for folder, folders, files in os.walk(root):
+                folders[:] = [name for name in folders if name not in _NOT_SEARCHED]
+                yield from (os.path.join(folder, name) for name in files)
+
+    def changed_at(self) -> float:
+        code = (file for file in self.files() if file.endswith(".py") and os.path.isfile(file))
+        return max(map(os.path.getmtime, code), default=0)
 
 
 def load_project(source: SourceConfig) -> Project:

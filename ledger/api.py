@@ -1,16 +1,17 @@
 from typing import Any, Literal
 
 from django.http import HttpRequest
-from ninja import Query, Router, Schema, Status
+from ninja import Query, Router, Status
 
 from agentdebug import config
 from agentdebug.access.roles import user_of
+from agentdebug.typed import Body
 from ledger import operations, settling
 
 router = Router(tags=["ledger"])
 
 
-class SettlementRequest(Schema):
+class SettlementRequest(Body):
     outcome: Literal["confirmed", "failed"]
     evidence: str
     result: Any = None

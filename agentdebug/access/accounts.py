@@ -12,6 +12,7 @@ from django.contrib.auth.backends import ModelBackend
 from django.db import IntegrityError, transaction
 from django.utils import timezone
 
+from agentdebug import home
 from agentdebug.access import audit
 from agentdebug.access.models import Credential, User
 from agentdebug.access.roles import require
@@ -78,6 +79,12 @@ def issue(kind: str, user: User, *, by: User) -> str:
         Credential.objects.create(user=user, kind=kind, digest=_digest(secret), expires_at=expires_at)
         audit.record(by, f"{kind}.issued", user=user.name)
     return secret
+
+
+def sign_in_link(user: User, *, by: User) -> str:
+    served = home.directory() / "port"
+    base = settings.PUBLIC_URL or f"http://127.0.0.1:{served.read_text() if served.exists() else home.DEFAULT_PORT}"
+    return f"{base}/sign-in/{issue('link', user, by=by)}"
 
 
 def token_owner(secret: str) -> User | None:

@@ -51,9 +51,13 @@ def _snake(key: str) -> str:
     return re.sub(r"[\W_]+|(?<=[a-z])(?=[A-Z])", "_", key).lower()
 
 
+def under_secret(path: Sequence[Any]) -> bool:
+    return any(map(is_secret_key, path))
+
+
 def mask(value: Any, path: Sequence[Any] = ()) -> Any:
     """`path` is where the value lies in the state: anything under a secret's name is secret."""
-    return _hidden(value) if any(map(is_secret_key, path)) else _mask(value)
+    return _hidden(value) if under_secret(path) else _mask(value)
 
 
 def _hidden(value: Any) -> Any:

@@ -34,9 +34,18 @@ class Record(models.Model):
         except (cls.DoesNotExist, ValueError):
             raise NotFound(f"There is no {cls._meta.model_name} {pk}.") from None
 
+    @classmethod
+    def latest(cls, source: str = "", thread_id: str = "") -> models.QuerySet[Self]:
+        given = {"source": source.replace("\0", "?"), "thread_id": thread_id}
+        found = cls.objects.filter(**{name: value for name, value in given.items() if value})
+        return found.select_related("created_by").order_by("-created_at")
+
+    @property
+    def kind(self) -> str:
+        return str(self._meta.model_name)
+
     def audit(self, actor: User | str, event: str, **details: Any) -> None:
-        kind = self._meta.model_name
-        audit.record(actor, f"{kind}.{event}", source=self.source, thread_id=self.thread_id, id=self.pk, **details)
+        audit.record(actor, f"{self.kind}.{event}", source=self.source, thread_id=self.thread_id, id=self.pk, **details)
 
     def move(self, sources: Collection[str], state: str, by: User | str = audit.WORKER, **changes: Any) -> bool:
         """False if it is no longer in one of the `sources` states."""

@@ -18,7 +18,6 @@ _QUIET = {
     "OTEL_SDK_DISABLED": "true",
     "DO_NOT_TRACK": "1",
 }
-_NOT_SEARCHED = {"node_modules", "site-packages", "__pycache__", ".git", ".venv", "venv"}
 
 
 def sandbox_environment(source: SourceConfig, project: Project, scratch: Path) -> dict[str, str]:
@@ -51,11 +50,8 @@ def env_files(source: SourceConfig, project: Project) -> list[str]:
     found = [str(project.env)] if isinstance(project.env, Path) else []
     if source.production.env_file:
         found.append(str(source.path(source.production.env_file)))
-    for root in project.paths:
-        found += [str(above / ".env") for above in Path(root).parents]
-        for folder, folders, files in os.walk(root):
-            folders[:] = [name for name in folders if name not in _NOT_SEARCHED]
-            found += [os.path.join(folder, name) for name in files if name.startswith(".env") or name.endswith(".env")]
+    found += [str(above / ".env") for root in project.paths for above in Path(root).parents]
+    found += [file for file in project.files() if os.path.basename(file).startswith(".env") or file.endswith(".env")]
     return [file for file in dict.fromkeys(found) if os.path.isfile(file)]
 
 

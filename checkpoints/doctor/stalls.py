@@ -59,6 +59,12 @@ def stalls(case: Case) -> Iterator[Finding]:
         )
 
 
+def next_look(case: Case) -> float | None:
+    """When time alone will change what is found about this thread."""
+    waits = [wait for wait in (_SAVING_SECONDS, STALLED_AFTER_SECONDS) if case.idle_seconds <= wait + 1]
+    return case.head.time.timestamp() + waits[0] + 2 if case.status == "pending" and waits and case.head.time else None
+
+
 def _turns(case: Case) -> int:
     """How often the latest run repeated its last few steps, if that looks like a loop."""
     run = []

@@ -114,12 +114,12 @@ class Reader:
         ).steps
 
     def with_states(
-        self, steps: Sequence[Step], only: Collection[str] | None
+        self, steps: Sequence[Step], only: Collection[str] | None, max_bytes: int = MAX_VALUE_BYTES
     ) -> Iterator[tuple[Step, State]]:
         """A few at a time, as each can be large."""
         for batch in batched(steps, _STATES_AT_ONCE if only is None else 25 * _STATES_AT_ONCE):
             bodies = [self._trimmed(body, only) for body in self.rows.bodies([s.header.ref for s in batch])]
-            yield from zip(batch, self.states.of(bodies, only), strict=True)
+            yield from zip(batch, self.states.of(bodies, only, max_bytes), strict=True)
 
     def steps(self, headers: Sequence[Header], max_bytes: int = 0, *, as_planned: bool = False) -> list[Step]:
         """Checkpoints are opened only where the writes do not name every task that ran, or if `as_planned`."""

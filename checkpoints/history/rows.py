@@ -1,9 +1,9 @@
 """Checkpoints as a store holds them, and the reads that every store offers."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Literal, NamedTuple, Protocol, TypeAlias
 
-from msgspec import Raw, Struct
+from msgspec import Raw, Struct, msgpack
 
 Layout: TypeAlias = Literal["whole", "split"]
 """`whole`: one value holds a checkpoint and its state. `split`: a JSON header, and a blob per channel."""
@@ -112,6 +112,27 @@ class StoredRows(Struct):
     checkpoints: list[StoredCheckpoint] = []
     blobs: list[StoredBlob] = []
     writes: list[StoredWrite] = []
+
+    def pack(self) -> bytes:
+        return msgpack.encode(self)
+
+    @classmethod
+    def unpack(cls, data: bytes | memoryview) -> "StoredRows":
+        return msgpack.decode(data, type=cls)
+
+    @classmethod
+    def merged(cls, batches: Iterable["StoredRows"]) -> "StoredRows":
+        """A later row replaces an earlier one with its key."""
+        batches = list(batches)
+        return cls(
+            [*{(row.ns, row.id): row for batch in batches for row in batch.checkpoints}.values()],
+            [*{(row.ns, row.channel, row.version): row for batch in batches for row in batch.blobs}.values()],
+            [*{(w.ns, w.checkpoint_id, w.task_id, w.idx): w for batch in batches for w in batch.writes}.values()],
+        )
+
+    @property
+    def types(self) -> set[str]:
+        return {row.type for row in self.checkpoints} | {row.type for row in self.blobs} | {w.type for w in self.writes}
 
     def __add__(self, other: "StoredRows") -> "StoredRows":
         return StoredRows(

@@ -36,6 +36,20 @@ class Subgraphs:
         lasting = "|".join([*node_path(step.header.ref.ns), task.name])
         return self._by_task.get(task.id) or self._by_task.get(lasting, [])
 
+    @property
+    def lasting(self) -> list[str]:
+        return [ns for ns in self.sizes if not task_ids(ns)]
+
+    def live(self, step: Step) -> list[Step]:
+        """The heads of the subgraphs that this step's unfinished tasks are inside, at any depth."""
+        found = []
+        for task in step.tasks:
+            for ns in self.of(step, task) if task.state != "finished" else ():
+                if len(ns) > len(step.header.ref.ns):
+                    inner = self._reader.head(self._thread_id, ns)
+                    found += [inner, *self.live(inner)]
+        return found
+
     def innermost(self, step: Step, task: Task) -> tuple[Step, Task]:
         """An error or question is repeated on the calling task at each level. This finds where it arose."""
         for ns in reversed(self.of(step, task)):

@@ -1,7 +1,7 @@
 """Plain values: JSON, in which a dict whose first key starts with `$` is a *form* for a richer type."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any, TypeAlias
 
 Value: TypeAlias = Any
@@ -76,6 +76,26 @@ def walk(value: Value) -> Iterator[Value]:
             stack.extend(reversed(item.values()))
         elif type(item) is list:
             stack.extend(reversed(item))
+
+
+def classes_in(value: Value) -> set[tuple[str, str]]:
+    """The module and name of each class that loading the value would import."""
+    return {
+        (item["module"], item[form])
+        for item in walk(value)
+        if (form := form_of(item)) in ("$object", "$enum") and form and type(item.get("module")) is str
+    }
+
+
+def without_message_ids(value: Value, kept: Collection[str] = ()) -> Value:
+    """For comparing across runs, each of which makes up its own."""
+    if type(value) is list:
+        return [without_message_ids(item, kept) for item in value]
+    if type(value) is not dict:
+        return value
+    if is_message(value) and not (type(value.get("id")) is str and value["id"] in kept):
+        return {**value, "id": None}
+    return {key: without_message_ids(part, kept) for key, part in value.items()}
 
 
 def same(left: Value, right: Value) -> bool:

@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
+from agentdebug.config import SourceConfig
 from checkpoints.history.reader import Reader
 from checkpoints.history.rows import Header, Rows
 
@@ -57,5 +58,9 @@ class Catalogue(Rows, Protocol):
 class Source(Protocol):
     name: str
     capabilities: Capabilities
+
+    @property
+    def config(self) -> SourceConfig | None:
+        """None for a source that is our own, and so has no ledger and no index."""
 
     def read(self) -> AbstractContextManager[Reader]: ...

@@ -55,3 +55,7 @@ class Store:
         """Raises the problem that reading would run into."""
         with self.read() as reader:
             reader.rows.window("", "", None, 1)
+
+    def check_ledger(self) -> None:
+        with connect(self.config.ledger_address()):
+            pass

@@ -1,0 +1,147 @@
+"""Commands that read a store. They go to the store itself, so they need no server and no index."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import click
+
+from agentdebug import config
+from agentdebug.cli import options, output
+from agentdebug.cli.startup import start
+from agentdebug.config import SourceConfig
+from checkpoints.history.reader import Reader, batched
+from checkpoints.history.steps import STATUSES
+from checkpoints.history.summaries import line, shortened
+from checkpoints.sources.stores import Store
+
+_BATCH = 500
+
+
+def opened(source: SourceConfig) -> Store:
+    store = Store(source)
+    store.check()
+    start()
+    config.use_sources({**config.config().sources, source.name: source})
+    return store
+
+
+@contextmanager
+def _reading(source: SourceConfig, thread_id: str, reveal: bool) -> Iterator[Reader]:
+    with opened(source).read() as reader:
+        from agentdebug.access.accounts import shell_user
+        from checkpoints.threads.reading import note_read
+
+        reader.head(thread_id)
+        if reveal:
+            note_read(shell_user(), source.name, thread_id, reveal=True)
+        yield reader
+
+
+@click.command()
+@options.source
+@click.option("--status", type=click.Choice(STATUSES))
+@click.option("--limit", type=click.IntRange(min=0))
+@options.as_json
+def threads(source: str, status: str | None, limit: int | None, as_json: bool, **given: Any) -> None:
+    """List a source's threads, newest first."""
+    store = opened(options.chosen_source(source, **given))
+    from checkpoints.threads.index.heads import summarise
+    from checkpoints.threads.reading import thread_json
+
+    with store.catalogue() as (catalogue, _):
+        thread_ids = catalogue.thread_ids()[: None if status else limit]
+    found: list[dict[str, Any]] = []
+    for batch in output.progress(list(batched(thread_ids, _BATCH)), "Reading threads", few=10):
+        with store.catalogue() as (catalogue, reader):
+            found += [thread_json(item) for item in summarise(catalogue, reader, batch) if status in (None, item.status)]
+        if limit is not None and len(found) >= limit:
+            break
+    if as_json:
+        return output.document(found[:limit])
+    rows = [(t["thread_id"], t["status"], t["node"], t["checkpoint_count"], t["updated_at"][:19]) for t in found[:limit]]
+    return output.table(("THREAD", "STATUS", "AT", "CHECKPOINTS", "UPDATED (UTC)"), rows)
+
+
+@click.command()
+@options.source
+@click.argument("thread")
+@click.option("--ns", default="", metavar="NAMESPACE", help="A subgraph's namespace.")
+@click.option("--values", is_flag=True, help="Include each step's state.")
+@options.reveal
+@options.as_json
+def history(source: str, thread: str, ns: str, values: bool, reveal: bool, as_json: bool, **given: Any) -> None:
+    """Show a thread's checkpoints, newest first."""
+    with _reading(options.chosen_source(source, **given), thread, reveal) as reader:
+        from checkpoints.threads import reading
+
+        extent = reader.extent(thread, ns)
+        headers = reader.ordered(thread, ns, None, extent.checkpoints, skewed=extent.skewed)
+        entries = list(reading.history(reader, headers, values=values, reveal=reveal))
+    if as_json:
+        return output.document(entries)
+    rows = [(e["step"], e["checkpoint_id"], e["source"], ", ".join(e["next"]), _remarks(e)) for e in entries]
+    return output.table(("STEP", "CHECKPOINT", "SOURCE", "NEXT", ""), rows)
+
+
+def _remarks(entry: dict[str, Any]) -> str:
+    remarks = [f"{task['name']} raised {line(task['error'])}" for task in entry["tasks"] if task["error"]]
+    remarks += [f"{task['name']} asked {line(question)}" for task in entry["tasks"] for question in task["interrupts"]]
+    remarks += [f"{key} is {caveat}" for key, caveat in entry.get("caveats", {}).items()]
+    return "; ".join([*(shortened(remark, 200) for remark in remarks), *([line(entry["values"])] if "values" in entry else [])])
+
+
+@click.command()
+@options.source
+@click.argument("thread")
+@click.argument("old", metavar="CHECKPOINT")
+@click.argument("new", metavar="CHECKPOINT")
+@options.reveal
+@options.as_json
+def diff(source: str, thread: str, old: str, new: str, reveal: bool, as_json: bool, **given: Any) -> None:
+    """Show what differs between two checkpoints of a thread."""
+    with _reading(options.chosen_source(source, **given), thread, reveal) as reader:
+        from checkpoints.threads.reading import change_json
+
+        difference = reader.states.between(reader.locate(thread, old), reader.locate(thread, new))
+    changes = [change_json(change, reveal=reveal) for change in difference.changes]
+    for key, caveat in [*difference.caveats.items(), *((key, "too large to compare") for key in difference.withheld)]:
+        click.echo(output.plain(f"{key} is {caveat}."), err=True)
+    if as_json:
+        return output.document(changes)
+    for change in changes:
+        output.say(change["path"] or "(the whole state)")
+        for sign, side in (("-", "old"), ("+", "new")):
+            if side in change:
+                output.say(f"  {sign} {line(change[side])}")
+    return None if changes else output.say("The two states are equal.")
+
+
+@click.command()
+@options.source
+@click.argument("thread", required=False)
+@options.project
+@options.ledger
+@options.as_json
+def doctor(source: str, thread: str | None, as_json: bool, **given: Any) -> None:
+    """Say what is wrong with one thread, or with all. Exits with 1 if there is a problem."""
+    store = opened(options.chosen_source(source, **given))
+    from checkpoints.threads import examining
+
+    with store.catalogue() as (catalogue, reader):
+        thread_ids = catalogue.thread_ids() if thread is None else [reader.head(thread).header.ref.thread_id]
+    findings = examining.diagnose_all(store, output.progress(thread_ids, "Examining threads", few=200))
+    problems = sum(finding.severity == "problem" for finding in findings)
+    if as_json:
+        output.document([finding.as_json() for finding in findings])
+    else:
+        for finding in findings:
+            output.say(f"{finding.at.thread_id}: {finding.severity}: {finding.message}")
+            for text in (f"at {finding.at.id}", *finding.evidence, finding.advice):
+                output.say(f"    {text}")
+        output.say(f"Threads: {len(thread_ids):,}. Problems: {problems:,}. Notes: {len(findings) - problems:,}.")
+    sys.exit(1 if problems else 0)
+
+
+COMMANDS = [threads, history, diff, doctor]

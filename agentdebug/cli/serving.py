@@ -1,0 +1,179 @@
+"""The commands that keep running: the dashboard, the demo and the worker."""
+
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import threading
+import webbrowser
+from pathlib import Path
+from typing import Any, NoReturn
+
+import click
+
+from agentdebug import config, home
+from agentdebug.cli import options, output
+from agentdebug.cli.startup import start
+from agentdebug.config import ProductionConfig, SandboxConfig, SourceConfig
+from agentdebug.errors import BadInput, Problem
+from checkpoints.sources.stores import Store
+
+DEMO_PROJECT = Path(__file__).parent.parent / "demo"
+
+_port = click.option("--port", type=click.IntRange(0, 65535), default=home.DEFAULT_PORT, show_default=True)
+_no_browser = click.option("--no-browser", is_flag=True, help="Only print the sign-in link.")
+
+
+@click.command()
+@_port
+@_no_browser
+@click.option("--reset", is_flag=True, help="Start again with fresh threads.")
+def demo(port: int, no_browser: bool, reset: bool) -> None:
+    """Open the dashboard on a sample agent. It needs no database, key or network."""
+    listener = _listen("127.0.0.1", port)
+    if "AGENTDEBUG_HOME" not in os.environ:  # the demo's users and forks stay out of real data
+        os.environ["AGENTDEBUG_HOME"] = str(home.directory() / "demo")
+    os.environ["AGENTDEBUG_DEMO"] = "1"
+    data = home.created() / "shop"
+    if reset:
+        shutil.rmtree(data, ignore_errors=True)
+    seeding = None if (data / "seeded").exists() else _seed(data)
+    start(migrate=True)
+    if seeding and seeding.wait():
+        raise BadInput("The demo's agent failed to run. Its error is above.")
+    (data / "seeded").touch()
+    shop = SourceConfig(
+        name="shop",
+        url=str(data / "shop.sqlite"),
+        project=str(DEMO_PROJECT),
+        python=sys.executable,
+        allow_writes=True,
+        literal=True,
+        sandbox=SandboxConfig(env={"DEMO_DATA": "{scratch}"}, allow_weak=True),
+        production=ProductionConfig(env={"DEMO_DATA": str(data)}),
+    )
+    from agentdebug.access.accounts import demo_user
+
+    _serve(listener, {"shop": shop}, demo_user("operator"), no_browser)
+
+
+def _seed(data: Path) -> "subprocess.Popen[bytes]":
+    click.echo("Running the demo's agent for 31 customers…", err=True)
+    shutil.rmtree(data, ignore_errors=True)
+    data.mkdir()
+    quiet = {"LANGSMITH_TRACING": "false", "LANGCHAIN_TRACING_V2": "false"}
+    return subprocess.Popen([sys.executable, "-P", DEMO_PROJECT / "seed.py"], env={**os.environ, **quiet, "DEMO_DATA": str(data)})
+
+
+@click.command()
+@click.argument("source", required=False)
+@options.schema
+@options.project
+@options.ledger
+@click.option("--allow-writes", is_flag=True, help="Let approved repairs and resumes write to the source.")
+@click.option("--self-approve", is_flag=True, help="Let one person approve their own proposals. Audited as such.")
+@click.option("--host", default="127.0.0.1", show_default=True, help="Any other needs AGENTDEBUG_URL.")
+@_port
+@_no_browser
+def serve(source: str | None, self_approve: bool, host: str, port: int, no_browser: bool, **given: Any) -> None:
+    """Open the dashboard on a SQLite file, a PostgreSQL URL, or the sources of agentdebug.toml."""
+    sources = _sources(source, given)
+    if host not in ("127.0.0.1", "localhost") and not os.environ.get("AGENTDEBUG_URL"):
+        raise BadInput("To listen beyond this machine, set AGENTDEBUG_URL to the address that people will open.")
+    listener = _listen(host, port)
+    start()
+    from django.conf import settings
+
+    from agentdebug.access.accounts import shell_user
+
+    if self_approve and not (settings.EMBEDDED_DATABASE and host in ("127.0.0.1", "localhost")):
+        raise BadInput("--self-approve is for one person, on the embedded database and on this machine alone.")
+    settings.SELF_APPROVE = self_approve
+    _serve(listener, sources, shell_user(), no_browser)
+
+
+def _sources(named: str | None, given: dict[str, Any]) -> dict[str, SourceConfig]:
+    if named is not None:
+        chosen = options.chosen_source(named, **given)
+        Store(chosen).check()
+        if chosen.ledger:
+            Store(chosen).check_ledger()
+        return {chosen.name: chosen}
+    if not config.config().sources:
+        raise BadInput("Name a source: a SQLite file or a PostgreSQL URL. Or list some in agentdebug.toml.")
+    if len(config.config().sources) > 1 and any(given.values()):
+        raise BadInput("These options are about one source. Name it, or set them in agentdebug.toml.")
+    sources = {}
+    for name, entry in config.config().sources.items():
+        sources[name] = entry
+        try:
+            sources[name] = options.with_options(entry, **given)
+            Store(sources[name]).check()
+        except Problem as problem:  # one that is down must not keep the others from being served
+            if any(given.values()) and isinstance(problem, BadInput):
+                raise
+            click.echo(output.plain(f"Source {name}: {problem}"), err=True)
+    return sources
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    try:
+        return socket.create_server((host, port))
+    except OSError as error:
+        reason = "is already in use" if error.errno in (48, 98) else f"cannot be opened: {os.strerror(error.errno or 0)}"
+        raise BadInput(f"Port {port} {reason}. Choose another with --port.") from None
+
+
+def _serve(listener: socket.socket, sources: dict[str, SourceConfig], user: Any, no_browser: bool) -> None:
+    import waitress
+    from django.conf import settings
+
+    from agentdebug.access import accounts
+
+    config.use_sources(sources)
+    if not settings.EMBEDDED_WORKER:
+        config.publish({name: entry for name, entry in sources.items() if entry != config.config().sources.get(name)})
+    home.write_private("port", str(listener.getsockname()[1]).encode())
+    # A page must not wait long for the interpreter while the index is being built beside it.
+    sys.setswitchinterval(0.001)
+    from agentdebug.wsgi import application
+
+    server = waitress.create_server(application, sockets=[listener], threads=8, ident="agentdebug")
+    admin = accounts.shell_user()
+    output.say(f"agentdebug is ready. Sign in with this link, which works once:")
+    output.say(accounts.sign_in_link(user, by=admin))
+    if not no_browser and (sys.platform != "linux" or os.environ.keys() & {"DISPLAY", "WAYLAND_DISPLAY", "BROWSER"}):
+        threading.Thread(target=webbrowser.open, args=[accounts.sign_in_link(user, by=admin)], daemon=True).start()
+    for stop in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(stop, _stop)
+    server.run()
+
+
+def _stop(*_: Any) -> NoReturn:
+    """Stopping is as safe as being killed: runners end with us, and leases hand the work on."""
+    os._exit(0)
+
+
+@click.command()
+@click.option("--queues", default="index,sandbox,production", show_default=True)
+def worker(queues: str) -> None:
+    """Do the background work, where AGENTDEBUG_BROKER_URL names a Redis server."""
+    chosen = tuple(name.strip() for name in queues.split(","))
+    if not os.environ.get("AGENTDEBUG_BROKER_URL"):
+        raise BadInput("A separate worker needs AGENTDEBUG_BROKER_URL. Without it, `agentdebug serve` runs its own.")
+    start()
+    from agentdebug import celery
+    from agentdebug.runs.clock import start_clock
+
+    if strangers := set(chosen) - set(celery.QUEUES):
+        raise BadInput(f"There is no queue {min(strangers)!r}. The queues are: {', '.join(celery.QUEUES)}.")
+    for stop in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(stop, _stop)
+    start_clock()
+    output.say(f"The worker is ready for: {', '.join(chosen)}.")
+    celery.worker(chosen).start()
+
+
+COMMANDS = [demo, serve, worker]

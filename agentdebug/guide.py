@@ -1,0 +1,33 @@
+"""The demo's three stories, and what its payment provider has really paid."""
+
+import json
+
+from django.conf import settings
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import render
+
+from agentdebug import config
+from agentdebug.access.roles import requires
+from agentdebug.errors import NotFound
+from agentdebug.pages import link
+
+WRONG_AMOUNT, KILLED = "support-1030", "support-1031"
+
+
+@requires("viewer")
+def stories(request: HttpRequest) -> HttpResponse:
+    if not settings.DEMO:
+        raise NotFound("The guide is part of the demo.")
+    shop = config.source("shop")
+    book = shop.path(shop.url).with_name("refunds.jsonl")
+    refunds = [json.loads(line) for line in book.read_text().splitlines()]
+    path = "messages[3].tool_calls[0].args.cents"
+    context = {
+        "find": link("thread", "shop", id=WRONG_AMOUNT, tab="history", path=path),
+        "fork": link("new-fork", source="shop", id=WRONG_AMOUNT, path=path),
+        "repair": link("new-repair", source="shop", id=WRONG_AMOUNT, path=path),
+        "killed": link("thread", "shop", id=KILLED),
+        "refunds": len(refunds),
+        "paid": {order: [refund for refund in refunds if refund["order_id"] == order] for order in ("B-42", "A-64")}.items(),
+    }
+    return render(request, "_guide.html", context)

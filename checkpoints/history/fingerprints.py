@@ -1,0 +1,18 @@
+"""Tells whether a thread has moved."""
+
+import hashlib
+
+from checkpoints.history.reader import Reader
+from checkpoints.history.rows import Extent, Ref
+from checkpoints.history.subgraphs import Subgraphs
+
+
+def fingerprint(reader: Reader, thread_id: str, extent: Extent | None = None) -> str:
+    """The head alone is not enough: a task's result or an answer inside a subgraph leaves it where it is."""
+    extent, subgraphs = extent or reader.extent(thread_id), Subgraphs(reader, thread_id)
+    head = reader.step(Ref(thread_id, "", extent.head_id))
+    refs = [step.header.ref for step in (head, *subgraphs.live(head))]
+    writes = reader.rows.writes(refs, 0)
+    # Results are written once, so their size will do. Errors, questions and answers are replaced.
+    rows = [(ref, w.task_id, w.idx, w.blob.size, w.idx < 0 and bytes(w.blob.data)) for ref in refs for w in writes.get(ref, ())]
+    return hashlib.sha256(repr((extent, sorted(subgraphs.sizes.items()), refs, rows)).encode()).hexdigest()[:32]

@@ -1,0 +1,180 @@
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from typing import Any
+
+from django.http import HttpRequest
+from ninja import Query, Router
+
+from agentdebug.access.masking import mask
+from agentdebug.access.roles import user_of
+from agentdebug.typed import Body
+from checkpoints.doctor.case import Case
+from checkpoints.doctor.diagnosis import diagnose
+from checkpoints.history.blame import blame
+from checkpoints.history.paths import MISSING, parse_path
+from checkpoints.history.reader import Reader
+from checkpoints.history.rows import Ref
+from checkpoints.history.searching import search
+from checkpoints.sources.stores import Store
+from checkpoints.threads import examining, inbox, reading
+from checkpoints.threads.debugger import changes, tree
+from checkpoints.threads.index import contents, heads, listing
+from checkpoints.threads.index.heads import Summary
+from checkpoints.threads.index.listing import Listed, Selection
+from checkpoints.threads.registry import source_of
+
+router = Router(tags=["threads"])
+
+
+class Muting(Body):
+    muted: bool = True
+
+
+@contextmanager
+def _opened(request: HttpRequest, source: str, thread_id: str, reveal: bool = False) -> Iterator[Reader]:
+    with source_of(source, thread_id).read() as reader:
+        reader.head(thread_id)
+        reading.note_read(user_of(request), source, thread_id, reveal=reveal)
+        yield reader
+
+
+def _ref(reader: Reader, thread_id: str, at: str) -> Ref:
+    return reader.locate(thread_id, at) if at else reader.head(thread_id).header.ref
+
+
+@router.get("/sources")
+def list_sources(request: HttpRequest) -> list[dict[str, Any]]:
+    """Each with whether it is down, when it last answered, and how far its index has got."""
+    return [standing.as_json() for standing in inbox.standings()]
+
+
+@router.get("/inbox")
+def list_groups(request: HttpRequest, muted: bool = False, trend: str = "hours") -> dict[str, Any]:
+    sources = inbox.standings()
+    return {"totals": inbox.totals(sources), "groups": inbox.groups(sources, muted=muted, trend=trend)}
+
+
+@router.post("/inbox/{int:group_id}/mute")
+def mute_group(request: HttpRequest, group_id: int, body: Muting) -> dict[str, Any]:
+    inbox.mute(group_id, body.muted, by=user_of(request))
+    return {"id": group_id, "muted": body.muted}
+
+
+@router.get("/sources/{source}/threads")
+def list_threads(
+    request: HttpRequest,
+    source: str,
+    status: str = "",
+    graph: str = "",
+    node: str = "",
+    metadata: list[str] = Query([]),
+    since: str = "",
+    until: str = "",
+    q: str = "",
+    group: int = Query(0, ge=0, lt=2**62),
+    sort: str = "newest",
+    after: str = "",
+    limit: int = Query(50, ge=1, le=1000),
+) -> dict[str, Any]:
+    """From the index. `metadata` is name=value. Pass `next` as `after` for the following page."""
+    standing = inbox.standing(source)
+    selection = Selection(status, graph, node, metadata, since, until, q, group, sort)
+    threads, following = listing.page(standing.index, selection, after, limit)
+    return {"threads": [reading.thread_json(thread) for thread in threads], "next": following or None, "source": standing.as_json()}
+
+
+@router.get("/sources/{source}/thread")
+def get_thread(request: HttpRequest, source: str, id: str) -> dict[str, Any]:
+    """Read live, with the doctor's findings and the questions that are open."""
+    opened = source_of(source, id)
+    with _opened(request, source, id) as reader:
+        case = Case(reader, id, mask, examining.unknown(examining.operations_of(opened, id)))
+        if isinstance(opened, Store) and (row := heads.row_for(opened, case.head, case.extent.checkpoints)):
+            case.code = contents.report_on(row)
+        return {
+            "thread_id": id,
+            "status": case.status,
+            "head_checkpoint_id": case.head.id,
+            "checkpoint_count": case.extent.checkpoints,
+            "next": case.head.next,
+            "questions": [{"id": question.id, "value": mask(question.value)} for question in case.head.open_questions],
+            "namespaces": sorted(case.subgraphs.sizes),
+            "findings": [finding.as_json() for finding in diagnose(case)],
+        }
+
+
+@router.get("/sources/{source}/history")
+def get_history(
+    request: HttpRequest,
+    source: str,
+    id: str,
+    ns: str = "",
+    start: str = "",
+    limit: int = Query(50, ge=1, le=1000),
+    values: bool = False,
+    reveal: bool = False,
+) -> dict[str, Any]:
+    """Newest first. Pass `next` as `start` for the following page. `reveal` takes the admin role."""
+    with _opened(request, source, id, reveal) as reader:
+        headers = reader.ordered(id, ns, start or None, limit + 1, skewed=reader.extent(id, ns).skewed)
+        steps = list(reading.history(reader, headers[:limit], values=values, reveal=reveal))
+    return {"steps": steps, "next": headers[limit].ref.id if len(headers) > limit else None}
+
+
+@router.get("/sources/{source}/state")
+def get_state(
+    request: HttpRequest, source: str, id: str, at: str = "", path: str = "", reveal: bool = False
+) -> dict[str, Any]:
+    """The state at a checkpoint, by default the head, or the part of it at `path`."""
+    with _opened(request, source, id, reveal) as reader:
+        ref, keys = _ref(reader, id, at), parse_path(path) if path else ()
+        state = reader.states.at(ref, [str(keys[0])], 0) if keys else reader.states.at(ref)
+        value = tree.value_at(reader, ref, keys) if keys else state.values
+    return {"checkpoint_id": ref.id, "value": value if reveal else mask(value, keys), "caveats": state.caveats}
+
+
+@router.get("/sources/{source}/diff")
+def get_diff(
+    request: HttpRequest, source: str, id: str, old: str = "", new: str = "", other: str = "", reveal: bool = False
+) -> list[dict[str, Any]]:
+    """`new` defaults to the head and `old` to the step before it. With `other`, `old` lies in that thread."""
+    with _opened(request, source, id, reveal) as reader:
+        ref = _ref(reader, id, new)
+        if other:
+            with _opened(request, source, other, reveal) as second:
+                difference = changes.across_threads(second.states.at(_ref(second, other, old)), reader.states.at(ref))
+        else:
+            parent = reader.header(ref).parent_id
+            difference = reader.states.between(_ref(reader, id, old) if old else ref._replace(id=parent or ""), ref)
+    return [reading.change_json(change, reveal=reveal) for change in difference.changes]
+
+
+@router.get("/sources/{source}/blame")
+def get_blame(
+    request: HttpRequest, source: str, id: str, path: str, at: str = "", limit: int = Query(50, ge=1, le=1000)
+) -> list[dict[str, Any]]:
+    """The steps that changed one value, newest first."""
+    keys = parse_path(path)
+    with _opened(request, source, id) as reader:
+        revisions = blame(reader, _ref(reader, id, at), keys, limit)
+    return [
+        {
+            "checkpoint_id": revision.header.ref.id,
+            "step": revision.header.step,
+            "nodes": revision.nodes,
+            **{side: mask(v, keys) for side, v in (("old", revision.old), ("new", revision.new)) if v is not MISSING},
+        }
+        for revision in revisions
+    ]
+
+
+@router.get("/sources/{source}/search")
+def search_history(
+    request: HttpRequest, source: str, id: str, q: str = Query(..., min_length=1), limit: int = Query(50, ge=1, le=1000)
+) -> dict[str, Any]:
+    """The steps of one thread that wrote this text, newest first."""
+    with _opened(request, source, id) as reader:
+        hits, more = search(reader, id, q, mask, limit)
+    found = [{"namespace": hit.step.header.ref.ns, "checkpoint_id": hit.step.id, "excerpt": hit.excerpt} for hit in hits]
+    return {"hits": found, "more": more}

@@ -1,0 +1,8 @@
+from django.apps import AppConfig
+
+
+class ThreadsConfig(AppConfig):
+    name = "checkpoints.threads"
+
+    def ready(self) -> None:
+        from checkpoints.threads.index import refreshing  # noqa: F401  (registers its task and its duty)

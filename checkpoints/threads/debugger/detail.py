@@ -1,0 +1,190 @@
+"""The selected step, one tab at a time."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from agentdebug.access.masking import mask
+from agentdebug.access.models import User
+from agentdebug.errors import BadInput, NotFound
+from agentdebug.filters import size, visible
+from agentdebug.sdk.tables import Operation
+from checkpoints.history.blame import blame
+from checkpoints.history.decoding import MAX_VALUE_BYTES
+from checkpoints.history.diffing import Change
+from checkpoints.history.paths import MISSING, parse_path
+from checkpoints.history.reader import Reader
+from checkpoints.history.rows import NOT_LOADED, Ref, Write
+from checkpoints.history.states import Difference, is_state
+from checkpoints.history.steps import Step, Task
+from checkpoints.history.subgraphs import Subgraphs
+from checkpoints.threads import reading
+from checkpoints.threads.debugger import changes, conversation, tree
+from checkpoints.threads.debugger.timeline import WRITE_BYTES, Row, makers, named, title_of
+from checkpoints.threads.debugger.values import as_text
+from checkpoints.threads.debugger.view import TABS, View
+from checkpoints.threads.registry import source_of
+from ledger import operations
+
+EAGER_BYTES = 2 * 2**20
+_TASKS_SHOWN = 50
+_REVISIONS_SHOWN = 50
+
+
+@dataclass
+class Detail:
+    reader: Reader
+    source: str
+    user: User
+    view: View
+    row: Row
+    parent: Step | None
+    subgraphs: Subgraphs
+    operations: Sequence[Operation]
+    offset: int
+
+    @cached_property
+    def ref(self) -> Ref:
+        return self.row.step.header.ref
+
+    @cached_property
+    def max_bytes(self) -> int:
+        return MAX_VALUE_BYTES if self.view.whole else EAGER_BYTES
+
+    def frame(self) -> dict[str, Any]:
+        tab = self.view.tab or ("tasks" if self.row.due else "changes")
+        tabs = [(name, self.view.url(tab=name, path="", offset="", whole="")) for name in TABS if name != "history"]
+        return {"row": self.row, "tab": tab, "tabs": tabs, "panel": f"threads/tabs/_{tab}.html"}
+
+    def context(self) -> dict[str, Any]:
+        frame = self.frame()
+        return {**frame, "load_whole": self.view.url(whole=1), **getattr(self, f"_{frame['tab']}")()}
+
+    def _changes(self) -> dict[str, Any]:
+        difference, against = self._difference()
+        shown = difference.changes[self.offset : self.offset + changes.CHANGES_SHOWN]
+        rest = len(difference.changes) - self.offset - len(shown)
+        return {
+            "cards": changes.cards(shown, self.view.only("ns", "at", "start", "filter", "q"), difference.lengths),
+            "against": against,
+            "compared": self.view.against or self.view.other,
+            "with_parent": self.view.url(against="", other="", other_source="", offset=""),
+            "unchanged": [reading.label_of((key,)) for key in difference.unchanged],
+            "caveats": difference.caveats.items(),
+            "withheld": [(key, size(count)) for key, count in difference.withheld.items()],
+            "more": rest > 0 and {"count": rest, "url": self.view.url(offset=self.offset + len(shown))},
+        }
+
+    def _difference(self) -> tuple[Difference, str]:
+        view, states = self.view, self.reader.states
+        if view.other:
+            name = view.other_source or self.source
+            with source_of(name, view.other).read() as other:
+                ref = other.locate(view.other, view.against) if view.against else other.head(view.other).header.ref
+                old = other.states.at(ref)
+            reading.note_read(self.user, name, view.other)
+            return changes.across_threads(old, states.at(self.ref)), f"thread {visible(view.other)}"
+        if view.against:
+            header = self.reader.header(self._named_step(view.against))
+            return states.between(header.ref, self.ref, self.max_bytes), f"step {header.step}"
+        if self.parent:
+            return states.between(self.parent.header.ref, self.ref, self.max_bytes), "the step before"
+        missing = "nothing, as the step before is gone" if self.row.step.header.parent_id else "an empty state"
+        return states.between(None, self.ref, self.max_bytes), missing
+
+    def _named_step(self, text: str) -> Ref:
+        """A checkpoint id, or a step's number."""
+        if not text.removeprefix("-").isdecimal() or len(text) > 9:
+            return self.reader.locate(self.ref.thread_id, text)
+        start = None
+        while headers := self.reader.rows.window(*self.ref[:2], start, 1000)[start is not None :]:
+            for header in headers:
+                if header.step == int(text):
+                    return header.ref
+            start = headers[-1].ref.id
+        raise NotFound(f"This thread has no step {text}.")
+
+    def _conversation(self) -> dict[str, Any]:
+        state = self.reader.states.at(self.ref, max_bytes=4 * self.max_bytes)
+        return {
+            "conversations": conversation.conversations(state, self.view.but(tab="conversation"), self.operations, self.offset),
+            "withheld": [(key, size(count)) for key, count in state.sizes.items() if count > 4 * self.max_bytes],
+            "unreadable": state.unreadable,
+        }
+
+    def _state(self) -> dict[str, Any]:
+        if not self.view.path:
+            return {"branch": tree.roots(self.reader, self.ref, self.view)}
+        path = parse_path(self.view.path)
+        found = tree.branch(self.reader, self.ref, path, self.view, 0)
+        return {"branch": found, "path": self.view.path, "whole_state": self.view.url(path=""), "history": self.view.url(tab="history")}
+
+    def _history(self) -> dict[str, Any]:
+        if not self.view.path:
+            raise BadInput("Name the value, as in &path=refund.cents.")
+        path = parse_path(self.view.path)
+        revisions = blame(self.reader, self.ref, path, _REVISIONS_SHOWN + 1)
+        found = []
+        for revision in revisions[:_REVISIONS_SHOWN]:
+            kind: Any = "added" if revision.old is MISSING else "removed" if revision.new is MISSING else "changed"
+            who = named(Task("", node) for node in revision.nodes) or title_of(Step(revision.header, []), None)
+            lines = changes.lines(Change(kind, path, revision.old, revision.new), None)
+            found.append({"step": revision.header.step, "who": who, "url": self.view.to(revision.header.ref), "lines": lines})
+        last = revisions[-1].header.ref if len(revisions) > _REVISIONS_SHOWN else None
+        return {"path": self.view.path, "revisions": found, "earlier": last and self.view.to(last, tab="history", path=self.view.path)}
+
+    def _tasks(self) -> dict[str, Any]:
+        step = self.row.step
+        sections = [("Run from this checkpoint", step, step.tasks)]
+        if self.parent and not self.row.due:
+            sections.insert(0, ("Made this checkpoint", self.parent, makers(step, self.parent)))
+        window = slice(self.offset, self.offset + _TASKS_SHOWN)
+        more = max(len(tasks) for _, _, tasks in sections) > window.stop
+        return {
+            "sections": [(title, [self._task(origin, task) for task in tasks[window]]) for title, origin, tasks in sections if tasks],
+            "loose": self._writes(step.loose_writes),
+            "more": more and self.view.url(offset=window.stop),
+        }
+
+    def _task(self, step: Step, task: Task) -> dict[str, Any]:
+        return {
+            "name": named([task]),
+            "id": task.id,
+            "state": task.state,
+            "send_index": task.send_index,
+            "error": as_text(task.error_text)[0].removeprefix('"').removesuffix('"'),
+            "handled": task.handled,
+            "questions": [{"id": question.id, "text": as_text(question.value)[0]} for question in task.questions],
+            "answers": [as_text(answer)[0] for answer in task.answers],
+            "writes": self._writes([write for write in task.output if is_state(write.channel) or write.channel == "__return__"]),
+            "routes": [write.channel.rpartition(":")[2] for write in task.output if write.channel.startswith("branch:")],
+            "subgraphs": [self.view.only().url(ns=ns) for ns in self.subgraphs.of(step, task)[:20]],
+        }
+
+    def _writes(self, writes: Sequence[Write]) -> list[tuple[str, str]]:
+        def text(write: Write) -> str:
+            if write.blob.type == NOT_LOADED or write.blob.size > WRITE_BYTES:
+                return size(write.blob.size)
+            return as_text(self.reader.decoder.value(write.blob), (write.channel,))[0]
+
+        return [(reading.label_of((write.channel,)), text(write)) for write in writes[:30]]
+
+    def _operations(self) -> dict[str, Any]:
+        here = self.ref.id if self.row.due else self.row.step.header.parent_id
+        return {"operations": [{**operations.describe(op), "here": op.checkpoint_id == here} for op in self.operations]}
+
+    def _raw(self) -> dict[str, Any]:
+        header = self.row.step.header
+        body = self.reader.outlines([self.ref])[self.ref]
+        place = {"thread_id": self.ref.thread_id, "checkpoint_ns": self.ref.ns, "checkpoint_id": self.ref.id}
+        writes = self.reader.rows.writes([self.ref], 0).get(self.ref, [])[:200]
+        stored = {
+            "parent_checkpoint_id": header.parent_id,
+            "format": body.format,
+            "ts": body.created_at,
+            "metadata": header.metadata,
+            "channel_versions": [[*pair] for pair in body.versions.items()],
+            "writes": [f"{w.task_id} {w.idx} {w.channel} ({w.blob.size:,} bytes)" for w in writes],
+        }
+        return {"raw": {**place, **mask(stored)}}

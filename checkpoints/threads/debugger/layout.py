@@ -1,0 +1,130 @@
+"""Chooses the part of a timeline to show, and folds what repeats."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from agentdebug.filters import visible
+from checkpoints.history import lineage
+from checkpoints.history.reader import Page, Reader
+from checkpoints.history.rows import Extent, Ref
+from checkpoints.history.searching import search
+from checkpoints.threads.debugger.timeline import WRITE_BYTES, Row, Timeline
+from checkpoints.threads.debugger.view import View
+from agentdebug.access.masking import mask
+
+PAGE = 50
+_MAX_SCANNED = 2_000
+_MIN_TURNS = 4
+
+
+@dataclass
+class Stretch:
+    rows: list[Row]
+    older: str | None = None
+    newer: str | None = None
+    note: str = ""
+    steps: Page = field(default_factory=lambda: Page([], {}, None))
+
+
+def stretch(reader: Reader, timeline: Timeline, view: View, extent: Extent, selected: Ref | None) -> Stretch:
+    if view.q:
+        return _found(reader, timeline, view)
+    start = view.start or None
+    if selected and not start and not view.filter:
+        start = reader.newer(selected, PAGE // 2, skewed=extent.skewed)
+    result = Stretch([])
+    if start and start != (top := reader.ordered(view.id, view.ns, None, 1, skewed=extent.skewed)[0].ref.id):
+        result.newer = reader.newer(Ref(view.id, view.ns, start), PAGE, skewed=extent.skewed) or top
+    scanned = 0
+    while True:
+        page = _page(reader, view, extent, start, 5 * PAGE if view.filter else PAGE)
+        rows = timeline.rows(page, _continued(reader, page, extent))
+        _mark_abandoned(reader, rows, page, extent)
+        result.rows[:0] = [row for row in rows if not view.filter or view.filter in row.kinds]
+        result.steps = result.steps if scanned else page
+        start, scanned = page.older, scanned + len(page.steps)
+        if not view.filter or not start or len(result.rows) >= PAGE or scanned >= _MAX_SCANNED:
+            break
+    result.older = start
+    if view.filter and not result.rows:
+        result.note = f"No such step among {'these' if start else 'its'} {scanned:,} checkpoints."
+    return result
+
+
+def _page(reader: Reader, view: View, extent: Extent, start: str | None, limit: int) -> Page:
+    return reader.page(view.id, view.ns, start=start, limit=limit, skewed=extent.skewed, max_bytes=WRITE_BYTES)
+
+
+def _continued(reader: Reader, page: Page, extent: Extent) -> set[str]:
+    """The parents of the steps just above this page."""
+    if not page.steps or (page.steps[0].id == extent.head_id and not extent.skewed):
+        return set()
+    top = page.steps[0].header.ref
+    above = reader.rows.headers([top._replace(id=id_) for id_ in reader.rows.ids_after(top, 5)])
+    return {header.parent_id or "" for header in above if header.source == "loop"}
+
+
+def _mark_abandoned(reader: Reader, rows: list[Row], page: Page, extent: Extent) -> None:
+    """A page without a branching cannot tell, and need not pay for the whole tree."""
+    links = [(step.header.parent_id, older.id) for step, older in zip(page.steps, page.steps[1:], strict=False)]
+    if extent.skewed or any(parent != older for parent, older in links):
+        ref = page.steps[0].header.ref
+        current = set(lineage.ancestry(reader.rows.links(ref.thread_id, ref.ns), extent.head_id))
+        oldest = min(current)  # what lies before a gap in the history is no branch
+        for row in rows:
+            row.abandoned = row.step.id not in current and (row.step.id > oldest or extent.skewed)
+
+
+def _found(reader: Reader, timeline: Timeline, view: View) -> Stretch:
+    hits, more = search(reader, view.id, view.q, mask, PAGE)
+    rows = []
+    for hit in reversed(hits):
+        row = timeline.made(hit.step, hit.parent) if hit.parent else Row(hit.step, ", ".join(hit.step.next), due=True)
+        row.summary, row.subgraphs = visible(hit.excerpt), []
+        rows.append(row)
+    note = f"These are the latest {len(rows)} steps that wrote it." if more else ""
+    return Stretch(rows, note=note if rows else "No step wrote that text. Secrets are not searched.")
+
+
+def blocks(rows: list[Row], view: View, selected: Row | None) -> list[dict[str, Any]]:
+    """Plain and folded runs of rows, with every string ready: templates are slow at computing."""
+    longest = max((row.seconds or 0 for row in rows if not row.tone), default=0) or 1
+    links = view.only("start", "filter", "q")
+
+    def shown(row: Row) -> dict[str, Any]:
+        ref = row.step.header.ref
+        return {
+            "row": row,
+            "url": links.url(ns=ref.ns, at=ref.id, due=row.due and 1),
+            "on": row is selected,
+            "bar": min(8, round(8 * (row.seconds or 0) / longest)),
+            "subgraphs": [(view.only().url(ns=ns), label) for ns, label in row.subgraphs],
+        }
+
+    found: list[dict[str, Any]] = []
+    position = plain_from = 0
+    while position < len(rows) and not view.filter and not view.q:
+        period, turns = _loop_at(rows, position)
+        if turns < _MIN_TURNS:
+            position += 1
+            continue
+        first, last = position + period, position + period * (turns - 1)
+        names = " → ".join(row.title for row in rows[position:first])
+        hidden = [shown(row) for row in rows[first:last]]
+        found.append({"rows": [shown(row) for row in rows[plain_from:first]]})
+        found.append({"rows": hidden, "fold": f"{turns - 2} more turns of {names}", "open": any(r["on"] for r in hidden)})
+        plain_from, position = last, last + period
+    return [*found, {"rows": [shown(row) for row in rows[plain_from:]]}]
+
+
+def _loop_at(rows: list[Row], position: int) -> tuple[int, int]:
+    """A turn that starts with new input is a conversation, not a loop."""
+    for period in (1, 2, 3, 4):
+        length = 0
+        for row in rows[position:]:
+            if row.tags or row.tone or row.title == "input" or row.title != rows[position + length % period].title:
+                break
+            length += 1
+        if length // period >= _MIN_TURNS:
+            return period, length // period
+    return 1, 0

@@ -1,0 +1,194 @@
+"""Puts the debugger together: the whole page, or the one part that htmx asks for."""
+
+from typing import Any
+
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import render
+from django_htmx.http import HttpResponseClientRedirect
+
+from agentdebug.access.masking import mask
+from agentdebug.access.roles import user_of
+from agentdebug.errors import BadInput, NotFound, Problem
+from agentdebug.pages import link, target_of, whole_number
+from checkpoints.doctor.case import Case
+from checkpoints.doctor.diagnosis import diagnose
+from checkpoints.doctor.findings import Finding
+from checkpoints.history.fingerprints import fingerprint
+from checkpoints.history.messages import tokens_of
+from checkpoints.history.paths import parse_path
+from checkpoints.history.reader import Reader
+from checkpoints.history.rows import Ref
+from checkpoints.history.steps import Step
+from checkpoints.history.subgraphs import Subgraphs, enclosing, node_path
+from checkpoints.sources.source import Source
+from checkpoints.sources.stores import Store
+from checkpoints.threads import examining, reading
+from checkpoints.threads.debugger import graph, layout, tree
+from checkpoints.threads.debugger.detail import Detail
+from checkpoints.threads.debugger.timeline import WRITE_BYTES, Row, Timeline, named
+from checkpoints.threads.debugger.view import FILTERS, View
+from checkpoints.threads.index import code, contents, heads
+from checkpoints.threads.registry import source_of
+
+# Their step is the one that tasks ran from; that of the others is the one that was made.
+_ABOUT_TASKS = {
+    "failed", "router-raised", "unknown-operation", "write-conflict", "step-not-saved", "stalled", "stale-answer",
+    "shared-interrupt", "reruns-on-resume", "finished-sibling", "missing-node", "abandoned-question",
+}  # fmt: skip
+
+
+def respond(request: HttpRequest, name: str, template: str = "threads/thread.html", **extra: Any) -> HttpResponse:
+    view = View.of(request, name)
+    source = source_of(name, view.id)
+    with source.read() as reader:
+        debugger = Debugger(request, source, reader, view)
+        match request.GET.get("part") or target_of(request):
+            case "pulse":
+                return debugger.pulse()
+            case "findings":
+                template, context = "threads/_findings.html", debugger.findings(debugger.case())
+            case "branch":
+                path, offset = parse_path(view.path), whole_number(request, "offset")
+                ref = reader.header(Ref(view.id, view.ns, view.at)).ref
+                template, context = "threads/_branch.html", {"branch": tree.branch(reader, ref, path, view, offset)}
+            case "rows":
+                template, context = "threads/_nested.html", debugger.timeline_part(None)
+            case "timeline":
+                template, context = "threads/_timeline.html", debugger.timeline_part(debugger.asked_ref())
+            case "detail":
+                template, context = "threads/_detail.html", {**debugger.detail(debugger.asked_ref()), "swapped": True}
+            case _:
+                context = debugger.whole()
+    reading.note_read(user_of(request), name, view.id)
+    common = {"source": name, "view": view, "capabilities": source.capabilities, "production": bool(source.config)}
+    return render(request, template, {**common, **context, **extra})
+
+
+class Debugger:
+    def __init__(self, request: HttpRequest, source: Source, reader: Reader, view: View) -> None:
+        self._request, self._source, self._reader, self._view = request, source, reader, view
+        self._subgraphs = Subgraphs(reader, view.id)
+        self._ledger_problem = ""
+        self._report: dict[str, Any] | None = None
+        self._code_pending = False
+        try:
+            self._operations = examining.operations_of(source, view.id)
+        except Problem as problem:
+            self._operations, self._ledger_problem = [], str(problem)
+        self._timeline = Timeline(reader, self._subgraphs, self._operations)
+
+    def pulse(self) -> HttpResponse:
+        if self._request.GET.get("seen") == fingerprint(self._reader, self._view.id):
+            return HttpResponse(status=204)
+        latest = self._view.only("tab", "path", "follow").url()
+        if self._view.follow:
+            return HttpResponseClientRedirect(latest)
+        return render(self._request, "threads/_moved.html", {"latest": latest})
+
+    def case(self) -> Case:
+        case = Case(self._reader, self._view.id, mask, examining.unknown(self._operations))
+        if isinstance(store := self._source, Store) and (row := heads.row_for(store, case.head, case.extent.checkpoints)):
+            case.code = self._report = contents.report_on(row)
+            if self._report is None and code.can_check(store):
+                code.ask(store, row.index_id, row)
+                self._code_pending = True
+        return case
+
+    def findings(self, case: Case) -> dict[str, Any]:
+        found = diagnose(case)
+        shown = [self._finding(finding) for finding in found]
+        return {
+            "first_problem": next((finding for finding in found if finding.severity == "problem"), None),
+            "problems": [item for item in shown if item["finding"].severity == "problem"],
+            "notes": [item for item in shown if item["finding"].severity == "note"],
+            "ledger_problem": self._ledger_problem,
+            "recheck": self._code_pending and self._view.only().url(part="findings"),
+            "drawing": None if self._view.ns else graph.drawing(case.steps, case.head, self._report),
+        }
+
+    def _finding(self, finding: Finding) -> dict[str, Any]:
+        settle = finding.check == "unknown-operation" and link("operation", self._source.name, finding.evidence[0])
+        return {"finding": finding, "url": self._view.to(finding.at, due=finding.check in _ABOUT_TASKS and 1), "settle": settle}
+
+    def asked_ref(self) -> Ref:
+        view = self._view
+        if view.at:
+            return self._reader.header(Ref(view.id, view.ns, view.at)).ref if view.ns else self._reader.locate(view.id, view.at)
+        return self._reader.head(view.id, view.ns).header.ref
+
+    def whole(self) -> dict[str, Any]:
+        view, case = self._view, self.case()
+        context = self.findings(case)
+        problem: Finding | None = context["first_problem"]
+        if problem and not (view.at or view.ns or view.follow or view.start):
+            # A step inside a subgraph is shown beside the root's timeline, whose row for it is selected.
+            ref, due = problem.at, problem.check in _ABOUT_TASKS
+        else:
+            ref, due = self.asked_ref(), bool(view.due) or not view.at
+            self._view = view.but(ns=ref.ns)
+        self._view = self._view.but(due="1" if due else "")
+        outer = ref if ref.ns == self._view.ns else case.head.header.ref
+        context |= self.timeline_part(outer, case)
+        context |= self.detail(ref)
+        if self._view.ns:
+            inner = self._reader.head(view.id, self._view.ns)
+            context["drawing"] = graph.drawing({s.id: s for s in context["stretch"].steps.steps}, inner, None)
+            context["crumbs"] = self._crumbs(inner)
+        messages = [message for listed in case.conversations.values() for message in listed]
+        return {
+            **context,
+            "status": case.status,
+            "head": case.head,
+            "graph_name": mask(heads.graph_name(case.head.header)),
+            "checkpoints": case.extent.checkpoints,
+            "next": named(task for task in case.head.tasks if task.planned),
+            "state_size": sum(case.state.sizes.values()),
+            "tokens": sum(map(tokens_of, messages)),
+            "pulse": view.only("tab", "path", "follow").url(part="pulse", seen=fingerprint(self._reader, view.id, case.extent)),
+            "follow_url": view.only("tab", "path").url(follow="" if view.follow else 1),
+        }
+
+    def _crumbs(self, inner: Step) -> list[tuple[str, str]]:
+        outer = {len(node_path(ref.ns)): ref for ref in enclosing(inner.header)}
+        names = ["thread", *node_path(inner.header.ref.ns)]
+        urls = [self._view.to(outer[depth], due=1) if depth in outer else "" for depth in range(len(names))]
+        return list(zip(names, [urls[0] or self._view.only().url(), *urls[1:]], strict=True))
+
+    def timeline_part(self, selected: Ref | None, case: Case | None = None) -> dict[str, Any]:
+        view = self._view
+        extent = case.extent if case and not view.ns else self._reader.extent(view.id, view.ns)
+        stretch = layout.stretch(self._reader, self._timeline, view, extent, selected)
+        here = [row for row in stretch.rows if selected and row.step.id == selected.id]
+        after = [row for row in stretch.rows if selected and row.step.header.parent_id == selected.id and not row.due]
+        candidates = [row for row in here if row.due] + after + here if view.due else here + after
+        paging = view.only("ns", "at", "due", "tab", "path", "filter")
+        return {
+            "stretch": stretch,
+            "blocks": layout.blocks(stretch.rows, view, next(iter(candidates), None)),
+            "older": stretch.older and paging.url(start=stretch.older),
+            "newer": stretch.newer and paging.url(start=stretch.newer),
+            "filters": [(name, paging.url(filter=name)) for name in FILTERS],
+            "alone": view.only("ns").url(),
+        }
+
+    def detail(self, ref: Ref) -> dict[str, Any]:
+        step = self._reader.step(ref, WRITE_BYTES)
+        parents = self._reader.steps(self._reader.rows.headers([ref._replace(id=step.header.parent_id or "")]), WRITE_BYTES)
+        parent = next(iter(parents), None)
+        due = bool(self._view.due and step.tasks)
+        row: Row = self._timeline.due(step) if due else self._timeline.made(step, parent)
+        view = self._view.but(ns=ref.ns, at=ref.id, due="1" if due else "", follow="")
+        offset, user = whole_number(self._request, "offset"), user_of(self._request)
+        detail = Detail(self._reader, self._source.name, user, view, row, parent, self._subgraphs, self._operations, offset)
+        try:
+            context = detail.context()
+        except (BadInput, NotFound) as problem:  # a path or step that this checkpoint lacks leaves the rest usable
+            context = {**detail.frame(), "panel": "_problem.html", "problem": problem}
+        place = {"source": self._source.name, "id": view.id}
+        return {
+            **context,
+            "selected": view,
+            "inside": " › ".join(node_path(ref.ns)),
+            "fork_url": link("new-fork", **place, ns=ref.ns, at=ref.id),
+            "fork_step": step.header.step,
+        }

@@ -1,0 +1,203 @@
+"""The rows of a timeline. A row is named after the nodes that made its checkpoint."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+from agentdebug.access.masking import mask, mask_text
+from agentdebug.filters import size, span, visible
+from agentdebug.sdk.tables import Operation
+from checkpoints.history.messages import as_message, calls_of, messages_in, tokens_of
+from checkpoints.history.planning import START
+from checkpoints.history.reader import Page, Reader
+from checkpoints.history.rows import NOT_LOADED, Write
+from checkpoints.history.states import is_state
+from checkpoints.history.steps import Step, Task
+from checkpoints.history.subgraphs import Subgraphs
+from checkpoints.history.summaries import clipped, line, message_line, question_line, shortened
+from checkpoints.history.values import Path, Value
+
+WRITE_BYTES = 64 * 1024
+_WIDTH = 140
+_SUBGRAPHS_SHOWN = 20
+
+
+@dataclass
+class Row:
+    step: Step
+    title: str
+    due: bool = False  # stands for the tasks that run from the step
+    summary: str = ""
+    tags: list[tuple[str, str]] = field(default_factory=list)  # tone and text
+    tone: str = ""
+    kinds: set[str] = field(default_factory=set)  # the filters that show it
+    seconds: float | None = None
+    tokens: int = 0
+    nodes: list[str] = field(default_factory=list)
+    subgraphs: list[tuple[str, str]] = field(default_factory=list)  # namespace and label
+    abandoned: bool = False
+
+    @property
+    def number(self) -> str:
+        step = self.step.header.step
+        return "" if step is None else str(step + self.due)
+
+    @property
+    def duration(self) -> str:
+        return "" if self.seconds is None else span(self.seconds)
+
+    def flag(self, tone: str, text: str) -> None:
+        self.tags.append((tone, text))
+        self.tone = "bad" if "bad" in (tone, self.tone) else self.tone or tone
+        if tone == "bad":
+            self.kinds.add("errors")
+
+
+def named(tasks: Iterable[Task]) -> str:
+    counts = Counter("input" if task.name == START else task.name for task in tasks)
+    names = [name if count == 1 else f"{name} ×{count}" for name, count in counts.items()]
+    return visible(mask_text(", ".join(names[:4]) + (f" and {len(names) - 4} more" if len(names) > 4 else "")))
+
+
+def makers(step: Step, parent: Step | None) -> list[Task]:
+    return parent.tasks if parent and step.header.source == "loop" else []
+
+
+def title_of(step: Step, parent: Step | None) -> str:
+    match step.header.source:
+        case "input":
+            return "input"
+        case "update":
+            return "repair" if "agentdebug_repair" in step.header.metadata else "edit"
+        case "fork":
+            return "replay"
+    return named(makers(step, parent)) or "checkpoint"
+
+
+def one_line(value: Value, path: Path = ()) -> str:
+    return line(mask(clipped(value, _WIDTH), path))
+
+
+class Timeline:
+    def __init__(self, reader: Reader, subgraphs: Subgraphs, operations: Sequence[Operation]) -> None:
+        self._decoder, self._subgraphs = reader.decoder, subgraphs
+        self._operations: dict[str | None, list[Operation]] = {}
+        for operation in operations:
+            self._operations.setdefault(operation.checkpoint_id, []).append(operation)
+
+    def rows(self, page: Page, continued: set[str] | None = None) -> list[Row]:
+        """Oldest first. `continued` names steps that are known to have been completed by a later page."""
+        steps = {**page.parents, **{step.id: step for step in page.steps}}
+        completed = {s.header.parent_id for s in page.steps if s.header.source == "loop"} | (continued or set())
+        rows: list[Row] = []
+        previous = None
+        for step in reversed(page.steps):
+            parent = steps.get(step.header.parent_id or "")
+            tags = [("", f"from step {parent.header.step}")] if parent and previous and parent is not previous else []
+            previous = step
+            # The checkpoint that only holds the input adds nothing to the one that applies it.
+            if not (step.header.source == "input" and step.next == [START] and step.id in completed and not tags):
+                rows.append(self.made(step, parent))
+                rows[-1].tags[:0] = tags
+            if step.tasks and step.id not in completed and any(task.state != "replaced" for task in step.tasks):
+                rows.append(self.due(step))
+        return rows
+
+    def made(self, step: Step, parent: Step | None) -> Row:
+        tasks = makers(step, parent)
+        row = Row(step, title_of(step, parent), nodes=[task.name for task in tasks])
+        if step.header.source in ("update", "fork"):
+            row.kinds.add("edits")
+            row.tone = "sand"
+            edited = [w for task in parent.tasks if task.edited for w in task.output] + parent.loose_writes if parent else []
+            self._describe(row, edited if step.header.source == "update" else [])
+            people = [step.header.metadata.get(f"agentdebug_{role}") for role in ("proposer", "approver")]
+            if all(people):
+                row.summary = mask_text("Proposed by {}, approved by {}".format(*people))
+        elif parent and tasks:
+            self._describe(row, [write for task in tasks for write in task.output])
+            self._annotate(row, parent)
+            if step.time and parent.time and step.time >= parent.time and row.nodes != [START]:
+                row.seconds = (step.time - parent.time).total_seconds()
+        if step.unreadable:
+            row.flag("warn", "unreadable")
+            row.summary = step.unreadable["reason"]
+        return _finished(row)
+
+    def due(self, step: Step) -> Row:
+        status, deciding = step.verdict()
+        row = Row(step, named(step.tasks), due=True, nodes=[task.name for task in step.tasks])
+        self._describe(row, [write for task in step.tasks for write in task.output])
+        if status == "failed" and deciding:
+            row.flag("bad", "failed")
+            row.summary = mask(clipped(deciding.error_text, _WIDTH))
+        elif status == "interrupted" and deciding:
+            row.flag("warn", "asked")
+            row.summary = question_line(mask(clipped(deciding.questions[0].value, _WIDTH)))
+        else:
+            row.flag("info", "due" if any(task.state == "due" for task in step.tasks) else "not saved")
+            row.summary = row.summary or "No result or error is stored."
+        self._annotate(row, step)
+        return _finished(row)
+
+    def _annotate(self, row: Row, origin: Step) -> None:
+        for task in origin.tasks:
+            for ns in self._subgraphs.of(origin, task)[: _SUBGRAPHS_SHOWN - len(row.subgraphs)]:
+                row.subgraphs.append((ns, f"{named([task])} · {self._subgraphs.sizes[ns]} checkpoints"))
+        if not row.due:
+            if erred := next((task for task in origin.tasks if task.error is not None), None):
+                row.flag("warn", "error handled" if erred.handled else "raised earlier")
+                row.kinds.add("errors")
+            if asked := next((task for task in origin.tasks if task.questions), None):
+                row.flag("warn", "answered")
+                question = question_line(mask(clipped(asked.questions[0].value, _WIDTH)))
+                row.summary = shortened(question, 70) + (f" → {one_line(asked.answers[-1])}" if asked.answers else "")
+        states = Counter(operation.status for operation in self._operations.get(origin.id, ()))
+        for state, count in states.items():
+            row.kinds.add("tools")
+            if state == "confirmed":
+                row.tags.append(("good", f"{count} confirmed"))
+            else:
+                row.flag("bad" if state == "unknown" else "warn", f"{count} {'refused' if state == 'failed' else state}")
+
+    def _describe(self, row: Row, writes: Sequence[Write]) -> None:
+        said: list[str] = []
+        set_: list[str] = []
+        for write in [write for write in writes if is_state(write.channel) or write.channel == "__return__"][:50]:
+            channel = write.channel
+            if write.blob.type == NOT_LOADED or write.blob.size > WRITE_BYTES:
+                set_.append(f"{mask_text(channel)}: {size(write.blob.size)}")
+                continue
+            # Of a whole list that was written again, the news is at its end.
+            items = self._decoder.items(write.blob)
+            value = [self._decoder.value(item) for item in items[-6:]] if items and len(items) > 12 else None
+            if not (value and as_message(value[0], loosely=False)):
+                value = self._decoder.value(write.blob)
+            if messages := messages_in(channel, value):
+                said += self._said(row, messages)
+            elif len(set_) < 4:
+                text = one_line(value, (channel,))
+                set_.append(text if channel.startswith("__") else f"{mask_text(channel)} = {text}")
+        row.summary = " · ".join(said[:4] or set_)
+
+    def _said(self, row: Row, messages: list[Value]) -> list[str]:
+        role = messages[-1]["$message"]
+        news = []
+        for message in reversed(messages):
+            if message["$message"] != role or (news and role != "tool"):
+                break
+            news.insert(0, message)
+        row.kinds.add({"ai": "model", "tool": "tools"}.get(role, ""))
+        row.tokens += sum(map(tokens_of, news))
+        if any(message.get("status") == "error" for message in news) and "errors" not in row.kinds:
+            row.flag("warn", "tool error")
+            row.kinds.add("errors")
+        if any(any(calls_of(message)) for message in news):
+            row.kinds.add("tools")
+        keys = ("$message", "content", "tool_calls")
+        return [message_line(mask(clipped({k: m[k] for k in keys if k in m}, _WIDTH))) for m in news[:4]]
+
+
+def _finished(row: Row) -> Row:
+    row.summary = visible(shortened(row.summary, _WIDTH))
+    return row

@@ -1,0 +1,66 @@
+"""All that the debugger shows follows from its URL."""
+
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+from typing import Any
+from urllib.parse import quote
+
+from django.http import HttpRequest
+from django.urls import reverse
+
+from agentdebug.errors import BadInput
+from checkpoints.history.rows import Ref
+
+TABS = ("changes", "conversation", "state", "tasks", "operations", "raw", "history")
+FILTERS = ("", "model", "tools", "errors", "edits")
+
+
+@dataclass(frozen=True)
+class View:
+    base: str
+    id: str
+    ns: str = ""
+    at: str = ""
+    due: str = ""  # set where the selected row is what runs from that checkpoint, not what made it
+    tab: str = ""
+    path: str = ""
+    against: str = ""
+    other: str = ""  # another thread to compare with
+    other_source: str = ""
+    start: str = ""  # the newest step of the timeline's page
+    filter: str = ""
+    q: str = ""
+    follow: str = ""
+    offset: str = ""
+    whole: str = ""  # large values were asked for
+
+    @classmethod
+    def of(cls, request: HttpRequest, source: str) -> "View":
+        if "id" not in request.GET:
+            raise BadInput("Name the thread, as in ?id=support-1041.")
+        given = {field.name: request.GET.get(field.name, "") for field in fields(cls)[1:]}
+        view = cls(reverse("thread", args=[source]), **given)
+        if view.tab not in ("", *TABS) or view.filter not in FILTERS:
+            raise BadInput(f"tab must be one of {', '.join(TABS)}, and filter one of {', '.join(FILTERS[1:])}.")
+        return view
+
+    @cached_property
+    def _given(self) -> dict[str, str]:
+        return {f.name: _quoted(value) for f in fields(self)[2:] if (value := getattr(self, f.name))}
+
+    def url(self, **changes: Any) -> str:
+        given = {**self._given, **{name: _quoted(str(value or "")) for name, value in changes.items()}}
+        return f"{self.base}?id={_quoted(self.id)}" + "".join(f"&{name}={value}" for name, value in given.items() if value)
+
+    def only(self, *names: str) -> "View":
+        return View(self.base, self.id, **{name: getattr(self, name) for name in names})
+
+    def to(self, ref: Ref, **changes: Any) -> str:
+        return self.only().url(ns=ref.ns, at=ref.id, **changes)
+
+    def but(self, **changes: str) -> "View":
+        return replace(self, **changes)
+
+
+def _quoted(text: str) -> str:
+    return quote(text, safe="", errors="replace")

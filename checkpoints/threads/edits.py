@@ -1,0 +1,71 @@
+"""Turns what a person typed into edits for the runner. What they leave as it was shown is left alone."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from agentdebug.access.masking import MASKED, MASKED_TEXT, mask
+from agentdebug.errors import BadInput
+from checkpoints.history.diffing import Change, apply, diff
+from checkpoints.history.paths import MISSING, format_path, lookup, parse_path
+from checkpoints.history.states import State, is_state
+from checkpoints.history.values import Path, Value, fields_of, form_of, walk
+
+Edit = dict[str, Any]
+
+
+def edits_for(state: State, values: Mapping[str, Value]) -> list[Edit]:
+    if state.unreadable:
+        raise BadInput(f"This checkpoint cannot be read. {state.unreadable['reason']}")
+    current: Value = state.channels
+    edits = []
+    for text, new in values.items():
+        path = _absolute(current, parse_path(text))
+        if not is_state(str(path[0])):
+            raise BadInput(f"{path[0]} is LangGraph's own bookkeeping, not state.")
+        if state.caveats.get(str(path[0])) == "incomplete":
+            raise BadInput(f"Part of the history of {path[0]} is gone, so its value is not known and cannot be edited.")
+        changes = _changes(current, path, new)
+        for change in changes:
+            _refuse_stand_ins(change)
+            edits.append({"kind": change.kind, "path": list(change.path), "new": change.new, "label": format_path(change.path)})
+        current = apply(current, changes)
+    return edits
+
+
+def _absolute(state: Value, path: Path) -> Path:
+    for depth, key in enumerate(path):
+        holder = lookup(state, path[:depth])
+        if isinstance(key, int) and key < 0 and type(holder) is list and -key <= len(holder):
+            path = (*path[:depth], len(holder) + key, *path[depth + 1 :])
+    return path
+
+
+def _changes(state: Value, path: Path, new: Value) -> list[Change]:
+    old = lookup(state, path)
+    if old is not MISSING:
+        try:
+            return list(diff(mask(old, path), new, path))
+        except (LookupError, TypeError, ValueError):
+            raise BadInput(f"The value for {format_path(path)} has a $ form that is not complete.") from None
+    holder, place = lookup(state, path[:-1]), format_path(path[:-1])
+    if holder is MISSING:
+        raise BadInput(f"The state has no {place}, so {format_path(path)} cannot be set.")
+    if type(holder) is list and path[-1] != len(holder):
+        raise BadInput(f"{place} is a list of {len(holder)} items. Use [{len(holder)}] to add one at its end.")
+    if type(holder) is not list and (fields_of(holder) is None or (isinstance(path[-1], int) and form_of(holder) != "$map")):
+        raise BadInput(f"{place} has no part {path[-1]!r}. Set {place} as a whole.")
+    return [Change("added", path, new=new)]
+
+
+def _refuse_stand_ins(change: Change) -> None:
+    """Writing one would replace the real value with our placeholder for it."""
+    place = format_path(change.path)
+    for item in walk([change.new, [key for key in change.path if type(key) is str]]):
+        if item == MASKED or (type(item) is str and MASKED_TEXT in item):
+            raise BadInput(f"The new value for {place} holds a masked secret. Write it out, or edit only the parts beside it.")
+        if form_of(item) == "$opaque":
+            raise BadInput(f"The new value for {place} holds a part that could not be read, which cannot be written.")
+
+
+def described(edits: list[Edit]) -> list[Edit]:
+    return [{"kind": e["kind"], "path": e["label"], "new": mask(e["new"], e["path"])} for e in edits]

@@ -1,0 +1,96 @@
+"""Gathers what the doctor needs beside a thread's rows: its operations, and what today's code makes of it."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+
+from agentdebug.access.masking import mask
+from agentdebug.errors import NotFound
+from agentdebug.projects import load_project
+from agentdebug.runs.process import Frame, RunnerRefused, run_job
+from agentdebug.runs.queueing import Claim
+from agentdebug.sdk.tables import Operation
+from checkpoints.doctor.case import STEPS_EXAMINED, Case, OpenOperation
+from checkpoints.doctor.diagnosis import diagnose
+from checkpoints.doctor.findings import Finding
+from checkpoints.history import lineage
+from checkpoints.history.values import classes_in
+from checkpoints.sources.source import Source
+from checkpoints.sources.stores import Store
+from checkpoints.threads import handover
+from ledger import operations
+
+_MAX_UNKNOWN = 5_000
+
+
+def operations_of(source: Source, thread_id: str) -> list[Operation]:
+    return (source.config and operations.of_thread(source.config, thread_id)) or []
+
+
+def unknown(found: Sequence[Operation]) -> list[OpenOperation]:
+    return [OpenOperation(op.id, op.tool, op.checkpoint_id, op.node) for op in found if op.status == "unknown"]
+
+
+def unknown_by_thread(store: Store) -> dict[str, list[OpenOperation]]:
+    by_thread: dict[str, list[OpenOperation]] = {}
+    for operation in operations.search(store.config, "unsettled", "", 0, _MAX_UNKNOWN) or []:
+        if operation.thread_id is not None and (found := unknown([operation])):
+            by_thread.setdefault(operation.thread_id, []).extend(found)
+    return by_thread
+
+
+def diagnose_all(store: Store, thread_ids: Iterator[str]) -> list[Finding]:
+    """With today's code, if the source has a project."""
+    findings: list[Finding] = []
+    open_operations = unknown_by_thread(store)
+
+    def examine(thread_id: str, report: Frame | None) -> None:
+        with suppress(NotFound), store.read() as reader:  # it may have been deleted since it was listed
+            findings.extend(diagnose(Case(reader, thread_id, mask, open_operations.get(thread_id, ()), report)))
+
+    if store.config.project:
+        against_code(store, thread_ids, examine)
+    for thread_id in thread_ids:
+        examine(thread_id, None)
+    return findings
+
+
+def against_code(
+    store: Store, thread_ids: Iterator[str], keep: Callable[[str, Frame], None], claim: Claim | None = None
+) -> None:
+    """Gives `keep` a report for each thread. One contained process serves them all."""
+    project = load_project(store.config)
+    current: list[str] = []
+
+    def exchange(frame: Frame) -> Frame | None:
+        if current:
+            keep(current.pop(), mask(frame["report"]))
+        for thread_id in thread_ids:
+            try:
+                job = _job(store, thread_id)
+            except NotFound as problem:
+                keep(thread_id, {"refusal": str(problem)})
+                continue
+            current.append(thread_id)
+            return {**job, "graphs": project.graphs_for(store.config.graph, job["graph_hint"])}
+        return None
+
+    try:
+        run_job({"mode": "examine"}, store.config, project, claim, exchange)
+    except RunnerRefused as refusal:
+        for thread_id in current or thread_ids:
+            keep(thread_id, {"refusal": str(refusal)})
+        if current:  # that thread took the process with it
+            against_code(store, thread_ids, keep, claim)
+
+
+def _job(store: Store, thread_id: str) -> Frame:
+    with store.read() as reader:
+        head = reader.head(thread_id)
+        ref = head.header.ref
+        ids = lineage.ancestry(reader.rows.links(thread_id, ""), head.id)[:STEPS_EXAMINED] if store.config.invariants else []
+        refs = handover.with_ancestors(reader, head.header, len(ids))
+        classes = sorted(classes_in(reader.states.at(ref).channels))
+        job = handover.job_for(reader, head, reader.rows.stored(refs))
+        kept = {ref.id for ref in refs}
+    checked = [id_ for id_ in reversed(ids) if id_ in kept]
+    return {**job, "head_id": head.id, "classes": classes, "invariants": store.config.invariants, "lineage": checked}

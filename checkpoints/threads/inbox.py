@@ -1,0 +1,121 @@
+"""What needs attention, from the figures that the index keeps."""
+
+import time
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from django.db import transaction
+from django.db.models import F, Sum
+
+from agentdebug import config
+from agentdebug.access import audit
+from agentdebug.access.models import User
+from agentdebug.access.roles import require
+from agentdebug.errors import BadInput, NotFound, Problem
+from checkpoints.doctor.findings import TITLES
+from checkpoints.threads.index.heads import index_of
+from checkpoints.threads.models import Group, SourceIndex
+from checkpoints.threads.registry import store_named
+
+TRENDS = {"hours": 1, "days": 24}  # hours to a bar
+_BARS = 24
+_MAX_GROUPS = 100
+_UNATTENDED_SECONDS = 30
+
+
+@dataclass(frozen=True)
+class Standing:
+    """How current a source's index is."""
+
+    name: str
+    index: SourceIndex
+
+    @property
+    def statuses(self) -> dict[str, int]:
+        return dict(self.index.counts.get("statuses", {}))
+
+    @property
+    def total(self) -> int:
+        return sum(self.statuses.values())
+
+    @property
+    def progress(self) -> dict[str, Any] | None:
+        counts = self.index.counts
+        if "reading" in counts:
+            return {"work": "Listing threads", "done": counts["reading"][0], "total": counts["reading"][1]}
+        if "statuses" not in counts:
+            return None if self.index.error else {"work": "Listing threads", "done": 0, "total": 0}
+        for key, work in (("unsearched", "Indexing text for search"), ("unexamined", "Examining threads")):
+            if counts[key]:
+                return {"work": work, "done": max(0, self.total - counts[key]), "total": self.total}
+        return None
+
+    @property
+    def unattended(self) -> bool:
+        """No worker has picked up the index's work for a while."""
+        silent = time.time() - max(self.index.due_at, self.index.checked_at or 0) > _UNATTENDED_SECONDS
+        return silent and bool(self.index.due_at)
+
+    def as_json(self) -> dict[str, Any]:
+        known = {"checked_at": self.index.checked_at, "threads": self.statuses, "progress": self.progress}
+        return {"name": self.name, "down": bool(self.index.error), "error": self.index.error or None, **known}
+
+
+def standing(name: str) -> Standing:
+    store = store_named(name)
+    try:
+        return Standing(name, index_of(store))
+    except Problem as problem:
+        return Standing(name, SourceIndex(pk=0, error=str(problem)))
+
+
+def standings() -> list[Standing]:
+    return [standing(name) for name in config.sources()]
+
+
+def totals(sources: Sequence[Standing]) -> dict[str, int]:
+    sums: Counter[str] = Counter()
+    for source in sources:
+        sums.update(source.statuses)
+        sums.update({key: source.index.counts.get(key, 0) for key in ("troubled", "unknown")}, threads=source.total)
+    groups = Group.objects.filter(index__in=[source.index.pk for source in sources], kind="stalled")
+    return {**sums, "stalled": groups.aggregate(threads=Sum("count"))["threads"] or 0}
+
+
+def groups(sources: Sequence[Standing], *, muted: bool = False, trend: str = "hours") -> list[dict[str, Any]]:
+    """Unknown outcomes first, as money may have moved; then the most recent."""
+    if trend not in TRENDS:
+        raise BadInput(f"trend must be one of: {', '.join(TRENDS)}.")
+    names = {source.index.pk: source.name for source in reversed(sources)}
+    found = Group.objects.filter(index__in=list(names), muted_at_count__isnull=not muted).order_by("-latest")
+    urgent = found.filter(kind="unknown-operation")[:_MAX_GROUPS]
+    listed = dict.fromkeys([*urgent, *found[:_MAX_GROUPS]])
+    return [describe(group, names[group.index_id], TRENDS[trend]) for group in listed]
+
+
+def describe(group: Group, source: str, hours_to_a_bar: int = 1) -> dict[str, Any]:
+    bars = [0] * _BARS
+    for hour, count in group.hours:
+        age = max(0, int(time.time() // 3600) - hour) // hours_to_a_bar
+        if age < _BARS:
+            bars[-1 - age] += count
+    what = {"check": group.kind, "title": TITLES.get(group.kind, group.kind), "node": group.node, "message": group.text}
+    figures = {"threads": group.count, "latest": group.latest, "trend": bars}
+    return {"id": group.pk, "source": source, **what, **figures, "muted": group.muted_at_count is not None}
+
+
+def find_group(group_id: int) -> Group:
+    if group := Group.objects.filter(pk=group_id).first():
+        return group
+    raise NotFound("That group is gone: none of its threads has the problem any more.")
+
+
+def mute(group_id: int, muted: bool, *, by: User) -> None:
+    """A muted group comes back when it grows."""
+    require(by, "operator", "mute a group")
+    group = find_group(group_id)
+    with transaction.atomic():
+        Group.objects.filter(pk=group_id).update(muted_at_count=F("count") if muted else None)
+        audit.record(by, "group.muted" if muted else "group.unmuted", check=group.kind, node=group.node)

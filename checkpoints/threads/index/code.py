@@ -1,0 +1,73 @@
+"""Holds indexed threads against today's code: unfinished ones in the background, any other when it is opened."""
+
+import time
+from contextlib import suppress
+
+from django.db import transaction
+
+from agentdebug.errors import Conflict, Problem
+from agentdebug.fields import key_of
+from agentdebug.projects import load_project
+from agentdebug.runs.process import Frame
+from agentdebug.runs.queueing import Claim, Kind, enqueue, register
+from checkpoints.sources.stores import Store
+from checkpoints.threads import examining
+from checkpoints.threads.index import heads
+from checkpoints.threads.index.contents import unchanged
+from checkpoints.threads.models import IndexedThread, SourceIndex
+from checkpoints.threads.registry import store_named
+
+_THREADS_A_RUN = 500
+_PAUSE_SECONDS = 30  # each check starts the agent's interpreter
+
+
+def ask_if_due(store: Store, index: SourceIndex) -> None:
+    last = index.marks.get("code") or {"next": 0, "stamp": ""}
+    if time.time() < last["next"]:
+        return
+    stamp = _stamp(store)
+    index.marks["code"] = {"next": time.time() + _PAUSE_SECONDS, "stamp": stamp}
+    threads = IndexedThread.objects.filter(index=index)
+    if stamp != last["stamp"]:
+        threads.filter(code_report__isnull=False).update(code_report=None, examine_at=heads.AT_ONCE)
+        threads.exclude(status="done").update(code_due=True)
+    if stamp and threads.filter(code_due=True).exists():
+        ask(store, index.pk)
+
+
+def _stamp(store: Store) -> str:
+    """Changes with a deploy. Empty where there is no code to check against."""
+    if not can_check(store):
+        return ""
+    project = load_project(store.config)
+    options = store.config.graph, store.config.invariants, store.config.sandbox
+    return key_of(str(project), str(options), str(project.changed_at()))
+
+
+def can_check(store: Store) -> bool:
+    try:
+        return bool(load_project(store.config))
+    except Problem:
+        return False
+
+
+def ask(store: Store, index_id: int, thread: IndexedThread | None = None) -> None:
+    if thread and not thread.code_due:
+        unchanged(thread, code_due=True)
+    with suppress(Conflict), transaction.atomic():
+        enqueue("examine", store.name, key_of("examine", str(index_id)), "It is being checked already.")
+
+
+def _check(name: str, claim: Claim) -> None:
+    store = store_named(name)
+    due = IndexedThread.objects.filter(index=heads.index_of(store), code_due=True).order_by("-updated_at")
+    taken = {thread.thread_id: thread for thread in due[:_THREADS_A_RUN]}
+
+    def keep(thread_id: str, report: Frame) -> None:
+        thread = taken[thread_id]
+        unchanged(thread, code_due=False, code_report={"head_id": thread.head_id, **report}, examine_at=heads.AT_ONCE)
+
+    examining.against_code(store, iter(taken), keep, claim)
+
+
+register("examine", Kind("sandbox", _check, lambda name, reason: None))

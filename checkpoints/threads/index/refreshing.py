@@ -1,0 +1,147 @@
+"""Keeps each source's index current, a short slice of work at a time."""
+
+import time
+from collections.abc import Sequence
+
+from django.db.models import Count
+
+from agentdebug import config
+from agentdebug.celery import app, wake
+from agentdebug.errors import Problem
+from agentdebug.fields import key_of
+from agentdebug.runs.clock import on_every_tick, stopping
+from checkpoints.doctor.case import OpenOperation
+from checkpoints.history.reader import batched
+from checkpoints.sources.stores import Store
+from checkpoints.threads import examining
+from checkpoints.threads.index import changes, code, contents, heads
+from checkpoints.threads.models import IndexedThread, SourceIndex
+from checkpoints.threads.registry import store_named
+
+_VERSION = "1"  # raise it when the passes would give other rows, and every thread is read again
+_POLL_SECONDS = 0.7
+_RETRY_SECONDS = 3
+_LEASE_SECONDS = 10
+_SLICE_SECONDS = 0.5  # for each slow pass, between two looks for new threads
+_LEDGER_SECONDS = 3
+_BATCH = 500
+
+
+
+def schedule() -> None:
+    for name in config.sources():
+        try:
+            index = heads.index_of(store_named(name))
+        except Problem:  # its address needs a variable that this process was not given
+            continue
+        row = SourceIndex.objects.filter(pk=index.pk, due_at=index.due_at)
+        if index.due_at < time.time() and row.update(due_at=time.time() + _LEASE_SECONDS):
+            wake(refresh_task.name, "index", name)
+
+
+_running: set[str] = set()
+
+
+@app.task(name="agentdebug.refresh")
+def refresh_task(name: str) -> None:
+    if name in _running or name not in config.sources():  # a source that hangs must not take every thread
+        return
+    _running.add(name)
+    try:
+        if refresh(store_named(name)) and not stopping.is_set():
+            wake(refresh_task.name, "index", name)
+    finally:
+        _running.discard(name)
+
+
+def refresh(store: Store) -> bool:
+    """One slice. True if there is more to do at once."""
+    index = heads.index_of(store)
+    row = SourceIndex.objects.filter(pk=index.pk)
+    try:
+        busy = _refresh(store, index)
+    except Problem as problem:
+        row.update(error=str(problem), due_at=time.time() + _RETRY_SECONDS)
+        return False
+    due_at = time.time() + (_LEASE_SECONDS if busy else _POLL_SECONDS)
+    row.update(marks=index.marks, error="", checked_at=time.time(), due_at=due_at)
+    return busy
+
+
+def _refresh(store: Store, index: SourceIndex) -> bool:
+    masking = config.config().masking
+    recipe = key_of(_VERSION, str(masking.keys), str(masking.patterns), str(bool(config.aes_key())))
+    if index.marks.get("recipe") != recipe:
+        index.marks = {"recipe": recipe}
+        _build(store, index)
+    changed = _catch_up(store, index)
+    unknown = _unknown_operations(store, index)
+    with store.read() as reader:
+        busy = contents.examine(index, reader, unknown, time.monotonic() + _SLICE_SECONDS)
+        busy |= contents.index_text(index, reader, time.monotonic() + _SLICE_SECONDS)
+    if changed or busy:
+        _count(index, everything=changed)
+    code.ask_if_due(store, index)
+    return busy
+
+
+def _build(store: Store, index: SourceIndex) -> None:
+    """Newest first, so that the list is useful long before it is complete."""
+    with store.catalogue() as (catalogue, _):
+        changes.changed_threads(index, catalogue)
+        thread_ids = catalogue.thread_ids()
+    known = IndexedThread.objects.filter(index=index).values_list("thread_id", flat=True)
+    thread_ids = list(dict.fromkeys([*thread_ids, *known]))
+    index.marks["census"]["next"] = time.time() + len(thread_ids) / 500
+    _read_again(store, index, thread_ids)
+    _count(index, everything=True)
+
+
+def _catch_up(store: Store, index: SourceIndex) -> bool:
+    with store.catalogue() as (catalogue, _):
+        changed = changes.changed_threads(index, catalogue)
+    _read_again(store, index, list(changed))
+    return bool(changed)
+
+
+def _read_again(store: Store, index: SourceIndex, thread_ids: Sequence[str]) -> None:
+    """A transaction for each batch: a long one would hold back the source's vacuum or its log."""
+    for number, batch in enumerate(batched(thread_ids, _BATCH), 1):
+        with store.catalogue() as (catalogue, reader):
+            heads.update(index, catalogue, reader, batch)
+        if (left := len(thread_ids) - number * _BATCH) > 0:
+            counts = {**index.counts, "reading": [len(thread_ids) - left, len(thread_ids)]}
+            SourceIndex.objects.filter(pk=index.pk).update(counts=counts, due_at=time.time() + _LEASE_SECONDS)
+
+
+def _unknown_operations(store: Store, index: SourceIndex) -> dict[str, list[OpenOperation]]:
+    """An operation turns unknown, or is settled, without any change to its thread."""
+    last = index.marks.get("ledger") or {"next": 0, "unknown": {}}
+    if time.time() >= last["next"]:
+        try:
+            now = {thread: [list(op) for op in found] for thread, found in examining.unknown_by_thread(store).items()}
+        except Problem:  # a ledger that is down leaves the threads readable
+            now = last["unknown"]
+        moved = [key_of(t) for t in now.keys() | last["unknown"].keys() if now.get(t) != last["unknown"].get(t)]
+        for keys in batched(moved, _BATCH):
+            IndexedThread.objects.filter(index=index, key__in=keys).update(examine_at=heads.AT_ONCE)
+        last = index.marks["ledger"] = {"next": time.time() + _LEDGER_SECONDS, "unknown": now}
+    return {thread: [OpenOperation(*fields) for fields in found] for thread, found in last["unknown"].items()}
+
+
+def _count(index: SourceIndex, *, everything: bool) -> None:
+    threads = IndexedThread.objects.filter(index=index)
+    if everything or "statuses" not in index.counts or not threads.filter(text_due=True).exists():
+        index.counts["statuses"] = dict(threads.values_list("status").annotate(threads=Count("*")))
+        index.graphs = list(threads.exclude(graph="").values_list("graph", flat=True).distinct().order_by("graph")[:100])
+    index.counts = {
+        "statuses": index.counts["statuses"],
+        "unsearched": threads.filter(text_due=True).count(),
+        "unexamined": threads.filter(examine_at__lte=heads.AFTERWARDS).count(),
+        "troubled": index.group_set.values("sighting__thread").distinct().count(),
+        "unknown": sum(map(len, index.marks.get("ledger", {}).get("unknown", {}).values())),
+    }
+    SourceIndex.objects.filter(pk=index.pk).update(counts=index.counts, graphs=index.graphs)
+
+
+on_every_tick(schedule)

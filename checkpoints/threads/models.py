@@ -1,0 +1,79 @@
+"""The thread index. All of it can be rebuilt from the sources, apart from which groups are muted."""
+
+from django.db import models
+
+from agentdebug.fields import AnyText, JsonText
+
+
+class SourceIndex(models.Model):
+    """Belongs to a database, not to a name: `default` is another store every time."""
+
+    key = models.CharField(max_length=32, unique=True)
+    due_at = models.FloatField(default=0)  # of the next refresh, or the end of this one's lease
+    marks = JsonText(default=dict)  # where each way of finding changes has got to
+    checked_at = models.FloatField(null=True)  # when the source last answered
+    error = AnyText(default="")
+    counts = JsonText(default=dict)
+    graphs = JsonText(default=list)
+
+
+class IndexedThread(models.Model):
+    index = models.ForeignKey(SourceIndex, models.CASCADE, db_index=False)
+    key = models.CharField(max_length=32)
+    thread_id = AnyText()
+    status = models.CharField(max_length=12)
+    head_id = AnyText()
+    node = AnyText()
+    graph = AnyText()
+    summary = AnyText(default="")
+    checkpoint_count = models.IntegerField()  # of the root namespace
+    all_checkpoints = models.IntegerField()
+    all_writes = models.IntegerField()
+    updated_at = models.FloatField()
+    problems = models.IntegerField(default=0)
+    # What the slower passes still owe it.
+    text_due = models.BooleanField(default=True)
+    examine_at = models.FloatField(null=True)
+    code_due = models.BooleanField(default=False)
+    code_report = JsonText(null=True, default=None)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["index", "key"], name="one_row_a_thread")]
+        indexes = [
+            models.Index(fields=["index", "updated_at", "id"], name="threads_by_time"),
+            models.Index(fields=["index", "status", "updated_at", "id"], name="threads_by_status"),
+            models.Index(fields=["index", "node", "updated_at", "id"], name="threads_by_node"),
+            models.Index(fields=["index", "graph", "updated_at", "id"], name="threads_by_graph"),
+            models.Index(fields=["index", "checkpoint_count", "id"], name="threads_by_length"),
+            models.Index(fields=["index", "examine_at", "-updated_at"], name="threads_to_examine"),
+            models.Index(fields=["index", "updated_at"], condition=models.Q(text_due=True), name="threads_to_read"),
+            models.Index(fields=["index", "updated_at"], condition=models.Q(code_due=True), name="threads_to_check"),
+        ]
+
+
+class Group(models.Model):
+    """Problems that differ only in ids and numbers. The figures are kept here, so the inbox counts nothing."""
+
+    index = models.ForeignKey(SourceIndex, models.CASCADE)
+    key = models.CharField(max_length=32)
+    kind = models.CharField(max_length=40)
+    node = AnyText()
+    text = AnyText()
+    count = models.IntegerField(default=0)
+    latest = models.FloatField(default=0)
+    hours = JsonText(default=list)  # [hour since 1970, threads last active in it]
+    muted_at_count = models.IntegerField(null=True)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["index", "key"], name="one_row_a_group")]
+        indexes = [models.Index(fields=["index", "latest"], name="groups_by_time")]
+
+
+class Sighting(models.Model):
+    group = models.ForeignKey(Group, models.CASCADE, db_index=False)
+    thread = models.ForeignKey(IndexedThread, models.CASCADE)
+    at = models.FloatField()
+
+    class Meta:
+        indexes = [models.Index(fields=["group", "at"], name="sightings_by_time")]
+        constraints = [models.UniqueConstraint(fields=["group", "thread"], name="one_sighting_a_thread")]

@@ -1,0 +1,87 @@
+from dataclasses import asdict, fields
+from typing import Any
+
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect, render
+from django.views.decorators.http import require_POST
+
+from agentdebug.access.roles import requires, user_of
+from agentdebug.errors import BadInput, Problem
+from agentdebug.filters import ago, badge, visible
+from agentdebug.pages import link, target_of, whole_number
+from checkpoints.history.steps import STATUSES
+from checkpoints.threads import inbox
+from checkpoints.threads.debugger import page
+from checkpoints.threads.debugger.view import View
+from checkpoints.threads.index import listing
+from checkpoints.threads.index.listing import Listed, Selection
+from checkpoints.threads.registry import store_named
+
+
+@requires("viewer")
+def inbox_page(request: HttpRequest) -> HttpResponse:
+    sources = inbox.standings()
+    muted, trend = bool(request.GET.get("muted")), request.GET.get("trend") or "hours"
+    groups = inbox.groups(sources, muted=muted, trend=trend)
+    for group in groups:
+        highest = max(group["trend"]) or 1
+        heights = [max(1, round(22 * count / highest)) for count in group["trend"]]
+        group["bars"] = "".join(f"M{2 + 5 * n} 22v-{height}" for n, height in enumerate(heights))
+        group["url"] = link("threads", group["source"], group=group["id"])
+    context = {"sources": sources, "totals": inbox.totals(sources), "groups": groups, "muted": muted, "trend": trend}
+    return render(request, "threads/_inbox.html" if target_of(request) else "threads/inbox.html", context)
+
+
+@requires("operator")
+@require_POST
+def mute_group(request: HttpRequest, group_id: int) -> HttpResponse:
+    inbox.mute(group_id, request.POST.get("muted") == "1", by=user_of(request))
+    return redirect("inbox")
+
+
+@requires("viewer")
+def thread_list(request: HttpRequest, source: str) -> HttpResponse:
+    given: dict[str, Any] = {field.name: request.GET.get(field.name, "").strip() for field in fields(Selection)}
+    metadata = [entry for entry in request.GET.getlist("metadata") if entry.strip()]
+    selection = Selection(**{**given, "metadata": metadata, "group": whole_number(request, "group")})
+    if request.GET.get("open") and _exists(source, request.GET.get("q", "")):
+        return redirect(link("thread", source, id=request.GET["q"]))
+    standing = inbox.standing(source)
+    context: dict[str, Any] = {"source": source, "standing": standing, "selection": selection, "sorts": listing.SORTS}
+    query = asdict(selection)
+    try:
+        threads, following = listing.page(standing.index, selection, request.GET.get("after", ""))
+        context["rows"] = [_row(thread, link("thread", source)) for thread in threads]
+        context["more"] = following and link("threads", source, **query, after=following)
+    except BadInput as problem:
+        context["problem"] = problem
+    context["statuses"] = [
+        (status, standing.statuses.get(status, 0) if status else standing.total, link("threads", source, **{**query, "status": status}))
+        for status in ("", *STATUSES)
+        if status != "unreadable" or standing.statuses.get(status)
+    ]
+    context["filtered"] = any(value for name, value in query.items() if name != "sort")
+    if selection.group:
+        context["group"] = inbox.describe(inbox.find_group(selection.group), source)
+    partial = target_of(request) is not None
+    status = 400 if "problem" in context and not partial else 200
+    return render(request, "threads/_list.html" if partial else "threads/list.html", context, status=status)
+
+
+def _exists(source: str, thread_id: str) -> bool:
+    try:
+        with store_named(source).read() as reader:
+            return bool(thread_id and reader.rows.window(thread_id, "", None, 1))
+    except Problem:
+        return False
+
+
+def _row(thread: Listed, base: str) -> dict[str, Any]:
+    shown = {name: visible(getattr(thread, name)) for name in ("thread_id", "node", "graph", "summary")}
+    figures = {"checkpoints": f"{thread.checkpoint_count:,}", "problems": thread.problems, "updated": ago(thread.updated_at)}
+    return {**shown, **figures, "url": View(base, thread.thread_id).url(), "badge": badge(thread.status)}
+
+
+@requires("viewer")
+def thread_page(request: HttpRequest, source: str) -> HttpResponse:
+    return page.respond(request, source)
