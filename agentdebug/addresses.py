@@ -4,7 +4,7 @@ import hashlib
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
-from urllib.parse import parse_qsl, unquote, urlencode, quote
+from urllib.parse import parse_qsl, quote, unquote, urlencode
 
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
@@ -83,9 +83,7 @@ def parse_address(text: str, base: Path, schema: str | None = None) -> Address:
         if scheme in ("postgres", "postgresql"):
             return _from_url(rest, schema)
         if scheme not in ("sqlite", "file"):
-            raise BadInput(
-                f"{scheme}:// is not a kind of database that agentdebug reads. Use SQLite or PostgreSQL."
-            )
+            raise BadInput(f"{scheme}:// is not a kind of database that agentdebug reads. Use SQLite or PostgreSQL.")
         path = rest.partition("?")[0]
         text = unquote(path.removeprefix("/") if scheme == "sqlite" else path)
     elif _DSN.search(text) and not (base / text[:255]).is_file():
@@ -104,9 +102,7 @@ def _from_url(rest: str, schema: str | None) -> PostgresAddress:
         if not re.match(r"\d+/[^@]*\?", password):  # that would be host:port/db?user=a@b
             rest = f"{user}:{quote(unquote(password), safe='')}@{place}"
     location, _, query = rest.partition("?")
-    options = {
-        key: value for key, value in parse_qsl(query.replace("+", "%2B")) if key not in _FOREIGN_OPTIONS
-    }
+    options = {key: value for key, value in parse_qsl(query.replace("+", "%2B")) if key not in _FOREIGN_OPTIONS}
     if "ssl" in options:
         ssl = options.pop("ssl").lower()
         options.setdefault("sslmode", _SSL_MODES.get(ssl, ssl))
@@ -121,9 +117,7 @@ def _from_conninfo(conninfo: str, schema: str | None) -> PostgresAddress:
         options = {key: str(value) for key, value in conninfo_to_dict(conninfo).items()}
     except psycopg.ProgrammingError as error:
         unknown = re.search(r'invalid URI query parameter: "(\w+)"', str(error))
-        detail = (
-            f"it has an unknown option, {unknown[1]}" if unknown else "check its quoting and option names"
-        )
+        detail = f"it has an unknown option, {unknown[1]}" if unknown else "check its quoting and option names"
         raise BadInput(f"The PostgreSQL address cannot be read: {detail}.") from None
     # PgBouncer refuses a search path at start-up, so tables are named with their schema instead.
     if found := _SEARCH_PATH.search(options.get("options", "").replace("+", " ")):

@@ -32,7 +32,9 @@ def _problem(request: HttpRequest, problem: Any) -> HttpResponse:
 
 @api.exception_handler(AuthenticationError)
 def _not_signed_in(request: HttpRequest, _: Any) -> HttpResponse:
-    return _error(request, "Send a token as `Authorization: Bearer TOKEN`. `agentdebug user add --token` makes one.", 401)
+    return _error(
+        request, "Send a token as `Authorization: Bearer TOKEN`. `agentdebug user add --token` makes one.", 401
+    )
 
 
 @api.exception_handler(ValidationError)

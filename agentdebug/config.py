@@ -66,9 +66,7 @@ class SourceConfig(Struct, kw_only=True):
         try:
             return re.sub(r"\$\{(\w+)\}", lambda found: os.environ[found[1]], value)
         except KeyError as missing:
-            raise BadInput(
-                f"Source {self.name!r} needs the environment variable {missing.args[0]}."
-            ) from None
+            raise BadInput(f"Source {self.name!r} needs the environment variable {missing.args[0]}.") from None
 
     def path(self, text: str) -> Path:
         """Not resolved: a virtualenv's interpreter is a link that must stay one."""
@@ -151,22 +149,18 @@ def _load(path: Path | None) -> Config:
     except tomllib.TOMLDecodeError as error:
         raise BadInput(f"{path} is not valid TOML: {error}.") from None
     try:
-        loaded = _convert(document, Config, "")
+        loaded: Config = _convert(document, Config, "")
     except BadInput as problem:
         raise BadInput(f"{path}: {problem}") from None
     for name, entry in loaded.sources.items():
         if name == SANDBOX_SOURCE or not _SOURCE_NAME.fullmatch(name):
-            raise BadInput(
-                f"{path}: {name!r} cannot name a source. Use letters, digits and dashes, and not 'sandbox'."
-            )
+            raise BadInput(f"{path}: {name!r} cannot name a source. Use letters, digits and dashes, and not 'sandbox'.")
         entry.name, entry.folder = name, str(path.parent)
     for pattern in loaded.masking.patterns:
         try:
             re.compile(pattern)
         except re.error as error:
-            raise BadInput(
-                f"{path}: masking pattern {pattern!r} is not a regular expression: {error}."
-            ) from None
+            raise BadInput(f"{path}: masking pattern {pattern!r} is not a regular expression: {error}.") from None
     return loaded
 
 
@@ -175,9 +169,7 @@ def _convert(table: Any, shape: type[Any], place: str) -> Any:
     where = f"[{place}]" if place else "the top level"
     if not isinstance(table, dict):
         raise BadInput(f"{place} must be a table, written {where}.")
-    fields = {
-        field.name: field.type for field in msgspec.structs.fields(shape) if field.name not in _INTERNAL_KEYS
-    }
+    fields = {field.name: field.type for field in msgspec.structs.fields(shape) if field.name not in _INTERNAL_KEYS}
     for key, value in table.items():
         if key not in fields:
             close = difflib.get_close_matches(key, fields, 1)

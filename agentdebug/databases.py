@@ -54,9 +54,7 @@ class PostgresSession:
     def rows(self, sql: str, params: Sequence[Any] = ()) -> list[Any]:
         if any(isinstance(param, str) and "\0" in param for param in params) and sql.startswith("SELECT"):
             return []  # PostgreSQL's text cannot hold NUL, so nothing matches
-        cursor = self.connection.execute(
-            sql.replace("%", "%%").replace("?", "%s").encode(), params, binary=True
-        )
+        cursor = self.connection.execute(sql.replace("%", "%%").replace("?", "%s").encode(), params, binary=True)
         return cursor.fetchall() if cursor.pgresult and cursor.pgresult.nfields else []
 
     def table(self, name: str) -> str:
@@ -83,9 +81,7 @@ class PostgresSession:
 Session = SqliteSession | PostgresSession
 
 
-def connect(
-    address: Address, *, write: bool = False, deadline: float | None = None
-) -> AbstractContextManager[Session]:
+def connect(address: Address, *, write: bool = False, deadline: float | None = None) -> AbstractContextManager[Session]:
     """One transaction, read-only unless `write`. Database errors come out as problems that name the cause."""
     if isinstance(address, SqliteAddress):
         return _sqlite(address.path, write, deadline or DEADLINE_SECONDS)
@@ -95,9 +91,7 @@ def connect(
 @contextmanager
 def _sqlite(path: Path, write: bool, deadline: float) -> Iterator[SqliteSession]:
     if not path.is_file():
-        raise BadInput(
-            f"{path} is a folder, not a SQLite file." if path.is_dir() else f"There is no file {path}."
-        )
+        raise BadInput(f"{path} is a folder, not a SQLite file." if path.is_dir() else f"There is no file {path}.")
     try:
         connection, frozen = _open_sqlite(path, write)
         with closing(connection):
@@ -166,9 +160,7 @@ def _postgres(address: PostgresAddress, write: bool, deadline: float) -> Iterato
     except psycopg.Error as error:
         reason = address.without_password(str(error).strip().partition("\n")[0])
         reason = reason.rpartition("failed: ")[2].removeprefix("FATAL:").strip()
-        raise Unavailable(
-            f"{address} cannot be {'written' if write else 'read'}: {reason.rstrip('.')}."
-        ) from None
+        raise Unavailable(f"{address} cannot be {'written' if write else 'read'}: {reason.rstrip('.')}.") from None
     finally:
         if connection is not None:
             _release(address, connection)

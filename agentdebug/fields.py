@@ -8,9 +8,11 @@ from typing import TYPE_CHECKING, Any
 from django.db import models
 
 if TYPE_CHECKING:
-    _Text, _Any = models.TextField[str, str], models.Field[Any, Any]
+    _Text = models.TextField[str, str]
+    _Any = models.Field[Any, Any]
 else:
-    _Text, _Any = models.TextField, models.Field
+    _Text = models.TextField
+    _Any = models.Field
 
 _UNSTORABLE = re.compile("[\0\ud800-\udfff\uffff]")
 _ESCAPED = re.compile("\uffff([0-9a-f]{4})")

@@ -9,6 +9,8 @@ from django import template
 from django.utils.html import format_html
 from django.utils.safestring import SafeString
 
+from agentdebug.pages import link
+
 register = template.Library()
 
 _INVISIBLE = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\x7f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -29,13 +31,34 @@ def visible(text: Any) -> str:
 
 
 @register.filter
+def tone(state: str) -> str:
+    return _TONE_OF.get(state, "")
+
+
+@register.filter
 def badge(state: str) -> SafeString:
-    return format_html('<span class="tag {}">{}</span>', _TONE_OF.get(state, ""), _WORDS.get(state, state))
+    return format_html('<span class="tag {}">{}</span>', tone(state), _WORDS.get(state, state))
 
 
 @register.filter
 def as_json(value: Any) -> str:
     return visible(json.dumps(value, indent=2, ensure_ascii=False))
+
+
+@register.filter
+def brief(value: Any) -> str:
+    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    return visible(text if len(text) <= 300 else text[:299] + "…")
+
+
+@register.simple_tag
+def page_url(name: str, **query: Any) -> str:
+    return link(name, **query)
+
+
+@register.simple_tag
+def thread_url(source: str, thread_id: str) -> str:
+    return link("thread", source, id=thread_id)
 
 
 @register.filter
@@ -70,7 +93,9 @@ def ago(when: datetime | float | None) -> str:
     when = _datetime(when)
     seconds = (datetime.now(UTC) - when).total_seconds()
     words = "just now" if abs(seconds) < 10 else f"{span(seconds)} ago" if seconds > 0 else f"in {span(-seconds)}"
-    return format_html('<time datetime="{}" title="{}">{}</time>', when.isoformat(), f"{when:%Y-%m-%d %H:%M:%S} UTC", words)
+    return format_html(
+        '<time datetime="{}" title="{}">{}</time>', when.isoformat(), f"{when:%Y-%m-%d %H:%M:%S} UTC", words
+    )
 
 
 @register.filter
@@ -78,7 +103,9 @@ def moment(when: datetime | float | None) -> str:
     if not when:
         return ""
     when = _datetime(when)
-    return format_html('<time class="moment" datetime="{}">{}</time>', when.isoformat(), f"{when:%Y-%m-%d %H:%M:%S} UTC")
+    return format_html(
+        '<time class="moment" datetime="{}">{}</time>', when.isoformat(), f"{when:%Y-%m-%d %H:%M:%S} UTC"
+    )
 
 
 @register.filter

@@ -28,6 +28,8 @@ def stories(request: HttpRequest) -> HttpResponse:
         "repair": link("new-repair", source="shop", id=WRONG_AMOUNT, path=path),
         "killed": link("thread", "shop", id=KILLED),
         "refunds": len(refunds),
-        "paid": {order: [refund for refund in refunds if refund["order_id"] == order] for order in ("B-42", "A-64")}.items(),
+        "paid": {
+            order: [refund for refund in refunds if refund["order_id"] == order] for order in ("B-42", "A-64")
+        }.items(),
     }
     return render(request, "_guide.html", context)

@@ -22,9 +22,7 @@ def created() -> Path:
     try:
         path.mkdir(mode=0o700, parents=True, exist_ok=True)
     except OSError as error:
-        raise BadInput(
-            f"The data directory {path} cannot be made: {error.strerror}. Set AGENTDEBUG_HOME."
-        ) from None
+        raise BadInput(f"The data directory {path} cannot be made: {error.strerror}. Set AGENTDEBUG_HOME.") from None
     return path
 
 

@@ -15,6 +15,15 @@ from agentdebug import config
 from agentdebug.errors import BadInput, Problem
 
 _POLICY = "default-src 'self'; img-src 'self' data:; base-uri 'none'; frame-ancestors 'none'; form-action 'self'"
+_PAGES = {
+    "inbox": "inbox",
+    "threads": "threads thread",
+    "sandbox": "forks fork new-fork",
+    "repairs": "repairs repair resume new-repair new-resume",
+    "ledger": "ledger operation",
+    "audit": "audit",
+}
+_SECTIONS = {page: section for section, pages in _PAGES.items() for page in pages.split()}
 _TITLES = {400: "That cannot be done", 403: "Not allowed", 404: "Not found", 409: "Not now", 503: "No answer"}
 
 
@@ -60,6 +69,7 @@ def frame(request: HttpRequest) -> dict[str, Any]:
     asked = (match.kwargs.get("source") if match else None) or request.GET.get("source")
     return {
         "demo": settings.DEMO,
+        "section": _SECTIONS.get(match.url_name or "" if match else ""),
         "source_names": names,
         "current_source": asked if asked in names else next(iter(names), None),
     }
@@ -67,7 +77,8 @@ def frame(request: HttpRequest) -> dict[str, Any]:
 
 def link(name: str, *args: str | int, **query: Any) -> str:
     """A URL with the query values that are set."""
-    given = urlencode({key: value for key, value in query.items() if value not in (None, "", False)}, doseq=True)
+    wanted = {key: value for key, value in query.items() if value not in (None, "", False) or key == "id"}
+    given = urlencode(wanted, doseq=True, errors="replace")
     return reverse(name, args=args) + (f"?{given}" if given else "")
 
 

@@ -16,8 +16,8 @@ DEMO = os.environ.get("AGENTDEBUG_DEMO") == "1"
 SELF_APPROVE = False  # only `serve --self-approve` turns it on
 SECRET_KEY = home.secret("AGENTDEBUG_SECRET_KEY", "secret.key")
 AUDIT_KEY = home.secret("AGENTDEBUG_AUDIT_KEY", "audit.key")
-BROKER_URL = os.environ.get("AGENTDEBUG_BROKER_URL") or "memory://"
-EMBEDDED_WORKER = BROKER_URL == "memory://"
+BROKER_URL = os.environ.get("AGENTDEBUG_BROKER_URL") or "memory://localhost"
+EMBEDDED_WORKER = BROKER_URL.startswith("memory:")
 
 PUBLIC_URL = os.environ.get("AGENTDEBUG_URL", "").rstrip("/")
 ALLOWED_HOSTS = ["127.0.0.1", "localhost", "[::1]", *filter(None, [urlsplit(PUBLIC_URL).hostname])]

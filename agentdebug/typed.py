@@ -3,16 +3,7 @@
 import json
 from typing import Any
 
-from ninja import Schema
-from pydantic import ConfigDict
-
 from agentdebug.errors import BadInput
-
-
-class Body(Schema):
-    """Of an API request. A misspelt key is an error, not an option that was silently left out."""
-
-    model_config = ConfigDict(extra="forbid")
 
 
 def parse_json(text: str, what: str) -> Any:

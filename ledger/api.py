@@ -1,11 +1,11 @@
 from typing import Any, Literal
 
 from django.http import HttpRequest
-from ninja import Query, Router, Status
+from ninja import Router, Status
 
 from agentdebug import config
 from agentdebug.access.roles import user_of
-from agentdebug.typed import Body
+from agentdebug.parameters import Body, Limit, Offset
 from ledger import operations, settling
 
 router = Router(tags=["ledger"])
@@ -23,8 +23,8 @@ def list_operations(
     source: str,
     state: str = "",
     q: str = "",
-    offset: int = Query(0, ge=0, lt=2**31),
-    limit: int = Query(50, ge=1, le=1000),
+    offset: Offset = 0,
+    limit: Limit = 50,
 ) -> list[dict[str, Any]]:
     """`state` is unsettled, confirmed or failed. `q` is an operation id, business key, tool or thread id."""
     found = operations.search(config.source(source), state, q, offset, limit)

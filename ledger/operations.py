@@ -53,7 +53,7 @@ def search(source: SourceConfig, state: str, query: str, offset: int, limit: int
     order = "created_at" if state == "unsettled" else "created_at DESC"
     clause = f"WHERE {' AND '.join(conditions)} ORDER BY {order}, id LIMIT {int(limit)} OFFSET {int(offset)}"
     with opened(source) as session:
-        return session and tables.operations(session, clause, [query] if query else [])
+        return tables.operations(session, clause, [query] if query else []) if session else None
 
 
 def find(source: SourceConfig, operation_id: str) -> tuple[Operation, list[Attempt]]:

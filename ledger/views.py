@@ -2,11 +2,12 @@ from typing import Any
 
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
+from django_htmx.http import HttpResponseClientRefresh
 
 from agentdebug import config
 from agentdebug.access.roles import requires, user_of
 from agentdebug.errors import BadInput, Conflict, Unavailable
-from agentdebug.pages import link, whole_number
+from agentdebug.pages import link, target_of, whole_number
 from agentdebug.typed import json_or_text
 from ledger import operations, settling
 from ledger.models import Settlement
@@ -16,7 +17,11 @@ _PAGE = 50
 
 @requires("viewer")
 def operation_list(request: HttpRequest, source: str) -> HttpResponse:
-    state, query, offset = request.GET.get("state", ""), request.GET.get("q", "").strip(), whole_number(request, "offset")
+    state, query, offset = (
+        request.GET.get("state", ""),
+        request.GET.get("q", "").strip(),
+        whole_number(request, "offset"),
+    )
     found = operations.search(config.source(source), state, query, offset, _PAGE + 1)
     context = {
         "has_ledger": found is not None,
@@ -29,6 +34,9 @@ def operation_list(request: HttpRequest, source: str) -> HttpResponse:
 
 @requires("viewer")
 def operation_page(request: HttpRequest, source: str, operation_id: str) -> HttpResponse:
+    settlements = Settlement.objects.filter(source=source, operation_id=operation_id.replace("\0", "")).order_by("pk")
+    if target_of(request) is not None:
+        return HttpResponse(status=204) if settlements.filter(state="queued") else HttpResponseClientRefresh()
     context: dict[str, Any] = {"source": source, "typed": request.POST}
     status = 200
     if request.method == "POST":
@@ -40,7 +48,7 @@ def operation_page(request: HttpRequest, source: str, operation_id: str) -> Http
         except (BadInput, Conflict, Unavailable) as problem:
             context["problem"], status = problem, problem.status
     # Read first: if it is applied by now, the operation below already shows it.
-    context["settlement"] = Settlement.objects.filter(source=source, operation_id=operation_id).order_by("pk").last()
+    context["settlement"] = settlements.last()
     operation, attempts = operations.find(config.source(source), operation_id)
     context |= {
         "operation": operations.describe(operation),

@@ -78,7 +78,9 @@ def _fault(entry: AuditEntry, previous: str) -> str | None:
     if not hmac.compare_digest(entry.mac.encode(), _mac(entry.seq, previous, entry.body).encode()):
         return "has been altered"
     body = json.loads(entry.body)
-    if (entry.action, entry.thread_id) != (body["action"], body.get("thread_id", "")) or mask(entry.actor) != body["actor"]:
+    if (entry.action, entry.thread_id) != (body["action"], body.get("thread_id", "")) or mask(entry.actor) != body[
+        "actor"
+    ]:
         return "has been altered"
     return None
 

@@ -31,7 +31,8 @@ _PATTERNS = [
         ("://", r"://[^\s/:@]*:([^\s/]+)@"),
         (
             "pass pwd secret token key authorization credential cookie cvv cvc card ssn",
-            rf"""(?i)(?:{_NAMES})\\?["']?\s?[:=]\s?(?:\\?"([^"\\]+)|'([^']+)|(?!bearer |basic )([^\s"'\\,;&<>)\]}}\[{{]{{3,}}))""",
+            rf"""(?i)(?:{_NAMES})\\?["']?\s?[:=]\s?"""
+            rf"""(?:\\?"([^"\\]+)|'([^']+)|(?!bearer |basic )([^\s"'\\,;&<>)\]}}\[{{]{{3,}}))""",
         ),
     )
 ]

@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Self
 from django.db import models, transaction
 from django.utils import timezone
 
-from agentdebug.access import audit
+from agentdebug.access.audit import WORKER, record
 from agentdebug.access.masking import mask_text
 from agentdebug.access.models import User
 from agentdebug.errors import NotFound
@@ -45,9 +45,9 @@ class Record(models.Model):
         return str(self._meta.model_name)
 
     def audit(self, actor: User | str, event: str, **details: Any) -> None:
-        audit.record(actor, f"{self.kind}.{event}", source=self.source, thread_id=self.thread_id, id=self.pk, **details)
+        record(actor, f"{self.kind}.{event}", source=self.source, thread_id=self.thread_id, id=self.pk, **details)
 
-    def move(self, sources: Collection[str], state: str, by: User | str = audit.WORKER, **changes: Any) -> bool:
+    def move(self, sources: Collection[str], state: str, by: User | str = WORKER, **changes: Any) -> bool:
         """False if it is no longer in one of the `sources` states."""
         changes |= {"state": state, "message": mask_text(changes.get("message", "")), "updated_at": timezone.now()}
         with transaction.atomic():

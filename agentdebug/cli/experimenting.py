@@ -47,7 +47,15 @@ def fork(
 
     user = shell_user()
     made, run = forking.create(
-        store.name, thread, at=at, values=values, as_node=as_node, fakes=faked, follow=follow, by=user, wake_worker=False
+        store.name,
+        thread,
+        at=at,
+        values=values,
+        as_node=as_node,
+        fakes=faked,
+        follow=follow,
+        by=user,
+        wake_worker=False,
     )
     execute(run.pk)
     sandbox = Sandbox(made.pk)
@@ -81,11 +89,15 @@ def _tell(report: dict[str, Any]) -> None:
         calls = ", ".join(f"{call['name']} from {call['answer']}" for call in step["calls"])
         output.say(f"{' > '.join(step['path'])}: {step['how']}" + (f" ({calls})" if calls else ""))
     for ask in report["asks"]:
-        output.say(f"{ask['node']} needs an answer for the {ask['kind']} {ask['name']}: {shortened(line(ask['request']), 300)}")
+        output.say(
+            f"{ask['node']} needs an answer for the {ask['kind']} {ask['name']}: {shortened(line(ask['request']), 300)}"
+        )
     if report["message"]:
         output.say(report["message"])
     likeness = "the same as" if report["same_as_source"] else "different from"
-    output.say(f"{report['fork_id']}: {report['outcome']}, {likeness} the source. Containment: {report['containment']}.")
+    output.say(
+        f"{report['fork_id']}: {report['outcome']}, {likeness} the source. Containment: {report['containment']}."
+    )
 
 
 COMMANDS = [fork]

@@ -49,7 +49,9 @@ def chosen_source(text: str, **options: Any) -> SourceConfig:
     if text in configured:
         return with_options(configured[text], **options)
     if configured and re.fullmatch(r"[\w-]+", text) and not Path(text).exists():
-        raise BadInput(f"{text!r} is neither a file nor one of the sources in agentdebug.toml: {', '.join(configured)}.")
+        raise BadInput(
+            f"{text!r} is neither a file nor one of the sources in agentdebug.toml: {', '.join(configured)}."
+        )
     return with_options(SourceConfig(url=text, folder=os.getcwd(), literal=True), **options)
 
 

@@ -55,12 +55,16 @@ def threads(source: str, status: str | None, limit: int | None, as_json: bool, *
     found: list[dict[str, Any]] = []
     for batch in output.progress(list(batched(thread_ids, _BATCH)), "Reading threads", few=10):
         with store.catalogue() as (catalogue, reader):
-            found += [thread_json(item) for item in summarise(catalogue, reader, batch) if status in (None, item.status)]
+            found += [
+                thread_json(item) for item in summarise(catalogue, reader, batch) if status in (None, item.status)
+            ]
         if limit is not None and len(found) >= limit:
             break
     if as_json:
         return output.document(found[:limit])
-    rows = [(t["thread_id"], t["status"], t["node"], t["checkpoint_count"], t["updated_at"][:19]) for t in found[:limit]]
+    rows = [
+        (t["thread_id"], t["status"], t["node"], t["checkpoint_count"], t["updated_at"][:19]) for t in found[:limit]
+    ]
     return output.table(("THREAD", "STATUS", "AT", "CHECKPOINTS", "UPDATED (UTC)"), rows)
 
 
@@ -89,7 +93,9 @@ def _remarks(entry: dict[str, Any]) -> str:
     remarks = [f"{task['name']} raised {line(task['error'])}" for task in entry["tasks"] if task["error"]]
     remarks += [f"{task['name']} asked {line(question)}" for task in entry["tasks"] for question in task["interrupts"]]
     remarks += [f"{key} is {caveat}" for key, caveat in entry.get("caveats", {}).items()]
-    return "; ".join([*(shortened(remark, 200) for remark in remarks), *([line(entry["values"])] if "values" in entry else [])])
+    return "; ".join(
+        [*(shortened(remark, 200) for remark in remarks), *([line(entry["values"])] if "values" in entry else [])]
+    )
 
 
 @click.command()

@@ -64,7 +64,9 @@ def _seed(data: Path) -> "subprocess.Popen[bytes]":
     shutil.rmtree(data, ignore_errors=True)
     data.mkdir()
     quiet = {"LANGSMITH_TRACING": "false", "LANGCHAIN_TRACING_V2": "false"}
-    return subprocess.Popen([sys.executable, "-P", DEMO_PROJECT / "seed.py"], env={**os.environ, **quiet, "DEMO_DATA": str(data)})
+    return subprocess.Popen(
+        [sys.executable, "-P", DEMO_PROJECT / "seed.py"], env={**os.environ, **quiet, "DEMO_DATA": str(data)}
+    )
 
 
 @click.command()
@@ -122,13 +124,15 @@ def _listen(host: str, port: int) -> socket.socket:
     try:
         return socket.create_server((host, port))
     except OSError as error:
-        reason = "is already in use" if error.errno in (48, 98) else f"cannot be opened: {os.strerror(error.errno or 0)}"
+        reason = (
+            "is already in use" if error.errno in (48, 98) else f"cannot be opened: {os.strerror(error.errno or 0)}"
+        )
         raise BadInput(f"Port {port} {reason}. Choose another with --port.") from None
 
 
 def _serve(listener: socket.socket, sources: dict[str, SourceConfig], user: Any, no_browser: bool) -> None:
-    import waitress
     from django.conf import settings
+    from waitress.server import create_server
 
     from agentdebug.access import accounts
 
@@ -140,9 +144,9 @@ def _serve(listener: socket.socket, sources: dict[str, SourceConfig], user: Any,
     sys.setswitchinterval(0.001)
     from agentdebug.wsgi import application
 
-    server = waitress.create_server(application, sockets=[listener], threads=8, ident="agentdebug")
+    server = create_server(application, sockets=[listener], threads=8, ident="agentdebug")
     admin = accounts.shell_user()
-    output.say(f"agentdebug is ready. Sign in with this link, which works once:")
+    output.say("agentdebug is ready. Sign in with this link, which works once:")
     output.say(accounts.sign_in_link(user, by=admin))
     if not no_browser and (sys.platform != "linux" or os.environ.keys() & {"DISPLAY", "WAYLAND_DISPLAY", "BROWSER"}):
         threading.Thread(target=webbrowser.open, args=[accounts.sign_in_link(user, by=admin)], daemon=True).start()

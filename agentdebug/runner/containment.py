@@ -7,7 +7,7 @@ import json
 import os
 import socket
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from typing import Any
 from urllib.parse import unquote, urlparse
@@ -75,7 +75,7 @@ def _grant(path: str, hidden: set[str], readable: list[str], listable: list[str]
 
 def _escape(rules: Frame) -> str:
     """Tries the worker's own listener and file, and says which of them got through."""
-    attempts = {
+    attempts: dict[str, Callable[[], Any]] = {
         "a connection got through": lambda: socket.create_connection(("127.0.0.1", rules["canary_port"]), 2),
         "a file outside scratch could be written": lambda: open(rules["canary_file"], "ab"),  # noqa: SIM115
     }

@@ -58,7 +58,9 @@ class Editor:
         """The checkpoint keeps its id, so its tasks and subgraphs keep theirs."""
         saved = self.saved()
         parent = saved.parent_config or {"configurable": {**saved.config["configurable"], "checkpoint_id": None}}
-        self._saver.put(parent, self.with_values(saved.checkpoint, values), without_counters(saved.metadata, values), {})
+        self._saver.put(
+            parent, self.with_values(saved.checkpoint, values), without_counters(saved.metadata, values), {}
+        )
 
     def route_as(self, node: str, finished: dict[str, dict[str, Any]]) -> None:
         """Adds a checkpoint as if `node` had just run, beside the siblings that had `finished`."""
@@ -71,7 +73,10 @@ class Editor:
     def _values(self) -> dict[str, Any]:
         shown = self.snapshot().values
         stored = self.saved().checkpoint["channel_values"]
-        values = {name: value.value if self._is_delta(name) and hasattr(value, "value") else value for name, value in stored.items()}
+        values = {
+            name: value.value if self._is_delta(name) and hasattr(value, "value") else value
+            for name, value in stored.items()
+        }
         if "__root__" in self._graph.channels:
             return {**values, "__root__": shown}
         return {**values, **shown} if isinstance(shown, dict) and "__end__" not in self._graph.channels else values

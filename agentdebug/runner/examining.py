@@ -38,7 +38,10 @@ def _examine(job: Frame) -> Frame:
         "nodes": list(graph.nodes),
         "keys": list(graph.channels),
         "edges": _edges(graph),
-        "pauses": {"before": _named(graph, graph.interrupt_before_nodes), "after": _named(graph, graph.interrupt_after_nodes)},
+        "pauses": {
+            "before": _named(graph, graph.interrupt_before_nodes),
+            "after": _named(graph, graph.interrupt_after_nodes),
+        },
         "missing_classes": [name for name in job["classes"] if not _exists(*name)],
         "schema_errors": list(_schema_errors(graph, values_at(job["head_id"]))),
         "violations": list(_violations(job["invariants"], job["lineage"], values_at)),

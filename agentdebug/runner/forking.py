@@ -103,7 +103,8 @@ def _learn(source: Thread, baseline: Baseline, job: Frame) -> Script:
     script = Script()
     turns = list(job["turns"])
     given: Counter[Any] = Counter()
-    value, stuck_at = None, None
+    value: Any = None
+    stuck_at = None
     while True:
         source.advance(value)
         head = source.snapshot()
@@ -142,7 +143,8 @@ def _answers_of(source: Thread, rows: list[Frame]) -> list[Any]:
 def _run(thread: Thread, experiment: Experiment, script: Script, job: Frame) -> Frame:
     answer = _answerer(script, job)
     turns = script.turns[job["turns_taken"] :]
-    value, paused_at = None, None
+    value: Any = None
+    paused_at = None
     while True:
         error = thread.advance(value)
         if experiment.asks:

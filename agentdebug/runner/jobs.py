@@ -34,7 +34,13 @@ def _work(job: Frame, wire: Wire) -> Frame:
         raise Refusal(
             f"{sys.executable} cannot import a recent LangGraph ({error}). Name the agent's interpreter with --python."
         ) from None
-    modes = {"fork": forking.fork, "stage": staging.stage, "check": resuming.check, "resume": resuming.resume, "examine": examining.examine}
+    modes = {
+        "fork": forking.fork,
+        "stage": staging.stage,
+        "check": resuming.check,
+        "resume": resuming.resume,
+        "examine": examining.examine,
+    }
     return modes[job["mode"]](job, wire)
 
 

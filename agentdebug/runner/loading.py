@@ -134,9 +134,9 @@ class Agent:
     def _serializer(self) -> Any:
         if reference := self._job.get("serializer"):
             return self.named(reference)
-        if own := getattr(self.graph.checkpointer, "serde", None):
-            if not self._job["encrypted"] or hasattr(own, "cipher"):
-                return own
+        own = getattr(self.graph.checkpointer, "serde", None)
+        if own and (not self._job["encrypted"] or hasattr(own, "cipher")):
+            return own
         serde = JsonPlusSerializer(pickle_fallback=self._job["pickled"])
         if not self._job["encrypted"]:
             return serde

@@ -252,7 +252,8 @@ def _written_reply(answer: Any, options: dict[str, Any]) -> AIMessage:
     ]
     reply: AIMessage = revive({"$message": "ai", "content": answer.get("content", ""), "tool_calls": calls})
     # OpenAI's structured output reads this instead of the content.
-    if hasattr(schema := options.get("response_format"), "model_validate_json") and not calls:
+    schema: Any = options.get("response_format")
+    if hasattr(schema, "model_validate_json") and not calls:
         reply.additional_kwargs["parsed"] = schema.model_validate_json(reply.content)
     return reply
 

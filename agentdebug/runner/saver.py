@@ -35,9 +35,7 @@ class RowSaver(BaseCheckpointSaver[Any]):
         self._writes: dict[tuple[str, str], dict[tuple[str, int], Frame]] = {}
         self._keep(rows)
         # Savers that never wrote values inline would not read them there.
-        self._inline = self._split and any(
-            b'"channel_values"' in unpacked(row)[1] for row in rows["checkpoints"]
-        )
+        self._inline = self._split and any(b'"channel_values"' in unpacked(row)[1] for row in rows["checkpoints"])
 
     def _keep(self, rows: Frame) -> None:
         for row in rows["checkpoints"]:
@@ -120,9 +118,7 @@ class RowSaver(BaseCheckpointSaver[Any]):
         self.add(checkpoints=[row], blobs=blobs)
         return {"configurable": {"thread_id": where["thread_id"], "checkpoint_ns": ns, "checkpoint_id": row["id"]}}
 
-    def put_writes(
-        self, config: Config, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
-    ) -> None:
+    def put_writes(self, config: Config, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = "") -> None:
         where = config["configurable"]
         place = {"ns": where.get("checkpoint_ns", ""), "checkpoint_id": where["checkpoint_id"]}
         # As in the real savers: errors, questions and answers replace, anything else is written once.

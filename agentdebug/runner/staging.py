@@ -18,7 +18,8 @@ def stage(job: Frame, wire: Wire) -> Frame:
     original = RowSaver(job, job["rows"], agent.serde)
     editor = Editor(agent.on(original), original, config, "")
     head, tasks = editor.saved(), editor.snapshot().tasks
-    writes = {task.id: [] for task in tasks} | _by_task(original.write_rows("", head.checkpoint["id"]))
+    writes: dict[str, list[Frame]] = {task.id: [] for task in tasks}
+    writes |= _by_task(original.write_rows("", head.checkpoint["id"]))
     values = {**editor.settled_values(), **editor.new_values(job["edits"])}
 
     checkpoint = head.checkpoint
@@ -66,7 +67,7 @@ def _routed(
     # Standing in for a task that is due completes its step, so the siblings' results belong in the new state.
     for task in tasks if any(task.name == node for task in tasks) else ():
         output = [row for row in writes[task.id] if row["channel"] not in _CONTROL]
-        if output and task.name in finished or (output and task.name == node and task.path[0] == "__pregel_push"):
+        if (output and task.name in finished) or (output and task.name == node and task.path[0] == "__pregel_push"):
             raise Refusal(f"Several {task.name} tasks ran in this step, and their results cannot be kept apart.")
         if output and task.name != node:
             finished[task.name] = {

@@ -36,7 +36,11 @@ class RunnerRefused(BadInput):
 
 
 def run_job(
-    job: Frame, source: SourceConfig, project: Project, claim: Claim | None, on_frame: Callable[[Frame], Any] | None = None
+    job: Frame,
+    source: SourceConfig,
+    project: Project,
+    claim: Claim | None,
+    on_frame: Callable[[Frame], Any] | None = None,
 ) -> Frame:
     """The runner's result. It waits for `on_frame` to return, and is killed if that raises."""
     production = job["mode"] == "resume"
@@ -51,7 +55,9 @@ def run_job(
         "store": source.production.store,
     }
     with ExitStack() as stack:
-        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="agentdebug-", ignore_cleanup_errors=True)))
+        folder = Path(
+            stack.enter_context(tempfile.TemporaryDirectory(prefix="agentdebug-", ignore_cleanup_errors=True))
+        )
         if production:
             environment = environments.production_environment(source, project)
         else:

@@ -18,7 +18,7 @@ _WAIT_SECONDS = 20
 class Storage:
     def __init__(self, url: str) -> None:
         scheme = re.match(r"postgres(?:ql)?(?:\+\w+)?://", url)
-        self._postgres = f"postgresql://{url[scheme.end():]}" if scheme else None
+        self._postgres = f"postgresql://{url[scheme.end() :]}" if scheme else None
         self._path = os.path.abspath(os.path.expanduser(url.removeprefix("sqlite:///")))
         self._local = threading.local()
 

@@ -114,7 +114,9 @@ def _columns(kind: Any) -> str:
 
 def _insert(session: Session, table: str, row: Operation | Attempt) -> None:
     values = dataclasses.astuple(row)
-    session.rows(f"INSERT INTO {session.table(table)} ({_columns(row)}) VALUES ({', '.join('?' * len(values))})", values)
+    session.rows(
+        f"INSERT INTO {session.table(table)} ({_columns(row)}) VALUES ({', '.join('?' * len(values))})", values
+    )
 
 
 def operations(session: Session, clause: str, params: Sequence[Any] = ()) -> list[Operation]:
@@ -127,7 +129,9 @@ def attempts(session: Session, operation_id: str) -> list[Attempt]:
     return [Attempt(*row) for row in session.rows(sql, [operation_id])]
 
 
-def create(session: Session, tool: str, key: str, arguments: str, identity: str, idempotent: bool, site: Site) -> Operation:
+def create(
+    session: Session, tool: str, key: str, arguments: str, identity: str, idempotent: bool, site: Site
+) -> Operation:
     now = time.time()
     outcome = (None, None, None, None)
     operation = Operation(
@@ -152,7 +156,18 @@ def start_attempt(session: Session, operation_id: str, site: Site, timeout: floa
         " evidence = NULL, updated_at = ?, deadline = ? WHERE id = ? AND state <> 'confirmed'",
         [now, now + timeout, operation_id],
     )
-    attempt = Attempt(uuid.uuid4().hex, operation_id, "started", None, int(resend), site.thread_id, site.checkpoint_id, site.node, now, None)
+    attempt = Attempt(
+        uuid.uuid4().hex,
+        operation_id,
+        "started",
+        None,
+        int(resend),
+        site.thread_id,
+        site.checkpoint_id,
+        site.node,
+        now,
+        None,
+    )
     _insert(session, ATTEMPTS, attempt)
     return attempt.id
 
@@ -166,7 +181,10 @@ def end_attempt(session: Session, operation_id: str, attempt_id: str, state: str
         [state, error, now, attempt_id],
     )
     if state == "succeeded":
-        sql = f"UPDATE {table} SET state = 'confirmed', result = ?, error = NULL, updated_at = ? WHERE id = ? AND state <> 'confirmed'"
+        sql = (
+            f"UPDATE {table} SET state = 'confirmed', result = ?, error = NULL, updated_at = ?"
+            " WHERE id = ? AND state <> 'confirmed'"
+        )
         session.rows(sql, [detail, now, operation_id])
         return
     history = attempts(session, operation_id)

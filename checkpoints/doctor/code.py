@@ -32,7 +32,9 @@ def against_code(case: Case) -> Iterator[Finding]:
             message = f"The state has `{key}`, but today's graph has no such key. Its value would be dropped."
             yield Finding("missing-key", severity, at, message, "If it was renamed, repair the value into the new key.")
     for module, name in report["missing_classes"]:
-        message = f"The state holds a `{module}.{name}`, a class that today's code lacks. It would load as a plain value."
+        message = (
+            f"The state holds a `{module}.{name}`, a class that today's code lacks. It would load as a plain value."
+        )
         advice = "Restore the class under its old name, or repair the value to the new class."
         yield Finding("missing-class", severity, case.where_written(name), message, advice)
     for error in report["schema_errors"]:

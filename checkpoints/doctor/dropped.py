@@ -7,7 +7,7 @@ from checkpoints.doctor.findings import Finding
 from checkpoints.history.planning import join_sources
 from checkpoints.history.steps import Step, Task
 from checkpoints.history.summaries import question_line
-from checkpoints.history.values import form_of, same
+from checkpoints.history.values import Value, form_of, same
 
 
 def _questions(case: Case, tasks: list[Task]) -> list[str]:
@@ -39,7 +39,7 @@ def dead_joins(case: Case) -> Iterator[Finding]:
         return
     ref = case.head.header.ref
     for channel, blob in case.reader.outlines([ref])[ref].cells.items():
-        value = case.reader.decoder.value(blob) if channel.startswith("join:") else None
+        value: Value = case.reader.decoder.value(blob) if channel.startswith("join:") else None
         if type(value) is list and len(value) == 2 and type(value[1]) is bool:
             value = value[0]
         arrived = value["$set"] if form_of(value) == "$set" else value
@@ -49,7 +49,8 @@ def dead_joins(case: Case) -> Iterator[Finding]:
                 "dead-join",
                 "problem",
                 ref,
-                f"The thread looks finished, but `{node}` never ran: its join still waits for {named(sorted(missing))}.",
+                f"The thread looks finished, but `{node}` never ran: its join still waits for"
+                f" {named(sorted(missing))}.",
                 f"Repair the thread as {named(sorted(missing))}, or change the graph so the join need not wait for it.",
                 node,
                 [f"arrived: {', '.join(map(str, arrived))}"],
@@ -85,7 +86,9 @@ def _lost_results(case: Case, step: Step, edit: Step) -> Iterator[Finding]:
     finished = [t for t in step.tasks if t.planned and t.state == "finished" and (t.name, t.send_index) not in carried]
     if not finished or all(task.state == "finished" for task in step.tasks):
         return
-    changed = {change.path[0] for change in case.reader.states.between(step.header.ref, edit.header.ref).changes if change.path}
+    changed = {
+        change.path[0] for change in case.reader.states.between(step.header.ref, edit.header.ref).changes if change.path
+    }
     for task in finished:
         outputs = case.outputs(task)
         if outputs and not outputs.keys() & changed:

@@ -62,7 +62,9 @@ class Finding(Struct):
 
     def without_text(self) -> "Finding":
         """For storing a finding about an encrypted thread."""
-        return Finding(self.check, self.severity, self.at, "The thread is encrypted. Open it for the details.", "", self.node)
+        return Finding(
+            self.check, self.severity, self.at, "The thread is encrypted. Open it for the details.", "", self.node
+        )
 
     def as_json(self) -> dict[str, object]:
         where = {"thread_id": self.at.thread_id, "namespace": self.at.ns, "checkpoint_id": self.at.id}

@@ -53,7 +53,9 @@ def shared_interrupts(case: Case) -> Iterator[Finding]:
                         " and the answer goes to whichever asks first."
                     )
                     listed = [case.shown(call, render=call_line) for call in calls]
-                    yield Finding("shared-interrupt", "note", step.header.ref, message, advice, task.name, asked + listed)
+                    yield Finding(
+                        "shared-interrupt", "note", step.header.ref, message, advice, task.name, asked + listed
+                    )
 
 
 def reruns(case: Case) -> Iterator[Finding]:
@@ -63,7 +65,11 @@ def reruns(case: Case) -> Iterator[Finding]:
         waiting = step is case.head and task.state == "waiting"
         if (waiting or task.state == "finished") and "Middleware" not in task.name:
             at, node = case.innermost(step, task)
-            verb = "will run again from its start when it is answered" if waiting else "ran again from its start when it was answered"
+            verb = (
+                "will run again from its start when it is answered"
+                if waiting
+                else "ran again from its start when it was answered"
+            )
             yield Finding(
                 "reruns-on-resume",
                 "note",

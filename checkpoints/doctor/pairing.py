@@ -102,7 +102,8 @@ def _results(case: Case, messages: list[Value]) -> Iterator[Finding]:
                 "problem",
                 case.where_written(message["id"] or call_id),
                 f"`{name}` raised an interrupt that was caught and stored as its result, so nobody was asked.",
-                "Let GraphInterrupt pass through the tool's error handling. Check what the agent did without the answer.",
+                "Let GraphInterrupt pass through the tool's error handling. Check what the agent did without the"
+                " answer.",
                 evidence=[case.said(text_of(message))],
             )
 

@@ -37,7 +37,8 @@ def tool_loop(case: Case) -> Finding | None:
                 "loop",
                 "problem" if stuck else "note",
                 case.where_written(repeated[0]["id"]),
-                f"The model called `{name}` {len(repeated)} times with equal arguments, and got the same result {times} times."
+                f"The model called `{name}` {len(repeated)} times with equal arguments, and got the same result"
+                f" {times} times."
                 + (" The loop has not ended; if the run has, it hit the recursion limit." if stuck else ""),
                 "Add a tool message that tells the model to stop. A plain resume loops again.",
                 case.deciding.name if case.deciding else "",
@@ -112,7 +113,8 @@ def repeated_prompts(case: Case) -> Iterator[Finding]:
                     "repeated-prompt",
                     "note",
                     case.where_written(second["id"]),
-                    f"`{key}` holds {count} equal system messages: each turn adds the prompt again, so the state grows.",
+                    f"`{key}` holds {count} equal system messages: each turn adds the prompt again, so the state"
+                    " grows.",
                     "Add the prompt when the model is called, not to the state.",
                     evidence=[case.said(text)],
                 )
@@ -134,7 +136,8 @@ def bloat(case: Case) -> Iterator[Finding]:
         "note",
         case.head.header.ref,
         f"`{key}` takes {sizes[key] / 1000:,.0f} kB of a state of {total / 1000:,.0f} kB, which was"
-        f" {earlier / 1000:,.0f} kB at step {first.header.step}." + (" Every checkpoint saves it again." if copied else ""),
+        f" {earlier / 1000:,.0f} kB at step {first.header.step}."
+        + (" Every checkpoint saves it again." if copied else ""),
         "Keep large values outside the state and store a reference, or trim them when they have been used.",
         evidence=[f"{name}: {size:,} bytes" for name, size in sorted(sizes.items(), key=lambda item: -item[1])[:5]],
     )

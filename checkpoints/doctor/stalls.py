@@ -53,7 +53,8 @@ def stalls(case: Case) -> Iterator[Finding]:
             "stalled",
             "problem" if late else "note",
             at,
-            f"`{node}` {'has been due for over 15 minutes' if late else 'is due'}, with no result or error stored. {cause}",
+            f"`{node}` {'has been due for over 15 minutes' if late else 'is due'}, with no result or error"
+            f" stored. {cause}",
             "Check that no run is active and what the node has already done. A plain resume runs it again.",
             node,
         )

@@ -1,10 +1,10 @@
 from typing import Any
 
 from django.http import HttpRequest
-from ninja import Query, Router, Status
+from ninja import Router, Status
 
 from agentdebug.access.roles import user_of
-from agentdebug.typed import Body
+from agentdebug.parameters import Body, Limit, Offset
 from checkpoints.forks import forking
 from checkpoints.forks.models import Fork
 
@@ -46,8 +46,8 @@ def list_forks(
     request: HttpRequest,
     source: str = "",
     thread_id: str = "",
-    offset: int = Query(0, ge=0, lt=2**31),
-    limit: int = Query(50, ge=1, le=1000),
+    offset: Offset = 0,
+    limit: Limit = 50,
 ) -> list[dict[str, Any]]:
     return [forking.describe(fork) for fork in Fork.latest(source, thread_id)[offset : offset + limit]]
 

@@ -1,6 +1,7 @@
 """What a fork takes from its source: the rows to start from, and the recording of what came next."""
 
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from typing import Any
 
 from agentdebug.errors import BadInput
@@ -87,7 +88,7 @@ def _inside(reader: Reader, caller: Step, ns: str, start: Ref | None) -> list[St
 def turns(reader: Reader, steps: Sequence[Step]) -> list[Frame]:
     """The user's later input, each with the step that it followed."""
     found = []
-    for before, step in zip(steps, steps[1:], strict=False):
+    for before, step in pairwise(steps):
         for body in reader.rows.bodies([step.header.ref] if step.header.source == "input" else []):
             reader.rows.fill([(body, START)], MAX_VALUE_BYTES)
             if blob := body.cells.get(START):

@@ -25,7 +25,11 @@ _PAGE = 50
 
 @requires("viewer")
 def fork_list(request: HttpRequest) -> HttpResponse:
-    source, thread_id, offset = request.GET.get("source", ""), request.GET.get("id", ""), whole_number(request, "offset")
+    source, thread_id, offset = (
+        request.GET.get("source", ""),
+        request.GET.get("id", ""),
+        whole_number(request, "offset"),
+    )
     forks = list(Fork.latest(source, thread_id)[offset : offset + _PAGE + 1])
     more = len(forks) > _PAGE and link("forks", source=source, id=thread_id, offset=offset + _PAGE)
     template = "forks/list.html" if target_of(request) is None else "forks/_of_thread.html"
@@ -77,7 +81,9 @@ def fork_page(request: HttpRequest) -> HttpResponse:
         return render(request, "forks/_progress.html", {"fork": fork, "working": True})
     problem = None
     if request.method == "POST":
-        typed = {name.removeprefix("answer-"): text for name, text in request.POST.items() if name.startswith("answer-")}
+        typed = {
+            name.removeprefix("answer-"): text for name, text in request.POST.items() if name.startswith("answer-")
+        }
         try:
             answers = {key: json_or_text(str(text), "The answer") for key, text in typed.items() if str(text).strip()}
             forking.answer(fork, answers, by=user_of(request))
@@ -94,7 +100,10 @@ def fork_page(request: HttpRequest) -> HttpResponse:
         "fakes": [(tool, as_text(result)[0]) for tool, result in fork.fakes.items()],
         "origin": {"id": origin[1], "url": link("thread", origin[0], id=origin[1], ns=fork.ns, at=fork.checkpoint_id)},
         "compare": link("fork", id=fork.pk, tab="changes", other=origin[1], other_source=origin[0]),
-        "repair_url": fork.edits and not fork.ns and not fork.parent_id and link("new-repair", source=fork.source, id=fork.thread_id, fork=fork.pk),
+        "repair_url": fork.edits
+        and not fork.ns
+        and not fork.parent_id
+        and link("new-repair", source=fork.source, id=fork.thread_id, fork=fork.pk),
         "answer_problem": problem,
     }
     response = page.respond(request, SANDBOX_SOURCE, "forks/fork.html", **context)
@@ -111,9 +120,17 @@ def _ask(ask: dict[str, Any], typed: str | None) -> dict[str, Any]:
     messages = messages_in("", ask["request"]) if ask["kind"] == "model" else None
     return {
         **ask,
-        "headline": question_line(ask["request"]) if ask["kind"] == "interrupt" else "" if messages else line(ask["request"]),
+        "headline": question_line(ask["request"])
+        if ask["kind"] == "interrupt"
+        else ""
+        if messages
+        else line(ask["request"]),
         "request": "" if messages or type(ask["request"]) is str else as_text(ask["request"])[0],
         "messages": [bubble(message, (), None) for message in (messages or [])[-40:]],
-        "hint": "" if hint is None or form_of(hint) else hint if type(hint) is str and hint[:1] not in '{["' else json.dumps(hint, ensure_ascii=False),
+        "hint": ""
+        if hint is None or form_of(hint)
+        else hint
+        if type(hint) is str and hint[:1] not in '{["'
+        else json.dumps(hint, ensure_ascii=False),
         "typed": typed or "",
     }

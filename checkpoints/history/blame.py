@@ -88,7 +88,9 @@ class _Tracker:
             return []
         links = self._reader.rows.links(*self._ref[:2])
         writers = {mention.id for mention in mentions}
-        steps = [(child, parent) for child, parent in pairwise(lineage.ancestry(links, self._ref.id)) if parent in writers]
+        steps = [
+            (child, parent) for child, parent in pairwise(lineage.ancestry(links, self._ref.id)) if parent in writers
+        ]
         found = [(child, self._value_at(parent), self._value_at(child)) for child, parent in steps]
         expected = self._value_at(self._ref.id)
         for _, old, new in found:

@@ -160,7 +160,7 @@ def _split(blob: Blob) -> _Packed:
     # NaN and lone surrogates are not JSON, but Python and JavaScript write them.
     loose = json.loads(bytes(blob.data))
     values, sends = loose.pop("channel_values", {}), loose.pop("pending_sends", [])
-    packed = _CHECKPOINTS["json"](json.dumps(loose))
+    packed = _CHECKPOINTS["json"](json.dumps(loose).encode())
     packed.channel_values = {name: msgspec.Raw(json.dumps(value)) for name, value in values.items()}
     packed.pending_sends = msgspec.Raw(json.dumps(sends))
     return packed

@@ -14,9 +14,7 @@ def unwrap(value: Value) -> Value:
 def overwritten(write: Value) -> Value:
     """What an `Overwrite` holds, or MISSING for an ordinary write."""
     fields = fields_of(write) or {}
-    if (form_of(write) == "$object" and write["$object"] == "Overwrite") or fields.get(
-        "type"
-    ) == "__overwrite__":
+    if (form_of(write) == "$object" and write["$object"] == "Overwrite") or fields.get("type") == "__overwrite__":
         return fields.get("value")
     return fields["__overwrite__"] if fields.keys() == {"__overwrite__"} else MISSING
 
@@ -42,13 +40,9 @@ def _merge_messages(current: list[Value], updates: list[Value]) -> list[Value]:
     merged = list(current)
     for update in updates:
         key = update["id"]
-        found = [
-            n for n, old in enumerate(merged) if key is not None and is_message(old) and old["id"] == key
-        ]
+        found = [n for n, old in enumerate(merged) if key is not None and is_message(old) and old["id"] == key]
         if update["$message"] == "remove":
-            merged = (
-                [] if key == "__remove_all__" else [old for n, old in enumerate(merged) if n not in found]
-            )
+            merged = [] if key == "__remove_all__" else [old for n, old in enumerate(merged) if n not in found]
         elif found:
             merged[found[0]] = update
         else:

@@ -105,9 +105,7 @@ def _aligned(old: list[Value], new: list[Value]) -> Iterator[tuple[list[Value], 
     """Pairs of lists that hold one item or none."""
     blocks = [("replace", 0, len(old), 0, len(new))]
     if old and new and len(old) + len(new) <= _MAX_ALIGNED_ITEMS:
-        keys = [
-            [canonical(item if _id(item) is None else [_id(item)]) for item in side] for side in (old, new)
-        ]
+        keys = [[canonical(item if _id(item) is None else [_id(item)]) for item in side] for side in (old, new)]
         blocks = list(SequenceMatcher(None, keys[0], keys[1]).get_opcodes())
     for _, old_start, old_end, new_start, new_end in blocks:
         before, after = old[old_start:old_end], new[new_start:new_end]

@@ -10,13 +10,11 @@ from checkpoints.history.values import Value
 
 def entries(reader: Reader, headers: Sequence[Header], *, values: bool) -> Iterator[dict[str, Value]]:
     steps = reader.steps(headers, as_planned=True)
-    formats = [
-        body.format for body in reader.rows.bodies([_head_of(reader, header) for header in headers[:1]])
-    ]
+    formats = [body.format for body in reader.rows.bodies([_head_of(reader, header) for header in headers[:1]])]
     upgraded = max(formats, default=0) >= 3
     for step, state in reader.with_states(steps, None if values else ()):
         header = step.header
-        entry = {
+        entry: dict[str, Value] = {
             "checkpoint_id": step.id,
             "parent_id": header.parent_id,
             "created_at": state.created_at or (step.time.isoformat() if step.time else None),

@@ -14,5 +14,9 @@ def fingerprint(reader: Reader, thread_id: str, extent: Extent | None = None) ->
     refs = [step.header.ref for step in (head, *subgraphs.live(head))]
     writes = reader.rows.writes(refs, 0)
     # Results are written once, so their size will do. Errors, questions and answers are replaced.
-    rows = [(ref, w.task_id, w.idx, w.blob.size, w.idx < 0 and bytes(w.blob.data)) for ref in refs for w in writes.get(ref, ())]
+    rows = [
+        (ref, w.task_id, w.idx, w.blob.size, w.idx < 0 and bytes(w.blob.data))
+        for ref in refs
+        for w in writes.get(ref, ())
+    ]
     return hashlib.sha256(repr((extent, sorted(subgraphs.sizes.items()), refs, rows)).encode()).hexdigest()[:32]

@@ -65,7 +65,7 @@ def from_fields(module: str, name: str, fields: Value) -> Value:
 
 def from_argument(module: str, name: str, argument: Value) -> Value:
     """An object that was stored as one argument. Apart from the types we know, only enums are."""
-    if name.startswith("Secret") or module.startswith("pydantic") and "Secret" in name:
+    if name.startswith("Secret") or (module.startswith("pydantic") and "Secret" in name):
         return {"$secret": argument}
     if _builder(module, name):
         return from_arguments(module, name, [argument])

@@ -45,9 +45,7 @@ def read_path(text: str) -> tuple[Path, str]:
 def parse_path(text: str) -> Path:
     path, rest = read_path(text.strip())
     if rest or not path or not isinstance(path[0], str):
-        raise BadInput(
-            f'{text!r} is not a path. Write it like refund.cents, messages[2].content or files["a.txt"].'
-        )
+        raise BadInput(f'{text!r} is not a path. Write it like refund.cents, messages[2].content or files["a.txt"].')
     return path
 
 

@@ -31,9 +31,7 @@ class Planned(Struct):
 def steers(body: Body, channel: str) -> bool:
     """Whether a channel takes part in scheduling. Before format 3, each node has one of its own name."""
     return (
-        channel.startswith(TRIGGER_PREFIXES)
-        or channel in (START, SENDS)
-        or (body.format < 3 and channel in body.seen)
+        channel.startswith(TRIGGER_PREFIXES) or channel in (START, SENDS) or (body.format < 3 and channel in body.seen)
     )
 
 
@@ -72,9 +70,7 @@ def join_sources(channel: str) -> set[str]:
 
 
 def _target(channel: str) -> str:
-    return (
-        channel.removeprefix("branch:to:") if channel.startswith("branch:to:") else channel.rpartition(":")[2]
-    )
+    return channel.removeprefix("branch:to:") if channel.startswith("branch:to:") else channel.rpartition(":")[2]
 
 
 def _send_targets(body: Body, decoder: Decoder) -> list[str]:
@@ -121,9 +117,7 @@ def _task_ids(header: Header, body: Body, node: str, kind: str, tails: list[list
         ids = [python_task_id(checkpoint_id, body.format, parts + tail) for tail in tails]
         if all(isinstance(version, str) for version in body.versions.values()):
             return ids
-        variants: list[str | list[str]] = (
-            [tails[0][0]] if kind == PUSH else [[c] for c in tails[1] + tails[0]]
-        )
+        variants: list[str | list[str]] = [tails[0][0]] if kind == PUSH else [[c] for c in tails[1] + tails[0]]
         return [javascript_task_id(checkpoint_id, [*parts, tail]) for tail in variants] + ids
     except ValueError:  # not a UUID, so no recipe applies
         return [f"{checkpoint_id}/{node}/{'+'.join(tails[0])}"]

@@ -68,9 +68,7 @@ class Reader:
             self.extent(thread_id, ns)
         return self.steps(headers, max_bytes)[0]
 
-    def ordered(
-        self, thread_id: str, ns: str, start: str | None, limit: int, *, skewed: bool
-    ) -> list[Header]:
+    def ordered(self, thread_id: str, ns: str, start: str | None, limit: int, *, skewed: bool) -> list[Header]:
         """From `start` backwards. Id order follows the parent links unless the extent is `skewed`."""
         if not skewed:
             return self.rows.window(thread_id, ns, start, limit)
@@ -109,9 +107,7 @@ class Reader:
     def timeline(self, thread_id: str, ns: str = "", max_bytes: int = 0) -> list[Step]:
         """Every step, newest first."""
         extent = self.extent(thread_id, ns)
-        return self.page(
-            thread_id, ns, limit=extent.checkpoints, skewed=extent.skewed, max_bytes=max_bytes
-        ).steps
+        return self.page(thread_id, ns, limit=extent.checkpoints, skewed=extent.skewed, max_bytes=max_bytes).steps
 
     def with_states(
         self, steps: Sequence[Step], only: Collection[str] | None, max_bytes: int = MAX_VALUE_BYTES
@@ -150,9 +146,7 @@ class Reader:
     def outlines(self, refs: Sequence[Ref]) -> dict[Ref, Body]:
         """Bodies that hold the scheduling channels only."""
         bodies = [self._trimmed(body, ()) for body in self.rows.bodies(refs)]
-        steering = [
-            (body, channel) for body in bodies for channel in body.versions if planning.steers(body, channel)
-        ]
+        steering = [(body, channel) for body in bodies for channel in body.versions if planning.steers(body, channel)]
         # Only the presence of the input matters, and it can be huge.
         self.rows.fill([pair for pair in steering if pair[1] != SENDS], 64 * 1024)
         self.rows.fill([pair for pair in steering if pair[1] == SENDS], MAX_VALUE_BYTES)
@@ -162,9 +156,7 @@ class Reader:
         """Copies what is kept, so that the rest of a large checkpoint can be freed."""
         if keep is not None:
             body.cells = {
-                channel: Blob(NOT_LOADED, withheld=blob.size)
-                if channel == START
-                else Blob(blob.type, bytes(blob.data))
+                channel: Blob(NOT_LOADED, withheld=blob.size) if channel == START else Blob(blob.type, bytes(blob.data))
                 for channel, blob in body.cells.items()
                 if channel in keep or planning.steers(body, channel)
             }

@@ -135,9 +135,7 @@ class StoredRows(Struct):
         return {row.type for row in self.checkpoints} | {row.type for row in self.blobs} | {w.type for w in self.writes}
 
     def __add__(self, other: "StoredRows") -> "StoredRows":
-        return StoredRows(
-            self.checkpoints + other.checkpoints, self.blobs + other.blobs, self.writes + other.writes
-        )
+        return StoredRows(self.checkpoints + other.checkpoints, self.blobs + other.blobs, self.writes + other.writes)
 
 
 class Rows(Protocol):

@@ -65,9 +65,7 @@ class States:
         self, bodies: Sequence[Body], only: Collection[str] | None = None, max_bytes: int = MAX_VALUE_BYTES
     ) -> list[State]:
         wanted = [[c for c in self._channels(body) if only is None or c in only] for body in bodies]
-        self._rows.fill(
-            [(body, c) for body, names in zip(bodies, wanted, strict=True) for c in names], max_bytes
-        )
+        self._rows.fill([(body, c) for body, names in zip(bodies, wanted, strict=True) for c in names], max_bytes)
         return [self._state(body, names, max_bytes) for body, names in zip(bodies, wanted, strict=True)]
 
     def between(self, old: Ref | None, new: Ref, max_bytes: int = MAX_VALUE_BYTES) -> Difference:
@@ -120,9 +118,7 @@ class States:
         tail = 0
         while start + tail < shortest and old[-1 - tail] == new[-1 - tail]:
             tail += 1
-        before, after = (
-            [self._decoder.value(b) for b in side[start : len(side) - tail]] for side in (old, new)
-        )
+        before, after = ([self._decoder.value(b) for b in side[start : len(side) - tail]] for side in (old, new))
         return list(diff_items(before, after, (channel,), start))
 
     def _channels(self, body: Body) -> list[str]:
@@ -155,9 +151,7 @@ class States:
         writes = self._rows.writes(chain[1:], MAX_VALUE_BYTES)
         for parent, child in zip(chain[:0:-1], chain[-2::-1], strict=True):
             rows = sorted(writes.get(parent, ()), key=lambda w: (w.task_path, w.task_id, w.idx))
-            value = deltas.fold(
-                channel, value, [self._decoder.value(w.blob) for w in rows if w.channel == channel]
-            )
+            value = deltas.fold(channel, value, [self._decoder.value(w.blob) for w in rows if w.channel == channel])
             self._rebuilt[child, channel] = value, caveat
         return value, caveat
 

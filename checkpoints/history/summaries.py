@@ -50,7 +50,7 @@ def line(value: Value) -> str:
         case "$set":
             return "{" + ", ".join(map(line, value[form])) + "}"
         case "$float":
-            return {"nan": "NaN", "inf": "Infinity", "-inf": "-Infinity"}.get(value[form], value[form])
+            return str(value[form]).replace("nan", "NaN").replace("inf", "Infinity")
         case "$opaque":
             return f"<{value[form]}>"
         case "$ndarray":

@@ -1,11 +1,11 @@
 from typing import Any
 
 from django.http import HttpRequest
-from ninja import Query, Router, Status
+from ninja import Router, Status
 
 from agentdebug.access.roles import user_of
 from agentdebug.approvals import review
-from agentdebug.typed import Body
+from agentdebug.parameters import Body, Limit, Offset
 from checkpoints.repairs import interventions, repairing, resuming
 from checkpoints.repairs.models import Repair, Resume
 from checkpoints.repairs.preflight import preflight
@@ -51,7 +51,9 @@ def propose_repair(request: HttpRequest, body: RepairRequest) -> Any:
 @router.post("/resumes", response={201: dict[str, Any]})
 def propose_resume(request: HttpRequest, body: ResumeRequest) -> Any:
     """`answers` maps interrupt ids to values. 409 if the preflight blocks it."""
-    resume = resuming.propose(body.source, body.thread_id, body.answers, body.reason, head=body.head or "", by=user_of(request))
+    resume = resuming.propose(
+        body.source, body.thread_id, body.answers, body.reason, head=body.head or "", by=user_of(request)
+    )
     return Status(201, resuming.describe(resume))
 
 
@@ -72,8 +74,8 @@ def _add_routes(plural: str, model: Any, use_cases: Any, bring_up_to_date: Any) 
         request: HttpRequest,
         source: str = "",
         thread_id: str = "",
-        offset: int = Query(0, ge=0, lt=2**31),
-        limit: int = Query(50, ge=1, le=1000),
+        offset: Offset = 0,
+        limit: Limit = 50,
     ) -> list[dict[str, Any]]:
         return [interventions.describe(found) for found in model.latest(source, thread_id)[offset : offset + limit]]
 

@@ -120,7 +120,9 @@ def _thread(
 
 def _answers(case: Case, questions: list[dict[str, Any]], answers: Mapping[str, Value]) -> Iterator[Reason]:
     for stranger in answers.keys() - {question["id"] for question in questions}:
-        yield Reason("blocked", "No such question", f"The thread has no question {stranger!r} that can be answered now.")
+        yield Reason(
+            "blocked", "No such question", f"The thread has no question {stranger!r} that can be answered now."
+        )
     others = any(task.planned and task.state in ("due", "failed") for task in case.head.tasks)
     if questions and not answers and not others:
         yield Reason("blocked", "It waits for an answer", "Answer its question. Otherwise it would only ask again.")

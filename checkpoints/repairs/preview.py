@@ -30,7 +30,9 @@ class Preview:
     @property
     def lost_work(self) -> list[str]:
         """Finished tasks that would run again. Those that a rerouted step took into its state are not lost."""
-        finished, kept = (Counter(t.name for t in step.tasks if t.state == "finished") for step in (self.before, self.after))
+        finished, kept = (
+            Counter(t.name for t in step.tasks if t.state == "finished") for step in (self.before, self.after)
+        )
         return [name for name in finished - kept if name in self.after.next]
 
     @property
@@ -44,7 +46,10 @@ class Preview:
         if self.before.next and not self.after.next:
             found.append("Nothing will be due afterwards: this ends the thread.")
         if any(task.send_index is not None and task.state != "finished" for task in self.after.tasks):
-            found.append("A task that is due by Send keeps its own input. To change that, set the state as the node that sent it.")
+            found.append(
+                "A task that is due by Send keeps its own input. To change that, set the state as the node that"
+                " sent it."
+            )
         if any(task.answers and task.state != "finished" for task in self.before.tasks):
             found.append("Answers already given in this step were about the old state, and will be asked for again.")
         return found
@@ -73,7 +78,7 @@ def preview(repair: Repair, base: StoredRows, staged: StoredRows) -> Preview:
 
 def preview_of(repair: Repair) -> Preview | None:
     staged = Staged.objects.filter(repair=repair).first()
-    return staged and preview(repair, StoredRows.unpack(staged.base), StoredRows.unpack(staged.rows))
+    return preview(repair, StoredRows.unpack(staged.base), StoredRows.unpack(staged.rows)) if staged else None
 
 
 def check(repair: Repair, base: StoredRows, staged: StoredRows) -> None:
@@ -91,8 +96,14 @@ def check(repair: Repair, base: StoredRows, staged: StoredRows) -> None:
         raise BadInput("The staged checkpoint does not carry this repair's name.")
     old, new = _values(base), _values(staged)
     if unreadable := next((item for item in walk(new) if form_of(item) == "$opaque"), None):
-        raise BadInput(f"A repair writes only what a reviewer can see, and part of this one cannot be read. {unreadable['reason']}")
-    typed = {item[form] for item in walk([e["new"] for e in repair.edits]) if (form := form_of(item)) in ("$object", "$enum") and form}
+        raise BadInput(
+            f"A repair writes only what a reviewer can see, and part of this one cannot be read. {unreadable['reason']}"
+        )
+    typed = {
+        item[form]
+        for item in walk([e["new"] for e in repair.edits])
+        if (form := form_of(item)) in ("$object", "$enum") and form
+    }
     for module, name in classes_in(new) - classes_in(old):
         if name not in typed and module not in _LANGGRAPH_MODULES:
             raise BadInput(f"The staged rows hold a {module}.{name}, which neither the thread nor the edit names.")

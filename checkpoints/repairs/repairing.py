@@ -33,7 +33,14 @@ WORKING = ("rehearsing", "approved", "applying")
 
 
 def propose(
-    source: str, thread_id: str, values: Mapping[str, Value], reason: str, *, as_node: str = "", head: str = "", by: User
+    source: str,
+    thread_id: str,
+    values: Mapping[str, Value],
+    reason: str,
+    *,
+    as_node: str = "",
+    head: str = "",
+    by: User,
 ) -> Repair:
     require(by, "operator", "propose a repair")
     store = writing.writable(source)
@@ -46,7 +53,9 @@ def propose(
         changes = edits.edits_for(reader.states.at(step.header.ref), values)
         seen, layout = fingerprint(reader, thread_id), reader.rows.layout
     if not changes and not as_node:
-        raise BadInput("That changes nothing: the thread already has those values." if values else "Give a value to set.")
+        raise BadInput(
+            "That changes nothing: the thread already has those values." if values else "Give a value to set."
+        )
     with transaction.atomic():
         repair = Repair.objects.create(
             source=source,
@@ -62,7 +71,9 @@ def propose(
             checkpoint_id=id_after(step.id),
             layout=layout,
         )
-        repair.audit(by, "requested", reason=repair.reason, paths=[change["label"] for change in changes], as_node=as_node)
+        repair.audit(
+            by, "requested", reason=repair.reason, paths=[change["label"] for change in changes], as_node=as_node
+        )
         enqueue("stage", repair.pk, key_of("stage", str(repair.pk)), "It is being rehearsed already.")
     return repair
 
@@ -74,7 +85,8 @@ def _refuse_unsound(reader: Reader, head: Step, as_node: str) -> None:
         node = node_path(inner.header.ref.ns)[0]
         if node != as_node:
             raise Conflict(
-                f"The thread is part-way through the subgraph {node!r}. A new checkpoint would start it again and repeat"
+                f"The thread is part-way through the subgraph {node!r}. A new checkpoint would start it again and"
+                " repeat"
                 f" its effects. Resume it past the subgraph first, or set the state as {node!r} to stand in for it."
             )
 
@@ -102,7 +114,9 @@ def _stage(subject: str, claim: Claim) -> None:
     preview.check(repair, base, staged)
     shown = preview.preview(repair, base, staged)
     if missing := set(shown.after.next) - set(result["next"]):
-        raise Conflict(f"Today's graph would not run {min(missing)!r}, which is due. Set the state as the node before it.")
+        raise Conflict(
+            f"Today's graph would not run {min(missing)!r}, which is due. Set the state as the node before it."
+        )
     with claim.finishing():
         Staged.objects.create(repair=repair, base=base.pack(), rows=staged.pack())
         digest = _digest(repair, staged.pack())
@@ -158,7 +172,11 @@ def bring_up_to_date(repair: Repair) -> None:
 
 def describe(repair: Repair) -> dict[str, Any]:
     shown = preview.preview_of(repair)
-    own = {"edits": edits.described(repair.edits), "as_node": repair.as_node or None, "checkpoint_id": repair.checkpoint_id}
+    own = {
+        "edits": edits.described(repair.edits),
+        "as_node": repair.as_node or None,
+        "checkpoint_id": repair.checkpoint_id,
+    }
     return {**interventions.describe(repair), **own, **(shown.as_json() if shown else {})}
 
 
@@ -167,7 +185,9 @@ def _give_up(subject: str, reason: str) -> None:
     if repair.state == "applying":  # the write may have been committed just before the answer was lost
         with interventions.reader_if_up(repair) as reader:
             if reader is None:
-                reason += f" It may have been written: look for checkpoint {repair.checkpoint_id} once the source is back."
+                reason += (
+                    f" It may have been written: look for checkpoint {repair.checkpoint_id} once the source is back."
+                )
             elif reader.rows.headers([Ref(repair.thread_id, "", repair.checkpoint_id)]):
                 repair.move(["applying"], "applied")
                 return

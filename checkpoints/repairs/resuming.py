@@ -88,8 +88,12 @@ def _check(subject: str, claim: Claim) -> None:
             resume.move(["checking"], "refused", message=str(refusal), details=refusal.details)
         return
     if missing := set(resume.plan["will_run"]) - {*result["tasks"], UNNAMED}:
-        raise Conflict(f"Today's graph would not run {min(missing)!r}, which is due. Repair the thread as the node before it.")
-    digest = review.digest_of("resume", resume.pk, resume.store, resume.thread_id, resume.fingerprint, resume.answers, resume.plan)
+        raise Conflict(
+            f"Today's graph would not run {min(missing)!r}, which is due. Repair the thread as the node before it."
+        )
+    digest = review.digest_of(
+        "resume", resume.pk, resume.store, resume.thread_id, resume.fingerprint, resume.answers, resume.plan
+    )
     with claim.finishing():
         review.open_review(resume, "checking", digest, graph=result["graph"], containment=result["containment"])
 

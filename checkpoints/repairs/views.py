@@ -30,8 +30,15 @@ _FORM_PROBLEMS = (BadInput, Conflict, Unavailable)
 
 @requires("viewer")
 def intervention_list(request: HttpRequest) -> HttpResponse:
-    source, thread_id, offset = request.GET.get("source", ""), request.GET.get("id", ""), whole_number(request, "offset")
-    found: list[Intervention] = [*Repair.latest(source, thread_id)[: offset + _PAGE + 1], *Resume.latest(source, thread_id)[: offset + _PAGE + 1]]
+    source, thread_id, offset = (
+        request.GET.get("source", ""),
+        request.GET.get("id", ""),
+        whole_number(request, "offset"),
+    )
+    found: list[Intervention] = [
+        *Repair.latest(source, thread_id)[: offset + _PAGE + 1],
+        *Resume.latest(source, thread_id)[: offset + _PAGE + 1],
+    ]
     for item in found:
         review.expire_if_due(item)
     found.sort(key=lambda item: (item.state == "proposed", item.created_at), reverse=True)
@@ -42,7 +49,9 @@ def intervention_list(request: HttpRequest) -> HttpResponse:
 
 @requires("viewer")
 def waiting_count(request: HttpRequest) -> HttpResponse:
-    count = sum(model.objects.filter(state="proposed", expires_at__gt=timezone.now()).count() for model in (Repair, Resume))
+    count = sum(
+        model.objects.filter(state="proposed", expires_at__gt=timezone.now()).count() for model in (Repair, Resume)
+    )
     return HttpResponse(str(count) if count or "zero" in request.GET else "")
 
 
@@ -56,16 +65,28 @@ def new_repair(request: HttpRequest) -> HttpResponse:
         try:
             values, reason = editor.typed_values(request), request.POST.get("reason", "")
             options = {name: request.POST.get(name, "").strip() for name in ("as_node", "head")}
-            return redirect("repair", repairing.propose(source, thread_id, values, reason, **options, by=user_of(request)).pk)
+            return redirect(
+                "repair", repairing.propose(source, thread_id, values, reason, **options, by=user_of(request)).pk
+            )
         except _FORM_PROBLEMS as problem:
             context["problem"], status = problem, problem.status
     elif fork_id := request.GET.get("fork"):
         # Only the paths and values carry over. The repair is staged afresh, on production's own rows.
         fork = Fork.find(fork_id)
-        set_there = [edit for edit in edits.described(fork.edits) if edit["kind"] != "removed"]
-        context["rows"] = [(edit["path"], json.dumps(edit["new"], indent=2, ensure_ascii=False)) for edit in set_there] or context["rows"]
-        context |= {"typed": {"as_node": fork.as_node}, "fork": fork, "removals": len(fork.edits) - len(set_there)}
+        context |= {**_filled_in(fork.edits, as_node=fork.as_node), "fork": fork}
+    elif earlier_id := request.GET.get("like"):
+        earlier = Repair.find(earlier_id)
+        context |= _filled_in(earlier.edits, as_node=earlier.as_node, reason=earlier.reason)
     return render(request, "repairs/new.html", context, status=status)
+
+
+def _filled_in(earlier: list[edits.Edit], **typed: str) -> dict[str, Any]:
+    """A form row sets a value. It cannot remove one, or insert an item before others."""
+    settable = [
+        edit for edit in earlier if edit["kind"] == "changed" or (edit["kind"] == "added" and not edit["inserted"])
+    ]
+    rows = [(edit["path"], json.dumps(edit["new"], indent=2, ensure_ascii=False)) for edit in edits.described(settable)]
+    return {"rows": rows or [("", "")], "typed": typed, "left_out": len(earlier) - len(settable)}
 
 
 @requires("viewer")
@@ -87,11 +108,15 @@ def new_resume(request: HttpRequest) -> HttpResponse:
     context: dict[str, Any] = {"source": source, "thread_id": thread_id, "typed": request.POST}
     status = 200
     if request.method == "POST":
-        typed = {name.removeprefix("answer-"): str(text) for name, text in request.POST.items() if name.startswith("answer-")}
+        typed = {
+            name.removeprefix("answer-"): str(text) for name, text in request.POST.items() if name.startswith("answer-")
+        }
         try:
             answers = {key: json_or_text(text, "The answer") for key, text in typed.items() if text.strip()}
             reason, head = request.POST.get("reason", ""), request.POST.get("head", "")
-            return redirect("resume", resuming.propose(source, thread_id, answers, reason, head=head, by=user_of(request)).pk)
+            return redirect(
+                "resume", resuming.propose(source, thread_id, answers, reason, head=head, by=user_of(request)).pk
+            )
         except _FORM_PROBLEMS as problem:
             context["problem"], status = problem, problem.status
     store = store_named(source)
@@ -106,7 +131,9 @@ def new_resume(request: HttpRequest) -> HttpResponse:
 
 def _question(value: Any) -> dict[str, Any]:
     fields = fields_of(value) or {}
-    offered = next((fields[key] for key in ("answers", "options", "choices") if type(fields.get(key)) is list), [])
+    offered: list[Any] = next(
+        (fields[key] for key in ("answers", "options", "choices") if type(fields.get(key)) is list), []
+    )
     choices = [(choice, json.dumps(choice, ensure_ascii=False)) for choice in offered[:8] if type(choice) is str]
     return {"text": "" if type(value) is str else as_text(value)[0], "choices": choices}
 
@@ -118,7 +145,11 @@ def resume_page(request: HttpRequest, resume_id: int) -> HttpResponse:
     def context() -> dict[str, Any]:
         interventions.bring_up_to_date(resume)
         answered = [
-            {**question, **_question(question["value"]), "answer": json.dumps(mask(resume.answers[question["id"]]), ensure_ascii=False)}
+            {
+                **question,
+                **_question(question["value"]),
+                "answer": json.dumps(mask(resume.answers[question["id"]]), ensure_ascii=False),
+            }
             for question in resume.plan["questions"]
             if question["id"] in resume.answers
         ]

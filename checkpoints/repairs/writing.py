@@ -31,7 +31,9 @@ def writable(name: str) -> Store:
         raise Conflict(store.capabilities.repair)
     with store.read() as reader:
         if isinstance(reader.rows, PostgresRows) and reader.rows.shallow:
-            raise Conflict("A shallow saver keeps one checkpoint a thread, so nothing can be added without overwriting it.")
+            raise Conflict(
+                "A shallow saver keeps one checkpoint a thread, so nothing can be added without overwriting it."
+            )
     return store
 
 
@@ -56,7 +58,9 @@ class Writer:
             insert = f"INSERT INTO {store.checkpoints_table} ({place}, parent_checkpoint_id"
             if isinstance(store, PostgresRows):
                 values = [checkpoint.data.decode(), checkpoint.metadata]
-                query(f"{insert}, checkpoint, metadata) VALUES (?, ?, ?, ?, ?::text::jsonb, ?::text::jsonb)", key + values)
+                query(
+                    f"{insert}, checkpoint, metadata) VALUES (?, ?, ?, ?, ?::text::jsonb, ?::text::jsonb)", key + values
+                )
             else:
                 stored = [checkpoint.type, checkpoint.data, checkpoint.metadata.encode()]
                 query(f"{insert}, type, checkpoint, metadata) VALUES (?, ?, ?, ?, ?, ?, ?)", [*key, *stored])
@@ -69,12 +73,19 @@ class Writer:
             )
         data = "blob" if isinstance(store, PostgresRows) else "value"
         for write in rows.writes:
-            columns = {"task_id": write.task_id, "idx": write.idx, "channel": write.channel, "type": write.type, data: write.data}
+            columns = {
+                "task_id": write.task_id,
+                "idx": write.idx,
+                "channel": write.channel,
+                "type": write.type,
+                data: write.data,
+            }
             columns |= {"task_path": write.task_path} if store.task_path == "task_path" else {}
             # A task's latest error, question or answers replace the earlier. A result is written once.
             replace = f"UPDATE SET channel = excluded.channel, type = excluded.type, {data} = excluded.{data}"
             query(
-                f"INSERT INTO {store.writes_table} ({place}, {', '.join(columns)}) VALUES (?, ?, ?{', ?' * len(columns)})"
+                f"INSERT INTO {store.writes_table} ({place}, {', '.join(columns)}) VALUES (?, ?,"
+                f" ?{', ?' * len(columns)})"
                 f" ON CONFLICT ({place}, task_id, idx) DO {replace if write.idx < 0 else 'NOTHING'}",
                 [thread_id, write.ns, write.checkpoint_id, *columns.values()],
             )

@@ -42,9 +42,7 @@ class MemoryRows:
         return sorted(id_ for id_ in self.links(ref.thread_id, ref.ns) if id_ > ref.id)[:limit]
 
     def window(self, thread_id: str, ns: str, start: str | None, limit: int) -> list[Header]:
-        ids = sorted(
-            (id_ for id_ in self.links(thread_id, ns) if start is None or id_ <= start), reverse=True
-        )
+        ids = sorted((id_ for id_ in self.links(thread_id, ns) if start is None or id_ <= start), reverse=True)
         return self.headers([Ref(thread_id, ns, id_) for id_ in ids[:limit]])
 
     def headers(self, refs: Sequence[Ref]) -> list[Header]:
@@ -69,10 +67,7 @@ class MemoryRows:
 
     def writes(self, refs: Sequence[Ref], max_bytes: int) -> dict[Ref, list[Write]]:
         return {
-            ref: [
-                Write(w.task_id, w.task_path, w.idx, w.channel, Blob(w.type, w.data))
-                for w in self._writes[ref]
-            ]
+            ref: [Write(w.task_id, w.task_path, w.idx, w.channel, Blob(w.type, w.data)) for w in self._writes[ref]]
             for ref in refs
             if ref in self._writes
         }

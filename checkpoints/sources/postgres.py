@@ -42,16 +42,12 @@ class Shape(NamedTuple):
 def find_shape(session: PostgresSession, place: str) -> Shape:
     """Columns tell the saver's version; its migration numbers do not."""
     checkpoints, writes = session.schemas_with("checkpoints"), session.schemas_with("checkpoint_writes")
-    schemas = sorted(
-        name for name, columns in checkpoints.items() if "checkpoint_ns" in columns and name in writes
-    )
+    schemas = sorted(name for name, columns in checkpoints.items() if "checkpoint_ns" in columns and name in writes)
     elsewhere = f" They are in: {', '.join(schemas)}. Choose one with --schema." if schemas else ""
     if session.schema and session.schema not in schemas:
         raise BadInput(f"Schema {session.schema!r} of {place} has no LangGraph checkpoint tables.{elsewhere}")
     if not schemas:
-        raise BadInput(
-            f"{place} has no LangGraph checkpoint tables. Give the database that PostgresSaver writes."
-        )
+        raise BadInput(f"{place} has no LangGraph checkpoint tables. Give the database that PostgresSaver writes.")
     if not session.schema and len(schemas) > 1:
         raise BadInput(f"{place} has checkpoint tables in several schemas.{elsewhere}")
     schema = session.schema or schemas[0]
@@ -74,9 +70,7 @@ class PostgresRows(SqlRows):
             ids = "checkpoint->>'id' AS checkpoint_id, NULL::text AS parent_checkpoint_id"
             checkpoints = f"(SELECT *, {ids} FROM {checkpoints}) shallow"
         writes = session.table("checkpoint_writes")
-        super().__init__(
-            session, decoder, checkpoints, writes, "task_path" if shape.has_task_path else "''::text"
-        )
+        super().__init__(session, decoder, checkpoints, writes, "task_path" if shape.has_task_path else "''::text")
         self.blobs_table = session.table("checkpoint_blobs")
         self.shallow = shape.shallow
 
@@ -138,12 +132,8 @@ class PostgresRows(SqlRows):
         )
         refs = list(dict.fromkeys(refs))
         found: dict[Ref, list[Write]] = {}
-        for n, task_id, path, idx, channel, kind, data, size in (
-            self.query(sql, _columns(refs)) if refs else ()
-        ):
-            found.setdefault(refs[n - 1], []).append(
-                Write(task_id, path, idx, channel, blob_of(kind, data, size))
-            )
+        for n, task_id, path, idx, channel, kind, data, size in self.query(sql, _columns(refs)) if refs else ():
+            found.setdefault(refs[n - 1], []).append(Write(task_id, path, idx, channel, blob_of(kind, data, size)))
         return found
 
     def mentions(self, thread_id: str, needle: bytes, limit: int) -> list[Ref]:
@@ -188,13 +178,11 @@ class PostgresRows(SqlRows):
                 keys[*ref[:2], channel, str(version)] = None
         listed = list(keys)
         rows.blobs = [
-            StoredBlob(*listed[n - 1][1:], kind, data or b"")
+            StoredBlob(listed[n - 1][1], listed[n - 1][2], listed[n - 1][3], kind, data or b"")
             for n, kind, data, _ in self._blobs(listed, 2**31 - 1)
         ]
         rows.writes = [
-            StoredWrite(
-                ref.ns, ref.id, w.task_id, w.task_path, w.idx, w.channel, w.blob.type, bytes(w.blob.data)
-            )
+            StoredWrite(ref.ns, ref.id, w.task_id, w.task_path, w.idx, w.channel, w.blob.type, bytes(w.blob.data))
             for ref, writes in self.writes(refs, 2**31 - 1).items()
             for w in writes
         ]
@@ -208,9 +196,7 @@ class PostgresRows(SqlRows):
             _columns([[thread_id] for thread_id in thread_ids], 1),
         )
         return [
-            Head(
-                Header(Ref(thread_id, "", id_), parent or None, read_metadata(metadata)), roots, Tally(*tally)
-            )
+            Head(Header(Ref(thread_id, "", id_), parent or None, read_metadata(metadata)), roots, Tally(*tally))
             for thread_id, id_, parent, metadata, roots, *tally in found
         ]
 
@@ -247,9 +233,7 @@ class PostgresRows(SqlRows):
             self.query("SET LOCAL enable_seqscan = off")
             since = first_id_at(mark["time"] - _CLOCK_SLACK_SECONDS)
             searches = [(f"{self._heap} WHERE {recent} AND checkpoint_id > ?", [since])]
-        found = [
-            self.query(f"SELECT thread_id FROM {search}", [mark["xid"], *more]) for search, more in searches
-        ]
+        found = [self.query(f"SELECT thread_id FROM {search}", [mark["xid"], *more]) for search, more in searches]
         self.query("SET LOCAL enable_seqscan = on")
         return {thread_id for rows in found for (thread_id,) in rows}, latest
 

@@ -24,9 +24,7 @@ def within(column: str, binary: str, max_bytes: int) -> str:
 class SqlRows:
     metadata_column = "metadata"
 
-    def __init__(
-        self, session: Session, decoder: Decoder, checkpoints: str, writes: str, task_path: str
-    ) -> None:
+    def __init__(self, session: Session, decoder: Decoder, checkpoints: str, writes: str, task_path: str) -> None:
         self.query = session.rows
         self.decoder = decoder
         self.checkpoints_table = checkpoints
@@ -66,10 +64,7 @@ class SqlRows:
             f" ORDER BY checkpoint_id DESC LIMIT {int(limit)}",
             [thread_id, ns] if start is None else [thread_id, ns, start],
         )
-        return [
-            Header(Ref(thread_id, ns, id_), parent or None, read_metadata(meta))
-            for id_, parent, meta in found
-        ]
+        return [Header(Ref(thread_id, ns, id_), parent or None, read_metadata(meta)) for id_, parent, meta in found]
 
     def thread_ids(self) -> list[str]:
         sql = (

@@ -30,15 +30,11 @@ class SqliteRows(SqlRows):
 
     def __init__(self, session: SqliteSession, decoder: Decoder) -> None:
         writes = session.columns("writes")
-        if "task_id" not in writes or not {"checkpoint_ns", "checkpoint_id"} <= session.columns(
-            "checkpoints"
-        ):
+        if "task_id" not in writes or not {"checkpoint_ns", "checkpoint_id"} <= session.columns("checkpoints"):
             raise BadInput(
                 f"{session.path} has no LangGraph checkpoint tables. Give the file that the agent's SqliteSaver writes."
             )
-        super().__init__(
-            session, decoder, "checkpoints", "writes", "task_path" if "task_path" in writes else "''"
-        )
+        super().__init__(session, decoder, "checkpoints", "writes", "task_path" if "task_path" in writes else "''")
         self._session = session
 
     def headers(self, refs: Sequence[Ref]) -> list[Header]:
@@ -53,9 +49,7 @@ class SqliteRows(SqlRows):
         sql = f"SELECT rowid, type, typeof(checkpoint) IN ('blob', 'text') FROM checkpoints WHERE {_ONE}"
         for ref in refs:
             for rowid, kind, present in self.query(sql, ref):
-                yield self.decoder.body(
-                    ref, Blob(kind or "json", self._checkpoint(rowid) if present else b"")
-                )
+                yield self.decoder.body(ref, Blob(kind or "json", self._checkpoint(rowid) if present else b""))
 
     def _checkpoint(self, rowid: int) -> bytes:
         """A handle copies the value once; a query would copy it twice."""
@@ -71,7 +65,7 @@ class SqliteRows(SqlRows):
             f" FROM writes WHERE {_ONE} ORDER BY task_id, idx"
         )
         return {
-            ref: [Write(*row[:4], blob_of(*row[4:])) for row in found]
+            ref: [Write(task, path, idx, channel, blob_of(*value)) for task, path, idx, channel, *value in found]
             for ref in refs
             if (found := self.query(sql, ref))
         }
@@ -135,7 +129,7 @@ class SqliteRows(SqlRows):
     def _newest_rows(self, marks: Any) -> tuple[set[str], Any]:
         """New and replaced rows get the next rowid. Deleting the newest rows lets SQLite reuse theirs."""
         changed: set[str] = set()
-        latest = {}
+        latest: dict[str, list[Any]] = {}
         for table in ("checkpoints", "writes"):
             key = f"SELECT rowid, thread_id, checkpoint_id FROM {table}"
             newest = self.query(f"{key} ORDER BY rowid DESC LIMIT 1")

@@ -31,12 +31,8 @@ class Store:
     def __init__(self, config: SourceConfig) -> None:
         self.config = config
         self.name = config.name
-        no_code = (
-            None if config.project else "This needs the agent's code. Start with --project, or set project."
-        )
-        no_writes = (
-            None if config.allow_writes else "This source is read-only. Enable it with --allow-writes."
-        )
+        no_code = None if config.project else "This needs the agent's code. Start with --project, or set project."
+        no_writes = None if config.allow_writes else "This source is read-only. Enable it with --allow-writes."
         self.capabilities = Capabilities(fork=no_code, repair=no_code or no_writes)
 
     @contextmanager

@@ -1,14 +1,14 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
-from datetime import UTC, datetime
-from typing import Any
+from typing import Annotated, Any
 
 from django.http import HttpRequest
 from ninja import Query, Router
+from pydantic import Field
 
 from agentdebug.access.masking import mask
 from agentdebug.access.roles import user_of
-from agentdebug.typed import Body
+from agentdebug.parameters import Body, Limit, Offset
 from checkpoints.doctor.case import Case
 from checkpoints.doctor.diagnosis import diagnose
 from checkpoints.history.blame import blame
@@ -20,8 +20,7 @@ from checkpoints.sources.stores import Store
 from checkpoints.threads import examining, inbox, reading
 from checkpoints.threads.debugger import changes, tree
 from checkpoints.threads.index import contents, heads, listing
-from checkpoints.threads.index.heads import Summary
-from checkpoints.threads.index.listing import Listed, Selection
+from checkpoints.threads.index.listing import Selection
 from checkpoints.threads.registry import source_of
 
 router = Router(tags=["threads"])
@@ -68,20 +67,24 @@ def list_threads(
     status: str = "",
     graph: str = "",
     node: str = "",
-    metadata: list[str] = Query([]),
+    metadata: Query[list[str]] = [],  # noqa: B006
     since: str = "",
     until: str = "",
     q: str = "",
-    group: int = Query(0, ge=0, lt=2**62),
+    group: Offset = 0,
     sort: str = "newest",
     after: str = "",
-    limit: int = Query(50, ge=1, le=1000),
+    limit: Limit = 50,
 ) -> dict[str, Any]:
     """From the index. `metadata` is name=value. Pass `next` as `after` for the following page."""
     standing = inbox.standing(source)
     selection = Selection(status, graph, node, metadata, since, until, q, group, sort)
     threads, following = listing.page(standing.index, selection, after, limit)
-    return {"threads": [reading.thread_json(thread) for thread in threads], "next": following or None, "source": standing.as_json()}
+    return {
+        "threads": [reading.thread_json(thread) for thread in threads],
+        "next": following or None,
+        "source": standing.as_json(),
+    }
 
 
 @router.get("/sources/{source}/thread")
@@ -111,7 +114,7 @@ def get_history(
     id: str,
     ns: str = "",
     start: str = "",
-    limit: int = Query(50, ge=1, le=1000),
+    limit: Limit = 50,
     values: bool = False,
     reveal: bool = False,
 ) -> dict[str, Any]:
@@ -152,7 +155,7 @@ def get_diff(
 
 @router.get("/sources/{source}/blame")
 def get_blame(
-    request: HttpRequest, source: str, id: str, path: str, at: str = "", limit: int = Query(50, ge=1, le=1000)
+    request: HttpRequest, source: str, id: str, path: str, at: str = "", limit: Limit = 50
 ) -> list[dict[str, Any]]:
     """The steps that changed one value, newest first."""
     keys = parse_path(path)
@@ -171,10 +174,12 @@ def get_blame(
 
 @router.get("/sources/{source}/search")
 def search_history(
-    request: HttpRequest, source: str, id: str, q: str = Query(..., min_length=1), limit: int = Query(50, ge=1, le=1000)
+    request: HttpRequest, source: str, id: str, q: Annotated[str, Field(min_length=1)], limit: Limit = 50
 ) -> dict[str, Any]:
     """The steps of one thread that wrote this text, newest first."""
     with _opened(request, source, id) as reader:
         hits, more = search(reader, id, q, mask, limit)
-    found = [{"namespace": hit.step.header.ref.ns, "checkpoint_id": hit.step.id, "excerpt": hit.excerpt} for hit in hits]
+    found = [
+        {"namespace": hit.step.header.ref.ns, "checkpoint_id": hit.step.id, "excerpt": hit.excerpt} for hit in hits
+    ]
     return {"hits": found, "more": more}

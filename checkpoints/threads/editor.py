@@ -44,7 +44,10 @@ def context(request: HttpRequest, source: str, thread_id: str, at: str) -> dict[
         "sends": any(task.send_index is not None for task in step.tasks),
         "nodes": sorted(nodes),
         "tools": sorted({str(call["name"]) for item in walk(latest) if is_message(item) for call in calls_of(item)}),
-        "suggestions": [(reading.label_of(path), one_line(value, path)[:80]) for path, value in islice(_parts(channels), _SUGGESTIONS)],
+        "suggestions": [
+            (reading.label_of(path), one_line(value, path)[:80])
+            for path, value in islice(_parts(channels), _SUGGESTIONS)
+        ],
         "rows": rows or [(request.GET.get("path", ""), "")],
         "typed": request.POST,
         "back": link("thread", source, id=thread_id, ns=ref.ns, at=ref.id),
@@ -75,7 +78,10 @@ def respond(request: HttpRequest, source: str, thread_id: str, at: str) -> HttpR
             text = json.dumps(mask(tree.value_at(reader, ref, path), path), indent=2, ensure_ascii=False)
         except (BadInput, NotFound):
             text = ""
-    return HttpResponse(text.encode(errors="backslashreplace") if len(text) < _MAX_EDITED_CHARACTERS else "", "text/plain; charset=utf-8")
+    return HttpResponse(
+        text.encode(errors="backslashreplace") if len(text) < _MAX_EDITED_CHARACTERS else "",
+        "text/plain; charset=utf-8",
+    )
 
 
 def typed_values(request: HttpRequest) -> dict[str, Value]:

@@ -9,6 +9,7 @@ from checkpoints.history.diffing import Change, apply, diff
 from checkpoints.history.paths import MISSING, format_path, lookup, parse_path
 from checkpoints.history.states import State, is_state
 from checkpoints.history.values import Path, Value, fields_of, form_of, walk
+from checkpoints.threads.reading import label_of
 
 Edit = dict[str, Any]
 
@@ -24,11 +25,12 @@ def edits_for(state: State, values: Mapping[str, Value]) -> list[Edit]:
             raise BadInput(f"{path[0]} is LangGraph's own bookkeeping, not state.")
         if state.caveats.get(str(path[0])) == "incomplete":
             raise BadInput(f"Part of the history of {path[0]} is gone, so its value is not known and cannot be edited.")
-        changes = _changes(current, path, new)
-        for change in changes:
+        for change in _changes(current, path, new):
             _refuse_stand_ins(change)
-            edits.append({"kind": change.kind, "path": list(change.path), "new": change.new, "label": format_path(change.path)})
-        current = apply(current, changes)
+            place = {"path": list(change.path), "label": label_of(change.path)}
+            inserted = change.kind == "added" and lookup(current, change.path) is not MISSING
+            edits.append({"kind": change.kind, **place, "new": change.new, "inserted": inserted})
+            current = apply(current, [change])
     return edits
 
 
@@ -52,7 +54,9 @@ def _changes(state: Value, path: Path, new: Value) -> list[Change]:
         raise BadInput(f"The state has no {place}, so {format_path(path)} cannot be set.")
     if type(holder) is list and path[-1] != len(holder):
         raise BadInput(f"{place} is a list of {len(holder)} items. Use [{len(holder)}] to add one at its end.")
-    if type(holder) is not list and (fields_of(holder) is None or (isinstance(path[-1], int) and form_of(holder) != "$map")):
+    if type(holder) is not list and (
+        fields_of(holder) is None or (isinstance(path[-1], int) and form_of(holder) != "$map")
+    ):
         raise BadInput(f"{place} has no part {path[-1]!r}. Set {place} as a whole.")
     return [Change("added", path, new=new)]
 
@@ -62,7 +66,9 @@ def _refuse_stand_ins(change: Change) -> None:
     place = format_path(change.path)
     for item in walk([change.new, [key for key in change.path if type(key) is str]]):
         if item == MASKED or (type(item) is str and MASKED_TEXT in item):
-            raise BadInput(f"The new value for {place} holds a masked secret. Write it out, or edit only the parts beside it.")
+            raise BadInput(
+                f"The new value for {place} holds a masked secret. Write it out, or edit only the parts beside it."
+            )
         if form_of(item) == "$opaque":
             raise BadInput(f"The new value for {place} holds a part that could not be read, which cannot be written.")
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 
 from agentdebug.access.masking import mask
-from agentdebug.errors import NotFound
+from agentdebug.errors import BadInput, NotFound
 from agentdebug.projects import load_project
 from agentdebug.runs.process import Frame, RunnerRefused, run_job
 from agentdebug.runs.queueing import Claim
@@ -43,7 +43,10 @@ def diagnose_all(store: Store, thread_ids: Iterator[str]) -> list[Finding]:
     findings: list[Finding] = []
     open_operations = unknown_by_thread(store)
 
+    refusals: list[str | None] = []
+
     def examine(thread_id: str, report: Frame | None) -> None:
+        refusals.append((report or {}).get("refusal"))
         with suppress(NotFound), store.read() as reader:  # it may have been deleted since it was listed
             findings.extend(diagnose(Case(reader, thread_id, mask, open_operations.get(thread_id, ()), report)))
 
@@ -51,6 +54,8 @@ def diagnose_all(store: Store, thread_ids: Iterator[str]) -> list[Finding]:
         against_code(store, thread_ids, examine)
     for thread_id in thread_ids:
         examine(thread_id, None)
+    if refusals and all(refusals):  # the fault lies with the project, not with a thread
+        raise BadInput(refusals[0])
     return findings
 
 
@@ -87,7 +92,11 @@ def _job(store: Store, thread_id: str) -> Frame:
     with store.read() as reader:
         head = reader.head(thread_id)
         ref = head.header.ref
-        ids = lineage.ancestry(reader.rows.links(thread_id, ""), head.id)[:STEPS_EXAMINED] if store.config.invariants else []
+        ids = (
+            lineage.ancestry(reader.rows.links(thread_id, ""), head.id)[:STEPS_EXAMINED]
+            if store.config.invariants
+            else []
+        )
         refs = handover.with_ancestors(reader, head.header, len(ids))
         classes = sorted(classes_in(reader.states.at(ref).channels))
         job = handover.job_for(reader, head, reader.rows.stored(refs))

@@ -43,7 +43,12 @@ def job_for(reader: Reader, head: Step, rows: StoredRows) -> Frame:
     tools = {call["name"] for item in walk(channels) if is_message(item) for call in calls_of(item)}
     return {
         "thread_id": ref.thread_id,
-        "thread": {"id": ref.thread_id, "nodes": sorted(nodes), "channels": list(channels), "tools": sorted(map(str, tools))},
+        "thread": {
+            "id": ref.thread_id,
+            "nodes": sorted(nodes),
+            "channels": list(channels),
+            "tools": sorted(map(str, tools)),
+        },
         "graph_hint": graph_name(head.header),
         "layout": reader.rows.layout,
         "rows": rows,

@@ -29,6 +29,7 @@ def inbox_page(request: HttpRequest) -> HttpResponse:
         group["bars"] = "".join(f"M{2 + 5 * n} 22v-{height}" for n, height in enumerate(heights))
         group["url"] = link("threads", group["source"], group=group["id"])
     context = {"sources": sources, "totals": inbox.totals(sources), "groups": groups, "muted": muted, "trend": trend}
+    context["unfinished"] = any(source.progress or source.index.error for source in sources)
     return render(request, "threads/_inbox.html" if target_of(request) else "threads/inbox.html", context)
 
 
@@ -56,7 +57,11 @@ def thread_list(request: HttpRequest, source: str) -> HttpResponse:
     except BadInput as problem:
         context["problem"] = problem
     context["statuses"] = [
-        (status, standing.statuses.get(status, 0) if status else standing.total, link("threads", source, **{**query, "status": status}))
+        (
+            status,
+            standing.statuses.get(status, 0) if status else standing.total,
+            link("threads", source, **{**query, "status": status}),
+        )
         for status in ("", *STATUSES)
         if status != "unreadable" or standing.statuses.get(status)
     ]
@@ -78,7 +83,11 @@ def _exists(source: str, thread_id: str) -> bool:
 
 def _row(thread: Listed, base: str) -> dict[str, Any]:
     shown = {name: visible(getattr(thread, name)) for name in ("thread_id", "node", "graph", "summary")}
-    figures = {"checkpoints": f"{thread.checkpoint_count:,}", "problems": thread.problems, "updated": ago(thread.updated_at)}
+    figures = {
+        "checkpoints": f"{thread.checkpoint_count:,}",
+        "problems": thread.problems,
+        "updated": ago(thread.updated_at),
+    }
     return {**shown, **figures, "url": View(base, thread.thread_id).url(), "badge": badge(thread.status)}
 
 

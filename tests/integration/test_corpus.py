@@ -34,11 +34,7 @@ def comparable(entry):
 def excused(store, thread, ns, checkpoint_id):
     here = {"store": store, "thread": thread, "namespace": ns, "checkpoint_id": checkpoint_id}
     fields = {field for known in KNOWN if here.items() <= known.items() for field in known["fields"]}
-    return (
-        fields | {"created_at", "next", "tasks", "values"}
-        if "everything but ids and metadata" in fields
-        else fields
-    )
+    return fields | {"created_at", "next", "tasks", "values"} if "everything but ids and metadata" in fields else fields
 
 
 @pytest.mark.parametrize("name", sorted(path.parent.name for path in CORPUS.glob("*/expected.json")))
@@ -65,9 +61,7 @@ def test_it_agrees_with_the_library(name, request, tmp_path, monkeypatch):
                     assert sorted(reader.step(step.header.ref).next) == sorted(entry["next"])
                     # The quick timeline names what ran. Only a join saved late makes the plan differ.
                     assert sorted(step.next) == sorted(entry["next"]) or thread == "deferred_join"
-                for got, wanted in zip(
-                    map(comparable, ours), map(comparable, namespace["history"]), strict=True
-                ):
+                for got, wanted in zip(map(comparable, ours), map(comparable, namespace["history"]), strict=True):
                     skipped = excused(name, thread, ns, wanted["checkpoint_id"])
                     differences += [
                         (thread, ns, wanted["step"], field, got[field], wanted[field])

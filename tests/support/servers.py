@@ -22,9 +22,7 @@ def program(name, package):
     folders = [*sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True), Path("/usr/sbin")]
     found = shutil.which(name, path=os.pathsep.join([*map(str, folders), os.environ["PATH"]]))
     if found is None:
-        message = (
-            f"{name} is not installed. Install it with: apt-get install {package} (or brew install {package})"
-        )
+        message = f"{name} is not installed. Install it with: apt-get install {package} (or brew install {package})"
         (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(message)
     return found
 
@@ -100,9 +98,7 @@ class Postgres:
 
     def start(self):
         options = f"-p {self.port} -k {self.folder} -c listen_addresses=127.0.0.1 -c fsync=off"
-        self.run(
-            "pg_ctl", "-D", self.folder / "data", "-o", options, "-l", self.folder / "log", "-w", "start"
-        )
+        self.run("pg_ctl", "-D", self.folder / "data", "-o", options, "-l", self.folder / "log", "-w", "start")
 
     def stop(self):
         self.run("pg_ctl", "-D", self.folder / "data", "-m", "immediate", "stop")
@@ -134,9 +130,7 @@ def postgres(replica_of=None):
 @contextmanager
 def redis():
     port = free_port()
-    with running(
-        [program("redis-server", "redis"), "--port", port, "--bind", "127.0.0.1", "--save", ""], port
-    ):
+    with running([program("redis-server", "redis"), "--port", port, "--bind", "127.0.0.1", "--save", ""], port):
         yield f"redis://127.0.0.1:{port}/0"
 
 

@@ -17,7 +17,9 @@ from checkpoints.threads.reading import label_of
 CHANGES_SHOWN = 60
 
 
-def cards(changes: Sequence[Change], view: View | None, lengths: dict[str, int], *, whole: bool = False) -> list[dict[str, Any]]:
+def cards(
+    changes: Sequence[Change], view: View | None, lengths: dict[str, int], *, whole: bool = False
+) -> list[dict[str, Any]]:
     """One for each changed value. Items that came to or left one list share a card.
 
     With `whole` nothing is cut or left out, as a reviewer must see all that they approve.
@@ -46,7 +48,10 @@ def _sides(change: Change) -> list[tuple[str, Any]]:
 def _whole_lines(change: Change) -> list[dict[str, Any]]:
     texts = [(side, as_json(mask(value, change.path))) for side, value in _sides(change)]
     if len(texts) == 2 and max(len(text) for _, text in texts) < SHORT_CHARACTERS:
-        return [{"side": side, "text": text} for side, text in zip(("old", "new"), marked(texts[0][1], texts[1][1]), strict=True)]
+        return [
+            {"side": side, "text": text}
+            for side, text in zip(("old", "new"), marked(texts[0][1], texts[1][1]), strict=True)
+        ]
     return [{"side": side, "text": text} for side, text in texts]
 
 
@@ -57,7 +62,7 @@ def lines(change: Change, view: View | None) -> list[dict[str, Any]]:
             hidden = " (the difference is masked)" if old == new else ""
             left, right = marked(f'"{old}"', f'"{new}"')
             return [{"side": "old", "text": left}, {"side": "new", "text": right, "note": hidden}]
-    found = []
+    found: list[dict[str, Any]] = []
     for side, value in _sides(change):
         if is_message(value) and not under_secret(change.path):
             found.append({"side": side, "message": bubble(value, change.path, view if side == "new" else None)})
@@ -71,7 +76,10 @@ def lines(change: Change, view: View | None) -> list[dict[str, Any]]:
 def across_threads(old: State, new: State) -> Difference:
     """Unrelated threads share no message ids, so their messages are matched by content and place."""
     before, after = old.channels, new.channels
-    ids = [{item.get("id") for item in walk(side) if is_message(item) and type(item.get("id")) is str} for side in (before, after)]
+    ids = [
+        {item.get("id") for item in walk(side) if is_message(item) and type(item.get("id")) is str}
+        for side in (before, after)
+    ]
     shared = ids[0] & ids[1]
     changes = list(diff(without_message_ids(before, shared), without_message_ids(after, shared)))
     changed = {change.path[0] for change in changes if change.path}

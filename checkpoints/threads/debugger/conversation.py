@@ -111,18 +111,26 @@ def _call(call: Value, path: Path, view: View | None) -> dict[str, Any]:
         }
         for key, value in list((fields or {}).items())[:20]
     ]
-    return {"name": visible(mask_text(str(call["name"]))), "arguments": arguments if fields is not None else [{"text": _shown(call["args"])}]}
+    return {
+        "name": visible(mask_text(str(call["name"]))),
+        "arguments": arguments if fields is not None else [{"text": _shown(call["args"])}],
+    }
 
 
 def _block(item: Value, role: str) -> dict[str, Any]:
     fields = fields_of(item) or {}
     kind = str(fields.get("type", "text"))[:40]
-    text = item if type(item) is str else next((fields[key] for key in _TEXT_KEYS if type(fields.get(key)) is str), None)
+    text = (
+        item if type(item) is str else next((fields[key] for key in _TEXT_KEYS if type(fields.get(key)) is str), None)
+    )
     if text is not None and kind not in ("file", "text-plain"):
         shown = visible(mask(clipped(text, _CHARACTERS))[:_CHARACTERS])
         block = {"label": kind if kind != "text" else "", "cut": len(text) > _CHARACTERS}
         if role == "ai":
-            return {**block, "html": SafeString(nh3.clean(_markdown.render(shown), link_rel="noopener noreferrer nofollow"))}
+            return {
+                **block,
+                "html": SafeString(nh3.clean(_markdown.render(shown), link_rel="noopener noreferrer nofollow")),
+            }
         return {**block, "text": shown}
     if attachment := _attachment(kind, fields):
         return {"attachment": visible(mask_text(attachment))}
@@ -141,4 +149,6 @@ def _attachment(kind: str, fields: dict[Any, Value]) -> str:
         header, _, payload = payload.partition(",")
         media = header[5:].partition(";")[0]
     amount = "linked" if "://" in payload[:12] or not payload else size(len(payload) * 3 // 4)
-    return " · ".join(str(part)[:80] for part in (kind.removesuffix("_url"), media, inner.get("filename"), amount) if part)
+    return " · ".join(
+        str(part)[:80] for part in (kind.removesuffix("_url"), media, inner.get("filename"), amount) if part
+    )

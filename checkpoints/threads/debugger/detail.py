@@ -108,7 +108,9 @@ class Detail:
     def _conversation(self) -> dict[str, Any]:
         state = self.reader.states.at(self.ref, max_bytes=4 * self.max_bytes)
         return {
-            "conversations": conversation.conversations(state, self.view.but(tab="conversation"), self.operations, self.offset),
+            "conversations": conversation.conversations(
+                state, self.view.but(tab="conversation"), self.operations, self.offset
+            ),
             "withheld": [(key, size(count)) for key, count in state.sizes.items() if count > 4 * self.max_bytes],
             "unreadable": state.unreadable,
         }
@@ -118,7 +120,12 @@ class Detail:
             return {"branch": tree.roots(self.reader, self.ref, self.view)}
         path = parse_path(self.view.path)
         found = tree.branch(self.reader, self.ref, path, self.view, 0)
-        return {"branch": found, "path": self.view.path, "whole_state": self.view.url(path=""), "history": self.view.url(tab="history")}
+        return {
+            "branch": found,
+            "path": self.view.path,
+            "whole_state": self.view.url(path=""),
+            "history": self.view.url(tab="history"),
+        }
 
     def _history(self) -> dict[str, Any]:
         if not self.view.path:
@@ -130,9 +137,15 @@ class Detail:
             kind: Any = "added" if revision.old is MISSING else "removed" if revision.new is MISSING else "changed"
             who = named(Task("", node) for node in revision.nodes) or title_of(Step(revision.header, []), None)
             lines = changes.lines(Change(kind, path, revision.old, revision.new), None)
-            found.append({"step": revision.header.step, "who": who, "url": self.view.to(revision.header.ref), "lines": lines})
+            found.append(
+                {"step": revision.header.step, "who": who, "url": self.view.to(revision.header.ref), "lines": lines}
+            )
         last = revisions[-1].header.ref if len(revisions) > _REVISIONS_SHOWN else None
-        return {"path": self.view.path, "revisions": found, "earlier": last and self.view.to(last, tab="history", path=self.view.path)}
+        return {
+            "path": self.view.path,
+            "revisions": found,
+            "earlier": last and self.view.to(last, tab="history", path=self.view.path),
+        }
 
     def _tasks(self) -> dict[str, Any]:
         step = self.row.step
@@ -142,7 +155,11 @@ class Detail:
         window = slice(self.offset, self.offset + _TASKS_SHOWN)
         more = max(len(tasks) for _, _, tasks in sections) > window.stop
         return {
-            "sections": [(title, [self._task(origin, task) for task in tasks[window]]) for title, origin, tasks in sections if tasks],
+            "sections": [
+                (title, [self._task(origin, task) for task in tasks[window]])
+                for title, origin, tasks in sections
+                if tasks
+            ],
             "loose": self._writes(step.loose_writes),
             "more": more and self.view.url(offset=window.stop),
         }
@@ -157,8 +174,12 @@ class Detail:
             "handled": task.handled,
             "questions": [{"id": question.id, "text": as_text(question.value)[0]} for question in task.questions],
             "answers": [as_text(answer)[0] for answer in task.answers],
-            "writes": self._writes([write for write in task.output if is_state(write.channel) or write.channel == "__return__"]),
-            "routes": [write.channel.rpartition(":")[2] for write in task.output if write.channel.startswith("branch:")],
+            "writes": self._writes(
+                [write for write in task.output if is_state(write.channel) or write.channel == "__return__"]
+            ),
+            "routes": [
+                write.channel.rpartition(":")[2] for write in task.output if write.channel.startswith("branch:")
+            ],
             "subgraphs": [self.view.only().url(ns=ns) for ns in self.subgraphs.of(step, task)[:20]],
         }
 

@@ -3,6 +3,10 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from django.utils.html import format_html_join
+from django.utils.safestring import SafeString
+
+from agentdebug.access.masking import mask
 from agentdebug.filters import visible
 from checkpoints.history import lineage
 from checkpoints.history.reader import Page, Reader
@@ -10,11 +14,11 @@ from checkpoints.history.rows import Extent, Ref
 from checkpoints.history.searching import search
 from checkpoints.threads.debugger.timeline import WRITE_BYTES, Row, Timeline
 from checkpoints.threads.debugger.view import View
-from agentdebug.access.masking import mask
 
 PAGE = 50
 _MAX_SCANNED = 2_000
 _MIN_TURNS = 4
+_CURRENT = SafeString(' aria-current="step"')
 
 
 @dataclass
@@ -30,7 +34,7 @@ def stretch(reader: Reader, timeline: Timeline, view: View, extent: Extent, sele
     if view.q:
         return _found(reader, timeline, view)
     start = view.start or None
-    if selected and not start and not view.filter:
+    if selected and selected.ns == view.ns and not start and not view.filter:
         start = reader.newer(selected, PAGE // 2, skewed=extent.skewed)
     result = Stretch([])
     if start and start != (top := reader.ordered(view.id, view.ns, None, 1, skewed=extent.skewed)[0].ref.id):
@@ -94,9 +98,18 @@ def blocks(rows: list[Row], view: View, selected: Row | None) -> list[dict[str, 
     def shown(row: Row) -> dict[str, Any]:
         ref = row.step.header.ref
         return {
-            "row": row,
+            "number": row.number,
+            "title": row.title,
+            "summary": row.summary,
+            "classes": " ".join(
+                [row.tone, "due" * row.due, "abandoned" * row.abandoned, "erred" * ("errors" in row.kinds)]
+            ),
+            "tags": format_html_join(
+                "", '<span class="tag {}">{}</span>', row.tags + [("", "abandoned branch")] * row.abandoned
+            ),
+            "cost": f"{row.duration}\n{row.tokens:,} tok".strip() if row.tokens else row.duration,
             "url": links.url(ns=ref.ns, at=ref.id, due=row.due and 1),
-            "on": row is selected,
+            "current": _CURRENT if row is selected else "",
             "bar": min(8, round(8 * (row.seconds or 0) / longest)),
             "subgraphs": [(view.only().url(ns=ns), label) for ns, label in row.subgraphs],
         }
@@ -112,7 +125,9 @@ def blocks(rows: list[Row], view: View, selected: Row | None) -> list[dict[str, 
         names = " → ".join(row.title for row in rows[position:first])
         hidden = [shown(row) for row in rows[first:last]]
         found.append({"rows": [shown(row) for row in rows[plain_from:first]]})
-        found.append({"rows": hidden, "fold": f"{turns - 2} more turns of {names}", "open": any(r["on"] for r in hidden)})
+        found.append(
+            {"rows": hidden, "fold": f"{turns - 2} more turns of {names}", "open": any(r["current"] for r in hidden)}
+        )
         plain_from, position = last, last + period
     return [*found, {"rows": [shown(row) for row in rows[plain_from:]]}]
 

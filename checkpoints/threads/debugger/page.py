@@ -87,7 +87,9 @@ class Debugger:
 
     def case(self) -> Case:
         case = Case(self._reader, self._view.id, mask, examining.unknown(self._operations))
-        if isinstance(store := self._source, Store) and (row := heads.row_for(store, case.head, case.extent.checkpoints)):
+        if isinstance(store := self._source, Store) and (
+            row := heads.row_for(store, case.head, case.extent.checkpoints)
+        ):
             case.code = self._report = contents.report_on(row)
             if self._report is None and code.can_check(store):
                 code.ask(store, row.index_id, row)
@@ -108,12 +110,20 @@ class Debugger:
 
     def _finding(self, finding: Finding) -> dict[str, Any]:
         settle = finding.check == "unknown-operation" and link("operation", self._source.name, finding.evidence[0])
-        return {"finding": finding, "url": self._view.to(finding.at, due=finding.check in _ABOUT_TASKS and 1), "settle": settle}
+        return {
+            "finding": finding,
+            "url": self._view.to(finding.at, due=finding.check in _ABOUT_TASKS and 1),
+            "settle": settle,
+        }
 
     def asked_ref(self) -> Ref:
         view = self._view
         if view.at:
-            return self._reader.header(Ref(view.id, view.ns, view.at)).ref if view.ns else self._reader.locate(view.id, view.at)
+            return (
+                self._reader.header(Ref(view.id, view.ns, view.at)).ref
+                if view.ns
+                else self._reader.locate(view.id, view.at)
+            )
         return self._reader.head(view.id, view.ns).header.ref
 
     def whole(self) -> dict[str, Any]:
@@ -144,7 +154,9 @@ class Debugger:
             "next": named(task for task in case.head.tasks if task.planned),
             "state_size": sum(case.state.sizes.values()),
             "tokens": sum(map(tokens_of, messages)),
-            "pulse": view.only("tab", "path", "follow").url(part="pulse", seen=fingerprint(self._reader, view.id, case.extent)),
+            "pulse": view.only("tab", "path", "follow").url(
+                part="pulse", seen=fingerprint(self._reader, view.id, case.extent)
+            ),
             "follow_url": view.only("tab", "path").url(follow="" if view.follow else 1),
         }
 
@@ -173,13 +185,17 @@ class Debugger:
 
     def detail(self, ref: Ref) -> dict[str, Any]:
         step = self._reader.step(ref, WRITE_BYTES)
-        parents = self._reader.steps(self._reader.rows.headers([ref._replace(id=step.header.parent_id or "")]), WRITE_BYTES)
+        parents = self._reader.steps(
+            self._reader.rows.headers([ref._replace(id=step.header.parent_id or "")]), WRITE_BYTES
+        )
         parent = next(iter(parents), None)
         due = bool(self._view.due and step.tasks)
         row: Row = self._timeline.due(step) if due else self._timeline.made(step, parent)
         view = self._view.but(ns=ref.ns, at=ref.id, due="1" if due else "", follow="")
         offset, user = whole_number(self._request, "offset"), user_of(self._request)
-        detail = Detail(self._reader, self._source.name, user, view, row, parent, self._subgraphs, self._operations, offset)
+        detail = Detail(
+            self._reader, self._source.name, user, view, row, parent, self._subgraphs, self._operations, offset
+        )
         try:
             context = detail.context()
         except (BadInput, NotFound) as problem:  # a path or step that this checkpoint lacks leaves the rest usable

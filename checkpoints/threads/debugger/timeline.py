@@ -93,7 +93,9 @@ class Timeline:
         previous = None
         for step in reversed(page.steps):
             parent = steps.get(step.header.parent_id or "")
-            tags = [("", f"from step {parent.header.step}")] if parent and previous and parent is not previous else []
+            tags: list[tuple[str, str]] = (
+                [("", f"from step {parent.header.step}")] if parent and previous and parent is not previous else []
+            )
             previous = step
             # The checkpoint that only holds the input adds nothing to the one that applies it.
             if not (step.header.source == "input" and step.next == [START] and step.id in completed and not tags):
@@ -109,7 +111,9 @@ class Timeline:
         if step.header.source in ("update", "fork"):
             row.kinds.add("edits")
             row.tone = "sand"
-            edited = [w for task in parent.tasks if task.edited for w in task.output] + parent.loose_writes if parent else []
+            edited = (
+                [w for task in parent.tasks if task.edited for w in task.output] + parent.loose_writes if parent else []
+            )
             self._describe(row, edited if step.header.source == "update" else [])
             people = [step.header.metadata.get(f"agentdebug_{role}") for role in ("proposer", "approver")]
             if all(people):
@@ -158,7 +162,9 @@ class Timeline:
             if state == "confirmed":
                 row.tags.append(("good", f"{count} confirmed"))
             else:
-                row.flag("bad" if state == "unknown" else "warn", f"{count} {'refused' if state == 'failed' else state}")
+                row.flag(
+                    "bad" if state == "unknown" else "warn", f"{count} {'refused' if state == 'failed' else state}"
+                )
 
     def _describe(self, row: Row, writes: Sequence[Write]) -> None:
         said: list[str] = []
@@ -182,13 +188,13 @@ class Timeline:
 
     def _said(self, row: Row, messages: list[Value]) -> list[str]:
         role = messages[-1]["$message"]
-        news = []
+        news: list[Value] = []
         for message in reversed(messages):
             if message["$message"] != role or (news and role != "tool"):
                 break
             news.insert(0, message)
         row.kinds.add({"ai": "model", "tool": "tools"}.get(role, ""))
-        row.tokens += sum(map(tokens_of, news))
+        row.tokens += sum(tokens_of(message) for message in news)
         if any(message.get("status") == "error" for message in news) and "errors" not in row.kinds:
             row.flag("warn", "tool error")
             row.kinds.add("errors")

@@ -47,7 +47,9 @@ def marked(old: str, new: str) -> tuple[SafeString, SafeString]:
         for side, piece in zip(sides, (before[bounds[0] : bounds[1]], after[bounds[2] : bounds[3]]), strict=True):
             text = "".join(piece)
             if operation == "equal":
-                side.append(escape(visible(f"{text[:_CONTEXT]} … {text[-_CONTEXT:]}" if len(text) > 3 * _CONTEXT else text)))
+                side.append(
+                    escape(visible(f"{text[:_CONTEXT]} … {text[-_CONTEXT:]}" if len(text) > 3 * _CONTEXT else text))
+                )
             elif text:
                 side.append(f"<mark>{escape(visible(text))}</mark>")
     left, right = (SafeString("…" * bool(start) + "".join(side) + "…" * bool(cut)) for side in sides)

@@ -50,7 +50,9 @@ class View:
 
     def url(self, **changes: Any) -> str:
         given = {**self._given, **{name: _quoted(str(value or "")) for name, value in changes.items()}}
-        return f"{self.base}?id={_quoted(self.id)}" + "".join(f"&{name}={value}" for name, value in given.items() if value)
+        return f"{self.base}?id={_quoted(self.id)}" + "".join(
+            f"&{name}={value}" for name, value in given.items() if value
+        )
 
     def only(self, *names: str) -> "View":
         return View(self.base, self.id, **{name: getattr(self, name) for name in names})

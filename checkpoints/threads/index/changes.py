@@ -22,7 +22,12 @@ def changed_threads(index: SourceIndex, catalogue: Catalogue) -> set[str]:
         found, mark = probe.run(last["mark"])
         # The least of the recent costs: a busy moment on our side says nothing about the source.
         costs = [*last["costs"][-4:], time.monotonic() - started]
-        index.marks[probe.name] = {"mark": mark, "pulse": pulse, "next": time.time() + min(costs) / probe.share, "costs": costs}
+        index.marks[probe.name] = {
+            "mark": mark,
+            "pulse": pulse,
+            "next": time.time() + min(costs) / probe.share,
+            "costs": costs,
+        }
         changed |= found
     return changed
 

@@ -108,7 +108,9 @@ def examine(index: SourceIndex, reader: Reader, unknown: dict[str, list[OpenOper
         if time.monotonic() > until:
             break
     with transaction.atomic():
-        current = {t: found for t, found in problems.items() if unchanged(t, examine_at=t.examine_at, problems=len(found))}
+        current = {
+            t: found for t, found in problems.items() if unchanged(t, examine_at=t.examine_at, problems=len(found))
+        }
         groups.record(index, current)
     return bool(problems)
 

@@ -78,7 +78,9 @@ def update(index: SourceIndex, catalogue: Catalogue, reader: Reader, thread_ids:
     ]
     changing = [*Summary._fields[1:], "text_due", "examine_at", "code_due"]
     with transaction.atomic():
-        IndexedThread.objects.bulk_create(rows, update_conflicts=True, unique_fields=["index", "key"], update_fields=changing)
+        IndexedThread.objects.bulk_create(
+            rows, update_conflicts=True, unique_fields=["index", "key"], update_fields=changing
+        )
         if gone := set(thread_ids) - {summary.thread_id for summary in summaries}:
             leaving = IndexedThread.objects.filter(index=index, key__in=[key_of(thread_id) for thread_id in gone])
             groups.record(index, {thread: [] for thread in leaving})

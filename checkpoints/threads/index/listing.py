@@ -61,7 +61,9 @@ def page(index: SourceIndex, selection: Selection, after: str = "", limit: int =
         threads = threads.filter(**{f"{column}__{beyond}e": value})
         threads = threads.filter(Q(**{f"{column}__{beyond}": value}) | Q(**{f"pk__{beyond}": int(found[2])}))
     sign = "-" * descending
-    rows = [Listed(*row) for row in threads.order_by(sign + column, sign + "id").values_list(*Listed._fields)[: limit + 1]]
+    rows = [
+        Listed(*row) for row in threads.order_by(sign + column, sign + "id").values_list(*Listed._fields)[: limit + 1]
+    ]
     following = f"{getattr(rows[limit - 1], column)}_{rows[limit - 1].id}" if len(rows) > limit else ""
     return rows[:limit], following
 
@@ -70,7 +72,10 @@ def _selected(index: SourceIndex, selection: Selection) -> QuerySet[IndexedThrea
     if selection.status and selection.status not in STATUSES:
         raise BadInput(f"status must be one of: {', '.join(STATUSES)}.")
     conditions: dict[str, Any] = {name: getattr(selection, name) for name in ("status", "graph", "node")}
-    conditions |= {"updated_at__gte": _time(selection.since, "since"), "updated_at__lt": _time(selection.until, "until")}
+    conditions |= {
+        "updated_at__gte": _time(selection.since, "since"),
+        "updated_at__lt": _time(selection.until, "until"),
+    }
     threads = IndexedThread.objects.filter(index=index.pk, **{key: value for key, value in conditions.items() if value})
     if selection.group:
         threads = threads.filter(pk__in=Sighting.objects.filter(group=selection.group).values("thread"))
@@ -80,7 +85,9 @@ def _selected(index: SourceIndex, selection: Selection) -> QuerySet[IndexedThrea
         named = list(IndexedThread.objects.filter(index=index.pk, key=key_of(selection.q)).values_list("pk", flat=True))
         terms = words.terms_of(selection.q)
         found = _holding(terms) if terms else []
-        threads = threads.filter(Q(pk__in=found + named) if isinstance(found, list) else Q(pk__in=found) | Q(pk__in=named))
+        threads = threads.filter(
+            Q(pk__in=found + named) if isinstance(found, list) else Q(pk__in=found) | Q(pk__in=named)
+        )
     return threads
 
 

@@ -27,7 +27,6 @@ _LEDGER_SECONDS = 3
 _BATCH = 500
 
 
-
 def schedule() -> None:
     for name in config.sources():
         try:
@@ -133,7 +132,9 @@ def _count(index: SourceIndex, *, everything: bool) -> None:
     threads = IndexedThread.objects.filter(index=index)
     if everything or "statuses" not in index.counts or not threads.filter(text_due=True).exists():
         index.counts["statuses"] = dict(threads.values_list("status").annotate(threads=Count("*")))
-        index.graphs = list(threads.exclude(graph="").values_list("graph", flat=True).distinct().order_by("graph")[:100])
+        index.graphs = list(
+            threads.exclude(graph="").values_list("graph", flat=True).distinct().order_by("graph")[:100]
+        )
     index.counts = {
         "statuses": index.counts["statuses"],
         "unsearched": threads.filter(text_due=True).count(),

@@ -55,7 +55,10 @@ def matching(terms: Sequence[tuple[str, bool]]) -> tuple[str, list[str]]:
 
 def store(words: dict[int, Iterable[str]]) -> None:
     forget(list(words))
-    texts = [(row, " ".join(dict.fromkeys(found)).encode()[:MAX_BYTES].decode(errors="ignore")) for row, found in words.items()]
+    texts = [
+        (row, " ".join(dict.fromkeys(found)).encode()[:MAX_BYTES].decode(errors="ignore"))
+        for row, found in words.items()
+    ]
     value = "%s" if connection.vendor == "sqlite" else "array_to_tsvector(array_remove(string_to_array(%s, ' '), ''))"
     with connection.cursor() as cursor:
         cursor.executemany(f"INSERT INTO threads_text (rowid, words) VALUES (%s, {value})", texts)

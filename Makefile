@@ -1,0 +1,60 @@
+# Python 3.11 or later and make are all that this needs: uv is fetched if it is missing.
+PYTHON ?= python3
+UV := $(shell command -v uv >/dev/null 2>&1 && uv --version >/dev/null 2>&1 && command -v uv || echo .tools/bin/uv)
+BIN := .venv/bin
+export LANGSMITH_TRACING := false
+export DO_NOT_TRACK := 1
+
+.PHONY: demo setup test test-full bench check format lock
+
+demo: .venv/.product
+	$(BIN)/agentdebug demo $(ARGS)
+
+setup: .venv/.tools
+
+test: setup
+	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile -m "not full" $(ARGS)
+
+test-full: setup
+	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile $(ARGS)
+
+bench: setup
+	$(BIN)/python -m tests.benchmarks $(ARGS)
+
+check: export AGENTDEBUG_HOME := $(CURDIR)/.venv/check-home
+check: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/djlint templates --lint
+	$(BIN)/python manage.py makemigrations --check --dry-run
+
+format: setup
+	$(BIN)/ruff check --fix .
+	$(BIN)/ruff format .
+
+lock: | $(UV)
+	$(UV) pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate --group dev \
+		pyproject.toml --output-file requirements.lock $(ARGS)
+
+# Some systems ship Python without venv, and some without pip.
+.tools/bin/uv:
+	($(PYTHON) -m venv .tools && .tools/bin/python -m pip install --quiet uv) 2>/dev/null \
+		|| (rm -rf .tools && $(PYTHON) -m pip install --quiet --target .tools uv) \
+		|| (curl --location --silent --show-error --fail https://astral.sh/uv/install.sh \
+			| UV_UNMANAGED_INSTALL=.tools/bin sh && test -x $@)
+
+.venv/pyvenv.cfg: | $(UV)
+	$(UV) venv --quiet --python $(PYTHON) .venv
+
+INSTALL = $(UV) pip install --quiet --python $(BIN)/python --compile-bytecode --constraint requirements.lock --editable .
+
+.venv/.product: pyproject.toml requirements.lock | .venv/pyvenv.cfg $(UV)
+	@echo "Installing agentdebug into .venv"
+	$(INSTALL)
+	@touch $@
+
+.venv/.tools: .venv/.product
+	$(INSTALL) --group dev
+	@touch $@

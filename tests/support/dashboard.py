@@ -1,0 +1,139 @@
+"""The installed command, run as its users run it."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+import tempfile
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+import requests
+
+from tests.support.servers import wait_for
+
+COMMAND = Path(sys.executable).with_name("agentdebug")
+SETTLING = {"rehearsing", "checking", "approved", "applying", "queued", "running"}
+
+
+class Installation:
+    """One data directory, and the processes that use it."""
+
+    def __init__(self, folder, command=COMMAND, **env):
+        self.folder, self.command = Path(folder), command
+        self.folder.mkdir(exist_ok=True)
+        outside = {k: v for k, v in os.environ.items() if not k.startswith(("AGENTDEBUG_", "DJANGO_", "LANG"))}
+        self.env = {**outside, "AGENTDEBUG_HOME": str(self.folder / "home"), "PYTHONUTF8": "1", **env}
+
+    def run(self, *arguments, status=0, **env):
+        command = [self.command, *map(str, arguments)]
+        done = subprocess.run(command, cwd=self.folder, env={**self.env, **env}, capture_output=True, text=True)
+        assert done.returncode == status, done.stdout + done.stderr
+        assert "Traceback" not in done.stderr, done.stderr
+        return done
+
+    def json(self, *arguments, **options):
+        return json.loads(self.run(*arguments, "--json", **options).stdout)
+
+    @contextmanager
+    def started(self, *arguments, ready):
+        """The process and a function that gives its output. Nothing may crash in it."""
+        with tempfile.NamedTemporaryFile() as log:
+            command = [self.command, *map(str, arguments)]
+            process = subprocess.Popen(command, cwd=self.folder, env=self.env, stdout=log, stderr=log)
+            output = Path(log.name).read_text
+            try:
+                wait_for(lambda: ready in output() or process.poll() is not None, 120, f"{arguments[0]} to start")
+                assert process.poll() is None, output()
+                yield process, output
+            finally:
+                process.terminate()
+                process.wait()
+                print(output())
+            assert "Traceback" not in output()
+
+    def worker(self, *arguments):
+        return self.started("worker", *arguments, ready="ready")
+
+    @contextmanager
+    def serving(self, *arguments):
+        with self.started(*arguments, "--port", 0, "--no-browser", ready="/sign-in/") as (process, output):
+            yield Dashboard(self, process, output)
+
+
+class Dashboard:
+    def __init__(self, installation, process, output):
+        self.installation, self.process, self.output = installation, process, output
+        self.link = re.search(r"http://\S+", output())[0]
+        self.url = self.link.partition("/sign-in/")[0]
+        self._clients = {}
+
+    def api(self, role="operator", name=None):
+        name = name or f"{role}-{self.url.rpartition(':')[2]}"
+        if name not in self._clients:
+            token = self.installation.run("user", "add", name, "--role", role, "--token").stdout.split()[-1]
+            self._clients[name] = Api(self.url, token)
+        return self._clients[name]
+
+    def new_link(self):
+        return self.installation.run("user", "link").stdout.strip()
+
+    def session(self):
+        """Signed in, for fetching pages without a browser."""
+        session = requests.Session()
+        session.get(self.new_link()).raise_for_status()
+        return session
+
+    def indexed(self, seconds=60):
+        def done():
+            return all(source["checked_at"] and not source["progress"] for source in self.api().get("sources"))
+
+        wait_for(done, seconds, "the index")
+        return self
+
+
+class Api:
+    def __init__(self, url, token):
+        self._url, self._session = f"{url}/api/v1/", requests.Session()
+        self._session.headers["Authorization"] = f"Bearer {token}"
+
+    def request(self, method, path, **options):
+        return self._session.request(method, self._url + path, **options)
+
+    def _checked(self, response, expected):
+        assert response.status_code == expected, response.text
+        return response.json()
+
+    def get(self, path, /, expect=200, **query):
+        return self._checked(self.request("GET", path, params=query), expect)
+
+    def post(self, path, /, expect=200, **body):
+        return self._checked(self.request("POST", path, json=body), expect)
+
+    def settled(self, kind, record):
+        """The record once no worker is busy with it."""
+
+        def now():
+            found = self.get(f"{kind}/{record['id']}")
+            return found["state"] not in SETTLING and found
+
+        return wait_for(now, 90, f"{kind} {record['id']}")
+
+    def create(self, kind, **body):
+        return self.settled(kind, self.post(kind, 201, **{"source": "default", **body}))
+
+    def approve(self, kind, record):
+        assert record["state"] == "proposed", record
+        self.post(f"{kind}/{record['id']}/approve", digest=record["digest"])
+        return self.settled(kind, record)
+
+
+@contextmanager
+def team(folder, postgres, redis_url):
+    """PostgreSQL for our own data, Redis, and a separate worker."""
+    installation = Installation(folder, AGENTDEBUG_DATABASE_URL=postgres.create(), AGENTDEBUG_BROKER_URL=redis_url)
+    installation.run("migrate")
+    with ExitStack() as stack:
+        stack.enter_context(installation.worker())
+        yield installation
