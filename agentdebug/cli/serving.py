@@ -50,6 +50,7 @@ def demo(port: int, no_browser: bool, reset: bool) -> None:
         project=str(DEMO_PROJECT),
         python=sys.executable,
         allow_writes=True,
+        invariants=["./refunds.py:refund_fits_order"],
         literal=True,
         sandbox=SandboxConfig(env={"DEMO_DATA": "{scratch}"}, allow_weak=True),
         production=ProductionConfig(env={"DEMO_DATA": str(data)}),

@@ -21,11 +21,14 @@ ledger = Ledger(os.path.join(os.environ["DEMO_DATA"], "shop.sqlite"))
 model = ScriptedModel()
 
 
+def _price(order_id: str) -> int:
+    return int(order_id[2:]) * 100 + (0 if order_id[0] in "AB" else 10_000)
+
+
 @tool
 def lookup_order(order_id: str) -> str:
     """Look up an order."""
-    number = int(order_id[2:])
-    cents = number * 100 if order_id[0] in "AB" else number * 100 + 10_000
+    number, cents = int(order_id[2:]), _price(order_id)
     total = str(cents) if order_id[0] == "B" else f"{cents / 100:.2f}"
     origin = {"imported_from": "old shop, totals in cents"} if order_id[0] == "B" else {}
     return json.dumps({"id": order_id, "item": ITEMS[number % len(ITEMS)], "total": total, **origin})
@@ -91,6 +94,14 @@ def approve(state: State) -> State:
         for call in _calls(state)
     ]
     return {"phase": "declined", "messages": denials}
+
+
+def refund_fits_order(state: State) -> str | None:
+    """An invariant, which the doctor checks at every step."""
+    for call in _calls(state) if state["messages"] else ():
+        if call["name"] == "issue_refund" and call["args"]["cents"] > (paid := _price(call["args"]["order_id"])):
+            return f"a refund of {call['args']['cents']} cents is due for an order of {paid} cents"
+    return None
 
 
 def after_assistant(state: State) -> str:

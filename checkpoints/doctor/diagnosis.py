@@ -40,7 +40,8 @@ def diagnose(case: Case) -> list[Finding]:
             logger.exception("The check %s could not read a thread", check.__name__)
             message = f"The check `{check.__name__}` could not make sense of this thread."
             findings.append(Finding("unreadable", "note", case.head.header.ref, message, "Please report it."))
-    return sorted(findings, key=lambda finding: finding.severity != "problem")
+    # "Stalled" says only that nothing is happening, so any other problem is a better place to start.
+    return sorted(findings, key=lambda finding: (finding.severity != "problem", finding.check == "stalled"))
 
 
 def generalised(finding: Finding) -> str:

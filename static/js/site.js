@@ -12,7 +12,7 @@ const site = {
 
 function showTimes(root) {
   const local = localStorage.getItem("clock") === "local";
-  const zone = local ? { timeZoneName: "short" } : { timeZone: "UTC", timeZoneName: "short" };
+  const zone = { dateStyle: "short", timeStyle: "long", timeZone: local ? undefined : "UTC" };
   for (const time of root.querySelectorAll("time")) {
     const text = new Date(time.dateTime).toLocaleString("sv-SE", zone); // that locale writes ISO dates
     time[time.classList.contains("moment") ? "textContent" : "title"] = text;

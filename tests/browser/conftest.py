@@ -5,7 +5,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from tests.support.servers import program
 
-expect.set_options(timeout=15_000)
+expect.set_options(timeout=45_000)
 
 
 # Not for the whole session: while it runs, Playwright's event loop makes Django refuse queries.

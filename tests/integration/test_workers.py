@@ -1,0 +1,50 @@
+"""PostgreSQL, Redis and separate workers that are killed at the worst moment."""
+
+import pytest
+
+from tests.support.dashboard import Installation
+from tests.support.orders import Orders
+from tests.support.servers import wait_for
+
+
+@pytest.fixture
+def orders(tmp_path, postgres):
+    return Orders(tmp_path, postgres.create())
+
+
+@pytest.fixture
+def dashboard(tmp_path, orders, postgres, redis):
+    env = {"AGENTDEBUG_DATABASE_URL": postgres.create(), "AGENTDEBUG_BROKER_URL": redis}
+    installation = Installation(tmp_path, AGENTDEBUG_CONFIG=orders.config_file(), **env)
+    assert "agentdebug migrate" in installation.run("worker", status=2).stderr
+    installation.run("migrate")
+    with installation.serving("serve") as dashboard:
+        yield dashboard
+
+
+def test_a_killed_worker_loses_no_work_and_repeats_no_effect(orders, dashboard):
+    operator, approver, worker = dashboard.api("operator"), dashboard.api("approver"), dashboard.installation.worker
+    thread = orders.start("checkout", cents=0)
+    repair = operator.post("repairs", 201, source="default", thread_id=thread, set={"cents": 7}, reason="typo")
+    with worker("--queues", "sandbox") as (process, _):
+        fork = operator.post("forks", 201, source="default", thread_id=thread, set={"cents": 7})
+        wait_for(lambda: operator.get(f"forks/{fork['id']}")["state"] == "running")
+        process.kill()
+
+    with worker() as (process, _):
+        assert operator.settled("forks", fork)["state"] == "finished"
+        assert approver.approve("repairs", operator.settled("repairs", repair))["state"] == "applied"
+        resume = operator.create("resumes", thread_id=thread)
+        (orders.folder / f"hang-{thread}").touch()
+        approver.post(f"resumes/{resume['id']}/approve", digest=resume["digest"])
+        wait_for(lambda: orders.effects(thread))
+        process.kill()
+
+    with worker():
+        held = operator.settled("resumes", resume)
+        (orders.folder / f"hang-{thread}").unlink()
+        assert held["state"] == "held"
+        assert "not started again by itself" in held["message"]
+        wait_for(lambda: operator.get("sources/default/threads", q=thread, status="pending")["threads"])
+    assert orders.effects(thread) == ["charge 7"]
+    dashboard.installation.run("audit", "verify")
