@@ -1,6 +1,7 @@
 import pytest
 from hypothesis import HealthCheck, settings
 
+from agentdebug import config
 from tests.support import servers
 from tests.support.dashboard import Installation
 
@@ -25,3 +26,12 @@ def redis():
 @pytest.fixture
 def installation(tmp_path):
     return Installation(tmp_path / "installation")
+
+
+@pytest.fixture
+def site(db, client):
+    """The pages, in this process, signed in as an administrator."""
+    from tests.support.site import Site
+
+    yield Site(client)
+    config.use_sources(None)

@@ -50,7 +50,7 @@ class Installation:
             finally:
                 process.terminate()
                 process.wait()
-                print(output())
+                sys.stderr.write(output())
             assert "Traceback" not in output()
 
     def worker(self, *arguments):

@@ -8,7 +8,7 @@ import socket
 import subprocess
 import tempfile
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 import psycopg
@@ -55,8 +55,8 @@ def unprivileged():
 
 
 @contextmanager
-def server_folder():
-    with tempfile.TemporaryDirectory(prefix="agentdebug-test-") as folder:
+def server_folder(kept=None):
+    with nullcontext(kept) if kept else tempfile.TemporaryDirectory(prefix="agentdebug-test-") as folder:
         if who := unprivileged():
             os.chown(folder, who["user"], who["group"])
         yield Path(folder)
@@ -111,12 +111,12 @@ def execute(url, sql, params=None):
 
 
 @contextmanager
-def postgres(replica_of=None):
-    with server_folder() as folder:
+def postgres(replica_of=None, keep_in=None):
+    with server_folder(keep_in) as folder:
         server = Postgres(folder)
         if replica_of:
             server.run("pg_basebackup", "-D", folder / "data", "-R", "-c", "fast", "-d", replica_of.url())
-        else:
+        elif not (folder / "data").exists():
             (folder / "password").write_text(PASSWORD)
             login = ["-U", "postgres", "-A", "md5", f"--pwfile={folder}/password"]
             server.run("initdb", "-D", folder / "data", "-E", "UTF8", "--no-sync", *login)

@@ -1,0 +1,55 @@
+"""Every kind of page, light and dark, and at a phone's width."""
+
+import pytest
+from axe_playwright_python.sync_playwright import Axe
+
+from tests.support.dashboard import Installation
+
+TABS = ("changes", "conversation", "state", "tasks", "operations", "raw", "history&path=phase")
+
+
+@pytest.fixture(scope="module")
+def demo(tmp_path_factory):
+    with Installation(tmp_path_factory.mktemp("demo")).serving("demo") as served:
+        api, place = served.indexed().api(), {"source": "shop", "thread_id": "support-1030"}
+        fork = api.create("forks", **place, set={"messages[3].tool_calls[0].args.cents": 1})
+        repair = api.create("repairs", **place, set={"refund.cents": 1}, reason="a typo")
+        question = api.get("sources/shop/preflight", id="support-1030")["questions"][0]["id"]
+        resume = api.create("resumes", **place, answers={question: "deny"})
+        (operation,) = api.get("sources/shop/operations", state="unsettled")
+        paths = [
+            *("/", "/sign-in", "/account", "/audit", "/repairs", "/nowhere"),
+            *(f"/sources/shop/{name}" for name in ("threads", "ledger", f"ledger/{operation['id']}")),
+            *(f"/sources/shop/thread?id=support-1031&tab={tab}" for tab in TABS),
+            *(f"/{kind}/new?source=shop&id=support-1030" for kind in ("forks", "repairs", "resumes")),
+            *("/sources/sandbox/threads", f"/sources/sandbox/thread?id={fork['id']}"),
+            *(f"/repairs/{repair['id']}", f"/resumes/{resume['id']}"),
+        ]
+        yield served, paths
+
+
+def visits(page, demo):
+    served, paths = demo
+    page.goto(served.new_link())
+    for path in paths:
+        page.goto(served.url + path)
+        page.locator(".htmx-request").first.wait_for(state="detached")
+        yield path
+
+
+@pytest.mark.parametrize("scheme", ["light", "dark"])
+def test_axe_finds_nothing_serious(scheme, page, demo):
+    page.emulate_media(color_scheme=scheme)
+    options = {"resultTypes": ["violations"], **({"runOnly": ["color-contrast"]} if scheme == "dark" else {})}
+    faults = [
+        (path, violation["id"], [node["html"][:120] for node in violation["nodes"][:3]])
+        for path in visits(page, demo)
+        for violation in Axe().run(page, options=options).response["violations"]
+        if violation["impact"] in ("serious", "critical")
+    ]
+    assert not faults, "\n".join(map(str, faults))
+
+
+def test_no_page_is_wider_than_a_phone(page, demo):
+    page.set_viewport_size({"width": 375, "height": 750})
+    assert [path for path in visits(page, demo) if page.evaluate("document.documentElement.scrollWidth") > 375] == []
