@@ -2,8 +2,9 @@
 
 import atexit
 import sqlite3
+import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from functools import cache
 from pathlib import Path
@@ -12,6 +13,7 @@ from urllib.parse import quote
 
 import psycopg
 from psycopg.conninfo import make_conninfo
+from psycopg.pq import TransactionStatus
 
 from agentdebug.addresses import Address, PostgresAddress, SqliteAddress
 from agentdebug.errors import BadInput, Unavailable
@@ -54,7 +56,9 @@ class PostgresSession:
     def rows(self, sql: str, params: Sequence[Any] = ()) -> list[Any]:
         if any(isinstance(param, str) and "\0" in param for param in params) and sql.startswith("SELECT"):
             return []  # PostgreSQL's text cannot hold NUL, so nothing matches
-        cursor = self.connection.execute(sql.replace("%", "%%").replace("?", "%s").encode(), params, binary=True)
+        # A list is sent in binary, as its text form has to be escaped item by item.
+        placed = sql.replace("%", "%%").replace("?::text[]", "%b::text[]").replace("?", "%s")
+        cursor = self.connection.execute(placed.encode(), params, binary=True)
         return cursor.fetchall() if cursor.pgresult and cursor.pgresult.nfields else []
 
     def table(self, name: str) -> str:
@@ -137,44 +141,103 @@ def _open_sqlite(path: Path, write: bool) -> tuple[sqlite3.Connection, int | Non
     return attempt("immutable=1"), stamp
 
 
+class _Connection(psycopg.Connection[Any]):
+    patience = DEADLINE_SECONDS
+
+    def wait(self, gen: Any, *arguments: Any, **options: Any) -> Any:
+        """The server's own deadline is no help where it is frozen, or where a pooler keeps us queued."""
+        return super().wait(_until(time.monotonic() + self.patience + _CONNECT_SECONDS, gen), *arguments, **options)
+
+
+class _NoAnswer(Exception):
+    pass
+
+
+def _until(deadline: float, exchange: Generator[Any, Any, Any]) -> Generator[Any, Any, Any]:
+    """psycopg resumes an exchange ten times a second, whether or not the server has answered."""
+    ready = None
+    while True:
+        try:
+            ready = yield exchange.send(ready)
+        except StopIteration as end:
+            return end.value
+        if not ready and time.monotonic() > deadline:
+            raise _NoAnswer
+
+
+class _Reading(threading.local):
+    """The read transactions that this thread is in, by server."""
+
+    def __init__(self) -> None:
+        self.connections: dict[tuple[tuple[str, str], ...], _Connection] = {}
+
+
+_reading = _Reading()
+
+
 @cache
-def _idle(address: PostgresAddress) -> list[psycopg.Connection[Any]]:
-    connections: list[psycopg.Connection[Any]] = []
+def _idle(address: PostgresAddress) -> list[_Connection]:
+    connections: list[_Connection] = []
     atexit.register(lambda: [connection.close() for connection in connections])  # type: ignore[func-returns-value]
     return connections
 
 
 @contextmanager
 def _postgres(address: PostgresAddress, write: bool, deadline: float) -> Iterator[PostgresSession]:
-    # Settings are local to the transaction: through PgBouncer, a session's would reach other clients.
-    begin = "BEGIN" if write else "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
-    begin += f"; SET LOCAL statement_timeout = {int(deadline * 1000)}; SET LOCAL jit = off"
-    begin += "; SET LOCAL max_parallel_workers_per_gather = 0"
-    connection = None
+    # A read inside a read shares its connection. Pages that each waited for a second one would drain a pooler.
+    outer = None if write else _reading.connections.get(address.options)
     try:
-        connection = _begin(address, begin)
-        yield PostgresSession(connection, address.schema)
-        connection.execute("COMMIT")
-    except psycopg.errors.QueryCanceled:
+        with _savepoint(outer) if outer else _transaction(address, write, deadline) as connection:
+            yield PostgresSession(connection, address.schema)
+    except (psycopg.errors.QueryCanceled, _NoAnswer):
         raise Unavailable(f"A query on {address} took more than {deadline:g} s and was stopped.") from None
     except psycopg.Error as error:
         reason = address.without_password(str(error).strip().partition("\n")[0])
         reason = reason.rpartition("failed: ")[2].removeprefix("FATAL:").strip()
         raise Unavailable(f"{address} cannot be {'written' if write else 'read'}: {reason.rstrip('.')}.") from None
+
+
+@contextmanager
+def _savepoint(connection: _Connection) -> Iterator[_Connection]:
+    connection.execute("SAVEPOINT inner_read")
+    try:
+        yield connection
     finally:
-        if connection is not None:
-            _release(address, connection)
+        if connection.info.transaction_status == TransactionStatus.INERROR:
+            connection.execute("ROLLBACK TO inner_read")
 
 
-def _begin(address: PostgresAddress, begin: str) -> psycopg.Connection[Any]:
+@contextmanager
+def _transaction(address: PostgresAddress, write: bool, deadline: float) -> Iterator[_Connection]:
+    # Settings are local to the transaction: through PgBouncer, a session's would reach other clients.
+    begin = "BEGIN" if write else "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
+    begin += f"; SET LOCAL statement_timeout = {int(deadline * 1000)}; SET LOCAL jit = off"
+    begin += "; SET LOCAL max_parallel_workers_per_gather = 0"
+    connection = _begin(address, begin, deadline)
+    reading = {} if write else _reading.connections
+    reading[address.options] = connection
+    try:
+        yield connection
+        connection.execute("COMMIT")
+    finally:
+        del reading[address.options]
+        _release(address, connection)
+
+
+def _begin(address: PostgresAddress, begin: str, deadline: float) -> _Connection:
+    def begun(connection: _Connection) -> _Connection:
+        connection.patience = deadline
+        try:
+            connection.execute(begin.encode())
+        except BaseException:
+            connection.close()
+            raise
+        return connection
+
     with suppress(IndexError):
         while True:
-            connection = _idle(address).pop()
-            try:
-                connection.execute(begin.encode())
-                return connection
-            except psycopg.Error:  # the server has restarted since
-                connection.close()
+            with suppress(psycopg.Error):  # the server has restarted since
+                return begun(_idle(address).pop())
     defaults = {
         "connect_timeout": _CONNECT_SECONDS,
         "application_name": "agentdebug",
@@ -182,16 +245,14 @@ def _begin(address: PostgresAddress, begin: str) -> psycopg.Connection[Any]:
         "keepalives_idle": 10,
     }
     conninfo = make_conninfo("", **{**defaults, **dict(address.options)})  # type: ignore[arg-type]
-    connection = psycopg.connect(conninfo, autocommit=True, prepare_threshold=None)
-    connection.execute(begin.encode())
-    return connection
+    return begun(_Connection.connect(conninfo, autocommit=True, prepare_threshold=None))
 
 
-def _release(address: PostgresAddress, connection: psycopg.Connection[Any]) -> None:
-    with suppress(psycopg.Error):
-        if connection.info.transaction_status != psycopg.pq.TransactionStatus.IDLE:
+def _release(address: PostgresAddress, connection: _Connection) -> None:
+    with suppress(psycopg.Error, _NoAnswer):
+        if connection.info.transaction_status in (TransactionStatus.INTRANS, TransactionStatus.INERROR):
             connection.execute("ROLLBACK")
-        if len(_idle(address)) < _IDLE_CONNECTIONS:
+        if connection.info.transaction_status == TransactionStatus.IDLE and len(_idle(address)) < _IDLE_CONNECTIONS:
             _idle(address).append(connection)
             return
     connection.close()
