@@ -103,6 +103,12 @@ def config_path() -> Path | None:
 
 
 def config() -> Config:
+    return _found(os.environ.get("AGENTDEBUG_CONFIG"))
+
+
+@cache
+def _found(_: str | None) -> Config:
+    """Masking asks for every string, so the file is looked for once."""
     return _load(config_path())
 
 
@@ -140,7 +146,6 @@ def _published() -> dict[str, SourceConfig]:
     return msgspec.json.decode(file.read_bytes(), type=dict[str, SourceConfig]) if file.exists() else {}
 
 
-@cache
 def _load(path: Path | None) -> Config:
     if path is None:
         return Config()

@@ -11,7 +11,7 @@ from django.urls import reverse
 from django.utils.cache import patch_vary_headers
 from django_htmx.http import HttpResponseClientRefresh
 
-from agentdebug import config
+from agentdebug import config, courtesy
 from agentdebug.errors import BadInput, Problem
 
 _POLICY = "default-src 'self'; img-src 'self' data:; base-uri 'none'; frame-ancestors 'none'; form-action 'self'"
@@ -32,7 +32,8 @@ class PageMiddleware:
         self._get_response = get_response
 
     def __call__(self, request: HttpRequest) -> HttpResponse:
-        response = self._get_response(request)
+        with courtesy.serving():
+            response = self._get_response(request)
         if target_of(request) is not None and response.get("Location", "").startswith(reverse("sign-in")):
             response = HttpResponseClientRefresh()  # the session has ended; do not put the form in a fragment
         response.headers["Content-Security-Policy"] = _POLICY

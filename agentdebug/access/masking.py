@@ -84,14 +84,21 @@ def _mask(value: Any) -> Any:
 
 def mask_text(text: str) -> str:
     if len(text) >= 7:
-        lowered = text.lower()
-        for clues, pattern in _PATTERNS:
-            if any(clue in lowered for clue in clues):
-                text = pattern.sub(_blank, text)
-        text = _CARD.sub(lambda found: MASKED_TEXT if _passes_luhn(found[0]) else found[0], text)
+        text = _without_known_short(text) if len(text) < 32 else _without_known(text)
     for custom in config().masking.patterns:
         text = re.sub(custom, lambda found: MASKED_TEXT if found[0] else "", text)
     return text
+
+
+def _without_known(text: str) -> str:
+    holds = text.lower().__contains__
+    for clues, pattern in _PATTERNS:
+        if any(map(holds, clues)):
+            text = pattern.sub(_blank, text)
+    return _CARD.sub(lambda found: MASKED_TEXT if _passes_luhn(found[0]) else found[0], text)
+
+
+_without_known_short = lru_cache(maxsize=4096)(_without_known)  # keys and names, which repeat
 
 
 def _blank(found: re.Match[str]) -> str:

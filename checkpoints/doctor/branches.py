@@ -81,8 +81,8 @@ def missing_ancestors(case: Case) -> Iterator[Finding]:
 
 def restarted_subgraphs(case: Case) -> Iterator[Finding]:
     for step, child in case.moves():
-        earlier = {task.name: task for task in step.tasks} if child.header.source == "fork" else {}
-        for task in child.tasks:
+        earlier = {task.name: task for task in step.tasks}
+        for task in child.tasks if child.header.source == "fork" else ():
             old = case.subgraphs.of(step, earlier[task.name]) if task.name in earlier else []
             new = [ns for ns in case.subgraphs.of(child, task) if ns not in old]
             if not old or not new:

@@ -17,8 +17,8 @@ from checkpoints.history.summaries import clipped, line, shortened
 from checkpoints.history.values import Path, Value
 
 STEPS_EXAMINED = 200
-_WRITE_BYTES = 64 * 1024
-_VALUE_BYTES = 2 * 2**20
+WRITE_BYTES = 64 * 1024
+VALUE_BYTES = 2 * 2**20
 
 Mask = Callable[[Value, Path], Value]
 
@@ -40,15 +40,19 @@ class Case:
         mask: Mask,
         operations: Sequence[OpenOperation] = (),
         code: dict[str, Any] | None = None,
-        extent: Extent | None = None,
+        whole: Sequence[Step] = (),
     ) -> None:
+        """`whole` is every step of the thread, by descending id, if those have been read already."""
         self.reader, self.thread_id, self.mask = reader, thread_id, mask
         self.operations = operations
         self.code = code  # the runner's report on this thread
-        self.extent = extent or reader.extent(thread_id)
-        page = reader.page(thread_id, limit=STEPS_EXAMINED, skewed=self.extent.skewed, max_bytes=_WRITE_BYTES)
-        self.steps = {step.id: step for step in page.steps}
-        self.head = self.steps.get(self.extent.head_id) or reader.head(thread_id, "", _WRITE_BYTES)
+        if whole and all((step.header.parent_id or "") < step.id for step in whole):
+            self.extent = Extent(len(whole), whole[0].id, False)
+        else:
+            self.extent = reader.extent(thread_id)
+            whole = reader.page(thread_id, limit=STEPS_EXAMINED, skewed=self.extent.skewed, max_bytes=WRITE_BYTES).steps
+        self.steps = {step.id: step for step in whole}
+        self.head = self.steps.get(self.extent.head_id) or reader.head(thread_id, "", WRITE_BYTES)
         self.steps[self.head.id] = self.head
         self.status, self.deciding = self.head.verdict()
 
@@ -73,7 +77,7 @@ class Case:
 
     @cached_property
     def state(self) -> State:
-        return self.reader.states.at(self.head.header.ref, max_bytes=_VALUE_BYTES)
+        return self.reader.states.at(self.head.header.ref, max_bytes=VALUE_BYTES)
 
     @cached_property
     def conversations(self) -> dict[str, list[Value]]:

@@ -22,7 +22,7 @@ def pairing(case: Case) -> Iterator[Finding]:
 def _calls(case: Case, messages: list[Value]) -> Iterator[Finding]:
     answered = {str(message.get("tool_call_id")) for message in messages}
     for position, message in enumerate(messages):
-        if message["$message"] != "ai":
+        if message["$message"] != "ai" or not ("tool_calls" in message or "invalid_tool_calls" in message):
             continue
         end = position + 1
         while end < len(messages) and messages[end]["$message"] == "tool":
@@ -77,10 +77,11 @@ def _misplaced(case: Case, call: Value) -> Finding:
 
 def _results(case: Case, messages: list[Value]) -> Iterator[Finding]:
     open_calls: set[str] = set()
-    every_call = {str(call["id"]) for message in messages for call in _all_calls(message)}
+    made = [_call_ids(message) for message in messages]
+    every_call = {call_id for ids in made for call_id in ids}
     closed: set[str] = set()
-    for message in messages:
-        open_calls |= {str(call["id"]) for call in _all_calls(message)}
+    for message, ids in zip(messages, made, strict=True):
+        open_calls.update(ids)
         if message["$message"] != "tool":
             continue
         call_id, name = str(message.get("tool_call_id")), message.get("name") or "a tool"
@@ -96,7 +97,7 @@ def _results(case: Case, messages: list[Value]) -> Iterator[Finding]:
             )
         open_calls.discard(call_id)
         closed.add(call_id)
-        if _SWALLOWED.search(text_of(message)[:300]):
+        if "Interrupt" in (start := text_of(message)[:300]) and _SWALLOWED.search(start):
             yield Finding(
                 "swallowed-interrupt",
                 "problem",
@@ -108,10 +109,12 @@ def _results(case: Case, messages: list[Value]) -> Iterator[Finding]:
             )
 
 
-def _all_calls(message: Value) -> list[Value]:
+def _call_ids(message: Value) -> list[str]:
+    if message["$message"] in ("human", "tool"):
+        return []
     invalid = message.get("invalid_tool_calls")
     extra = [call for call in invalid if type(call) is dict and "id" in call] if type(invalid) is list else []
-    return [*calls_of(message), *extra]
+    return [str(call["id"]) for call in (*calls_of(message), *extra)]
 
 
 CHECKS = [pairing]

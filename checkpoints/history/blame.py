@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from functools import cached_property, lru_cache
 from itertools import islice, pairwise
 
 from msgspec import Struct
@@ -10,6 +11,7 @@ from checkpoints.history import deltas, lineage
 from checkpoints.history.paths import MISSING, lookup
 from checkpoints.history.reader import Reader
 from checkpoints.history.rows import Blob, Header, Ref
+from checkpoints.history.states import delta_channels
 from checkpoints.history.values import Path, Value, fields_of, same
 
 _BATCH_BYTES = 16 * 2**20
@@ -49,12 +51,16 @@ class _Tracker:
         self._reader, self._ref, self._path = reader, ref, path
         self._channel = str(path[0])
         self._item_id: str | None = None
-        self._delta = self._channel in reader.states.at(ref, [self._channel], 0).caveats
+        self._cell = lru_cache(4)(self._read_cell)
         if len(path) > 1 and isinstance(path[1], int):
             item_id = (fields_of(self._part(ref.id, self._cell(ref.id), path[1:2])) or {}).get("id")
             self._item_id = item_id if type(item_id) is str and _PLAIN_ID.fullmatch(item_id) else None
 
-    def _cell(self, checkpoint_id: str) -> Blob | None:
+    @cached_property
+    def _is_delta(self) -> bool:
+        return any(self._channel in delta_channels(header) for header in self._reader.rows.window(*self._ref, 10))
+
+    def _read_cell(self, checkpoint_id: str) -> Blob | None:
         found = self._reader.rows.cells(self._ref._replace(id=checkpoint_id), self._channel, 1)
         return found[0][2] if found and found[0][0] == checkpoint_id else None
 
@@ -64,7 +70,7 @@ class _Tracker:
     def _part(self, checkpoint_id: str, blob: Blob | None, path: Path) -> Value:
         decoder, item_id = self._reader.decoder, self._item_id
         if blob is None:
-            if not self._delta:
+            if not self._is_delta:
                 return MISSING
             state = self._reader.states.at(self._ref._replace(id=checkpoint_id), [self._channel])
             value = state.channels.get(self._channel, MISSING)
@@ -72,7 +78,8 @@ class _Tracker:
             if item_id is None:
                 item = lookup(items, path[:1])
                 return item if item is MISSING else lookup(decoder.value(item), path[1:])
-            value = [decoder.value(item) for item in items if item_id.encode() in bytes(item.data)]
+            wanted = item_id.encode()
+            value = [decoder.value(item) for item in items if wanted in bytes(item.data)]
         else:
             value = deltas.unwrap(decoder.value(blob))
         if item_id is None or type(value) is not list:
@@ -83,7 +90,9 @@ class _Tracker:
         """Only steps whose writes hold the item's id are opened. Empty unless they explain its whole history."""
         if self._item_id is None:
             return []
-        mentions = self._reader.rows.mentions(self._ref.thread_id, self._item_id.encode(), _MAX_MENTIONS)
+        mentions = self._reader.rows.mentions(
+            self._ref.thread_id, self._item_id.encode(), _MAX_MENTIONS, any_case=False
+        )
         if len(mentions) == _MAX_MENTIONS:
             return []
         links = self._reader.rows.links(*self._ref[:2])
@@ -101,14 +110,16 @@ class _Tracker:
 
     def by_scanning(self) -> Iterator[_Found]:
         """No bisecting: a value can change and change back."""
-        child, child_blob, child_value = None, None, MISSING
-        rest = self._path[1:]
+        child, child_blob, child_packed, child_value = None, None, None, MISSING
+        rest, narrowed = self._path[1:], self._reader.decoder.narrowed
         for checkpoint_id, blob in self._ancestry():
-            unchanged = blob is not None and blob == child_blob
-            value = child_value if unchanged else self._part(checkpoint_id, blob, rest)
-            if child and not unchanged and not same(value, child_value):
-                yield child, value, child_value
-            child, child_blob, child_value = checkpoint_id, blob, value
+            packed = blob and (child_packed if blob is child_blob else (blob.type, narrowed(blob, rest)))
+            if packed is None or packed != child_packed:
+                value = self._part(checkpoint_id, blob, rest)
+                if child and not same(value, child_value):
+                    yield child, value, child_value
+                child_value = value
+            child, child_blob, child_packed = checkpoint_id, blob, packed
         if child and child_value is not MISSING:
             yield child, MISSING, child_value
 

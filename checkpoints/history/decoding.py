@@ -2,6 +2,8 @@
 
 import json
 import math
+from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import msgspec
@@ -9,7 +11,7 @@ from Crypto.Cipher import AES
 
 from checkpoints.history import forms
 from checkpoints.history.rows import NOT_LOADED, Blob, Body, Ref
-from checkpoints.history.values import Value, mapping, opaque
+from checkpoints.history.values import Key, Value, mapping, opaque
 
 MAX_VALUE_BYTES = 256 * 2**20
 MAX_DEPTH = 150
@@ -40,9 +42,16 @@ class _Values(msgspec.Struct):
 
 _VALUES = {"msgpack": msgspec.msgpack.Decoder(_Values).decode, "json": msgspec.json.Decoder(_Values).decode}
 _unpack = msgspec.msgpack.Decoder(ext_hook=lambda code, data: _Extension(code, bytes(data))).decode
+_to_json, _json_to_builtins = msgspec.json.Encoder().encode, msgspec.json.Decoder().decode
+_CHECKED_BYTES = 2**16
+_REMEMBERED_BYTES = 3_000
 _ITEMS = {
     "msgpack": msgspec.msgpack.Decoder(list[msgspec.Raw]).decode,
     "json": msgspec.json.Decoder(list[msgspec.Raw]).decode,
+}
+_FIELDS = {
+    "msgpack": msgspec.msgpack.Decoder(dict[str, msgspec.Raw]).decode,
+    "json": msgspec.json.Decoder(dict[str, msgspec.Raw]).decode,
 }
 _CHECKPOINTS = {
     "msgpack": msgspec.msgpack.Decoder(_Packed).decode,
@@ -83,6 +92,19 @@ class Decoder:
             return [Blob(blob.type, raw) for raw in _ITEMS[blob.type](blob.data)]
         except (KeyError, RecursionError, *_DAMAGE):
             return None
+
+    def narrowed(self, blob: Blob, keys: Sequence[Key]) -> tuple[int, bytes | msgspec.Raw]:
+        """How far down `keys` plain dicts go, and the packed part there. If two are equal, so is all below."""
+        data = blob.data
+        for depth, key in enumerate(keys):
+            try:
+                fields = _FIELDS[blob.type](data)
+                if "lc" in fields:  # an object in JSON
+                    return depth, data
+                data = fields[key]  # type: ignore[index]
+            except (KeyError, RecursionError, *_DAMAGE):
+                return depth, data
+        return len(keys), data
 
     def body(self, ref: Ref, blob: Blob, *, complete: bool = True) -> Body:
         """A stored checkpoint, split into channels that are decoded only on demand."""
@@ -195,11 +217,21 @@ def _from_msgpack(item: Any, depth: int) -> Value:
     if kind is not _Extension:
         return {"$datetime": item.isoformat()}  # msgpack's own timestamp
     try:
-        return _from_extension(item, depth)
+        return (_from_recent_extension if len(item.data) < _REMEMBERED_BYTES else _from_extension)(item, depth)
     except RecursionError:
         return _TOO_DEEP
     except _DAMAGE:
         return _damaged(Blob("msgpack", item.data))
+
+
+def _is_plain(item: Any, depth: int) -> bool:
+    """Most objects hold only JSON. A round trip in C tells that several times faster than a walk in Python."""
+    try:
+        text = _to_json(item)
+    except TypeError:
+        return False
+    shallow = text.count(b"{") + text.count(b"[") < MAX_DEPTH - depth
+    return shallow and b'"$' not in text and bool(_json_to_builtins(text) == item)
 
 
 def _from_extension(extension: _Extension, depth: int) -> Value:
@@ -217,7 +249,8 @@ def _from_extension(extension: _Extension, depth: int) -> Value:
     module, name, content, *_ = payload
     if type(module) is not str or type(name) is not str:
         raise TypeError
-    content = _from_msgpack(content, depth)
+    if not (len(extension.data) < _CHECKED_BYTES and _is_plain(content, depth)):
+        content = _from_msgpack(content, depth)
     if code == 0:
         return forms.from_argument(module, name, content)
     if code == 1:
@@ -225,6 +258,10 @@ def _from_extension(extension: _Extension, depth: int) -> Value:
     if code == 3:
         return forms.from_arguments(module, name, [content])
     return forms.from_fields(module, name, content)
+
+
+# Each checkpoint repeats the messages of the one before, byte for byte. So a decoded value is never changed in place.
+_from_recent_extension = lru_cache(maxsize=4096)(_from_extension)
 
 
 def _from_json(item: Any, depth: int) -> Value:

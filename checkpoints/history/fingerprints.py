@@ -3,14 +3,14 @@
 import hashlib
 
 from checkpoints.history.reader import Reader
-from checkpoints.history.rows import Extent, Ref
+from checkpoints.history.rows import Extent
+from checkpoints.history.steps import Step
 from checkpoints.history.subgraphs import Subgraphs
 
 
-def fingerprint(reader: Reader, thread_id: str, extent: Extent | None = None) -> str:
+def fingerprint(reader: Reader, thread_id: str, known: tuple[Extent, Step, Subgraphs] | None = None) -> str:
     """The head alone is not enough: a task's result or an answer inside a subgraph leaves it where it is."""
-    extent, subgraphs = extent or reader.extent(thread_id), Subgraphs(reader, thread_id)
-    head = reader.step(Ref(thread_id, "", extent.head_id))
+    extent, head, subgraphs = known or (reader.extent(thread_id), reader.head(thread_id), Subgraphs(reader, thread_id))
     refs = [step.header.ref for step in (head, *subgraphs.live(head))]
     writes = reader.rows.writes(refs, 0)
     # Results are written once, so their size will do. Errors, questions and answers are replaced.

@@ -1,6 +1,6 @@
 """Chat messages, as state and writes hold them."""
 
-from collections.abc import Iterator
+from collections.abc import Sequence
 
 from checkpoints.history.forms import message
 from checkpoints.history.values import Value, fields_of, form_of, is_message
@@ -50,8 +50,9 @@ def text_of(item: Value) -> str:
     return "\n".join(part for part in parts if type(part) is str)
 
 
-def calls_of(item: Value) -> Iterator[Value]:
-    yield from item.get("tool_calls", ())
+def calls_of(item: Value) -> Sequence[Value]:
+    calls: Sequence[Value] = item.get("tool_calls", ())
+    return calls
 
 
 def tokens_of(item: Value) -> int:

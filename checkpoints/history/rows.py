@@ -167,8 +167,8 @@ class Rows(Protocol):
     def writes(self, refs: Sequence[Ref], max_bytes: int) -> dict[Ref, list[Write]]:
         """Errors, questions and answers come whole, whatever `max_bytes` says."""
 
-    def mentions(self, thread_id: str, needle: bytes, limit: int) -> list[Ref]:
-        """Checkpoints with a write that holds these bytes in any ASCII case, or is encrypted; newest first."""
+    def mentions(self, thread_id: str, needle: bytes, limit: int, *, any_case: bool) -> list[Ref]:
+        """Checkpoints with a write that holds these bytes, or is encrypted; newest first. Case is that of ASCII."""
 
     def erred_last(self, ref: Ref, task_id: str) -> bool:
         """Whether a task's error is known to have been stored after its output, not before a retry."""

@@ -27,7 +27,7 @@ def search(
     pieces = "".join(c if " " <= c <= "~" and c not in '"\\' else "\0" for c in text).split("\0")
     numeric = text.replace(".", "").lstrip("-").isdigit()  # msgpack does not spell numbers out
     needle = "" if numeric else max(pieces, key=len)
-    candidates = reader.rows.mentions(thread_id, needle.encode(), _MAX_CANDIDATES)
+    candidates = reader.rows.mentions(thread_id, needle.encode(), _MAX_CANDIDATES, any_case=True)
     hits: list[Hit] = []
     for refs in batched(candidates, 50):
         writes = reader.rows.writes(refs, _WRITE_BYTES)

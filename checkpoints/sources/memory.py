@@ -72,11 +72,12 @@ class MemoryRows:
             if ref in self._writes
         }
 
-    def mentions(self, thread_id: str, needle: bytes, limit: int) -> list[Ref]:
+    def mentions(self, thread_id: str, needle: bytes, limit: int, *, any_case: bool) -> list[Ref]:
+        case = bytes.lower if any_case else bytes
         found = [
             ref
             for ref, writes in self._writes.items()
-            if any("+" in write.type or needle.lower() in write.data.lower() for write in writes)
+            if any("+" in write.type or case(needle) in case(write.data) for write in writes)
         ]
         return sorted(found, key=lambda ref: ref.id, reverse=True)[:limit]
 

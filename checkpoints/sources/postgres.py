@@ -136,8 +136,9 @@ class PostgresRows(SqlRows):
             found.setdefault(refs[n - 1], []).append(Write(task_id, path, idx, channel, blob_of(kind, data, size)))
         return found
 
-    def mentions(self, thread_id: str, needle: bytes, limit: int) -> list[Ref]:
-        condition = "position(lower(encode(?, 'escape')) IN lower(encode(blob, 'escape'))) > 0"
+    def mentions(self, thread_id: str, needle: bytes, limit: int, *, any_case: bool) -> list[Ref]:
+        form = "lower(encode({}, 'escape'))" if any_case else "{}"
+        condition = f"position({form.format('?')} IN {form.format('blob')}) > 0"
         return self._mentions(thread_id, condition, [needle], limit)
 
     def erred_last(self, ref: Ref, task_id: str) -> bool:
@@ -150,22 +151,23 @@ class PostgresRows(SqlRows):
         return len(found) > 1 and found[0][0] == -1 and found[0][1] == found[1][1] and found[0][2] > found[1][2]
 
     def cells(self, start: Ref, channel: str, limit: int) -> list[tuple[str, str | None, Blob | None]]:
+        """A blob is fetched only where its version differs from that of the row before."""
         found = self.query(
-            "SELECT checkpoint_id, parent_checkpoint_id, checkpoint->'channel_versions'->>?::text,"
-            f" (checkpoint->'channel_values'->?::text)::text FROM {self.checkpoints_table}"
-            f" WHERE {NAMESPACE} AND checkpoint_id <= ? ORDER BY checkpoint_id DESC LIMIT {int(limit)}",
-            [channel, channel, *start],
+            "SELECT c.checkpoint_id, c.parent_checkpoint_id, c.v = c.before, c.inline, b.* FROM ("
+            " SELECT *, lag(v) OVER (ORDER BY checkpoint_id DESC) AS before FROM ("
+            "  SELECT checkpoint_id, parent_checkpoint_id, checkpoint #>> ARRAY['channel_versions', ?] AS v,"
+            f"  (checkpoint #> ARRAY['channel_values', ?])::text AS inline FROM {self.checkpoints_table}"
+            f"  WHERE {NAMESPACE} AND checkpoint_id <= ? ORDER BY checkpoint_id DESC LIMIT {int(limit)}) page"
+            f") c LEFT JOIN LATERAL (SELECT type, CASE WHEN length(blob) <= {MAX_VALUE_BYTES} THEN blob END,"
+            f" length(blob) FROM {self.blobs_table} WHERE c.v IS DISTINCT FROM c.before AND {NAMESPACE} AND channel = ?"
+            f" {'' if self.shallow else 'AND version = c.v'} AND type <> 'empty' LIMIT 1) b ON true ORDER BY 1 DESC",
+            [channel, channel, *start, *start[:2], channel],
         )
-        versions = list({version for _, _, version, _ in found if version})
-        blobs = {
-            versions[n - 1]: blob_of(kind, data, size)
-            for n, kind, data, size in self._blobs([(*start[:2], channel, v) for v in versions], MAX_VALUE_BYTES)
-            if kind != "empty"
-        }
-        return [
-            (id_, parent, blobs.get(version) or (Blob("json", inline.encode()) if inline else None))
-            for id_, parent, version, inline in found
-        ]
+        cells, stored = [], None
+        for id_, parent, same_version, inline, kind, data, size in found:
+            stored = stored if same_version else kind and blob_of(kind, data, size)
+            cells.append((id_, parent, stored or (Blob("json", inline.encode()) if inline else None)))
+        return cells
 
     def stored(self, refs: Sequence[Ref]) -> StoredRows:
         rows = StoredRows()
@@ -198,6 +200,17 @@ class PostgresRows(SqlRows):
         return [
             Head(Header(Ref(thread_id, "", id_), parent or None, read_metadata(metadata)), roots, Tally(*tally))
             for thread_id, id_, parent, metadata, roots, *tally in found
+        ]
+
+    def timelines(self, thread_ids: Sequence[str], limit: int) -> list[Header]:
+        found = self.query(
+            "SELECT t.id, h.* FROM unnest(?::text[]) t(id), LATERAL ("
+            f"SELECT checkpoint_id, parent_checkpoint_id, metadata::text FROM {self.checkpoints_table}"
+            f" WHERE thread_id = t.id AND checkpoint_ns = '' ORDER BY checkpoint_id DESC LIMIT {int(limit)}) h",
+            _columns([[thread_id] for thread_id in thread_ids], 1),
+        )
+        return [
+            Header(Ref(thread, "", id_), parent or None, read_metadata(meta)) for thread, id_, parent, meta in found
         ]
 
     def pulse(self) -> str:

@@ -49,6 +49,9 @@ class Catalogue(Rows, Protocol):
 
     def heads(self, thread_ids: Sequence[str]) -> list[Head]: ...
 
+    def timelines(self, thread_ids: Sequence[str], limit: int) -> list[Header]:
+        """The newest root checkpoints of each thread, by descending id."""
+
     def pulse(self) -> str:
         """Cheap, and unchanged for as long as the store is."""
 

@@ -1,6 +1,7 @@
 """LangGraph's SqliteSaver, Python and JavaScript."""
 
 from collections.abc import Iterator, Sequence
+from itertools import groupby, islice
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,7 @@ from checkpoints.history.rows import (
 from checkpoints.sources.source import Head, Probe, Tally
 from checkpoints.sources.sql import NAMESPACE, SqlRows, blob_of, within
 
+_MAX_PARAMETERS = 500
 _ONE = f"{NAMESPACE} AND checkpoint_id = ?"
 
 
@@ -60,17 +62,22 @@ class SqliteRows(SqlRows):
         """A body comes with all its cells."""
 
     def writes(self, refs: Sequence[Ref], max_bytes: int) -> dict[Ref, list[Write]]:
-        sql = (
-            f"SELECT task_id, {self.task_path}, idx, channel, type, {within('value', 'BLOB', max_bytes)}"
-            f" FROM writes WHERE {_ONE} ORDER BY task_id, idx"
-        )
-        return {
-            ref: [Write(task, path, idx, channel, blob_of(*value)) for task, path, idx, channel, *value in found]
-            for ref in refs
-            if (found := self.query(sql, ref))
-        }
+        found: dict[Ref, list[Write]] = {}
+        for namespace, group in groupby(dict.fromkeys(refs), lambda ref: ref[:2]):
+            while batch := {ref.id: ref for ref in islice(group, _MAX_PARAMETERS)}:
+                sql = (
+                    f"SELECT checkpoint_id, task_id, {self.task_path}, idx, channel, type,"
+                    f" {within('value', 'BLOB', max_bytes)} FROM writes WHERE {NAMESPACE}"
+                    f" AND checkpoint_id IN ({', '.join('?' * len(batch))}) ORDER BY checkpoint_id, task_id, idx"
+                )
+                for id_, task, path, idx, channel, kind, data, size in self.query(sql, [*namespace, *batch]):
+                    found.setdefault(batch[id_], []).append(Write(task, path, idx, channel, blob_of(kind, data, size)))
+        return found
 
-    def mentions(self, thread_id: str, needle: bytes, limit: int) -> list[Ref]:
+    def mentions(self, thread_id: str, needle: bytes, limit: int, *, any_case: bool) -> list[Ref]:
+        if not any_case:
+            return self._mentions(thread_id, "instr(CAST(value AS BLOB), ?)", [needle], limit)
+
         # SQLite's own lower() stops at the first NUL.
         def holds(value: bytes | None) -> bool:
             return needle.lower() in (value or b"").lower()
@@ -114,6 +121,9 @@ class SqliteRows(SqlRows):
             for header in self.window(thread_id, "", None, 1)
             for roots, checkpoints, writes in self.query(counts, [thread_id])
         ]
+
+    def timelines(self, thread_ids: Sequence[str], limit: int) -> list[Header]:
+        return [header for thread_id in thread_ids for header in self.window(thread_id, "", None, limit)]
 
     def pulse(self) -> str:
         files = [self._session.path, Path(f"{self._session.path}-wal")]

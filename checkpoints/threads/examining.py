@@ -1,7 +1,8 @@
 """Gathers what the doctor needs beside a thread's rows: its operations, and what today's code makes of it."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from itertools import islice
 
 from agentdebug.access.masking import mask
 from agentdebug.errors import BadInput, NotFound
@@ -9,17 +10,20 @@ from agentdebug.projects import load_project
 from agentdebug.runs.process import Frame, RunnerRefused, run_job
 from agentdebug.runs.queueing import Claim
 from agentdebug.sdk.tables import Operation
-from checkpoints.doctor.case import STEPS_EXAMINED, Case, OpenOperation
+from checkpoints.doctor.case import STEPS_EXAMINED, VALUE_BYTES, WRITE_BYTES, Case, OpenOperation
 from checkpoints.doctor.diagnosis import diagnose
 from checkpoints.doctor.findings import Finding
 from checkpoints.history import lineage
+from checkpoints.history.reader import Reader, batched
+from checkpoints.history.steps import Step
 from checkpoints.history.values import classes_in
-from checkpoints.sources.source import Source
+from checkpoints.sources.source import Catalogue, Source
 from checkpoints.sources.stores import Store
 from checkpoints.threads import handover
 from ledger import operations
 
 _MAX_UNKNOWN = 5_000
+_READ_TOGETHER, _SHORT_STEPS = 25, 40
 
 
 def operations_of(source: Source, thread_id: str) -> list[Operation]:
@@ -38,6 +42,22 @@ def unknown_by_thread(store: Store) -> dict[str, list[OpenOperation]]:
     return by_thread
 
 
+def cases(catalogue: Catalogue, reader: Reader, thread_ids: Sequence[str]) -> Iterator[Case]:
+    """Of those threads that exist. Short ones are read together: on a server, most of the cost is in the asking."""
+    for batch in batched(thread_ids, _READ_TOGETHER):
+        reader = Reader(catalogue, reader.decoder)  # a reader remembers what it rebuilt
+        headers = catalogue.timelines(batch, _SHORT_STEPS + 1)
+        lengths = Counter(header.ref.thread_id for header in headers)
+        short: dict[str, list[Step]] = {}
+        for step in reader.steps([h for h in headers if lengths[h.ref.thread_id] <= _SHORT_STEPS], WRITE_BYTES):
+            short.setdefault(step.header.ref.thread_id, []).append(step)
+        for head, state in reader.with_states([steps[0] for steps in short.values()], None, VALUE_BYTES):
+            case = Case(reader, head.header.ref.thread_id, mask, whole=short[head.header.ref.thread_id])
+            case.state = state
+            yield case
+        yield from (Case(reader, thread_id, mask) for thread_id in lengths if thread_id not in short)
+
+
 def diagnose_all(store: Store, thread_ids: Iterator[str]) -> list[Finding]:
     """With today's code, if the source has a project."""
     findings: list[Finding] = []
@@ -45,15 +65,17 @@ def diagnose_all(store: Store, thread_ids: Iterator[str]) -> list[Finding]:
 
     refusals: list[str | None] = []
 
-    def examine(thread_id: str, report: Frame | None) -> None:
+    def examine(batch: Sequence[str], report: Frame | None) -> None:
         refusals.append((report or {}).get("refusal"))
-        with suppress(NotFound), store.read() as reader:  # it may have been deleted since it was listed
-            findings.extend(diagnose(Case(reader, thread_id, mask, open_operations.get(thread_id, ()), report)))
+        with store.catalogue() as (catalogue, reader):
+            for case in cases(catalogue, reader, batch):
+                case.operations, case.code = open_operations.get(case.thread_id, ()), report
+                findings.extend(diagnose(case))
 
     if store.config.project:
-        against_code(store, thread_ids, examine)
-    for thread_id in thread_ids:
-        examine(thread_id, None)
+        against_code(store, thread_ids, lambda thread_id, report: examine([thread_id], report))
+    while batch := list(islice(thread_ids, _READ_TOGETHER)):
+        examine(batch, None)
     if refusals and all(refusals):  # the fault lies with the project, not with a thread
         raise BadInput(refusals[0])
     return findings

@@ -10,6 +10,7 @@ from agentdebug.access.models import User
 from agentdebug.errors import BadInput, NotFound
 from agentdebug.filters import size, visible
 from agentdebug.sdk.tables import Operation
+from checkpoints.doctor.case import WRITE_BYTES
 from checkpoints.history.blame import blame
 from checkpoints.history.decoding import MAX_VALUE_BYTES
 from checkpoints.history.diffing import Change
@@ -21,7 +22,7 @@ from checkpoints.history.steps import Step, Task
 from checkpoints.history.subgraphs import Subgraphs
 from checkpoints.threads import reading
 from checkpoints.threads.debugger import changes, conversation, tree
-from checkpoints.threads.debugger.timeline import WRITE_BYTES, Row, makers, named, title_of
+from checkpoints.threads.debugger.timeline import Row, makers, named, title_of
 from checkpoints.threads.debugger.values import as_text
 from checkpoints.threads.debugger.view import TABS, View
 from checkpoints.threads.registry import source_of

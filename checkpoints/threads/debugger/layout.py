@@ -1,5 +1,6 @@
 """Chooses the part of a timeline to show, and folds what repeats."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,11 +9,13 @@ from django.utils.safestring import SafeString
 
 from agentdebug.access.masking import mask
 from agentdebug.filters import visible
+from checkpoints.doctor.case import WRITE_BYTES
 from checkpoints.history import lineage
 from checkpoints.history.reader import Page, Reader
 from checkpoints.history.rows import Extent, Ref
 from checkpoints.history.searching import search
-from checkpoints.threads.debugger.timeline import WRITE_BYTES, Row, Timeline
+from checkpoints.history.steps import Step
+from checkpoints.threads.debugger.timeline import Row, Timeline
 from checkpoints.threads.debugger.view import View
 
 PAGE = 50
@@ -30,7 +33,10 @@ class Stretch:
     steps: Page = field(default_factory=lambda: Page([], {}, None))
 
 
-def stretch(reader: Reader, timeline: Timeline, view: View, extent: Extent, selected: Ref | None) -> Stretch:
+def stretch(
+    reader: Reader, timeline: Timeline, view: View, extent: Extent, selected: Ref | None, latest: Sequence[Step] = ()
+) -> Stretch:
+    """`latest` are the timeline's first steps, if they have been read already."""
     if view.q:
         return _found(reader, timeline, view)
     start = view.start or None
@@ -41,7 +47,7 @@ def stretch(reader: Reader, timeline: Timeline, view: View, extent: Extent, sele
         result.newer = reader.newer(Ref(view.id, view.ns, start), PAGE, skewed=extent.skewed) or top
     scanned = 0
     while True:
-        page = _page(reader, view, extent, start, 5 * PAGE if view.filter else PAGE)
+        page = _page(reader, view, extent, start, 5 * PAGE if view.filter else PAGE, () if start else latest)
         rows = timeline.rows(page, _continued(reader, page, extent))
         _mark_abandoned(reader, rows, page, extent)
         result.rows[:0] = [row for row in rows if not view.filter or view.filter in row.kinds]
@@ -55,7 +61,11 @@ def stretch(reader: Reader, timeline: Timeline, view: View, extent: Extent, sele
     return result
 
 
-def _page(reader: Reader, view: View, extent: Extent, start: str | None, limit: int) -> Page:
+def _page(reader: Reader, view: View, extent: Extent, start: str | None, limit: int, known: Sequence[Step]) -> Page:
+    shown, ids = list(known[:limit]), {step.id for step in known}
+    if (len(known) > limit or len(known) == extent.checkpoints) and {s.header.parent_id for s in shown} <= {*ids, None}:
+        older = known[limit].id if len(known) > limit else None
+        return Page(shown, {step.id: step for step in known[limit:]}, older)
     return reader.page(view.id, view.ns, start=start, limit=limit, skewed=extent.skewed, max_bytes=WRITE_BYTES)
 
 
@@ -110,7 +120,7 @@ def blocks(rows: list[Row], view: View, selected: Row | None) -> list[dict[str, 
             "cost": f"{row.duration}\n{row.tokens:,} tok".strip() if row.tokens else row.duration,
             "url": links.url(ns=ref.ns, at=ref.id, due=row.due and 1),
             "current": _CURRENT if row is selected else "",
-            "bar": min(8, round(8 * (row.seconds or 0) / longest)),
+            "bar": str(min(8, round(8 * (row.seconds or 0) / longest))),
             "subgraphs": [(view.only().url(ns=ns), label) for ns, label in row.subgraphs],
         }
 

@@ -10,7 +10,7 @@ from agentdebug.access.masking import mask
 from agentdebug.access.roles import user_of
 from agentdebug.errors import BadInput, NotFound, Problem
 from agentdebug.pages import link, target_of, whole_number
-from checkpoints.doctor.case import Case
+from checkpoints.doctor.case import WRITE_BYTES, Case
 from checkpoints.doctor.diagnosis import diagnose
 from checkpoints.doctor.findings import Finding
 from checkpoints.history.fingerprints import fingerprint
@@ -25,7 +25,7 @@ from checkpoints.sources.stores import Store
 from checkpoints.threads import examining, reading
 from checkpoints.threads.debugger import graph, layout, tree
 from checkpoints.threads.debugger.detail import Detail
-from checkpoints.threads.debugger.timeline import WRITE_BYTES, Row, Timeline, named
+from checkpoints.threads.debugger.timeline import Row, Timeline, named
 from checkpoints.threads.debugger.view import FILTERS, View
 from checkpoints.threads.index import code, contents, heads
 from checkpoints.threads.registry import source_of
@@ -56,7 +56,10 @@ def respond(request: HttpRequest, name: str, template: str = "threads/thread.htm
             case "timeline":
                 template, context = "threads/_timeline.html", debugger.timeline_part(debugger.asked_ref())
             case "detail":
-                template, context = "threads/_detail.html", {**debugger.detail(debugger.asked_ref()), "swapped": True}
+                template, context = (
+                    "threads/_detail.html",
+                    {**debugger.detail(debugger.asked_ref(), {}), "swapped": True},
+                )
             case _:
                 context = debugger.whole()
     reading.note_read(user_of(request), name, view.id)
@@ -87,6 +90,7 @@ class Debugger:
 
     def case(self) -> Case:
         case = Case(self._reader, self._view.id, mask, examining.unknown(self._operations))
+        case.subgraphs = self._subgraphs
         if isinstance(store := self._source, Store) and (
             row := heads.row_for(store, case.head, case.extent.checkpoints)
         ):
@@ -134,12 +138,13 @@ class Debugger:
             # A step inside a subgraph is shown beside the root's timeline, whose row for it is selected.
             ref, due = problem.at, problem.check in _ABOUT_TASKS
         else:
-            ref, due = self.asked_ref(), bool(view.due) or not view.at
+            known = None if view.ns else case.steps.get(view.at or case.head.id)
+            ref, due = known.header.ref if known else self.asked_ref(), bool(view.due) or not view.at
             self._view = view.but(ns=ref.ns)
         self._view = self._view.but(due="1" if due else "")
         outer = ref if ref.ns == self._view.ns else case.head.header.ref
         context |= self.timeline_part(outer, case)
-        context |= self.detail(ref)
+        context |= self.detail(ref, {} if ref.ns else case.steps)
         if self._view.ns:
             inner = self._reader.head(view.id, self._view.ns)
             context["drawing"] = graph.drawing({s.id: s for s in context["stretch"].steps.steps}, inner, None)
@@ -153,9 +158,9 @@ class Debugger:
             "checkpoints": case.extent.checkpoints,
             "next": named(task for task in case.head.tasks if task.planned),
             "state_size": sum(case.state.sizes.values()),
-            "tokens": sum(map(tokens_of, messages)),
+            "tokens": sum(tokens_of(message) for message in messages if "usage_metadata" in message),
             "pulse": view.only("tab", "path", "follow").url(
-                part="pulse", seen=fingerprint(self._reader, view.id, case.extent)
+                part="pulse", seen=fingerprint(self._reader, view.id, (case.extent, case.head, self._subgraphs))
             ),
             "follow_url": view.only("tab", "path").url(follow="" if view.follow else 1),
         }
@@ -169,7 +174,8 @@ class Debugger:
     def timeline_part(self, selected: Ref | None, case: Case | None = None) -> dict[str, Any]:
         view = self._view
         extent = case.extent if case and not view.ns else self._reader.extent(view.id, view.ns)
-        stretch = layout.stretch(self._reader, self._timeline, view, extent, selected)
+        latest = list(case.steps.values()) if case and not view.ns else []
+        stretch = layout.stretch(self._reader, self._timeline, view, extent, selected, latest)
         here = [row for row in stretch.rows if selected and row.step.id == selected.id]
         after = [row for row in stretch.rows if selected and row.step.header.parent_id == selected.id and not row.due]
         candidates = [row for row in here if row.due] + after + here if view.due else here + after
@@ -183,12 +189,11 @@ class Debugger:
             "alone": view.only("ns").url(),
         }
 
-    def detail(self, ref: Ref) -> dict[str, Any]:
-        step = self._reader.step(ref, WRITE_BYTES)
-        parents = self._reader.steps(
-            self._reader.rows.headers([ref._replace(id=step.header.parent_id or "")]), WRITE_BYTES
-        )
-        parent = next(iter(parents), None)
+    def detail(self, ref: Ref, known: dict[str, Step]) -> dict[str, Any]:
+        reader = self._reader
+        step = known.get(ref.id) or reader.step(ref, WRITE_BYTES)
+        above = ref._replace(id=step.header.parent_id or "")
+        parent = known.get(above.id) or next(iter(reader.steps(reader.rows.headers([above]), WRITE_BYTES)), None)
         due = bool(self._view.due and step.tasks)
         row: Row = self._timeline.due(step) if due else self._timeline.made(step, parent)
         view = self._view.but(ns=ref.ns, at=ref.id, due="1" if due else "", follow="")

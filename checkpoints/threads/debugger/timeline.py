@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from agentdebug.access.masking import mask, mask_text
 from agentdebug.filters import size, span, visible
 from agentdebug.sdk.tables import Operation
+from checkpoints.doctor.case import WRITE_BYTES
 from checkpoints.history.messages import as_message, calls_of, messages_in, tokens_of
 from checkpoints.history.planning import START
 from checkpoints.history.reader import Page, Reader
@@ -17,7 +18,6 @@ from checkpoints.history.subgraphs import Subgraphs
 from checkpoints.history.summaries import clipped, line, message_line, question_line, shortened
 from checkpoints.history.values import Path, Value
 
-WRITE_BYTES = 64 * 1024
 _WIDTH = 140
 _SUBGRAPHS_SHOWN = 20
 
@@ -121,8 +121,9 @@ class Timeline:
         elif parent and tasks:
             self._describe(row, [write for task in tasks for write in task.output])
             self._annotate(row, parent)
-            if step.time and parent.time and step.time >= parent.time and row.nodes != [START]:
-                row.seconds = (step.time - parent.time).total_seconds()
+            began, ended = parent.time, step.time
+            if began and ended and ended >= began and row.nodes != [START]:
+                row.seconds = (ended - began).total_seconds()
         if step.unreadable:
             row.flag("warn", "unreadable")
             row.summary = step.unreadable["reason"]

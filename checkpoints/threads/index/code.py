@@ -13,7 +13,7 @@ from agentdebug.runs.queueing import Claim, Kind, enqueue, register
 from checkpoints.sources.stores import Store
 from checkpoints.threads import examining
 from checkpoints.threads.index import heads
-from checkpoints.threads.index.contents import unchanged
+from checkpoints.threads.index.contents import save
 from checkpoints.threads.models import IndexedThread, SourceIndex
 from checkpoints.threads.registry import store_named
 
@@ -53,7 +53,8 @@ def can_check(store: Store) -> bool:
 
 def ask(store: Store, index_id: int, thread: IndexedThread | None = None) -> None:
     if thread and not thread.code_due:
-        unchanged(thread, code_due=True)
+        thread.code_due = True
+        save([thread], "code_due")
     with suppress(Conflict), transaction.atomic():
         enqueue("examine", store.name, key_of("examine", str(index_id)), "It is being checked already.")
 
@@ -65,7 +66,9 @@ def _check(name: str, claim: Claim) -> None:
 
     def keep(thread_id: str, report: Frame) -> None:
         thread = taken[thread_id]
-        unchanged(thread, code_due=False, code_report={"head_id": thread.head_id, **report}, examine_at=heads.AT_ONCE)
+        thread.code_due, thread.examine_at = False, heads.AT_ONCE
+        thread.code_report = {"head_id": thread.head_id, **report}
+        save([thread], "code_due", "code_report", "examine_at")
 
     examining.against_code(store, iter(taken), keep, claim)
 

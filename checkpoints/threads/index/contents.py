@@ -3,11 +3,13 @@
 import json
 import time
 from collections.abc import Iterator, Sequence
+from typing import Any
 
-from django.db import transaction
+from django.db import connection, transaction
 
 from agentdebug.access.masking import mask, mask_text
-from checkpoints.doctor.case import Case, OpenOperation
+from agentdebug.courtesy import give_way
+from checkpoints.doctor.case import OpenOperation
 from checkpoints.doctor.diagnosis import diagnose
 from checkpoints.doctor.findings import Finding
 from checkpoints.doctor.stalls import next_look
@@ -17,12 +19,17 @@ from checkpoints.history.rows import Ref
 from checkpoints.history.states import State
 from checkpoints.history.steps import Step
 from checkpoints.history.summaries import question_line, shortened
-from checkpoints.history.values import Value, form_of
+from checkpoints.history.values import Value, form_of, is_message
+from checkpoints.sources.source import Catalogue
+from checkpoints.threads.examining import cases
 from checkpoints.threads.index import groups, words
+from checkpoints.threads.index.heads import AT_ONCE
 from checkpoints.threads.models import IndexedThread, SourceIndex
 
 MAX_INDEXED_BYTES = 2 * 2**20  # of one state key
-_TEXT_BATCH, _EXAMINE_BATCH = 200, 100
+_TEXT_BATCH, _EXAMINE_BATCH = 250, 250
+_VERSION = ("id", "head_id", "all_checkpoints", "all_writes")
+_SAID = ("$message", "id", "name", "content", "tool_calls", "artifact")
 _NO_TEXT = ("$bytes", "$masked", "$opaque", "$ndarray")
 
 
@@ -32,14 +39,16 @@ def index_text(index: SourceIndex, reader: Reader, until: float) -> bool:
     threads = {thread.thread_id: thread for thread in due[:_TEXT_BATCH]}
     steps = reader.steps(reader.rows.headers([Ref(t.thread_id, "", t.head_id) for t in threads.values()]))
     found: dict[int, list[str]] = {}
+    for thread in threads.values():
+        thread.text_due, thread.summary = False, ""
     for step, state in reader.with_states(steps, None, MAX_INDEXED_BYTES):
+        give_way()
         thread = threads[step.header.ref.thread_id]
         found[thread.pk] = [*words.words_in(mask_text(thread.thread_id)), *_labels(step)]
-        thread.summary = ""
         if not reader.decoder.met_encryption:
             errors = [task.error_text for task in step.tasks]
             questions = [question.value for question in step.open_questions]
-            shown = mask([errors, questions, step.next, state.channels])
+            shown = mask([errors, questions, step.next, {key: _said(part) for key, part in state.channels.items()}])
             found[thread.pk] += words.words_in("\n".join(_texts(shown)))
             thread.summary = shortened(_summary(shown[0], shown[1], State(shown[3])), 160)
         if time.monotonic() > until:
@@ -47,15 +56,24 @@ def index_text(index: SourceIndex, reader: Reader, until: float) -> bool:
     else:
         found = {thread.pk: found.get(thread.pk, []) for thread in threads.values()}  # some heads may be gone
     with transaction.atomic():
-        done = [t for t in threads.values() if t.pk in found and unchanged(t, text_due=False, summary=t.summary)]
+        done = save([thread for thread in threads.values() if thread.pk in found], "text_due", "summary")
         words.store({thread.pk: found[thread.pk] for thread in done})
     return bool(threads)
 
 
-def unchanged(thread: IndexedThread, **changes: object) -> bool:
-    """Updates the row unless its thread has moved since it was read, in which case it stays due."""
-    same = {"head_id": thread.head_id, "all_checkpoints": thread.all_checkpoints, "all_writes": thread.all_writes}
-    return bool(IndexedThread.objects.filter(pk=thread.pk, **same).update(**changes))
+def save(threads: Sequence[IndexedThread], *names: str) -> list[IndexedThread]:
+    """Stores these fields, except where the thread has moved since it was read: that one stays due."""
+    fields: list[Any] = [IndexedThread._meta.get_field(name) for name in (*names, *_VERSION)]
+    assigned, same = (
+        separator.join(f"{name} = %s" for name in part) for separator, part in ((", ", names), (" AND ", _VERSION))
+    )
+    saved = []
+    with connection.cursor() as cursor:  # building a query for each row would take longer than reading its thread
+        for thread in threads:
+            values = [field.get_prep_value(getattr(thread, field.name)) for field in fields]
+            cursor.execute(f"UPDATE {IndexedThread._meta.db_table} SET {assigned} WHERE {same}", values)
+            saved += [thread] * cursor.rowcount
+    return saved
 
 
 def _labels(step: Step) -> Iterator[str]:
@@ -64,6 +82,13 @@ def _labels(step: Step) -> Iterator[str]:
             yield words.label(name, value)
         elif value is None or type(value) in (int, float, bool):
             yield words.label(name, json.dumps(value))
+
+
+def _said(value: Value) -> Value:
+    """Most of a stored message is metadata, which need not be masked only to be left out."""
+    if type(value) is list:
+        return [{key: item[key] for key in _SAID if key in item} if is_message(item) else item for item in value]
+    return value
 
 
 def _texts(value: Value) -> Iterator[str]:
@@ -75,7 +100,7 @@ def _texts(value: Value) -> Iterator[str]:
         elif type(item) is dict:
             form = form_of(item)
             if form == "$message":
-                stack += [item.get(key) for key in ("id", "name", "content", "tool_calls", "artifact")]
+                stack += [item.get(key) for key in _SAID[1:]]
             elif form not in _NO_TEXT:
                 stack += item.values()
         elif type(item) in (str, int, float):
@@ -93,25 +118,30 @@ def _summary(errors: list[str], questions: list[Value], state: State) -> str:
     return ""
 
 
-def examine(index: SourceIndex, reader: Reader, unknown: dict[str, list[OpenOperation]], until: float) -> bool:
-    """Whether there was any to do."""
-    due = IndexedThread.objects.filter(index=index, examine_at__lte=time.time()).order_by("examine_at", "-updated_at")
+def examine(
+    index: SourceIndex, catalogue: Catalogue, reader: Reader, unknown: dict[str, list[OpenOperation]], until: float
+) -> bool:
+    """Whether there was any to do. Finished threads wait until search works."""
+    known = IndexedThread.objects.filter(index=index)
+    due = known.filter(examine_at__lte=time.time()).order_by("examine_at", "-updated_at")
+    if known.filter(text_due=True)[_TEXT_BATCH:].exists():
+        due = due.filter(examine_at=AT_ONCE)
+    threads = {thread.thread_id: thread for thread in due[:_EXAMINE_BATCH]}
     problems: dict[IndexedThread, Sequence[Finding]] = {}
-    for thread in due[:_EXAMINE_BATCH]:
-        problems[thread], thread.examine_at = [], None
-        if extent := reader.rows.extent(thread.thread_id, ""):
-            fresh = Reader(reader.rows, reader.decoder)  # a reader remembers what it rebuilt
-            case = Case(fresh, thread.thread_id, mask, unknown.get(thread.thread_id, ()), report_on(thread), extent)
-            found = [finding for finding in diagnose(case) if finding.severity == "problem"]
-            problems[thread] = [f.without_text() for f in found] if reader.decoder.met_encryption else found
-            thread.examine_at = next_look(case)
+    for case in cases(catalogue, reader, list(threads)):
+        give_way()
+        thread = threads[case.thread_id]
+        case.operations, case.code = unknown.get(thread.thread_id, ()), report_on(thread)
+        found = [finding for finding in diagnose(case) if finding.severity == "problem"]
+        problems[thread] = [f.without_text() for f in found] if reader.decoder.met_encryption else found
+        thread.examine_at, thread.problems = next_look(case), len(found)
         if time.monotonic() > until:
             break
+    else:
+        for gone in set(threads.values()) - problems.keys():
+            problems[gone], gone.examine_at, gone.problems = [], None, 0
     with transaction.atomic():
-        current = {
-            t: found for t, found in problems.items() if unchanged(t, examine_at=t.examine_at, problems=len(found))
-        }
-        groups.record(index, current)
+        groups.record(index, {thread: problems[thread] for thread in save(list(problems), "examine_at", "problems")})
     return bool(problems)
 
 

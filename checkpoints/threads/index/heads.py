@@ -35,7 +35,11 @@ class Summary(NamedTuple):
 
 
 def index_of(store: Store) -> SourceIndex:
-    return SourceIndex.objects.get_or_create(key=key_of(identity(store.config.address())))[0]
+    return SourceIndex.objects.get_or_create(key=_key_of(store))[0]
+
+
+def _key_of(store: Store) -> str:
+    return key_of(identity(store.config.address()))
 
 
 def graph_name(header: Header) -> str:
@@ -90,11 +94,11 @@ def update(index: SourceIndex, catalogue: Catalogue, reader: Reader, thread_ids:
 
 def row_for(store: Store, head: Step, checkpoints: int) -> IndexedThread | None:
     """The row of a thread that was just read live, corrected if it had fallen behind."""
-    index, thread_id = index_of(store), head.header.ref.thread_id
-    rows = IndexedThread.objects.filter(index=index, key=key_of(thread_id))
+    thread_id = head.header.ref.thread_id
+    rows = IndexedThread.objects.filter(index__key=_key_of(store), key=key_of(thread_id))
     for row in rows:
         if (row.head_id, row.status, row.checkpoint_count) == (head.id, head.status, checkpoints):
             return row
     with store.catalogue() as (catalogue, reader):
-        update(index, catalogue, reader, [thread_id])
+        update(index_of(store), catalogue, reader, [thread_id])
     return rows.all().first()

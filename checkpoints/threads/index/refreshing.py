@@ -7,6 +7,7 @@ from django.db.models import Count
 
 from agentdebug import config
 from agentdebug.celery import app, wake
+from agentdebug.courtesy import give_way
 from agentdebug.errors import Problem
 from agentdebug.fields import key_of
 from agentdebug.runs.clock import on_every_tick, stopping
@@ -75,8 +76,8 @@ def _refresh(store: Store, index: SourceIndex) -> bool:
         _build(store, index)
     changed = _catch_up(store, index)
     unknown = _unknown_operations(store, index)
-    with store.read() as reader:
-        busy = contents.examine(index, reader, unknown, time.monotonic() + _SLICE_SECONDS)
+    with store.catalogue() as (catalogue, reader):
+        busy = contents.examine(index, catalogue, reader, unknown, time.monotonic() + _SLICE_SECONDS)
         busy |= contents.index_text(index, reader, time.monotonic() + _SLICE_SECONDS)
     if changed or busy:
         _count(index, everything=changed)
@@ -106,6 +107,7 @@ def _catch_up(store: Store, index: SourceIndex) -> bool:
 def _read_again(store: Store, index: SourceIndex, thread_ids: Sequence[str]) -> None:
     """A transaction for each batch: a long one would hold back the source's vacuum or its log."""
     for number, batch in enumerate(batched(thread_ids, _BATCH), 1):
+        give_way()
         with store.catalogue() as (catalogue, reader):
             heads.update(index, catalogue, reader, batch)
         if (left := len(thread_ids) - number * _BATCH) > 0:

@@ -1,0 +1,88 @@
+"""Measures agentdebug beside LangGraph on make_fleet.py's medium preset. Exits with 1 if a target is missed."""
+
+import argparse
+import subprocess
+import sys
+import tempfile
+from contextlib import ExitStack
+from pathlib import Path
+
+from tests.benchmarks import lists, pages, reads
+from tests.support import servers
+from tests.support.dashboard import Installation
+from tests.support.stores import FIXTURES
+
+BACKENDS = ("postgres", "sqlite")
+PARTS = ("reads", "pages")
+FLEETS = {
+    "fleet": ["--preset", "medium"],
+    "tenth": ["--threads", "3000", "--long-checkpoints", "0", "--chatty-checkpoints", "0", "--fat-mb", "0"],
+}
+INDEX_SECONDS = 1800
+
+
+def fleet(name, folder, server):
+    if server:
+        url = server.url(name)
+        if new := not servers.execute(server.url(), "SELECT 1 FROM pg_database WHERE datname = %s", [name]):
+            servers.execute(server.url(), f"CREATE DATABASE {name}")
+        # Either would slow the library's queries down.
+        for setting in ("jit = off", "max_parallel_workers_per_gather = 0"):
+            servers.execute(url, f"ALTER DATABASE {name} SET {setting}")
+    else:
+        url = str(folder / f"{name}.sqlite")
+        new = not Path(url).exists()
+    if new:
+        print(f"Making the {name} of threads…", file=sys.stderr)
+        subprocess.run(
+            [sys.executable, FIXTURES / "make_fleet.py", url, *FLEETS[name]], check=True, capture_output=True
+        )
+    return url
+
+
+def served(url, folder):
+    return Installation(folder).serving("serve", url)
+
+
+def measure(backend, parts, folder):
+    column = BACKENDS.index(backend)
+    with ExitStack() as stack:
+        server = stack.enter_context(servers.postgres(keep_in=folder)) if backend == "postgres" else None
+        url, tenth = (fleet(name, folder, server) for name in FLEETS)
+        if "reads" in parts:
+            yield from reads.measure(url, column)
+        if "pages" not in parts:
+            return
+        homes = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        with served(url, homes / "large") as large:
+            large.indexed(INDEX_SECONDS)
+            yield from pages.debugger(large, url)
+            with served(tenth, homes / "small") as small:
+                yield from pages.scaling(small.indexed(INDEX_SECONDS), large)
+            yield from lists.measure(url, column, large.installation.env["AGENTDEBUG_HOME"])
+            yield from pages.freshness(large, url, url)
+        if server:
+            replica = stack.enter_context(servers.postgres(replica_of=server)).url("fleet")
+            with served(replica, homes / "replica") as standby:
+                yield from pages.freshness(standby.indexed(INDEX_SECONDS), url, replica, " from a replica")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", choices=BACKENDS)
+    parser.add_argument("--part", choices=PARTS)
+    parser.add_argument("--keep", type=Path, metavar="DIR", help="an existing folder in which the fleets stay, 4 GB")
+    options = parser.parse_args()
+    missed = 0
+    with servers.server_folder(options.keep and options.keep.resolve()) as folder:
+        for backend in [options.only] if options.only else BACKENDS:
+            print(f"\n{backend}", flush=True)
+            for result in measure(backend, [options.part] if options.part else PARTS, folder):
+                missed += not result.met
+                verdict = "met" if result.met else "MISSED"
+                print("  {:48}{:>18}  {:26}{:22}".format(*result[:4]) + verdict, flush=True)
+    return int(missed > 0)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
