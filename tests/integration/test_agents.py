@@ -1,9 +1,13 @@
 """Agents that know nothing of agentdebug."""
 
+import subprocess
+import sys
+
 import pytest
 
 from tests.support import agents as support
 from tests.support.dashboard import Installation
+from tests.support.stores import FIXTURES
 
 
 @pytest.fixture
@@ -73,3 +77,17 @@ def test_a_fork_of_any_step_ends_as_its_source_did_without_an_effect(name, recor
         )
         assert (fork["outcome"], fork["same_as_source"]) == ("finished", True), (step["step"], fork)
     assert agents.effects() == before
+
+
+def test_in_a_fleet_only_the_failed_and_the_stalled_get_a_problem(site, tmp_path):
+    sizes = ["--threads", "150", "--long-checkpoints", "60", "--chatty-checkpoints", "60", "--fat-mb", "1"]
+    subprocess.run([sys.executable, FIXTURES / "make_fleet.py", tmp_path / "fleet.db", *sizes], check=True)
+    site.serve(tmp_path / "fleet.db")
+
+    def listed(**query):
+        return {thread["thread_id"] for thread in site.api("threads", limit=1000, **query)["threads"]}
+
+    troubled = {thread for group in site.get("/api/v1/inbox").json()["groups"] for thread in listed(group=group["id"])}
+    assert listed(metadata="scenario=recovered") and listed(status="interrupted")
+    assert troubled == listed(metadata="scenario=failed") | listed(metadata="scenario=stalled")
+    assert listed(status="failed") == listed(metadata="scenario=failed") != set()
