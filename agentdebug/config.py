@@ -6,7 +6,7 @@ import re
 import tomllib
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 from msgspec import Struct
@@ -20,6 +20,9 @@ SANDBOX_SOURCE = "sandbox"
 _SOURCE_NAME = re.compile(r"\w[\w.-]{0,63}")
 
 
+Positive = Annotated[int, msgspec.Meta(gt=0)]
+
+
 class RunConfig(Struct, kw_only=True):
     """What the agent's code is given when we run it."""
 
@@ -28,8 +31,22 @@ class RunConfig(Struct, kw_only=True):
     configurable: dict[str, Any] = {}
 
 
+class LiveConfig(Struct):
+    """A model endpoint that forks may call, through the worker."""
+
+    url: str = ""
+    api_key: str = ""
+    max_calls: Positive = 20  # for each fork
+
+
 class SandboxConfig(RunConfig):
     allow_weak: bool = False
+    seconds: Positive = 300
+    max_steps: Positive = 200
+    memory_mb: Positive = 4096
+    output_mb: Positive = 512
+    keep_days: Positive = 14
+    live: LiveConfig = msgspec.field(default_factory=LiveConfig)
 
 
 class ProductionConfig(RunConfig):

@@ -15,13 +15,18 @@ register = template.Library()
 
 _INVISIBLE = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\x7f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _TONES = {
-    "good": "done finished applied succeeded confirmed safe",
-    "bad": "failed refused unknown blocked held superseded errored abandoned problem",
+    "good": "done finished applied succeeded confirmed safe same",
+    "bad": "failed refused unknown blocked held superseded errored abandoned problem diverged cannot_resume",
     "warn": "interrupted waiting proposed needs_answer stale expired prepared cannot_tell unreadable",
-    "info": "pending due queued running rehearsing checking approved applying started",
+    "info": "pending due queued running rehearsing checking approved applying started paused",
 }
 _TONE_OF = {word: tone for tone, words in _TONES.items() for word in words.split()}
-_WORDS = {"proposed": "waiting for approval", "needs_answer": "needs an answer", "cannot_tell": "cannot tell"}
+_WORDS = {
+    "proposed": "waiting for approval",
+    "needs_answer": "needs an answer",
+    "cannot_tell": "cannot tell",
+    "cannot_resume": "cannot resume",
+}
 
 
 @register.filter
@@ -36,8 +41,13 @@ def tone(state: str) -> str:
 
 
 @register.filter
+def words(state: str) -> str:
+    return _WORDS.get(state, state)
+
+
+@register.filter
 def badge(state: str) -> SafeString:
-    return format_html('<span class="tag {}">{}</span>', tone(state), _WORDS.get(state, state))
+    return format_html('<span class="tag {}">{}</span>', tone(state), words(state))
 
 
 @register.filter

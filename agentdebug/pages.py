@@ -18,7 +18,7 @@ _POLICY = "default-src 'self'; img-src 'self' data:; base-uri 'none'; frame-ance
 _PAGES = {
     "inbox": "inbox",
     "threads": "threads thread",
-    "sandbox": "forks fork new-fork",
+    "sandbox": "forks fork new-fork compare-fork export-fork replays replay",
     "repairs": "repairs repair resume new-repair new-resume",
     "ledger": "ledger operation",
     "audit": "audit",

@@ -6,11 +6,14 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
+from msgspec import msgpack
+
 from agentdebug.config import config
 from agentdebug.errors import Problem
 
 MASKED = {"$masked": True}
 MASKED_TEXT = "[masked]"
+_OBJECTS, _ARRAY = range(6), 6  # the msgpack extensions of LangGraph
 
 _NAMES = (
     r"pass(?:word|wd|phrase)|pwd|secret|token|(?:api|access|private|secret|signing|encryption|aes)[_ -]?key"
@@ -80,6 +83,34 @@ def _mask(value: Any) -> Any:
     if "$bytes" in value:
         return value
     return {mask_text(key): _hidden(part) if is_secret_key(key) else _mask(part) for key, part in value.items()}
+
+
+def scrub(value: Any, path: Sequence[Any] = ()) -> Any:
+    """Like `mask`, for a value that code will load: each secret leaves a blank of its own type. Takes msgpack too."""
+    secret = under_secret(path)
+    if type(value) is str:
+        return MASKED_TEXT if secret and value else mask_text(value)
+    if type(value) is bytes:
+        return b"" if secret else mask_text(value.decode("latin-1")).encode("latin-1")
+    if type(value) in (int, float):
+        return type(value)() if secret else value
+    inside = ["secret"] * secret
+    if type(value) in (list, tuple):
+        return [scrub(item, inside) for item in value]
+    if type(value) is dict and type(value.get("$map")) is list:
+        return {"$map": [[scrub(key), scrub(part, [*inside, key])] for key, part in value["$map"]]}
+    if type(value) is dict:
+        named = ["secret"] * (value.get("type") == "constructor" and "Secret" in str(value.get("id")))
+        return {
+            mask_text(key) if type(key) is str else key: scrub(part, [*inside, key, *named * (key == "args")])
+            for key, part in value.items()
+        }
+    if type(value) is msgpack.Ext and value.code != _ARRAY:
+        content = msgpack.decode(value.data)
+        if value.code in _OBJECTS:
+            content[2] = scrub(content[2], ["secret"] * (secret or "Secret" in content[1]))
+        return msgpack.Ext(value.code, msgpack.encode(content if value.code in _OBJECTS else scrub(content, inside)))
+    return value
 
 
 def mask_text(text: str) -> str:

@@ -1,14 +1,23 @@
-"""Forking from the command line."""
+"""The commands that use the sandbox."""
 
+import os
+import sys
+import threading
+import time
+from pathlib import Path
 from typing import Any
 
 import click
 
 from agentdebug.cli import options, output
-from agentdebug.cli.reporting import opened
+from agentdebug.cli.reporting import listed, opened
+from agentdebug.cli.startup import start
+from agentdebug.config import SourceConfig
 from agentdebug.errors import BadInput
+from agentdebug.textfiles import read_text
 from agentdebug.typed import parse_json
 from checkpoints.history.paths import format_path, read_path
+from checkpoints.history.steps import STATUSES
 from checkpoints.history.summaries import line, shortened
 
 
@@ -20,6 +29,8 @@ from checkpoints.history.summaries import line, shortened
 @click.option("--set", "settings", multiple=True, metavar="PATH=JSON", help="Change a value first.")
 @click.option("--as-node", default="", metavar="NODE", help="Route again, as if this node had just run.")
 @click.option("--fake", "fakes", multiple=True, metavar="TOOL=JSON", help="The result that a tool gives.")
+@click.option("--fake-set", default="", metavar="NAME", help="A set of fakes that was saved for the project.")
+@click.option("--live", is_flag=True, help="Ask the configured model where the recording has no answer.")
 @click.option("--follow", is_flag=True, help="Also feed the source's later turns and answers.")
 @options.reveal
 @options.as_json
@@ -30,6 +41,8 @@ def fork(
     settings: tuple[str, ...],
     as_node: str,
     fakes: tuple[str, ...],
+    fake_set: str,
+    live: bool,
     follow: bool,
     reveal: bool,
     as_json: bool,
@@ -46,17 +59,8 @@ def fork(
     from checkpoints.threads.reading import note_read
 
     user = shell_user()
-    made, run = forking.create(
-        store.name,
-        thread,
-        at=at,
-        values=values,
-        as_node=as_node,
-        fakes=faked,
-        follow=follow,
-        by=user,
-        wake_worker=False,
-    )
+    asked = forking.Experiment(at, values, as_node, faked, fake_set, follow, live={} if live else None)
+    made, run = forking.create(store.name, thread, asked, by=user, wake_worker=False)
     execute(run.pk)
     sandbox = Sandbox(made.pk)
     if sandbox.fork.state == "refused":
@@ -67,6 +71,7 @@ def fork(
         note_read(user, store.name, thread, reveal=True)
     report = forking.describe(sandbox.fork)
     report |= {"fork_id": report.pop("id"), "outcome": report.pop("state"), "values": state if reveal else mask(state)}
+    report["expires_at"] = report["expires_at"].isoformat()
     return output.document(report) if as_json else _tell(report)
 
 
@@ -92,6 +97,8 @@ def _tell(report: dict[str, Any]) -> None:
         output.say(
             f"{ask['node']} needs an answer for the {ask['kind']} {ask['name']}: {shortened(line(ask['request']), 300)}"
         )
+    if found := report["divergence"]:
+        output.say(f"It first differs from the source at step {found['step']}. {found['text']}")
     if report["message"]:
         output.say(report["message"])
     likeness = "the same as" if report["same_as_source"] else "different from"
@@ -100,4 +107,64 @@ def _tell(report: dict[str, Any]) -> None:
     )
 
 
-COMMANDS = [fork]
+@click.command()
+@options.source
+@options.project
+@click.option("--status", type=click.Choice(STATUSES))
+@click.option("--limit", type=click.IntRange(min=0), help="Only the newest threads. Default: all.")
+@options.as_json
+def replay(source: str, status: str | None, limit: int | None, as_json: bool, **given: Any) -> None:
+    """Run threads again under today's code. Exits with 1 if one diverges or could not resume."""
+    store = opened(options.chosen_source(source, **given))
+    from agentdebug.access.accounts import shell_user
+    from agentdebug.runs.queueing import execute
+    from checkpoints.forks import replaying
+
+    thread_ids = [thread["thread_id"] for thread in listed(store, status, limit)]
+    made, runs = replaying.create(store.name, thread_ids, by=shell_user(), lanes=os.cpu_count() or 1, wake_worker=False)
+    lanes = [threading.Thread(target=execute, args=[run.pk], daemon=True) for run in runs]
+    for lane in lanes:
+        lane.start()
+    for done in output.progress(range(len(thread_ids)), "Replaying threads", few=10):
+        while any(lane.is_alive() for lane in lanes) and len(thread_ids) - replaying.counts(made).get("", 0) <= done:
+            time.sleep(0.2)
+    for lane in lanes:
+        lane.join()
+    made.refresh_from_db()
+    if made.state != "finished":
+        raise BadInput(made.message or "The replay was cut short, as the source or our database did not answer.")
+    results, counts = replaying.results(made), replaying.counts(made)
+    if as_json:
+        output.document(results)
+    else:
+        output.table(("THREAD", "VERDICT", ""), [(r["thread_id"], r["verdict"], r["detail"]) for r in results])
+        output.say(", ".join(f"{verdict}: {counts.get(verdict, 0)}" for verdict in replaying.VERDICTS))
+    sys.exit(1 if counts.keys() & {"diverged", "cannot_resume"} else 0)
+
+
+@click.command("test")
+@click.argument("file", type=click.Path(path_type=Path))
+@options.project
+def exported(file: Path, **given: Any) -> None:
+    """Replay a fork that was exported as a test. Exits with 1 if it does not do what the file expects."""
+    text = read_text(file)
+    source = options.with_options(
+        SourceConfig(url=os.devnull, folder=os.getcwd(), literal=True), **{**given, "project": given["project"] or "."}
+    )
+    start()
+    from checkpoints.forks import exporting
+
+    case = exporting.read_case(text, str(file))
+    saved, sandbox = case["sandbox"], source.sandbox
+    sandbox.env, sandbox.configurable = (
+        {**saved["env"], **sandbox.env},
+        {**saved["configurable"], **sandbox.configurable},
+    )
+    sandbox.context = sandbox.context or saved["context"]
+    found = exporting.failures(case, source)
+    for failure in found or ["It does what the file expects."]:
+        output.say(failure)
+    sys.exit(1 if found else 0)
+
+
+COMMANDS = [fork, replay, exported]

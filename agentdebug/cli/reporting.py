@@ -46,7 +46,14 @@ def _reading(source: SourceConfig, thread_id: str, reveal: bool) -> Iterator[Rea
 @options.as_json
 def threads(source: str, status: str | None, limit: int | None, as_json: bool, **given: Any) -> None:
     """List a source's threads, newest first."""
-    store = opened(options.chosen_source(source, **given))
+    found = listed(opened(options.chosen_source(source, **given)), status, limit)
+    if as_json:
+        return output.document(found)
+    rows = [(t["thread_id"], t["status"], t["node"], t["checkpoint_count"], t["updated_at"][:19]) for t in found]
+    return output.table(("THREAD", "STATUS", "AT", "CHECKPOINTS", "UPDATED (UTC)"), rows)
+
+
+def listed(store: Store, status: str | None, limit: int | None) -> list[dict[str, Any]]:
     from checkpoints.threads.index.heads import summarise
     from checkpoints.threads.reading import thread_json
 
@@ -60,12 +67,7 @@ def threads(source: str, status: str | None, limit: int | None, as_json: bool, *
             ]
         if limit is not None and len(found) >= limit:
             break
-    if as_json:
-        return output.document(found[:limit])
-    rows = [
-        (t["thread_id"], t["status"], t["node"], t["checkpoint_count"], t["updated_at"][:19]) for t in found[:limit]
-    ]
-    return output.table(("THREAD", "STATUS", "AT", "CHECKPOINTS", "UPDATED (UTC)"), rows)
+    return found[:limit]
 
 
 @click.command()

@@ -2,12 +2,16 @@
 
 import builtins
 import glob
+import importlib
 import io
 import json
 import os
+import resource
 import socket
+import subprocess
 import sys
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from contextvars import ContextVar
 from typing import Any
 from urllib.parse import unquote, urlparse
@@ -47,9 +51,43 @@ def lock(rules: Frame, project_paths: list[str]) -> str:
         raise Refusal(
             f"The sandbox cannot be locked here: {weakness}. --allow-weak-sandbox runs with Python's own checks only."
         )
+    _limit(rules["memory_mb"])
     _empty(set(map(os.path.realpath, rules["env_files"])))
     _watch(scratch, enforce=bool(weakness))
+    _watch_unaudited()
     return "weak" if weakness else "kernel"
+
+
+def _limit(memory_mb: int) -> None:
+    """No file in scratch may be larger than the memory either."""
+    for kind in (resource.RLIMIT_DATA, resource.RLIMIT_FSIZE):
+        with suppress(ValueError, OSError):  # the system's own limit is lower
+            resource.setrlimit(kind, (memory_mb * 2**20,) * 2)
+
+
+def note(attempt: str) -> None:
+    if (attempts := blocked.get()) is not None and attempt not in attempts:
+        attempts.append(attempt)
+
+
+def _watch_unaudited() -> None:
+    """Programs, and drivers that connect from C, raise no audit event when the kernel refuses them."""
+    wait = subprocess.Popen.wait
+
+    def waited(process: Any, *arguments: Any, **options: Any) -> int:
+        if status := wait(process, *arguments, **options):
+            name = process.args if isinstance(process.args, str) else process.args[0]
+            note(f"run {name}, which failed in the sandbox")
+        return status
+
+    def refuse(*_: Any, **__: Any) -> None:
+        note("connect to PostgreSQL")
+        raise sys.modules["psycopg"].OperationalError("The sandbox does not let a fork connect to PostgreSQL.")
+
+    subprocess.Popen.wait = waited  # type: ignore[method-assign,assignment]
+    with suppress(ImportError):
+        psycopg = importlib.import_module("psycopg")
+        psycopg.Connection._get_connection_params = psycopg.AsyncConnection._get_connection_params = refuse
 
 
 def _editables() -> Iterator[str]:
@@ -111,6 +149,9 @@ def _watch(scratch: str, *, enforce: bool) -> None:
         return "__pycache__" not in place and not (place + os.sep).startswith(scratch + os.sep)
 
     def hook(event: str, arguments: tuple[Any, ...]) -> None:
+        if event == "os.utime" and arguments[-1] == -1:
+            os.stat(arguments[0])  # the call is made to do nothing, and Path.touch() relies on its error
+            return
         if event == "socket.getaddrinfo":
             attempt = f"connect to {arguments[0]}:{arguments[1]}"
         elif event in ("socket.connect", "socket.sendto"):
@@ -125,8 +166,7 @@ def _watch(scratch: str, *, enforce: bool) -> None:
             attempt = f"start {arguments[0]!r}"
         else:
             return
-        if (attempts := blocked.get()) is not None and attempt not in attempts:
-            attempts.append(attempt)
+        note(attempt)
         if enforce:
             raise PermissionError(f"The sandbox does not let a fork {attempt}.")
 

@@ -1,4 +1,4 @@
-"""Holds threads against today's code. One process takes many, so the project is imported once."""
+"""Holds a thread against today's code."""
 
 import importlib
 import typing
@@ -10,22 +10,10 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model
 
 from .loading import Agent, attribute
 from .saver import RowSaver
-from .wire import Frame, Refusal, Wire
+from .wire import Frame, Wire
 
 
 def examine(job: Frame, wire: Wire) -> Frame:
-    report = None
-    while thread := wire.send("next", report=report):
-        try:
-            report = _examine({**job, **thread})
-        except Refusal as refusal:
-            report = {"refusal": str(refusal)}
-        except Exception as error:
-            report = {"refusal": f"Today's code cannot load this thread: {type(error).__name__}: {error}"}
-    return {}
-
-
-def _examine(job: Frame) -> Frame:
     agent = Agent(job)
     graph = agent.on(RowSaver(job, job["rows"], agent.serde))
 
@@ -36,6 +24,7 @@ def _examine(job: Frame) -> Frame:
     return {
         "graph": agent.name,
         "nodes": list(graph.nodes),
+        "missing_inside": [path for path in job["due_inside"] if _lacks(graph, path)],
         "keys": list(graph.channels),
         "edges": _edges(graph),
         "pauses": {
@@ -46,6 +35,12 @@ def _examine(job: Frame) -> Frame:
         "schema_errors": list(_schema_errors(graph, values_at(job["head_id"]))),
         "violations": list(_violations(job["invariants"], job["lineage"], values_at)),
     }
+
+
+def _lacks(graph: Any, path: list[str]) -> bool:
+    """A subgraph that a tool calls cannot be found, and gets the benefit of the doubt."""
+    found = next(iter(graph.get_subgraphs(namespace="|".join(path[:-1]), recurse=True)), None)
+    return found is not None and path[-1] not in found[1].nodes
 
 
 def _named(graph: Any, nodes: Any) -> list[str]:

@@ -6,17 +6,21 @@ from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
+from langgraph.errors import GraphRecursionError
 from langgraph.store.memory import InMemoryStore
 from langgraph.types import Command
 
 from .editing import NULL_TASK, Editor
-from .interception import Interceptor
+from .experiment import Experiment, shown
+from .interception import interceptor
 from .loading import Agent, node_bodies, tools_of
 from .natives import revive
-from .passes import Baseline, Experiment, Unanswered, shown
+from .passes import Baseline, Unanswered
 from .recording import Recording, digest
 from .saver import RowSaver
 from .wire import Frame, Refusal, Wire
+
+AT_ONCE = "^"
 
 
 class SandboxSaver(RowSaver):
@@ -69,22 +73,23 @@ class Script:
 
 
 def fork(job: Frame, wire: Wire) -> Frame:
-    interceptor = Interceptor()
-    interceptor.install()
+    calls = interceptor()
     agent = Agent(job)
     tool_nodes = {name for name, body in node_bodies(agent.graph) if tools_of(body)}
 
     source = Thread(agent, job, job["start"])
     start = [source.snapshot().values, *source.subgraph_values()]
-    baseline = interceptor.answerer = Baseline(Recording(job["recording"], start, source.saver.load), tool_nodes)
-    script = _learn(source, baseline, job) if job["recording"] else Script()
+    baseline = calls.answerer = Baseline(Recording(job["recording"], start, source.saver.load), tool_nodes)
+    script = _learn(source, baseline, job) if job["recording"] and job["until"] != AT_ONCE else Script()
 
-    experiment = interceptor.answerer = Experiment(baseline, tool_nodes, job, wire)
+    experiment = calls.answerer = Experiment(baseline, tool_nodes, job, wire)
     thread = Thread(agent, job, job["rows"] or job["start"])
     if not job["rows"]:
         _edit(thread, job)
         wire.send("rows", rows=thread.saver.rows())
     thread.saver.emit = lambda rows: wire.send("rows", rows=rows)
+    if job["until"] == AT_ONCE:
+        return {"graph": agent.name, "outcome": "paused"}
     return {"graph": agent.name, **_run(thread, experiment, script if job["follow"] else Script(), job)}
 
 
@@ -149,19 +154,32 @@ def _run(thread: Thread, experiment: Experiment, script: Script, job: Frame) -> 
         error = thread.advance(value)
         if experiment.asks:
             return {"outcome": "needs_answer", "asks": list(experiment.asks.values())}
+        if experiment.paused:
+            return {"outcome": "paused"}
         head, questions = thread.snapshot(), thread.questions()
         if not error and (answers := answer(questions)):
             value = Command(resume=answers)
         elif turns and turns[0][0] == thread.closing():
             value = thread.saver.load(turns.pop(0)[1])
         elif error:
-            details = "".join(traceback.format_exception(error))
-            return {"outcome": "failed", "error": f"{type(error).__name__}: {error}", "traceback": details}
+            return {
+                "outcome": "failed",
+                "error": _why(error, job),
+                "traceback": "".join(traceback.format_exception(error)),
+            }
         elif job["follow"] and head.next and not questions and paused_at != head.config and _went_on(experiment, head):
             value, paused_at = None, head.config
         else:
             asks = [_ask(question, experiment) for question in questions]
             return {"outcome": "interrupted" if head.next or asks else "finished", "asks": asks}
+
+
+def _why(error: BaseException, job: Frame) -> str:
+    if isinstance(error, GraphRecursionError):
+        return f"It was stopped after {job['max_steps']} steps, the sandbox's step limit."
+    if isinstance(error, MemoryError):
+        return f"It ran out of memory: the sandbox's memory limit is {job['containment']['memory_mb']} MB."
+    return f"{type(error).__name__}: {error}"
 
 
 def _went_on(experiment: Experiment, head: Any) -> bool:
@@ -172,6 +190,8 @@ def _went_on(experiment: Experiment, head: Any) -> bool:
 
 def _answerer(script: Script, job: Frame) -> Callable[[list[Any]], dict[str, Any]]:
     written = dict(job["answers"])
+    for asked, given in reversed(job["interrupt_answers"]):
+        script.answers.setdefault(asked, []).insert(0, revive(given))
 
     def answer(questions: list[Any]) -> dict[str, Any]:
         answers = {}
@@ -196,5 +216,5 @@ def _ask(question: Any, experiment: Experiment) -> Frame:
     if recorded and recorded.answers and recorded.answers[0]["task_id"] != NULL_TASK:
         hint = hint[0] if hint else None
     node = position[-1][1] if position else ""
-    ask = {"kind": "interrupt", "key": _key(question), "node": node, "name": node}
-    return {**ask, "request": shown(question.value), "hint": shown(hint)}
+    ask = {"kind": "interrupt", "key": _key(question), "node": node, "name": node, "asked": digest(question.value)}
+    return {**ask, "content": shown({"request": question.value, "hint": hint})}

@@ -1,5 +1,7 @@
 """Routes every task, model call and tool call of this process through the current pass."""
 
+import functools
+import sys
 from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
@@ -9,7 +11,11 @@ from langchain_core.outputs import ChatGeneration, ChatResult
 from langchain_core.tools import BaseTool
 from langgraph.pregel import _runner
 
-from .wire import Refusal
+from . import providers
+from .passes import current
+from .wire import Frame, Refusal
+
+_PRINTS_KEPT, _PRINTED_CHARACTERS = 200, 2_000
 
 
 class Answerer(Protocol):
@@ -18,6 +24,7 @@ class Answerer(Protocol):
     def model(self, model: Any, messages: list[Any], options: dict[str, Any]) -> AIMessage: ...
 
     def tool(self, tool: Any, arguments: Any, call_id: str | None) -> Any: ...
+    def provider(self, request: Frame) -> Frame: ...
 
 
 class Interceptor:
@@ -28,14 +35,16 @@ class Interceptor:
         run_task, arun_task = _original(_runner, "run_with_retry"), _original(_runner, "arun_with_retry")
 
         def task(task: Any, *arguments: Any, **options: Any) -> Any:
+            result = None
             with self.answerer.task(task):
-                return run_task(task, *arguments, **options)
-            return None
+                result = run_task(task, *arguments, **options)
+            return dict(task.writes).get("__return__", result)  # a `@task` that was copied returns the copy
 
         async def atask(task: Any, *arguments: Any, **options: Any) -> Any:
+            result = None
             with self.answerer.task(task):
-                return await arun_task(task, *arguments, **options)
-            return None
+                result = await arun_task(task, *arguments, **options)
+            return dict(task.writes).get("__return__", result)
 
         def model(model: Any, messages: Any, stop: Any = None, run_manager: Any = None, **options: Any) -> Any:
             reply = self.answerer.model(model, messages, {"stop": stop, **options})
@@ -61,6 +70,31 @@ class Interceptor:
         ):
             _original(owner, name)
             setattr(owner, name, replacement)
+        providers.install(lambda request: self.answerer.provider(request))
+        sys.stdout, sys.stderr = _Tee(sys.stdout), _Tee(sys.stderr)
+
+
+@functools.cache
+def interceptor() -> Interceptor:
+    made = Interceptor()
+    made.install()
+    return made
+
+
+class _Tee:
+    """Keeps what a task prints for its step."""
+
+    def __init__(self, stream: Any) -> None:
+        self._stream = stream
+
+    def write(self, text: str) -> int:
+        printed = current().printed
+        printed.append(text[-_PRINTED_CHARACTERS:])
+        del printed[:-_PRINTS_KEPT]
+        return int(self._stream.write(text))
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
 
 
 def _original(owner: Any, name: str) -> Any:

@@ -2,47 +2,71 @@
 
 import os
 import sys
+import tempfile
 import traceback
+from collections.abc import Callable, Collection
+from functools import partial
 
-from . import containment
+from . import containment, stand_ins
 from .wire import Frame, Refusal, Wire
 
+Work = Callable[[Frame, Wire], Frame]
 
-def main(descriptor: int) -> None:
+
+def main(descriptor: int, libraries: Collection[str]) -> None:
     wire = Wire(descriptor)
     job = wire.receive_job()
+    os.environ.clear()
+    os.environ.update(job.pop("environment"))
+    tempfile.tempdir = None
+    preloaded = set(sys.modules)
     try:
+        os.chdir(job["folder"])
         # Before any thread starts, and before user code is imported or a checkpoint decoded.
         level = None if job["mode"] == "resume" else containment.lock(job["containment"], job["paths"])
         wire.listen()
-        result: Frame = {**_work(job, wire), "containment": level}
-    except Refusal as refusal:
-        result = {"refusal": str(refusal), "traceback": _traceback(refusal.__cause__)}
+        if level:
+            stand_ins.install()
+        result: Frame = {**modes()[job["mode"]](job, wire), "containment": level}
     except BaseException as error:
-        result = {"refusal": f"{type(error).__name__}: {error}", "traceback": _traceback(error)}
+        result = _refusal(error)
     sys.stdout.flush()
     sys.stderr.flush()
     wire.listen()
-    wire.send("result", **result)
+    imported = [name for name in list(sys.modules) if name not in preloaded and name.partition(".")[0] in libraries]
+    wire.send("result", **result, imported=imported)
     os._exit(0)  # user code may have left threads behind
 
 
-def _work(job: Frame, wire: Wire) -> Frame:
+def modes() -> dict[str, Work]:
     try:
         from . import examining, forking, resuming, staging
     except ImportError as error:
         raise Refusal(
             f"{sys.executable} cannot import a recent LangGraph ({error}). Name the agent's interpreter with --python."
         ) from None
-    modes = {
+    single: dict[str, Work] = {
         "fork": forking.fork,
         "stage": staging.stage,
         "check": resuming.check,
         "resume": resuming.resume,
         "examine": examining.examine,
     }
-    return modes[job["mode"]](job, wire)
+    return {**single, "series": partial(_series, single)}
 
 
-def _traceback(error: BaseException | None) -> str:
-    return "".join(traceback.format_exception(error)) if error else ""
+def _series(single: dict[str, Work], common: Frame, wire: Wire) -> Frame:
+    """Many jobs in one process, so that the project is imported once."""
+    result = None
+    while job := wire.send("next", result=result):
+        try:
+            result = single[job["mode"]]({**common, **job}, wire)
+        except Exception as error:
+            result = _refusal(error)
+    return {}
+
+
+def _refusal(error: BaseException) -> Frame:
+    cause = error.__cause__ if isinstance(error, Refusal) else error
+    reason = str(error) if isinstance(error, Refusal) else f"{type(error).__name__}: {error}"
+    return {"refusal": reason, "traceback": "".join(traceback.format_exception(cause)) if cause else ""}

@@ -94,7 +94,8 @@ class Agent:
             elif attempts:
                 hint = (
                     f" The sandbox stopped it when it tried to {attempts[-1]}."
-                    " Point it elsewhere with --env; {scratch} in a value stands for a folder that it may write."
+                    " Point it elsewhere with --env, where {scratch} in a value stands for a folder that it may write,"
+                    " or have it skip that where AGENTDEBUG_SANDBOX is set."
                 )
             problem = f"The graph {name!r} ({reference}) failed to import: {type(error).__name__}: {error}"
             raise Refusal(problem.rstrip(".") + "." + hint) from error

@@ -29,10 +29,12 @@ def sandbox_environment(source: SourceConfig, project: Project, scratch: Path) -
         "HOME": str(scratch),
         "TMPDIR": str(scratch),
         "PYTHONUTF8": "1",
+        "PYTHONUNBUFFERED": "1",
         "PYTHONDONTWRITEBYTECODE": "1",
         **dict.fromkeys(set(keys) - {"LANGGRAPH_AES_KEY"}, "unused"),
         **{name: str(value).replace("{scratch}", str(scratch)) for name, value in chosen.items()},
         **_QUIET,
+        "AGENTDEBUG_SANDBOX": "1",
         "AGENTDEBUG_SCRATCH_LEDGER": str(scratch / "ledger.sqlite"),
     }
 

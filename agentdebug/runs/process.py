@@ -1,10 +1,8 @@
-"""Starts the runner on the agent's interpreter, and talks to it."""
+"""Gives a job to a runner on the agent's interpreter, and talks to it."""
 
 import json
 import os
-import signal
 import socket
-import subprocess
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -15,14 +13,12 @@ from typing import IO, Any
 import msgspec
 
 from agentdebug.access.masking import MASKED_TEXT, is_secret_key, mask_text
-from agentdebug.config import SourceConfig, aes_key
+from agentdebug.config import SandboxConfig, SourceConfig, aes_key
 from agentdebug.errors import BadInput
 from agentdebug.projects import Project
-from agentdebug.runs import environments
+from agentdebug.runs import environments, nurseries
 from agentdebug.runs.queueing import Claim, LeaseLost
 
-RUNNER = Path(__file__).parent.parent / "runner" / "__main__.py"
-SANDBOX_SECONDS = 300
 _OUTPUT_BYTES = 8_000
 _TEXTS = ("refusal", "error", "traceback", "output")
 
@@ -33,6 +29,10 @@ class RunnerRefused(BadInput):
     def __init__(self, message: str, details: str = "") -> None:
         super().__init__(message)
         self.details = details
+
+
+class RunnerStopped(RunnerRefused):
+    """The job had begun, and met a limit or died."""
 
 
 def run_job(
@@ -46,49 +46,88 @@ def run_job(
     production = job["mode"] == "resume"
     options = source.production if production else source.sandbox
     job = {
-        **job,
-        "paths": project.paths,
         "context": source.expand(options.context),
         "configurable": source.expand(options.configurable),
+        **job,
+        "folder": str(project.folder),
+        "paths": project.paths,
         "aes_key": (aes_key() or b"").decode() if job.get("encrypted", True) else "",
         "serializer": source.production.serializer,
         "store": source.production.store,
+        "max_steps": source.sandbox.max_steps,
     }
     with ExitStack() as stack:
         folder = Path(
             stack.enter_context(tempfile.TemporaryDirectory(prefix="agentdebug-", ignore_cleanup_errors=True))
         )
         if production:
-            environment = environments.production_environment(source, project)
+            environment = job["environment"] = environments.production_environment(source, project)
         else:
-            environment = environments.sandbox_environment(source, project, folder / "scratch")
+            environment = environments.sandbox_environment(source, project, Path(os.devnull))
+            job["environment"] = environments.sandbox_environment(source, project, folder / "scratch")
             job["containment"] = _containment(source, project, folder, stack)
         output = stack.enter_context(tempfile.TemporaryFile())
         ours, theirs = map(stack.enter_context, socket.socketpair())
-        process = _start(project, environment, theirs, output)
-        stack.callback(_kill, process)
+        descriptors = [theirs.fileno(), output.fileno()]
+        child = stack.enter_context(nurseries.child(project.python, environment, descriptors, shared=not production))
         theirs.close()
-
-        result: Frame | None = None
-        with suppress(ConnectionError):
-            ours.sendall(msgspec.json.encode(job) + b"\n")
-            for frame in _frames(ours, claim, None if production else SANDBOX_SECONDS):
-                if frame["type"] == "result":
-                    result = frame
-                    break
-                reply = on_frame(frame) if on_frame else None
-                ours.settimeout(None)
-                ours.sendall(msgspec.json.encode(reply) + b"\n")
-        _kill(process)
+        result: Frame = {}
+        try:
+            with suppress(ConnectionError):
+                ours.sendall(msgspec.json.encode(job) + b"\n")
+                for frame in _frames(ours, output, claim, None if production else source.sandbox):
+                    if frame["type"] == "result":
+                        result, child.imported = frame, frame["imported"]
+                        break
+                    reply = on_frame(frame) if on_frame else None
+                    ours.settimeout(None)
+                    ours.sendall(msgspec.json.encode(reply) + b"\n")
+        except RunnerStopped as stopped:
+            result = {"refusal": str(stopped), "stopped": True}
+        status = child.end()
+        ending = f"signal {-status}" if status < 0 else f"exit status {status}"
+        result = result or {"refusal": f"The agent's process ended without a result ({ending}).", "stopped": True}
         output.seek(max(0, output.seek(0, os.SEEK_END) - _OUTPUT_BYTES))
-        result = result or {"refusal": f"The agent's process ended without a result ({_ending(process)})."}
         result["output"] = output.read().decode(errors="replace")
     secrets = [value for name, value in environment.items() if is_secret_key(name) and len(value) > 6]
     for key in _TEXTS:
         result[key] = _without(result.get(key, ""), [*secrets, job["aes_key"]])
     if result["refusal"]:
-        raise RunnerRefused(result["refusal"], f"{result['traceback']}\n{result['output']}".strip())
+        kind = RunnerStopped if result.get("stopped") else RunnerRefused
+        raise kind(result["refusal"], f"{result['traceback']}\n{result['output']}".strip())
     return result
+
+
+def run_series(
+    jobs: Iterator[tuple[Frame, Callable[[Frame], None]]],
+    source: SourceConfig,
+    project: Project,
+    claim: Claim | None,
+    on_frame: Callable[[Frame], Any] | None = None,
+) -> None:
+    """Contained jobs in one process. Each comes with a function that takes its result, which may be a `refusal`."""
+    waiting: list[Callable[[Frame], None]] = []
+
+    def exchange(frame: Frame) -> Any:
+        if frame["type"] != "next":
+            return on_frame(frame) if on_frame else None
+        if waiting:
+            waiting.pop()(frame["result"])
+        for job, keep in jobs:
+            waiting.append(keep)
+            return job
+        return None
+
+    while True:
+        try:
+            run_job({"mode": "series"}, source, project, claim, exchange)
+            return
+        except RunnerRefused as refusal:
+            if not waiting:  # no job can be run
+                for _, keep in jobs:
+                    keep({"refusal": str(refusal)})
+                return
+            waiting.pop()({"refusal": str(refusal)})  # that job took the process with it
 
 
 def _containment(source: SourceConfig, project: Project, folder: Path, stack: ExitStack) -> Frame:
@@ -102,35 +141,23 @@ def _containment(source: SourceConfig, project: Project, folder: Path, stack: Ex
         "canary_port": canary.getsockname()[1],
         "canary_file": str(folder / "canary"),
         "allow_weak": source.sandbox.allow_weak,
+        "memory_mb": source.sandbox.memory_mb,
     }
 
 
-def _start(
-    project: Project, environment: dict[str, str], wire: socket.socket, output: IO[bytes]
-) -> "subprocess.Popen[bytes]":
-    try:
-        return subprocess.Popen(
-            [project.python, RUNNER, str(wire.fileno())],
-            cwd=project.folder,
-            env=environment,
-            stdin=subprocess.DEVNULL,
-            stdout=output,
-            stderr=output,
-            pass_fds=[wire.fileno()],
-            start_new_session=True,
-        )
-    except (OSError, ValueError) as error:
-        raise RunnerRefused(f"{project.python} cannot be started: {error}.") from None
-
-
-def _frames(wire: socket.socket, claim: Claim | None, seconds: float | None) -> Iterator[Frame]:
-    """The runner sends one frame, then waits for our answer."""
-    started = time.monotonic()
+def _frames(
+    wire: socket.socket, output: IO[bytes], claim: Claim | None, limits: SandboxConfig | None
+) -> Iterator[Frame]:
+    """The runner sends one frame, then waits for our answer. In a series, the limits are for each job."""
+    started, printed_before, sent = time.monotonic(), 0, 0
     received = bytearray()
     while not (claim and claim.lost.is_set()):
         wire.settimeout(0.25)
-        if seconds and time.monotonic() - started > seconds:
-            raise RunnerRefused(f"It was stopped after {seconds:g} s, the sandbox's time limit.")
+        printed = os.fstat(output.fileno()).st_size
+        if limits and time.monotonic() - started > limits.seconds:
+            raise RunnerStopped(f"It was stopped after {limits.seconds:g} s, the sandbox's time limit.")
+        if limits and sent + printed - printed_before > limits.output_mb * 2**20:
+            raise RunnerStopped(f"It printed and stored more than {limits.output_mb} MB, the sandbox's output limit.")
         try:
             chunk = wire.recv(2**20)
         except TimeoutError:
@@ -138,25 +165,14 @@ def _frames(wire: socket.socket, claim: Claim | None, seconds: float | None) -> 
         if not chunk:
             return
         received += chunk
+        sent += len(chunk)
         if chunk.endswith(b"\n"):
             frame = json.loads(received)
             yield frame
-            if frame["type"] == "next":  # the limit is for each thread of a batch
-                started = time.monotonic()
+            if frame["type"] == "next":
+                started, printed_before, sent = time.monotonic(), printed, 0
             received.clear()
     raise LeaseLost
-
-
-def _kill(process: "subprocess.Popen[bytes]") -> None:
-    if process.returncode is None:
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(process.pid, signal.SIGKILL)
-        process.wait()
-
-
-def _ending(process: "subprocess.Popen[bytes]") -> str:
-    code = process.returncode
-    return f"signal {-code}" if code < 0 else f"exit status {code}"
 
 
 def _without(text: str, secrets: list[str]) -> str:

@@ -9,7 +9,7 @@ from datetime import timedelta
 from typing import Any
 
 from django.db import DatabaseError, IntegrityError, connection, transaction
-from django.db.models import F, QuerySet
+from django.db.models import F, Q, QuerySet
 from django.db.models.functions import Now
 
 from agentdebug.access.masking import mask_text
@@ -82,6 +82,12 @@ def enqueue(kind: str, subject: str | int, lock: str, busy: str, *, wake_worker:
     if wake_worker:
         transaction.on_commit(lambda: _wake(run))
     return run
+
+
+def cancel(kind: str, subject: str | int) -> None:
+    """A worker that has the run finds its lease gone, and kills the runner."""
+    its_own = Q(subject=str(subject)) | Q(subject__startswith=f"{subject}/")
+    Run.objects.filter(its_own, kind=kind, state__in=ACTIVE).update(state="cancelled")
 
 
 def _wake(run: Run) -> None:

@@ -16,17 +16,17 @@ def against_code(case: Case) -> Iterator[Finding]:
         return
     # A finished thread meets today's code only if it gets another turn.
     severity: Severity = "note" if case.status == "done" else "problem"
-    for node in dict.fromkeys(case.head.next):
-        if node not in (*report["nodes"], UNNAMED):
-            yield Finding(
-                "missing-node",
-                "problem",
-                at,
-                f"The thread is at `{node}`, but today's graph has no such node. A resume would do nothing, silently.",
-                "Repair the thread as the node before it, so that it routes to the new name.",
-                node,
-                [f"today's nodes: {', '.join(name for name in report['nodes'] if name != '__start__')}"],
-            )
+    missing = [node for node in dict.fromkeys(case.head.next) if node not in (*report["nodes"], UNNAMED)]
+    for node in [*missing, *map(" > ".join, report["missing_inside"])]:
+        yield Finding(
+            "missing-node",
+            "problem",
+            at,
+            f"The thread is at `{node}`, but today's graph has no such node. A resume would do nothing, silently.",
+            "Repair the thread as the node before it, so that it routes to the new name.",
+            node,
+            [f"today's nodes: {', '.join(name for name in report['nodes'] if name != '__start__')}"],
+        )
     for key in case.state.channels:
         if key not in report["keys"]:
             message = f"The state has `{key}`, but today's graph has no such key. Its value would be dropped."

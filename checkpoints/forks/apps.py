@@ -5,4 +5,4 @@ class ForksConfig(AppConfig):
     name = "checkpoints.forks"
 
     def ready(self) -> None:
-        from checkpoints.forks import running  # noqa: F401  (registers its run and its source)
+        from checkpoints.forks import replaying, running  # noqa: F401  (they register their runs)

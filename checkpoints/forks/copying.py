@@ -6,16 +6,17 @@ from typing import Any
 
 from agentdebug.errors import BadInput
 from agentdebug.runs.process import Frame
+from checkpoints.forks.rewriting import packed
 from checkpoints.history import lineage
 from checkpoints.history.decoding import MAX_VALUE_BYTES
 from checkpoints.history.planning import START
 from checkpoints.history.reader import Reader
 from checkpoints.history.rows import Header, Ref, StoredRows, Write
-from checkpoints.history.steps import INTERRUPT, RESUME, Step
+from checkpoints.history.steps import CALL, INTERRUPT, RESUME, Step
 from checkpoints.history.subgraphs import Subgraphs, enclosing
 from checkpoints.threads.handover import with_ancestors
 
-MAX_STEPS = 200  # of history copied, of recording, and of one run
+MAX_STEPS = 200  # of history that is copied, and of recording
 
 
 def levels_of(reader: Reader, header: Header) -> list[Header]:
@@ -58,8 +59,10 @@ def recording(reader: Reader, steps: Sequence[Step], levels: Sequence[Header]) -
 
     def tasks(steps: Sequence[Step], above: list[Any]) -> Iterator[Frame]:
         for step in steps:
-            for task in (task for task in step.tasks if task.planned and not task.edited):
+            calls = [task for task in step.tasks if task.name == CALL and task.output]
+            for task in [*calls, *(task for task in step.tasks if task.planned and not task.edited)]:
                 index = "" if task.send_index is None else str(task.send_index)
+                index = index if task.planned else task.output[0].task_path
                 position = [*above, [(step.header.step or 0) + 1, task.name, index]]
                 for ns in subgraphs.of(step, task)[:1]:
                     if len(ns) > len(step.header.ref.ns):
@@ -92,9 +95,9 @@ def turns(reader: Reader, steps: Sequence[Step]) -> list[Frame]:
         for body in reader.rows.bodies([step.header.ref] if step.header.source == "input" else []):
             reader.rows.fill([(body, START)], MAX_VALUE_BYTES)
             if blob := body.cells.get(START):
-                found.append({"after_step": before.header.step, "type": blob.type, "data": bytes(blob.data)})
+                found.append({"after_step": before.header.step, **packed(blob)})
     return found
 
 
 def _row(write: Write) -> Frame:
-    return {"task_id": write.task_id, "channel": write.channel, "type": write.blob.type, "data": bytes(write.blob.data)}
+    return {"task_id": write.task_id, "channel": write.channel, **packed(write.blob)}

@@ -1,84 +1,109 @@
-"""Making a fork, and giving it the answers that it stops for."""
+"""Making a fork, steering it, and getting rid of it."""
 
+import time
 from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
 from typing import Any
 
 import msgspec
 from django.db import transaction
+from django.utils import timezone
 
-from agentdebug.access.masking import mask
+from agentdebug import config
+from agentdebug.access.audit import WORKER
+from agentdebug.access.masking import mask, mask_text
 from agentdebug.access.models import User
 from agentdebug.access.roles import require
-from agentdebug.errors import BadInput, Conflict
+from agentdebug.errors import BadInput, Conflict, NotFound
 from agentdebug.projects import load_project
+from agentdebug.runs import queueing
+from agentdebug.runs.clock import on_every_tick
 from agentdebug.runs.models import Run
-from agentdebug.runs.queueing import enqueue
-from checkpoints.forks import copying
-from checkpoints.forks.models import WAITING, Fork, Origin
+from agentdebug.runs.process import Frame
+from checkpoints.forks import fakes, jobs, live
+from checkpoints.forks.models import WAITING, WORKING, Fork, Origin, Replay, StepDetail
+from checkpoints.forks.rewriting import unpacked
 from checkpoints.forks.sandbox import Sandbox
-from checkpoints.history.planning import UNNAMED
-from checkpoints.history.values import Value
-from checkpoints.threads import edits, handover
-from checkpoints.threads.registry import source_of, store_named
+from checkpoints.history.decoding import Decoder
+from checkpoints.history.values import Value, fields_of, form_of
+from checkpoints.threads import edits
+from checkpoints.threads.registry import source_of
+
+_SWEEP_SECONDS = 60
+_swept_at = 0.0
+
+
+@dataclass(frozen=True)
+class Experiment:
+    at: str = ""
+    values: Mapping[str, Value] = field(default_factory=dict)
+    as_node: str = ""
+    fakes: Mapping[str, Value] = field(default_factory=dict)
+    fake_set: str = ""
+    follow: bool = False
+    context: Mapping[str, Value] | None = None
+    live: Mapping[str, Any] | None = None
+    until: str = ""
+
+
+def production_of(source_name: str, thread_id: str) -> tuple[str, str]:
+    """The source and thread that a fork of this one belongs to."""
+    if source_name != config.SANDBOX_SOURCE:
+        return source_name, thread_id
+    parent = Fork.find(thread_id)
+    return parent.source, parent.thread_id
 
 
 def create(
-    source_name: str,
-    thread_id: str,
-    *,
-    at: str = "",
-    values: Mapping[str, Value] | None = None,
-    as_node: str = "",
-    fakes: Mapping[str, Value] | None = None,
-    follow: bool = False,
-    by: User,
-    wake_worker: bool = True,
+    source_name: str, thread_id: str, asked: Experiment, *, by: User, wake_worker: bool = True
 ) -> tuple[Fork, Run]:
     require(by, "operator", "fork a thread")
     source = source_of(source_name, thread_id)
     if source.capabilities.fork:
         raise Conflict(source.capabilities.fork)
     parent = source.fork if isinstance(source, Sandbox) else None
-    origin = (parent.source, parent.thread_id) if parent else (source_name, thread_id)
-    load_project(store_named(origin[0]).config)
+    origin = production_of(source_name, thread_id)
+    load_project(settings := config.source(origin[0]))
+    faked = {**(fakes.named_set(origin[0], asked.fake_set) if asked.fake_set else {}), **fakes.checked(asked.fakes)}
+    going_live = None if asked.live is None else live.checked(settings, asked.live)
     with source.read() as reader:
-        step = reader.step(reader.locate(thread_id, at)) if at else reader.head(thread_id)
-        changes = edits.edits_for(reader.states.at(step.header.ref), values or {})
-        levels = copying.levels_of(reader, step.header)
-        start, sequel = copying.start_rows(reader, levels), copying.sequel(reader, levels[0].ref)
-        job = handover.job_for(reader, reader.head(thread_id), start)
-        job |= {
-            "rows": None,
-            "thread": {**job["thread"], "id": origin[1]},
-            "due": [name for name in sequel[0].next if name != UNNAMED],
-            "recording": copying.recording(reader, sequel, levels),
-            "turns": copying.turns(reader, sequel),
-            "sequel": [(item.header.step, item.id) for item in sequel],
-        }
+        step = reader.step(reader.locate(thread_id, asked.at)) if asked.at else reader.head(thread_id)
+        changes = edits.edits_for(reader.states.at(step.header.ref), asked.values)
+        start, job = jobs.copy_of(reader, step.header, origin[1])
     with transaction.atomic():
         fork = Fork.objects.create(
             source=origin[0],
             thread_id=origin[1],
             state="queued",
             created_by=by,
-            parent=parent,
+            expires_at=expiry(origin[0]),
+            parent_id=parent.pk if parent else "",
             ns=step.header.ref.ns,
             checkpoint_id=step.id,
             step=step.header.step,
             layout=job["layout"],
             edits=changes,
-            as_node=as_node,
-            fakes=dict(fakes or {}),
-            follow=follow,
+            as_node=asked.as_node,
+            fakes=faked,
+            follow=asked.follow,
+            context=parent.context if parent and asked.context is None else asked.context,
+            live=going_live,
+            until=asked.until,
             graph=parent.graph if parent else "",
         )
         Origin.objects.create(fork=fork, start=start.pack(), job=msgspec.json.encode(job))
-        fork.audit(by, "created", checkpoint_id=step.id, paths=[change["label"] for change in changes])
-        return fork, enqueue("fork", fork.pk, fork.pk, "It is running already.", wake_worker=wake_worker)
+        paths = [change["label"] for change in changes]
+        fork.audit(by, "created", checkpoint_id=step.id, paths=paths, live=going_live and going_live["max_calls"])
+        return fork, queueing.enqueue("fork", fork.pk, fork.pk, "It is running already.", wake_worker=wake_worker)
 
 
-def answer(fork: Fork, answers: Mapping[str, Value], *, by: User) -> None:
-    """With no answers, a fork that stopped at a breakpoint goes on."""
+def expiry(source: str) -> datetime:
+    return timezone.now() + timedelta(days=config.source(source).sandbox.keep_days)
+
+
+def answer(fork: Fork, answers: Mapping[str, Value], until: str = "", *, by: User) -> None:
+    """With no answers, a fork that is paused or at a breakpoint goes on."""
     require(by, "operator", "answer a fork")
     if fork.state not in WAITING:
         raise Conflict(f"This fork is {fork.state}, not waiting for an answer.")
@@ -86,30 +111,94 @@ def answer(fork: Fork, answers: Mapping[str, Value], *, by: User) -> None:
         raise BadInput(f"The fork is not asking {min(strangers)!r}. It may have moved on.")
     if fork.asks and not answers:
         raise BadInput("Give an answer to at least one of the calls.")
+    for ask in fork.asks:
+        calls = (fields_of(answers.get(ask["key"])) or {}).get("tool_calls", []) if ask["kind"] == "model" else []
+        if type(calls) is not list or not all(
+            type(c) is dict and type(c.get("name")) is str and type(c.get("args", {})) is dict for c in calls
+        ):
+            raise BadInput('Write the model\'s calls as {"tool_calls": [{"name": "refund", "args": {"cents": 5}}]}.')
     with transaction.atomic():
-        if not fork.move(WAITING, "queued", by, answers={**fork.answers, **answers}):
+        if not fork.move(WAITING, "queued", by, answers={**fork.answers, **answers}, until=until):
             raise Conflict("Someone else has just answered it.")
-        enqueue("fork", fork.pk, fork.pk, "It is running already.")
+        queueing.enqueue("fork", fork.pk, fork.pk, "It is running already.")
+
+
+def cancel(record: Fork | Replay, *, by: User) -> None:
+    require(by, "operator", f"cancel a {record.kind}")
+    with transaction.atomic():
+        if not record.move((*WORKING, *WAITING), "cancelled", by):
+            raise Conflict(f"This {record.kind} is {record.state}, so there is nothing to cancel.")
+        queueing.cancel(record.kind, record.pk)
+
+
+def delete(fork: Fork, *, by: User) -> None:
+    require(by, "operator" if by.pk == fork.created_by_id else "approver", "delete this fork")
+    _delete(fork, by, "deleted")
+
+
+def _delete(record: Fork | Replay, by: User | str, event: str) -> None:
+    with transaction.atomic():
+        queueing.cancel(record.kind, record.pk)
+        if type(record).objects.filter(pk=record.pk).delete()[0]:
+            record.audit(by, event)
+
+
+def delete_expired() -> None:
+    for model in (Fork, Replay):
+        for record in model.objects.filter(expires_at__lt=timezone.now())[:200]:
+            _delete(record, WORKER, "expired")
+
+
+def _sweep() -> None:
+    global _swept_at
+    if time.time() - _swept_at > _SWEEP_SECONDS:
+        _swept_at = time.time()
+        delete_expired()
+
+
+def _opened(content: Frame) -> Frame:
+    value = mask(Decoder(config.aes_key()).value(unpacked(content)))
+    return dict.fromkeys(("request", "hint", "exact", "traceback"), value["reason"]) if form_of(value) else dict(value)
+
+
+def asks_of(fork: Fork) -> list[Frame]:
+    return [
+        {
+            **{key: ask[key] for key in ("kind", "key", "node", "name")},
+            "why": mask_text(ask.get("why", "")),
+            **_opened(ask["content"]),
+        }
+        for ask in (fork.asks if fork.state in WAITING else ())
+    ]
+
+
+def step_detail(fork: Fork, number: int) -> Frame:
+    """With the requests that its models got or would have got, its traceback and what it printed."""
+    if number >= len(fork.steps):
+        raise NotFound(f"This fork has run {len(fork.steps)} steps, numbered from 0.")
+    stored = StepDetail.objects.filter(fork=fork, number=number).first()
+    return {
+        **fork.steps[number],
+        "requests": [],
+        "traceback": "",
+        "output": "",
+        **(_opened(stored.content) if stored else {}),
+    }
 
 
 def describe(fork: Fork) -> dict[str, Any]:
+    plain = ("state", "message", "source", "thread_id", "checkpoint_id", "follow", "expires_at", "steps", "details")
     return {
         "id": fork.pk,
-        "state": fork.state,
-        "message": fork.message,
-        "source": fork.source,
-        "thread_id": fork.thread_id,
-        "parent_fork_id": fork.parent_id,
-        "checkpoint_id": fork.checkpoint_id,
+        **{name: getattr(fork, name) for name in (*plain, "same_as_source", "divergence", "live_calls")},
+        **{name: getattr(fork, name) or None for name in ("as_node", "graph", "containment")},
+        "parent_fork_id": fork.parent_id or None,
         "created_by": fork.created_by.name,
         "edits": edits.described(fork.edits),
-        "as_node": fork.as_node or None,
         "fakes": mask(fork.fakes),
-        "follow": fork.follow,
-        "graph": fork.graph or None,
-        "containment": fork.containment or None,
-        "same_as_source": fork.same_as_source,
-        "steps": fork.steps,
-        "asks": fork.asks if fork.state in WAITING else [],
-        "details": fork.details,
+        "live": mask(fork.live),
+        "asks": asks_of(fork),
     }
+
+
+on_every_tick(_sweep)

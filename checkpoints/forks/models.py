@@ -2,11 +2,14 @@ import secrets
 
 from django.db import models
 
+from agentdebug.access.models import User
 from agentdebug.access.records import Record
+from agentdebug.config import SANDBOX_SOURCE
 from agentdebug.fields import AnyText, JsonText
 
 WORKING = ("queued", "running")
-WAITING = ("needs_answer", "interrupted")
+WAITING = ("needs_answer", "interrupted", "paused")
+AT_ONCE, ONE_STEP = "^", "*"
 
 
 def new_id() -> str:
@@ -17,23 +20,37 @@ class Fork(Record):
     """A sandbox thread. `source` and `thread_id` name the production thread that it comes from."""
 
     id = models.CharField(primary_key=True, max_length=20, default=new_id)
-    parent = models.ForeignKey("self", models.PROTECT, null=True)  # where it was forked from a fork
+    parent_id = models.CharField(max_length=20, default="")  # where it was forked from a fork, which may be gone
+    expires_at = models.DateTimeField(db_index=True)
     ns = AnyText(default="")
     checkpoint_id = AnyText()
     step = models.IntegerField(null=True)
     layout = models.CharField(max_length=10)
+    # What the operator asked for.
     edits = JsonText(default=list)
     as_node = AnyText(default="")
     fakes = JsonText(default=dict)
     follow = models.BooleanField(default=False)
+    context = JsonText(null=True, default=None)
+    live = JsonText(null=True, default=None)
+    until = AnyText(default="")  # where to pause: AT_ONCE, ONE_STEP, or before a node
     answers = JsonText(default=dict)
+    interrupt_answers = JsonText(default=list)  # those that were used: a digest of the question, and the answer
     # What running it gave.
     steps = JsonText(default=list)
     asks = JsonText(default=list)
+    live_keys = JsonText(default=list)  # the answers that a live model gave
+    live_calls = models.IntegerField(default=0)
     graph = AnyText(default="")
     containment = models.CharField(max_length=10, default="")
     same_as_source = models.BooleanField(null=True)
+    divergence = JsonText(null=True, default=None)
     details = AnyText(default="")
+
+    @property
+    def copied_from(self) -> tuple[str, str]:
+        """The source and the thread that it was copied from."""
+        return (SANDBOX_SOURCE, self.parent_id) if self.parent_id else (self.source, self.thread_id)
 
 
 class Origin(models.Model):
@@ -49,3 +66,36 @@ class Batch(models.Model):
 
     fork = models.ForeignKey(Fork, models.CASCADE)
     rows = models.BinaryField()
+
+
+class StepDetail(models.Model):
+    """A step's model requests, traceback and output, stored like a row of its thread."""
+
+    fork = models.ForeignKey(Fork, models.CASCADE)
+    number = models.IntegerField()
+    content = JsonText()
+
+
+class FakeSet(models.Model):
+    project = models.CharField(max_length=32)
+    name = models.CharField(max_length=60)
+    fakes = JsonText()
+    saved_by = models.ForeignKey(User, models.PROTECT, related_name="+")
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["project", "name"], name="one_set_a_name")]
+
+
+class Replay(Record):
+    """Many threads run again under today's code. Its own `thread_id` is empty."""
+
+    expires_at = models.DateTimeField(db_index=True)
+
+
+class Replayed(models.Model):
+    replay = models.ForeignKey(Replay, models.CASCADE)
+    lane = models.IntegerField()  # the run that it belongs to
+    thread_id = AnyText()
+    verdict = models.CharField(max_length=20, default="")
+    detail = AnyText(default="")
+    checkpoint_id = AnyText(default="")  # from where a fork would show it

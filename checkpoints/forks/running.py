@@ -1,104 +1,106 @@
 """Runs a fork in the contained runner, and keeps what it writes."""
 
-import base64
-import json
+from collections import Counter
+from functools import partial
+from typing import Any
 
 import msgspec
 
 from agentdebug import config
-from agentdebug.access.masking import mask
+from agentdebug.access.masking import mask, mask_text
+from agentdebug.config import SourceConfig
 from agentdebug.errors import Problem
 from agentdebug.projects import load_project
-from agentdebug.runs.process import Frame, RunnerRefused, run_job
+from agentdebug.runs.process import Frame, RunnerRefused, RunnerStopped, run_job
 from agentdebug.runs.queueing import Claim, Kind, register
-from checkpoints.forks.copying import MAX_STEPS
-from checkpoints.forks.models import WORKING, Batch, Fork, Origin
-from checkpoints.forks.sandbox import Sandbox, start_rows, written_rows
-from checkpoints.history.decoding import Decoder, read_metadata
-from checkpoints.history.rows import Blob, Ref, StoredRows
-from checkpoints.history.values import same, without_message_ids
-from checkpoints.threads.registry import add_source, source_of
+from checkpoints.forks import jobs, live
+from checkpoints.forks.models import WORKING, Batch, Fork, StepDetail
+from checkpoints.forks.rewriting import packed, unpacked
+from checkpoints.forks.sandbox import Sandbox, compared, copied_job, start_rows, written_rows
+from checkpoints.history.decoding import Decoder
+from checkpoints.history.rows import StoredRows
+from checkpoints.threads.registry import add_source
+
+_CHOICES = ("ns", "edits", "as_node", "follow", "context", "until", "answers", "fakes", "live_keys")
 
 
 def _run(fork_id: str, claim: Claim) -> None:
     fork = Fork.find(fork_id)
     with claim.transaction():
         fork.move(WORKING, "running")
-    source = config.source(fork.source)
-    project = load_project(source)
-    copied = json.loads(bytes(Origin.objects.values_list("job", flat=True).get(fork=fork)))
-    start, rows = start_rows(fork), written_rows(fork)
-    job = {
-        **copied,
-        **{name: getattr(fork, name) for name in ("ns", "edits", "as_node", "follow", "answers", "fakes")},
-        "mode": "fork",
-        "graphs": project.graphs_for(source.graph, fork.graph, copied["graph_hint"]),
-        "thread_id": fork.pk,
-        "metadata": {"agentdebug_fork": fork.pk},
-        "start": start,
-        "rows": rows,
-        "turns_taken": _turns(rows or start) - _turns(start),
-        "max_steps": MAX_STEPS,
-    }
-
-    def keep(frame: Frame) -> None:
-        with claim.transaction():
-            if frame["type"] == "rows":
-                Batch.objects.create(fork=fork, rows=msgspec.convert(frame["rows"], StoredRows).pack())
-            else:
-                fork.steps.append(mask(frame["step"]))
-                Fork.objects.filter(pk=fork.pk).update(steps=fork.steps)
-
+    source, copied = config.source(fork.source), copied_job(fork)
+    choices = {name: getattr(fork, name) for name in _CHOICES}
+    choices["fakes_used"] = Counter(call["rule"] for step in fork.steps for call in step["calls"] if "rule" in call)
+    choices["live"] = live.mode_of(fork)
+    job = jobs.runnable(copied, start_rows(fork), source, fork.pk, rows=written_rows(fork), graph=fork.graph, **choices)
     try:
-        result = run_job(job, source, project, claim, keep)
+        result = run_job(
+            job, source, load_project(source), claim, partial(_keep, fork, source, claim, job["encrypted"])
+        )
     except RunnerRefused as refusal:
+        state = "failed" if isinstance(refusal, RunnerStopped) else "refused"
         with claim.finishing():
-            fork.move(WORKING, "refused", message=str(refusal), details=refusal.details)
+            fork.move(WORKING, state, message=str(refusal), details=refusal.details, same_as_source=False)
         return
     # The same question may come again, and must then be asked again.
-    spent = {ask["key"] for ask in fork.asks if ask["kind"] == "interrupt"}
+    spent = {ask["key"]: ask["asked"] for ask in fork.asks if ask["kind"] == "interrupt" and ask["key"] in fork.answers}
     outcome = {
         "message": result["error"],
         "details": f"{result['traceback']}\n{result['output']}".strip(),
-        "asks": [_readable(ask) for ask in result.get("asks", ())],
+        "asks": [{**ask, "content": _sealed(ask["content"], job["encrypted"])} for ask in result.get("asks", ())],
         "answers": {key: value for key, value in fork.answers.items() if key not in spent},
+        "interrupt_answers": [*fork.interrupt_answers, *([asked, fork.answers[key]] for key, asked in spent.items())],
         "graph": result["graph"],
         "containment": result["containment"],
-        "same_as_source": _same_as_source(fork, copied["sequel"], result["outcome"]),
+        **_against_source(fork, result["outcome"]),
     }
     with claim.finishing():
         fork.move(WORKING, result["outcome"], **outcome)
 
 
-def _turns(rows: StoredRows) -> int:
-    return sum(not row.ns and read_metadata(row.metadata).get("source") == "input" for row in rows.checkpoints)
+def _keep(fork: Fork, source: SourceConfig, claim: Claim, encrypted: bool, frame: Frame) -> Frame | None:
+    if frame["type"] == "live":
+        return live.relay(fork, source, frame)
+    with claim.transaction():
+        if frame["type"] == "rows":
+            Batch.objects.create(fork=fork, rows=msgspec.convert(frame["rows"], StoredRows).pack())
+        elif frame["type"] == "reply":  # should its node run again, the call is not paid for twice
+            fork.answers[frame["key"]] = frame["reply"]
+            fork.live_keys.append(frame["key"])
+            fork.save(update_fields=["answers", "live_keys"])
+        else:
+            if frame["detail"]:
+                StepDetail.objects.create(
+                    fork=fork, number=len(fork.steps), content=_sealed(frame["detail"], encrypted)
+                )
+            fork.steps.append({**mask(frame["step"]), "has_detail": bool(frame["detail"])})
+            fork.save(update_fields=["steps"])
+    return None
 
 
-def _readable(ask: Frame) -> Frame:
-    blobs = {key: Blob(ask[key]["type"], base64.b64decode(ask[key]["data"])) for key in ("request", "hint")}
-    return {**ask, **{key: mask(Decoder().value(blob)) for key, blob in blobs.items()}}
+def _sealed(content: Frame, encrypted: bool) -> Frame:
+    """What comes of an encrypted thread stays encrypted."""
+    key = config.aes_key()
+    return packed(Decoder(key).encrypted(unpacked(content))) if encrypted and key else content
 
 
-def _same_as_source(fork: Fork, sequel: list[tuple[int, str]], outcome: str) -> bool | None:
-    """Against the source's state after as many steps. A fork that was cut short, or follows, must be at its end."""
-    with Sandbox(fork.pk).read() as reader:
-        head = reader.head(fork.pk)
-        ours = reader.states.at(head.header.ref).values
-    reached = dict(sequel[-1:] if fork.follow or outcome in ("needs_answer", "failed") else sequel)
-    if head.header.step not in reached:
-        return False
-    name, thread_id = (config.SANDBOX_SOURCE, fork.parent_id) if fork.parent_id else (fork.source, fork.thread_id)
+def _against_source(fork: Fork, outcome: str) -> dict[str, Any]:
+    """A fork that was cut short, or follows, is the same only if it has reached the source's end."""
     try:
-        with source_of(name, thread_id).read() as reader:
-            step = reader.step(Ref(thread_id, "", reached[head.header.step or 0]))
-            theirs = reader.states.at(step.header.ref).values
-    except Problem:  # the source is down or pruned
-        return None
-    return step.next == head.next and same(without_message_ids(ours), without_message_ids(theirs))
+        with compared(fork) as comparison:
+            if not comparison.source:  # pruned since
+                return {"same_as_source": None}
+            whole = fork.follow or outcome in ("needs_answer", "failed")
+            alike = comparison.ends_alike(max(comparison.source if whole else comparison.fork))
+            found = comparison.divergence()
+    except Problem:  # the source is down or gone
+        return {"same_as_source": None}
+    return {"same_as_source": alike, "divergence": found and {**found, "text": mask_text(found["text"])}}
 
 
 def _give_up(fork_id: str, reason: str) -> None:
-    Fork.find(fork_id).move(WORKING, "refused", message=reason)
+    for fork in Fork.objects.filter(pk=fork_id):
+        fork.move(WORKING, "refused", message=reason)
 
 
 register("fork", Kind("sandbox", _run, _give_up))

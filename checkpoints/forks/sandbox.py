@@ -1,17 +1,18 @@
 """Forks as one more source."""
 
+import json
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import cast
 
 from agentdebug import config
+from agentdebug.runs.process import Frame
+from checkpoints.forks.comparing import Comparison
+from checkpoints.forks.jobs import reader_of
 from checkpoints.forks.models import Batch, Fork, Origin
-from checkpoints.history.decoding import Decoder
 from checkpoints.history.reader import Reader
-from checkpoints.history.rows import Layout, StoredRows
-from checkpoints.sources.memory import MemoryRows
+from checkpoints.history.rows import StoredRows
 from checkpoints.sources.source import Capabilities
-from checkpoints.threads.registry import store_named
+from checkpoints.threads.registry import source_of, store_named
 
 
 def written_rows(fork: Fork) -> StoredRows | None:
@@ -22,6 +23,11 @@ def written_rows(fork: Fork) -> StoredRows | None:
 
 def start_rows(fork: Fork) -> StoredRows:
     return StoredRows.unpack(Origin.objects.values_list("start", flat=True).get(fork=fork))
+
+
+def copied_job(fork: Fork) -> Frame:
+    job: Frame = json.loads(bytes(Origin.objects.values_list("job", flat=True).get(fork=fork)))
+    return job
 
 
 class Sandbox:
@@ -37,5 +43,11 @@ class Sandbox:
 
     @contextmanager
     def read(self) -> Iterator[Reader]:
-        decoder, rows = Decoder(config.aes_key()), written_rows(self.fork) or start_rows(self.fork)
-        yield Reader(MemoryRows(self.fork.pk, cast(Layout, self.fork.layout), rows, decoder), decoder)
+        yield reader_of(self.fork.pk, self.fork.layout, written_rows(self.fork) or start_rows(self.fork))
+
+
+@contextmanager
+def compared(fork: Fork) -> Iterator[Comparison]:
+    name, thread_id = fork.copied_from
+    with Sandbox(fork.pk).read() as ours, source_of(name, thread_id).read() as theirs:
+        yield Comparison(ours, fork.pk, theirs, thread_id, copied_job(fork))

@@ -1,9 +1,13 @@
 from django.urls import path
 
-from checkpoints.forks import views
+from checkpoints.forks import replay_views, views
 
 urlpatterns = [
     path("sources/sandbox/threads", views.fork_list, name="forks"),
     path("sources/sandbox/thread", views.fork_page, name="fork"),
     path("forks/new", views.new_fork, name="new-fork"),
+    path("forks/compare", views.comparison_page, name="compare-fork"),
+    path("forks/export", views.export_page, name="export-fork"),
+    path("replays", replay_views.replay_list, name="replays"),
+    path("replays/<int:replay_id>", replay_views.replay_page, name="replay"),
 ]

@@ -1,26 +1,35 @@
 import json
+from itertools import islice
 from typing import Any
 
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django_htmx.http import HttpResponseClientRefresh
 
+from agentdebug import config
+from agentdebug.access.masking import mask, scrub
 from agentdebug.access.roles import requires, user_of
-from agentdebug.config import SANDBOX_SOURCE
 from agentdebug.errors import BadInput, Conflict, Unavailable
 from agentdebug.pages import link, target_of, whole_number
-from agentdebug.typed import json_or_text
-from checkpoints.forks import forking
+from checkpoints.doctor.case import WRITE_BYTES
+from checkpoints.forks import exporting, fakes, forking, forms
 from checkpoints.forks.models import WAITING, WORKING, Fork
+from checkpoints.forks.sandbox import compared, copied_job
 from checkpoints.history.messages import messages_in
+from checkpoints.history.reader import Reader
+from checkpoints.history.steps import Step
+from checkpoints.history.subgraphs import Subgraphs
 from checkpoints.history.summaries import line, question_line
-from checkpoints.history.values import Value, form_of, is_message
+from checkpoints.history.values import form_of, is_message
 from checkpoints.threads import editor, edits
-from checkpoints.threads.debugger import page
+from checkpoints.threads.debugger import changes, page
 from checkpoints.threads.debugger.conversation import bubble
+from checkpoints.threads.debugger.timeline import Timeline
 from checkpoints.threads.debugger.values import as_text
+from checkpoints.threads.reading import note_read
 
 _PAGE = 50
+_FORM_PROBLEMS = (BadInput, Conflict, Unavailable)
 
 
 @requires("viewer")
@@ -42,78 +51,137 @@ def new_fork(request: HttpRequest) -> HttpResponse:
     if target_of(request) is not None:
         return editor.respond(request, source, thread_id, at)
     context, status = editor.context(request, source, thread_id, at), 200
-    tools, results = request.POST.getlist("tool"), request.POST.getlist("result")
-    if request.method == "POST":
-        try:
-            fork, _ = forking.create(
-                source,
-                thread_id,
-                at=context["ref"].id,
-                values=editor.typed_values(request),
-                as_node=request.POST.get("as_node", "").strip(),
-                fakes=_typed_fakes(tools, results),
-                follow="follow" in request.POST,
-                by=user_of(request),
-            )
-            return redirect(link("fork", id=fork.pk))
-        except (BadInput, Conflict, Unavailable) as problem:
-            context["problem"], status = problem, problem.status
-    context["fakes"] = list(zip(tools, results, strict=False)) or [("", "")]
+    production, rows = forking.production_of(source, thread_id)[0], forms.fake_rows(request)
+    try:
+        if name := request.POST.get("use_set"):
+            rows = [*(row for row in rows if row.tool), *fakes.as_rows(scrub(fakes.named_set(production, name)))]
+        elif request.method == "POST":
+            asked = forms.experiment(request, context["ref"].id)
+            if name := request.POST.get("save_as", "").strip():
+                fakes.save_set(production, name, asked.fakes, by=user_of(request))
+            return redirect(link("fork", id=forking.create(source, thread_id, asked, by=user_of(request))[0].pk))
+        if not context["capabilities"].fork:
+            context["sets"] = list(fakes.sets_of(production))
+    except _FORM_PROBLEMS as problem:
+        context["problem"], status = problem, problem.status
+    context |= {"fakes": rows or [fakes.Row()], "live": config.source(production).sandbox.live}
+    context["typed"] = request.POST or {"follow": request.GET.get("follow")}
     return render(request, "forks/new.html", context, status=status)
-
-
-def _typed_fakes(tools: list[str], results: list[str]) -> dict[str, Value]:
-    fakes = {}
-    for tool, result in zip(map(str.strip, tools), results, strict=False):
-        if result.strip() and not tool:
-            raise BadInput("Name the tool that gives this result.")
-        if tool:
-            fakes[tool] = json_or_text(result, f"The result of {tool}")
-    return fakes
 
 
 @requires("viewer")
 def fork_page(request: HttpRequest) -> HttpResponse:
-    fork = Fork.find(request.GET.get("id", ""))
+    fork, problem = Fork.find(request.GET.get("id", "")), None
     if request.GET.get("part") == "progress":
         if fork.state not in WORKING:
             return HttpResponseClientRefresh()
         return render(request, "forks/_progress.html", {"fork": fork, "working": True})
-    problem = None
+    if request.GET.get("part") == "step":
+        return render(request, "forks/_step.html", forking.step_detail(fork, whole_number(request, "number")))
     if request.method == "POST":
-        typed = {
-            name.removeprefix("answer-"): text for name, text in request.POST.items() if name.startswith("answer-")
-        }
         try:
-            answers = {key: json_or_text(str(text), "The answer") for key, text in typed.items() if str(text).strip()}
-            forking.answer(fork, answers, by=user_of(request))
-            return redirect(link("fork", id=fork.pk))
-        except (BadInput, Conflict) as refusal:
+            return _steer(request, fork)
+        except _FORM_PROBLEMS as refusal:
             problem = refusal
-    origin = (SANDBOX_SOURCE, fork.parent_id) if fork.parent_id else (fork.source, fork.thread_id)
+    name, thread_id = fork.copied_from
+    repairable = fork.edits and not fork.ns and not fork.parent_id
     context = {
         "fork": fork,
         "working": fork.state in WORKING,
         "waiting": fork.state in WAITING,
-        "asks": [_ask(ask, request.POST.get(f"answer-{ask['key']}")) for ask in fork.asks],
+        "asks": [_ask(ask, request.POST.get(f"answer-{ask['key']}")) for ask in forking.asks_of(fork)],
         "edits": [{**edit, "new": as_text(edit["new"])[0]} for edit in edits.described(fork.edits)],
-        "fakes": [(tool, as_text(result)[0]) for tool, result in fork.fakes.items()],
-        "origin": {"id": origin[1], "url": link("thread", origin[0], id=origin[1], ns=fork.ns, at=fork.checkpoint_id)},
-        "compare": link("fork", id=fork.pk, tab="changes", other=origin[1], other_source=origin[0]),
-        "repair_url": fork.edits
-        and not fork.ns
-        and not fork.parent_id
-        and link("new-repair", source=fork.source, id=fork.thread_id, fork=fork.pk),
+        "fakes": fakes.as_rows(scrub(fork.fakes)),
+        "live": mask(fork.live),
+        "nodes": fork.state in WAITING and copied_job(fork)["thread"]["nodes"],
+        "origin": {"id": thread_id, "url": link("thread", name, id=thread_id, ns=fork.ns, at=fork.checkpoint_id)},
+        "repair_url": repairable and link("new-repair", source=fork.source, id=fork.thread_id, fork=fork.pk),
         "answer_problem": problem,
     }
-    response = page.respond(request, SANDBOX_SOURCE, "forks/fork.html", **context)
+    response = page.respond(request, config.SANDBOX_SOURCE, "forks/fork.html", **context)
     response.status_code = problem.status if problem else response.status_code
     return response
 
 
+def _steer(request: HttpRequest, fork: Fork) -> HttpResponse:
+    if "delete" in request.POST:
+        forking.delete(fork, by=user_of(request))
+        return redirect("forks")
+    if "cancel" in request.POST:
+        forking.cancel(fork, by=user_of(request))
+    else:
+        forking.answer(fork, forms.answers(request), forms.until(request), by=user_of(request))
+    return redirect(link("fork", id=fork.pk))
+
+
+@requires("viewer")
+def comparison_page(request: HttpRequest) -> HttpResponse:
+    fork = Fork.find(request.GET.get("id", ""))
+    name, thread_id = fork.copied_from
+    with compared(fork) as comparison:
+        found, shared = comparison.divergence(), comparison.fork.keys() & comparison.source.keys()
+        first = found["step"] if found else max(shared, default=0)
+        numbers = sorted(n for n in comparison.fork.keys() | comparison.source.keys() if n >= first)
+        sides = [
+            _column(comparison.theirs, comparison.source, numbers, name),
+            _column(comparison.ours, comparison.fork, numbers, config.SANDBOX_SOURCE),
+        ]
+        differences = list(islice(comparison.changes(first), changes.CHANGES_SHOWN)) if found else []
+    for opened in ((name, thread_id), (config.SANDBOX_SOURCE, fork.pk)):
+        note_read(user_of(request), *opened)
+    context = {
+        "fork": fork,
+        "thread_id": thread_id,
+        "divergence": found,
+        "cards": changes.cards(differences, None, {}),
+        "pairs": list(zip(numbers, zip(*sides, strict=True), strict=True)),
+        "ends": link("fork", id=fork.pk, tab="changes", other=thread_id, other_source=name),
+    }
+    return render(request, "forks/compare.html", context)
+
+
+def _column(reader: Reader, steps: dict[int, Step], numbers: list[int], source: str) -> list[dict[str, Any] | None]:
+    """Each step with the one that it came from, which may lie before the fork's start."""
+
+    def cell(step: Step) -> dict[str, Any]:
+        ref = step.header.ref
+        parents = reader.steps(reader.rows.headers([ref._replace(id=step.header.parent_id or "")]), WRITE_BYTES)
+        row = Timeline(reader, Subgraphs(reader, ref.thread_id), ()).made(step, next(iter(parents), None))
+        return {"row": row, "next": step.next, "url": link("thread", source, id=ref.thread_id, at=ref.id)}
+
+    return [cell(steps[number]) if number in steps else None for number in numbers]
+
+
+@requires("operator")
+def export_page(request: HttpRequest) -> HttpResponse:
+    fork, problem = Fork.find(request.GET.get("id", "")), None
+    if request.method == "POST":
+        outcome = request.POST.get("outcome", "")
+        rows = list(zip(request.POST.getlist("path"), request.POST.getlist("value"), strict=False))
+        try:
+            return download(fork, exporting.archive(fork, outcome, editor.typed_values(request), by=user_of(request)))
+        except _FORM_PROBLEMS as refusal:
+            problem = refusal
+    elif target_of(request) is not None:
+        return editor.respond(request, config.SANDBOX_SOURCE, fork.pk, "")
+    else:
+        expected = exporting.suggested(fork)
+        outcome = expected["outcome"]
+        rows = [(path, json.dumps(value, ensure_ascii=False)) for path, value in expected["values"].items()]
+    context = editor.context(request, config.SANDBOX_SOURCE, fork.pk, "")
+    context |= {"fork": fork, "outcome": outcome, "rows": rows or [("", "")], "problem": problem}
+    return render(request, "forks/export.html", context, status=problem.status if problem else 200)
+
+
+def download(fork: Fork, archive: bytes) -> HttpResponse:
+    return HttpResponse(
+        archive, "application/zip", headers={"Content-Disposition": f'attachment; filename="{fork.pk}.zip"'}
+    )
+
+
 def _ask(ask: dict[str, Any], typed: str | None) -> dict[str, Any]:
     """What the source got in that place is offered, and never assumed."""
-    hint = ask["hint"]
+    hint: Any = ask.get("hint")
     if is_message(hint):
         calls = [{"name": call["name"], "args": call["args"]} for call in hint.get("tool_calls", ())]
         hint = {"content": hint["content"], "tool_calls": calls} if calls else hint["content"]

@@ -146,6 +146,13 @@ class Decoder:
         except ValueError:
             return blob
 
+    def encrypted(self, blob: Blob) -> Blob:
+        """As LangGraph's EncryptedSerializer would store it."""
+        assert self._aes_key
+        aes = AES.new(self._aes_key, AES.MODE_EAX)
+        data, tag = aes.encrypt_and_digest(bytes(blob.data))
+        return Blob(f"{blob.type}+aes", bytes(aes.nonce) + tag + data)
+
     def _unreadable(self, blob: Blob) -> Value:
         if blob.type == "pickle":
             return opaque("pickle", "It is pickled, and pickles are never loaded.")

@@ -16,6 +16,7 @@ Status: TypeAlias = Literal["failed", "interrupted", "pending", "done", "unreada
 STATUSES: tuple[Status, ...] = ("failed", "interrupted", "pending", "done", "unreadable")
 
 ERROR, INTERRUPT, RESUME = "__error__", "__interrupt__", "__resume__"
+CALL = "@task"
 _PULLED = f"~{PULL}, "
 _HANDLER = "node_error_handler"
 
@@ -161,7 +162,7 @@ def _unplanned(write: Write) -> Task | None:
     if path.startswith(_PULLED):
         return Task(write.task_id, _node_in(path))
     if write.channel == "__return__" or path.startswith(f"~{PUSH}, ~"):
-        return Task(write.task_id, "@task", planned=False)
+        return Task(write.task_id, CALL, planned=False)
     if write.channel in (ERROR, INTERRUPT):
         return Task(write.task_id, UNNAMED)
     return None

@@ -2,20 +2,23 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from itertools import islice
 
 from agentdebug.access.masking import mask
 from agentdebug.errors import BadInput, NotFound
 from agentdebug.projects import load_project
-from agentdebug.runs.process import Frame, RunnerRefused, run_job
+from agentdebug.runs.process import Frame, run_series
 from agentdebug.runs.queueing import Claim
 from agentdebug.sdk.tables import Operation
 from checkpoints.doctor.case import STEPS_EXAMINED, VALUE_BYTES, WRITE_BYTES, Case, OpenOperation
 from checkpoints.doctor.diagnosis import diagnose
 from checkpoints.doctor.findings import Finding
 from checkpoints.history import lineage
+from checkpoints.history.planning import UNNAMED
 from checkpoints.history.reader import Reader, batched
 from checkpoints.history.steps import Step
+from checkpoints.history.subgraphs import Subgraphs, node_path
 from checkpoints.history.values import classes_in
 from checkpoints.sources.source import Catalogue, Source
 from checkpoints.sources.stores import Store
@@ -85,43 +88,37 @@ def against_code(
     store: Store, thread_ids: Iterator[str], keep: Callable[[str, Frame], None], claim: Claim | None = None
 ) -> None:
     """Gives `keep` a report for each thread. One contained process serves them all."""
-    project = load_project(store.config)
-    current: list[str] = []
+    jobs = (job for thread_id in thread_ids for job in code_job(store, thread_id, partial(keep, thread_id)))
+    run_series(jobs, store.config, load_project(store.config), claim)
 
-    def exchange(frame: Frame) -> Frame | None:
-        if current:
-            keep(current.pop(), mask(frame["report"]))
-        for thread_id in thread_ids:
-            try:
-                job = _job(store, thread_id)
-            except NotFound as problem:
-                keep(thread_id, {"refusal": str(problem)})
-                continue
-            current.append(thread_id)
-            return {**job, "graphs": project.graphs_for(store.config.graph, job["graph_hint"])}
-        return None
 
+def code_job(
+    store: Store, thread_id: str, keep: Callable[[Frame], None]
+) -> Iterator[tuple[Frame, Callable[[Frame], None]]]:
+    """For a series. There is none for a thread that has been deleted."""
     try:
-        run_job({"mode": "examine"}, store.config, project, claim, exchange)
-    except RunnerRefused as refusal:
-        for thread_id in current or thread_ids:
-            keep(thread_id, {"refusal": str(refusal)})
-        if current:  # that thread took the process with it
-            against_code(store, thread_ids, keep, claim)
+        job = _job(store, thread_id)
+    except NotFound as problem:
+        keep({"refusal": str(problem)})
+        return
+    job |= {"mode": "examine", "graphs": load_project(store.config).graphs_for(store.config.graph, job["graph_hint"])}
+    yield job, lambda report: keep(mask({key: part for key, part in report.items() if key != "traceback"}))
 
 
 def _job(store: Store, thread_id: str) -> Frame:
     with store.read() as reader:
         head = reader.head(thread_id)
         ref = head.header.ref
-        ids = (
-            lineage.ancestry(reader.rows.links(thread_id, ""), head.id)[:STEPS_EXAMINED]
-            if store.config.invariants
-            else []
-        )
+        links = reader.rows.links(thread_id, "") if store.config.invariants else {}
+        ids = lineage.ancestry(links, head.id)[:STEPS_EXAMINED]
         refs = handover.with_ancestors(reader, head.header, len(ids))
-        classes = sorted(classes_in(reader.states.at(ref).channels))
+        inside = [
+            [*node_path(step.header.ref.ns), node]
+            for step in Subgraphs(reader, thread_id).live(head)
+            for node in step.next
+            if node != UNNAMED
+        ]
         job = handover.job_for(reader, head, reader.rows.stored(refs))
-        kept = {ref.id for ref in refs}
-    checked = [id_ for id_ in reversed(ids) if id_ in kept]
-    return {**job, "head_id": head.id, "classes": classes, "invariants": store.config.invariants, "lineage": checked}
+        job |= {"head_id": head.id, "classes": sorted(classes_in(reader.states.at(ref).channels)), "due_inside": inside}
+    kept = {ref.id for ref in refs}
+    return {**job, "invariants": store.config.invariants, "lineage": [id_ for id_ in reversed(ids) if id_ in kept]}

@@ -67,6 +67,11 @@ document.addEventListener("click", async ({ target }) => {
   }
 });
 
+document.addEventListener("submit", (event) => {
+  const question = event.target.dataset.confirm;
+  if (question && !confirm(question)) event.preventDefault();
+});
+
 // A poll neither runs in a hidden tab, nor shows its errors, nor replaces what someone is using.
 document.addEventListener("htmx:beforeRequest", (event) => {
   const polls = event.detail.elt.getAttribute("hx-trigger")?.startsWith("every");

@@ -7,7 +7,14 @@ import pytest
 
 from tests.support import agents as support
 from tests.support.dashboard import Installation
+from tests.support.installs import installed
 from tests.support.stores import FIXTURES
+
+OLD_AGENTS = ["support", "travel", "triage", "digest", "onboarding", "payout"]
+OLD_PACKAGES = [
+    *("langgraph==0.6.11", "langgraph-checkpoint-sqlite==2.0.11", "aiosqlite<0.22"),
+    *("langchain-openai<0.4", "langchain-anthropic<0.4", "requests"),
+]
 
 
 @pytest.fixture
@@ -16,13 +23,19 @@ def agents(tmp_path):
         yield made
 
 
-@pytest.fixture(scope="module", params=["sqlite", pytest.param("postgres", marks=pytest.mark.full)])
+@pytest.fixture(
+    scope="module", params=["sqlite", *(pytest.param(kind, marks=pytest.mark.full) for kind in ("postgres", "0.6"))]
+)
 def recorded(request, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("agents")
+    folder, python, names = tmp_path_factory.mktemp("agents"), sys.executable, list(support.SCENARIOS)
     url = request.getfixturevalue("postgres").create() if request.param == "postgres" else folder / "threads.sqlite"
+    if request.param == "0.6":
+        python, names = installed(folder, *OLD_PACKAGES) / "python", OLD_AGENTS
     with support.agents(folder) as made:
-        made.record(url)
-        yield made, url, Installation(folder)
+        made.record(url, *names, python=python)
+        made.write_config(url, python)
+        with Installation(folder).serving("serve") as dashboard:
+            yield made, dashboard, names
 
 
 @pytest.mark.parametrize("backend", ["sqlite", "postgres"])
@@ -59,24 +72,46 @@ def test_the_support_agent_is_browsed_forked_and_repaired(backend, agents, insta
 
 
 def test_healthy_threads_get_no_problem(recorded):
-    agents, url, installation = recorded
-    findings = installation.json("doctor", url, *agents.options("concierge"))
-    assert [finding for finding in findings if finding["severity"] == "problem"] == []
-    assert "code-unchecked" not in {finding["check"] for finding in findings}
-    assert len(installation.json("threads", url, "--status", "done")) == len(support.SCENARIOS)
+    _, dashboard, names = recorded
+    findings = dashboard.installation.json("doctor", "concierge")
+    assert [finding for finding in findings if finding["severity"] == "problem" or "code" in finding["check"]] == []
+    assert len(dashboard.installation.json("threads", "default", "--status", "done")) == len(names)
+
+
+def test_they_replay_as_the_same(recorded):
+    agents, dashboard, names = recorded
+    before = agents.effects()
+    results = dashboard.installation.json("replay", "concierge")
+    assert ([result["verdict"] for result in results], agents.effects()) == (["same"] * len(names), before), results
 
 
 @pytest.mark.full
 @pytest.mark.parametrize("name", support.SCENARIOS)
-def test_a_fork_of_any_step_ends_as_its_source_did_without_an_effect(name, recorded):
-    agents, url, installation = recorded
-    before = agents.effects()
-    for step in installation.json("history", url, f"{name}-1"):
-        fork = installation.json(
-            "fork", url, f"{name}-1", "--at", step["checkpoint_id"], "--follow", *agents.options(name)
-        )
-        assert (fork["outcome"], fork["same_as_source"]) == ("finished", True), (step["step"], fork)
-    assert agents.effects() == before
+def test_a_fork_of_any_checkpoint_ends_as_its_source_did_without_an_effect(name, recorded):
+    agents, dashboard, names = recorded
+    if name not in names:
+        pytest.skip("It needs a newer LangChain")
+    api, source, thread = dashboard.api(), "concierge" if name == "concierge" else "default", f"{name}-1"
+
+    def histories():
+        namespaces = ["", *api.get(f"sources/{source}/thread", id=thread)["namespaces"]]
+        return [
+            step
+            for ns in namespaces
+            for step in api.get(f"sources/{source}/history", id=thread, ns=ns, values=True)["steps"]
+        ]
+
+    effects, steps = agents.effects(), histories()
+    forks = [
+        api.post("forks", 201, source=source, thread_id=thread, at=step["checkpoint_id"], follow=True) for step in steps
+    ]
+    ended = [api.settled("forks", fork) for fork in forks]
+    assert [
+        fork
+        for fork in ended
+        if (fork["state"], fork["same_as_source"], fork["divergence"]) != ("finished", True, None)
+    ] == []
+    assert (agents.effects(), histories()) == (effects, steps)
 
 
 def test_in_a_fleet_only_the_failed_and_the_stalled_get_a_problem(site, tmp_path):

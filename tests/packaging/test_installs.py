@@ -1,29 +1,13 @@
 """What ships, installed away from the checkout."""
 
 import shutil
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 
 from tests.support.dashboard import Installation
+from tests.support.installs import ROOT, installed, run, uv
 
-ROOT = Path(__file__).parent.parent.parent
-UV = shutil.which("uv", path=ROOT / ".tools/bin") or shutil.which("uv")
-pytestmark = pytest.mark.skipif(not UV, reason="uv is not installed. `make test` fetches it.")
-
-
-def run(*command, cwd=None):
-    done = subprocess.run(list(map(str, command)), cwd=cwd, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    return done.stdout
-
-
-def installed(folder, requirement):
-    run(UV, "venv", "--python", sys.executable, folder / "venv")
-    run(UV, "pip", "install", "--python", folder / "venv", "--constraint", ROOT / "requirements.lock", requirement)
-    return folder / "venv/bin"
+LOCKED = ["--constraint", ROOT / "requirements.lock"]
 
 
 @pytest.fixture
@@ -43,9 +27,11 @@ def git_url(tmp_path):
 @pytest.mark.parametrize("origin", ["wheel", pytest.param("git", marks=pytest.mark.full)])
 def test_the_demo_runs(origin, request, tmp_path):
     if origin == "wheel":
-        run(UV, "build", "--wheel", "--out-dir", tmp_path / "dist", ROOT)
+        uv("build", "--wheel", "--out-dir", tmp_path / "dist", ROOT)
     requirement = next((tmp_path / "dist").glob("*.whl")) if origin == "wheel" else request.getfixturevalue("git_url")
-    with Installation(tmp_path / "elsewhere", installed(tmp_path, requirement) / "agentdebug").serving("demo") as demo:
+    with Installation(tmp_path / "elsewhere", installed(tmp_path, requirement, *LOCKED) / "agentdebug").serving(
+        "demo"
+    ) as demo:
         session = demo.indexed().session()
         assert "support-1031" in session.get(f"{demo.url}/sources/shop/threads").text
         for asset in ("css/base.css", "vendor/dagre/LICENSE", "django_htmx/htmx-2.min.js"):
@@ -55,7 +41,7 @@ def test_the_demo_runs(origin, request, tmp_path):
 
 def test_the_sdk_needs_nothing_else(git_url, tmp_path):
     python = installed(tmp_path, f"{git_url}#subdirectory=agentdebug/sdk") / "python"
-    assert [line.split()[0] for line in run(UV, "pip", "freeze", "--python", python).splitlines()] == ["agentdebug-sdk"]
+    assert [line.split()[0] for line in uv("pip", "freeze", "--python", python).splitlines()] == ["agentdebug-sdk"]
     script = (
         "from agentdebug.sdk import Ledger\n"
         "pay = Ledger('ledger.db').operation(key='order')(lambda order: print('paid'))\n"

@@ -21,9 +21,9 @@ class Agents:
         self.env = runpy.run_path(PROJECT / "record.py")["environment"](*self.ports, folder)
         self.port_options = ["--port", str(self.ports[0]), "--smtp-port", str(self.ports[1])]
 
-    def record(self, url, *names):
+    def record(self, url, *names, python=sys.executable):
         options = ["--db", url, "--workdir", self.folder, *self.port_options]
-        subprocess.run([sys.executable, "-B", PROJECT / "record.py", *options, *names], check=True)
+        subprocess.run([python, "-B", PROJECT / "record.py", *options, *names], check=True)
 
     def effects(self):
         """Every request, mail and written byte so far."""
@@ -34,12 +34,23 @@ class Agents:
         }
         return {**requests.get(f"{self.env['EFFECTS_URL']}/counts").json(), **files}
 
-    def options(self, name):
+    def _sandbox_env(self, name):
         """The real addresses, so that nothing but the sandbox keeps a fork from reaching them."""
         on_import = {"CONCIERGE_DB": "{scratch}/concierge.sqlite", "EFFECTS_FILE": "{scratch}/effects"}
-        env = {**self.env, **(on_import if name == "concierge" else {})}
-        variables = [part for key, value in env.items() for part in ("--env", f"{key}={value}")]
+        return {**self.env, **(on_import if name == "concierge" else {})}
+
+    def options(self, name):
+        variables = [part for key, value in self._sandbox_env(name).items() for part in ("--env", f"{key}={value}")]
         return ["--project", PROJECT, "--allow-weak-sandbox", "--context", '{"account_id": "acct-7"}', *variables]
+
+    def write_config(self, url, python):
+        """The sources `default`, and `concierge` with its stand-ins."""
+        tables = []
+        for name in ("default", "concierge"):
+            tables += [f'[sources.{name}]\nurl = "{url}"\nproject = "{PROJECT}"\npython = "{python}"']
+            tables += [f'[sources.{name}.sandbox]\nallow_weak = true\ncontext = {{ account_id = "acct-7" }}']
+            tables += [f'env.{key} = "{value}"' for key, value in self._sandbox_env(name).items()]
+        (self.folder / "agentdebug.toml").write_text("\n".join(tables))
 
 
 @contextmanager

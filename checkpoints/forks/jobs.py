@@ -1,0 +1,107 @@
+"""What the runner is told to do with a copy of a thread."""
+
+from typing import cast
+
+import msgspec
+
+from agentdebug import config
+from agentdebug.config import SourceConfig
+from agentdebug.projects import load_project
+from agentdebug.runs.process import Frame
+from checkpoints.forks import copying, rewriting
+from checkpoints.history.decoding import Decoder, read_metadata
+from checkpoints.history.planning import UNNAMED
+from checkpoints.history.reader import Reader
+from checkpoints.history.rows import Header, Layout, StoredRows
+from checkpoints.sources.memory import MemoryRows
+from checkpoints.threads import handover
+
+_UNEDITED: Frame = {
+    "ns": "",
+    "edits": [],
+    "as_node": "",
+    "follow": False,
+    "until": "",
+    "fakes": {},
+    "fakes_used": {},
+    "answers": {},
+    "interrupt_answers": [],
+    "live": "",
+    "live_keys": [],
+}
+
+
+def copy_of(reader: Reader, header: Header, origin_id: str) -> tuple[StoredRows, Frame]:
+    """The rows to start from, and all else that is taken from the source. Neither holds a real operation id."""
+    head = reader.head(header.ref.thread_id)
+    levels = copying.levels_of(reader, header)
+    start, sequel = copying.start_rows(reader, levels), copying.sequel(reader, levels[0].ref)
+    job = handover.job_for(reader, head, start)
+    job |= {
+        "rows": None,
+        "thread": {**job["thread"], "id": origin_id},
+        "due": [name for name in sequel[0].next if name != UNNAMED],
+        "recording": copying.recording(reader, sequel, levels),
+        "turns": copying.turns(reader, sequel),
+        "sequel": [(item.header.step, item.id) for item in sequel],
+    }
+    written = (
+        {row.get("channel", ""): reader.decoder.value(rewriting.unpacked(row))} for row in rewriting.recorded_rows(job)
+    )
+    states = (reader.states.at(level.ref).channels for level in levels)
+    if replaced := rewriting.stand_ins([*states, *written]):
+        rewriting.rewrite(start, job, rewriting.replacing(replaced, reader.decoder))
+    return start, {**job, "replaced": replaced}
+
+
+def runnable(
+    copied: Frame,
+    start: StoredRows,
+    source: SourceConfig,
+    fork_id: str,
+    *,
+    rows: StoredRows | None = None,
+    graph: str = "",
+    **choices: object,
+) -> Frame:
+    """`rows` are those of a fork that has run before."""
+    return {
+        **{key: part for key, part in copied.items() if key != "replaced"},
+        **_UNEDITED,
+        **{name: choice for name, choice in choices.items() if choice is not None},
+        "mode": "fork",
+        "graphs": load_project(source).graphs_for(source.graph, graph, copied["graph_hint"]),
+        "thread_id": fork_id,
+        "metadata": {"agentdebug_fork": fork_id},
+        "start": start,
+        "rows": rows,
+        "turns_taken": _turns(rows or start) - _turns(start),
+    }
+
+
+def _turns(rows: StoredRows) -> int:
+    return sum(not row.ns and read_metadata(row.metadata).get("source") == "input" for row in rows.checkpoints)
+
+
+def reader_of(fork_id: str, layout: str, rows: StoredRows) -> Reader:
+    decoder = Decoder(config.aes_key())
+    return Reader(MemoryRows(fork_id, cast(Layout, layout), rows, decoder), decoder)
+
+
+class Trial:
+    """Collects what a fork writes, where nothing is to be stored."""
+
+    ID = "fork-trial"
+
+    def __init__(self) -> None:
+        self._batches: list[StoredRows] = []
+        self.steps: list[Frame] = []
+
+    def keep(self, frame: Frame) -> None:
+        if frame["type"] == "rows":
+            self._batches.append(msgspec.convert(frame["rows"], StoredRows))
+        else:
+            self.steps.append(frame["step"])
+
+    def reader(self, layout: str) -> Reader:
+        return reader_of(self.ID, layout, StoredRows.merged(self._batches))

@@ -1,0 +1,56 @@
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect, render
+from django_htmx.http import HTMX_STOP_POLLING
+
+from agentdebug import config
+from agentdebug.access.roles import requires, user_of
+from agentdebug.errors import BadInput, Conflict
+from agentdebug.pages import link, target_of, whole_number
+from checkpoints.forks import forking, replaying
+from checkpoints.forks.models import WORKING, Replay
+from checkpoints.history.steps import STATUSES
+
+_PAGE = 100
+
+
+@requires("viewer")
+def replay_list(request: HttpRequest) -> HttpResponse:
+    problem = None
+    if request.method == "POST":
+        source, status, limit = (request.POST.get(name, "").strip() for name in ("source", "status", "limit"))
+        try:
+            count = int(limit) if limit.isdecimal() and len(limit) < 9 else 0
+            return redirect("replay", replaying.of_listed(source, status, count, by=user_of(request)).pk)
+        except (BadInput, Conflict) as refusal:
+            problem = refusal
+    context = {
+        "replays": [(replay, replaying.describe(replay)) for replay in Replay.latest()[:20]],
+        "sources": [name for name, source in config.sources().items() if source.project],
+        "statuses": STATUSES[:4],
+        "typed": request.POST,
+        "problem": problem,
+    }
+    return render(request, "forks/replays.html", context, status=problem.status if problem else 200)
+
+
+@requires("viewer")
+def replay_page(request: HttpRequest, replay_id: int) -> HttpResponse:
+    replay = Replay.find(replay_id)
+    if request.method == "POST":
+        forking.cancel(replay, by=user_of(request))
+        return redirect(request.path)
+    verdict, offset, about = request.GET.get("verdict", ""), whole_number(request, "offset"), replaying.describe(replay)
+    rows = [row for row in replaying.results(replay) if verdict in ("", row["verdict"])]
+    rows.sort(key=lambda row: replaying.VERDICTS.index(row["verdict"]))
+    context = {
+        "replay": replay,
+        "about": about,
+        "done": sum(about["verdicts"].values()),
+        "working": replay.state in WORKING,
+        "verdict": verdict,
+        "rows": rows[offset : offset + _PAGE],
+        "more": len(rows) > offset + _PAGE and link("replay", replay.pk, verdict=verdict, offset=offset + _PAGE),
+    }
+    if target_of(request) is None:
+        return render(request, "forks/replay.html", context)
+    return render(request, "forks/_replay.html", context, status=200 if context["working"] else HTMX_STOP_POLLING)
