@@ -18,16 +18,22 @@ _UNSTORABLE = re.compile("[\0\ud800-\udfff\uffff]")
 _ESCAPED = re.compile("\uffff([0-9a-f]{4})")
 
 
+def escaped(text: str) -> str:
+    return _UNSTORABLE.sub(lambda found: f"\uffff{ord(found[0]):04x}", text)
+
+
+def unescaped(text: str) -> str:
+    return _ESCAPED.sub(lambda found: chr(int(found[1], 16)), text) if "\uffff" in text else text
+
+
 class AnyText(_Text):
     """NUL and lone surrogates are stored escaped."""
 
     def get_prep_value(self, value: Any) -> Any:
-        return _UNSTORABLE.sub(lambda found: f"\uffff{ord(found[0]):04x}", value) if value else value
+        return value and escaped(value)
 
     def from_db_value(self, value: str | None, *_: Any) -> str | None:
-        if value and "\uffff" in value:
-            return _ESCAPED.sub(lambda found: chr(int(found[1], 16)), value)
-        return value
+        return value and unescaped(value)
 
 
 class JsonText(_Any):

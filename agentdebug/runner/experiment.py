@@ -18,6 +18,7 @@ from .variation import only_chance
 from .wire import Frame, Wire, packed
 
 ONE_STEP = "*"
+_MACHINERY = (__package__, "langgraph", "langchain_core", "contextlib", "concurrent", "asyncio")
 
 
 class Experiment(Pass):
@@ -28,6 +29,7 @@ class Experiment(Pass):
         self._steps_run: set[Any] = set()
         self.asks: dict[str, Frame] = {}
         self.paused = False
+        self._last_error: Exception | None = None
         for result in self.recording.tools.values():
             result.used = False
 
@@ -48,7 +50,9 @@ class Experiment(Pass):
                     raise
             except Exception as error:
                 if not (running.blocked and self._copied(task, running)):
-                    self._report(running, "ran", error=type(error).__name__, trace=traceback.format_exc())
+                    trace = "" if error is self._last_error else own_traceback(error)  # once, where it arose
+                    self._last_error = error
+                    self._report(running, "ran", error=type(error).__name__, trace=trace)
                     raise
             else:
                 if not (running.blocked and self._copied(task, running)):
@@ -165,6 +169,14 @@ class Experiment(Pass):
         if not running.position:
             self.asks[ask["key"]] = ask
         return Unanswered(f"No answer for {ask['kind']} {ask['name']}")
+
+
+def own_traceback(error: BaseException) -> str:
+    """From the first frame that is neither ours nor LangGraph's."""
+    start = error.__traceback__
+    while start and start.tb_frame.f_globals.get("__name__", "").partition(".")[0] in _MACHINERY:
+        start = start.tb_next
+    return "".join(traceback.format_exception(type(error), error, start or error.__traceback__))
 
 
 def _next_key(running: Running, request: str, exact: Any) -> str:

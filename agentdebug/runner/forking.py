@@ -1,7 +1,6 @@
 """Runs a copy of a thread until it ends, fails, or needs something from the operator."""
 
 import asyncio
-import traceback
 from collections import Counter
 from collections.abc import Callable
 from typing import Any
@@ -11,7 +10,7 @@ from langgraph.store.memory import InMemoryStore
 from langgraph.types import Command
 
 from .editing import NULL_TASK, Editor
-from .experiment import Experiment, shown
+from .experiment import Experiment, own_traceback, shown
 from .interception import interceptor
 from .loading import Agent, node_bodies, tools_of
 from .natives import revive
@@ -165,7 +164,7 @@ def _run(thread: Thread, experiment: Experiment, script: Script, job: Frame) -> 
             return {
                 "outcome": "failed",
                 "error": _why(error, job),
-                "traceback": "".join(traceback.format_exception(error)),
+                "traceback": own_traceback(error),
             }
         elif job["follow"] and head.next and not questions and paused_at != head.config and _went_on(experiment, head):
             value, paused_at = None, head.config

@@ -73,6 +73,7 @@ class PostgresRows(SqlRows):
         super().__init__(session, decoder, checkpoints, writes, "task_path" if shape.has_task_path else "''::text")
         self.blobs_table = session.table("checkpoint_blobs")
         self.shallow = shape.shallow
+        self._last_filled: dict[tuple[str, str, str, str], Blob] = {}
 
     def _checkpoints(self, columns: str, refs: Sequence[Ref]) -> Iterator[tuple[Ref, Any]]:
         sql = (
@@ -115,11 +116,14 @@ class PostgresRows(SqlRows):
         for body, channel in wanted:
             if channel in body.versions:
                 holders.setdefault((*body.ref[:2], channel, str(body.versions[channel])), []).append(body)
-        keys = list(holders)
-        for n, kind, data, size in self._blobs(keys, max_bytes):
-            if kind != "empty":
-                for body in holders[keys[n - 1]]:
-                    body.cells[keys[n - 1][2]] = blob_of(kind, data, size)  # a blob beats the inline value
+        found = {key: self._last_filled[key] for key in holders if key in self._last_filled}
+        keys = [key for key in holders if key not in found]
+        found |= {keys[n - 1]: blob_of(*row) for n, *row in self._blobs(keys, max_bytes) if row[0] != "empty"}
+        for key, blob in found.items():
+            for body in holders[key]:
+                body.cells[key[2]] = blob  # a blob beats the inline value
+        # A page reads a state, and then compares it with the one before.
+        self._last_filled = {key: blob for key, blob in found.items() if len(blob.data) > 2**14} or self._last_filled
 
     def writes(self, refs: Sequence[Ref], max_bytes: int) -> dict[Ref, list[Write]]:
         return self._writes(refs, max_bytes, "")
@@ -221,8 +225,8 @@ class PostgresRows(SqlRows):
         """Each looks for rows written since its last run, in a different part of the tables."""
         return [
             Probe("newest pages", 0.003, partial(self._written_since, "pages")),
-            *([] if self.shallow else [Probe("newest ids", 0.015, partial(self._written_since, "ids"))]),
-            Probe("all rows", 0.001, partial(self._written_since, "all")),
+            *([] if self.shallow else [Probe("newest ids", 0.015, partial(self._written_since, "ids"), backup=True)]),
+            Probe("all rows", 0.001, partial(self._written_since, "all"), thorough=True),
         ]
 
     def _written_since(self, part: str, mark: Any) -> tuple[set[str], Any]:

@@ -37,6 +37,8 @@ class Probe(NamedTuple):
     name: str
     share: float  # of a core on the source that it may use
     run: Callable[[Any], tuple[set[str], Any]]
+    backup: bool = False  # for the probe before it, and so less needed while that one finds something
+    thorough: bool = False  # it reads whole tables
 
 
 class Catalogue(Rows, Protocol):

@@ -7,13 +7,13 @@ import tempfile
 from contextlib import ExitStack
 from pathlib import Path
 
-from tests.benchmarks import lists, pages, reads
+from tests.benchmarks import lists, pages, reads, sandbox
 from tests.support import servers
 from tests.support.dashboard import Installation
 from tests.support.stores import FIXTURES
 
 BACKENDS = ("postgres", "sqlite")
-PARTS = ("reads", "pages")
+PARTS = ("reads", "pages", "sandbox")
 FLEETS = {
     "fleet": ["--preset", "medium"],
     "tenth": ["--threads", "3000", "--long-checkpoints", "0", "--chatty-checkpoints", "0", "--fat-mb", "0"],
@@ -46,6 +46,10 @@ def served(url, folder):
 
 def measure(backend, parts, folder):
     column = BACKENDS.index(backend)
+    if "sandbox" in parts and backend == "sqlite":
+        yield from sandbox.measure()
+    if parts == ["sandbox"]:
+        return
     with ExitStack() as stack:
         server = stack.enter_context(servers.postgres(keep_in=folder)) if backend == "postgres" else None
         url, tenth = (fleet(name, folder, server) for name in FLEETS)

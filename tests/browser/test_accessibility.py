@@ -16,6 +16,7 @@ def demo(tmp_path_factory):
         repair = api.create("repairs", **place, set={"refund.cents": 1}, reason="a typo")
         question = api.get("sources/shop/preflight", id="support-1030")["questions"][0]["id"]
         resume = api.create("resumes", **place, answers={question: "deny"})
+        replay = api.create("replays", source="shop", limit=5)
         (operation,) = api.get("sources/shop/operations", state="unsettled")
         paths = [
             *("/", "/sign-in", "/account", "/audit", "/repairs", "/nowhere"),
@@ -23,6 +24,8 @@ def demo(tmp_path_factory):
             *(f"/sources/shop/thread?id=support-1031&tab={tab}" for tab in TABS),
             *(f"/{kind}/new?source=shop&id=support-1030" for kind in ("forks", "repairs", "resumes")),
             *("/sources/sandbox/threads", f"/sources/sandbox/thread?id={fork['id']}"),
+            *(f"/forks/{name}?id={fork['id']}" for name in ("compare", "export")),
+            *("/replays", f"/replays/{replay['id']}"),
             *(f"/repairs/{repair['id']}", f"/resumes/{resume['id']}"),
         ]
         yield served, paths

@@ -175,3 +175,19 @@ def test_a_damaged_checkpoint_leaves_its_neighbours_readable(site, tmp_path):
     assert "This checkpoint cannot be read" in site.thread(thread, at=damaged, tab="state")
     assert "shipped true" in site.thread(thread, at=head, tab="state")
     assert len(site.api("history", id=thread, values=True)["steps"]) == 5
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("backend", ["sqlite", "postgres"])
+def test_a_state_of_90_mb_opens_in_parts(backend, site, request, tmp_path):
+    orders = Orders(tmp_path, request.getfixturevalue("postgres").create() if backend == "postgres" else None)
+    thread = orders.start("checkout", cents=0, customer={"pages": [f"{n} " + "x" * 100_000 for n in range(900)]})
+    site.serve(orders.url)
+    pages = [site.thread(thread, tab=tab) for tab in ("changes", "conversation", "state", "tasks")]
+    assert "customer 90.0 MB Large. Open it to load it." in pages[2]
+    head = site.api("thread", id=thread)["head_checkpoint_id"]
+    pages += [
+        site.thread(thread, at=head, part="branch", path=path) for path in ("customer.pages", "customer.pages[899]")
+    ]
+    assert ("Load 800 more" in pages[-2], pages[-1][:7]) == (True, "899 xxx")
+    assert max(map(len, pages)) < 30_000

@@ -35,9 +35,11 @@ def drawing(steps: dict[str, Step], head: Step, report: dict[str, Any] | None) -
 def _transitions(parent: Step, step: Step) -> set[tuple[str, str]]:
     """Where tasks ran in parallel, their own writes say which led where."""
     targets = set(step.next) - {START} or {_END}
+    if len(parent.tasks) == 1:
+        return {(name, target) for name in parent.next for target in targets}
     found = set()
     for task in parent.tasks:
         routed = {w.channel.rpartition(":")[2] for w in task.output if w.channel.startswith(("branch:", "join:"))}
         if task.planned:
-            found |= {(task.name, target) for target in (routed if routed and len(parent.tasks) > 1 else targets)}
+            found |= {(task.name, target) for target in routed or targets}
     return found

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from html import escape
 from typing import Any
 
-from django.utils.html import format_html_join
 from django.utils.safestring import SafeString
 
 from agentdebug.access.masking import mask
@@ -21,7 +21,7 @@ from checkpoints.threads.debugger.view import View
 PAGE = 50
 _MAX_SCANNED = 2_000
 _MIN_TURNS = 4
-_CURRENT = SafeString(' aria-current="step"')
+_CURRENT = ' aria-current="step"'
 
 
 @dataclass
@@ -101,26 +101,15 @@ def _found(reader: Reader, timeline: Timeline, view: View) -> Stretch:
 
 
 def blocks(rows: list[Row], view: View, selected: Row | None) -> list[dict[str, Any]]:
-    """Plain and folded runs of rows, with every string ready: templates are slow at computing."""
+    """Plain and folded runs of rows."""
     longest = max((row.seconds or 0 for row in rows if not row.tone), default=0) or 1
     links = view.only("start", "filter", "q")
 
     def shown(row: Row) -> dict[str, Any]:
         ref = row.step.header.ref
         return {
-            "number": row.number,
-            "title": row.title,
-            "summary": row.summary,
-            "classes": " ".join(
-                [row.tone, "due" * row.due, "abandoned" * row.abandoned, "erred" * ("errors" in row.kinds)]
-            ),
-            "tags": format_html_join(
-                "", '<span class="tag {}">{}</span>', row.tags + [("", "abandoned branch")] * row.abandoned
-            ),
-            "cost": f"{row.duration}\n{row.tokens:,} tok".strip() if row.tokens else row.duration,
-            "url": links.url(ns=ref.ns, at=ref.id, due=row.due and 1),
-            "current": _CURRENT if row is selected else "",
-            "bar": str(min(8, round(8 * (row.seconds or 0) / longest))),
+            "link": _link(row, links.url(ns=ref.ns, at=ref.id, due=row.due and 1), row is selected, longest),
+            "current": row is selected,
             "subgraphs": [(view.only().url(ns=ns), label) for ns, label in row.subgraphs],
         }
 
@@ -140,6 +129,22 @@ def blocks(rows: list[Row], view: View, selected: Row | None) -> list[dict[str, 
         )
         plain_from, position = last, last + period
     return [*found, {"rows": [shown(row) for row in rows[plain_from:]]}]
+
+
+def _link(row: Row, url: str, current: bool, longest: float) -> SafeString:
+    """Written here, as a template takes a tenth of the page's time over these."""
+    classes = " ".join([row.tone, "due" * row.due, "abandoned" * row.abandoned, "erred" * ("errors" in row.kinds)])
+    tags = "".join(
+        f'<span class="tag {tone}">{escape(text)}</span>'
+        for tone, text in row.tags + [("", "abandoned branch")] * row.abandoned
+    )
+    cost = f"{row.duration}\n{row.tokens:,} tok".strip() if row.tokens else row.duration
+    return SafeString(
+        f'<a class="step {classes}" href="{escape(url)}" hx-boost="true"{_CURRENT * current}>'
+        f'<span class="number">{row.number}</span><i class="dot"></i><span class="what">'
+        f'<span><b>{escape(row.title)}</b>{tags}</span><span class="summary">{escape(row.summary)}</span></span>'
+        f'<span class="cost">{cost}<i class="w{min(8, round(8 * (row.seconds or 0) / longest))}"></i></span></a>'
+    )
 
 
 def _loop_at(rows: list[Row], position: int) -> tuple[int, int]:

@@ -11,7 +11,7 @@ from checkpoints.doctor.case import WRITE_BYTES
 from checkpoints.history.messages import as_message, calls_of, messages_in, tokens_of
 from checkpoints.history.planning import START
 from checkpoints.history.reader import Page, Reader
-from checkpoints.history.rows import NOT_LOADED, Write
+from checkpoints.history.rows import NOT_LOADED, Blob, Write
 from checkpoints.history.states import is_state
 from checkpoints.history.steps import Step, Task
 from checkpoints.history.subgraphs import Subgraphs
@@ -19,6 +19,7 @@ from checkpoints.history.summaries import clipped, line, message_line, question_
 from checkpoints.history.values import Path, Value
 
 _WIDTH = 140
+_RUN_MARKS = ("agentdebug_fork", "agentdebug_resume")
 _SUBGRAPHS_SHOWN = 20
 
 
@@ -122,7 +123,9 @@ class Timeline:
             self._describe(row, [write for task in tasks for write in task.output])
             self._annotate(row, parent)
             began, ended = parent.time, step.time
-            if began and ended and ended >= began and row.nodes != [START]:
+            # The time between two runs, as before a fork's first step, is not a step's own.
+            one_run = all(step.header.metadata.get(key) == parent.header.metadata.get(key) for key in _RUN_MARKS)
+            if began and ended and ended >= began and one_run and row.nodes != [START]:
                 row.seconds = (ended - began).total_seconds()
         if step.unreadable:
             row.flag("warn", "unreadable")
@@ -169,23 +172,22 @@ class Timeline:
 
     def _describe(self, row: Row, writes: Sequence[Write]) -> None:
         said: list[str] = []
-        set_: list[str] = []
+        set_: list[tuple[str, Value]] = []
         for write in [write for write in writes if is_state(write.channel) or write.channel == "__return__"][:50]:
             channel = write.channel
             if write.blob.type == NOT_LOADED or write.blob.size > WRITE_BYTES:
-                set_.append(f"{mask_text(channel)}: {size(write.blob.size)}")
+                set_.append((channel, write.blob))
                 continue
             # Of a whole list that was written again, the news is at its end.
-            items = self._decoder.items(write.blob)
+            items = self._decoder.items(write.blob) if write.blob.size > 2_000 else None
             value = [self._decoder.value(item) for item in items[-6:]] if items and len(items) > 12 else None
             if not (value and as_message(value[0], loosely=False)):
                 value = self._decoder.value(write.blob)
             if messages := messages_in(channel, value):
                 said += self._said(row, messages)
-            elif len(set_) < 4:
-                text = one_line(value, (channel,))
-                set_.append(text if channel.startswith("__") else f"{mask_text(channel)} = {text}")
-        row.summary = " · ".join(said[:4] or set_)
+            else:
+                set_.append((channel, value))
+        row.summary = " · ".join(said[:4] or [_assignment(*pair) for pair in set_[:4]])
 
     def _said(self, row: Row, messages: list[Value]) -> list[str]:
         role = messages[-1]["$message"]
@@ -203,6 +205,13 @@ class Timeline:
             row.kinds.add("tools")
         keys = ("$message", "content", "tool_calls")
         return [message_line(mask(clipped({k: m[k] for k in keys if k in m}, _WIDTH))) for m in news[:4]]
+
+
+def _assignment(channel: str, value: Value | Blob) -> str:
+    if isinstance(value, Blob):  # too large to open for a summary
+        return f"{mask_text(channel)}: {size(value.size)}"
+    text = one_line(value, (channel,))
+    return text if channel.startswith("__") else f"{mask_text(channel)} = {text}"
 
 
 def _finished(row: Row) -> Row:

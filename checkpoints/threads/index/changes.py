@@ -8,28 +8,41 @@ from checkpoints.sources.source import Catalogue, Probe
 from checkpoints.threads.models import IndexedThread, SourceIndex
 
 _CENSUS_SHARE = 0.005
+_BACKUP_PATIENCE = 4
+_SCAN_SECONDS_A_THREAD = 1e-5
 
 
 def changed_threads(index: SourceIndex, catalogue: Catalogue) -> set[str]:
     """Moves the index's marks. They are saved only once the threads have been read again."""
     pulse = catalogue.pulse()
     changed: set[str] = set()
-    for probe in [*catalogue.probes(), Probe("census", _CENSUS_SHARE, _census(index, catalogue))]:
-        last = index.marks.get(probe.name) or {"mark": None, "pulse": None, "next": 0, "costs": []}
-        if (pulse and pulse == last["pulse"]) or time.time() < last["next"]:
-            continue
-        started = time.monotonic()
-        found, mark = probe.run(last["mark"])
+    explained = False
+    for probe in _probes(index, catalogue):
+        last = index.marks.get(probe.name) or {"mark": None, "pulse": None, "at": 0, "costs": [], "found": False}
         # The least of the recent costs: a busy moment on our side says nothing about the source.
-        costs = [*last["costs"][-4:], time.monotonic() - started]
-        index.marks[probe.name] = {
-            "mark": mark,
-            "pulse": pulse,
-            "next": time.time() + min(costs) / probe.share,
-            "costs": costs,
-        }
-        changed |= found
+        wait = min(last["costs"], default=0) / probe.share * (_BACKUP_PATIENCE if probe.backup and explained else 1)
+        if not (pulse and pulse == last["pulse"]) and time.time() >= last["at"] + wait:
+            started = time.monotonic()
+            found, mark = probe.run(last["mark"])
+            costs = [] if last["mark"] is None else [*last["costs"][-2:], time.monotonic() - started]
+            last = {"mark": mark, "pulse": pulse, "at": time.time(), "costs": costs, "found": bool(found)}
+            index.marks[probe.name] = last
+            changed |= found
+        explained = last["found"]
     return changed
+
+
+def start_watching(index: SourceIndex, catalogue: Catalogue) -> list[str]:
+    """Every thread there is. The probes that read whole tables wait as if they had just done so."""
+    changed_threads(index, catalogue)
+    thread_ids = catalogue.thread_ids()
+    for probe in _probes(index, catalogue):
+        index.marks[probe.name]["at"] += probe.thorough * len(thread_ids) * _SCAN_SECONDS_A_THREAD / probe.share
+    return thread_ids
+
+
+def _probes(index: SourceIndex, catalogue: Catalogue) -> list[Probe]:
+    return [*catalogue.probes(), Probe("census", _CENSUS_SHARE, _census(index, catalogue), thorough=True)]
 
 
 def _census(index: SourceIndex, catalogue: Catalogue) -> Callable[[Any], tuple[set[str], Any]]:

@@ -2,16 +2,15 @@
 
 import re
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 from django.db import connection
-from django.db.models import Q, QuerySet
-from django.db.models.expressions import RawSQL
 
 from agentdebug.errors import BadInput
-from agentdebug.fields import key_of
+from agentdebug.fields import escaped, key_of, unescaped
 from checkpoints.history.steps import STATUSES
 from checkpoints.threads.index import words
 from checkpoints.threads.models import IndexedThread, Sighting, SourceIndex
@@ -19,6 +18,8 @@ from checkpoints.threads.models import IndexedThread, Sighting, SourceIndex
 SORTS = {"newest": ("updated_at", True), "oldest": ("updated_at", False), "longest": ("checkpoint_count", True)}
 _SECONDS = {"m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 _FEW_MATCHES = 900
+
+Condition = tuple[str, list[Any]]
 
 
 @dataclass(frozen=True)
@@ -52,52 +53,57 @@ def page(index: SourceIndex, selection: Selection, after: str = "", limit: int =
     if (selection.sort or "newest") not in SORTS:
         raise BadInput(f"sort must be one of: {', '.join(SORTS)}.")
     column, descending = SORTS[selection.sort or "newest"]
-    threads = _selected(index, selection)
+    conditions = list(_conditions(index, selection))
     if after:
         found = re.fullmatch(r"(-?\d{1,15}(?:\.\d{1,20})?)_(\d{1,18})", after)
         if not found:
             raise BadInput("after must be the value that the page before gave as next.")
-        beyond, value = "lt" if descending else "gt", float(found[1])
-        threads = threads.filter(**{f"{column}__{beyond}e": value})
-        threads = threads.filter(Q(**{f"{column}__{beyond}": value}) | Q(**{f"pk__{beyond}": int(found[2])}))
-    sign = "-" * descending
-    rows = [
-        Listed(*row) for row in threads.order_by(sign + column, sign + "id").values_list(*Listed._fields)[: limit + 1]
-    ]
+        value = float(found[1]) if column == "updated_at" else int(float(found[1]))
+        conditions.append((f"({column}, id) {'<' if descending else '>'} (%s, %s)", [value, int(found[2])]))
+    direction = "DESC" if descending else "ASC"
+    # Plain SQL, as building this query through the ORM takes several times longer than running it.
+    with connection.cursor() as cursor:
+        cursor.execute(
+            f"SELECT {', '.join(Listed._fields)} FROM {IndexedThread._meta.db_table}"
+            f" WHERE {' AND '.join(sql for sql, _ in conditions)}"
+            f" ORDER BY {column} {direction}, id {direction} LIMIT {int(limit) + 1}",
+            [param for _, params in conditions for param in params],
+        )
+        rows = [Listed._make([unescaped(c) if type(c) is str else c for c in row]) for row in cursor.fetchall()]
     following = f"{getattr(rows[limit - 1], column)}_{rows[limit - 1].id}" if len(rows) > limit else ""
     return rows[:limit], following
 
 
-def _selected(index: SourceIndex, selection: Selection) -> QuerySet[IndexedThread]:
+def _conditions(index: SourceIndex, selection: Selection) -> Iterator[Condition]:
     if selection.status and selection.status not in STATUSES:
         raise BadInput(f"status must be one of: {', '.join(STATUSES)}.")
-    conditions: dict[str, Any] = {name: getattr(selection, name) for name in ("status", "graph", "node")}
-    conditions |= {
-        "updated_at__gte": _time(selection.since, "since"),
-        "updated_at__lt": _time(selection.until, "until"),
-    }
-    threads = IndexedThread.objects.filter(index=index.pk, **{key: value for key, value in conditions.items() if value})
-    if selection.group:
-        threads = threads.filter(pk__in=Sighting.objects.filter(group=selection.group).values("thread"))
+    yield "index_id = %s", [index.pk]
+    for sql, value in (
+        *((f"{name} = %s", escaped(getattr(selection, name))) for name in ("status", "graph", "node")),
+        ("updated_at >= %s", _time(selection.since, "since")),
+        ("updated_at < %s", _time(selection.until, "until")),
+        (f"id IN (SELECT thread_id FROM {Sighting._meta.db_table} WHERE group_id = %s)", selection.group),
+    ):
+        if value:
+            yield sql, [value]
     if labels := [(_label(entry), False) for entry in selection.metadata if entry]:
-        threads = threads.filter(pk__in=_holding(labels))
+        yield _holding(labels, [])
     if selection.q:
-        named = list(IndexedThread.objects.filter(index=index.pk, key=key_of(selection.q)).values_list("pk", flat=True))
-        terms = words.terms_of(selection.q)
-        found = _holding(terms) if terms else []
-        threads = threads.filter(
-            Q(pk__in=found + named) if isinstance(found, list) else Q(pk__in=found) | Q(pk__in=named)
-        )
-    return threads
+        named = IndexedThread.objects.filter(index=index.pk, key=key_of(selection.q)).values_list("pk", flat=True)
+        yield _holding(words.terms_of(selection.q), list(named))
 
 
-def _holding(terms: list[tuple[str, bool]]) -> list[int] | RawSQL:
+def _holding(terms: list[tuple[str, bool]], also: list[int]) -> Condition:
     """A few matches are looked up by key. Many are met soon enough by walking the list in its order."""
     sql, params = words.matching(terms)
-    with connection.cursor() as cursor:
-        cursor.execute(f"{sql} LIMIT {_FEW_MATCHES}", params)
-        rows = [row for (row,) in cursor.fetchall()]
-    return rows if len(rows) < _FEW_MATCHES else RawSQL(sql, params)
+    rows = []
+    if terms:
+        with connection.cursor() as cursor:
+            cursor.execute(f"{sql} LIMIT {_FEW_MATCHES}", params)
+            rows = [row for (row,) in cursor.fetchall()]
+    if len(rows) < _FEW_MATCHES:
+        return f"id IN ({', '.join(map(str, [*rows, *also])) or 'NULL'})", []
+    return f"(id IN ({sql}) OR id = %s)", [*params, also[0] if also else 0]
 
 
 def _label(entry: str) -> str:

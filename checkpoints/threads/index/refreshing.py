@@ -88,11 +88,9 @@ def _refresh(store: Store, index: SourceIndex) -> bool:
 def _build(store: Store, index: SourceIndex) -> None:
     """Newest first, so that the list is useful long before it is complete."""
     with store.catalogue() as (catalogue, _):
-        changes.changed_threads(index, catalogue)
-        thread_ids = catalogue.thread_ids()
+        thread_ids = changes.start_watching(index, catalogue)
     known = IndexedThread.objects.filter(index=index).values_list("thread_id", flat=True)
     thread_ids = list(dict.fromkeys([*thread_ids, *known]))
-    index.marks["census"]["next"] = time.time() + len(thread_ids) / 500
     _read_again(store, index, thread_ids)
     _count(index, everything=True)
 
