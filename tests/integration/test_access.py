@@ -28,7 +28,9 @@ def test_every_route_needs_sign_in(db):
     closed = [path for path in routes() if not path.startswith(PUBLIC) and path != "/api/v1/"]
     assert len(closed) > 40
     for path in closed:
-        answers = {response.status_code for response in (Client().get(path), Client().post(path))} - {405}
+        answers = {
+            response.status_code for response in (Client().get(path), Client().post(path), Client().put(path))
+        } - {405}
         assert answers == ({401} if path.startswith("/api/") else {302}), path
     assert Client().get("/healthz").status_code == 200
 
