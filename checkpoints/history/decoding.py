@@ -40,6 +40,14 @@ class _Values(msgspec.Struct):
     channel_values: dict[str, msgspec.Raw] = {}
 
 
+class _Ending(msgspec.Struct, forbid_unknown_fields=True):
+    channel_versions: dict[str, str | int | float]
+    versions_seen: dict[str, dict[str, str | int | float | None]]
+    updated_channels: list[str]
+
+
+_ENDING = msgspec.msgpack.Decoder(_Ending).decode
+_NONE = Blob("null")
 _VALUES = {"msgpack": msgspec.msgpack.Decoder(_Values).decode, "json": msgspec.json.Decoder(_Values).decode}
 _unpack = msgspec.msgpack.Decoder(ext_hook=lambda code, data: _Extension(code, bytes(data))).decode
 _to_json, _json_to_builtins = msgspec.json.Encoder().encode, msgspec.json.Decoder().decode
@@ -121,6 +129,19 @@ class Decoder:
         sends = self.items(Blob(blob.type, bytes(packed.pending_sends))) if packed.pending_sends else None
         versions, seen = packed.channel_versions, packed.versions_seen
         return Body(ref, packed.v, packed.ts, versions, seen, cells, sends or [], complete)
+
+    def outline(self, ref: Ref, tail: bytes) -> Body | None:
+        """What is due, from the last bytes of a msgpack checkpoint alone. None where that takes the values too."""
+        try:
+            ending = _ENDING(b"\x83" + tail[tail.rindex(b"\xb0channel_versions") :])
+        except (RecursionError, *_DAMAGE):
+            return None
+        # LangGraph lists a trigger as updated exactly when it fires.
+        fired = {channel: _NONE for channel in ending.updated_channels if channel.startswith("branch:to:")}
+        joins = any(channel.startswith("join:") for channel in ending.channel_versions)
+        if joins or any(channel.startswith("__") for channel in ending.updated_channels):
+            return None
+        return Body(ref, 4, None, ending.channel_versions, ending.versions_seen, fired, complete=False)
 
     def cell(self, blob: Blob, channel: str) -> Blob | None:
         """One channel of a stored checkpoint, skipping all else."""

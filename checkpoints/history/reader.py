@@ -145,7 +145,7 @@ class Reader:
 
     def outlines(self, refs: Sequence[Ref]) -> dict[Ref, Body]:
         """Bodies that hold the scheduling channels only."""
-        bodies = [self._trimmed(body, ()) for body in self.rows.bodies(refs)]
+        bodies = [self._trimmed(body, ()) for body in self.rows.outlines(refs)]
         steering = [(body, channel) for body in bodies for channel in body.versions if planning.steers(body, channel)]
         # Only the presence of the input matters, and it can be huge.
         self.rows.fill([pair for pair in steering if pair[1] != SENDS], 64 * 1024)
@@ -172,7 +172,7 @@ class Reader:
             if old or any(START in body.cells for body in bodies):
                 others = self.rows.window(thread_id, ns, None, _OLD_FORMAT_LOOKAROUND if old else 1)
                 refs = [header.ref for header in others if header.ref not in outlines]
-                bodies += [self._trimmed(body, ()) for body in self.rows.bodies(refs)]
+                bodies += [self._trimmed(body, ()) for body in self.rows.outlines(refs)]
         return {namespace: planning.known_triggers(bodies) for namespace, bodies in by_namespace.items()}
 
 

@@ -161,6 +161,9 @@ class Rows(Protocol):
 
     def bodies(self, refs: Sequence[Ref]) -> Iterator[Body]: ...
 
+    def outlines(self, refs: Sequence[Ref]) -> Iterator[Body]:
+        """Bodies that may lack all but what tells which tasks are due."""
+
     def fill(self, wanted: Sequence[tuple[Body, str]], max_bytes: int) -> None:
         """Load these channels into their bodies' cells."""
 

@@ -62,6 +62,9 @@ class MemoryRows:
                         body.cells[channel] = Blob(blob.type, blob.data)
                 yield body
 
+    def outlines(self, refs: Sequence[Ref]) -> Iterator[Body]:
+        return self.bodies(refs)
+
     def fill(self, wanted: Sequence[tuple[Body, str]], max_bytes: int) -> None:
         """A body comes with all its cells."""
 

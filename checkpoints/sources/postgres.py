@@ -31,6 +31,7 @@ _REFS = "unnest(?::text[], ?::text[], ?::text[]) WITH ORDINALITY AS r(t, ns, id,
 _ONE = "thread_id = r.t AND checkpoint_ns = r.ns AND checkpoint_id = r.id"
 _CLOCK_SLACK_SECONDS = 60
 _TAIL_PAGES = 16
+_FEW_VERSIONS = 8
 
 
 class Shape(NamedTuple):
@@ -57,6 +58,10 @@ def find_shape(session: PostgresSession, place: str) -> Shape:
 def _columns(refs: Sequence[Sequence[str]], width: int = 3) -> list[list[str]]:
     """Text cannot hold NUL, so a key with one becomes a key that matches nothing either."""
     return [[ref[n].replace("\0", "\uffff") for ref in refs] for n in range(width)]
+
+
+def _bounded(max_bytes: int) -> str:
+    return f"CASE WHEN length(blob) <= {int(max_bytes)} THEN blob END, length(blob)"
 
 
 class PostgresRows(SqlRows):
@@ -105,11 +110,14 @@ class PostgresRows(SqlRows):
     def _blobs(self, keys: Sequence[tuple[str, str, str, str]], max_bytes: int) -> list[Any]:
         sql = (
             "SELECT k.n, b.* FROM unnest(?::text[], ?::text[], ?::text[], ?::text[]) WITH ORDINALITY k(t, ns, c, v, n),"
-            f" LATERAL (SELECT type, CASE WHEN length(blob) <= {int(max_bytes)} THEN blob END, length(blob)"
+            f" LATERAL (SELECT type, {_bounded(max_bytes)}"
             f" FROM {self.blobs_table} WHERE thread_id = k.t AND checkpoint_ns = k.ns AND channel = k.c"
             f" {'' if self.shallow else 'AND version = k.v'} LIMIT 1) b"
         )
         return self.query(sql, _columns(keys, 4)) if keys else []
+
+    def outlines(self, refs: Sequence[Ref]) -> Iterator[Body]:
+        return self.bodies(refs)
 
     def fill(self, wanted: Sequence[tuple[Body, str]], max_bytes: int) -> None:
         holders: dict[tuple[str, str, str, str], list[Body]] = {}
@@ -155,23 +163,32 @@ class PostgresRows(SqlRows):
         return len(found) > 1 and found[0][0] == -1 and found[0][1] == found[1][1] and found[0][2] > found[1][2]
 
     def cells(self, start: Ref, channel: str, limit: int) -> list[tuple[str, str | None, Blob | None]]:
-        """A blob is fetched only where its version differs from that of the row before."""
         found = self.query(
-            "SELECT c.checkpoint_id, c.parent_checkpoint_id, c.v = c.before, c.inline, b.* FROM ("
-            " SELECT *, lag(v) OVER (ORDER BY checkpoint_id DESC) AS before FROM ("
-            "  SELECT checkpoint_id, parent_checkpoint_id, checkpoint #>> ARRAY['channel_versions', ?] AS v,"
-            f"  (checkpoint #> ARRAY['channel_values', ?])::text AS inline FROM {self.checkpoints_table}"
-            f"  WHERE {NAMESPACE} AND checkpoint_id <= ? ORDER BY checkpoint_id DESC LIMIT {int(limit)}) page"
-            f") c LEFT JOIN LATERAL (SELECT type, CASE WHEN length(blob) <= {MAX_VALUE_BYTES} THEN blob END,"
-            f" length(blob) FROM {self.blobs_table} WHERE c.v IS DISTINCT FROM c.before AND {NAMESPACE} AND channel = ?"
-            f" {'' if self.shallow else 'AND version = c.v'} AND type <> 'empty' LIMIT 1) b ON true ORDER BY 1 DESC",
-            [channel, channel, *start, *start[:2], channel],
+            "SELECT checkpoint_id, parent_checkpoint_id, checkpoint #>> ARRAY['channel_versions', ?],"
+            f" (checkpoint #> ARRAY['channel_values', ?])::text FROM {self.checkpoints_table}"
+            f" WHERE {NAMESPACE} AND checkpoint_id <= ? ORDER BY checkpoint_id DESC LIMIT {int(limit)}",
+            [channel, channel, *start],
         )
-        cells, stored = [], None
-        for id_, parent, same_version, inline, kind, data, size in found:
-            stored = stored if same_version else kind and blob_of(kind, data, size)
-            cells.append((id_, parent, stored or (Blob("json", inline.encode()) if inline else None)))
-        return cells
+        blobs = self._versions(start, channel, {row[2] for row in found if row[2]})
+        return [
+            (id_, parent, blobs.get(version) or (Blob("json", inline.encode()) if inline else None))
+            for id_, parent, version, inline in found
+        ]
+
+    def _versions(self, start: Ref, channel: str, versions: set[str]) -> dict[str, Blob]:
+        """Python's versions sort by age, so one range holds them, at a fraction of the cost of a look-up for each."""
+        rows = []
+        if len(versions) > _FEW_VERSIONS:
+            rows = self.query(
+                f"SELECT version, type, {_bounded(MAX_VALUE_BYTES)} FROM {self.blobs_table} WHERE {NAMESPACE}"
+                f" AND channel = ? AND version BETWEEN ? AND ? ORDER BY version DESC LIMIT {len(versions)}",
+                [*start[:2], channel, min(versions), max(versions)],
+            )
+        rest = list(versions.difference(row[0] for row in rows))
+        rows += [
+            (rest[n - 1], *row) for n, *row in self._blobs([(*start[:2], channel, v) for v in rest], MAX_VALUE_BYTES)
+        ]
+        return {version: blob_of(kind, data, size) for version, kind, data, size in rows if kind != "empty"}
 
     def stored(self, refs: Sequence[Ref]) -> StoredRows:
         rows = StoredRows()

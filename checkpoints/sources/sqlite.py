@@ -23,6 +23,7 @@ from checkpoints.sources.source import Head, Probe, Tally
 from checkpoints.sources.sql import NAMESPACE, SqlRows, blob_of, within
 
 _MAX_PARAMETERS = 500
+_LARGE_BYTES, _TAIL_BYTES = 2**20, 2**16
 _ONE = f"{NAMESPACE} AND checkpoint_id = ?"
 
 
@@ -48,15 +49,27 @@ class SqliteRows(SqlRows):
         ]
 
     def bodies(self, refs: Sequence[Ref]) -> Iterator[Body]:
+        return self._bodies(refs, outlines=False)
+
+    def outlines(self, refs: Sequence[Ref]) -> Iterator[Body]:
+        return self._bodies(refs, outlines=True)
+
+    def _bodies(self, refs: Sequence[Ref], *, outlines: bool) -> Iterator[Body]:
         sql = f"SELECT rowid, type, typeof(checkpoint) IN ('blob', 'text') FROM checkpoints WHERE {_ONE}"
         for ref in refs:
             for rowid, kind, present in self.query(sql, ref):
-                yield self.decoder.body(ref, Blob(kind or "json", self._checkpoint(rowid) if present else b""))
-
-    def _checkpoint(self, rowid: int) -> bytes:
-        """A handle copies the value once; a query would copy it twice."""
-        with self._session.connection.blobopen("checkpoints", "checkpoint", rowid, readonly=True) as handle:
-            return handle.read()
+                if not present:
+                    yield self.decoder.body(ref, Blob(kind or "json"))
+                    continue
+                # A handle copies the value once; a query would copy it twice.
+                with self._session.connection.blobopen("checkpoints", "checkpoint", rowid, readonly=True) as handle:
+                    body = None
+                    if outlines and kind == "msgpack" and len(handle) > _LARGE_BYTES:
+                        handle.seek(max(0, len(handle) - _TAIL_BYTES))
+                        body = self.decoder.outline(ref, handle.read())
+                        handle.seek(0)
+                    body = body or self.decoder.body(ref, Blob(kind or "json", handle.read()))
+                yield body
 
     def fill(self, wanted: Sequence[tuple[Body, str]], max_bytes: int) -> None:
         """A body comes with all its cells."""
