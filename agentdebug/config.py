@@ -62,6 +62,7 @@ class SourceConfig(Struct, kw_only=True):
     graph: str | None = None
     python: str | None = None
     ledger: str | None = None
+    ledger_query: str | None = None
     allow_writes: bool = False
     write_url: str | None = None
     invariants: list[str] = []

@@ -39,6 +39,9 @@ class SqliteSession:
         self._until = time.monotonic() + self._deadline
         return self.connection.execute(sql, params)
 
+    def names(self, sql: str) -> list[str]:
+        return [column[0].lower() for column in self.stream(sql).description]
+
     def table(self, name: str) -> str:
         return name
 
@@ -60,6 +63,9 @@ class PostgresSession:
         placed = sql.replace("%", "%%").replace("?::text[]", "%b::text[]").replace("?", "%s")
         cursor = self.connection.execute(placed.encode(), params, binary=True)
         return cursor.fetchall() if cursor.pgresult and cursor.pgresult.nfields else []
+
+    def names(self, sql: str) -> list[str]:
+        return [column.name for column in self.connection.execute(sql.encode()).description or ()]
 
     def table(self, name: str) -> str:
         if self.schema is None:

@@ -25,6 +25,7 @@ _WORDS = {
     "proposed": "waiting for approval",
     "needs_answer": "needs an answer",
     "cannot_tell": "cannot tell",
+    "new": "a new operation",
     "cannot_resume": "cannot resume",
 }
 

@@ -13,3 +13,11 @@ class Body(Schema):
     """A misspelt key is an error, not an option that was silently left out."""
 
     model_config = ConfigDict(extra="forbid")
+
+
+class Approval(Body):
+    digest: str
+
+
+class Rejection(Body):
+    note: str = ""

@@ -5,8 +5,10 @@ from ninja import Router, Status
 
 from agentdebug import config
 from agentdebug.access.roles import user_of
-from agentdebug.parameters import Body, Limit, Offset
-from ledger import operations, settling
+from agentdebug.approvals import review
+from agentdebug.parameters import Approval, Body, Limit, Offset, Rejection
+from ledger import compensating, operations, settling
+from ledger.models import Compensation, Settlement
 
 router = Router(tags=["ledger"])
 
@@ -15,6 +17,18 @@ class SettlementRequest(Body):
     outcome: Literal["confirmed", "failed"]
     evidence: str
     result: Any = None
+
+
+class DecisionRequest(Body):
+    decision: Literal["same", "new", "dismissed"]
+    evidence: str
+    operation_id: str = ""
+
+
+class CompensationRequest(Body):
+    source: str
+    operation_id: str
+    reason: str
 
 
 @router.get("/sources/{source}/operations")
@@ -41,4 +55,62 @@ def get_operation(request: HttpRequest, source: str, operation_id: str) -> dict[
 def settle_operation(request: HttpRequest, source: str, operation_id: str, body: SettlementRequest) -> Any:
     """A worker applies it. `result` is what the agent gets when it makes the call again."""
     settlement = settling.settle(source, operation_id, body.outcome, body.result, body.evidence, by=user_of(request))
-    return Status(202, {"id": settlement.pk, "state": settlement.state})
+    return Status(202, _describe(settlement))
+
+
+@router.post("/sources/{source}/operations/{operation_id}/lookup", response={202: dict[str, Any]})
+def look_up_operation(request: HttpRequest, source: str, operation_id: str) -> Any:
+    """A worker runs the agent's own lookup, which can only confirm."""
+    return Status(202, _describe(settling.look_up(source, operation_id, by=user_of(request))))
+
+
+@router.get("/sources/{source}/holds")
+def list_holds(request: HttpRequest, source: str) -> list[dict[str, Any]]:
+    """Calls that wait for a person's decision, oldest first."""
+    return [operations.describe_hold(hold) for hold in operations.open_holds(config.source(source))]
+
+
+@router.post("/sources/{source}/holds/{hold_id}/decide", response={202: dict[str, Any]})
+def decide_hold(request: HttpRequest, source: str, hold_id: str, body: DecisionRequest) -> Any:
+    """`operation_id` says which of several `candidates` it is the same as."""
+    return Status(
+        202,
+        _describe(
+            settling.decide(source, hold_id, body.decision, body.operation_id, body.evidence, by=user_of(request))
+        ),
+    )
+
+
+@router.get("/settlements/{settlement_id}")
+def get_settlement(request: HttpRequest, settlement_id: str) -> dict[str, Any]:
+    """A settling, lookup or decision: queued, applied or refused."""
+    return _describe(Settlement.find(settlement_id))
+
+
+def _describe(settlement: Settlement) -> dict[str, Any]:
+    return {"id": settlement.pk, "state": settlement.state, "message": settlement.message}
+
+
+@router.post("/compensations", response={201: dict[str, Any]})
+def propose_compensation(request: HttpRequest, body: CompensationRequest) -> Any:
+    return Status(
+        201,
+        compensating.describe(compensating.propose(body.source, body.operation_id, body.reason, by=user_of(request))),
+    )
+
+
+@router.get("/compensations/{id}")
+def get_compensation(request: HttpRequest, id: str) -> dict[str, Any]:
+    return compensating.describe(Compensation.find(id))
+
+
+@router.post("/compensations/{id}/approve")
+def approve_compensation(request: HttpRequest, id: str, body: Approval) -> dict[str, Any]:
+    compensating.approve(found := Compensation.find(id), body.digest, by=user_of(request))
+    return compensating.describe(found)
+
+
+@router.post("/compensations/{id}/reject")
+def reject_compensation(request: HttpRequest, id: str, body: Rejection) -> dict[str, Any]:
+    review.reject(found := Compensation.find(id), body.note, user_of(request))
+    return compensating.describe(found)

@@ -1,7 +1,7 @@
 """Reads a source's operation ledger."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict
 from typing import Any
@@ -11,16 +11,22 @@ from agentdebug.addresses import SqliteAddress
 from agentdebug.config import SourceConfig
 from agentdebug.databases import PostgresSession, Session, connect
 from agentdebug.errors import BadInput, NotFound
-from agentdebug.sdk import tables
+from agentdebug.sdk import holds, tables
+from agentdebug.sdk.holds import Hold
 from agentdebug.sdk.tables import Attempt, Operation
+from ledger import mapped
 
 FILTERS = ("unsettled", "confirmed", "failed")
+_MAX_HOLDS = 5_000
 _UNSETTLED = "state IN ('prepared', 'unknown')"
 
 
 @contextmanager
 def opened(source: SourceConfig, *, write: bool = False) -> Iterator[Session | None]:
-    """None where no agent has recorded an operation."""
+    """Our own tables. None where no agent has recorded an operation."""
+    if source.ledger_query:
+        yield None
+        return
     address = source.ledger_address(write=write)
     with connect(address, write=write) as session:
         if isinstance(session, PostgresSession):
@@ -34,13 +40,53 @@ def opened(source: SourceConfig, *, write: bool = False) -> Iterator[Session | N
             yield session if session.columns(tables.OPERATIONS) else None
 
 
+def _select(source: SourceConfig, clause: str, params: list[Any]) -> list[Operation] | None:
+    """None if there is no ledger."""
+    if source.ledger_query:
+        return mapped.select(source, clause, params)
+    with opened(source) as session:
+        return tables.operations(session, clause, params) if session else None
+
+
 def of_thread(source: SourceConfig, thread_id: str) -> list[Operation] | None:
     """Those that the thread started or tried again, oldest first. None if there is no ledger."""
+    if source.ledger_query:
+        return of_threads(source, [thread_id])
     with opened(source) as session:
         if session is None:
             return None
         tried = f"SELECT operation_id FROM {session.table(tables.ATTEMPTS)} WHERE thread_id = ?"
         return tables.operations(session, f"WHERE id IN ({tried}) ORDER BY created_at", [thread_id])
+
+
+def of_threads(source: SourceConfig, thread_ids: Sequence[str]) -> list[Operation]:
+    """Those that they started."""
+    named = [thread_id for thread_id in thread_ids if "\0" not in thread_id]
+    clause = f"WHERE thread_id IN ({', '.join('?' * len(named)) or 'NULL'}) ORDER BY created_at"
+    return _select(source, clause, named) or []
+
+
+def compensation_of(source: SourceConfig, operation: Operation) -> Operation | None:
+    found = _select(source, "WHERE tool = ? AND business_key = ?", [f"undo {operation.tool}", operation.id])
+    return found[0] if found else None
+
+
+def open_holds(source: SourceConfig, thread_id: str | None = None) -> list[Hold]:
+    """Oldest first."""
+    only, params = ("", []) if thread_id is None else ("AND thread_id = ?", [thread_id])
+    with opened(source) as session:
+        return (
+            holds.select(session, f"WHERE state = 'open' {only} ORDER BY created_at LIMIT {_MAX_HOLDS}", params)
+            if session
+            else []
+        )
+
+
+def find_hold(source: SourceConfig, hold_id: str) -> Hold:
+    with opened(source) as session:
+        for hold in holds.select(session, "WHERE id = ?", [hold_id]) if session else ():
+            return hold
+    raise NotFound(f"The ledger of {source.name!r} has no held call {hold_id!r}.")
 
 
 def search(source: SourceConfig, state: str, query: str, offset: int, limit: int) -> list[Operation] | None:
@@ -52,15 +98,13 @@ def search(source: SourceConfig, state: str, query: str, offset: int, limit: int
         conditions.append("? IN (id, business_key, tool, thread_id)")
     order = "created_at" if state == "unsettled" else "created_at DESC"
     clause = f"WHERE {' AND '.join(conditions)} ORDER BY {order}, id LIMIT {int(limit)} OFFSET {int(offset)}"
-    with opened(source) as session:
-        return tables.operations(session, clause, [query] if query else []) if session else None
+    return _select(source, clause, [query] if query else [])
 
 
 def find(source: SourceConfig, operation_id: str) -> tuple[Operation, list[Attempt]]:
-    with opened(source) as session:
-        for operation in tables.operations(session, "WHERE id = ?", [operation_id]) if session else ():
-            assert session
-            return operation, tables.attempts(session, operation_id)
+    for operation in _select(source, "WHERE id = ?", [operation_id]) or ():
+        with opened(source) as session:
+            return operation, tables.attempts(session, operation_id) if session else []
     raise NotFound(f"The ledger of {source.name!r} has no operation {operation_id!r}.")
 
 
@@ -68,8 +112,15 @@ def describe(operation: Operation) -> dict[str, Any]:
     """Masked, for pages and the API."""
     fields = {**asdict(operation), "state": operation.status, "idempotent": bool(operation.idempotent)}
     fields |= {"arguments": _plain(operation.arguments), "result": _plain(operation.result)}
-    del fields["identity"], fields["thread_id"]
+    fields["abilities"] = [name for name in operation.abilities.split(",") if name]
+    del fields["identity"], fields["thread_id"], fields["typed_result"], fields["owed_in"]
     return {**mask(fields), "thread_id": operation.thread_id, "settled": operation.settled}
+
+
+def describe_hold(hold: Hold) -> dict[str, Any]:
+    fields = {**asdict(hold), "arguments": _plain(hold.arguments), "candidates": json.loads(hold.candidates)}
+    del fields["subject"], fields["used"]
+    return {**mask(fields), "thread_id": hold.thread_id, "state": "held" if hold.state == "open" else hold.state}
 
 
 def describe_attempts(attempts: list[Attempt]) -> list[dict[str, Any]]:

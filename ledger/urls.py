@@ -4,5 +4,5 @@ from ledger import views
 
 urlpatterns = [
     path("sources/<str:source>/ledger", views.operation_list, name="ledger"),
-    path("sources/<str:source>/ledger/<str:operation_id>", views.operation_page, name="operation"),
+    path("sources/<str:source>/ledger/<path:operation_id>", views.operation_page, name="operation"),
 ]

@@ -1,58 +1,111 @@
+from collections.abc import Callable
 from typing import Any
 
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
+from django.utils import timezone
 from django_htmx.http import HttpResponseClientRefresh
 
 from agentdebug import config
 from agentdebug.access.roles import requires, user_of
-from agentdebug.errors import BadInput, Conflict, Unavailable
+from agentdebug.approvals import review
+from agentdebug.config import SourceConfig
+from agentdebug.errors import BadInput, Conflict, Denied, Unavailable
 from agentdebug.pages import link, target_of, whole_number
 from agentdebug.typed import json_or_text
-from ledger import operations, settling
-from ledger.models import Settlement
+from ledger import compensating, operations, production, settling
+from ledger.models import Compensation, Settlement
 
 _PAGE = 50
 
 
 @requires("viewer")
 def operation_list(request: HttpRequest, source: str) -> HttpResponse:
-    state, query, offset = (
-        request.GET.get("state", ""),
-        request.GET.get("q", "").strip(),
-        whole_number(request, "offset"),
-    )
-    found = operations.search(config.source(source), state, query, offset, _PAGE + 1)
+    state, query = request.GET.get("state", ""), request.GET.get("q", "").strip()
+    offset, settings = whole_number(request, "offset"), config.source(source)
+    found = operations.search(settings, state, query, offset, _PAGE + 1)
+    rows = [operations.describe(operation) for operation in (found or [])[:_PAGE]]
+    if state == "unsettled" and not offset:
+        held = [operations.describe_hold(hold) for hold in operations.open_holds(settings)]
+        rows += [hold for hold in held if query in ("", hold["id"], hold["tool"], hold["thread_id"])]
+        rows.sort(key=lambda row: row["created_at"])
     context = {
         "has_ledger": found is not None,
-        "operations": [operations.describe(operation) for operation in (found or [])[:_PAGE]],
+        "operations": rows,
         "filters": [(name, link("ledger", source, state=name, q=query)) for name in ("", *operations.FILTERS)],
         "more": found and len(found) > _PAGE and link("ledger", source, state=state, q=query, offset=offset + _PAGE),
+        "to_approve": Compensation.objects.filter(source=source, state="proposed", expires_at__gt=timezone.now()),
     }
     return render(request, "ledger/list.html", {**context, "source": source, "state": state, "query": query})
 
 
 @requires("viewer")
 def operation_page(request: HttpRequest, source: str, operation_id: str) -> HttpResponse:
-    settlements = Settlement.objects.filter(source=source, operation_id=operation_id.replace("\0", "")).order_by("pk")
+    """Or that of a held call."""
+    mine = {"source": source, "operation_id": operation_id.replace("\0", "")}
+    # Read first: what is applied by now then shows in the ledger too.
+    settlement = Settlement.objects.filter(**mine).order_by("pk").last()
+    compensation = Compensation.objects.filter(**mine).order_by("pk").last()
+    working = (settlement and settlement.state == "queued") or (
+        compensation and compensation.state in compensating.WORKING
+    )
     if target_of(request) is not None:
-        return HttpResponse(status=204) if settlements.filter(state="queued") else HttpResponseClientRefresh()
-    context: dict[str, Any] = {"source": source, "typed": request.POST}
-    status = 200
+        return HttpResponse(status=204) if working else HttpResponseClientRefresh()
+    settings, problem = config.source(source), None
+    is_hold = operation_id.startswith("hold-") and not settings.ledger_query
     if request.method == "POST":
         try:
-            outcome, evidence = request.POST.get("outcome", ""), request.POST.get("evidence", "")
-            result = json_or_text(request.POST.get("result", ""), "The result") if outcome == "confirmed" else None
-            settling.settle(source, operation_id, outcome, result, evidence, by=user_of(request))
+            act: Callable[[HttpRequest, str, str], Any] = _decide if is_hold else _act_on_operation
+            act(request, source, operation_id)
             return redirect(request.path)
-        except (BadInput, Conflict, Unavailable) as problem:
-            context["problem"], status = problem, problem.status
-    # Read first: if it is applied by now, the operation below already shows it.
-    context["settlement"] = settlements.last()
-    operation, attempts = operations.find(config.source(source), operation_id)
-    context |= {
+        except (BadInput, Conflict, Denied, Unavailable) as refusal:
+            problem = refusal
+    context = _hold(settings, operation_id) if is_hold else _operation(settings, operation_id)
+    if compensation:
+        review.expire_if_due(compensation)
+        context |= {"compensation": compensation, "obstacle": review.obstacle(compensation, user_of(request))}
+    barred = production.why_read_only(settings) or (not user_of(request).can_operate and "It takes the operator role.")
+    context |= {"source": source, "typed": request.POST, "problem": problem, "barred": barred}
+    context |= {"settlement": settlement, "working": working}
+    return render(
+        request, f"ledger/{'hold' if is_hold else 'operation'}.html", context, status=problem.status if problem else 200
+    )
+
+
+def _operation(source: SourceConfig, operation_id: str) -> dict[str, Any]:
+    operation, attempts = operations.find(source, operation_id)
+    undone_by = operations.compensation_of(source, operation)
+    return {
         "operation": operations.describe(operation),
         "attempts": operations.describe_attempts(attempts),
-        "writable": config.source(source).allow_writes,
+        "undone_by": undone_by and operations.describe(undone_by),
     }
-    return render(request, "ledger/operation.html", context, status=status)
+
+
+def _hold(source: SourceConfig, hold_id: str) -> dict[str, Any]:
+    hold = operations.describe_hold(operations.find_hold(source, hold_id))
+    return {
+        "hold": hold,
+        "candidates": [operations.describe(operations.find(source, id_)[0]) for id_ in hold["candidates"][:20]],
+    }
+
+
+def _decide(request: HttpRequest, source: str, hold_id: str) -> None:
+    decision, _, operation_id = request.POST.get("decision", "").partition(" ")
+    settling.decide(source, hold_id, decision, operation_id, request.POST.get("evidence", ""), by=user_of(request))
+
+
+def _act_on_operation(request: HttpRequest, source: str, operation_id: str) -> None:
+    typed, user = request.POST, user_of(request)
+    if "lookup" in typed:
+        settling.look_up(source, operation_id, by=user)
+    elif "compensate" in typed:
+        compensating.propose(source, operation_id, typed.get("reason", ""), by=user)
+    elif "approve" in typed:
+        compensating.approve(Compensation.find(typed["approve"]), typed.get("digest", ""), by=user)
+    elif "reject" in typed:
+        review.reject(Compensation.find(typed["reject"]), "", user)
+    else:
+        outcome = typed.get("outcome", "")
+        result = json_or_text(typed.get("result", ""), "The result") if outcome == "confirmed" else None
+        settling.settle(source, operation_id, outcome, result, typed.get("evidence", ""), by=user)

@@ -12,7 +12,7 @@ import click
 from agentdebug.cli import options, output
 from agentdebug.cli.reporting import listed, opened
 from agentdebug.cli.startup import start
-from agentdebug.config import SourceConfig
+from agentdebug.config import LiveConfig, SourceConfig
 from agentdebug.errors import BadInput
 from agentdebug.textfiles import read_text
 from agentdebug.typed import parse_json
@@ -148,9 +148,7 @@ def replay(source: str, status: str | None, limit: int | None, as_json: bool, **
 def exported(file: Path, **given: Any) -> None:
     """Replay a fork that was exported as a test. Exits with 1 if it does not do what the file expects."""
     text = read_text(file)
-    source = options.with_options(
-        SourceConfig(url=os.devnull, folder=os.getcwd(), literal=True), **{**given, "project": given["project"] or "."}
-    )
+    source = _project_alone(given["project"] or ".", given)
     start()
     from checkpoints.forks import exporting
 
@@ -167,4 +165,58 @@ def exported(file: Path, **given: Any) -> None:
     sys.exit(1 if found else 0)
 
 
-COMMANDS = [fork, replay, exported]
+def _project_alone(folder: str, given: dict[str, Any]) -> SourceConfig:
+    return options.with_options(
+        SourceConfig(url=os.devnull, folder=os.getcwd(), literal=True), **{**given, "project": folder}
+    )
+
+
+@click.command()
+@click.argument("folder", required=False, metavar="[DIR]")
+@options.project
+@click.option("--input", "given_input", required=True, metavar="JSON", help="What the graph is invoked with.")
+@click.option(
+    "--effect", "effects", multiple=True, metavar="TOOL", help="A tool that has an effect, outside the ledger."
+)
+@click.option("--fake", "fakes", multiple=True, metavar="TOOL=JSON", help="The result of an effect's stand-in.")
+@click.option("--answer", default="true", show_default=True, metavar="JSON", help="The answer to every interrupt.")
+@click.option("--durability", type=click.Choice(["sync", "async", "exit"]), default="async", show_default=True)
+@click.option(
+    "--model-url", default="", metavar="URL", help="For an agent that calls a model. Its key is AGENTDEBUG_MODEL_KEY."
+)
+@options.as_json
+def drill(
+    folder: str | None,
+    given_input: str,
+    effects: tuple[str, ...],
+    fakes: tuple[str, ...],
+    answer: str,
+    durability: str,
+    model_url: str,
+    as_json: bool,
+    **given: Any,
+) -> None:
+    """Kill the agent around each of its effects, in the sandbox. Exits with 1 if one is lost or done twice."""
+    source = _project_alone(folder or given["project"] or ".", given)
+    source.sandbox.live = LiveConfig(model_url, os.environ.get("AGENTDEBUG_MODEL_KEY", ""), max_calls=100)
+    typed = parse_json(given_input, "--input"), effects, dict(map(_fake, fakes)), parse_json(answer, "--answer")
+    start()
+    from checkpoints.forks import drills
+
+    exercise = drills.Drill(source, *typed, durability)
+    expected = exercise.clean_run()
+    results = [
+        exercise.crash(expected, *crash) for crash in output.progress(list(drills.crashes(expected)), "Crashing", few=6)
+    ]
+    if as_json:
+        output.document(results)
+    else:
+        rows = [
+            (f"{r['number']}. {r['effect']}", r["point"], r["outcome"], ", ".join(r["duplicated"]) or r["detail"])
+            for r in results
+        ]
+        output.table(("EFFECT", "KILLED", "OUTCOME", ""), rows)
+    sys.exit(1 if any(result["outcome"] in ("duplicate", "lost") for result in results) else 0)
+
+
+COMMANDS = [fork, replay, exported, drill]

@@ -23,7 +23,7 @@ def main(descriptor: int, libraries: Collection[str]) -> None:
     try:
         os.chdir(job["folder"])
         # Before any thread starts, and before user code is imported or a checkpoint decoded.
-        level = None if job["mode"] == "resume" else containment.lock(job["containment"], job["paths"])
+        level = None if job["mode"] in ("resume", "reconcile") else containment.lock(job["containment"], job["paths"])
         wire.listen()
         if level:
             stand_ins.install()
@@ -40,7 +40,7 @@ def main(descriptor: int, libraries: Collection[str]) -> None:
 
 def modes() -> dict[str, Work]:
     try:
-        from . import examining, forking, resuming, staging
+        from . import drilling, examining, forking, reconciling, resuming, staging
     except ImportError as error:
         raise Refusal(
             f"{sys.executable} cannot import a recent LangGraph ({error}). Name the agent's interpreter with --python."
@@ -51,6 +51,8 @@ def modes() -> dict[str, Work]:
         "check": resuming.check,
         "resume": resuming.resume,
         "examine": examining.examine,
+        "reconcile": reconciling.reconcile,
+        "drill": drilling.drill,
     }
     return {**single, "series": partial(_series, single)}
 

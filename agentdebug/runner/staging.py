@@ -22,7 +22,7 @@ def stage(job: Frame, wire: Wire) -> Frame:
     writes |= _by_task(original.write_rows("", head.checkpoint["id"]))
     values = {**editor.settled_values(), **editor.new_values(job["edits"])}
 
-    checkpoint = head.checkpoint
+    checkpoint, names = head.checkpoint, {task.name for task in tasks}
     if node := job["as_node"]:
         checkpoint, values = _routed(job, agent, node, values, tasks, writes)
     elif writes.keys() - {task.id for task in tasks} - {NULL_TASK} and tasks:
@@ -37,6 +37,11 @@ def stage(job: Frame, wire: Wire) -> Frame:
     inherited.pop("run_id", None)
     metadata = {**inherited, "source": "update", "step": head.metadata.get("step", -1) + 1, **job["provenance"]}
 
+    # For the ledger: the tasks whose effects the new state knows of, because it keeps or replaces their results.
+    absorbed = [
+        task.id for task in tasks if task.name == node or (_output(writes[task.id]) and (not node or node in names))
+    ]
+    metadata |= {"agentdebug_absorbs": ",".join(absorbed)} if absorbed else {}
     staged = no_rows()
     original.emit = lambda rows: staged.update({table: staged[table] + found for table, found in rows.items()})
     original.put(head.config, checkpoint, without_counters(metadata, values), {})
@@ -46,6 +51,10 @@ def stage(job: Frame, wire: Wire) -> Frame:
         if successor and not (node and task.path[0] == "__pregel_push"):
             original.add(writes=_carried(original, writes[task.id], successor, job["checkpoint_id"]))
     return {"graph": agent.name, "rows": staged, "next": [task.name for task in successors.values()]}
+
+
+def _output(rows: list[Frame]) -> list[Frame]:
+    return [row for row in rows if row["channel"] not in _CONTROL]
 
 
 def _by_task(rows: list[Frame]) -> dict[str, list[Frame]]:
@@ -66,7 +75,7 @@ def _routed(
     finished = {}
     # Standing in for a task that is due completes its step, so the siblings' results belong in the new state.
     for task in tasks if any(task.name == node for task in tasks) else ():
-        output = [row for row in writes[task.id] if row["channel"] not in _CONTROL]
+        output = _output(writes[task.id])
         if (output and task.name in finished) or (output and task.name == node and task.path[0] == "__pregel_push"):
             raise Refusal(f"Several {task.name} tasks ran in this step, and their results cannot be kept apart.")
         if output and task.name != node:

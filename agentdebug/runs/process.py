@@ -18,7 +18,9 @@ from agentdebug.errors import BadInput
 from agentdebug.projects import Project
 from agentdebug.runs import environments, nurseries
 from agentdebug.runs.queueing import Claim, LeaseLost
+from agentdebug.sdk.admission import LEASE
 
+_PRODUCTION_MODES = ("resume", "reconcile")
 _OUTPUT_BYTES = 8_000
 _TEXTS = ("refusal", "error", "traceback", "output")
 
@@ -35,15 +37,26 @@ class RunnerStopped(RunnerRefused):
     """The job had begun, and met a limit or died."""
 
 
+def blank_job(thread_id: str) -> Frame:
+    """For work that starts from no stored thread."""
+    unstored = {"thread": {}, "inherited": {}, "layout": "whole", "encrypted": False, "pickled": False}
+    return {"thread_id": thread_id, **unstored}
+
+
 def run_job(
     job: Frame,
     source: SourceConfig,
     project: Project,
     claim: Claim | None,
     on_frame: Callable[[Frame], Any] | None = None,
+    *,
+    folder: Path | None = None,
 ) -> Frame:
-    """The runner's result. It waits for `on_frame` to return, and is killed if that raises."""
-    production = job["mode"] == "resume"
+    """The runner's result. It waits for `on_frame` to return, and is killed if that raises.
+
+    `folder` holds its scratch, if that is to outlive it.
+    """
+    production = job["mode"] in _PRODUCTION_MODES
     options = source.production if production else source.sandbox
     job = {
         "context": source.expand(options.context),
@@ -57,11 +70,12 @@ def run_job(
         "max_steps": source.sandbox.max_steps,
     }
     with ExitStack() as stack:
-        folder = Path(
+        folder = folder or Path(
             stack.enter_context(tempfile.TemporaryDirectory(prefix="agentdebug-", ignore_cleanup_errors=True))
         )
         if production:
-            environment = job["environment"] = environments.production_environment(source, project)
+            environment = environments.production_environment(source, project)
+            job["environment"] = {**environment, **({LEASE: job["lease"]} if "lease" in job else {})}
         else:
             environment = environments.sandbox_environment(source, project, Path(os.devnull))
             job["environment"] = environments.sandbox_environment(source, project, folder / "scratch")
@@ -131,7 +145,7 @@ def run_series(
 
 
 def _containment(source: SourceConfig, project: Project, folder: Path, stack: ExitStack) -> Frame:
-    (folder / "scratch").mkdir()
+    (folder / "scratch").mkdir(exist_ok=True)
     canary = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
     env_files = environments.env_files(source, project)
     return {

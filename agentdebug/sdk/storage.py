@@ -2,6 +2,7 @@
 
 import os
 import re
+import selectors
 import sqlite3
 import threading
 import zlib
@@ -21,19 +22,31 @@ class Storage:
         self._postgres = f"postgresql://{url[scheme.end() :]}" if scheme else None
         self._path = os.path.abspath(os.path.expanduser(url.removeprefix("sqlite:///")))
         self._local = threading.local()
+        self.locks_its_file = not scheme
 
     def table(self, name: str) -> str:
         return name
 
     def rows(self, sql: str, params: Sequence[Any] = ()) -> list[Any]:
-        cursor = self._local.connection.execute(sql.replace("?", "%s") if self._postgres else sql, params)
+        if not self._postgres:
+            return list(self._local.connection.execute(sql, params).fetchall())
+        # Round trips are most of the cost, so what gives no rows waits for the next statement that does.
+        cursor = self._local.cursor
+        self._local.waiting.append(cursor.mogrify(sql.replace("?", "%s"), params) if params else sql)
+        if not sql.startswith(("SELECT", "COMMIT")):
+            return []
+        statements, self._local.waiting = "; ".join(self._local.waiting), []
+        cursor.execute(statements)
+        while cursor.nextset():
+            pass
         return list(cursor.fetchall()) if cursor.description else []
 
     @contextmanager
-    def transaction(self, lock: str) -> Iterator["Storage"]:
-        """Committed durably on the way out. Transactions with the same `lock` take turns."""
+    def transaction(self, lock: str | None) -> Iterator["Storage"]:
+        """Committed durably on the way out. Transactions with the same `lock` take turns; without one it only reads."""
         try:
-            self._begin(lock)
+            self._ready()
+            self._start(lock)
             yield self
             self.rows("COMMIT")
         except Exception as error:
@@ -44,32 +57,45 @@ class Storage:
             self._disconnect()
             raise
 
-    def _begin(self, lock: str) -> None:
-        if getattr(self._local, "pid", None) == os.getpid():
-            with suppress(Exception):  # else the server has dropped an idle connection
-                return self._start(lock)
+    def _ready(self) -> None:
+        local = self._local
+        if getattr(local, "pid", None) == os.getpid():
+            # An idle connection has nothing to say, unless the server has dropped it.
+            if not (self._postgres and (local.connection.closed or self._has_news(local.connection.fileno()))):
+                return
             self._disconnect()
-        self._local.connection, self._local.pid = self._connect(), os.getpid()
+        local.connection, local.pid, local.waiting = self._connect(), os.getpid(), []
         self._start("migrations")
         tables.migrate(self)
         self.rows("COMMIT")
-        return self._start(lock)
 
-    def _start(self, lock: str) -> None:
-        if self._postgres:
-            key = zlib.crc32(f"agentdebug {lock}".encode())
-            self.rows(f"BEGIN; SET LOCAL statement_timeout = '{_WAIT_SECONDS}s'; SELECT pg_advisory_xact_lock({key})")
-        else:
-            self.rows("BEGIN IMMEDIATE")
+    @staticmethod
+    def _has_news(descriptor: int) -> bool:
+        with selectors.DefaultSelector() as selector:
+            selector.register(descriptor, selectors.EVENT_READ)
+            return bool(selector.select(0))
+
+    def _start(self, lock: str | None) -> None:
+        if not self._postgres:
+            self.rows("BEGIN IMMEDIATE" if lock else "BEGIN")
+            return
+        self.rows(f"BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL statement_timeout = '{_WAIT_SECONDS}s'")
+        if lock:
+            self._local.waiting.append(f"SELECT pg_advisory_xact_lock({zlib.crc32(f'agentdebug {lock}'.encode())})")
 
     def _connect(self) -> Any:
         if self._postgres:
             import psycopg  # there wherever PostgresSaver is
 
-            return psycopg.connect(self._postgres, autocommit=True, prepare_threshold=None, connect_timeout=10)
-        connection = sqlite3.connect(self._path, timeout=_WAIT_SECONDS, isolation_level=None)
-        connection.execute("PRAGMA synchronous = FULL")
-        return connection
+            connection = psycopg.connect(self._postgres, autocommit=True, prepare_threshold=None, connect_timeout=10)
+            self._local.cursor = psycopg.ClientCursor(connection)
+            return connection
+        new = not os.path.exists(self._path)
+        file = sqlite3.connect(self._path, timeout=_WAIT_SECONDS, isolation_level=None)
+        with suppress(sqlite3.OperationalError):  # another process is making it too
+            file.execute("PRAGMA journal_mode = WAL" if new else "SELECT 1")
+        file.execute("PRAGMA synchronous = FULL")
+        return file
 
     def _disconnect(self) -> None:
         if getattr(self._local, "pid", None) == os.getpid():

@@ -8,12 +8,16 @@ attempt    started -> succeeded | rejected | errored | abandoned
 """
 
 import dataclasses
+import functools
 import time
 import uuid
 from collections.abc import Sequence
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
+
+from .errors import LedgerUnavailable
 
 OPERATIONS, ATTEMPTS, MIGRATIONS = "agentdebug_operations", "agentdebug_attempts", "agentdebug_migrations"
+BINDINGS, HOLDS, FENCES = "agentdebug_bindings", "agentdebug_holds", "agentdebug_fences"
 STATES = ("prepared", "confirmed", "unknown", "failed")
 
 _VERSIONS = [
@@ -24,16 +28,31 @@ _VERSIONS = [
             result TEXT, error TEXT, settled_by TEXT, evidence TEXT,
             thread_id TEXT, checkpoint_id TEXT, node TEXT,
             created_at DOUBLE PRECISION NOT NULL, updated_at DOUBLE PRECISION NOT NULL,
-            deadline DOUBLE PRECISION NOT NULL, UNIQUE (tool, business_key))""",
+            deadline DOUBLE PRECISION NOT NULL, typed_result TEXT, abilities TEXT NOT NULL, compensates TEXT,
+            owed_in TEXT, UNIQUE (tool, business_key))""",
         f"CREATE INDEX {OPERATIONS}_thread ON {OPERATIONS} (thread_id)",
         f"CREATE INDEX {OPERATIONS}_state ON {OPERATIONS} (state, created_at)",
         f"CREATE INDEX {OPERATIONS}_created ON {OPERATIONS} (created_at)",
+        f"CREATE INDEX {OPERATIONS}_owed ON {OPERATIONS} (owed_in) WHERE owed_in IS NOT NULL",
         f"""CREATE TABLE {ATTEMPTS} (
             id TEXT PRIMARY KEY, operation_id TEXT NOT NULL, state TEXT NOT NULL, error TEXT, resend INTEGER NOT NULL,
             thread_id TEXT, checkpoint_id TEXT, node TEXT,
             started_at DOUBLE PRECISION NOT NULL, ended_at DOUBLE PRECISION)""",
         f"CREATE INDEX {ATTEMPTS}_operation ON {ATTEMPTS} (operation_id)",
         f"CREATE INDEX {ATTEMPTS}_thread ON {ATTEMPTS} (thread_id)",
+        f"""CREATE TABLE {BINDINGS} (
+            scope TEXT NOT NULL, seq INTEGER NOT NULL, slot TEXT NOT NULL, operation_id TEXT NOT NULL,
+            born INTEGER NOT NULL, settled_up INTEGER NOT NULL, place TEXT NOT NULL, PRIMARY KEY (scope, seq))""",
+        f"CREATE INDEX {BINDINGS}_slot ON {BINDINGS} (slot, seq)",
+        f"CREATE INDEX {BINDINGS}_operation ON {BINDINGS} (operation_id)",
+        f"""CREATE TABLE {HOLDS} (
+            id TEXT PRIMARY KEY, subject TEXT NOT NULL, kind TEXT NOT NULL, reason TEXT NOT NULL, tool TEXT NOT NULL,
+            arguments TEXT NOT NULL, candidates TEXT NOT NULL, thread_id TEXT, checkpoint_id TEXT, node TEXT,
+            created_at DOUBLE PRECISION NOT NULL, state TEXT NOT NULL, operation_id TEXT, decided_by TEXT,
+            evidence TEXT, used INTEGER NOT NULL)""",
+        f"CREATE INDEX {HOLDS}_subject ON {HOLDS} (subject)",
+        f"CREATE INDEX {HOLDS}_state ON {HOLDS} (state, created_at)",
+        f"CREATE TABLE {FENCES} (thread_id TEXT PRIMARY KEY, quarantine TEXT, lease TEXT)",
     ]
 ]
 
@@ -74,6 +93,10 @@ class Operation:
     created_at: float
     updated_at: float
     deadline: float
+    typed_result: str | None = None  # where JSON alone would lose the result's types
+    abilities: str = ""  # `lookup` and `compensate`, as its function has them
+    compensates: str | None = None
+    owed_in: str | None = None  # its scope, for as long as the agent has not been given its outcome
 
     @property
     def status(self) -> str:
@@ -102,97 +125,128 @@ class Attempt:
 def migrate(session: Session) -> None:
     session.rows(f"CREATE TABLE IF NOT EXISTS {MIGRATIONS} (version INTEGER PRIMARY KEY)")
     applied = len(session.rows(f"SELECT version FROM {MIGRATIONS}"))
+    if applied > len(_VERSIONS):
+        raise LedgerUnavailable("The ledger's tables are of a newer version than this SDK. Upgrade it.")
     for version, statements in enumerate(_VERSIONS[applied:], applied + 1):
         for statement in statements:
             session.rows(statement)
         session.rows(f"INSERT INTO {MIGRATIONS} VALUES (?)", [version])
 
 
-def _columns(kind: Any) -> str:
+@functools.cache
+def columns(kind: Any) -> str:
     return ", ".join(field.name for field in dataclasses.fields(kind))
 
 
-def _insert(session: Session, table: str, row: Operation | Attempt) -> None:
-    values = dataclasses.astuple(row)
+def insert(session: Session, table: str, row: Any) -> None:
+    values, kind = list(vars(row).values()), row.__class__
     session.rows(
-        f"INSERT INTO {session.table(table)} ({_columns(row)}) VALUES ({', '.join('?' * len(values))})", values
+        f"INSERT INTO {session.table(table)} ({columns(kind)}) VALUES ({', '.join('?' * len(values))})", values
     )
 
 
 def operations(session: Session, clause: str, params: Sequence[Any] = ()) -> list[Operation]:
-    found = session.rows(f"SELECT {_columns(Operation)} FROM {session.table(OPERATIONS)} {clause}", params)
+    found = session.rows(f"SELECT {columns(Operation)} FROM {session.table(OPERATIONS)} {clause}", params)
     return [Operation(*row) for row in found]
 
 
 def attempts(session: Session, operation_id: str) -> list[Attempt]:
-    sql = f"SELECT {_columns(Attempt)} FROM {session.table(ATTEMPTS)} WHERE operation_id = ? ORDER BY started_at"
+    sql = f"SELECT {columns(Attempt)} FROM {session.table(ATTEMPTS)} WHERE operation_id = ? ORDER BY started_at"
     return [Attempt(*row) for row in session.rows(sql, [operation_id])]
 
 
-def create(
-    session: Session, tool: str, key: str, arguments: str, identity: str, idempotent: bool, site: Site
-) -> Operation:
+def create(session: Session, timeout: float, **given: Any) -> Operation:
     now = time.time()
-    outcome = (None, None, None, None)
-    operation = Operation(
-        f"op-{uuid.uuid4().hex}", tool, key, "prepared", arguments, identity, int(idempotent),
-        *outcome, site.thread_id, site.checkpoint_id, site.node, now, now, now,
-    )  # fmt: skip
-    _insert(session, OPERATIONS, operation)
+    outcome: dict[str, Any] = dict.fromkeys(("result", "error", "settled_by", "evidence"))
+    times: dict[str, Any] = {"created_at": now, "updated_at": now, "deadline": now + timeout}
+    operation = Operation(id=f"op-{uuid.uuid4().hex}", state="prepared", **outcome, **times, **given)
+    insert(session, OPERATIONS, operation)
     return operation
 
 
-def replace_arguments(session: Session, operation_id: str, arguments: str, identity: str) -> None:
+def _update(session: Session, operation_id: str, only: str, **changes: Any) -> None:
+    assigned = ", ".join(f"{name} = ?" for name in changes)
+    sql = f"UPDATE {session.table(OPERATIONS)} SET {assigned} WHERE id = ? AND {only}"
+    session.rows(sql, [*changes.values(), operation_id])
+
+
+def replace_arguments(session: Session, operation_id: str, arguments: str, identity: str, scope: str) -> None:
     """For another try at an operation that definitely did nothing."""
-    sql = f"UPDATE {session.table(OPERATIONS)} SET arguments = ?, identity = ? WHERE id = ? AND state = 'failed'"
-    session.rows(sql, [arguments, identity, operation_id])
+    _update(session, operation_id, "state = 'failed'", arguments=arguments, identity=identity, owed_in=scope)
 
 
-def start_attempt(session: Session, operation_id: str, site: Site, timeout: float, *, resend: bool) -> str:
+def delivered(session: Session, operation_id: str) -> None:
+    _update(session, operation_id, "owed_in IS NOT NULL", owed_in=None)
+
+
+def move_to(session: Session, operation_id: str, site: Site) -> None:
+    """An operation shows on the step that called for it last. Its attempts keep theirs."""
+    _update(session, operation_id, "1 = 1", checkpoint_id=site.checkpoint_id, node=site.node)
+
+
+def start_attempt(session: Session, operation_id: str, site: Site, timeout: float, *, first: bool, resend: bool) -> str:
     now = time.time()
-    _abandon_attempts(session, operation_id)
-    session.rows(
-        f"UPDATE {session.table(OPERATIONS)} SET state = 'prepared', error = NULL, settled_by = NULL,"
-        " evidence = NULL, updated_at = ?, deadline = ? WHERE id = ? AND state <> 'confirmed'",
-        [now, now + timeout, operation_id],
+    if not first:
+        _abandon_attempts(session, operation_id)
+        cleared = dict.fromkeys(("error", "settled_by", "evidence"))
+        _update(
+            session,
+            operation_id,
+            "state <> 'confirmed'",
+            state="prepared",
+            **cleared,
+            updated_at=now,
+            deadline=now + timeout,
+        )
+    place = site.thread_id, site.checkpoint_id, site.node
+    insert(
+        session,
+        ATTEMPTS,
+        attempt := Attempt(uuid.uuid4().hex, operation_id, "started", None, int(resend), *place, now, None),
     )
-    attempt = Attempt(
-        uuid.uuid4().hex,
-        operation_id,
-        "started",
-        None,
-        int(resend),
-        site.thread_id,
-        site.checkpoint_id,
-        site.node,
-        now,
-        None,
-    )
-    _insert(session, ATTEMPTS, attempt)
     return attempt.id
 
 
-def end_attempt(session: Session, operation_id: str, attempt_id: str, state: str, detail: str) -> None:
-    """`detail` is the result if the attempt succeeded, otherwise its error."""
-    now, table = time.time(), session.table(OPERATIONS)
-    error = None if state == "succeeded" else detail
-    session.rows(
-        f"UPDATE {session.table(ATTEMPTS)} SET state = ?, error = ?, ended_at = ? WHERE id = ?",
-        [state, error, now, attempt_id],
-    )
-    if state == "succeeded":
-        sql = (
-            f"UPDATE {table} SET state = 'confirmed', result = ?, error = NULL, updated_at = ?"
-            " WHERE id = ? AND state <> 'confirmed'"
-        )
-        session.rows(sql, [detail, now, operation_id])
-        return
-    history = attempts(session, operation_id)
-    if history[-1].id == attempt_id:
+def _end_attempt(session: Session, attempt_id: str, state: str, error: str | None) -> None:
+    sql = f"UPDATE {session.table(ATTEMPTS)} SET state = ?, error = ?, ended_at = ? WHERE id = ?"
+    session.rows(sql, [state, error, time.time(), attempt_id])
+
+
+def _confirm(session: Session, operation_id: str, result: str, typed: str | None, **more: Any) -> None:
+    changes = {"result": result, "typed_result": typed, "error": None, "updated_at": time.time(), **more}
+    _update(session, operation_id, "state <> 'confirmed'", state="confirmed", **changes)
+
+
+def succeed(session: Session, operation_id: str, attempt_id: str, result: str, typed: str | None) -> None:
+    _end_attempt(session, attempt_id, "succeeded", None)
+    _confirm(session, operation_id, result, typed, owed_in=None)
+
+
+def confirm_by_lookup(session: Session, operation_id: str, result: str, typed: str | None) -> None:
+    _confirm(session, operation_id, result, typed, settled_by="lookup", evidence="The provider has it.")
+    _abandon_attempts(session, operation_id)
+
+
+def fail(session: Session, operation_id: str, attempt_id: str, error: str, refused: bool) -> None:
+    _end_attempt(session, attempt_id, "rejected" if refused else "errored", error)
+    if (latest := attempts(session, operation_id)[-1]).id == attempt_id:
         # Refusing a resend says nothing about the earlier attempt, which may have got through.
-        certain = state == "rejected" and not history[-1].resend
-        sql = f"UPDATE {table} SET state = ?, error = ?, updated_at = ? WHERE id = ? AND state = 'prepared'"
-        session.rows(sql, ["failed" if certain else "unknown", error, now, operation_id])
+        outcome = {"state": "failed", "owed_in": None} if refused and not latest.resend else {"state": "unknown"}
+        _update(session, operation_id, "state = 'prepared'", **outcome, error=error, updated_at=time.time())
+
+
+def fence(session: Session, thread_id: str) -> tuple[str | None, str | None]:
+    """Why the thread is quarantined, and the lease that a resume must hold."""
+    found = session.rows(f"SELECT quarantine, lease FROM {session.table(FENCES)} WHERE thread_id = ?", [thread_id])
+    return (found[0][0], found[0][1]) if found else (None, None)
+
+
+def set_fence(session: Session, thread_id: str, part: Literal["quarantine", "lease"], value: str | None) -> None:
+    session.rows(
+        f"INSERT INTO {session.table(FENCES)} (thread_id, {part}) VALUES (?, ?)"
+        f" ON CONFLICT (thread_id) DO UPDATE SET {part} = excluded.{part}",
+        [thread_id, value],
+    )
 
 
 def settle(session: Session, operation: Operation, state: str, result: str | None, by: str, evidence: str) -> bool:

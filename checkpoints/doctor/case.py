@@ -23,11 +23,12 @@ VALUE_BYTES = 2 * 2**20
 Mask = Callable[[Value, Path], Value]
 
 
-class OpenOperation(NamedTuple):
-    """A call in the ledger whose outcome is unknown."""
+class Entry(NamedTuple):
+    """A call in the ledger."""
 
     id: str
     tool: str
+    state: str  # `unknown`, `held` or `confirmed`
     checkpoint_id: str | None
     node: str | None
 
@@ -38,7 +39,7 @@ class Case:
         reader: Reader,
         thread_id: str,
         mask: Mask,
-        operations: Sequence[OpenOperation] = (),
+        operations: Sequence[Entry] = (),
         code: dict[str, Any] | None = None,
         whole: Sequence[Step] = (),
     ) -> None:

@@ -5,12 +5,12 @@ import re
 from collections import Counter
 
 from agentdebug.errors import Problem
-from checkpoints.doctor import branches, code, contents, dropped, errors, hazards, pairing, repetition, stalls
+from checkpoints.doctor import branches, code, contents, dropped, effects, errors, hazards, pairing, repetition, stalls
 from checkpoints.doctor.case import Case
 from checkpoints.doctor.findings import Finding
 
 # Causes come before the symptoms that they explain.
-_FAMILIES = (code, branches, pairing, stalls, errors, dropped, repetition, hazards, contents)
+_FAMILIES = (code, branches, pairing, effects, stalls, errors, dropped, repetition, hazards, contents)
 _PER_CHECK = 5
 _PARTICULAR = [
     (re.compile(r"\b[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}\b|\b0x[0-9a-f]+\b", re.IGNORECASE), "<id>"),

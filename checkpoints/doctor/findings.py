@@ -16,6 +16,8 @@ TITLES = {
     "unparseable-tool-call": "Unparseable call",
     "swallowed-interrupt": "Swallowed question",
     "unknown-operation": "Outcome unknown",
+    "held-call": "Call held",
+    "unrecorded-effect": "Effect not in the state",
     "write-conflict": "Write conflict",
     "step-not-saved": "Step not saved",
     "stalled": "Stalled",

@@ -12,22 +12,12 @@ _SAVING_SECONDS = 60
 _MIN_LOOP_TURNS = 5
 
 
-def unknown_operations(case: Case) -> Iterator[Finding]:
-    for operation in case.operations:
-        step = case.steps.get(operation.checkpoint_id or "", case.head)
-        yield Finding(
-            "unknown-operation",
-            "problem",
-            step.header.ref,
-            f"`{operation.tool}` was sent and no answer was recorded. It may have gone through.",
-            "Ask the provider what happened and settle the operation. The thread cannot be resumed until then.",
-            operation.node or "",
-            [operation.id],
-        )
-
-
 def stalls(case: Case) -> Iterator[Finding]:
-    if case.status != "pending" or case.head.id in case.children or case.operations:
+    if (
+        case.status != "pending"
+        or case.head.id in case.children
+        or any(op.state != "confirmed" for op in case.operations)
+    ):
         return
     due = [task for task in case.head.tasks if task.planned and task.state != "finished"]
     if not due:
@@ -118,4 +108,4 @@ def _unfinished_step(case: Case) -> Iterator[Finding]:
         )
 
 
-CHECKS = [unknown_operations, stalls]
+CHECKS = [stalls]

@@ -2,7 +2,7 @@
 
 import json
 import urllib.request
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from http.client import HTTPException
 from typing import Any
 from urllib.error import HTTPError
@@ -46,15 +46,24 @@ def mode_of(fork: Fork) -> str:
 
 
 def relay(fork: Fork, source: SourceConfig, request: Frame) -> Frame:
+    def spend(limit: int) -> bool:
+        unspent = Fork.objects.filter(pk=fork.pk, live_calls__lt=limit)
+        return bool(unspent.update(live_calls=F("live_calls") + 1))
+
+    return send(source, request, fork.live, spend)
+
+
+def send(source: SourceConfig, request: Frame, choices: Frame | None, spend: Callable[[int], bool]) -> Frame:
+    """The response and what was sent, or a refusal. `spend` takes one call out of the budget that it is given."""
     allowed, route = source.sandbox.live, request["route"]
-    if not (fork.live and allowed.url and route in _ROUTES):
+    if choices is None or not allowed.url or route not in _ROUTES:
         return {"refusal": "No live model is allowed."}
-    body = _overridden(route, request["body"], fork.live)
+    body = _overridden(route, request["body"], choices)
     kinds = {tool.get("type", "custom") for tool in body.get("tools") or ()}
     if kinds - {"function", "custom"} or "mcp_servers" in body:
         return {"refusal": "The request offers tools that the provider itself would run, so it was not sent."}
-    budget = min(fork.live["max_calls"], allowed.max_calls)
-    if not Fork.objects.filter(pk=fork.pk, live_calls__lt=budget).update(live_calls=F("live_calls") + 1):
+    budget = min(choices.get("max_calls", allowed.max_calls), allowed.max_calls)
+    if not spend(budget):
         return {"refusal": f"Its budget of live calls ({budget}) is spent."}
     key = source.expand(allowed.api_key)
     headers = {name: str(value) for name, value in request["headers"].items() if name in _HEADERS}

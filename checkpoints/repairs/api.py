@@ -5,7 +5,7 @@ from ninja import Router, Status
 
 from agentdebug.access.roles import user_of
 from agentdebug.approvals import review
-from agentdebug.parameters import Body, Limit, Offset
+from agentdebug.parameters import Approval, Body, Limit, Offset, Rejection
 from checkpoints.repairs import interventions, repairing, resuming
 from checkpoints.repairs.models import Repair, Resume
 from checkpoints.repairs.preflight import preflight
@@ -30,14 +30,6 @@ class ResumeRequest(Body):
     answers: dict[str, Any] = {}
     reason: str = ""
     head: str | None = None
-
-
-class Approval(Body):
-    digest: str
-
-
-class Rejection(Body):
-    note: str = ""
 
 
 @router.post("/repairs", response={201: dict[str, Any]})

@@ -14,7 +14,7 @@ from checkpoints.history.summaries import question_line
 from checkpoints.history.values import Value
 from checkpoints.repairs.models import Resume
 from checkpoints.sources.stores import Store
-from ledger import operations
+from ledger import fencing, operations
 
 Verdict = Literal["safe", "cannot_tell", "blocked"]
 
@@ -61,7 +61,7 @@ def preflight(store: Store, reader: Reader, thread_id: str, answers: Mapping[str
         for q in (task.questions if task.planned and task.state == "waiting" and not outdated else ())
     ]
     will_run = [task.name for task in case.head.tasks if task.planned and task.state != "finished"]
-    reasons = [*_ledger(recorded), *_thread(case, recorded, questions, answers)]
+    reasons = [*_stops(store, thread_id), *_ledger(recorded), *_thread(case, recorded, questions, answers)]
     if outdated:
         text = "Its question was asked before the repair. The node runs again, and asks anew if it still needs to."
         reasons.append(Reason("safe", "The old question is not answered", text))
@@ -73,6 +73,13 @@ def _questions_predate_repair(store: Store, case: Case) -> bool:
         return False
     resumes = Resume.objects.filter(source=store.name, thread_id=case.thread_id, head_id=case.head.id)
     return not resumes.filter(state="interrupted").exists()
+
+
+def _stops(store: Store, thread_id: str) -> Iterator[Reason]:
+    if (quarantine := fencing.quarantine_of(store.config, thread_id)) is not None:
+        yield Reason("blocked", "The thread is quarantined", mask(quarantine))
+    for hold in operations.open_holds(store.config, thread_id):
+        yield Reason("blocked", "A call is held", f"{mask(hold.reason)} Decide what it is first.", hold.id)
 
 
 def _ledger(recorded: list[Operation] | None) -> Iterator[Reason]:

@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 from django.db import transaction
 
+from agentdebug import config
 from agentdebug.access.masking import mask, mask_text
 from agentdebug.access.models import User
 from agentdebug.access.roles import require
@@ -25,6 +26,7 @@ from checkpoints.repairs.models import Resume
 from checkpoints.repairs.preflight import Preflight, preflight
 from checkpoints.sources.stores import Store
 from checkpoints.threads import handover
+from ledger import fencing
 
 WORKING = ("checking", "approved", "running")
 _OUTCOMES = {"done": "finished", "interrupted": "interrupted", "pending": "interrupted"}
@@ -124,6 +126,7 @@ def _run(subject: str, claim: Claim) -> None:
             _save(resume, store, claim, msgspec.convert(frame["rows"], StoredRows))
 
     job |= {"mode": "resume", "answers": resume.answers, "metadata": {"agentdebug_resume": resume.pk}}
+    job["lease"] = _lease(resume)
     try:
         result = run_job(job, store.config, project, claim, on_frame)
         with writing.writing(store) as writer:
@@ -145,9 +148,14 @@ def _start(resume: Resume, store: Store, claim: Claim) -> None:
         raise Conflict(interventions.MOVED)
     with store.read() as reader:
         _must_be_clear(store, reader, resume.thread_id, resume.answers)
+    fencing.grant(store.config, resume.thread_id, _lease(resume))
     with claim.transaction():
         review.recheck_people(resume)
         resume.move(["approved"], "running", started=True)
+
+
+def _lease(resume: Resume) -> str:
+    return f"resume {resume.pk}"
 
 
 def _save(resume: Resume, store: Store, claim: Claim, rows: StoredRows) -> None:
@@ -167,6 +175,7 @@ def describe(resume: Resume) -> dict[str, Any]:
 def _give_up(subject: str, reason: str, details: str = "") -> None:
     resume = Resume.find(subject)
     if resume.started:
+        fencing.revoke(config.source(resume.source), resume.thread_id)
         resume.move(WORKING, "held", message=f"{reason} {_CUT_OFF}", details=details)
     else:
         resume.move(WORKING, "stale" if reason == interventions.MOVED else "refused", message=reason, details=details)

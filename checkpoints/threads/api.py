@@ -92,7 +92,7 @@ def get_thread(request: HttpRequest, source: str, id: str) -> dict[str, Any]:
     """Read live, with the doctor's findings and the questions that are open."""
     opened = source_of(source, id)
     with _opened(request, source, id) as reader:
-        case = Case(reader, id, mask, examining.unknown(examining.operations_of(opened, id)))
+        case = Case(reader, id, mask, examining.ledger_of(opened, id)[1])
         if isinstance(opened, Store) and (row := heads.row_for(opened, case.head, case.extent.checkpoints)):
             case.code = contents.report_on(row)
         return {

@@ -6,12 +6,13 @@ from functools import partial
 from itertools import islice
 
 from agentdebug.access.masking import mask
-from agentdebug.errors import BadInput, NotFound
+from agentdebug.errors import BadInput, NotFound, Problem
 from agentdebug.projects import load_project
 from agentdebug.runs.process import Frame, run_series
 from agentdebug.runs.queueing import Claim
+from agentdebug.sdk.holds import Hold
 from agentdebug.sdk.tables import Operation
-from checkpoints.doctor.case import STEPS_EXAMINED, VALUE_BYTES, WRITE_BYTES, Case, OpenOperation
+from checkpoints.doctor.case import STEPS_EXAMINED, VALUE_BYTES, WRITE_BYTES, Case, Entry
 from checkpoints.doctor.diagnosis import diagnose
 from checkpoints.doctor.findings import Finding
 from checkpoints.history import lineage
@@ -29,20 +30,41 @@ _MAX_UNKNOWN = 5_000
 _READ_TOGETHER, _SHORT_STEPS = 25, 40
 
 
-def operations_of(source: Source, thread_id: str) -> list[Operation]:
-    return (source.config and operations.of_thread(source.config, thread_id)) or []
+def ledger_of(source: Source, thread_id: str) -> tuple[list[Operation], list[Entry]]:
+    """The thread's operations, and what the doctor is told of them and of its held calls."""
+    if source.config is None or (recorded := operations.of_thread(source.config, thread_id)) is None:
+        return [], []
+    found = _by_thread([*recorded, *operations.open_holds(source.config, thread_id)])
+    return recorded, [entry for entries in found.values() for entry in entries]
 
 
-def unknown(found: Sequence[Operation]) -> list[OpenOperation]:
-    return [OpenOperation(op.id, op.tool, op.checkpoint_id, op.node) for op in found if op.status == "unknown"]
-
-
-def unknown_by_thread(store: Store) -> dict[str, list[OpenOperation]]:
-    by_thread: dict[str, list[OpenOperation]] = {}
-    for operation in operations.search(store.config, "unsettled", "", 0, _MAX_UNKNOWN) or []:
-        if operation.thread_id is not None and (found := unknown([operation])):
-            by_thread.setdefault(operation.thread_id, []).extend(found)
+def _by_thread(found: Sequence[Operation | Hold]) -> dict[str, list[Entry]]:
+    undone = {item.compensates for item in found if isinstance(item, Operation) and item.state == "confirmed"}
+    by_thread: dict[str, list[Entry]] = {}
+    for item in found:
+        state = "held" if isinstance(item, Hold) else item.status
+        if state not in ("prepared", "failed") and item.id not in undone:
+            entry = Entry(item.id, item.tool, state, item.checkpoint_id, item.node)
+            by_thread.setdefault(item.thread_id or "", []).append(entry)
     return by_thread
+
+
+def open_by_thread(store: Store) -> dict[str, list[Entry]]:
+    """Unknown operations and held calls."""
+    unsettled = operations.search(store.config, "unsettled", "", 0, _MAX_UNKNOWN) or []
+    return _by_thread([*unsettled, *operations.open_holds(store.config)])
+
+
+def with_confirmed(
+    store: Store, thread_ids: Sequence[str], still_open: dict[str, list[Entry]]
+) -> dict[str, list[Entry]]:
+    try:
+        confirmed = _by_thread(
+            [op for op in operations.of_threads(store.config, thread_ids) if op.state == "confirmed"]
+        )
+    except Problem:  # a ledger that is down leaves the threads readable
+        confirmed = {}
+    return {id_: [*still_open.get(id_, ()), *confirmed.get(id_, ())] for id_ in thread_ids}
 
 
 def cases(catalogue: Catalogue, reader: Reader, thread_ids: Sequence[str]) -> Iterator[Case]:
@@ -64,15 +86,16 @@ def cases(catalogue: Catalogue, reader: Reader, thread_ids: Sequence[str]) -> It
 def diagnose_all(store: Store, thread_ids: Iterator[str]) -> list[Finding]:
     """With today's code, if the source has a project."""
     findings: list[Finding] = []
-    open_operations = unknown_by_thread(store)
+    still_open = open_by_thread(store)
 
     refusals: list[str | None] = []
 
     def examine(batch: Sequence[str], report: Frame | None) -> None:
         refusals.append((report or {}).get("refusal"))
+        recorded = with_confirmed(store, batch, still_open)
         with store.catalogue() as (catalogue, reader):
             for case in cases(catalogue, reader, batch):
-                case.operations, case.code = open_operations.get(case.thread_id, ()), report
+                case.operations, case.code = recorded[case.thread_id], report
                 findings.extend(diagnose(case))
 
     if store.config.project:

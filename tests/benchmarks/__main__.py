@@ -7,13 +7,13 @@ import tempfile
 from contextlib import ExitStack
 from pathlib import Path
 
-from tests.benchmarks import lists, pages, reads, sandbox
+from tests.benchmarks import lists, operations, pages, reads, sandbox
 from tests.support import servers
 from tests.support.dashboard import Installation
 from tests.support.stores import FIXTURES
 
 BACKENDS = ("postgres", "sqlite")
-PARTS = ("reads", "pages", "sandbox")
+PARTS = ("reads", "pages", "sandbox", "ledger")
 FLEETS = {
     "fleet": ["--preset", "medium"],
     "tenth": ["--threads", "3000", "--long-checkpoints", "0", "--chatty-checkpoints", "0", "--fat-mb", "0"],
@@ -48,7 +48,10 @@ def measure(backend, parts, folder):
     column = BACKENDS.index(backend)
     if "sandbox" in parts and backend == "sqlite":
         yield from sandbox.measure()
-    if parts == ["sandbox"]:
+    if "ledger" in parts:
+        with servers.postgres(durable=True) as server, tempfile.TemporaryDirectory() as scratch:
+            yield from operations.measure(server.create() if backend == "postgres" else f"{scratch}/agent.db")
+    if not {"reads", "pages"} & set(parts):
         return
     with ExitStack() as stack:
         server = stack.enter_context(servers.postgres(keep_in=folder)) if backend == "postgres" else None

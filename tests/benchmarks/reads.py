@@ -30,6 +30,7 @@ def measure(url, column):
 
         def reader():
             decoding._from_recent_extension.cache_clear()
+            getattr(rows, "_last_filled", {}).clear()
             return Reader(rows, opened.decoder)
 
         for thread, targets in PAGE_TARGETS.items():

@@ -3,7 +3,7 @@ import pytest
 from tests.support.orders import served
 
 
-@pytest.fixture(scope="module", params=["sqlite", "postgres"])
+@pytest.fixture(scope="module", params=[pytest.param("sqlite", marks=pytest.mark.full), "postgres"])
 def shop(request, tmp_path_factory):
     with served(request.param, request, tmp_path_factory.mktemp("orders")) as pair:
         yield pair

@@ -6,6 +6,7 @@ import pytest
 
 from checkpoints.history.entries import entries
 from checkpoints.history.values import form_of
+from checkpoints.sources import sqlite
 from tests.support.stores import FIXTURES, copy_of, store_at
 
 CORPUS = FIXTURES / "corpus"
@@ -39,6 +40,7 @@ def excused(store, thread, ns, checkpoint_id):
 
 @pytest.mark.parametrize("name", sorted(path.parent.name for path in CORPUS.glob("*/expected.json")))
 def test_it_agrees_with_the_library(name, request, tmp_path, monkeypatch):
+    monkeypatch.setattr(sqlite, "_LARGE_BYTES", 0)  # so that the short cut for large checkpoints is held to it too
     folder = CORPUS / name
     expected = json.loads((folder / "expected.json").read_text())
     if "aes_key" in expected:

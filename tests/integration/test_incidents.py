@@ -6,6 +6,7 @@ import shutil
 
 import pytest
 
+from checkpoints.sources import sqlite
 from tests.support.site import text_of
 from tests.support.stores import FIXTURES, copy_of
 
@@ -86,7 +87,9 @@ def test_no_incident_is_left_out():
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_it_is_shown_and_diagnosed(name, site, tmp_path):
+@pytest.mark.parametrize("large_from", [0, 2**20])
+def test_it_is_shown_and_diagnosed(name, large_from, site, tmp_path, monkeypatch):
+    monkeypatch.setattr(sqlite, "_LARGE_BYTES", large_from)
     case = (INCIDENTS / name / "case.md").read_text()
     thread, status, head = re.search(r"Thread:\*\* `(.+?)`, (\w+), .* head `(.+?)`", case).groups()
     site.serve(copy_of(INCIDENTS / name, tmp_path))

@@ -71,9 +71,9 @@ class Orders:
         self.invoke(thread_id, {"order": thread_id, **values})
         return thread_id
 
-    def killed(self, **values):
-        """A checkout whose process died between the charge and its checkpoint."""
-        thread_id = f"checkout-{uuid.uuid4().hex[:8]}"
+    def killed(self, name="checkout", **values):
+        """A thread whose process died between its effect and its checkpoint."""
+        thread_id = f"{name}-{uuid.uuid4().hex[:8]}"
         script = (
             "import json, pathlib, sys; from tests.support.orders import Orders;"
             "folder, url, thread, value = sys.argv[1:];"

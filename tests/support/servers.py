@@ -77,8 +77,8 @@ def running(command, port, **options):
 
 
 class Postgres:
-    def __init__(self, folder):
-        self.folder, self.port = folder, free_port()
+    def __init__(self, folder, durable):
+        self.folder, self.port, self._durable = folder, free_port(), durable
         self._numbers = itertools.count()
 
     def url(self, database="postgres", user="postgres"):
@@ -97,7 +97,7 @@ class Postgres:
         subprocess.run(command, check=True, capture_output=True, **unprivileged())
 
     def start(self):
-        options = f"-p {self.port} -k {self.folder} -c listen_addresses=127.0.0.1 -c fsync=off"
+        options = f"-p {self.port} -k {self.folder} -c listen_addresses=127.0.0.1 -c fsync={int(self._durable)}"
         self.run("pg_ctl", "-D", self.folder / "data", "-o", options, "-l", self.folder / "log", "-w", "start")
 
     def stop(self):
@@ -111,9 +111,9 @@ def execute(url, sql, params=None):
 
 
 @contextmanager
-def postgres(replica_of=None, keep_in=None):
+def postgres(replica_of=None, keep_in=None, durable=False):
     with server_folder(keep_in) as folder:
-        server = Postgres(folder)
+        server = Postgres(folder, durable)
         if replica_of:
             server.run("pg_basebackup", "-D", folder / "data", "-R", "-c", "fast", "-d", replica_of.url())
         elif not (folder / "data").exists():

@@ -75,7 +75,10 @@ def _paired(
 def _operation_of(call: Value, operations: Sequence[Operation]) -> Operation | None:
     given = fields_of(call["args"]) or {}
     for operation in operations:
-        if operation.tool == call["name"] and given.items() <= json.loads(operation.arguments).items():
+        if (
+            operation.tool == call["name"]
+            and given.items() <= (fields_of(json.loads(operation.arguments)) or {}).items()
+        ):
             return operation
     return None
 

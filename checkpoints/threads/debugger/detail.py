@@ -198,7 +198,7 @@ class Detail:
 
     def _raw(self) -> dict[str, Any]:
         header = self.row.step.header
-        body = self.reader.outlines([self.ref])[self.ref]
+        (body,) = self.reader.rows.bodies([self.ref])
         place = {"thread_id": self.ref.thread_id, "checkpoint_ns": self.ref.ns, "checkpoint_id": self.ref.id}
         writes = self.reader.rows.writes([self.ref], 0).get(self.ref, [])[:200]
         stored = {

@@ -34,6 +34,7 @@ from checkpoints.threads.registry import source_of
 _ABOUT_TASKS = {
     "failed", "router-raised", "unknown-operation", "write-conflict", "step-not-saved", "stalled", "stale-answer",
     "shared-interrupt", "reruns-on-resume", "finished-sibling", "missing-node", "abandoned-question",
+    "held-call", "unrecorded-effect",
 }  # fmt: skip
 
 
@@ -75,9 +76,9 @@ class Debugger:
         self._report: dict[str, Any] | None = None
         self._code_pending = False
         try:
-            self._operations = examining.operations_of(source, view.id)
+            self._operations, self._entries = examining.ledger_of(source, view.id)
         except Problem as problem:
-            self._operations, self._ledger_problem = [], str(problem)
+            self._operations, self._entries, self._ledger_problem = [], [], str(problem)
         self._timeline = Timeline(reader, self._subgraphs, self._operations)
 
     def pulse(self) -> HttpResponse:
@@ -89,7 +90,7 @@ class Debugger:
         return render(self._request, "threads/_moved.html", {"latest": latest})
 
     def case(self) -> Case:
-        case = Case(self._reader, self._view.id, mask, examining.unknown(self._operations))
+        case = Case(self._reader, self._view.id, mask, self._entries)
         case.subgraphs = self._subgraphs
         if isinstance(store := self._source, Store) and (
             row := heads.row_for(store, case.head, case.extent.checkpoints)
@@ -113,7 +114,9 @@ class Debugger:
         }
 
     def _finding(self, finding: Finding) -> dict[str, Any]:
-        settle = finding.check == "unknown-operation" and link("operation", self._source.name, finding.evidence[0])
+        settle = finding.check in ("unknown-operation", "held-call") and link(
+            "operation", self._source.name, finding.evidence[0]
+        )
         return {
             "finding": finding,
             "url": self._view.to(finding.at, due=finding.check in _ABOUT_TASKS and 1),

@@ -2,14 +2,14 @@
 
 import json
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from django.db import connection, transaction
 
 from agentdebug.access.masking import mask, mask_text
 from agentdebug.courtesy import give_way
-from checkpoints.doctor.case import OpenOperation
+from checkpoints.doctor.case import Entry
 from checkpoints.doctor.diagnosis import diagnose
 from checkpoints.doctor.findings import Finding
 from checkpoints.doctor.stalls import next_look
@@ -119,7 +119,11 @@ def _summary(errors: list[str], questions: list[Value], state: State) -> str:
 
 
 def examine(
-    index: SourceIndex, catalogue: Catalogue, reader: Reader, unknown: dict[str, list[OpenOperation]], until: float
+    index: SourceIndex,
+    catalogue: Catalogue,
+    reader: Reader,
+    ledger: Callable[[list[str]], dict[str, list[Entry]]],
+    until: float,
 ) -> bool:
     """Whether there was any to do. Finished threads wait until search works."""
     known = IndexedThread.objects.filter(index=index)
@@ -128,10 +132,11 @@ def examine(
         due = due.filter(examine_at=AT_ONCE)
     threads = {thread.thread_id: thread for thread in due[:_EXAMINE_BATCH]}
     problems: dict[IndexedThread, Sequence[Finding]] = {}
+    recorded = ledger(list(threads)) if threads else {}
     for case in cases(catalogue, reader, list(threads)):
         give_way()
         thread = threads[case.thread_id]
-        case.operations, case.code = unknown.get(thread.thread_id, ()), report_on(thread)
+        case.operations, case.code = recorded[thread.thread_id], report_on(thread)
         found = [finding for finding in diagnose(case) if finding.severity == "problem"]
         problems[thread] = [f.without_text() for f in found] if reader.decoder.met_encryption else found
         thread.examine_at, thread.problems = next_look(case), len(found)

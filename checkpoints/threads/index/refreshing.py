@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from functools import partial
 
 from django.db.models import Count
 
@@ -11,7 +12,7 @@ from agentdebug.courtesy import give_way
 from agentdebug.errors import Problem
 from agentdebug.fields import key_of
 from agentdebug.runs.clock import on_every_tick, stopping
-from checkpoints.doctor.case import OpenOperation
+from checkpoints.doctor.case import Entry
 from checkpoints.history.reader import batched
 from checkpoints.sources.stores import Store
 from checkpoints.threads import examining
@@ -75,9 +76,9 @@ def _refresh(store: Store, index: SourceIndex) -> bool:
         index.marks = {"recipe": recipe}
         _build(store, index)
     changed = _catch_up(store, index)
-    unknown = _unknown_operations(store, index)
+    ledger = partial(examining.with_confirmed, store, still_open=_unknown_operations(store, index))
     with store.catalogue() as (catalogue, reader):
-        busy = contents.examine(index, catalogue, reader, unknown, time.monotonic() + _SLICE_SECONDS)
+        busy = contents.examine(index, catalogue, reader, ledger, time.monotonic() + _SLICE_SECONDS)
         busy |= contents.index_text(index, reader, time.monotonic() + _SLICE_SECONDS)
     if changed or busy:
         _count(index, everything=changed)
@@ -113,19 +114,19 @@ def _read_again(store: Store, index: SourceIndex, thread_ids: Sequence[str]) -> 
             SourceIndex.objects.filter(pk=index.pk).update(counts=counts, due_at=time.time() + _LEASE_SECONDS)
 
 
-def _unknown_operations(store: Store, index: SourceIndex) -> dict[str, list[OpenOperation]]:
+def _unknown_operations(store: Store, index: SourceIndex) -> dict[str, list[Entry]]:
     """An operation turns unknown, or is settled, without any change to its thread."""
     last = index.marks.get("ledger") or {"next": 0, "unknown": {}}
     if time.time() >= last["next"]:
         try:
-            now = {thread: [list(op) for op in found] for thread, found in examining.unknown_by_thread(store).items()}
+            now = {thread: [list(op) for op in found] for thread, found in examining.open_by_thread(store).items()}
         except Problem:  # a ledger that is down leaves the threads readable
             now = last["unknown"]
         moved = [key_of(t) for t in now.keys() | last["unknown"].keys() if now.get(t) != last["unknown"].get(t)]
         for keys in batched(moved, _BATCH):
             IndexedThread.objects.filter(index=index, key__in=keys).update(examine_at=heads.AT_ONCE)
         last = index.marks["ledger"] = {"next": time.time() + _LEDGER_SECONDS, "unknown": now}
-    return {thread: [OpenOperation(*fields) for fields in found] for thread, found in last["unknown"].items()}
+    return {thread: [Entry(*fields) for fields in found] for thread, found in last["unknown"].items()}
 
 
 def _count(index: SourceIndex, *, everything: bool) -> None:

@@ -1,0 +1,161 @@
+"""The decision before a call: send it, give the earlier result, or hold it. It is made in one transaction."""
+
+import dataclasses
+import json
+import os
+from typing import Any
+
+from . import holds, identities, tables
+from .errors import Held
+from .places import Place, Run
+from .tables import Operation, Session, Site
+from .values import digest
+
+LEASE = "AGENTDEBUG_LEASE"
+
+
+@dataclasses.dataclass
+class Call:
+    tool: str
+    arguments: dict[str, Any]
+    text: str  # the arguments as JSON
+    identity: str
+    idempotent: bool
+    abilities: str
+    timeout: float
+    run: "Run | None"
+    key: "str | None" = None
+    place: "Place | None" = None
+    slot: str = ""
+    objection: "str | None" = None  # why its approval does not cover it
+    strictly: bool = False  # the ledger itself asked for the approval
+    compensates: "str | None" = None
+    thread_id: "str | None" = None  # for a call that is made outside its thread
+
+    @property
+    def site(self) -> Site:
+        return self.run.site if self.run else Site(self.thread_id)
+
+    @property
+    def scope(self) -> str:
+        """Calls of one scope take turns."""
+        within = self.run.scope(self.place) if self.run and self.place else f"key {self.key}"
+        return digest(self.tool, within)
+
+
+@dataclasses.dataclass
+class Decision:
+    operation: "Operation | None" = None
+    attempt_id: "str | None" = None  # set if the call is to be sent
+    held: "Held | None" = None
+    may_clear: bool = False  # a parallel call of the same task could lift the hold
+
+
+def decide(session: Session, call: Call, *, patient: bool, resend: bool) -> Decision:
+    """An unsettled operation comes back without an attempt, unless it may be sent again and `resend` is set."""
+    _check_fence(session, call.site.thread_id if call.run else None)
+    if call.key is not None:
+        decision, found = _by_key(session, call), None
+    elif call.place and call.run:
+        found = identities.find(session, call.scope, call.slot, call.identity, call.place, call.run)
+        decision = _by_place(session, call, found, patient)
+    else:
+        clause = "WHERE owed_in = ? AND identity = ? ORDER BY created_at LIMIT 1"
+        decision, found = (
+            Decision(next(iter(tables.operations(session, clause, [call.scope, call.identity])), None)),
+            None,
+        )
+    if decision.held:
+        return decision
+
+    operation = decision.operation
+    fresh = operation is None or operation.state == "failed"
+    if fresh and call.objection and (found is None or found.first_of_its_try or call.strictly):
+        subject = digest("approval", call.site.thread_id, call.tool, call.identity)
+        if not holds.take_decision(session, subject, once=True):
+            return _held(session, call, subject, "approval", call.objection, [])
+    if operation is None:
+        operation = tables.create(session, **_new(call))
+    elif operation.state == "failed":
+        tables.replace_arguments(session, operation.id, call.text, call.identity, call.scope)
+    elif operation.state == "confirmed":
+        tables.delivered(session, operation.id)
+    if decision.operation and operation.thread_id == call.site.thread_id:
+        tables.move_to(session, operation.id, call.site)
+    if found and call.place:
+        identities.bind(session, call.scope, call.slot, call.place, found, operation.id, fresh=fresh)
+    if fresh or (resend and call.idempotent and not operation.settled):
+        first = decision.operation is None
+        return Decision(
+            operation,
+            tables.start_attempt(session, operation.id, call.site, call.timeout, first=first, resend=not fresh),
+        )
+    return Decision(operation)
+
+
+def _check_fence(session: Session, thread_id: "str | None") -> None:
+    quarantine, lease = tables.fence(session, thread_id) if thread_id is not None else (None, None)
+    if quarantine is not None:
+        raise Held(f"The thread is quarantined: {quarantine}")
+    if lease is not None and os.environ.get(LEASE, lease) != lease:
+        raise Held("This worker no longer holds the thread's lease.")
+
+
+def _new(call: Call) -> dict[str, Any]:
+    given = {"tool": call.tool, "business_key": call.key, "arguments": call.text, "identity": call.identity}
+    options = {"idempotent": int(call.idempotent), "abilities": call.abilities, "compensates": call.compensates}
+    return {**given, **options, **dataclasses.asdict(call.site), "owed_in": call.scope, "timeout": call.timeout}
+
+
+def _by_key(session: Session, call: Call) -> Decision:
+    # What a person declared to be another operation lives under a key of its own.
+    keys = [call.key, f"{call.key}#{call.identity[:12]}"]
+    found = tables.operations(
+        session, "WHERE tool = ? AND business_key IN (?, ?) ORDER BY created_at DESC", [call.tool, *keys]
+    )
+    if not found or found[0].state == "failed" or found[0].identity == call.identity:
+        return Decision(next(iter(found), None))
+    subject = digest("key", call.tool, keys)
+    if (hold := holds.take_decision(session, subject, once=False)) is None:
+        return _held(
+            session,
+            call,
+            subject,
+            "key",
+            f"{call.tool} was already sent for {call.key!r}, with other arguments.",
+            [found[0].id],
+        )
+    if hold.state == "same":
+        return _declared_the_same(found[0], call)
+    call.key = keys[1]
+    return Decision()
+
+
+def _by_place(session: Session, call: Call, found: identities.Finding, patient: bool) -> Decision:
+    assert call.place
+    if found.operation_id is None and found.orphans:
+        subject = digest("place", call.scope, call.place.path, call.identity)
+        if (hold := holds.take_decision(session, subject, once=True)) is None:
+            if patient and found.in_own_task:
+                return Decision(held=Held(""), may_clear=True)
+            reason = f"{call.tool} was already sent in this thread, and it is not clear whether this call repeats that."
+            return _held(session, call, subject, "place", reason, found.orphans)
+        if hold.state == "same":
+            found.operation_id, found.born = hold.operation_id, found.seq
+            found.orphans = [orphan for orphan in found.orphans if orphan != hold.operation_id]
+        else:
+            found.absorbed, found.orphans, found.all_clear = found.absorbed + found.orphans, [], True
+    if found.operation_id is None:
+        return Decision()
+    (operation,) = tables.operations(session, "WHERE id = ?", [found.operation_id])
+    return Decision(operation) if operation.identity == call.identity else _declared_the_same(operation, call)
+
+
+def _declared_the_same(operation: Operation, call: Call) -> Decision:
+    call.idempotent = False  # its id must not be sent again with other arguments
+    return Decision(operation)
+
+
+def _held(session: Session, call: Call, subject: str, kind: str, reason: str, candidates: list[str]) -> Decision:
+    hold_id = holds.ensure(session, subject, kind, reason, call.tool, call.text, json.dumps(candidates), call.site)
+    return Decision(held=Held(f"{reason} A person has to decide {hold_id}.", next(iter(candidates), "")))

@@ -1,0 +1,65 @@
+"""Calls that were not sent, and what a person decided about them.
+
+open -> same | new | dismissed
+"""
+
+import dataclasses
+import time
+import uuid
+from collections.abc import Sequence
+from typing import Any
+
+from .tables import HOLDS, Session, Site, columns, insert
+
+DECISIONS = ("same", "new", "dismissed")
+
+
+@dataclasses.dataclass
+class Hold:
+    id: str
+    subject: str  # equal for the calls that one decision covers
+    kind: str  # `place`, `key` or `approval`
+    reason: str
+    tool: str
+    arguments: str
+    candidates: str  # JSON: the operations that it may repeat
+    thread_id: "str | None"
+    checkpoint_id: "str | None"
+    node: "str | None"
+    created_at: float
+    state: str = "open"
+    operation_id: "str | None" = None  # the one that it is the same as
+    decided_by: "str | None" = None
+    evidence: "str | None" = None
+    used: int = 0
+
+
+def select(session: Session, clause: str, params: Sequence[Any] = ()) -> list[Hold]:
+    return [Hold(*row) for row in session.rows(f"SELECT {columns(Hold)} FROM {session.table(HOLDS)} {clause}", params)]
+
+
+def ensure(
+    session: Session, subject: str, kind: str, reason: str, tool: str, arguments: str, candidates: str, site: Site
+) -> str:
+    for hold in select(session, "WHERE subject = ? AND state = 'open'", [subject]):
+        return hold.id
+    place = site.thread_id, site.checkpoint_id, site.node
+    hold = Hold(f"hold-{uuid.uuid4().hex}", subject, kind, reason, tool, arguments, candidates, *place, time.time())
+    insert(session, HOLDS, hold)
+    return hold.id
+
+
+def take_decision(session: Session, subject: str, *, once: bool) -> "Hold | None":
+    for hold in select(session, "WHERE subject = ? AND state IN ('same', 'new') AND used = 0", [subject]):
+        if once:
+            session.rows(f"UPDATE {HOLDS} SET used = 1 WHERE id = ?", [hold.id])
+        return hold
+    return None
+
+
+def decide(session: Session, hold_id: str, state: str, operation_id: "str | None", by: str, evidence: str) -> None:
+    session.rows(
+        f"UPDATE {session.table(HOLDS)} SET state = ?, operation_id = ?, decided_by = ?, evidence = ?"
+        " WHERE id = ? AND state = 'open'",
+        [state, operation_id, by, evidence, hold_id],
+    )

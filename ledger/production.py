@@ -1,0 +1,44 @@
+"""Runs the agent's own lookup or compensation for an operation."""
+
+from collections.abc import Callable
+from typing import Any
+
+from agentdebug import config
+from agentdebug.config import SourceConfig
+from agentdebug.errors import Conflict
+from agentdebug.projects import load_project
+from agentdebug.runs.process import Frame, blank_job, run_job
+from agentdebug.runs.queueing import Claim
+from agentdebug.sdk.tables import Operation
+
+
+def writable(name: str) -> SourceConfig:
+    source = config.source(name)
+    if reason := why_read_only(source):
+        raise Conflict(reason)
+    return source
+
+
+def why_read_only(source: SourceConfig) -> str | None:
+    if source.ledger_query:
+        return "This ledger is the team's own, and is only read here."
+    return None if source.allow_writes else "This source is read-only. Enable writes with --allow-writes."
+
+
+def must_be_able(source: SourceConfig, operation: Operation, ability: str) -> None:
+    if ability not in operation.abilities.split(","):
+        raise Conflict(f"{operation.tool} was declared without {ability}=.")
+    load_project(source)
+
+
+def run(
+    source: SourceConfig,
+    operation: Operation,
+    ability: str,
+    claim: Claim,
+    starting: Callable[[Frame], Any] | None = None,
+) -> Frame:
+    project = load_project(source)
+    job = {**blank_job(operation.thread_id or ""), "mode": "reconcile", "graphs": project.graphs_for(source.graph)}
+    job |= {"ability": ability, "tool": operation.tool, "operation_id": operation.id}
+    return run_job(job, source, project, claim, starting)
