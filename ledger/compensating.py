@@ -8,7 +8,7 @@ from agentdebug.access.masking import mask_text
 from agentdebug.access.models import User
 from agentdebug.access.roles import require
 from agentdebug.approvals import review
-from agentdebug.errors import BadInput, Conflict
+from agentdebug.errors import Conflict
 from agentdebug.fields import key_of
 from agentdebug.runs.process import Frame, RunnerRefused
 from agentdebug.runs.queueing import Claim, Kind, enqueue, register
@@ -39,8 +39,7 @@ def _digest(compensation: Compensation, operation: Operation) -> str:
 def propose(source_name: str, operation_id: str, reason: str, *, by: User) -> Compensation:
     require(by, "operator", "propose a compensation")
     operation = _undoable(source_name, operation_id)
-    if not reason.strip():
-        raise BadInput("Give a reason. The approver and the audit log will show it.")
+    review.require_reason(reason)
     with transaction.atomic():
         compensation = Compensation.objects.create(
             source=source_name,

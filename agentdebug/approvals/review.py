@@ -13,9 +13,14 @@ from django.utils import timezone
 from agentdebug.access.models import User
 from agentdebug.access.roles import deny, require
 from agentdebug.approvals.models import Proposal
-from agentdebug.errors import Conflict
+from agentdebug.errors import BadInput, Conflict
 
 LIFETIME = timedelta(hours=1)
+
+
+def require_reason(reason: str) -> None:
+    if not reason.strip():
+        raise BadInput("Give a reason. The approver and the audit log will show it.")
 
 
 def digest_of(*content: Any) -> str:

@@ -93,10 +93,14 @@ def decide(session: Session, call: Call, *, patient: bool, resend: bool) -> Deci
     return Decision(operation)
 
 
+def refuse_if_quarantined(reason: "str | None") -> None:
+    if reason is not None:
+        raise Held(f"The thread is quarantined: {reason}")
+
+
 def _check_fence(session: Session, thread_id: "str | None") -> None:
     quarantine, lease = tables.fence(session, thread_id) if thread_id is not None else (None, None)
-    if quarantine is not None:
-        raise Held(f"The thread is quarantined: {quarantine}")
+    refuse_if_quarantined(quarantine)
     if lease is not None and os.environ.get(LEASE, lease) != lease:
         raise Held("This worker no longer holds the thread's lease.")
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from . import tables
-from .errors import Held
+from .admission import refuse_if_quarantined
 from .guards import GUARDS, Guard
 from .storage import Storage
 
@@ -115,8 +115,7 @@ class Ledger:
         """Raises Held for a quarantined thread."""
         with self._storage.transaction(None) as session:
             quarantine, _ = tables.fence(session, str(thread_id))
-        if quarantine is not None:
-            raise Held(f"The thread is quarantined: {quarantine}")
+        refuse_if_quarantined(quarantine)
 
     def guard(self, saver: T) -> T:
         """Makes this checkpointer refuse to write for a quarantined thread, and gives it back."""

@@ -44,8 +44,7 @@ def propose(
 ) -> Repair:
     require(by, "operator", "propose a repair")
     store = writing.writable(source)
-    if not reason.strip():
-        raise BadInput("Give a reason. The approver and the audit log will show it.")
+    review.require_reason(reason)
     load_project(store.config)
     with store.read() as reader:
         step = interventions.head_of(reader, thread_id, head)
@@ -86,8 +85,8 @@ def _refuse_unsound(reader: Reader, head: Step, as_node: str) -> None:
         if node != as_node:
             raise Conflict(
                 f"The thread is part-way through the subgraph {node!r}. A new checkpoint would start it again and"
-                " repeat"
-                f" its effects. Resume it past the subgraph first, or set the state as {node!r} to stand in for it."
+                " repeat its effects. Resume it past the subgraph first, or set the state as"
+                f" {node!r} to stand in for it."
             )
 
 
@@ -117,9 +116,10 @@ def _stage(subject: str, claim: Claim) -> None:
         raise Conflict(
             f"Today's graph would not run {min(missing)!r}, which is due. Set the state as the node before it."
         )
+    packed = staged.pack()
     with claim.finishing():
-        Staged.objects.create(repair=repair, base=base.pack(), rows=staged.pack())
-        digest = _digest(repair, staged.pack())
+        Staged.objects.create(repair=repair, base=base.pack(), rows=packed)
+        digest = _digest(repair, packed)
         review.open_review(repair, "rehearsing", digest, graph=result["graph"], containment=result["containment"])
 
 
