@@ -11,13 +11,16 @@ from ninja.errors import AuthenticationError, ValidationError
 
 from agentdebug.access import api as access
 from agentdebug.errors import Problem
+from agentdebug.health import api as health
 from checkpoints.forks import api as forks
+from checkpoints.memories import api as memories
+from checkpoints.objects import api as objects
 from checkpoints.repairs import api as repairs
 from checkpoints.threads import api as threads
 from ledger import api as ledger
 
 api = NinjaAPI(title="agentdebug", version="1", auth=access.TokenAuth(), docs_url=None)
-for part in (threads, forks, repairs, ledger, access):
+for part in (threads, memories, objects, forks, repairs, ledger, access, health):
     api.add_router("", part.router)
 
 

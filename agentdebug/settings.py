@@ -58,6 +58,8 @@ INSTALLED_APPS = [
     "checkpoints.threads",
     "checkpoints.forks",
     "checkpoints.repairs",
+    "agentdebug.health",
+    "agentdebug.sign_on",
 ]
 MIDDLEWARE = [
     "django.middleware.security.SecurityMiddleware",

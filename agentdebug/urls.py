@@ -1,15 +1,17 @@
 from django.urls import include, path
 
 from agentdebug import api, guide
-from agentdebug.health.views import healthz
 
 handler404 = "agentdebug.pages.not_found"
 
 urlpatterns = [
-    path("healthz", healthz),
+    path("", include("agentdebug.health.urls")),
     path("api/v1/", api.urls()),
     path("demo/guide", guide.stories, name="guide"),
+    path("", include("agentdebug.sign_on.urls")),
     path("", include("agentdebug.access.urls")),
+    path("", include("checkpoints.memories.urls")),
+    path("", include("checkpoints.objects.urls")),
     path("", include("checkpoints.repairs.urls")),
     path("", include("checkpoints.forks.urls")),  # before threads: it serves the source `sandbox`
     path("", include("checkpoints.threads.urls")),

@@ -70,8 +70,7 @@ def refresh(store: Store) -> bool:
 
 
 def _refresh(store: Store, index: SourceIndex) -> bool:
-    masking = config.config().masking
-    recipe = key_of(_VERSION, str(masking.keys), str(masking.patterns), str(bool(config.aes_key())))
+    recipe = key_of(_VERSION, str(config.config().masking), str(bool(config.aes_key())))
     if index.marks.get("recipe") != recipe:
         index.marks = {"recipe": recipe}
         _build(store, index)

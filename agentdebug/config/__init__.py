@@ -6,13 +6,19 @@ import re
 import tomllib
 from functools import cache
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, get_args, get_origin
 
 import msgspec
 from msgspec import Struct
 
 from agentdebug import home
 from agentdebug.addresses import Address, parse_address
+from agentdebug.config.alerts import AlertsConfig
+from agentdebug.config.buckets import BucketConfig
+from agentdebug.config.masking import MaskingConfig as MaskingConfig
+from agentdebug.config.policy import PolicyConfig
+from agentdebug.config.sign_on import SignOnConfig
+from agentdebug.config.variables import expand
 from agentdebug.errors import BadInput, NotFound
 from agentdebug.textfiles import read_text
 
@@ -68,23 +74,14 @@ class SourceConfig(Struct, kw_only=True):
     invariants: list[str] = []
     sandbox: SandboxConfig = msgspec.field(default_factory=SandboxConfig)
     production: ProductionConfig = msgspec.field(default_factory=ProductionConfig)
+    policy: PolicyConfig | None = None  # in place of the top-level one
     # Set by whoever loads it.
     name: str = "default"
     folder: str = "."
     literal: bool = False  # from the command line, where the shell has done all expanding
 
     def expand(self, value: Any) -> Any:
-        """Fills in `${NAME}`. Done on use, so that a process needs only the secrets of its own work."""
-        if isinstance(value, dict):
-            return {key: self.expand(part) for key, part in value.items()}
-        if isinstance(value, list):
-            return [self.expand(part) for part in value]
-        if self.literal or not isinstance(value, str):
-            return value
-        try:
-            return re.sub(r"\$\{(\w+)\}", lambda found: os.environ[found[1]], value)
-        except KeyError as missing:
-            raise BadInput(f"Source {self.name!r} needs the environment variable {missing.args[0]}.") from None
+        return value if self.literal else expand(value, f"Source {self.name!r}")
 
     def path(self, text: str) -> Path:
         """Not resolved: a virtualenv's interpreter is a link that must stay one."""
@@ -100,14 +97,13 @@ class SourceConfig(Struct, kw_only=True):
         return parse_address(self.expand(self.ledger), Path(self.folder))
 
 
-class MaskingConfig(Struct):
-    keys: list[str] = []
-    patterns: list[str] = []
-
-
 class Config(Struct):
     sources: dict[str, SourceConfig] = {}
     masking: MaskingConfig = msgspec.field(default_factory=MaskingConfig)
+    policy: PolicyConfig = msgspec.field(default_factory=PolicyConfig)
+    alerts: AlertsConfig = msgspec.field(default_factory=AlertsConfig)
+    sign_on: SignOnConfig | None = None
+    buckets: dict[str, BucketConfig] = {}
 
 
 _INTERNAL_KEYS = {"name", "folder", "literal"}
@@ -198,11 +194,16 @@ def _convert(table: Any, shape: type[Any], place: str) -> Any:
             close = difflib.get_close_matches(key, fields, 1)
             hint = f"Did you mean {close[0]!r}?" if close else f"Its keys are: {', '.join(fields)}."
             raise BadInput(f"unknown key {key!r} in {where}. {hint}")
-        if key == "sources" and isinstance(value, dict):
-            for name, entry in value.items():
-                _convert(entry, SourceConfig, f"sources.{name}")
-        elif isinstance(fields[key], type) and issubclass(fields[key], Struct):
-            _convert(value, fields[key], f"{place}.{key}".lstrip("."))
+        kinds, inner = (fields[key], *get_args(fields[key])), f"{place}.{key}".lstrip(".")
+        for kind in (kind for kind in kinds if isinstance(kind, type) and issubclass(kind, Struct)):
+            if get_origin(fields[key]) is dict:
+                for name, entry in value.items() if isinstance(value, dict) else ():
+                    _convert(entry, kind, f"{inner}.{name}")
+            elif get_origin(fields[key]) is list:
+                for entry in value if isinstance(value, list) else ():
+                    _convert(entry, kind, inner)
+            else:
+                _convert(value, kind, inner)
     try:
         return msgspec.convert(table, shape)
     except msgspec.ValidationError as error:

@@ -1,0 +1,5 @@
+from msgspec import Struct
+
+
+class AlertsConfig(Struct, kw_only=True):
+    """Where alerts are sent."""

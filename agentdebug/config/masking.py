@@ -1,0 +1,6 @@
+from msgspec import Struct
+
+
+class MaskingConfig(Struct):
+    keys: list[str] = []
+    patterns: list[str] = []

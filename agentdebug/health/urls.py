@@ -1,0 +1,5 @@
+from django.urls import path
+
+from agentdebug.health import views
+
+urlpatterns = [path("healthz", views.healthz)]
