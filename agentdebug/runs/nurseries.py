@@ -1,6 +1,8 @@
 """Warm interpreters. Copying one takes milliseconds, where starting one and importing LangGraph takes seconds."""
 
 import json
+import os
+import signal
 import socket
 import subprocess
 import tempfile
@@ -74,6 +76,11 @@ class Child:
     _pid: int
     imported: list[str] = field(default_factory=list)  # libraries that the next child should find loaded
     _status: int | None = None
+
+    def ask_to_stop(self) -> None:
+        if self._status is None:  # until it is ended here, its id cannot pass to another process
+            with suppress(ProcessLookupError):
+                os.kill(self._pid, signal.SIGUSR1)
 
     def end(self) -> int:
         """Kills it and all that it started. Gives its exit status, or minus the signal."""

@@ -22,6 +22,7 @@ from agentdebug.sdk.admission import LEASE
 
 _PRODUCTION_MODES = ("resume", "reconcile")
 _OUTPUT_BYTES = 8_000
+_POLL_SECONDS = 0.25
 _TEXTS = ("refusal", "error", "traceback", "output")
 
 Frame = dict[str, Any]
@@ -35,6 +36,25 @@ class RunnerRefused(BadInput):
 
 class RunnerStopped(RunnerRefused):
     """The job had begun, and met a limit or died."""
+
+
+class _StopWatch:
+    def __init__(self, stop: Callable[[], bool] | None, grace: float, child: nurseries.Child | None) -> None:
+        self._stop, self._grace, self._child = stop, grace, child
+        self._look_at = 0.0
+        self._kill_at: float | None = None
+
+    def check(self) -> None:
+        now = time.monotonic()
+        if self._kill_at is not None:
+            if now >= self._kill_at:
+                raise RunnerStopped(f"It was asked to stop, and was killed after {self._grace:g} s.")
+        elif self._stop and now >= self._look_at:
+            self._look_at = now + _POLL_SECONDS / 2
+            if self._stop():
+                self._kill_at = now + self._grace
+                if self._child:
+                    self._child.ask_to_stop()
 
 
 def blank_job(thread_id: str) -> Frame:
@@ -51,10 +71,13 @@ def run_job(
     on_frame: Callable[[Frame], Any] | None = None,
     *,
     folder: Path | None = None,
+    stop: Callable[[], bool] | None = None,
+    grace: float = 10,
 ) -> Frame:
     """The runner's result. It waits for `on_frame` to return, and is killed if that raises.
 
-    `folder` holds its scratch, if that is to outlive it.
+    `folder` holds its scratch, if that is to outlive it. Once `stop` returns true, a production job is asked to end
+    at its next step, and any job is killed after `grace` seconds.
     """
     production = job["mode"] in _PRODUCTION_MODES
     options = source.production if production else source.sandbox
@@ -86,10 +109,11 @@ def run_job(
         child = stack.enter_context(nurseries.child(project.python, environment, descriptors, shared=not production))
         theirs.close()
         result: Frame = {}
+        watch = _StopWatch(stop, grace, child if production else None)
         try:
             with suppress(ConnectionError):
                 ours.sendall(msgspec.json.encode(job) + b"\n")
-                for frame in _frames(ours, output, claim, None if production else source.sandbox):
+                for frame in _frames(ours, output, claim, None if production else source.sandbox, watch):
                     if frame["type"] == "result":
                         result, child.imported = frame, frame["imported"]
                         break
@@ -160,13 +184,14 @@ def _containment(source: SourceConfig, project: Project, folder: Path, stack: Ex
 
 
 def _frames(
-    wire: socket.socket, output: IO[bytes], claim: Claim | None, limits: SandboxConfig | None
+    wire: socket.socket, output: IO[bytes], claim: Claim | None, limits: SandboxConfig | None, watch: _StopWatch
 ) -> Iterator[Frame]:
     """The runner sends one frame, then waits for our answer. In a series, the limits are for each job."""
     started, printed_before, sent = time.monotonic(), 0, 0
     received = bytearray()
     while not (claim and claim.lost.is_set()):
-        wire.settimeout(0.25)
+        watch.check()
+        wire.settimeout(_POLL_SECONDS)
         printed = os.fstat(output.fileno()).st_size
         if limits and time.monotonic() - started > limits.seconds:
             raise RunnerStopped(f"It was stopped after {limits.seconds:g} s, the sandbox's time limit.")
