@@ -2,10 +2,12 @@
 PYTHON ?= python3
 UV := $(shell command -v uv >/dev/null 2>&1 && uv --version >/dev/null 2>&1 && command -v uv || echo .tools/bin/uv)
 BIN := .venv/bin
+SERVERS := .tools/servers
+CONDA ?= $(firstword $(foreach name,micromamba mamba conda,$(shell command -v $(name))))
 export LANGSMITH_TRACING := false
 export DO_NOT_TRACK := 1
 
-.PHONY: demo setup test test-full bench check format lock
+.PHONY: demo setup test test-full test-sources bench check format lock
 
 demo: .venv/.product
 	$(BIN)/agentdebug demo $(ARGS)
@@ -13,10 +15,13 @@ demo: .venv/.product
 setup: .venv/.tools
 
 test: setup
-	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile -m "not full" $(ARGS)
+	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile -m "not full and not sources" $(ARGS)
 
 test-full: setup
-	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile $(ARGS)
+	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile -m "not sources" $(ARGS)
+
+test-sources: .venv/.sources $(addprefix $(SERVERS)/,mongodb seaweedfs temporalio-cli aegra langgraph-dev crewai)
+	CI=true $(BIN)/pytest -m sources $(ARGS)
 
 bench: setup
 	$(BIN)/python -m tests.benchmarks $(ARGS)
@@ -35,7 +40,7 @@ format: setup
 	$(BIN)/ruff format .
 
 lock: | $(UV)
-	$(UV) pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate --group dev \
+	$(UV) pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate --group dev --group sources \
 		pyproject.toml --output-file requirements.lock $(ARGS)
 
 # Some systems ship Python without venv, and some without pip.
@@ -58,3 +63,21 @@ INSTALL = $(UV) pip install --quiet --python $(BIN)/python --compile-bytecode --
 .venv/.tools: .venv/.product
 	$(INSTALL) --group dev
 	@touch $@
+
+.venv/.sources: .venv/.tools
+	$(INSTALL) --group dev --group sources
+	@touch $@
+
+# Each server has an environment of its own, which gets its name once it is whole.
+$(SERVERS)/mongodb $(SERVERS)/seaweedfs $(SERVERS)/temporalio-cli:
+	@test -n "$(CONDA)" || (echo "$(@F) comes from conda-forge. Install micromamba, mamba or conda first." && false)
+	$(CONDA) create --yes --quiet --prefix $(CURDIR)/$@.env --override-channels --channel conda-forge $(@F)
+	ln -sfn $(@F).env $@
+
+$(SERVERS)/aegra: PACKAGES := 'aegra-api==0.11.0' 'opentelemetry-instrumentation>=0.50b0'
+$(SERVERS)/langgraph-dev: PACKAGES := 'langgraph-cli[inmem]==0.4.40'
+$(SERVERS)/crewai: PACKAGES := 'crewai==1.15.44'
+$(SERVERS)/aegra $(SERVERS)/langgraph-dev $(SERVERS)/crewai: | $(UV)
+	$(UV) venv --quiet --clear --python '>=3.12,<3.14' $@.env
+	$(UV) pip install --quiet --python $@.env/bin/python --compile-bytecode $(PACKAGES)
+	ln -sfn $(@F).env $@

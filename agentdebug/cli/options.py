@@ -27,7 +27,7 @@ def _all(*decorators: Decorator) -> Decorator:
     return decorate
 
 
-schema = click.option("--schema", help="The PostgreSQL schema, if several have checkpoint tables.")
+schema = click.option("--schema", help="The PostgreSQL schema or MongoDB database, if several have checkpoints.")
 source = _all(click.argument("source"), schema)
 as_json = click.option("--json", "as_json", is_flag=True, help="Write one JSON document.")
 reveal = click.option("--reveal", is_flag=True, help="Do not mask secrets. This is audited.")
@@ -52,7 +52,8 @@ def chosen_source(text: str, **options: Any) -> SourceConfig:
         raise BadInput(
             f"{text!r} is neither a file nor one of the sources in agentdebug.toml: {', '.join(configured)}."
         )
-    return with_options(SourceConfig(url=text, folder=os.getcwd(), literal=True), **options)
+    key = os.environ.get("AGENTDEBUG_SOURCE_KEY") or None  # not an option, which other users could see
+    return with_options(SourceConfig(url=text, api_key=key, folder=os.getcwd(), literal=True), **options)
 
 
 def with_options(found: SourceConfig, **options: Any) -> SourceConfig:

@@ -12,7 +12,7 @@ import msgspec
 from msgspec import Struct
 
 from agentdebug import home
-from agentdebug.addresses import Address, parse_address
+from agentdebug.addresses import Address, Location, locate, parse_address, speaks_sql
 from agentdebug.config.alerts import AlertsConfig
 from agentdebug.config.buckets import BucketConfig
 from agentdebug.config.masking import MaskingConfig as MaskingConfig
@@ -64,6 +64,8 @@ class ProductionConfig(RunConfig):
 class SourceConfig(Struct, kw_only=True):
     url: str
     schema: str | None = None
+    api_key: str | None = None  # for a source that is read over HTTP or gRPC
+    headers: dict[str, str] = {}
     project: str | None = None
     graph: str | None = None
     python: str | None = None
@@ -87,9 +89,19 @@ class SourceConfig(Struct, kw_only=True):
         """Not resolved: a virtualenv's interpreter is a link that must stay one."""
         return Path(os.path.abspath(Path(self.folder) / Path(self.expand(text)).expanduser()))
 
+    def location(self, *, write: bool = False) -> Location:
+        url = (self.write_url if write else None) or self.url
+        return locate(self.expand(url), Path(self.folder), self.expand(self.schema))
+
     def address(self, *, write: bool = False) -> Address:
+        """Of a source that is a SQL database."""
         url = (self.write_url if write else None) or self.url
         return parse_address(self.expand(url), Path(self.folder), self.expand(self.schema))
+
+    @property
+    def may_have_ledger(self) -> bool:
+        """Whether there is a SQL database to look for one in."""
+        return self.ledger not in (None, self.url) or speaks_sql(self.location())
 
     def ledger_address(self, *, write: bool = False) -> Address:
         if self.ledger is None or self.ledger == self.url:

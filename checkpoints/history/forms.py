@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import PurePosixPath, PureWindowsPath
 from typing import Any
 
-from checkpoints.history.values import Value, canonical, form_of, mapping
+from checkpoints.history.values import Value, canonical, form_of, mapping, opaque
 
 _ROLES = {
     "AIMessage": "ai",
@@ -145,6 +145,8 @@ def from_envelope(envelope: dict[str, Value]) -> Value:
         return None
     if kind == "delta_snapshot":
         return {"$snapshot": envelope.get("value")}
+    if kind == "unreadable":
+        return opaque(str(envelope.get("kind")), str(envelope.get("reason")))
     if kind != "constructor" or type(path) is not list or not path:
         return mapping(list(envelope.items()))
     module, name = ".".join(map(str, path[:-1])), str(path[-1])

@@ -124,6 +124,7 @@ class Reader:
         unclear = [
             header.ref
             for header in headers
+            if header.tasks is None
             if as_planned
             or header.ref.id not in completed
             or header.ref not in writes
@@ -135,7 +136,7 @@ class Reader:
         steps = []
         for header in headers:
             body = outlines.get(header.ref)
-            planned = planning.plan(header, body, triggers[header.ref[:2]], self.decoder) if body else ()
+            planned = planning.plan(header, body, triggers[header.ref[:2]], self.decoder) if body else _declared(header)
             step = assemble(header, writes.get(header.ref, ()), planned, self.decoder)
             step.unreadable = body.unreadable if body else None
             if step.id in edited and step.id not in completed:
@@ -174,6 +175,10 @@ class Reader:
                 refs = [header.ref for header in others if header.ref not in outlines]
                 bodies += [self._trimmed(body, ()) for body in self.rows.outlines(refs)]
         return {namespace: planning.known_triggers(bodies) for namespace, bodies in by_namespace.items()}
+
+
+def _declared(header: Header) -> list[planning.Planned]:
+    return [planning.Planned(task.name, task.send_index, [task.id]) for task in header.tasks or ()]
 
 
 def _mark_edits(step: Step) -> None:

@@ -1,6 +1,7 @@
 """Checkpoints as a store holds them, and the reads that every store offers."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from datetime import datetime
 from typing import Any, Literal, NamedTuple, Protocol, TypeAlias
 
 from msgspec import Raw, Struct, msgpack
@@ -30,12 +31,22 @@ class Blob(Struct, frozen=True, gc=False):
         return self.withheld or len(self.data)
 
 
+class Declared(NamedTuple):
+    """A task that the source names itself."""
+
+    id: str
+    name: str
+    send_index: int | None = None
+
+
 class Header(Struct, gc=False):
     """What is known of a checkpoint without reading its state."""
 
     ref: Ref
     parent_id: str | None
     metadata: dict[str, Any]
+    time: datetime | None = None  # where the id does not tell it
+    tasks: Sequence[Declared] | None = None  # where they need not be worked out from the channels
 
     @property
     def step(self) -> int | None:

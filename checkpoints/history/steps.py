@@ -71,7 +71,7 @@ class Step(Struct):
 
     @property
     def time(self) -> datetime | None:
-        return time_of(self.id)
+        return self.header.time or time_of(self.id)
 
     @property
     def next(self) -> list[str]:
@@ -112,7 +112,7 @@ def assemble(header: Header, writes: Sequence[Write], planned: Sequence[Planned]
         task_id = next((candidate for candidate in item.ids if candidate in written), None)
         task = Task(task_id or item.ids[0], item.name, item.send_index)
         task.id_after_upgrade = item.id_after_upgrade
-        if task_id is None and (path_match := _by_path(item, writes)):
+        if task_id is None and header.tasks is None and (path_match := _by_path(item, writes)):
             task.id = path_match.task_id
             task.name = _node_in(path_match.task_path) if item.on_input else task.name
         tasks[task.id] = task

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from agentdebug.addresses import identity
 from agentdebug.config import aes_key
 from agentdebug.databases import Session, connect
 from agentdebug.errors import Conflict
@@ -22,7 +21,7 @@ _LOCK_WAIT = "500ms"  # every writer of the store queues behind our request for 
 
 
 def store_key(store: Store) -> str:
-    return key_of(identity(store.config.address()))
+    return key_of(store.identity)
 
 
 def writable(name: str) -> Store:

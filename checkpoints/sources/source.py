@@ -16,6 +16,10 @@ class Capabilities:
 
     fork: str | None
     repair: str | None
+    lock: str | None = "Other writers cannot be kept out between a check and a write."
+    fence: str | None = "Only SQLite and PostgreSQL can be made to refuse writes to a thread."
+    delete: str | None = "Threads are deleted only from SQLite and PostgreSQL."
+    exact: str | None = None  # whether it keeps all that the agent had; otherwise what is lost
 
 
 class Tally(NamedTuple):
@@ -43,6 +47,9 @@ class Probe(NamedTuple):
 
 class Catalogue(Rows, Protocol):
     """Rows whose threads can be listed."""
+
+    def ping(self) -> None:
+        """The cheapest read that fails if others would."""
 
     def census(self) -> dict[str, Tally]: ...
 

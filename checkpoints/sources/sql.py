@@ -66,6 +66,9 @@ class SqlRows:
         )
         return [Header(Ref(thread_id, ns, id_), parent or None, read_metadata(meta)) for id_, parent, meta in found]
 
+    def ping(self) -> None:
+        self.window("", "", None, 1)
+
     def thread_ids(self) -> list[str]:
         sql = (
             f"SELECT thread_id FROM {self.checkpoints_table} WHERE checkpoint_ns = ''"

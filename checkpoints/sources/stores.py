@@ -1,45 +1,61 @@
-"""A configured database as a source."""
+"""A configured source, of any kind."""
 
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
+from functools import cached_property
 
-from agentdebug.addresses import Address
+from agentdebug import databases
+from agentdebug.addresses import identity
 from agentdebug.config import SourceConfig, aes_key
-from agentdebug.databases import Session, SqliteSession, connect
+from agentdebug.errors import Problem
 from checkpoints.history.decoding import Decoder
 from checkpoints.history.reader import Reader
-from checkpoints.sources.postgres import PostgresRows, Shape, find_shape
+from checkpoints.sources.adapter import Adapter
+from checkpoints.sources.kinds import kind_of
+from checkpoints.sources.relational import Relational
+from checkpoints.sources.relational import rows_of as rows_of
 from checkpoints.sources.source import Capabilities, Catalogue
-from checkpoints.sources.sqlite import SqliteRows
 
-_SHAPE_SECONDS = 30  # a saver's migration is noticed this soon
-_shapes: dict[Address, tuple[float, Shape]] = {}
-
-
-def rows_of(session: Session, address: Address, decoder: Decoder) -> SqliteRows | PostgresRows:
-    if isinstance(session, SqliteSession):
-        return SqliteRows(session, decoder)
-    found_at, shape = _shapes.get(address, (0.0, None))
-    if shape is None or time.monotonic() - found_at > _SHAPE_SECONDS:
-        shape = find_shape(session, str(address))
-        _shapes[address] = time.monotonic(), shape
-    return PostgresRows(session, decoder, shape)
+_NO_CODE = "This needs the agent's code. Start with --project, or set project."
+_NO_WRITES = "This source is read-only. Enable it with --allow-writes."
 
 
 class Store:
     def __init__(self, config: SourceConfig) -> None:
         self.config = config
         self.name = config.name
-        no_code = None if config.project else "This needs the agent's code. Start with --project, or set project."
-        no_writes = None if config.allow_writes else "This source is read-only. Enable it with --allow-writes."
-        self.capabilities = Capabilities(fork=no_code, repair=no_code or no_writes)
+        self.capabilities = self._capabilities()
+
+    @property
+    def adapter(self) -> Adapter:
+        location = self.config.location()
+        return kind_of(location)(self.config, location)
+
+    @cached_property
+    def identity(self) -> str:
+        return identity(self.config.location())
+
+    def _capabilities(self) -> Capabilities:
+        """What the kind lacks comes first, as no setting would help with that."""
+        try:
+            best = self.adapter.capabilities
+        except Problem:  # reading will say so
+            best = Relational.capabilities
+        no_code = None if self.config.project else _NO_CODE
+        no_writes = None if self.config.allow_writes else _NO_WRITES
+        return replace(
+            best,
+            fork=best.fork or no_code,
+            repair=best.repair or no_code or no_writes,
+            fence=best.fence or no_writes,
+            delete=best.delete or no_writes,
+        )
 
     @contextmanager
     def catalogue(self, deadline: float | None = None) -> Iterator[tuple[Catalogue, Reader]]:
-        address, decoder = self.config.address(), Decoder(aes_key())
-        with connect(address, deadline=deadline) as session:
-            rows = rows_of(session, address, decoder)
+        decoder = Decoder(aes_key())
+        with self.adapter.open(decoder, deadline or databases.DEADLINE_SECONDS) as rows:
             yield rows, Reader(rows, decoder)
 
     @contextmanager
@@ -49,9 +65,10 @@ class Store:
 
     def check(self) -> None:
         """Raises the problem that reading would run into."""
-        with self.read() as reader:
-            reader.rows.window("", "", None, 1)
+        with self.catalogue() as (catalogue, _):
+            catalogue.ping()
 
     def check_ledger(self) -> None:
-        with connect(self.config.ledger_address()):
-            pass
+        if self.config.may_have_ledger:
+            with databases.connect(self.config.ledger_address()):
+                pass

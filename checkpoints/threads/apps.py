@@ -6,3 +6,7 @@ class ThreadsConfig(AppConfig):
 
     def ready(self) -> None:
         from checkpoints.threads.index import refreshing  # noqa: F401  (registers its task and its duty)
+        from checkpoints.threads.supplying import supplier
+        from ledger import supplied
+
+        supplied.find_suppliers_with(supplier)

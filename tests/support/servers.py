@@ -27,6 +27,15 @@ def program(name, package):
     return found
 
 
+def installed(environment, name):
+    """A program that `make test-sources` installs, in an environment of its own."""
+    path = Path(__file__).parents[2] / ".tools/servers" / environment / "bin" / name
+    if not path.exists():
+        message = f"{name} is not installed. Install it with: make .tools/servers/{environment}"
+        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(message)
+    return path
+
+
 def free_port():
     with socket.socket() as listener:
         listener.bind(("127.0.0.1", 0))

@@ -7,7 +7,6 @@ from typing import NamedTuple
 from django.db import transaction
 
 from agentdebug.access.masking import mask_text
-from agentdebug.addresses import identity
 from agentdebug.fields import key_of
 from checkpoints.history.reader import Reader
 from checkpoints.history.rows import Header
@@ -39,7 +38,7 @@ def index_of(store: Store) -> SourceIndex:
 
 
 def _key_of(store: Store) -> str:
-    return key_of(identity(store.config.address()))
+    return key_of(store.identity)
 
 
 def graph_name(header: Header) -> str:

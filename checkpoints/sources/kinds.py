@@ -1,0 +1,53 @@
+"""Tells the kind of a source from its URL or its file."""
+
+from pathlib import Path
+
+from agentdebug.addresses import Location, PathAddress, PostgresAddress, speaks_sql
+from agentdebug.databases import connect
+from agentdebug.errors import BadInput
+from checkpoints.sources.adapter import Adapter
+from checkpoints.sources.relational import Postgres, Sqlite
+
+# The first that recognises an address gets it.
+ADAPTERS: tuple[type[Adapter], ...] = (
+    Sqlite,
+    Postgres,
+)
+
+_savers: set[tuple[Path, int]] = set()  # files that were LangGraph's, by inode: they are not looked into again
+
+
+def kind_of(location: Location) -> type[Adapter]:
+    if isinstance(location, PostgresAddress):
+        return Postgres
+    if isinstance(location, PathAddress):
+        return _kind_of_file(location)
+    for adapter in ADAPTERS:
+        if adapter.serves(location):
+            return adapter
+    known = ["postgresql", *(adapter.schemes[0] for adapter in ADAPTERS if adapter.schemes)]
+    raise BadInput(
+        f"{location.scheme}:// is not a kind of database that agentdebug reads."
+        f" Use a path, or one of: {', '.join(f'{scheme}://' for scheme in known)}."
+    )
+
+
+def _kind_of_file(address: PathAddress) -> type[Adapter]:
+    """What nothing recognises is left to SQLite's adapter, which says what is wrong with it."""
+    try:
+        file = address.path, address.path.stat().st_ino
+    except OSError:
+        return Sqlite
+    if file in _savers:
+        return Sqlite
+    tables = _tables(address) if speaks_sql(address) else {}
+    if "checkpoint_ns" in tables.get("checkpoints", ()):
+        _savers.add(file)
+        return Sqlite
+    return next((adapter for adapter in ADAPTERS if adapter.recognises(address.path, tables)), Sqlite)
+
+
+def _tables(address: PathAddress) -> dict[str, set[str]]:
+    with connect(address) as session:
+        names = session.rows("SELECT name FROM sqlite_master WHERE type = 'table' AND rootpage > 0")
+        return {name: session.columns(name) for (name,) in names}
