@@ -48,6 +48,8 @@ class Probe(NamedTuple):
 class Catalogue(Rows, Protocol):
     """Rows whose threads can be listed."""
 
+    threads_at_once: int  # how many the index should ask for in one reading
+
     def ping(self) -> None:
         """The cheapest read that fails if others would."""
 

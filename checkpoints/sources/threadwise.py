@@ -16,6 +16,7 @@ class Threadwise(ABC):
     """A catalogue. It loads each thread once, so one reading of a thread is consistent."""
 
     layout: Layout = "whole"
+    threads_at_once = 20
 
     def __init__(self, decoder: Decoder) -> None:
         self.decoder = decoder
