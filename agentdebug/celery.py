@@ -2,14 +2,19 @@
 
 import logging
 import threading
+import time
+from collections.abc import Callable
 from typing import Any
 
 from celery import Celery, Task
 from django.conf import settings
 from django.db import close_old_connections
+from kombu import Connection
 from kombu.exceptions import OperationalError
+from redis import RedisError
 
 QUEUES = ("index", "sandbox", "production")
+_SHUN_SECONDS = 5
 logger = logging.getLogger(__name__)
 
 
@@ -32,19 +37,48 @@ app.conf.update(
 app.set_default()  # or other threads would send to an app that nobody listens to
 
 
-def wake(task: str, queue: str, argument: str | int) -> None:
-    try:
-        with app.connection_for_write() as connection:
+class _Unadorned(logging.Filter):
+    """A broker that has gone away is worth a line, not a traceback."""
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        record.exc_info = None
+        return True
+
+
+logging.getLogger("celery.worker.consumer.consumer").addFilter(_Unadorned())
+_shunned_until = 0.0
+
+
+def _with_broker(action: Callable[[Connection], Any]) -> bool:
+    """A broker that is down or frozen delays one caller briefly, and is then left alone for a while."""
+    global _shunned_until
+    if time.monotonic() < _shunned_until:
+        return False
+    patience = {"socket_connect_timeout": 1, "socket_timeout": 1}
+    with app.connection_for_write(transport_options={} if settings.EMBEDDED_WORKER else patience) as connection:
+        try:
             connection.ensure_connection(max_retries=0)
-            app.send_task(task, [argument], queue=queue, connection=connection)
-    except (OperationalError, OSError) as error:
-        logger.warning("The broker did not take a message; it will be sent again: %s", error)
+            action(connection)
+        except (OperationalError, OSError, RedisError) as error:
+            if not _shunned_until:
+                logger.warning("The broker does not answer. Workers find their work without it: %s", error)
+            _shunned_until = time.monotonic() + _SHUN_SECONDS
+            return False
+    _shunned_until = 0
+    return True
+
+
+def wake(task: str, queue: str, argument: str | int) -> None:
+    _with_broker(lambda connection: app.send_task(task, [argument], queue=queue, connection=connection))
+
+
+def broker_answers() -> bool:
+    return settings.EMBEDDED_WORKER or _with_broker(lambda connection: None)
 
 
 def worker(queues: tuple[str, ...]) -> Any:
-    """Threads are enough: the agent's code runs in processes of its own."""
-    return app.WorkController(pool_cls="threads", concurrency=8, queues=queues, without_heartbeat=True)
+    return app.WorkController(pool_cls="threads", concurrency=2, queues=queues, without_heartbeat=True)
 
 
-def start_embedded_worker() -> None:
-    threading.Thread(target=worker(QUEUES).start, name="worker", daemon=True).start()
+def start_listening(queues: tuple[str, ...]) -> None:
+    threading.Thread(target=worker(queues).start, name="listening", daemon=True).start()

@@ -27,3 +27,7 @@ class Unavailable(Problem):
     """A database that we depend on did not answer."""
 
     status = 503
+
+
+class Rejected(Unavailable):
+    """It answered, and said no, as for want of a privilege. Waiting is unlikely to help."""

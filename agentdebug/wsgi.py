@@ -9,9 +9,9 @@ os.environ.setdefault("DJANGO_SETTINGS_MODULE", "agentdebug.settings")
 application = get_wsgi_application()
 memory.tune()
 
+embedded_worker = None
 if settings.EMBEDDED_WORKER:
-    from agentdebug.celery import start_embedded_worker
-    from agentdebug.runs.clock import start_clock
+    from agentdebug.runs.working import Working
 
-    start_embedded_worker()
-    start_clock()
+    embedded_worker = Working()
+    embedded_worker.start()

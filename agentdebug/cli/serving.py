@@ -2,19 +2,19 @@
 
 import os
 import shutil
-import signal
 import socket
 import subprocess
 import sys
 import threading
 import webbrowser
+from functools import partial
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
 import click
 
 from agentdebug import config, home
-from agentdebug.cli import options, output
+from agentdebug.cli import options, output, stopping
 from agentdebug.cli.startup import start
 from agentdebug.config import ProductionConfig, SandboxConfig, SourceConfig
 from agentdebug.errors import BadInput, Problem
@@ -57,7 +57,7 @@ def demo(port: int, no_browser: bool, reset: bool) -> None:
     )
     from agentdebug.access.accounts import demo_user
 
-    _serve(listener, {"shop": shop}, demo_user("operator"), no_browser)
+    _serve(listener, {"shop": shop}, demo_user("operator"), no_browser, stopping.DRAIN_SECONDS)
 
 
 def _seed(data: Path) -> "subprocess.Popen[bytes]":
@@ -80,7 +80,18 @@ def _seed(data: Path) -> "subprocess.Popen[bytes]":
 @click.option("--host", default="127.0.0.1", show_default=True, help="Any other needs AGENTDEBUG_URL.")
 @_port
 @_no_browser
-def serve(source: str | None, self_approve: bool, host: str, port: int, no_browser: bool, **given: Any) -> None:
+@click.option("--no-link", is_flag=True, help="Issue no sign-in link, as where the output goes to a log.")
+@stopping.drain_option
+def serve(
+    source: str | None,
+    self_approve: bool,
+    host: str,
+    port: int,
+    no_browser: bool,
+    no_link: bool,
+    drain_seconds: int,
+    **given: Any,
+) -> None:
     """Open the dashboard on a SQLite file, a PostgreSQL URL, or the sources of agentdebug.toml."""
     sources = _sources(source, given)
     if host not in ("127.0.0.1", "localhost") and not os.environ.get("AGENTDEBUG_URL"):
@@ -94,7 +105,7 @@ def serve(source: str | None, self_approve: bool, host: str, port: int, no_brows
     if self_approve and not (settings.EMBEDDED_DATABASE and host in ("127.0.0.1", "localhost")):
         raise BadInput("--self-approve is for one person, on the embedded database and on this machine alone.")
     settings.SELF_APPROVE = self_approve
-    _serve(listener, sources, shell_user(), no_browser)
+    _serve(listener, sources, None if no_link else shell_user(), no_browser, drain_seconds)
 
 
 def _sources(named: str | None, given: dict[str, Any]) -> dict[str, SourceConfig]:
@@ -131,11 +142,11 @@ def _listen(host: str, port: int) -> socket.socket:
         raise BadInput(f"Port {port} {reason}. Choose another with --port.") from None
 
 
-def _serve(listener: socket.socket, sources: dict[str, SourceConfig], user: Any, no_browser: bool) -> None:
+def _serve(
+    listener: socket.socket, sources: dict[str, SourceConfig], user: Any, no_browser: bool, drain_seconds: int
+) -> None:
     from django.conf import settings
     from waitress.server import create_server
-
-    from agentdebug.access import accounts
 
     config.use_sources(sources)
     if not settings.EMBEDDED_WORKER:
@@ -143,42 +154,61 @@ def _serve(listener: socket.socket, sources: dict[str, SourceConfig], user: Any,
     home.write_private("port", str(listener.getsockname()[1]).encode())
     # A page must not wait long for the interpreter while the index is being built beside it.
     sys.setswitchinterval(0.001)
-    from agentdebug.wsgi import application
+    stop = stopping.Stop()
+    from agentdebug.wsgi import application, embedded_worker
 
-    server = create_server(application, sockets=[listener], threads=8, ident="agentdebug")
+    server = create_server(
+        application,
+        sockets=[listener],
+        threads=8,
+        ident="agentdebug",
+        connection_limit=500,
+        asyncore_use_poll=True,
+        clear_untrusted_proxy_headers=False,  # our own middleware decides whom to believe
+    )
+    if user:
+        _invite(user, no_browser)
+    else:
+        output.say("agentdebug is ready.")
+    threading.Thread(target=server.run, name="serving", daemon=True).start()
+    drains = [embedded_worker.drain] if embedded_worker else []
+    stop.wait(drain_seconds, partial(stopping.drain_requests, server), *drains)
+
+
+def _invite(user: Any, no_browser: bool) -> None:
+    from agentdebug.access import accounts
+
     admin = accounts.shell_user()
     output.say("agentdebug is ready. Sign in with this link, which works once:")
     output.say(accounts.sign_in_link(user, by=admin))
     if not no_browser and (sys.platform != "linux" or os.environ.keys() & {"DISPLAY", "WAYLAND_DISPLAY", "BROWSER"}):
         threading.Thread(target=webbrowser.open, args=[accounts.sign_in_link(user, by=admin)], daemon=True).start()
-    for stop in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(stop, _stop)
-    server.run()
-
-
-def _stop(*_: Any) -> NoReturn:
-    """Stopping is as safe as being killed: runners end with us, and leases hand the work on."""
-    os._exit(0)
 
 
 @click.command()
 @click.option("--queues", default="index,sandbox,production", show_default=True)
-def worker(queues: str) -> None:
+@click.option(
+    "--concurrency", type=click.IntRange(1, 256), default=8, show_default=True, help="Runs at a time, a queue."
+)
+@stopping.drain_option
+def worker(queues: str, concurrency: int, drain_seconds: int) -> None:
     """Do the background work, where AGENTDEBUG_BROKER_URL names a Redis server."""
-    chosen = tuple(name.strip() for name in queues.split(","))
+    chosen = tuple(dict.fromkeys(name.strip() for name in queues.split(",")))
     if not os.environ.get("AGENTDEBUG_BROKER_URL"):
         raise BadInput("A separate worker needs AGENTDEBUG_BROKER_URL. Without it, `agentdebug serve` runs its own.")
     start()
-    from agentdebug import celery
-    from agentdebug.runs.clock import start_clock
+    from agentdebug import celery, memory
+    from agentdebug.runs import spares
+    from agentdebug.runs.working import Working
 
     if strangers := set(chosen) - set(celery.QUEUES):
         raise BadInput(f"There is no queue {min(strangers)!r}. The queues are: {', '.join(celery.QUEUES)}.")
-    for stop in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(stop, _stop)
-    start_clock()
+    memory.tune()
+    spares.keep_warm()
+    stop, working = stopping.Stop(), Working(chosen, concurrency)
+    working.start()
     output.say(f"The worker is ready for: {', '.join(chosen)}.")
-    celery.worker(chosen).start()
+    stop.wait(drain_seconds, working.drain)
 
 
 COMMANDS = [demo, serve, worker]

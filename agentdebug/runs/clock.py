@@ -1,38 +1,61 @@
-"""Periodic duties. Every worker runs them; the database keeps two from doing the same work."""
+"""Periodic duties. Any number of workers run them; the database keeps two from doing the same work."""
 
 import logging
 import threading
-import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
 
 from django.db import close_old_connections, connection
 
-from agentdebug.runs.queueing import reap
+from agentdebug.celery import QUEUES
 
 _TICK_SECONDS = 0.5
-_duties: list[Callable[[], None]] = [reap]
 logger = logging.getLogger(__name__)
-stopping = threading.Event()
+stopping = threading.Event()  # this process is draining
 
 
-def on_every_tick(duty: Callable[[], None]) -> None:
-    _duties.append(duty)
+@dataclass
+class Duty:
+    work: Callable[[], None]
+    queue: str | None = None
+    own_pace: float | None = None
+    _last_error: str = ""
+
+    def attempt(self) -> None:
+        """A failure is logged once, however long it lasts."""
+        try:
+            self.work()
+            self._last_error = ""
+        except Exception as error:
+            if type(error).__name__ != self._last_error:
+                logger.error("%s failed, and will be tried again: %r", self.work.__name__, error)
+            self._last_error = type(error).__name__
+            connection.close()
 
 
-def start_clock() -> None:
-    threading.Thread(target=_tick, name="clock", daemon=True).start()
+_duties: list[Duty] = []
 
 
-def _tick() -> None:
-    last_error = ""
+def on_every_tick(duty: Callable[[], None], *, queue: str | None = None) -> None:
+    """For quick work. With a `queue`, only the workers that serve it do this."""
+    _duties.append(Duty(duty, queue))
+
+
+def every(seconds: float, duty: Callable[[], None], *, queue: str | None = None) -> None:
+    """For work that may be slow, and so gets a thread of its own."""
+    _duties.append(Duty(duty, queue, seconds))
+
+
+def start_clock(queues: Collection[str] = QUEUES) -> None:
+    ours = [duty for duty in _duties if duty.queue is None or duty.queue in queues]
+    shifts = [([duty], duty.own_pace) for duty in ours if duty.own_pace]
+    for shift in [*shifts, ([duty for duty in ours if not duty.own_pace], _TICK_SECONDS)]:
+        threading.Thread(target=_tick, args=shift, name="clock", daemon=True).start()
+
+
+def _tick(duties: Sequence[Duty], seconds: float) -> None:
     while not stopping.is_set():
-        for duty in _duties:
-            try:
-                duty()
-            except Exception as error:
-                if repr(error) != last_error:
-                    logger.error("%s failed, and will be tried again: %r", duty.__name__, error)
-                last_error = repr(error)
-                connection.close()
+        for duty in duties:
+            duty.attempt()
         close_old_connections()
-        time.sleep(_TICK_SECONDS)
+        stopping.wait(seconds)

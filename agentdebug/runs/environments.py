@@ -1,6 +1,7 @@
 """What a runner's process is given: nothing real in a sandbox, the agent's own settings in production."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 
 from agentdebug import config, home
@@ -21,7 +22,9 @@ _QUIET = {
 
 
 def sandbox_environment(source: SourceConfig, project: Project, scratch: Path) -> dict[str, str]:
-    declared = read_env(project.env) if not isinstance(project.env, Path) or project.env.is_file() else {}
+    # Only production's workers need have the file, or be able to read it.
+    withheld = isinstance(project.env, Path) and not (os.path.isfile(project.env) and os.access(project.env, os.R_OK))
+    declared = {} if withheld else read_env(project.env)
     keys = [*(f"{provider}_API_KEY" for provider in _PROVIDERS), *filter(is_secret_key, declared)]
     chosen = source.expand(source.sandbox.env)
     return {
@@ -51,7 +54,8 @@ def production_environment(source: SourceConfig, project: Project) -> dict[str, 
 def env_files(source: SourceConfig, project: Project) -> list[str]:
     found = [str(project.env)] if isinstance(project.env, Path) else []
     if source.production.env_file:
-        found.append(str(source.path(source.production.env_file)))
+        with suppress(Problem):  # it needs a variable that this worker was not given
+            found.append(str(source.path(source.production.env_file)))
     found += [str(above / ".env") for root in project.paths for above in Path(root).parents]
     found += [file for file in project.files() if os.path.basename(file).startswith(".env") or file.endswith(".env")]
     return [file for file in dict.fromkeys(found) if os.path.isfile(file)]

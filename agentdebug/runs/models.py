@@ -15,10 +15,24 @@ class Run(models.Model):
     lock = models.CharField(max_length=64)  # active runs never share one
     state = models.CharField(max_length=20, default="queued")
     epoch = models.IntegerField(default=0)  # counts claims, so that a replaced worker can tell
-    due_at = models.DateTimeField(db_default=Now())  # queued: when to wake a worker again; running: the lease's end
-    error = AnyText(default="")
+    lapses = models.IntegerField(db_default=0)  # claims that were never handed back: their workers died, or have it now
+    due_at = models.DateTimeField(db_default=Now())  # queued: when a worker may take it; running: the lease's end
+    error = AnyText(default="")  # why it failed, or is being tried again
     created_at = models.DateTimeField(auto_now_add=True)
 
     class Meta:
         indexes = [models.Index(fields=["state", "due_at"])]
         constraints = [models.UniqueConstraint(fields=["lock"], condition=Q(state__in=ACTIVE), name="one_active_run")]
+
+
+class Worker(models.Model):
+    """A process that serves queues. One that stops in good order deletes its row."""
+
+    id = models.UUIDField(primary_key=True)
+    name = models.CharField(max_length=300)
+    queues = models.CharField(max_length=100)  # with commas between
+    running = models.IntegerField()
+    draining = models.BooleanField()
+    broker_up = models.BooleanField()
+    started_at = models.DateTimeField(db_default=Now())
+    seen_at = models.DateTimeField()

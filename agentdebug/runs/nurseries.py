@@ -98,19 +98,29 @@ _all: list[Nursery] = []
 
 @contextmanager
 def child(python: Path, environment: dict[str, str], descriptors: Sequence[int], *, shared: bool) -> Iterator[Child]:
-    """A runner on these descriptors: its wire and its output. Unless `shared`, its interpreter is a new one."""
-    key = json.dumps([str(python), environment]) if shared else None
+    """A runner on these descriptors: its wire and its output. Unless `shared`, its interpreter serves no other."""
+    key = _key(python, environment, shared)
     for _ in range(2):
-        with _borrowed(key, python, environment) as nursery:
+        with _borrowed(key, python, environment, shared) as nursery:
             with suppress(_Gone):
                 if pid := nursery.order(descriptors).get("pid"):
                     yield from _tended(nursery, Child(nursery, pid))
                     return
             why = nursery.last_words()
             with _lock:
-                if key and _warm.get(key) is nursery:
+                if _warm.get(key) is nursery:
                     del _warm[key]
     raise BadInput(f"{python} could not run the runner, which needs Python 3.10 or later. {why}".strip())
+
+
+def prepare(python: Path, environment: dict[str, str], *, shared: bool) -> None:
+    """Starts the interpreter that the next such `child` will use, or keeps it from being closed as idle."""
+    with _borrowed(_key(python, environment, shared), python, environment, keep=True):
+        pass
+
+
+def _key(python: Path, environment: dict[str, str], shared: bool) -> str:
+    return json.dumps([str(python), environment, shared])
 
 
 def _tended(nursery: Nursery, running: Child) -> Iterator[Child]:
@@ -123,11 +133,12 @@ def _tended(nursery: Nursery, running: Child) -> Iterator[Child]:
 
 
 @contextmanager
-def _borrowed(key: str | None, python: Path, environment: dict[str, str]) -> Iterator[Nursery]:
+def _borrowed(key: str, python: Path, environment: dict[str, str], keep: bool) -> Iterator[Nursery]:
     with _lock:
-        if (nursery := _warm.get(key or "")) is None:
+        if (nursery := _warm.pop(key, None)) is None:
             _all.append(nursery := Nursery(python, environment))
-            _warm.update({key: nursery} if key else {})
+        if keep:
+            _warm[key] = nursery
         nursery.users += 1
     try:
         yield nursery

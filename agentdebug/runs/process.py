@@ -1,7 +1,9 @@
 """Gives a job to a runner on the agent's interpreter, and talks to it."""
 
+import errno
 import json
 import os
+import shutil
 import socket
 import tempfile
 import time
@@ -17,11 +19,13 @@ from agentdebug.config import SandboxConfig, SourceConfig, aes_key
 from agentdebug.errors import BadInput
 from agentdebug.projects import Project
 from agentdebug.runs import environments, nurseries
-from agentdebug.runs.queueing import Claim, LeaseLost
+from agentdebug.runs.clock import stopping
+from agentdebug.runs.queueing import Claim, HandBack, LeaseLost
 from agentdebug.sdk.admission import LEASE
 
 _PRODUCTION_MODES = ("resume", "reconcile")
 _OUTPUT_BYTES = 8_000
+_ROOM_BYTES = 2**20
 _POLL_SECONDS = 0.25
 _TEXTS = ("refusal", "error", "traceback", "output")
 
@@ -79,6 +83,7 @@ def run_job(
     `folder` holds its scratch, if that is to outlive it. Once `stop` returns true, a production job is asked to end
     at its next step, and any job is killed after `grace` seconds.
     """
+    _must_have_room(claim)
     production = job["mode"] in _PRODUCTION_MODES
     options = source.production if production else source.sandbox
     job = {
@@ -156,9 +161,14 @@ def run_series(
             return job
         return None
 
+    def leave_if_draining() -> bool:
+        if claim and stopping.is_set():  # each result is kept as it comes, so another worker can carry on
+            raise HandBack
+        return False
+
     while True:
         try:
-            run_job({"mode": "series"}, source, project, claim, exchange)
+            run_job({"mode": "series"}, source, project, claim, exchange, stop=leave_if_draining)
             return
         except RunnerRefused as refusal:
             if not waiting:  # no job can be run
@@ -166,6 +176,12 @@ def run_series(
                     keep({"refusal": str(refusal)})
                 return
             waiting.pop()({"refusal": str(refusal)})  # that job took the process with it
+
+
+def _must_have_room(claim: Claim | None) -> None:
+    """A run waits for a full disk. Once begun, the agent's code would fail of it, and be blamed."""
+    if claim and shutil.disk_usage(tempfile.gettempdir()).free < _ROOM_BYTES:
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
 
 def _containment(source: SourceConfig, project: Project, folder: Path, stack: ExitStack) -> Frame:

@@ -1,32 +1,45 @@
 """Runs are claimed under a lease. When a worker dies its lease runs out, and the run is queued again."""
 
+import errno
 import logging
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from datetime import timedelta
-from typing import Any
+from typing import Any, TypeVar
 
-from django.db import DatabaseError, IntegrityError, connection, transaction
+from django.db import IntegrityError, InterfaceError, OperationalError, connection, transaction
 from django.db.models import F, Q, QuerySet
 from django.db.models.functions import Now
 
 from agentdebug.access.masking import mask_text
 from agentdebug.celery import app, wake
-from agentdebug.errors import Conflict, Problem, Unavailable
+from agentdebug.errors import Conflict, Problem, Rejected, Unavailable
 from agentdebug.runs.models import ACTIVE, Run
 
 LEASE = timedelta(seconds=3)
-RESEND_AFTER = timedelta(seconds=3)
-MAX_CLAIMS = 4
+RESEND_AFTER = timedelta(seconds=3)  # how long a run is left to a command that means to do it itself
+MAX_CLAIMS = 4  # by workers that died
+MAX_TRIES = 720  # while something that it needs is away: an hour's worth
+OUTAGES = (OperationalError, InterfaceError)  # of our own database: it is down, busy or full
+_OUR_DATABASE = "agentdebug's own database did not answer, or is full."
 _RENEW_SECONDS = 0.5
+_LONGEST_PAUSE_SECONDS = 5
+_PATIENCE_SECONDS = 60
 
+T = TypeVar("T")
 logger = logging.getLogger(__name__)
+nudged = threading.Event()  # there may be a run to take
 
 
 class LeaseLost(Exception):
     """Another worker has the run now."""
+
+
+class HandBack(LeaseLost):
+    """Raised by work that would rather have another worker carry on, as when this one is draining."""
 
 
 @dataclass
@@ -56,6 +69,18 @@ class Claim:
             self.mine().update(state="succeeded")
             yield
 
+    def patiently(self, action: Callable[[], T]) -> T:
+        """Waits out a short outage where starting again would cost a result. `action` must be safe to repeat."""
+        deadline = time.monotonic() + _PATIENCE_SECONDS
+        while True:
+            try:
+                return action()
+            except Unavailable as problem:
+                if isinstance(problem, Rejected) or time.monotonic() > deadline:
+                    raise
+            if self.lost.wait(_RENEW_SECONDS):
+                raise LeaseLost
+
 
 @dataclass(frozen=True)
 class Kind:
@@ -72,11 +97,16 @@ def register(name: str, kind: Kind) -> None:
     _kinds[name] = kind
 
 
+def kinds_of(queue: str) -> list[str]:
+    return [name for name, kind in _kinds.items() if kind.queue == queue]
+
+
 def enqueue(kind: str, subject: str | int, lock: str, busy: str, *, wake_worker: bool = True) -> Run:
     """Call it in the transaction that asks for the work. `busy` is the message if the lock is taken."""
+    due_at = Now() if wake_worker else Now() + RESEND_AFTER
     try:
         with transaction.atomic():
-            run = Run.objects.create(kind=kind, subject=str(subject), lock=lock, due_at=Now() + RESEND_AFTER)
+            run = Run.objects.create(kind=kind, subject=str(subject), lock=lock, due_at=due_at)
     except IntegrityError:
         raise Conflict(busy) from None
     if wake_worker:
@@ -91,70 +121,141 @@ def cancel(kind: str, subject: str | int) -> None:
 
 
 def _wake(run: Run) -> None:
-    wake(execute.name, _kinds[run.kind].queue, run.pk)
+    wake(_nudge.name, _kinds[run.kind].queue, run.pk)
 
 
 @app.task(name="agentdebug.run")
-def execute(run_id: int) -> None:
+def _nudge(run_id: int) -> None:
+    nudged.set()
+
+
+def take(run_id: int) -> Claim | None:
+    """None if another worker was first."""
     with transaction.atomic():
         queued = Run.objects.filter(pk=run_id, state="queued")
-        if not queued.update(state="running", epoch=F("epoch") + 1, due_at=Now() + LEASE):
-            return
-        claim = Claim(Run.objects.get(pk=run_id))
-    with suppress(LeaseLost), _heartbeat(claim):
-        try:
-            _kinds[claim.run.kind].work(claim.run.subject, claim)
-            claim.mine().update(state="succeeded")
-        except (LeaseLost, DatabaseError):
-            raise  # the lease decides what happens next
-        except Unavailable as problem:
-            if claim.run.epoch < MAX_CLAIMS:
-                claim.mine().update(state="queued", due_at=Now() + RESEND_AFTER * claim.run.epoch)
-            else:
-                _fail(claim.run, str(problem))
-        except Problem as problem:
-            _fail(claim.run, str(problem))
-        except Exception as error:
-            logger.exception("Run %s failed", run_id)
-            _fail(claim.run, f"An internal error stopped it ({type(error).__name__}). The worker's log has more.")
+        if not queued.update(state="running", epoch=F("epoch") + 1, lapses=F("lapses") + 1, due_at=Now() + LEASE):
+            return None
+        return Claim(Run.objects.get(pk=run_id))
 
 
-def _fail(run: Run, reason: str, **conditions: Any) -> None:
+def execute(run_id: int) -> None:
+    """In this process, as a command does."""
+    if claim := take(run_id):
+        perform(claim)
+
+
+def perform(claim: Claim) -> None:
+    """Does the work, then ends the run or gives it back."""
+    try:
+        with _heartbeat(claim):
+            _attempt(claim)
+    except LeaseLost:
+        _hand_back(claim)
+    except _Setback as setback:
+        _hand_back(claim, str(setback), min(claim.run.epoch, _LONGEST_PAUSE_SECONDS))
+    except OUTAGES:
+        _hand_back(claim, _OUR_DATABASE, 1)
+
+
+class _Setback(Exception):
+    """Something that the run needs is away for now."""
+
+
+def _attempt(claim: Claim) -> None:
+    run = claim.run
+    if run.lapses > MAX_CLAIMS:
+        return _fail(claim, f"Its worker died {MAX_CLAIMS} times, so it was stopped.")
+    try:
+        _kinds[run.kind].work(run.subject, claim)
+        claim.mine().update(state="succeeded")
+        return None
+    except LeaseLost:
+        raise
+    except OUTAGES:
+        reason, tries = _OUR_DATABASE, MAX_TRIES
+    except Unavailable as problem:
+        reason, tries = str(problem), MAX_CLAIMS if isinstance(problem, Rejected) else MAX_TRIES
+    except Problem as problem:
+        reason, tries = str(problem), 0
+    except Exception as error:
+        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+            reason, tries = "The worker's disk is full.", MAX_TRIES
+        else:
+            logger.exception("Run %s failed", run.pk)
+            reason, tries = f"An internal error stopped it ({type(error).__name__}). The worker's log has more.", 0
+    if run.epoch < tries:
+        raise _Setback(reason)
+    return _fail(claim, reason)
+
+
+def _fail(claim: Claim, reason: str) -> None:
     with transaction.atomic():
-        if Claim(run).mine().filter(**conditions).update(state="failed", error=mask_text(reason)):
-            _kinds[run.kind].give_up(run.subject, reason)
+        if claim.mine().update(state="failed", error=mask_text(reason), due_at=Now()):
+            try:
+                with transaction.atomic():
+                    _kinds[claim.run.kind].give_up(claim.run.subject, reason)
+            except OUTAGES:
+                raise
+            except Exception:  # or the run would come round for ever
+                logger.exception("Run %s failed, and its record could not say so", claim.run.pk)
+
+
+def _hand_back(claim: Claim, reason: str = "", pause: float = 0) -> None:
+    """Also says that this worker did not die of it. Should our database stay away, the lease does the rest."""
+    if reason and mask_text(reason) != claim.run.error:
+        logger.warning("Run %s will be tried again: %s", claim.run.pk, reason)
+    deadline = time.monotonic() + _PATIENCE_SECONDS
+    while time.monotonic() < deadline:
+        try:
+            with transaction.atomic():
+                claim.mine().update(state="queued", error=mask_text(reason), due_at=Now() + timedelta(seconds=pause))
+                Run.objects.filter(pk=claim.run.pk, lapses__gt=0).update(lapses=F("lapses") - 1)
+            return
+        except OUTAGES:
+            connection.close()
+            time.sleep(_RENEW_SECONDS)
 
 
 @contextmanager
 def _heartbeat(claim: Claim) -> Iterator[None]:
+    _held_here.add(claim.run.pk)
+    try:
+        with renewing(claim.renew, claim.lost):
+            yield
+    finally:
+        _held_here.discard(claim.run.pk)
+
+
+@contextmanager
+def renewing(renew: Callable[[], Any], lost: threading.Event | None = None) -> Iterator[None]:
+    """Keeps a lease beside the work. Once it may have passed on, `lost` is set."""
     done = threading.Event()
 
     def beat() -> None:
+        renewed_at = time.monotonic()
         with suppress(LeaseLost):
             while not done.wait(_RENEW_SECONDS):
                 try:
-                    claim.renew()
-                except DatabaseError:
-                    claim.lost.set()  # the lease may have passed on, so stop the runner
-                    break
+                    renew()
+                    renewed_at = time.monotonic()
+                except OUTAGES:
+                    connection.close()
+                    if lost and time.monotonic() + _RENEW_SECONDS - renewed_at > LEASE.total_seconds():
+                        lost.set()
+                        break
         connection.close()
 
     thread = threading.Thread(target=beat, daemon=True)
-    _held_here.add(claim.run.pk)
     thread.start()
     try:
         yield
     finally:
         done.set()
         thread.join()
-        _held_here.discard(claim.run.pk)
 
 
 def reap() -> None:
-    """Takes runs back from dead workers, and sends again what the broker may have lost."""
-    for run in Run.objects.filter(state__in=ACTIVE, due_at__lt=Now()).exclude(pk__in=list(_held_here)):
-        overdue = Run.objects.filter(pk=run.pk, state=run.state, epoch=run.epoch, due_at__lt=Now())
-        if run.state == "running" and run.epoch >= MAX_CLAIMS:
-            _fail(run, f"Its worker died {MAX_CLAIMS} times, so it was stopped.", due_at__lt=Now())
-        elif overdue.update(state="queued", due_at=Now() + RESEND_AFTER):
-            _wake(run)
+    """Takes runs back from dead workers. What becomes of one is up to a worker of its own queue."""
+    overdue = Run.objects.filter(state="running", due_at__lt=Now()).exclude(pk__in=list(_held_here))
+    if overdue.exists():  # in SQLite, even an update of no rows waits for the other writers
+        overdue.update(state="queued", error="Its worker stopped answering.")

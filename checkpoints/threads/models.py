@@ -13,6 +13,8 @@ class SourceIndex(models.Model):
     marks = JsonText(default=dict)  # where each way of finding changes has got to
     checked_at = models.FloatField(null=True)  # when the source last answered
     error = AnyText(default="")
+    read_errors = models.BigIntegerField(db_default=0)  # refreshes that failed, ever
+    ledger_errors = models.BigIntegerField(db_default=0)
     counts = JsonText(default=dict)
     graphs = JsonText(default=list)
 
@@ -31,6 +33,7 @@ class IndexedThread(models.Model):
     all_writes = models.IntegerField()
     updated_at = models.FloatField()
     problems = models.IntegerField(default=0)
+    undecodable = models.BooleanField(null=True)  # some value of its latest state; None until it is examined
     # What the slower passes still owe it.
     text_due = models.BooleanField(default=True)
     examine_at = models.FloatField(null=True)
@@ -48,6 +51,7 @@ class IndexedThread(models.Model):
             models.Index(fields=["index", "examine_at", "-updated_at"], name="threads_to_examine"),
             models.Index(fields=["index", "updated_at"], condition=models.Q(text_due=True), name="threads_to_read"),
             models.Index(fields=["index", "updated_at"], condition=models.Q(code_due=True), name="threads_to_check"),
+            models.Index(fields=["index"], condition=models.Q(undecodable=True), name="threads_undecodable"),
         ]
 
 

@@ -6,7 +6,7 @@ import re
 import subprocess
 import sys
 import tempfile
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import requests
@@ -37,24 +37,26 @@ class Installation:
         return json.loads(self.run(*arguments, "--json", **options).stdout)
 
     @contextmanager
-    def started(self, *arguments, ready):
+    def started(self, *arguments, ready, **env):
         """The process and a function that gives its output. Nothing may crash in it."""
         with tempfile.NamedTemporaryFile() as log:
             command = [self.command, *map(str, arguments)]
-            process = subprocess.Popen(command, cwd=self.folder, env=self.env, stdout=log, stderr=log)
+            process = subprocess.Popen(command, cwd=self.folder, env={**self.env, **env}, stdout=log, stderr=log)
             output = Path(log.name).read_text
             try:
                 wait_for(lambda: ready in output() or process.poll() is not None, 120, f"{arguments[0]} to start")
                 assert process.poll() is None, output()
                 yield process, output
             finally:
-                process.terminate()
-                process.wait()
+                while process.poll() is None:  # the second signal cuts the drain short
+                    process.terminate()
+                    with suppress(subprocess.TimeoutExpired):
+                        process.wait(2)
                 sys.stderr.write(output())
             assert "Traceback" not in output()
 
-    def worker(self, *arguments):
-        return self.started("worker", *arguments, ready="ready")
+    def worker(self, *arguments, **env):
+        return self.started("worker", *arguments, ready="is ready", **env)
 
     @contextmanager
     def serving(self, *arguments):

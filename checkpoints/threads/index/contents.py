@@ -137,7 +137,9 @@ def examine(
         give_way()
         thread = threads[case.thread_id]
         case.operations, case.code = recorded[thread.thread_id], report_on(thread)
-        found = [finding for finding in diagnose(case) if finding.severity == "problem"]
+        findings = diagnose(case)
+        found = [finding for finding in findings if finding.severity == "problem"]
+        thread.undecodable = any(finding.check == "unreadable" for finding in findings)
         problems[thread] = [f.without_text() for f in found] if reader.decoder.met_encryption else found
         thread.examine_at, thread.problems = next_look(case), len(found)
         if time.monotonic() > until:
@@ -146,7 +148,8 @@ def examine(
         for gone in set(threads.values()) - problems.keys():
             problems[gone], gone.examine_at, gone.problems = [], None, 0
     with transaction.atomic():
-        groups.record(index, {thread: problems[thread] for thread in save(list(problems), "examine_at", "problems")})
+        saved = save(list(problems), "examine_at", "problems", "undecodable")
+        groups.record(index, {thread: problems[thread] for thread in saved})
     return bool(problems)
 
 

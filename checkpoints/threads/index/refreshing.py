@@ -1,17 +1,21 @@
 """Keeps each source's index current, a short slice of work at a time."""
 
+import logging
 import time
 from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 
-from django.db.models import Count
+from django.db import close_old_connections
+from django.db.models import Count, F
 
 from agentdebug import config
-from agentdebug.celery import app, wake
+from agentdebug.celery import app
 from agentdebug.courtesy import give_way
 from agentdebug.errors import Problem
 from agentdebug.fields import key_of
 from agentdebug.runs.clock import on_every_tick, stopping
+from agentdebug.runs.queueing import LEASE, OUTAGES, renewing
 from checkpoints.doctor.case import Entry
 from checkpoints.history.reader import batched
 from checkpoints.sources.stores import Store
@@ -20,39 +24,56 @@ from checkpoints.threads.index import changes, code, contents, heads
 from checkpoints.threads.models import IndexedThread, SourceIndex
 from checkpoints.threads.registry import store_named
 
-_VERSION = "1"  # raise it when the passes would give other rows, and every thread is read again
+_VERSION = "2"  # raise it when the passes would give other rows, and every thread is read again
 _POLL_SECONDS = 0.7
-_RETRY_SECONDS = 3
-_LEASE_SECONDS = 10
+_RETRY_SECONDS = 3.0
+_LEASE_SECONDS = LEASE.total_seconds()
+_MAX_THREADS = 8
 _SLICE_SECONDS = 0.5  # for each slow pass, between two looks for new threads
 _LEDGER_SECONDS = 3
 _BATCH = 500
 
 
+_running: set[str] = set()  # a source that hangs must not take every thread
+_threads = ThreadPoolExecutor(_MAX_THREADS, "index")
+logger = logging.getLogger(__name__)
+
+
 def schedule() -> None:
-    for name in config.sources():
+    for name in config.sources().keys() - _running:
         try:
             index = heads.index_of(store_named(name))
         except Problem:  # its address needs a variable that this process was not given
             continue
-        row = SourceIndex.objects.filter(pk=index.pk, due_at=index.due_at)
-        if index.due_at < time.time() and row.update(due_at=time.time() + _LEASE_SECONDS):
-            wake(refresh_task.name, "index", name)
+        if index.due_at < time.time():
+            _running.add(name)
+            _threads.submit(refresh_task, name).add_done_callback(partial(_ended, name))
 
 
-_running: set[str] = set()
+def _ended(name: str, task: Future[None]) -> None:
+    _running.discard(name)
+    if (error := task.exception()) and not isinstance(error, (Problem, *OUTAGES)):
+        logger.error("The index of %s could not be refreshed", name, exc_info=error)
 
 
 @app.task(name="agentdebug.refresh")
 def refresh_task(name: str) -> None:
-    if name in _running or name not in config.sources():  # a source that hangs must not take every thread
-        return
-    _running.add(name)
+    """Until the index is current, if it is due and no other worker has it."""
     try:
-        if refresh(store_named(name)) and not stopping.is_set():
-            wake(refresh_task.name, "index", name)
+        store = store_named(name)
+        row = SourceIndex.objects.filter(pk=heads.index_of(store).pk)
+        if not row.filter(due_at__lt=time.time()).update(due_at=time.time() + _LEASE_SECONDS):
+            return
+        pause = _RETRY_SECONDS
+        try:
+            with renewing(lambda: row.update(due_at=time.time() + _LEASE_SECONDS)):
+                while refresh(store) and not stopping.is_set():
+                    pass
+            pause = _POLL_SECONDS if row.filter(error="").exists() else pause
+        finally:
+            row.update(due_at=time.time() + pause)
     finally:
-        _running.discard(name)
+        close_old_connections()
 
 
 def refresh(store: Store) -> bool:
@@ -62,10 +83,15 @@ def refresh(store: Store) -> bool:
     try:
         busy = _refresh(store, index)
     except Problem as problem:
-        row.update(error=str(problem), due_at=time.time() + _RETRY_SECONDS)
+        row.update(error=str(problem), read_errors=F("read_errors") + 1)
         return False
-    due_at = time.time() + (_LEASE_SECONDS if busy else _POLL_SECONDS)
-    row.update(marks=index.marks, error="", checked_at=time.time(), due_at=due_at)
+    except OUTAGES:
+        raise
+    except Exception as error:
+        message = f"An internal error stopped its index ({type(error).__name__}). The worker's log has more."
+        row.update(error=message, read_errors=F("read_errors") + 1)
+        raise
+    row.update(marks=index.marks, error="", checked_at=time.time())
     return busy
 
 
@@ -110,21 +136,23 @@ def _read_again(store: Store, index: SourceIndex, thread_ids: Sequence[str]) -> 
             heads.update(index, catalogue, reader, batch)
         if (left := len(thread_ids) - number * _BATCH) > 0:
             counts = {**index.counts, "reading": [len(thread_ids) - left, len(thread_ids)]}
-            SourceIndex.objects.filter(pk=index.pk).update(counts=counts, due_at=time.time() + _LEASE_SECONDS)
+            SourceIndex.objects.filter(pk=index.pk).update(counts=counts)
 
 
 def _unknown_operations(store: Store, index: SourceIndex) -> dict[str, list[Entry]]:
     """An operation turns unknown, or is settled, without any change to its thread."""
     last = index.marks.get("ledger") or {"next": 0, "unknown": {}}
     if time.time() >= last["next"]:
+        error = ""
         try:
             now = {thread: [list(op) for op in found] for thread, found in examining.open_by_thread(store).items()}
-        except Problem:  # a ledger that is down leaves the threads readable
-            now = last["unknown"]
+        except Problem as problem:  # a ledger that is down leaves the threads readable
+            now, error = last["unknown"], str(problem)
+            SourceIndex.objects.filter(pk=index.pk).update(ledger_errors=F("ledger_errors") + 1)
         moved = [key_of(t) for t in now.keys() | last["unknown"].keys() if now.get(t) != last["unknown"].get(t)]
         for keys in batched(moved, _BATCH):
             IndexedThread.objects.filter(index=index, key__in=keys).update(examine_at=heads.AT_ONCE)
-        last = index.marks["ledger"] = {"next": time.time() + _LEDGER_SECONDS, "unknown": now}
+        last = index.marks["ledger"] = {"next": time.time() + _LEDGER_SECONDS, "unknown": now, "error": error}
     return {thread: [Entry(*fields) for fields in found] for thread, found in last["unknown"].items()}
 
 
@@ -145,4 +173,4 @@ def _count(index: SourceIndex, *, everything: bool) -> None:
     SourceIndex.objects.filter(pk=index.pk).update(counts=index.counts, graphs=index.graphs)
 
 
-on_every_tick(schedule)
+on_every_tick(schedule, queue="index")
