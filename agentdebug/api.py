@@ -10,6 +10,7 @@ from ninja import NinjaAPI
 from ninja.errors import AuthenticationError, ValidationError
 
 from agentdebug.access import api as access
+from agentdebug.access.roles import public
 from agentdebug.errors import Problem
 from agentdebug.health import api as health
 from checkpoints.forks import api as forks
@@ -47,6 +48,7 @@ def _invalid(request: HttpRequest, error: Any) -> HttpResponse:
     return _error(request, "; ".join(faults) + ".", 422)
 
 
+@public
 @csrf_exempt
 def _unknown(request: HttpRequest) -> HttpResponse:
     return _error(request, "There is no such route. /api/v1/openapi.json lists them.", 404)

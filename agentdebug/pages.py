@@ -1,26 +1,31 @@
 """What all pages share: headers, the frame, and the page that explains a problem."""
 
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 from urllib.parse import urlencode
 
 from django.conf import settings
-from django.http import HttpRequest, HttpResponse
+from django.http import HttpRequest, HttpResponse, QueryDict
 from django.shortcuts import render
 from django.urls import reverse
 from django.utils.cache import patch_vary_headers
 from django_htmx.http import HttpResponseClientRefresh
 
-from agentdebug import config, courtesy
+from agentdebug import courtesy
+from agentdebug.access import reach
+from agentdebug.access.places import Place
+from agentdebug.access.roles import allowed, may, user_of
 from agentdebug.errors import BadInput, Problem
 
 _POLICY = "default-src 'self'; img-src 'self' data:; base-uri 'none'; frame-ancestors 'none'; form-action 'self'"
 _PAGES = {
     "inbox": "inbox",
-    "threads": "threads thread",
+    "threads": "threads thread reveal memories",
     "sandbox": "forks fork new-fork compare-fork export-fork replays replay",
-    "repairs": "repairs repair resume new-repair new-resume",
+    "repairs": "repairs repair resume new-repair new-resume batch new-batch protection retention prune shapes report",
     "ledger": "ledger operation",
+    "health": "health",
     "audit": "audit",
 }
 _SECTIONS = {page: section for section, pages in _PAGES.items() for page in pages.split()}
@@ -65,14 +70,21 @@ def target_of(request: HttpRequest) -> str | None:
 
 
 def frame(request: HttpRequest) -> dict[str, Any]:
-    names = list(config.sources())
+    signed_in = getattr(request, "user", None) and request.user.is_authenticated
+    names = reach.sources(user_of(request), in_part=True) if signed_in else []
     match = request.resolver_match
     asked = (match.kwargs.get("source") if match else None) or request.GET.get("source")
+    current = asked if asked in names else next(iter(names), None)
     return {
         "demo": settings.DEMO,
+        # About the source or thread that the page shows.
+        "can_operate": cache(lambda: may(request, "operator")),
+        "can_reveal": cache(lambda: may(request, "reveal")),
+        "sees_everything": signed_in and user_of(request).has_role("viewer"),
         "section": _SECTIONS.get(match.url_name or "" if match else ""),
         "source_names": names,
-        "current_source": asked if asked in names else next(iter(names), None),
+        "current_source": current,
+        "sees_source": current and allowed(user_of(request), "viewer", Place(current)),
     }
 
 
@@ -83,8 +95,9 @@ def link(name: str, *args: str | int, **query: Any) -> str:
     return reverse(name, args=args) + (f"?{given}" if given else "")
 
 
-def whole_number(request: HttpRequest, name: str) -> int:
-    text = request.GET.get(name) or "0"
+def whole_number(request: HttpRequest, name: str, form: QueryDict | None = None) -> int:
+    """From the query, unless a form is given."""
+    text = (request.GET if form is None else form).get(name) or "0"
     if not (text.isascii() and text.isdigit() and len(text) < 18):
         raise BadInput(f"{name} must be a whole number.")
     return int(text)

@@ -1,9 +1,15 @@
-"""JSON that a person typed."""
+"""JSON, times and labels that a person typed."""
 
 import json
+import re
+from collections.abc import Iterable
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from agentdebug.errors import BadInput
+
+_UNITS = {"m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
+_LONGEST = timedelta(days=365_000)  # a date this far from now still exists
 
 
 def parse_json(text: str, what: str) -> Any:
@@ -29,3 +35,35 @@ def json_or_text(text: str, what: str) -> Any:
         if text[0] in '{["':
             raise
         return text
+
+
+def age_of(text: str) -> timedelta | None:
+    found = re.fullmatch(r"(\d{1,6}) ?([mhdw])", text.strip())
+    return min(timedelta(**{_UNITS[found[2]]: int(found[1])}), _LONGEST) if found else None
+
+
+def parse_age(text: str, what: str) -> timedelta:
+    if (age := age_of(text)) is None:
+        raise BadInput(f"{what} must be a number and a unit, such as 30m, 8h, 30d or 2w.")
+    return age
+
+
+def parse_time(text: str, what: str) -> datetime | None:
+    """An age counts back from now. A time without a zone is UTC."""
+    if not text:
+        return None
+    try:
+        moment = datetime.now(UTC) - age if (age := age_of(text)) is not None else datetime.fromisoformat(text)
+        return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).astimezone(UTC)
+    except (ValueError, OverflowError):
+        raise BadInput(f"{what} must be an age such as 30m, 6h or 7d, or a time such as 2026-03-01T14:00.") from None
+
+
+def parse_labels(entries: Iterable[str], what: str) -> dict[str, str]:
+    labels = {}
+    for entry in filter(str.strip, entries):
+        name, equals, value = entry.partition("=")
+        if not equals or not name.strip():
+            raise BadInput(f"Write {what} as name=value, not {entry!r}.")
+        labels[name.strip()] = value.strip()
+    return labels

@@ -4,10 +4,12 @@ from django.http import HttpRequest
 from ninja import Router, Status
 
 from agentdebug import config
-from agentdebug.access.roles import user_of
+from agentdebug.access import places
+from agentdebug.access.reads import note_read
+from agentdebug.access.roles import requires, user_of
 from agentdebug.approvals import review
 from agentdebug.parameters import Approval, Body, Limit, Offset, Rejection
-from ledger import compensating, operations, settling
+from ledger import compensating, locating, operations, settling
 from ledger.models import Compensation, Settlement
 
 router = Router(tags=["ledger"])
@@ -32,6 +34,7 @@ class CompensationRequest(Body):
 
 
 @router.get("/sources/{source}/operations")
+@requires("viewer", on=places.source)
 def list_operations(
     request: HttpRequest,
     source: str,
@@ -46,12 +49,16 @@ def list_operations(
 
 
 @router.get("/sources/{source}/operations/{operation_id}")
+@requires("viewer", on=locating.call)
 def get_operation(request: HttpRequest, source: str, operation_id: str) -> dict[str, Any]:
     operation, attempts = operations.find(config.source(source), operation_id)
+    if operation.thread_id:
+        note_read(user_of(request), source, operation.thread_id)
     return {**operations.describe(operation), "attempts": operations.describe_attempts(attempts)}
 
 
 @router.post("/sources/{source}/operations/{operation_id}/settle", response={202: dict[str, Any]})
+@requires("operator", on=locating.call)
 def settle_operation(request: HttpRequest, source: str, operation_id: str, body: SettlementRequest) -> Any:
     """A worker applies it. `result` is what the agent gets when it makes the call again."""
     settlement = settling.settle(source, operation_id, body.outcome, body.result, body.evidence, by=user_of(request))
@@ -59,18 +66,21 @@ def settle_operation(request: HttpRequest, source: str, operation_id: str, body:
 
 
 @router.post("/sources/{source}/operations/{operation_id}/lookup", response={202: dict[str, Any]})
+@requires("operator", on=locating.call)
 def look_up_operation(request: HttpRequest, source: str, operation_id: str) -> Any:
     """A worker runs the agent's own lookup, which can only confirm."""
     return Status(202, _describe(settling.look_up(source, operation_id, by=user_of(request))))
 
 
 @router.get("/sources/{source}/holds")
+@requires("viewer", on=places.source)
 def list_holds(request: HttpRequest, source: str) -> list[dict[str, Any]]:
     """Calls that wait for a person's decision, oldest first."""
     return [operations.describe_hold(hold) for hold in operations.open_holds(config.source(source))]
 
 
 @router.post("/sources/{source}/holds/{hold_id}/decide", response={202: dict[str, Any]})
+@requires("operator", on=locating.call)
 def decide_hold(request: HttpRequest, source: str, hold_id: str, body: DecisionRequest) -> Any:
     """`operation_id` says which of several `candidates` it is the same as."""
     return Status(
@@ -82,6 +92,7 @@ def decide_hold(request: HttpRequest, source: str, hold_id: str, body: DecisionR
 
 
 @router.get("/settlements/{settlement_id}")
+@requires("viewer", on=places.record(Settlement, "settlement_id"))
 def get_settlement(request: HttpRequest, settlement_id: str) -> dict[str, Any]:
     """A settling, lookup or decision: queued, applied or refused."""
     return _describe(Settlement.find(settlement_id))
@@ -92,6 +103,7 @@ def _describe(settlement: Settlement) -> dict[str, Any]:
 
 
 @router.post("/compensations", response={201: dict[str, Any]})
+@requires("operator", on=locating.call)
 def propose_compensation(request: HttpRequest, body: CompensationRequest) -> Any:
     return Status(
         201,
@@ -100,17 +112,20 @@ def propose_compensation(request: HttpRequest, body: CompensationRequest) -> Any
 
 
 @router.get("/compensations/{id}")
+@requires("viewer", on=places.record(Compensation))
 def get_compensation(request: HttpRequest, id: str) -> dict[str, Any]:
     return compensating.describe(Compensation.find(id))
 
 
 @router.post("/compensations/{id}/approve")
+@requires("approver", on=places.record(Compensation))
 def approve_compensation(request: HttpRequest, id: str, body: Approval) -> dict[str, Any]:
     compensating.approve(found := Compensation.find(id), body.digest, by=user_of(request))
     return compensating.describe(found)
 
 
 @router.post("/compensations/{id}/reject")
+@requires("operator", on=places.record(Compensation))
 def reject_compensation(request: HttpRequest, id: str, body: Rejection) -> dict[str, Any]:
     review.reject(found := Compensation.find(id), body.note, user_of(request))
     return compensating.describe(found)

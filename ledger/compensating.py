@@ -14,6 +14,7 @@ from agentdebug.runs.process import Frame, RunnerRefused
 from agentdebug.runs.queueing import Claim, Kind, enqueue, register
 from agentdebug.sdk.tables import Operation
 from ledger import operations, production
+from ledger.locating import place_of_call
 from ledger.models import Compensation
 
 WORKING = ("approved", "running")
@@ -37,7 +38,7 @@ def _digest(compensation: Compensation, operation: Operation) -> str:
 
 
 def propose(source_name: str, operation_id: str, reason: str, *, by: User) -> Compensation:
-    require(by, "operator", "propose a compensation")
+    require(by, "operator", "propose a compensation", place_of_call(source_name, operation_id, by))
     operation = _undoable(source_name, operation_id)
     review.require_reason(reason)
     with transaction.atomic():
@@ -77,8 +78,8 @@ def _run(subject: str, claim: Claim) -> None:
         raise Conflict("The operation is no longer the one that was approved.")
 
     def starting(_: Frame) -> None:
+        (review.must_still_hold if compensation.state == "approved" else review.recheck_people)(compensation)
         with claim.transaction():
-            review.recheck_people(compensation)
             compensation.move(["approved"], "running")
 
     try:
@@ -100,8 +101,7 @@ def _give_up(subject: str, reason: str, details: str = "") -> None:
 
 def describe(compensation: Compensation) -> dict[str, Any]:
     review.expire_if_due(compensation)
-    plain = ("id", "state", "digest", "source", "operation_id", "reason", "message", "details", "expires_at")
-    return {**{name: getattr(compensation, name) for name in plain}, "proposed_by": compensation.created_by.name}
+    return {**review.describe(compensation), "operation_id": compensation.operation_id, "details": compensation.details}
 
 
 register("compensate", Kind("production", _run, _give_up))

@@ -6,20 +6,21 @@ from typing import Any
 from django.db import transaction
 
 from agentdebug.access.models import User
-from agentdebug.access.roles import require
+from agentdebug.access.roles import allowed, require
 from agentdebug.errors import BadInput, Conflict
 from agentdebug.fields import key_of
 from agentdebug.runs.queueing import Claim, Kind, enqueue, register
 from agentdebug.sdk import holds, tables
 from agentdebug.sdk.tables import Operation, Session
 from ledger import operations, production
+from ledger.locating import place_of_call
 from ledger.models import Settlement
 
 NOT_FOUND = "The provider does not have it. It may still be on its way, so nothing was changed or sent."
 
 
 def settle(source_name: str, operation_id: str, outcome: str, result: Any, evidence: str, *, by: User) -> Settlement:
-    require(by, "operator", "settle an operation")
+    require(by, "operator", "settle an operation", place_of_call(source_name, operation_id, by))
     operation = _unsettled(source_name, operation_id)
     if outcome not in ("confirmed", "failed"):
         raise BadInput("Say whether the operation happened (confirmed) or did not (failed).")
@@ -33,14 +34,14 @@ def settle(source_name: str, operation_id: str, outcome: str, result: Any, evide
 
 
 def look_up(source_name: str, operation_id: str, *, by: User) -> Settlement:
-    require(by, "operator", "look an operation up")
+    require(by, "operator", "look an operation up", place_of_call(source_name, operation_id, by))
     operation = _unsettled(source_name, operation_id)
     production.must_be_able(production.writable(source_name), operation, "lookup")
     return _queue(source_name, operation, "lookup", by, evidence="")
 
 
 def decide(source_name: str, hold_id: str, decision: str, operation_id: str, evidence: str, *, by: User) -> Settlement:
-    require(by, "operator", "decide a held call")
+    require(by, "operator", "decide a held call", place := place_of_call(source_name, hold_id, by))
     hold = operations.find_hold(production.writable(source_name), hold_id)
     candidates = json.loads(hold.candidates)
     if hold.state != "open":
@@ -48,7 +49,7 @@ def decide(source_name: str, hold_id: str, decision: str, operation_id: str, evi
     if decision not in holds.DECISIONS:
         raise BadInput(f"decision must be one of: {', '.join(holds.DECISIONS)}.")
     if decision == "new" and hold.kind == "approval":
-        require(by, "approver", "allow a call that was not approved as it is")
+        require(by, "approver", "allow a call that was not approved as it is", place)
     same_as = (operation_id or (candidates[0] if len(candidates) == 1 else "")) if decision == "same" else None
     if same_as is not None and same_as not in candidates:
         raise BadInput("Say which of the earlier operations it is the same as.")
@@ -76,6 +77,8 @@ def _queue(source: str, subject: Operation | holds.Hold, outcome: str, by: User,
 def _apply(subject: str, claim: Claim) -> None:
     settlement = Settlement.find(subject)
     source = production.writable(settlement.source)
+    if claim.run.epoch == 1 and not allowed(settlement.created_by, "operator", settlement.place):
+        raise Conflict(f"{settlement.created_by.name} no longer has the operator role.")
     if settlement.outcome == "lookup":
         if not production.run(source, operations.find(source, settlement.operation_id)[0], "lookup", claim)["found"]:
             raise Conflict(NOT_FOUND)

@@ -7,19 +7,21 @@ from django.utils import timezone
 from django_htmx.http import HttpResponseClientRefresh
 
 from agentdebug import config
-from agentdebug.access.roles import requires, user_of
+from agentdebug.access import places
+from agentdebug.access.reads import note_read
+from agentdebug.access.roles import may, requires, user_of
 from agentdebug.approvals import review
 from agentdebug.config import SourceConfig
 from agentdebug.errors import BadInput, Conflict, Denied, Unavailable
 from agentdebug.pages import link, target_of, whole_number
 from agentdebug.typed import json_or_text
-from ledger import compensating, operations, production, settling
+from ledger import compensating, locating, operations, production, settling
 from ledger.models import Compensation, Settlement
 
 _PAGE = 50
 
 
-@requires("viewer")
+@requires("viewer", on=places.source)
 def operation_list(request: HttpRequest, source: str) -> HttpResponse:
     state, query = request.GET.get("state", ""), request.GET.get("q", "").strip()
     offset, settings = whole_number(request, "offset"), config.source(source)
@@ -39,7 +41,7 @@ def operation_list(request: HttpRequest, source: str) -> HttpResponse:
     return render(request, "ledger/list.html", {**context, "source": source, "state": state, "query": query})
 
 
-@requires("viewer")
+@requires("viewer", on=locating.call)
 def operation_page(request: HttpRequest, source: str, operation_id: str) -> HttpResponse:
     """Or that of a held call."""
     mine = {"source": source, "operation_id": operation_id.replace("\0", "")}
@@ -52,7 +54,7 @@ def operation_page(request: HttpRequest, source: str, operation_id: str) -> Http
     if target_of(request) is not None:
         return HttpResponse(status=204) if working else HttpResponseClientRefresh()
     settings, problem = config.source(source), None
-    is_hold = operation_id.startswith("hold-") and not settings.ledger_query
+    is_hold = locating.is_hold(source, operation_id)
     if request.method == "POST":
         try:
             act: Callable[[HttpRequest, str, str], Any] = _decide if is_hold else _act_on_operation
@@ -61,10 +63,12 @@ def operation_page(request: HttpRequest, source: str, operation_id: str) -> Http
         except (BadInput, Conflict, Denied, Unavailable) as refusal:
             problem = refusal
     context = _hold(settings, operation_id) if is_hold else _operation(settings, operation_id)
+    if thread_id := context["hold" if is_hold else "operation"]["thread_id"]:
+        note_read(user_of(request), source, thread_id)
     if compensation:
         review.expire_if_due(compensation)
         context |= {"compensation": compensation, "obstacle": review.obstacle(compensation, user_of(request))}
-    barred = production.why_read_only(settings) or (not user_of(request).can_operate and "It takes the operator role.")
+    barred = production.why_read_only(settings) or (not may(request, "operator") and "It takes the operator role.")
     context |= {"source": source, "typed": request.POST, "problem": problem, "barred": barred}
     context |= {"settlement": settlement, "working": working}
     return render(

@@ -10,13 +10,16 @@ from typing import Any
 from django.conf import settings
 from django.contrib.auth.backends import ModelBackend
 from django.db import IntegrityError, transaction
+from django.db.models import Q
 from django.utils import timezone
 
 from agentdebug import home
 from agentdebug.access import audit
-from agentdebug.access.models import Credential, User
+from agentdebug.access.models import NO_ROLE, ROLES, Credential, User
 from agentdebug.access.roles import require
-from agentdebug.errors import BadInput, NotFound
+from agentdebug.errors import BadInput, Conflict, NotFound
+from agentdebug.fields import escaped
+from agentdebug.typed import parse_age
 
 LINK_LIFETIME = timedelta(hours=24)
 DEMO_ROLES = ("operator", "approver")
@@ -50,7 +53,7 @@ def demo_user(role: str) -> User:
 
 
 def find_user(name: str) -> User:
-    if user := User.objects.filter(name=name).first():
+    if user := User.objects.filter(name=escaped(name)).first():
         return user
     raise NotFound(f"There is no user {name!r}.")
 
@@ -59,7 +62,7 @@ def add_user(name: str, role: str, password: str | None, *, by: User) -> User:
     require(by, "admin", "add a user")
     if not re.fullmatch(r"[\w.@+-]{1,150}", name) or name == audit.WORKER:
         raise BadInput(f"{name!r} cannot name a user. Use letters, digits and . @ + - _")
-    user = User(name=name, role=role)
+    user = User(name=name, role=_checked(role))
     user.set_password(password)
     try:
         with transaction.atomic():
@@ -70,14 +73,54 @@ def add_user(name: str, role: str, password: str | None, *, by: User) -> User:
     return user
 
 
-def issue(kind: str, user: User, *, by: User) -> str:
+def _checked(role: str) -> str:
+    if role not in (NO_ROLE, *ROLES):
+        raise BadInput(f"role must be one of: {', '.join((NO_ROLE, *ROLES))}.")
+    return role
+
+
+def change_user(user: User, *, role: str | None = None, active: bool | None = None, by: User) -> None:
+    """It holds from their next request on, and for what they proposed or approved that has not yet been done."""
+    require(by, "admin", "change a user")
+    if user.pk == by.pk:
+        raise Conflict("You cannot change your own role or lock yourself out. Ask another administrator.")
+    user.role = user.role if role is None else _checked(role)
+    user.is_active = user.is_active if active is None else active
+    with transaction.atomic():
+        user.save(update_fields=["role", "is_active"])
+        audit.record(by, "user.changed", user=user.name, role=user.role, active=user.is_active)
+
+
+def describe(user: User) -> dict[str, Any]:
+    return {"name": user.name, "role": user.role, "active": user.is_active, "last_sign_in": user.last_login}
+
+
+def tokens_of(user: User) -> list[dict[str, Any]]:
+    found = Credential.objects.filter(user=user, kind="token").order_by("-pk")
+    return [dict(token) for token in found.values("id", "created_at", "expires_at")]
+
+
+def revoke_token(token_id: int, *, by: User) -> None:
+    """Anyone may revoke their own."""
+    token = Credential.objects.select_related("user").filter(pk=token_id, kind="token").first()
+    if token is None or token.user_id != by.pk:
+        require(by, "admin", "revoke another's token")
+    if token is None:
+        raise NotFound(f"There is no token {token_id}.")
+    with transaction.atomic():
+        audit.record(by, "token.revoked", user=token.user.name, id=token.pk)
+        token.delete()
+
+
+def issue(kind: str, user: User, *, by: User, lasts: str = "") -> str:
     """A new `token` or `link` secret. It cannot be read again."""
     require(by, "admin", f"issue a {kind}")
     secret = f"adb_{secrets.token_urlsafe(32)}"
-    expires_at = timezone.now() + LINK_LIFETIME if kind == "link" else None
+    lifetime = parse_age(lasts, "The time that it lasts") if lasts else LINK_LIFETIME if kind == "link" else None
+    expires_at = None if lifetime is None else timezone.now() + lifetime
     with transaction.atomic():
-        Credential.objects.create(user=user, kind=kind, digest=_digest(secret), expires_at=expires_at)
-        audit.record(by, f"{kind}.issued", user=user.name)
+        made = Credential.objects.create(user=user, kind=kind, digest=_digest(secret), expires_at=expires_at)
+        audit.record(by, f"{kind}.issued", user=user.name, id=made.pk)
     return secret
 
 
@@ -88,7 +131,8 @@ def sign_in_link(user: User, *, by: User) -> str:
 
 
 def token_owner(secret: str) -> User | None:
-    token = Credential.objects.select_related("user").filter(kind="token", digest=_digest(secret)).first()
+    live = Q(expires_at=None) | Q(expires_at__gt=timezone.now())
+    token = Credential.objects.select_related("user").filter(live, kind="token", digest=_digest(secret)).first()
     return token.user if token and may_sign_in(token.user) else None
 
 

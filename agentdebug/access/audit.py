@@ -3,18 +3,23 @@
 import hashlib
 import hmac
 import json
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
 from typing import Any
 
 from django.conf import settings
 from django.db import transaction
-from django.db.models import F, Q
+from django.db.models import F, Q, QuerySet
+from django.db.models.functions import Substr
 from django.utils import timezone
 
-from agentdebug.access.masking import mask
+from agentdebug.access.masking import MASKED_TEXT, mask
 from agentdebug.access.models import AuditEntry, AuditHead, User
+from agentdebug.fields import escaped
+from agentdebug.typed import parse_time
 
 WORKER = "worker"
+_NEVER_MASKED = ("time", "actor", "action", "source", "thread_id", "user", "id", "digest", "expires_at")
 
 
 def record(actor: User | str, action: str, **details: Any) -> None:
@@ -22,7 +27,7 @@ def record(actor: User | str, action: str, **details: Any) -> None:
     name = actor if isinstance(actor, str) else actor.name
     entry = {"time": timezone.now().isoformat(), "actor": name, "action": action}
     entry |= {key: value for key, value in details.items() if value not in (None, "")}
-    body = json.dumps({key: value if key == "thread_id" else mask(value) for key, value in entry.items()})
+    body = json.dumps(_masked(entry))
     with transaction.atomic():
         AuditHead.objects.filter(pk=1).update(seq=F("seq") + 1)
         head = AuditHead.objects.get(pk=1)
@@ -35,18 +40,69 @@ def record(actor: User | str, action: str, **details: Any) -> None:
             key_id=_key_id(),
             actor=name,
             action=action,
-            thread_id=details.get("thread_id", ""),
+            thread_id=entry.get("thread_id", ""),
         )
 
 
-def entries(query: str = "", before: int = 0, limit: int = 50) -> list[dict[str, Any]]:
-    found = AuditEntry.objects.order_by("-seq")
-    if query:
-        plain = query.replace("\0", "")
-        found = found.filter(Q(actor=plain) | Q(action__startswith=plain) | Q(thread_id=query))
+def _masked(entry: dict[str, Any]) -> dict[str, Any]:
+    return {key: value if key in _NEVER_MASKED else mask(value) for key, value in entry.items()}
+
+
+def anchor() -> str:
+    """The head, to be kept where whoever can cut the log cannot reach."""
+    head = AuditHead.objects.get(pk=1)
+    return f"{head.seq}:{head.mac}"
+
+
+@dataclass(frozen=True)
+class Search:
+    q: str = ""  # a user, a thread id, the start of an action, or any text of the details
+    actor: str = ""
+    action: str = ""
+    source: str = ""
+    thread_id: str = ""
+    since: str = ""
+    until: str = ""
+
+    def found(self) -> QuerySet[AuditEntry]:
+        found = AuditEntry.objects.all()
+        if self.q:
+            text = Q(actor=escaped(self.q)) | Q(action__startswith=escaped(self.q)) | Q(thread_id=self.q)
+            # Searching for what is masked today must not tell which older entries hold it.
+            found = found.filter(text | Q(body__icontains=json.dumps(mask(self.q))[1:-1]))
+        since, until = (parse_time(getattr(self, name), name) for name in ("since", "until"))
+        conditions = {
+            "actor": escaped(self.actor),
+            "action__startswith": escaped(self.action),
+            "body__contains": self.source and json.dumps({"source": self.source})[1:-1],
+            "thread_id": self.thread_id,
+            "time__gte": since and since.isoformat()[:19],
+            "time__lt": until and until.isoformat()[:19],
+        }
+        timed = found.alias(time=Substr("body", len('{"time": "') + 1, 19))
+        return timed.filter(**{name: value for name, value in conditions.items() if value})
+
+
+def entries(query: str | Search = "", before: int = 0, limit: int = 50) -> list[dict[str, Any]]:
+    """Newest first, and masked by today's rules too."""
+    found = (Search(query) if isinstance(query, str) else query).found().order_by("-seq")
     if before:
         found = found.filter(seq__lt=before)
-    return [{"seq": entry.seq, **json.loads(entry.body)} for entry in found[:limit]]
+    return [{"seq": entry.seq, **_masked(json.loads(entry.body))} for entry in found[:limit]]
+
+
+def export(search: Search, *, by: User) -> Iterator[str]:
+    """JSON lines, oldest first. `signed` is what the MAC covers; it is left out where today's masking hides more."""
+    found = search.found().filter(seq__lte=AuditHead.objects.get(pk=1).seq).order_by("seq")
+    record(by, "audit.exported", search={name: value for name, value in asdict(search).items() if value})
+
+    def lines() -> Iterator[str]:
+        for entry in found.iterator():
+            shown = _masked(json.loads(entry.body))
+            signed = entry.body if json.dumps(shown) == entry.body else None
+            yield json.dumps({"seq": entry.seq, **shown, "mac": entry.mac, "signed": signed}) + "\n"
+
+    return lines()
 
 
 @dataclass(frozen=True)
@@ -67,6 +123,10 @@ def verify(anchor: str | None = None) -> Verification:
             return Verification(seq, f"{seq}:{mac}", f"Entry {entry.seq} {problem}.")
         seq, mac = entry.seq, entry.mac
         anchored = anchored or anchor == f"{seq}:{mac}"
+    if (seq, mac) == (head.seq, head.mac) and AuditEntry.objects.filter(
+        seq__gt=AuditHead.objects.values("seq")[:1]
+    ).exists():
+        return Verification(seq, f"{seq}:{mac}", f"Entry {seq + 1} lies beyond the head, which was set back.")
     if (seq, mac) != (head.seq, head.mac):
         return Verification(seq, f"{seq}:{mac}", f"Entry {seq + 1} is missing.")
     return Verification(seq, f"{seq}:{mac}", None if anchored else "The log no longer holds the anchor's entry.")
@@ -78,9 +138,8 @@ def _fault(entry: AuditEntry, previous: str) -> str | None:
     if not hmac.compare_digest(entry.mac.encode(), _mac(entry.seq, previous, entry.body).encode()):
         return "has been altered"
     body = json.loads(entry.body)
-    if (entry.action, entry.thread_id) != (body["action"], body.get("thread_id", "")) or mask(entry.actor) != body[
-        "actor"
-    ]:
+    same_actor = entry.actor == body["actor"] or MASKED_TEXT in body["actor"]  # older entries masked names too
+    if (entry.action, entry.thread_id) != (body["action"], body.get("thread_id", "")) or not same_actor:
         return "has been altered"
     return None
 

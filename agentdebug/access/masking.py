@@ -21,6 +21,10 @@ _NAMES = (
 )
 _SECRET_KEY = re.compile(rf"(?:^|_)(?:{_NAMES}|passwords|secrets|api_?keys|cookies)(?:_?(?:hash|value|\d+))?$")
 # The last group that matches is what gets hidden. Each pattern is tried only on text that holds one of its clues.
+_ASSIGNED = (
+    r"""\\?["']?\s?[:=]\s?"""
+    r"""(?:\\?"([^"\\]+)|'([^']+)|(?!bearer |basic )([^\s"'\\,;&<>)\]}\[{]{3,}))"""
+)
 _PATTERNS = [
     (clues.split(), re.compile(pattern))
     for clues, pattern in (
@@ -34,12 +38,16 @@ _PATTERNS = [
         ("://", r"://[^\s/:@]*:([^\s/]+)@"),
         (
             "pass pwd secret token key authorization credential cookie cvv cvc card ssn",
-            rf"""(?i)(?:{_NAMES})\\?["']?\s?[:=]\s?"""
-            rf"""(?:\\?"([^"\\]+)|'([^']+)|(?!bearer |basic )([^\s"'\\,;&<>)\]}}\[{{]{{3,}}))""",
+            rf"(?i)(?:{_NAMES}){_ASSIGNED}",
         ),
     )
 ]
 _CARD = re.compile(r"[3-6]\d{3}(?<![\w.-]\d{4})([ -]?)\d{4}\1\d{4}\1\d{4}(?![\w-])")
+_PERSONAL = {
+    "email": r"(?<![\w.+%-])[\w.+%-]+@[\w-]+(?:\.[\w-]+)+",
+    "phone": r"(?<![\w.+-])(?:\+\d{1,3}(?:[ .-]?\(?\d\)?){7,12}|(?:\(\d{3}\) ?|\d{3}[ .-])\d{3}[ .-]\d{4})(?![\w-])",
+    "iban": r"\b[A-Z]{2}\d{2}(?: ?[A-Z0-9]{4}){2,7}(?: ?[A-Z0-9]{1,3})?\b",
+}
 
 
 def is_secret_key(key: Any) -> bool:
@@ -55,13 +63,49 @@ def _snake(key: str) -> str:
     return re.sub(r"[\W_]+|(?<=[a-z])(?=[A-Z])", "_", key).lower()
 
 
+@lru_cache(maxsize=8)
+def _nested(keys: tuple[str, ...]) -> list[str]:
+    return [f".{'.'.join(map(_snake, key.replace('[*]', '').split('.')))}." for key in keys if "." in key]
+
+
+@lru_cache(maxsize=8)
+def _assignments(keys: tuple[str, ...]) -> re.Pattern[str]:
+    """A configured field inside text: in JSON that a tool returned, or in an error. Text shows no nesting."""
+    names = ("[_ -]?".join(map(re.escape, _snake(key.rpartition(".")[2]).split("_"))) for key in keys)
+    return re.compile(rf"(?i)(?<![^\W_])(?:{'|'.join(names)}){_ASSIGNED}")
+
+
 def under_secret(path: Sequence[Any]) -> bool:
-    return any(map(is_secret_key, path))
+    if any(map(is_secret_key, path)):
+        return True
+    if not (path and (fields := _nested(tuple(config().masking.keys)))):
+        return False
+    trail = f".{'.'.join(_snake(key[-80:]) for key in path if type(key) is str)}."
+    return any(field in trail for field in fields)
 
 
 def mask(value: Any, path: Sequence[Any] = ()) -> Any:
     """`path` is where the value lies in the state: anything under a secret's name is secret."""
-    return _hidden(value) if under_secret(path) else _mask(value)
+    if under_secret(path):
+        return _hidden(value)
+    return _mask(_without_nested(value, tuple(path)) if _nested(tuple(config().masking.keys)) else value)
+
+
+def _without_nested(value: Any, path: tuple[Any, ...]) -> Any:
+    """Following paths is slower than looking at keys, so it is a pass of its own."""
+    if type(value) is list:
+        return [_without_nested(item, path) for item in value]
+    if type(value) is not dict:
+        return value
+
+    def part_at(key: Any, part: Any) -> Any:
+        return _hidden(part) if under_secret((*path, key)) else _without_nested(part, (*path, key))
+
+    if type(value.get("$map")) is list:
+        return {"$map": [[key, part_at(key, part)] for key, part in value["$map"]]}
+    if "$object" in value:
+        return {**value, "fields": _without_nested(value.get("fields"), path)}
+    return {key: _without_nested(part, path) if key == "$set" else part_at(key, part) for key, part in value.items()}
 
 
 def _hidden(value: Any) -> Any:
@@ -94,7 +138,7 @@ def scrub(value: Any, path: Sequence[Any] = ()) -> Any:
         return b"" if secret else mask_text(value.decode("latin-1")).encode("latin-1")
     if type(value) in (int, float):
         return type(value)() if secret else value
-    inside = ["secret"] * secret
+    inside = ["secret"] if secret else list(path)
     if type(value) in (list, tuple):
         return [scrub(item, inside) for item in value]
     if type(value) is dict and type(value.get("$map")) is list:
@@ -108,7 +152,7 @@ def scrub(value: Any, path: Sequence[Any] = ()) -> Any:
     if type(value) is msgpack.Ext and value.code != _ARRAY:
         content = msgpack.decode(value.data)
         if value.code in _OBJECTS:
-            content[2] = scrub(content[2], ["secret"] * (secret or "Secret" in content[1]))
+            content[2] = scrub(content[2], ["secret"] if "Secret" in content[1] else inside)
         return msgpack.Ext(value.code, msgpack.encode(content if value.code in _OBJECTS else scrub(content, inside)))
     return value
 
@@ -116,7 +160,10 @@ def scrub(value: Any, path: Sequence[Any] = ()) -> Any:
 def mask_text(text: str) -> str:
     if len(text) >= 7:
         text = _without_known_short(text) if len(text) < 32 else _without_known(text)
-    for custom in config().masking.patterns:
+    rules = config().masking
+    if rules.keys and (":" in text or "=" in text):
+        text = _assignments(tuple(rules.keys)).sub(_blank, text)
+    for custom in (*rules.patterns, *map(_PERSONAL.__getitem__, rules.personal)) if rules.personal else rules.patterns:
         text = re.sub(custom, lambda found: MASKED_TEXT if found[0] else "", text)
     return text
 

@@ -9,6 +9,7 @@ from django.utils import timezone
 from agentdebug.access.audit import WORKER, record
 from agentdebug.access.masking import mask_text
 from agentdebug.access.models import User
+from agentdebug.access.places import Place
 from agentdebug.errors import NotFound
 from agentdebug.fields import AnyText
 
@@ -31,7 +32,7 @@ class Record(models.Model):
     def find(cls, pk: str | int) -> Self:
         try:
             return cls.objects.select_related("created_by").get(pk=pk)
-        except (cls.DoesNotExist, ValueError):
+        except (cls.DoesNotExist, ValueError, OverflowError):
             raise NotFound(f"There is no {cls._meta.model_name} {pk}.") from None
 
     @classmethod
@@ -43,6 +44,10 @@ class Record(models.Model):
     @property
     def kind(self) -> str:
         return str(self._meta.model_name)
+
+    @property
+    def place(self) -> Place:
+        return Place(self.source, self.thread_id)
 
     def audit(self, actor: User | str, event: str, **details: Any) -> None:
         record(actor, f"{self.kind}.{event}", source=self.source, thread_id=self.thread_id, id=self.pk, **details)

@@ -1,26 +1,42 @@
-"""Who may do what. Use cases call `require`; views name the least role that may open them."""
+"""Who may do what. Use cases call `require`; every route names its rule with `requires` or `public`."""
 
 from collections.abc import Callable
-from functools import wraps
-from typing import Any, NoReturn
+from functools import partial, wraps
+from typing import Any, NoReturn, TypeVar, cast
 
+from django.contrib.auth.decorators import login_not_required
 from django.http import HttpRequest, HttpResponse
 
-from agentdebug.access import audit
-from agentdebug.access.models import User
-from agentdebug.errors import Denied
+from agentdebug.access import audit, reach
+from agentdebug.access.models import NO_ROLE, PERMISSIONS, User
+from agentdebug.access.places import ANYWHERE, Locator, Place
+from agentdebug.errors import Denied, NotFound
 
 View = Callable[..., HttpResponse]
+Route = TypeVar("Route", bound=Callable[..., Any])
+PUBLIC = "public"
 
 
-def deny(user: User, attempt: str, reason: str) -> NoReturn:
-    audit.record(user, "denied", attempt=attempt)
+def deny(user: User, attempt: str, reason: str, on: Place | None = None) -> NoReturn:
+    audit.record(user, "denied", attempt=attempt, **(on._asdict() if on and on is not ANYWHERE else {}))
     raise Denied(reason)
 
 
-def require(user: User, role: str, attempt: str) -> None:
-    if not user.has_role(role):
-        deny(user, attempt, f"It takes the {role} role to {attempt}, and {user.name} has the {user.role} role.")
+def allowed(user: User, right: str, on: Place | None = None) -> bool:
+    """`right` is a role or a permission. Without a place it must be the user's own, and so hold everywhere."""
+    return user.has_role(right) or (on is not None and reach.covers(reach.grants(user, right), on))
+
+
+def require(user: User, role: str, attempt: str, on: Place | None = None) -> None:
+    if not allowed(user, role, on):
+        _refuse(user, role, attempt, on)
+
+
+def _refuse(user: User, right: str, attempt: str, on: Place | None) -> NoReturn:
+    needed = f"the {right} permission or the admin role" if right in PERMISSIONS else f"the {right} role"
+    has = "no role" if user.role == NO_ROLE else f"the {user.role} role"
+    granted = " and no grant that covers this" if reach.grants(user) else ""
+    deny(user, attempt, f"It takes {needed} to {attempt}, and {user.name} has {has}{granted}.", on)
 
 
 def user_of(request: HttpRequest) -> User:
@@ -29,14 +45,40 @@ def user_of(request: HttpRequest) -> User:
     return user
 
 
-def requires(role: str) -> Callable[[View], View]:
-    def decorate(view: View) -> View:
+def requires(role: str, on: Locator | None = None) -> Callable[[Route], Route]:
+    def decorate(view: Route) -> Route:
         @wraps(view)
-        def checked(request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
-            require(user_of(request), role, f"use {request.path}")
+        def checked(request: HttpRequest, *args: Any, **kwargs: Any) -> Any:
+            request.locate = partial(_located, on, request, kwargs)  # type: ignore[attr-defined]
+            if not user_of(request).has_role(role):
+                require(user_of(request), role, f"use {request.path}", place_of(request))
             return view(request, *args, **kwargs)
 
         checked.role = role  # type: ignore[attr-defined]
-        return checked
+        return cast(Route, checked)
 
     return decorate
+
+
+def _located(on: Locator | None, request: HttpRequest, given: dict[str, Any]) -> Place | None:
+    """What does not exist is in nobody's grant, so a stranger is not told whether it does."""
+    try:
+        return on(request, given) if on else None
+    except NotFound:
+        return None
+
+
+def place_of(request: HttpRequest) -> Place | None:
+    """What the request is about, by its route's rule."""
+    place: Place | None = getattr(request, "locate", lambda: None)()
+    return place
+
+
+def may(request: HttpRequest, right: str) -> bool:
+    user = user_of(request)
+    return user.has_role(right) or (bool(reach.grants(user, right)) and allowed(user, right, place_of(request)))
+
+
+def public(view: Route) -> Route:
+    view.role = PUBLIC  # type: ignore[attr-defined]
+    return login_not_required(view)

@@ -1,9 +1,7 @@
-from datetime import datetime
 from typing import Any
 
 from django.conf import settings
 from django.contrib.auth import login, update_session_auth_hash
-from django.contrib.auth.decorators import login_not_required
 from django.contrib.auth.forms import PasswordChangeForm, SetPasswordForm
 from django.contrib.auth.signals import user_logged_in, user_login_failed
 from django.db import transaction
@@ -14,12 +12,12 @@ from django.utils.http import url_has_allowed_host_and_scheme
 from django.views.decorators.http import require_GET, require_POST
 
 from agentdebug.access import accounts, audit
-from agentdebug.access.models import User
-from agentdebug.access.roles import requires, user_of
+from agentdebug.access.audit_views import audit_log as audit_log
+from agentdebug.access.models import NO_ROLE, User
+from agentdebug.access.roles import public, requires, user_of
+from agentdebug.access.user_views import holdings
 from agentdebug.errors import Denied, NotFound
 from agentdebug.pages import link, whole_number
-
-_PAGE = 50
 
 
 @receiver(user_logged_in)
@@ -34,7 +32,7 @@ def _not_signed_in(credentials: dict[str, Any], **_: Any) -> None:
     audit.record("anonymous", "user.sign_in_failed", user=known and known.name)
 
 
-@login_not_required
+@public
 @require_GET
 def enter(request: HttpRequest, secret: str) -> HttpResponse:
     if user := accounts.redeem_link(secret):
@@ -44,9 +42,12 @@ def enter(request: HttpRequest, secret: str) -> HttpResponse:
     return redirect("/")
 
 
-@requires("viewer")
+@requires(NO_ROLE)
 def account(request: HttpRequest) -> HttpResponse:
     user = user_of(request)
+    if "revoke_token" in request.POST:
+        accounts.revoke_token(whole_number(request, "revoke_token", request.POST), by=user)
+        return redirect("account")
     form_class = PasswordChangeForm if user.has_usable_password() else SetPasswordForm
     form = form_class(user, request.POST or None)
     if form.is_valid():
@@ -55,7 +56,7 @@ def account(request: HttpRequest) -> HttpResponse:
             audit.record(user, "user.password_set")
         update_session_auth_hash(request, user)
         return redirect(link("account", saved=1))
-    return render(request, "access/account.html", {"form": form})
+    return render(request, "access/account.html", {"form": form, **holdings(user)})
 
 
 @requires("viewer")
@@ -66,18 +67,3 @@ def switch_demo_user(request: HttpRequest) -> HttpResponse:
     login(request, accounts.demo_user("operator" if user_of(request).role == "approver" else "approver"))
     back = request.POST.get("next") or request.headers.get("Referer", "")
     return redirect(back if url_has_allowed_host_and_scheme(back, request.get_host()) else "/")
-
-
-@requires("viewer")
-def audit_log(request: HttpRequest) -> HttpResponse:
-    query = request.GET.get("q", "").strip()
-    entries = audit.entries(query, whole_number(request, "before"), _PAGE + 1)
-    rows = [_row(entry) for entry in entries[:_PAGE]]
-    older = link("audit", q=query, before=entries[_PAGE - 1]["seq"]) if len(entries) > _PAGE else None
-    return render(request, "access/audit.html", {"entries": rows, "query": query, "older": older})
-
-
-def _row(entry: dict[str, Any]) -> dict[str, Any]:
-    row = {key: entry.pop(key, None) for key in ("seq", "time", "actor", "action", "source", "thread_id")}
-    url = link("thread", row["source"], id=row["thread_id"]) if row["source"] and row["thread_id"] else None
-    return {**row, "time": datetime.fromisoformat(str(row["time"])), "url": url, "details": list(entry.items())}

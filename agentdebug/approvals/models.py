@@ -1,18 +1,30 @@
+from typing import ClassVar
+
 from django.db import models
 
 from agentdebug.access.models import User
 from agentdebug.access.records import Record
-from agentdebug.fields import AnyText
+from agentdebug.fields import AnyText, JsonText
 
 
 class Proposal(Record):
     """Something that needs a second person. While `proposed`, its digest stands for exactly what they see."""
 
+    approving_role: ClassVar[str] = "approver"
+
     reason = AnyText()
     digest = models.CharField(max_length=64, default="")
     expires_at = models.DateTimeField(null=True)
+    approvals_needed = models.IntegerField(default=1)
+    approver_ids = JsonText(default=list)
     decided_by = models.ForeignKey(User, models.PROTECT, null=True, related_name="+")
     decided_at = models.DateTimeField(null=True)
 
     class Meta:
         abstract = True
+
+    @property
+    def approvers(self) -> list[User]:
+        """Read afresh, in the order in which they approved."""
+        ids = self.approver_ids or ([self.decided_by_id] if self.decided_by_id and self.state != "rejected" else [])
+        return sorted(User.objects.filter(pk__in=ids), key=lambda user: ids.index(user.pk))

@@ -8,6 +8,9 @@ import click
 from agentdebug.cli import options, output
 from agentdebug.cli.startup import start
 from agentdebug.errors import BadInput
+from agentdebug.typed import parse_labels
+
+_ROLES = ["none", "viewer", "operator", "approver", "admin"]
 
 
 @click.command()
@@ -24,7 +27,9 @@ def user() -> None:
 
 @user.command()
 @click.argument("name")
-@click.option("--role", required=True, type=click.Choice(["viewer", "operator", "approver", "admin"]))
+@click.option(
+    "--role", required=True, type=click.Choice(_ROLES), help="On every source. With none, grants give access."
+)
 @click.option("--token", is_flag=True, help="Print an API token, as the last line.")
 def add(name: str, role: str, token: bool) -> None:
     """Add a user. They sign in with the printed link, and can then set a password."""
@@ -58,6 +63,56 @@ def token(name: str) -> None:
     output.say(accounts.issue("token", accounts.find_user(name), by=accounts.shell_user()))
 
 
+@user.command()
+@click.argument("name")
+@click.option("--role", type=click.Choice(_ROLES))
+@click.option("--lock/--unlock", default=None, help="A locked user cannot sign in or use a token.")
+def change(name: str, role: str | None, lock: bool | None) -> None:
+    """Change a user's role, or lock them out."""
+    start()
+    from agentdebug.access import accounts
+
+    found = accounts.find_user(name)
+    accounts.change_user(found, role=role, active=None if lock is None else not lock, by=accounts.shell_user())
+    output.say(f"{name} has the {found.role} role{'' if found.is_active else ', and is locked out'}.")
+
+
+@user.command()
+@click.argument("name")
+@click.option("--role", required=True, type=click.Choice(_ROLES[1:]))
+@click.option("--source", default="", help="Default: every source.")
+@click.option("--thread", help="Only this thread.")
+@click.option("--metadata", multiple=True, metavar="NAME=VALUE", help="Only threads with this metadata.")
+@click.option("--permission", multiple=True, type=click.Choice(["reveal", "memory"]))
+@click.option("--for", "lasts", default="", metavar="AGE", help="Default: 8h on some threads, no end on a source.")
+def grant(
+    name: str, role: str, source: str, thread: str | None, metadata: list[str], permission: list[str], lasts: str
+) -> None:
+    """Give a user a role on one source, one thread, or threads with given metadata."""
+    labels = parse_labels(metadata, "--metadata")
+    start()
+    from agentdebug.access import accounts, granting
+
+    person, admin = accounts.find_user(name), accounts.shell_user()
+    made = granting.grant(
+        person, role, source, thread_id=thread, metadata=labels, permissions=permission, lasts=lasts, by=admin
+    )
+    output.say(
+        f"Grant {made.pk} is in force" + (f" until {made.expires_at:%Y-%m-%d %H:%M} UTC." if made.expires_at else ".")
+    )
+
+
+@user.command()
+@click.argument("grant_id", metavar="GRANT", type=int)
+def revoke(grant_id: int) -> None:
+    """Take a grant back, by its number."""
+    start()
+    from agentdebug.access import accounts, granting
+
+    granting.revoke(grant_id, by=accounts.shell_user())
+    output.say(f"Grant {grant_id} is revoked.")
+
+
 @click.group()
 def audit() -> None:
     """Work with the audit log."""
@@ -79,6 +134,18 @@ def verify(anchor: str | None, as_json: bool) -> None:
     else:
         output.say(result.problem or f"All {result.entries:,} entries are intact. Head: {result.head}")
     sys.exit(1 if result.problem else 0)
+
+
+@audit.command()
+@click.option("--since", default="", metavar="WHEN", help="An age such as 7d, or a time.")
+@click.option("--until", default="", metavar="WHEN")
+def export(since: str, until: str) -> None:
+    """Write the log as JSON lines, oldest first, each with its MAC."""
+    start()
+    from agentdebug.access import accounts
+    from agentdebug.access import audit as log
+
+    sys.stdout.writelines(log.export(log.Search(since=since, until=until), by=accounts.shell_user()))
 
 
 COMMANDS = [migrate, user, audit]

@@ -1,6 +1,9 @@
+from typing import Literal
+
 from msgspec import Struct
 
 
 class MaskingConfig(Struct):
-    keys: list[str] = []
+    keys: list[str] = []  # names, or names under others as in customer.name
     patterns: list[str] = []
+    personal: list[Literal["email", "phone", "iban"]] = []

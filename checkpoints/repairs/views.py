@@ -7,6 +7,7 @@ from django.shortcuts import redirect, render
 from django.utils import timezone
 from django_htmx.http import HttpResponseClientRefresh
 
+from agentdebug.access import reach
 from agentdebug.access.masking import mask
 from agentdebug.access.roles import requires, user_of
 from agentdebug.approvals import review
@@ -47,10 +48,12 @@ def intervention_list(request: HttpRequest) -> HttpResponse:
     return render(request, template, {"items": found[offset : offset + _PAGE], "more": more})
 
 
-@requires("viewer")
+@requires("none")
 def waiting_count(request: HttpRequest) -> HttpResponse:
+    mine = reach.records(user_of(request))
     count = sum(
-        model.objects.filter(state="proposed", expires_at__gt=timezone.now()).count() for model in (Repair, Resume)
+        model.objects.filter(mine, state="proposed", expires_at__gt=timezone.now()).count()
+        for model in (Repair, Resume)
     )
     return HttpResponse(str(count) if count or "zero" in request.GET else "")
 

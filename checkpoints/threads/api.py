@@ -6,8 +6,9 @@ from django.http import HttpRequest
 from ninja import Query, Router
 from pydantic import Field
 
+from agentdebug.access import places, reach
 from agentdebug.access.masking import mask
-from agentdebug.access.roles import user_of
+from agentdebug.access.roles import require, requires, user_of
 from agentdebug.parameters import Body, Limit, Offset
 from checkpoints.doctor.case import Case
 from checkpoints.doctor.diagnosis import diagnose
@@ -32,9 +33,11 @@ class Muting(Body):
 
 @contextmanager
 def _opened(request: HttpRequest, source: str, thread_id: str, reveal: bool = False) -> Iterator[Reader]:
+    require(user_of(request), "viewer", "read this thread", places.Place(source, thread_id))
     with source_of(source, thread_id).read() as reader:
         reader.head(thread_id)
-        reading.note_read(user_of(request), source, thread_id, reveal=reveal)
+        what = {name: request.GET.get(name) for name in ("path", "at")}
+        reading.note_read(user_of(request), source, thread_id, reveal=reveal, **what)
         yield reader
 
 
@@ -43,24 +46,29 @@ def _ref(reader: Reader, thread_id: str, at: str) -> Ref:
 
 
 @router.get("/sources")
+@requires("viewer", on=places.anywhere)
 def list_sources(request: HttpRequest) -> list[dict[str, Any]]:
     """Each with whether it is down, when it last answered, and how far its index has got."""
-    return [standing.as_json() for standing in inbox.standings()]
+    user = user_of(request)
+    return [inbox.standing(name, user).as_json() for name in reach.sources(user, in_part=True)]
 
 
 @router.get("/inbox")
+@requires("viewer", on=places.anywhere)
 def list_groups(request: HttpRequest, muted: bool = False, trend: str = "hours") -> dict[str, Any]:
-    sources = inbox.standings()
+    sources = inbox.standings(user_of(request))
     return {"totals": inbox.totals(sources), "groups": inbox.groups(sources, muted=muted, trend=trend)}
 
 
 @router.post("/inbox/{int:group_id}/mute")
+@requires("operator", on=places.anywhere)
 def mute_group(request: HttpRequest, group_id: int, body: Muting) -> dict[str, Any]:
     inbox.mute(group_id, body.muted, by=user_of(request))
     return {"id": group_id, "muted": body.muted}
 
 
 @router.get("/sources/{source}/threads")
+@requires("viewer", on=places.anywhere)
 def list_threads(
     request: HttpRequest,
     source: str,
@@ -77,9 +85,9 @@ def list_threads(
     limit: Limit = 50,
 ) -> dict[str, Any]:
     """From the index. `metadata` is name=value. Pass `next` as `after` for the following page."""
-    standing = inbox.standing(source)
+    standing = inbox.standing(source, user_of(request))
     selection = Selection(status, graph, node, metadata, since, until, q, group, sort)
-    threads, following = listing.page(standing.index, selection, after, limit)
+    threads, following = listing.page(standing.index, selection, after, limit, standing.within)
     return {
         "threads": [reading.thread_json(thread) for thread in threads],
         "next": following or None,
@@ -88,6 +96,7 @@ def list_threads(
 
 
 @router.get("/sources/{source}/thread")
+@requires("viewer", on=places.thread)
 def get_thread(request: HttpRequest, source: str, id: str) -> dict[str, Any]:
     """Read live, with the doctor's findings and the questions that are open."""
     opened = source_of(source, id)
@@ -108,6 +117,7 @@ def get_thread(request: HttpRequest, source: str, id: str) -> dict[str, Any]:
 
 
 @router.get("/sources/{source}/history")
+@requires("viewer", on=places.thread)
 def get_history(
     request: HttpRequest,
     source: str,
@@ -118,7 +128,7 @@ def get_history(
     values: bool = False,
     reveal: bool = False,
 ) -> dict[str, Any]:
-    """Newest first. Pass `next` as `start` for the following page. `reveal` takes the admin role."""
+    """Newest first. Pass `next` as `start` for the following page. `reveal` takes that permission."""
     with _opened(request, source, id, reveal) as reader:
         headers = reader.ordered(id, ns, start or None, limit + 1, skewed=reader.extent(id, ns).skewed)
         steps = list(reading.history(reader, headers[:limit], values=values, reveal=reveal))
@@ -126,6 +136,7 @@ def get_history(
 
 
 @router.get("/sources/{source}/state")
+@requires("viewer", on=places.thread)
 def get_state(
     request: HttpRequest, source: str, id: str, at: str = "", path: str = "", reveal: bool = False
 ) -> dict[str, Any]:
@@ -138,6 +149,7 @@ def get_state(
 
 
 @router.get("/sources/{source}/diff")
+@requires("viewer", on=places.thread)
 def get_diff(
     request: HttpRequest, source: str, id: str, old: str = "", new: str = "", other: str = "", reveal: bool = False
 ) -> list[dict[str, Any]]:
@@ -154,6 +166,7 @@ def get_diff(
 
 
 @router.get("/sources/{source}/blame")
+@requires("viewer", on=places.thread)
 def get_blame(
     request: HttpRequest, source: str, id: str, path: str, at: str = "", limit: Limit = 50
 ) -> list[dict[str, Any]]:
@@ -173,6 +186,7 @@ def get_blame(
 
 
 @router.get("/sources/{source}/search")
+@requires("viewer", on=places.thread)
 def search_history(
     request: HttpRequest, source: str, id: str, q: Annotated[str, Field(min_length=1)], limit: Limit = 50
 ) -> dict[str, Any]:

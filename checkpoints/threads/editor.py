@@ -78,6 +78,7 @@ def respond(request: HttpRequest, source: str, thread_id: str, at: str) -> HttpR
             text = json.dumps(mask(tree.value_at(reader, ref, path), path), indent=2, ensure_ascii=False)
         except (BadInput, NotFound):
             text = ""
+    reading.note_read(user_of(request), source, thread_id)
     return HttpResponse(
         text.encode(errors="backslashreplace") if len(text) < _MAX_EDITED_CHARACTERS else "",
         "text/plain; charset=utf-8",

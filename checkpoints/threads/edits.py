@@ -8,7 +8,7 @@ from agentdebug.errors import BadInput
 from checkpoints.history.diffing import Change, apply, diff
 from checkpoints.history.paths import MISSING, format_path, lookup, parse_path
 from checkpoints.history.states import State, is_state
-from checkpoints.history.values import Path, Value, fields_of, form_of, walk
+from checkpoints.history.values import Path, Value, canonical, fields_of, form_of, same, walk
 from checkpoints.threads.reading import label_of
 
 Edit = dict[str, Any]
@@ -46,9 +46,11 @@ def _changes(state: Value, path: Path, new: Value) -> list[Change]:
     old = lookup(state, path)
     if old is not MISSING:
         try:
-            return list(diff(mask(old, path), new, path))
+            changes = list(diff(mask(old, path), new, path))
         except (LookupError, TypeError, ValueError):
             raise BadInput(f"The value for {format_path(path)} has a $ form that is not complete.") from None
+        _refuse_guesswork(state, changes)
+        return changes
     holder, place = lookup(state, path[:-1]), format_path(path[:-1])
     if holder is MISSING:
         raise BadInput(f"The state has no {place}, so {format_path(path)} cannot be set.")
@@ -59,6 +61,30 @@ def _changes(state: Value, path: Path, new: Value) -> list[Change]:
     ):
         raise BadInput(f"{place} has no part {path[-1]!r}. Set {place} as a whole.")
     return [Change("added", path, new=new)]
+
+
+def _refuse_guesswork(state: Value, changes: list[Change]) -> None:
+    """Items that differ only in what is masked look alike, so a masked value could end up on another item."""
+    resized = {change.path[:-1] for change in changes if change.kind != "changed" and type(change.path[-1]) is int}
+    for place in resized:
+        items = lookup(state, place)
+        if type(items) is not list or same(shown := mask(items, place), items):
+            continue
+        if all(type(item) is dict and item.get("id") for item in shown) and len(
+            {canonical(i["id"]) for i in shown}
+        ) == len(shown):
+            continue  # these are told apart by their ids
+        inside = [change for change in changes if change.path[: len(place)] == place]
+        removed = [canonical(change.old) for change in inside if change.kind == "removed" and change.path[:-1] == place]
+        twins = any(
+            len({canonical(real) for real, item in zip(items, shown, strict=True) if canonical(item) == gone}) > 1
+            for gone in removed
+        )
+        if twins or any(change.kind == "changed" or change.path[:-1] != place for change in inside):
+            raise BadInput(
+                f"{format_path(place)} holds masked values, and it is not clear which of its items this keeps."
+                " Remove or change each item by its own path."
+            )
 
 
 def _refuse_stand_ins(change: Change) -> None:

@@ -10,9 +10,10 @@ from django.db import transaction
 from django.db.models import F, Sum
 
 from agentdebug import config
-from agentdebug.access import audit
-from agentdebug.access.models import User
-from agentdebug.access.roles import require
+from agentdebug.access import audit, reach
+from agentdebug.access.models import Grant, User
+from agentdebug.access.places import ANYWHERE, Place
+from agentdebug.access.roles import allowed, require
 from agentdebug.errors import BadInput, NotFound, Problem
 from checkpoints.doctor.findings import TITLES
 from checkpoints.threads.index.heads import index_of
@@ -31,10 +32,11 @@ class Standing:
 
     name: str
     index: SourceIndex
+    within: list[Grant] | None = None  # for a user who may see only some threads, and so none of the figures
 
     @property
     def statuses(self) -> dict[str, int]:
-        return dict(self.index.counts.get("statuses", {}))
+        return dict(self.index.counts.get("statuses", {})) if self.within is None else {}
 
     @property
     def total(self) -> int:
@@ -43,6 +45,8 @@ class Standing:
     @property
     def progress(self) -> dict[str, Any] | None:
         counts = self.index.counts
+        if self.within is not None:
+            return None
         if "reading" in counts:
             return {"work": "Listing threads", "done": counts["reading"][0], "total": counts["reading"][1]}
         if "statuses" not in counts:
@@ -63,16 +67,20 @@ class Standing:
         return {"name": self.name, "down": bool(self.index.error), "error": self.index.error or None, **known}
 
 
-def standing(name: str) -> Standing:
+def standing(name: str, user: User | None = None) -> Standing:
+    within = None
+    if user and not allowed(user, "viewer", Place(name)) and not (within := reach.grants(user, source=name)):
+        require(user, "viewer", "list these threads", Place(name))
     store = store_named(name)
     try:
-        return Standing(name, index_of(store))
+        return Standing(name, index_of(store), within)
     except Problem as problem:
-        return Standing(name, SourceIndex(pk=0, error=str(problem)))
+        return Standing(name, SourceIndex(pk=0, error=str(problem)), within)
 
 
-def standings() -> list[Standing]:
-    return [standing(name) for name in config.sources()]
+def standings(user: User | None = None) -> list[Standing]:
+    """Of the sources that the user may see whole."""
+    return [standing(name) for name in (reach.sources(user) if user else config.sources())]
 
 
 def totals(sources: Sequence[Standing]) -> dict[str, int]:
@@ -112,10 +120,16 @@ def find_group(group_id: int) -> Group:
     raise NotFound("That group is gone: none of its threads has the problem any more.")
 
 
+def source_of_group(group: Group, user: User) -> str | None:
+    """None if it is in no source that the user may see whole."""
+    return next((source.name for source in standings(user) if source.index.pk == group.index_id), None)
+
+
 def mute(group_id: int, muted: bool, *, by: User) -> None:
     """A muted group comes back when it grows."""
-    require(by, "operator", "mute a group")
+    require(by, "operator", "mute a group", ANYWHERE)
     group = find_group(group_id)
+    require(by, "operator", "mute a group", Place(source_of_group(group, by) or ""))
     with transaction.atomic():
         Group.objects.filter(pk=group_id).update(muted_at_count=F("count") if muted else None)
         audit.record(by, "group.muted" if muted else "group.unmuted", check=group.kind, node=group.node)

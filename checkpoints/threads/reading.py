@@ -1,14 +1,11 @@
 """Reads that the API and the command line share. What they return is masked unless it is revealed."""
 
-import time
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import Any
 
-from agentdebug.access import audit
 from agentdebug.access.masking import mask, mask_text
-from agentdebug.access.models import User
-from agentdebug.access.roles import require
+from agentdebug.access.reads import note_read as note_read
 from checkpoints.history.diffing import Change
 from checkpoints.history.entries import entries
 from checkpoints.history.paths import format_path
@@ -17,21 +14,6 @@ from checkpoints.history.rows import Header
 from checkpoints.history.values import Path
 from checkpoints.threads.index.heads import Summary
 from checkpoints.threads.index.listing import Listed
-
-_AUDIT_AGAIN_SECONDS = 600
-_audited: dict[tuple[int, str, str], float] = {}
-
-
-def note_read(user: User, source: str, thread_id: str, *, reveal: bool = False) -> None:
-    """Stepping through a thread is one read, not hundreds. Every reveal is recorded."""
-    if reveal:
-        require(user, "admin", "reveal secrets")
-        audit.record(user, "thread.revealed", source=source, thread_id=thread_id)
-    elif time.time() - _audited.get((user.pk, source, thread_id), 0) > _AUDIT_AGAIN_SECONDS:
-        audit.record(user, "thread.read", source=source, thread_id=thread_id)
-        if len(_audited) > 10_000:
-            _audited.clear()
-        _audited[user.pk, source, thread_id] = time.time()
 
 
 def thread_json(thread: Listed | Summary) -> dict[str, Any]:

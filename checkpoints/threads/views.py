@@ -5,7 +5,9 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.views.decorators.http import require_POST
 
-from agentdebug.access.roles import requires, user_of
+from agentdebug.access import places, reach
+from agentdebug.access.places import Place
+from agentdebug.access.roles import allowed, requires, user_of
 from agentdebug.errors import BadInput, Problem
 from agentdebug.filters import ago, badge, visible
 from agentdebug.pages import link, target_of, whole_number
@@ -18,9 +20,10 @@ from checkpoints.threads.index.listing import Listed, Selection
 from checkpoints.threads.registry import store_named
 
 
-@requires("viewer")
+@requires("viewer", on=places.anywhere)
 def inbox_page(request: HttpRequest) -> HttpResponse:
-    sources = inbox.standings()
+    user = user_of(request)
+    sources = inbox.standings(user)
     muted, trend = bool(request.GET.get("muted")), request.GET.get("trend") or "hours"
     groups = inbox.groups(sources, muted=muted, trend=trend)
     for group in groups:
@@ -29,29 +32,32 @@ def inbox_page(request: HttpRequest) -> HttpResponse:
         group["bars"] = "".join(f"M{2 + 5 * n} 22v-{height}" for n, height in enumerate(heights))
         group["url"] = link("threads", group["source"], group=group["id"])
     context = {"sources": sources, "totals": inbox.totals(sources), "groups": groups, "muted": muted, "trend": trend}
+    context["grants"] = [] if user.has_role("viewer") else [g for g in reach.grants(user) if not g.whole_source]
     context["unfinished"] = any(source.progress or source.index.error for source in sources)
     return render(request, "threads/_inbox.html" if target_of(request) else "threads/inbox.html", context)
 
 
-@requires("operator")
+@requires("operator", on=places.anywhere)
 @require_POST
 def mute_group(request: HttpRequest, group_id: int) -> HttpResponse:
     inbox.mute(group_id, request.POST.get("muted") == "1", by=user_of(request))
     return redirect("inbox")
 
 
-@requires("viewer")
+@requires("viewer", on=places.anywhere)
 def thread_list(request: HttpRequest, source: str) -> HttpResponse:
+    user = user_of(request)
+    standing = inbox.standing(source, user)
     given: dict[str, Any] = {field.name: request.GET.get(field.name, "").strip() for field in fields(Selection)}
     metadata = [entry for entry in request.GET.getlist("metadata") if entry.strip()]
     selection = Selection(**{**given, "metadata": metadata, "group": whole_number(request, "group")})
-    if request.GET.get("open") and _exists(source, request.GET.get("q", "")):
+    named = Place(source, request.GET.get("q", ""))
+    if request.GET.get("open") and allowed(user, "viewer", named) and _exists(source, request.GET.get("q", "")):
         return redirect(link("thread", source, id=request.GET["q"]))
-    standing = inbox.standing(source)
     context: dict[str, Any] = {"source": source, "standing": standing, "selection": selection, "sorts": listing.SORTS}
     query = asdict(selection)
     try:
-        threads, following = listing.page(standing.index, selection, request.GET.get("after", ""))
+        threads, following = listing.page(standing.index, selection, request.GET.get("after", ""), 50, standing.within)
         context["rows"] = [_row(thread, link("thread", source)) for thread in threads]
         context["more"] = following and link("threads", source, **query, after=following)
     except BadInput as problem:
@@ -66,8 +72,10 @@ def thread_list(request: HttpRequest, source: str) -> HttpResponse:
         if status != "unreadable" or standing.statuses.get(status)
     ]
     context["filtered"] = any(value for name, value in query.items() if name != "sort")
-    if selection.group:
-        context["group"] = inbox.describe(inbox.find_group(selection.group), source)
+    context |= {f"may_{right}": allowed(user, right, Place(source)) for right in ("operator", "memory")}
+    if selection.group and standing.within is None:
+        group = inbox.find_group(selection.group)
+        context["group"] = group.index_id == standing.index.pk and inbox.describe(group, source)
     partial = target_of(request) is not None
     status = 400 if "problem" in context and not partial else 200
     return render(request, "threads/_list.html" if partial else "threads/list.html", context, status=status)
@@ -91,6 +99,6 @@ def _row(thread: Listed, base: str) -> dict[str, Any]:
     return {**shown, **figures, "url": View(base, thread.thread_id).url(), "badge": badge(thread.status)}
 
 
-@requires("viewer")
+@requires("viewer", on=places.thread)
 def thread_page(request: HttpRequest, source: str) -> HttpResponse:
     return page.respond(request, source)

@@ -7,7 +7,8 @@ from django.shortcuts import render
 from django_htmx.http import HttpResponseClientRedirect
 
 from agentdebug.access.masking import mask
-from agentdebug.access.roles import user_of
+from agentdebug.access.places import Place
+from agentdebug.access.roles import require, user_of
 from agentdebug.errors import BadInput, NotFound, Problem
 from agentdebug.pages import link, target_of, whole_number
 from checkpoints.doctor.case import WRITE_BYTES, Case
@@ -40,6 +41,9 @@ _ABOUT_TASKS = {
 
 def respond(request: HttpRequest, name: str, template: str = "threads/thread.html", **extra: Any) -> HttpResponse:
     view = View.of(request, name)
+    require(user_of(request), "viewer", "read this thread", Place(name, view.id))
+    if view.other:
+        require(user_of(request), "viewer", "read this thread", Place(view.other_source or name, view.other))
     source = source_of(name, view.id)
     with source.read() as reader:
         debugger = Debugger(request, source, reader, view)
@@ -214,5 +218,6 @@ class Debugger:
             "selected": view,
             "inside": " › ".join(node_path(ref.ns)),
             "fork_url": link("new-fork", **place, ns=ref.ns, at=ref.id),
+            "reveal_url": link("reveal", self._source.name, id=view.id, at=ref.id),
             "fork_step": step.header.step,
         }

@@ -1,22 +1,21 @@
 """Lists, filters and searches the index. A page costs the same wherever it starts."""
 
 import re
-import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 from django.db import connection
 
+from agentdebug.access.models import Grant
 from agentdebug.errors import BadInput
 from agentdebug.fields import escaped, key_of, unescaped
+from agentdebug.typed import parse_labels, parse_time
 from checkpoints.history.steps import STATUSES
 from checkpoints.threads.index import words
 from checkpoints.threads.models import IndexedThread, Sighting, SourceIndex
 
 SORTS = {"newest": ("updated_at", True), "oldest": ("updated_at", False), "longest": ("checkpoint_count", True)}
-_SECONDS = {"m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 _FEW_MATCHES = 900
 
 Condition = tuple[str, list[Any]]
@@ -48,12 +47,14 @@ class Listed(NamedTuple):
     problems: int
 
 
-def page(index: SourceIndex, selection: Selection, after: str = "", limit: int = 50) -> tuple[list[Listed], str]:
-    """The threads, and the `after` of the next page if there is one."""
+def page(
+    index: SourceIndex, selection: Selection, after: str = "", limit: int = 50, within: Sequence[Grant] | None = None
+) -> tuple[list[Listed], str]:
+    """The threads, and the `after` of the next page if there is one. `within` keeps to what those grants cover."""
     if (selection.sort or "newest") not in SORTS:
         raise BadInput(f"sort must be one of: {', '.join(SORTS)}.")
     column, descending = SORTS[selection.sort or "newest"]
-    conditions = list(_conditions(index, selection))
+    conditions = [*_conditions(index, selection), *([] if within is None else [_granted(within)])]
     if after:
         found = re.fullmatch(r"(-?\d{1,15}(?:\.\d{1,20})?)_(\d{1,18})", after)
         if not found:
@@ -86,8 +87,9 @@ def _conditions(index: SourceIndex, selection: Selection) -> Iterator[Condition]
     ):
         if value:
             yield sql, [value]
-    if labels := [(_label(entry), False) for entry in selection.metadata if entry]:
-        yield _holding(labels, [])
+    for entry in selection.metadata:
+        if labels := parse_labels([entry], "the metadata filter"):
+            yield _holding(_labelled(labels), [])
     if selection.q:
         named = IndexedThread.objects.filter(index=index.pk, key=key_of(selection.q)).values_list("pk", flat=True)
         yield _holding(words.terms_of(selection.q), list(named))
@@ -106,20 +108,25 @@ def _holding(terms: list[tuple[str, bool]], also: list[int]) -> Condition:
     return f"(id IN ({sql}) OR id = %s)", [*params, also[0] if also else 0]
 
 
-def _label(entry: str) -> str:
-    name, equals, value = entry.partition("=")
-    if not equals:
-        raise BadInput(f"Write the metadata filter as name=value, not {entry!r}.")
-    return words.label(name.strip(), value.strip())
-
-
 def _time(text: str, name: str) -> float | None:
-    if not text:
-        return None
-    if found := re.fullmatch(r"(\d{1,6}) ?([mhdw])", text):
-        return time.time() - int(found[1]) * _SECONDS[found[2]]
-    try:
-        moment = datetime.fromisoformat(text)
-        return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
-    except (ValueError, OverflowError):
-        raise BadInput(f"{name} must be an age such as 30m, 6h or 7d, or a time such as 2026-03-01T14:00.") from None
+    moment = parse_time(text, name)
+    return moment.timestamp() if moment else None
+
+
+def _labelled(labels: Mapping[str, str]) -> list[tuple[str, bool]]:
+    return [(words.label(name, value), False) for name, value in labels.items()]
+
+
+def labelled(index: SourceIndex, labels: Mapping[str, str]) -> Condition:
+    """A query for the ids of the threads that have this metadata."""
+    sql, params = words.matching(_labelled(labels))
+    table = IndexedThread._meta.db_table
+    return f"SELECT thread_id FROM {table} WHERE index_id = %s AND id IN ({sql})", [index.pk, *params]
+
+
+def _granted(grants: Sequence[Grant]) -> Condition:
+    parts: list[Condition] = [
+        _holding(_labelled(grant.metadata), []) if grant.metadata else ("key = %s", [key_of(grant.thread_id or "")])
+        for grant in grants
+    ]
+    return f"({' OR '.join(sql for sql, _ in parts) or '1 = 0'})", [param for _, params in parts for param in params]

@@ -1,8 +1,10 @@
 """Full-text search. We cut text into words ourselves, so that SQLite and PostgreSQL find the same threads."""
 
+import json
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import pairwise
+from typing import Any
 
 from django.db import connection
 
@@ -31,6 +33,12 @@ def words_in(text: str) -> Iterator[str]:
 def label(name: str, value: str) -> str:
     """The word that stands for one entry of a thread's metadata."""
     return f"_{key_of(name, value)[:20]}"
+
+
+def labels_in(metadata: Mapping[str, Any]) -> dict[str, str]:
+    """The entries that can be filtered by, as they are typed."""
+    scalars = {name: value for name, value in metadata.items() if type(value) not in (dict, list)}
+    return {name: value if type(value) is str else json.dumps(value) for name, value in scalars.items()}
 
 
 def terms_of(query: str) -> list[tuple[str, bool]]:

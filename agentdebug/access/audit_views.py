@@ -1,0 +1,52 @@
+"""The audit log's page and its download."""
+
+from dataclasses import asdict, fields
+from datetime import datetime
+from typing import Any
+
+from django.http import HttpRequest, HttpResponse, StreamingHttpResponse
+from django.shortcuts import render
+
+from agentdebug.access import audit
+from agentdebug.access.models import User
+from agentdebug.access.roles import requires, user_of
+from agentdebug.errors import BadInput
+from agentdebug.pages import link, whole_number
+
+_PAGE = 50
+
+
+def _search(request: HttpRequest) -> audit.Search:
+    return audit.Search(*(request.GET.get(field.name, "").strip() for field in fields(audit.Search)))
+
+
+@requires("viewer")
+def audit_log(request: HttpRequest) -> HttpResponse:
+    search = _search(request)
+    context: dict[str, Any] = {"search": search, "export": link("audit-export", **asdict(search))}
+    try:
+        entries = audit.entries(search, whole_number(request, "before"), _PAGE + 1)
+    except BadInput as problem:
+        return render(request, "access/audit.html", {**context, "problem": problem}, status=400)
+    context["entries"] = [row_of(entry) for entry in entries[:_PAGE]]
+    context["older"] = len(entries) > _PAGE and link("audit", **asdict(search), before=entries[_PAGE - 1]["seq"])
+    context["verification"] = "verify" in request.GET and audit.verify()
+    return render(request, "access/audit.html", context)
+
+
+def row_of(entry: dict[str, Any]) -> dict[str, Any]:
+    own = ("seq", "time", "actor", "action", "source", "thread_id")
+    row = {key: entry.get(key) for key in own}
+    url = link("thread", row["source"], id=row["thread_id"]) if row["source"] and row["thread_id"] else None
+    details = [(key, value) for key, value in entry.items() if key not in own or (key == "source" and not url)]
+    return {**row, "time": datetime.fromisoformat(str(row["time"])), "url": url, "details": details}
+
+
+@requires("viewer")
+def audit_export(request: HttpRequest) -> StreamingHttpResponse:
+    return download(_search(request), user_of(request))
+
+
+def download(search: audit.Search, user: User) -> StreamingHttpResponse:
+    headers = {"Content-Disposition": 'attachment; filename="audit.jsonl"'}
+    return StreamingHttpResponse(audit.export(search, by=user), "application/x-ndjson", headers=headers)

@@ -1,0 +1,78 @@
+"""What a right is about: a source or one of its threads. The apps above say what a thread is."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, Protocol
+
+from django.db.models.expressions import RawSQL
+from django.http import HttpRequest
+
+
+class Place(NamedTuple):
+    source: str
+    thread_id: str | None = None
+
+
+ANYWHERE = Place("*")
+"""Any right at all will do, because whoever asks goes on to filter."""
+
+
+class Directory(Protocol):
+    def labels(self, source: str, thread_id: str) -> Mapping[str, str]:
+        """The metadata of the thread's head, as text."""
+
+    def labelled(self, source: str, labels: Mapping[str, str]) -> RawSQL:
+        """A query for the ids of the threads that have them all."""
+
+
+_directories: list[Directory] = []
+_origins: dict[str, Callable[[str], Place]] = {}
+
+
+def use_directory(given: Directory) -> None:
+    _directories[:] = [given]
+
+
+def directory() -> Directory:
+    return _directories[0]
+
+
+def stands_for(source_name: str, origin_of: Callable[[str], Place]) -> None:
+    """Threads of this source are copies, and have the place of what they were copied from."""
+    _origins[source_name] = origin_of
+
+
+def original(place: Place) -> Place:
+    origin_of = _origins.get(place.source)
+    return origin_of(place.thread_id) if origin_of and place.thread_id is not None else place
+
+
+# Locators tell a route's rule which place a request is about. They get the request and the view's arguments.
+Locator = Callable[[HttpRequest, Mapping[str, Any]], Place]
+
+
+def _named(request: HttpRequest, given: Mapping[str, Any], *names: str) -> str:
+    """What the view is handed comes before the query, which an API operation with a body never reads."""
+    holders = (given, getattr(given.get("body"), "__dict__", {}), request.GET)
+    return next((str(holder[name]) for holder in holders for name in names if name in holder), "")
+
+
+def anywhere(request: HttpRequest, given: Mapping[str, Any]) -> Place:
+    return ANYWHERE
+
+
+def source(request: HttpRequest, given: Mapping[str, Any]) -> Place:
+    return Place(_named(request, given, "source"))
+
+
+def thread(request: HttpRequest, given: Mapping[str, Any]) -> Place:
+    return Place(_named(request, given, "source"), _named(request, given, "id", "thread_id"))
+
+
+def record(model: Any, name: str = "id") -> Locator:
+    """The place of the `Record` whose id is the view's argument or the query's value `name`."""
+
+    def locate(request: HttpRequest, given: Mapping[str, Any]) -> Place:
+        place: Place = model.find(_named(request, given, name)).place
+        return place
+
+    return locate

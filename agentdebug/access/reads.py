@@ -1,0 +1,25 @@
+"""Every read of a thread passes here: it is allowed, and it is audited."""
+
+import time
+from typing import Any
+
+from agentdebug.access import audit
+from agentdebug.access.models import User
+from agentdebug.access.places import Place
+from agentdebug.access.roles import require
+
+_AUDIT_AGAIN_SECONDS = 600
+_audited: dict[tuple[int, str, str], float] = {}
+
+
+def note_read(user: User, source: str, thread_id: str, *, reveal: bool = False, **what: Any) -> None:
+    """Stepping through a thread is one read, not hundreds. Every reveal is recorded, with `what` it showed."""
+    require(user, "viewer", "read this thread", Place(source, thread_id))
+    if reveal:
+        require(user, "reveal", "reveal secrets", Place(source, thread_id))
+        audit.record(user, "thread.revealed", source=source, thread_id=thread_id, **what)
+    elif time.time() - _audited.get((user.pk, source, thread_id), 0) > _AUDIT_AGAIN_SECONDS:
+        audit.record(user, "thread.read", source=source, thread_id=thread_id)
+        if len(_audited) > 10_000:
+            _audited.clear()
+        _audited[user.pk, source, thread_id] = time.time()
