@@ -10,6 +10,7 @@ from agentdebug.projects import load_project
 from agentdebug.runs.process import Frame, blank_job, run_job
 from agentdebug.runs.queueing import Claim
 from agentdebug.sdk.tables import Operation
+from ledger import supplied
 
 
 def writable(name: str) -> SourceConfig:
@@ -22,6 +23,8 @@ def writable(name: str) -> SourceConfig:
 def why_read_only(source: SourceConfig) -> str | None:
     if source.ledger_query:
         return "This ledger is the team's own, and is only read here."
+    if supplied.supplier_of(source):
+        return "These operations are part of the source's own history, and are only read here."
     return None if source.allow_writes else "This source is read-only. Enable writes with --allow-writes."
 
 

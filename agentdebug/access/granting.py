@@ -8,7 +8,7 @@ from django.utils import timezone
 
 from agentdebug import config
 from agentdebug.access import audit
-from agentdebug.access.models import PERMISSIONS, ROLES, Grant, User
+from agentdebug.access.models import NO_ROLE, PERMISSIONS, ROLES, Grant, User
 from agentdebug.access.roles import require
 from agentdebug.errors import BadInput, NotFound
 from agentdebug.typed import parse_age
@@ -59,17 +59,18 @@ def revoke(grant_id: int, *, by: User) -> None:
 
 
 def replace_granted(user: User, origin: str, wanted: Iterable[tuple[str, str]]) -> None:
-    """Makes these roles, each with its source, all that the user has from `origin`."""
+    """Makes these roles and permissions, each with its source, all that the user has from `origin`."""
     missing = set(wanted)
     with transaction.atomic():
         for held in Grant.objects.filter(user=user, origin=origin):
-            if (held.role, held.source) in missing:
-                missing.remove((held.role, held.source))
+            if (given := (next(iter(held.permissions), held.role), held.source)) in missing:
+                missing.remove(given)
             else:
                 _audit(origin, "grant.revoked", held)
                 held.delete()
-        for role, source in sorted(missing):
-            _audit(origin, "grant.given", Grant.objects.create(user=user, role=role, source=source, origin=origin))
+        for right, source in sorted(missing):
+            gives = {"role": NO_ROLE, "permissions": [right]} if right in PERMISSIONS else {"role": right}
+            _audit(origin, "grant.given", Grant.objects.create(user=user, source=source, origin=origin, **gives))
 
 
 def describe(held: Grant) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from django.http import HttpRequest
 class Place(NamedTuple):
     source: str
     thread_id: str | None = None
+    also: tuple[str, ...] = ()  # permissions on the source that any use of it takes
 
 
 ANYWHERE = Place("*")
@@ -41,9 +42,12 @@ def stands_for(source_name: str, origin_of: Callable[[str], Place]) -> None:
     _origins[source_name] = origin_of
 
 
+def is_copy(place: Place) -> bool:
+    return place.source in _origins and place.thread_id is not None
+
+
 def original(place: Place) -> Place:
-    origin_of = _origins.get(place.source)
-    return origin_of(place.thread_id) if origin_of and place.thread_id is not None else place
+    return _origins[place.source](place.thread_id or "") if is_copy(place) else place
 
 
 # Locators tell a route's rule which place a request is about. They get the request and the view's arguments.

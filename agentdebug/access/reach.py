@@ -20,7 +20,7 @@ def covers(held: list[Grant], place: Place) -> bool:
     if place is places.ANYWHERE or not held:
         return bool(held)
     try:
-        source, thread_id = places.original(place)
+        source, thread_id, _ = places.original(place)
         held = [grant for grant in held if grant.source in ("", source)]
         if any(grant.whole_source or (thread_id is not None and grant.thread_id == thread_id) for grant in held):
             return True

@@ -7,9 +7,9 @@ from typing import Any, NoReturn, TypeVar, cast
 from django.contrib.auth.decorators import login_not_required
 from django.http import HttpRequest, HttpResponse
 
-from agentdebug.access import audit, reach
+from agentdebug.access import audit, places, reach
 from agentdebug.access.models import NO_ROLE, PERMISSIONS, User
-from agentdebug.access.places import ANYWHERE, Locator, Place
+from agentdebug.access.places import Locator, Place
 from agentdebug.errors import Denied, NotFound
 
 View = Callable[..., HttpResponse]
@@ -18,18 +18,31 @@ PUBLIC = "public"
 
 
 def deny(user: User, attempt: str, reason: str, on: Place | None = None) -> NoReturn:
-    audit.record(user, "denied", attempt=attempt, **(on._asdict() if on and on is not ANYWHERE else {}))
+    where = {"source": on.source, "thread_id": on.thread_id} if on and on is not places.ANYWHERE else {}
+    audit.record(user, "denied", attempt=attempt, **where)
     raise Denied(reason)
 
 
 def allowed(user: User, right: str, on: Place | None = None) -> bool:
     """`right` is a role or a permission. Without a place it must be the user's own, and so hold everywhere."""
-    return user.has_role(right) or (on is not None and reach.covers(reach.grants(user, right), on))
+    return _lacking(user, right, on) is None
+
+
+def _lacking(user: User, right: str, on: Place | None) -> str | None:
+    if not (user.has_role(right) or (on is not None and reach.covers(reach.grants(user, right), on))):
+        return right
+    if on is None or user.has_role("admin"):
+        return None
+    try:
+        source, _, also = places.original(on)
+    except NotFound:
+        return None
+    return next((more for more in also if not allowed(user, more, Place(source))), None)
 
 
 def require(user: User, role: str, attempt: str, on: Place | None = None) -> None:
-    if not allowed(user, role, on):
-        _refuse(user, role, attempt, on)
+    if right := _lacking(user, role, on):
+        _refuse(user, right, attempt, on)
 
 
 def _refuse(user: User, right: str, attempt: str, on: Place | None) -> NoReturn:
