@@ -133,20 +133,22 @@ def cancel(record: Fork | Replay, *, by: User) -> None:
 
 def delete(fork: Fork, *, by: User) -> None:
     require(by, "operator" if by.pk == fork.created_by_id else "approver", "delete this fork")
-    _delete(fork, by, "deleted")
+    remove(fork, by, "deleted")
 
 
-def _delete(record: Fork | Replay, by: User | str, event: str) -> None:
+def remove(record: Fork | Replay, by: User | str, event: str) -> bool:
+    """With all its rows. False if it was gone already."""
     with transaction.atomic():
         queueing.cancel(record.kind, record.pk)
-        if type(record).objects.filter(pk=record.pk).delete()[0]:
+        if removed := bool(type(record).objects.filter(pk=record.pk).delete()[0]):
             record.audit(by, event)
+    return removed
 
 
 def delete_expired() -> None:
     for model in (Fork, Replay):
         for record in model.objects.filter(expires_at__lt=timezone.now())[:200]:
-            _delete(record, WORKER, "expired")
+            remove(record, WORKER, "expired")
 
 
 def _sweep() -> None:

@@ -134,7 +134,10 @@ class _Lane:
     def _decide(self, item: Replayed, verdict: str, detail: str) -> None:
         item.verdict, item.detail = verdict, mask_text(detail)[:1000]
         with self._claim.transaction():
-            item.save()
+            # Not `save`, which would bring back the row of a thread that has been erased since.
+            Replayed.objects.filter(pk=item.pk).update(
+                verdict=item.verdict, detail=item.detail, checkpoint_id=item.checkpoint_id
+            )
 
 
 def _first_replayable(reader: Reader, thread_id: str) -> Header:
