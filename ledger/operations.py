@@ -24,7 +24,7 @@ _UNSETTLED = "state IN ('prepared', 'unknown')"
 @contextmanager
 def opened(source: SourceConfig, *, write: bool = False) -> Iterator[Session | None]:
     """Our own tables. None where no agent has recorded an operation."""
-    if source.ledger_query:
+    if source.ledger_query or not source.may_have_ledger:
         yield None
         return
     address = source.ledger_address(write=write)
