@@ -1,0 +1,53 @@
+"""The checks for a thread of another framework: its errors, and what its adapter remarks on."""
+
+import time
+from collections import Counter
+from collections.abc import Iterator
+
+from checkpoints.doctor.case import Case
+from checkpoints.doctor.effects import open_calls
+from checkpoints.doctor.findings import Finding
+from checkpoints.history.remarks import Remarking
+
+_PER_CHECK = 5
+
+
+def applies(case: Case) -> bool:
+    return isinstance(case.reader.rows, Remarking)
+
+
+def _rows(case: Case) -> Remarking:
+    assert isinstance(case.reader.rows, Remarking)
+    return case.reader.rows
+
+
+def failures(case: Case) -> Iterator[Finding]:
+    """An error is repeated by each task that it passed through. The first names it."""
+    failed = {task.error_text: task for task in reversed(case.head.tasks) if task.state == "failed"}
+    for error, task in reversed(failed.items()):
+        node = case.said(task.name)
+        message = f"`{node}` failed: {case.said(error)}"
+        yield Finding("failed", "problem", case.head.header.ref, message, _rows(case).after_failure, node)
+
+
+def remarks(case: Case) -> Iterator[Finding]:
+    found = _rows(case).remarks(case.thread_id)
+    counts: Counter[str] = Counter()
+    for remark in found:
+        counts[remark.check] += 1
+        if counts[remark.check] <= _PER_CHECK:
+            yield Finding(
+                remark.check,
+                "note" if remark.problem_from is None or time.time() < remark.problem_from else "problem",
+                case.head.header.ref._replace(id=remark.at),
+                case.mask(remark.message, ()),
+                remark.advice,
+                case.said(remark.node),
+                [*filter(None, [remark.operation_id]), *map(case.said, remark.evidence)],
+            )
+    # The source may also have a ledger of ours.
+    told = {remark.operation_id for remark in found}
+    yield from (finding for finding in open_calls(case) if finding.evidence[0] not in told)
+
+
+CHECKS = [remarks, failures]
