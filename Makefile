@@ -69,15 +69,16 @@ INSTALL = $(UV) pip install --quiet --python $(BIN)/python --compile-bytecode --
 	@touch $@
 
 # Each server has an environment of its own, which gets its name once it is whole.
-$(SERVERS)/mongodb $(SERVERS)/seaweedfs $(SERVERS)/temporalio-cli:
+$(SERVERS)/mongodb $(SERVERS)/seaweedfs $(SERVERS)/temporalio-cli $(SERVERS)/python:
 	@test -n "$(CONDA)" || (echo "$(@F) comes from conda-forge. Install micromamba, mamba or conda first." && false)
-	$(CONDA) create --yes --quiet --prefix $(CURDIR)/$@.env --override-channels --channel conda-forge $(@F)
+	$(CONDA) create --yes --quiet --prefix $(CURDIR)/$@.env --override-channels --channel conda-forge \
+		$(@F:python=python=3.12)
 	ln -sfn $(@F).env $@
 
 $(SERVERS)/aegra: PACKAGES := 'aegra-api==0.11.0' 'opentelemetry-instrumentation>=0.50b0'
 $(SERVERS)/langgraph-dev: PACKAGES := 'langgraph-cli[inmem]==0.4.40'
 $(SERVERS)/crewai: PACKAGES := 'crewai==1.15.44'
-$(SERVERS)/aegra $(SERVERS)/langgraph-dev $(SERVERS)/crewai: | $(UV)
-	$(UV) venv --quiet --clear --python '>=3.12,<3.14' $@.env
+$(SERVERS)/aegra $(SERVERS)/langgraph-dev $(SERVERS)/crewai: | $(UV) $(SERVERS)/python
+	$(UV) venv --quiet --clear --python $(SERVERS)/python/bin/python $@.env
 	$(UV) pip install --quiet --python $@.env/bin/python --compile-bytecode $(PACKAGES)
 	ln -sfn $(@F).env $@

@@ -16,11 +16,12 @@ from psycopg.conninfo import make_conninfo
 from psycopg.pq import TransactionStatus
 
 from agentdebug.addresses import Address, PostgresAddress, SqliteAddress
-from agentdebug.errors import BadInput, Unavailable
+from agentdebug.errors import BadInput, Rejected, Unavailable
 
 DEADLINE_SECONDS = 20.0
 _CONNECT_SECONDS = 5
 _IDLE_CONNECTIONS = 4
+_SQLITE_REFUSALS = ("SQLITE_READONLY", "SQLITE_ERROR", "SQLITE_CORRUPT", "SQLITE_CONSTRAINT")
 _MMAP_BYTES = 2**40  # SQLite lowers it to what it was built for
 
 
@@ -116,7 +117,8 @@ def _sqlite(path: Path, write: bool, deadline: float) -> Iterator[SqliteSession]
             raise BadInput(f"{path} is not a SQLite database.") from None
         if name == "SQLITE_INTERRUPT":
             raise Unavailable(f"A query on {path} took more than {deadline:g} s and was stopped.") from None
-        raise Unavailable(f"{path} cannot be {'written' if write else 'read'}: {error}.") from None
+        kind = Rejected if name.startswith(_SQLITE_REFUSALS) else Unavailable
+        raise kind(f"{path} cannot be {'written' if write else 'read'}: {error}.") from None
 
 
 def _open_sqlite(path: Path, write: bool) -> tuple[sqlite3.Connection, int | None]:
@@ -200,7 +202,8 @@ def _postgres(address: PostgresAddress, write: bool, deadline: float) -> Iterato
     except psycopg.Error as error:
         reason = address.without_password(str(error).strip().partition("\n")[0])
         reason = reason.rpartition("failed: ")[2].removeprefix("FATAL:").strip()
-        raise Unavailable(f"{address} cannot be {'written' if write else 'read'}: {reason.rstrip('.')}.") from None
+        kind = Unavailable if isinstance(error, psycopg.OperationalError | psycopg.InterfaceError) else Rejected
+        raise kind(f"{address} cannot be {'written' if write else 'read'}: {reason.rstrip('.')}.") from None
 
 
 @contextmanager

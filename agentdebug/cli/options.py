@@ -32,6 +32,7 @@ source = _all(click.argument("source"), schema)
 as_json = click.option("--json", "as_json", is_flag=True, help="Write one JSON document.")
 reveal = click.option("--reveal", is_flag=True, help="Do not mask secrets. This is audited.")
 ledger = click.option("--ledger", metavar="URL", help="Where the ledger is, if not beside the checkpoints.")
+memory_url = click.option("--memory-url", metavar="URL", help="Where the Store is, if not beside the checkpoints.")
 project = _all(
     click.option("--project", metavar="DIR", help="The folder of the agent's langgraph.json."),
     click.option("--graph", metavar="NAME", help="Default: the graph that the thread points to."),
@@ -60,7 +61,7 @@ def with_options(found: SourceConfig, **options: Any) -> SourceConfig:
     found = msgspec.convert(msgspec.to_builtins(found), SourceConfig)
     for name in ("schema", "graph", "allow_writes"):
         setattr(found, name, options.get(name) or getattr(found, name))
-    for name in ("project", "python", "ledger"):
+    for name in ("project", "python", "ledger", "memory_url"):
         if value := options.get(name):
             on_disk = os.path.exists(os.path.expanduser(value)) or name == "project"
             setattr(found, name, os.path.abspath(os.path.expanduser(value)) if on_disk else value)

@@ -71,6 +71,7 @@ class SourceConfig(Struct, kw_only=True):
     python: str | None = None
     ledger: str | None = None
     ledger_query: str | None = None
+    memory_url: str | None = None  # LangGraph's Store, if it is not beside the checkpoints
     allow_writes: bool = False
     write_url: str | None = None
     invariants: list[str] = []
