@@ -92,7 +92,7 @@ def serve(
     drain_seconds: int,
     **given: Any,
 ) -> None:
-    """Open the dashboard on a SQLite file, a PostgreSQL URL, or the sources of agentdebug.toml."""
+    """Open the dashboard on a file, a folder, a URL, or the sources of agentdebug.toml."""
     sources = _sources(source, given)
     if host not in ("127.0.0.1", "localhost") and not os.environ.get("AGENTDEBUG_URL"):
         raise BadInput("To listen beyond this machine, set AGENTDEBUG_URL to the address that people will open.")
@@ -116,7 +116,7 @@ def _sources(named: str | None, given: dict[str, Any]) -> dict[str, SourceConfig
             Store(chosen).check_ledger()
         return {chosen.name: chosen}
     if not config.config().sources:
-        raise BadInput("Name a source: a SQLite file or a PostgreSQL URL. Or list some in agentdebug.toml.")
+        raise BadInput("Name a source: a file, a folder or a URL. Or list some in agentdebug.toml.")
     if len(config.config().sources) > 1 and any(given.values()):
         raise BadInput("These options are about one source. Name it, or set them in agentdebug.toml.")
     sources = {}

@@ -1,4 +1,4 @@
-"""Measures agentdebug beside LangGraph on make_fleet.py's medium preset. Exits with 1 if a target is missed."""
+"""Measures agentdebug beside LangGraph on make_fleet.py's fleets. Exits with 1 if a target is missed."""
 
 import argparse
 import subprocess
@@ -7,16 +7,17 @@ import tempfile
 from contextlib import ExitStack
 from pathlib import Path
 
-from tests.benchmarks import lists, operations, pages, reads, sandbox
+from tests.benchmarks import lists, load, operations, pages, reads, sandbox
 from tests.support import servers
 from tests.support.dashboard import Installation
 from tests.support.stores import FIXTURES
 
 BACKENDS = ("postgres", "sqlite")
-PARTS = ("reads", "pages", "sandbox", "ledger")
+PARTS = ("reads", "pages", "sandbox", "ledger", "load")
 FLEETS = {
     "fleet": ["--preset", "medium"],
     "tenth": ["--threads", "3000", "--long-checkpoints", "0", "--chatty-checkpoints", "0", "--fat-mb", "0"],
+    "large": ["--preset", "large"],
 }
 INDEX_SECONDS = 1800
 
@@ -40,6 +41,15 @@ def fleet(name, folder, server):
     return url
 
 
+def on_the_same_port(server, folder):
+    """An index belongs to a host and port, so a kept one is found again only there."""
+    if (kept := folder / "port").exists():
+        server.stop()
+        server.port = int(kept.read_text())
+        server.start()
+    kept.write_text(str(server.port))
+
+
 def served(url, folder):
     return Installation(folder).serving("serve", url)
 
@@ -51,11 +61,15 @@ def measure(backend, parts, folder):
     if "ledger" in parts:
         with servers.postgres(durable=True) as server, tempfile.TemporaryDirectory() as scratch:
             yield from operations.measure(server.create() if backend == "postgres" else f"{scratch}/agent.db")
+    if "load" in parts and backend == "postgres":
+        with servers.postgres(keep_in=folder, durable=True) as server:
+            on_the_same_port(server, folder)
+            yield from load.measure(server, fleet("large", folder, server), folder)
     if not {"reads", "pages"} & set(parts):
         return
     with ExitStack() as stack:
         server = stack.enter_context(servers.postgres(keep_in=folder)) if backend == "postgres" else None
-        url, tenth = (fleet(name, folder, server) for name in FLEETS)
+        url, tenth = (fleet(name, folder, server) for name in ("fleet", "tenth"))
         if "reads" in parts:
             yield from reads.measure(url, column)
         if "pages" not in parts:
@@ -78,7 +92,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=BACKENDS)
     parser.add_argument("--part", choices=PARTS)
-    parser.add_argument("--keep", type=Path, metavar="DIR", help="an existing folder in which the fleets stay, 4 GB")
+    parser.add_argument("--keep", type=Path, metavar="DIR", help="an existing folder in which the fleets stay, 10 GB")
     options = parser.parse_args()
     missed = 0
     with servers.server_folder(options.keep and options.keep.resolve()) as folder:
@@ -86,7 +100,7 @@ def main():
             print(f"\n{backend}", flush=True)
             for result in measure(backend, [options.part] if options.part else PARTS, folder):
                 missed += not result.met
-                verdict = "met" if result.met else "MISSED"
+                verdict = ("met" if result.target else "") if result.met else "MISSED"
                 print("  {:48}{:>18}  {:26}{:22}".format(*result[:4]) + verdict, flush=True)
     return int(missed > 0)
 

@@ -64,3 +64,8 @@ def within(work, small, large, target):
 
 def under(work, value, target, unit):
     return Result(work, f"{value:.{0 if value > 20 else 1}f} {unit}", "", f"under {target} {unit}", value < target)
+
+
+def reported(work, figure, detail=""):
+    """A figure without a target."""
+    return Result(work, figure, detail, "", True)

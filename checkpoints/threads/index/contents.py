@@ -33,11 +33,12 @@ _SAID = ("$message", "id", "name", "content", "tool_calls", "artifact")
 _NO_TEXT = ("$bytes", "$masked", "$opaque", "$ndarray")
 
 
-def index_text(index: SourceIndex, reader: Reader, until: float) -> bool:
+def index_text(index: SourceIndex, catalogue: Catalogue, reader: Reader, seconds: float) -> bool:
     """Whether there was any to do."""
     due = IndexedThread.objects.filter(index=index, text_due=True).order_by("-updated_at")
-    threads = {thread.thread_id: thread for thread in due[:_TEXT_BATCH]}
+    threads = {thread.thread_id: thread for thread in due[: min(_TEXT_BATCH, catalogue.threads_at_once)]}
     steps = reader.steps(reader.rows.headers([Ref(t.thread_id, "", t.head_id) for t in threads.values()]))
+    until = time.monotonic() + seconds  # fetching them is not wasted by stopping at once
     found: dict[int, list[str]] = {}
     for thread in threads.values():
         thread.text_due, thread.summary = False, ""
@@ -123,17 +124,19 @@ def examine(
     catalogue: Catalogue,
     reader: Reader,
     ledger: Callable[[list[str]], dict[str, list[Entry]]],
-    until: float,
+    seconds: float,
 ) -> bool:
     """Whether there was any to do. Finished threads wait until search works."""
     known = IndexedThread.objects.filter(index=index)
     due = known.filter(examine_at__lte=time.time()).order_by("examine_at", "-updated_at")
     if known.filter(text_due=True)[_TEXT_BATCH:].exists():
         due = due.filter(examine_at=AT_ONCE)
-    threads = {thread.thread_id: thread for thread in due[:_EXAMINE_BATCH]}
+    threads = {thread.thread_id: thread for thread in due[: min(_EXAMINE_BATCH, catalogue.threads_at_once)]}
     problems: dict[IndexedThread, Sequence[Finding]] = {}
     recorded = ledger(list(threads)) if threads else {}
+    until = 0.0
     for case in cases(catalogue, reader, list(threads)):
+        until = until or time.monotonic() + seconds
         give_way()
         thread = threads[case.thread_id]
         case.operations, case.code = recorded[thread.thread_id], report_on(thread)

@@ -103,8 +103,8 @@ def _refresh(store: Store, index: SourceIndex) -> bool:
     changed = _catch_up(store, index)
     ledger = partial(examining.with_confirmed, store, still_open=_unknown_operations(store, index))
     with store.catalogue() as (catalogue, reader):
-        busy = contents.examine(index, catalogue, reader, ledger, time.monotonic() + _SLICE_SECONDS)
-        busy |= contents.index_text(index, reader, time.monotonic() + _SLICE_SECONDS)
+        busy = contents.examine(index, catalogue, reader, ledger, _SLICE_SECONDS)
+        busy |= contents.index_text(index, catalogue, reader, _SLICE_SECONDS)
     if changed or busy:
         _count(index, everything=changed)
     code.ask_if_due(store, index)
@@ -130,12 +130,14 @@ def _catch_up(store: Store, index: SourceIndex) -> bool:
 
 def _read_again(store: Store, index: SourceIndex, thread_ids: Sequence[str]) -> None:
     """A transaction for each batch: a long one would hold back the source's vacuum or its log."""
-    for number, batch in enumerate(batched(thread_ids, _BATCH), 1):
+    done = 0
+    while done < len(thread_ids):
         give_way()
         with store.catalogue() as (catalogue, reader):
+            batch = thread_ids[done : done + min(_BATCH, catalogue.threads_at_once)]
             heads.update(index, catalogue, reader, batch)
-        if (left := len(thread_ids) - number * _BATCH) > 0:
-            counts = {**index.counts, "reading": [len(thread_ids) - left, len(thread_ids)]}
+        if (done := done + len(batch)) < len(thread_ids):
+            counts = {**index.counts, "reading": [done, len(thread_ids)]}
             SourceIndex.objects.filter(pk=index.pk).update(counts=counts)
 
 
