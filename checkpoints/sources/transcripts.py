@@ -2,7 +2,7 @@
 
 import json
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
@@ -39,7 +39,7 @@ class Moment:
     parent_id: str | None
     time: datetime | None  # with a time zone
     step: int | None
-    values: dict[str, Any]
+    values: Mapping[str, Any]
     tasks: Sequence[Work] = ()
     source: str | None = "loop"  # or input, update or fork
     metadata: dict[str, Any] = field(default_factory=dict)
@@ -113,7 +113,7 @@ def encoded(value: Any) -> bytes:
 
 
 def _whole(moment: Moment) -> bytes:
-    return encoded({"v": _FORMAT, "id": moment.id, "channel_values": moment.values})
+    return encoded({"v": _FORMAT, "id": moment.id, "channel_values": dict(moment.values)})
 
 
 def _metadata(moment: Moment) -> str:
