@@ -5,7 +5,19 @@ import re
 from collections import Counter
 
 from agentdebug.errors import Problem
-from checkpoints.doctor import branches, code, contents, dropped, effects, errors, hazards, pairing, repetition, stalls
+from checkpoints.doctor import (
+    branches,
+    code,
+    contents,
+    dropped,
+    effects,
+    errors,
+    hazards,
+    pairing,
+    recorded,
+    repetition,
+    stalls,
+)
 from checkpoints.doctor.case import Case
 from checkpoints.doctor.findings import Finding
 
@@ -26,7 +38,8 @@ def diagnose(case: Case) -> list[Finding]:
     """Problems first."""
     findings: list[Finding] = []
     counts: Counter[str] = Counter()
-    for check in (check for family in _FAMILIES for check in family.CHECKS):
+    families = (recorded,) if recorded.applies(case) else _FAMILIES
+    for check in (check for family in families for check in family.CHECKS):
         try:
             for finding in check(case):
                 counts[finding.check] += 1

@@ -18,6 +18,8 @@ TITLES = {
     "unknown-operation": "Outcome unknown",
     "held-call": "Call held",
     "unrecorded-effect": "Effect not in the state",
+    "repeated-effect": "Possible duplicate",
+    "no-ending": "End not on record",
     "write-conflict": "Write conflict",
     "step-not-saved": "Step not saved",
     "stalled": "Stalled",

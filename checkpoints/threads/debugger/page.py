@@ -35,7 +35,7 @@ from checkpoints.threads.registry import source_of
 _ABOUT_TASKS = {
     "failed", "router-raised", "unknown-operation", "write-conflict", "step-not-saved", "stalled", "stale-answer",
     "shared-interrupt", "reruns-on-resume", "finished-sibling", "missing-node", "abandoned-question",
-    "held-call", "unrecorded-effect",
+    "held-call", "unrecorded-effect", "repeated-effect",
 }  # fmt: skip
 
 
