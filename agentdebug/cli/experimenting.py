@@ -32,6 +32,8 @@ from checkpoints.history.summaries import line, shortened
 @click.option("--fake-set", default="", metavar="NAME", help="A set of fakes that was saved for the project.")
 @click.option("--live", is_flag=True, help="Ask the configured model where the recording has no answer.")
 @click.option("--follow", is_flag=True, help="Also feed the source's later turns and answers.")
+@click.option("--memory", multiple=True, metavar="NAMESPACE", help="Give it a copy of this long-term memory; * is all.")
+@options.memory_url
 @options.reveal
 @options.as_json
 def fork(
@@ -44,6 +46,7 @@ def fork(
     fake_set: str,
     live: bool,
     follow: bool,
+    memory: tuple[str, ...],
     reveal: bool,
     as_json: bool,
     **given: Any,
@@ -54,12 +57,12 @@ def fork(
     from agentdebug.access.accounts import shell_user
     from agentdebug.access.masking import mask
     from agentdebug.runs.queueing import execute
-    from checkpoints.forks import forking
+    from checkpoints.forks import forking, remembering
     from checkpoints.forks.sandbox import Sandbox
     from checkpoints.threads.reading import note_read
 
     user = shell_user()
-    asked = forking.Experiment(at, values, as_node, faked, fake_set, follow, live={} if live else None)
+    asked = forking.Experiment(at, values, as_node, faked, fake_set, follow, live={} if live else None, memory=memory)
     made, run = forking.create(store.name, thread, asked, by=user, wake_worker=False)
     execute(run.pk)
     sandbox = Sandbox(made.pk)
@@ -71,6 +74,7 @@ def fork(
         note_read(user, store.name, thread, reveal=True)
     report = forking.describe(sandbox.fork)
     report |= {"fork_id": report.pop("id"), "outcome": report.pop("state"), "values": state if reveal else mask(state)}
+    report["memory_writes"] = remembering.changes(sandbox.fork)
     report["expires_at"] = report["expires_at"].isoformat()
     return output.document(report) if as_json else _tell(report)
 
@@ -93,6 +97,9 @@ def _tell(report: dict[str, Any]) -> None:
     for step in report["steps"]:
         calls = ", ".join(f"{call['name']} from {call['answer']}" for call in step["calls"])
         output.say(f"{' > '.join(step['path'])}: {step['how']}" + (f" ({calls})" if calls else ""))
+    for write in report["memory_writes"]:
+        what = "deleted" if write["deleted"] else f"= {shortened(line(write['value']), 200)}"
+        output.say(f"In its own Store: {write['namespace']} / {write['key']} {what}")
     for ask in report["asks"]:
         output.say(
             f"{ask['node']} needs an answer for the {ask['kind']} {ask['name']}: {shortened(line(ask['request']), 300)}"

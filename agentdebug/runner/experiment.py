@@ -14,6 +14,7 @@ from . import providers
 from .answers import Fakes, model_reply, tool_result
 from .passes import Baseline, Pass, Running, Unanswered, current, in_a_call, model_name, output_of, request_digest
 from .recording import digest
+from .remembering import SandboxStore
 from .variation import only_chance
 from .wire import Frame, Wire, packed
 
@@ -22,9 +23,9 @@ _MACHINERY = (__package__, "langgraph", "langchain_core", "contextlib", "concurr
 
 
 class Experiment(Pass):
-    def __init__(self, baseline: Baseline, tool_nodes: set[str], job: Frame, wire: Wire) -> None:
+    def __init__(self, baseline: Baseline, tool_nodes: set[str], job: Frame, wire: Wire, store: SandboxStore) -> None:
         super().__init__(baseline.recording, tool_nodes)
-        self._baseline, self._job, self._wire = baseline, job, wire
+        self._baseline, self._job, self._wire, self._store = baseline, job, wire, store
         self._fakes = Fakes(job["fakes"], job["fakes_used"])
         self._steps_run: set[Any] = set()
         self.asks: dict[str, Frame] = {}
@@ -42,6 +43,7 @@ class Experiment(Pass):
             except GraphBubbleUp as bubble:
                 if isinstance(bubble, ParentCommand):  # a hand-over, which ends the task
                     self._report(running, "ran")
+                self._keep_memory(running)
                 raise
             except Unanswered as stop:
                 if stop.settled or not self._copied(task, running):
@@ -89,9 +91,17 @@ class Experiment(Pass):
         self.copy_into(task, recorded)
         return True
 
+    def _keep_memory(self, running: Running) -> None:
+        """Not for a task that stops to ask us: it runs again, and must then find the Store as it did now."""
+        if running.remembered:
+            rows = self._store.rows(running.remembered)
+            running.remembered.clear()
+            self._wire.send("memory", rows=rows, step=running.position[0][0], node=running.node)
+
     def _report(self, running: Running, how: str, error: str = "", trace: str = "", steadied: bool = False) -> None:
         if running.node == "__start__":
             return
+        self._keep_memory(running)
         self._steps_run.add(running.step)
         step = {"node": running.node, "path": running.path, "step": running.position[0][0]}
         step |= {"how": how, "calls": running.calls, "blocked": running.blocked, "error": error, "steadied": steadied}

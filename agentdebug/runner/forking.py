@@ -6,7 +6,6 @@ from collections.abc import Callable
 from typing import Any
 
 from langgraph.errors import GraphRecursionError
-from langgraph.store.memory import InMemoryStore
 from langgraph.types import Command
 
 from .editing import NULL_TASK, Editor
@@ -16,6 +15,7 @@ from .loading import Agent, node_bodies, tools_of
 from .natives import revive
 from .passes import Baseline, Unanswered
 from .recording import Recording, digest
+from .remembering import SandboxStore, StoreInUse
 from .saver import RowSaver
 from .wire import Frame, Refusal, Wire
 
@@ -31,10 +31,11 @@ class SandboxSaver(RowSaver):
 class Thread:
     """One copy of the thread, in its own saver and Store."""
 
-    def __init__(self, agent: Agent, job: Frame, rows: Frame) -> None:
+    def __init__(self, agent: Agent, job: Frame, rows: Frame, store: SandboxStore) -> None:
+        StoreInUse.target = store
         self._agent = agent
         self.saver = SandboxSaver(job, rows, agent.serde)
-        self.graph = agent.on(self.saver, store=InMemoryStore(), cache=None)
+        self.graph = agent.on(self.saver, store=store, cache=None)
         self.config = {**agent.config(job["thread_id"]), "recursion_limit": job["max_steps"]}
 
     def advance(self, value: Any) -> BaseException | None:
@@ -73,16 +74,18 @@ class Script:
 
 def fork(job: Frame, wire: Wire) -> Frame:
     calls = interceptor()
+    StoreInUse.target = SandboxStore(job["memory"])  # for what the project reads as it is imported
     agent = Agent(job)
     tool_nodes = {name for name, body in node_bodies(agent.graph) if tools_of(body)}
 
-    source = Thread(agent, job, job["start"])
+    source = Thread(agent, job, job["start"], SandboxStore(job["memory"]))
     start = [source.snapshot().values, *source.subgraph_values()]
     baseline = calls.answerer = Baseline(Recording(job["recording"], start, source.saver.load), tool_nodes)
     script = _learn(source, baseline, job) if job["recording"] and job["until"] != AT_ONCE else Script()
 
-    experiment = calls.answerer = Experiment(baseline, tool_nodes, job, wire)
-    thread = Thread(agent, job, job["rows"] or job["start"])
+    store = SandboxStore([*job["memory"], *job["memory_written"]])
+    experiment = calls.answerer = Experiment(baseline, tool_nodes, job, wire, store)
+    thread = Thread(agent, job, job["rows"] or job["start"], store)
     if not job["rows"]:
         _edit(thread, job)
         wire.send("rows", rows=thread.saver.rows())

@@ -37,6 +37,7 @@ class Running:
     asks: list[Frame] = dataclasses.field(default_factory=list)
     sent: list[Any] = dataclasses.field(default_factory=list)  # each request, as the model would get it
     printed: list[str] = dataclasses.field(default_factory=list)
+    remembered: list[Any] = dataclasses.field(default_factory=list)  # where it wrote in the Store
     going_live: "Frame | None" = None  # what to ask, should the live call be refused
 
     def note(self, kind: str, name: str, answer: str, **more: str) -> None:

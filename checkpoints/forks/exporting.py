@@ -18,7 +18,7 @@ from agentdebug.config import SourceConfig
 from agentdebug.errors import BadInput, Conflict, Problem
 from agentdebug.projects import load_project
 from agentdebug.runs.process import Frame, RunnerStopped, run_job
-from checkpoints.forks import jobs, rewriting
+from checkpoints.forks import jobs, remembering, rewriting
 from checkpoints.forks.models import WORKING, Fork
 from checkpoints.forks.sandbox import Sandbox, compared, copied_job, start_rows
 from checkpoints.history.decoding import Decoder
@@ -51,7 +51,7 @@ def suggested(fork: Fork) -> Frame:
 
 def archive(fork: Fork, outcome: str, values: Mapping[str, Value], *, by: User) -> bytes:
     start, copied = start_rows(fork), copied_job(fork)
-    require(by, "admin" if copied["encrypted"] else "operator", "export this fork")
+    require(by, "admin" if copied["encrypted"] else "operator", "export this fork", fork.place)
     if fork.state in WORKING:
         raise Conflict("The fork is still running.")
     if outcome not in OUTCOMES:
@@ -77,6 +77,7 @@ def archive(fork: Fork, outcome: str, values: Mapping[str, Value], *, by: User) 
             "ns": fork.ns,
             "edits": [{**edit, "new": scrub(edit["new"], edit["path"])} for edit in fork.edits],
             "live_keys": fork.live_keys,
+            "memory": remembering.scrubbed(fork),
             **{name: scrub(getattr(fork, name)) for name in _CHOICES},
         },
         "copied": {**copied, "inherited": scrub(copied["inherited"]), "replaced": {}, "encrypted": False},

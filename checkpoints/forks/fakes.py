@@ -14,6 +14,7 @@ from django.db import transaction
 from agentdebug import config
 from agentdebug.access import audit
 from agentdebug.access.models import User
+from agentdebug.access.places import Place
 from agentdebug.access.roles import require
 from agentdebug.errors import BadInput, NotFound
 from agentdebug.fields import key_of
@@ -79,12 +80,14 @@ def _project(source: str) -> str:
     return key_of(str(load_project(config.source(source)).folder))
 
 
-def sets_of(source: str) -> dict[str, dict[str, Value]]:
+def sets_of(source: str, *, by: User) -> dict[str, dict[str, Value]]:
+    """They may hold data of any of its threads."""
+    require(by, "viewer", "read the saved fakes", Place(source))
     return {found.name: found.fakes for found in FakeSet.objects.filter(project=_project(source)).order_by("name")}
 
 
-def named_set(source: str, name: str) -> dict[str, Value]:
-    known = sets_of(source)
+def named_set(source: str, name: str, *, by: User) -> dict[str, Value]:
+    known = sets_of(source, by=by)
     if name not in known:
         raise NotFound(f"This project has no set of fakes named {name!r}. It has: {', '.join(known) or 'none'}.")
     return known[name]
@@ -92,7 +95,7 @@ def named_set(source: str, name: str) -> dict[str, Value]:
 
 def save_set(source: str, name: str, fakes: Mapping[str, Value], *, by: User) -> None:
     """An empty set is deleted."""
-    require(by, "operator", "save fakes")
+    require(by, "operator", "save fakes", Place(source))
     if not re.fullmatch(r"\w[\w .-]{0,59}", name):
         raise BadInput(f"{name!r} cannot name a set of fakes. Use up to 60 letters, digits, spaces and dashes.")
     place: dict[str, Value] = {"project": _project(source), "name": name}

@@ -1,7 +1,7 @@
 """Making a fork, steering it, and getting rid of it."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Any
@@ -14,6 +14,7 @@ from agentdebug import config
 from agentdebug.access.audit import WORKER
 from agentdebug.access.masking import mask, mask_text
 from agentdebug.access.models import User
+from agentdebug.access.places import Place
 from agentdebug.access.roles import require
 from agentdebug.errors import BadInput, Conflict, NotFound
 from agentdebug.projects import load_project
@@ -21,7 +22,7 @@ from agentdebug.runs import queueing
 from agentdebug.runs.clock import on_every_tick
 from agentdebug.runs.models import Run
 from agentdebug.runs.process import Frame
-from checkpoints.forks import fakes, jobs, live
+from checkpoints.forks import fakes, jobs, live, remembering
 from checkpoints.forks.models import WAITING, WORKING, Fork, Origin, Replay, StepDetail
 from checkpoints.forks.rewriting import unpacked
 from checkpoints.forks.sandbox import Sandbox
@@ -45,6 +46,7 @@ class Experiment:
     context: Mapping[str, Value] | None = None
     live: Mapping[str, Any] | None = None
     until: str = ""
+    memory: Sequence[str] = ()  # namespaces of long-term memory to copy
 
 
 def production_of(source_name: str, thread_id: str) -> tuple[str, str]:
@@ -58,19 +60,21 @@ def production_of(source_name: str, thread_id: str) -> tuple[str, str]:
 def create(
     source_name: str, thread_id: str, asked: Experiment, *, by: User, wake_worker: bool = True
 ) -> tuple[Fork, Run]:
-    require(by, "operator", "fork a thread")
+    require(by, "operator", "fork a thread", Place(source_name, thread_id))
     source = source_of(source_name, thread_id)
     if source.capabilities.fork:
         raise Conflict(source.capabilities.fork)
     parent = source.fork if isinstance(source, Sandbox) else None
     origin = production_of(source_name, thread_id)
     load_project(settings := config.source(origin[0]))
-    faked = {**(fakes.named_set(origin[0], asked.fake_set) if asked.fake_set else {}), **fakes.checked(asked.fakes)}
+    saved = fakes.named_set(origin[0], asked.fake_set, by=by) if asked.fake_set else {}
+    faked = {**saved, **fakes.checked(asked.fakes)}
     going_live = None if asked.live is None else live.checked(settings, asked.live)
     with source.read() as reader:
         step = reader.step(reader.locate(thread_id, asked.at)) if asked.at else reader.head(thread_id)
         changes = edits.edits_for(reader.states.at(step.header.ref), asked.values)
         start, job = jobs.copy_of(reader, step.header, origin[1])
+    memory = remembering.copy_for(origin[0], asked.memory, parent, step.header.step or 0, job["replaced"], by=by)
     with transaction.atomic():
         fork = Fork.objects.create(
             source=origin[0],
@@ -89,12 +93,15 @@ def create(
             follow=asked.follow,
             context=parent.context if parent and asked.context is None else asked.context,
             live=going_live,
+            memory=memory.namespaces,
             until=asked.until,
             graph=parent.graph if parent else "",
         )
-        Origin.objects.create(fork=fork, start=start.pack(), job=msgspec.json.encode(job))
+        remembered = msgspec.json.encode(memory.rows) if memory.rows else None
+        Origin.objects.create(fork=fork, start=start.pack(), job=msgspec.json.encode(job), memory=remembered)
         paths = [change["label"] for change in changes]
-        fork.audit(by, "created", checkpoint_id=step.id, paths=paths, live=going_live and going_live["max_calls"])
+        budget = going_live and going_live["max_calls"]
+        fork.audit(by, "created", checkpoint_id=step.id, paths=paths, live=budget, memory=fork.memory or None)
         return fork, queueing.enqueue("fork", fork.pk, fork.pk, "It is running already.", wake_worker=wake_worker)
 
 
@@ -104,7 +111,7 @@ def expiry(source: str) -> datetime:
 
 def answer(fork: Fork, answers: Mapping[str, Value], until: str = "", *, by: User) -> None:
     """With no answers, a fork that is paused or at a breakpoint goes on."""
-    require(by, "operator", "answer a fork")
+    require(by, "operator", "answer a fork", fork.place)
     if fork.state not in WAITING:
         raise Conflict(f"This fork is {fork.state}, not waiting for an answer.")
     if strangers := answers.keys() - {ask["key"] for ask in fork.asks}:
@@ -124,7 +131,7 @@ def answer(fork: Fork, answers: Mapping[str, Value], until: str = "", *, by: Use
 
 
 def cancel(record: Fork | Replay, *, by: User) -> None:
-    require(by, "operator", f"cancel a {record.kind}")
+    require(by, "operator", f"cancel a {record.kind}", record.place)
     with transaction.atomic():
         if not record.move((*WORKING, *WAITING), "cancelled", by):
             raise Conflict(f"This {record.kind} is {record.state}, so there is nothing to cancel.")
@@ -132,7 +139,7 @@ def cancel(record: Fork | Replay, *, by: User) -> None:
 
 
 def delete(fork: Fork, *, by: User) -> None:
-    require(by, "operator" if by.pk == fork.created_by_id else "approver", "delete this fork")
+    require(by, "operator" if by.pk == fork.created_by_id else "approver", "delete this fork", fork.place)
     remove(fork, by, "deleted")
 
 
@@ -192,7 +199,7 @@ def describe(fork: Fork) -> dict[str, Any]:
     plain = ("state", "message", "source", "thread_id", "checkpoint_id", "follow", "expires_at", "steps", "details")
     return {
         "id": fork.pk,
-        **{name: getattr(fork, name) for name in (*plain, "same_as_source", "divergence", "live_calls")},
+        **{name: getattr(fork, name) for name in (*plain, "same_as_source", "divergence", "live_calls", "memory")},
         **{name: getattr(fork, name) or None for name in ("as_node", "graph", "containment")},
         "parent_fork_id": fork.parent_id or None,
         "created_by": fork.created_by.name,

@@ -31,6 +31,7 @@ def experiment(request: HttpRequest, at: str) -> Experiment:
         context=context,
         live=_live(request) if "live" in typed else None,
         until=until(request),
+        memory=[name for line in typed.get("memory", "").splitlines() if (name := line.strip())],
     )
 
 

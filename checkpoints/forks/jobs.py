@@ -28,6 +28,8 @@ _UNEDITED: Frame = {
     "interrupt_answers": [],
     "live": "",
     "live_keys": [],
+    "memory": [],
+    "memory_written": [],
 }
 
 
@@ -100,7 +102,7 @@ class Trial:
     def keep(self, frame: Frame) -> None:
         if frame["type"] == "rows":
             self._batches.append(msgspec.convert(frame["rows"], StoredRows))
-        else:
+        elif frame["type"] == "step":
             self.steps.append(frame["step"])
 
     def reader(self, layout: str) -> Reader:

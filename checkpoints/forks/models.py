@@ -3,6 +3,7 @@ import secrets
 from django.db import models
 
 from agentdebug.access.models import User
+from agentdebug.access.places import Place
 from agentdebug.access.records import Record
 from agentdebug.config import SANDBOX_SOURCE
 from agentdebug.fields import AnyText, JsonText
@@ -33,6 +34,7 @@ class Fork(Record):
     follow = models.BooleanField(default=False)
     context = JsonText(null=True, default=None)
     live = JsonText(null=True, default=None)
+    memory = JsonText(default=list)  # the namespaces of long-term memory that it has a copy of, masked
     until = AnyText(default="")  # where to pause: AT_ONCE, ONE_STEP, or before a node
     answers = JsonText(default=dict)
     interrupt_answers = JsonText(default=list)  # those that were used: a digest of the question, and the answer
@@ -48,6 +50,11 @@ class Fork(Record):
     details = AnyText(default="")
 
     @property
+    def place(self) -> Place:
+        """What it read from long-term memory can turn up anywhere in its state."""
+        return Place(self.source, self.thread_id, ("memory",) if self.memory else ())
+
+    @property
     def copied_from(self) -> tuple[str, str]:
         """The source and the thread that it was copied from."""
         return (SANDBOX_SOURCE, self.parent_id) if self.parent_id else (self.source, self.thread_id)
@@ -59,6 +66,7 @@ class Origin(models.Model):
     fork = models.OneToOneField(Fork, models.CASCADE, primary_key=True)
     start = models.BinaryField()
     job = models.BinaryField()
+    memory = models.BinaryField(null=True)
 
 
 class Batch(models.Model):
@@ -66,6 +74,15 @@ class Batch(models.Model):
 
     fork = models.ForeignKey(Fork, models.CASCADE)
     rows = models.BinaryField()
+
+
+class MemoryWrite(models.Model):
+    """What one task put into the fork's own Store, or deleted from it."""
+
+    fork = models.ForeignKey(Fork, models.CASCADE)
+    step = models.IntegerField()
+    node = AnyText()
+    content = JsonText()
 
 
 class StepDetail(models.Model):
@@ -90,6 +107,10 @@ class Replay(Record):
     """Many threads run again under today's code. Its own `thread_id` is empty."""
 
     expires_at = models.DateTimeField(db_index=True)
+
+    @property
+    def place(self) -> Place:
+        return Place(self.source)
 
 
 class Replayed(models.Model):

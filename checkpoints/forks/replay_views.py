@@ -3,17 +3,19 @@ from django.shortcuts import redirect, render
 from django_htmx.http import HTMX_STOP_POLLING
 
 from agentdebug import config
-from agentdebug.access.roles import requires, user_of
+from agentdebug.access import places
+from agentdebug.access.places import Place
+from agentdebug.access.roles import allowed, requires, user_of
 from agentdebug.errors import BadInput, Conflict
 from agentdebug.pages import link, target_of, whole_number
-from checkpoints.forks import forking, replaying
+from checkpoints.forks import forking, replaying, visibility
 from checkpoints.forks.models import WORKING, Replay
 from checkpoints.history.steps import STATUSES
 
 _PAGE = 100
 
 
-@requires("viewer")
+@requires("viewer", on=places.anywhere)
 def replay_list(request: HttpRequest) -> HttpResponse:
     problem = None
     if request.method == "POST":
@@ -23,9 +25,11 @@ def replay_list(request: HttpRequest) -> HttpResponse:
             return redirect("replay", replaying.of_listed(source, status, count, by=user_of(request)).pk)
         except (BadInput, Conflict) as refusal:
             problem = refusal
+    runnable = [name for name, source in config.sources().items() if source.project]
     context = {
-        "replays": [(replay, replaying.describe(replay)) for replay in Replay.latest()[:20]],
-        "sources": [name for name, source in config.sources().items() if source.project],
+        "replays": [(replay, replaying.describe(replay)) for replay in visibility.replays_for(user_of(request))[:20]],
+        "sources": [name for name in runnable if allowed(user_of(request), "operator", Place(name))],
+        "has_code": bool(runnable),
         "statuses": STATUSES[:4],
         "typed": request.POST,
         "problem": problem,
@@ -33,7 +37,7 @@ def replay_list(request: HttpRequest) -> HttpResponse:
     return render(request, "forks/replays.html", context, status=problem.status if problem else 200)
 
 
-@requires("viewer")
+@requires("viewer", on=places.record(Replay, "replay_id"))
 def replay_page(request: HttpRequest, replay_id: int) -> HttpResponse:
     replay = Replay.find(replay_id)
     if request.method == "POST":

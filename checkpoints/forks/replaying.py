@@ -10,6 +10,7 @@ from django.db.models import Count
 
 from agentdebug.access.masking import mask, mask_text
 from agentdebug.access.models import User
+from agentdebug.access.places import Place
 from agentdebug.access.roles import require
 from agentdebug.errors import BadInput, Conflict, NotFound
 from agentdebug.fields import key_of
@@ -42,6 +43,7 @@ _MAX_LANES = 8
 
 def of_listed(source: str, status: str, limit: int, *, by: User) -> Replay:
     """The newest threads of the index."""
+    require(by, "operator", "replay threads", Place(source))
     if not 0 < limit <= MAX_LISTED:
         raise BadInput(f"Replay 1 to {MAX_LISTED:,} threads at a time.")
     threads, _ = listing.page(index_of(store_named(source)), listing.Selection(status=status), limit=limit)
@@ -51,7 +53,7 @@ def of_listed(source: str, status: str, limit: int, *, by: User) -> Replay:
 def create(
     source: str, thread_ids: Sequence[str], *, by: User, lanes: int = _MAX_LANES, wake_worker: bool = True
 ) -> tuple[Replay, list[Run]]:
-    require(by, "operator", "replay threads")
+    require(by, "operator", "replay threads", Place(source))
     store = store_named(source)
     if store.capabilities.fork:
         raise Conflict(store.capabilities.fork)

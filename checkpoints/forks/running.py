@@ -7,13 +7,14 @@ from typing import Any
 import msgspec
 
 from agentdebug import config
+from agentdebug.access import places
 from agentdebug.access.masking import mask, mask_text
 from agentdebug.config import SourceConfig
 from agentdebug.errors import Problem
 from agentdebug.projects import load_project
 from agentdebug.runs.process import Frame, RunnerRefused, RunnerStopped, run_job
 from agentdebug.runs.queueing import Claim, Kind, register
-from checkpoints.forks import jobs, live
+from checkpoints.forks import jobs, live, remembering
 from checkpoints.forks.models import WORKING, Batch, Fork, StepDetail
 from checkpoints.forks.rewriting import packed, unpacked
 from checkpoints.forks.sandbox import Sandbox, compared, copied_job, start_rows, written_rows
@@ -32,6 +33,7 @@ def _run(fork_id: str, claim: Claim) -> None:
     choices = {name: getattr(fork, name) for name in _CHOICES}
     choices["fakes_used"] = Counter(call["rule"] for step in fork.steps for call in step["calls"] if "rule" in call)
     choices["live"] = live.mode_of(fork)
+    choices |= {"memory": remembering.given(fork), "memory_written": remembering.written(fork)}
     job = jobs.runnable(copied, start_rows(fork), source, fork.pk, rows=written_rows(fork), graph=fork.graph, **choices)
     try:
         result = run_job(
@@ -64,6 +66,8 @@ def _keep(fork: Fork, source: SourceConfig, claim: Claim, encrypted: bool, frame
     with claim.transaction():
         if frame["type"] == "rows":
             Batch.objects.create(fork=fork, rows=msgspec.convert(frame["rows"], StoredRows).pack())
+        elif frame["type"] == "memory":
+            remembering.keep(fork, frame, encrypted)
         elif frame["type"] == "reply":  # should its node run again, the call is not paid for twice
             fork.answers[frame["key"]] = frame["reply"]
             fork.live_keys.append(frame["key"])
@@ -105,3 +109,4 @@ def _give_up(fork_id: str, reason: str) -> None:
 
 register("fork", Kind("sandbox", _run, _give_up))
 add_source(config.SANDBOX_SOURCE, Sandbox)
+places.stands_for(config.SANDBOX_SOURCE, lambda fork_id: Fork.find(fork_id).place)

@@ -7,12 +7,14 @@ from django.shortcuts import redirect, render
 from django_htmx.http import HttpResponseClientRefresh
 
 from agentdebug import config
+from agentdebug.access import places
 from agentdebug.access.masking import mask, scrub
-from agentdebug.access.roles import requires, user_of
+from agentdebug.access.places import Place
+from agentdebug.access.roles import allowed, require, requires, user_of
 from agentdebug.errors import BadInput, Conflict, Unavailable
 from agentdebug.pages import link, target_of, whole_number
 from checkpoints.doctor.case import WRITE_BYTES
-from checkpoints.forks import exporting, fakes, forking, forms
+from checkpoints.forks import exporting, fakes, forking, forms, remembering, visibility
 from checkpoints.forks.models import WAITING, WORKING, Fork
 from checkpoints.forks.sandbox import compared, copied_job
 from checkpoints.history.messages import messages_in
@@ -21,6 +23,7 @@ from checkpoints.history.steps import Step
 from checkpoints.history.subgraphs import Subgraphs
 from checkpoints.history.summaries import line, question_line
 from checkpoints.history.values import form_of, is_message
+from checkpoints.memories.tables import NoStore
 from checkpoints.threads import editor, edits
 from checkpoints.threads.debugger import changes, page
 from checkpoints.threads.debugger.conversation import bubble
@@ -29,54 +32,65 @@ from checkpoints.threads.debugger.values import as_text
 from checkpoints.threads.reading import note_read
 
 _PAGE = 50
-_FORM_PROBLEMS = (BadInput, Conflict, Unavailable)
+_FORM_PROBLEMS = (BadInput, Conflict, Unavailable, NoStore)
+_FORK = places.record(Fork)
+_WRITES_SHOWN = 20
 
 
-@requires("viewer")
+def _asked_for(request: HttpRequest) -> Fork:
+    return visibility.fork_for(user_of(request), request.GET.get("id", ""))
+
+
+@requires("viewer", on=places.anywhere)
 def fork_list(request: HttpRequest) -> HttpResponse:
     source, thread_id, offset = (
         request.GET.get("source", ""),
         request.GET.get("id", ""),
         whole_number(request, "offset"),
     )
-    forks = list(Fork.latest(source, thread_id)[offset : offset + _PAGE + 1])
+    forks = list(visibility.forks_for(user_of(request), source, thread_id)[offset : offset + _PAGE + 1])
     more = len(forks) > _PAGE and link("forks", source=source, id=thread_id, offset=offset + _PAGE)
     template = "forks/list.html" if target_of(request) is None else "forks/_of_thread.html"
     return render(request, template, {"forks": forks[:_PAGE], "more": more})
 
 
-@requires("operator")
+@requires("operator", on=places.thread)
 def new_fork(request: HttpRequest) -> HttpResponse:
     source, thread_id, at = (request.GET.get(name, "") for name in ("source", "id", "at"))
+    require(user := user_of(request), "operator", "fork a thread", Place(source, thread_id))
     if target_of(request) is not None:
         return editor.respond(request, source, thread_id, at)
     context, status = editor.context(request, source, thread_id, at), 200
     production, rows = forking.production_of(source, thread_id)[0], forms.fake_rows(request)
     try:
         if name := request.POST.get("use_set"):
-            rows = [*(row for row in rows if row.tool), *fakes.as_rows(scrub(fakes.named_set(production, name)))]
+            saved = scrub(fakes.named_set(production, name, by=user))
+            rows = [*(row for row in rows if row.tool), *fakes.as_rows(saved)]
         elif request.method == "POST":
             asked = forms.experiment(request, context["ref"].id)
             if name := request.POST.get("save_as", "").strip():
-                fakes.save_set(production, name, asked.fakes, by=user_of(request))
-            return redirect(link("fork", id=forking.create(source, thread_id, asked, by=user_of(request))[0].pk))
-        if not context["capabilities"].fork:
-            context["sets"] = list(fakes.sets_of(production))
+                fakes.save_set(production, name, asked.fakes, by=user)
+            return redirect(link("fork", id=forking.create(source, thread_id, asked, by=user)[0].pk))
+        if not context["capabilities"].fork and allowed(user, "viewer", Place(production)):
+            context["sets"] = list(fakes.sets_of(production, by=user))
     except _FORM_PROBLEMS as problem:
         context["problem"], status = problem, problem.status
     context |= {"fakes": rows or [fakes.Row()], "live": config.source(production).sandbox.live}
+    context["may_save"] = allowed(user, "operator", Place(production))
+    context["memory_url"] = allowed(user, "memory", Place(production)) and link("memories", production)
     context["typed"] = request.POST or {"follow": request.GET.get("follow")}
     return render(request, "forks/new.html", context, status=status)
 
 
-@requires("viewer")
+@requires("viewer", on=_FORK)
 def fork_page(request: HttpRequest) -> HttpResponse:
-    fork, problem = Fork.find(request.GET.get("id", "")), None
+    fork, problem = _asked_for(request), None
     if request.GET.get("part") == "progress":
         if fork.state not in WORKING:
             return HttpResponseClientRefresh()
         return render(request, "forks/_progress.html", {"fork": fork, "working": True})
     if request.GET.get("part") == "step":
+        note_read(user_of(request), config.SANDBOX_SOURCE, fork.pk)
         return render(request, "forks/_step.html", forking.step_detail(fork, whole_number(request, "number")))
     if request.method == "POST":
         try:
@@ -97,6 +111,7 @@ def fork_page(request: HttpRequest) -> HttpResponse:
         "origin": {"id": thread_id, "url": link("thread", name, id=thread_id, ns=fork.ns, at=fork.checkpoint_id)},
         "repair_url": repairable and link("new-repair", source=fork.source, id=fork.thread_id, fork=fork.pk),
         "answer_problem": problem,
+        "remembered": remembering.changes(fork)[-_WRITES_SHOWN:],
     }
     response = page.respond(request, config.SANDBOX_SOURCE, "forks/fork.html", **context)
     response.status_code = problem.status if problem else response.status_code
@@ -114,9 +129,9 @@ def _steer(request: HttpRequest, fork: Fork) -> HttpResponse:
     return redirect(link("fork", id=fork.pk))
 
 
-@requires("viewer")
+@requires("viewer", on=_FORK)
 def comparison_page(request: HttpRequest) -> HttpResponse:
-    fork = Fork.find(request.GET.get("id", ""))
+    fork = _asked_for(request)
     name, thread_id = fork.copied_from
     with compared(fork) as comparison:
         found, shared = comparison.divergence(), comparison.fork.keys() & comparison.source.keys()
@@ -152,9 +167,9 @@ def _column(reader: Reader, steps: dict[int, Step], numbers: list[int], source: 
     return [cell(steps[number]) if number in steps else None for number in numbers]
 
 
-@requires("operator")
+@requires("operator", on=_FORK)
 def export_page(request: HttpRequest) -> HttpResponse:
-    fork, problem = Fork.find(request.GET.get("id", "")), None
+    fork, problem = _asked_for(request), None
     if request.method == "POST":
         outcome = request.POST.get("outcome", "")
         rows = list(zip(request.POST.getlist("path"), request.POST.getlist("value"), strict=False))

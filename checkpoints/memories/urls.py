@@ -1,3 +1,8 @@
-from django.urls import URLPattern
+from django.urls import path
 
-urlpatterns: list[URLPattern] = []
+from checkpoints.memories import views
+
+urlpatterns = [
+    path("sources/<str:source>/memory", views.memories, name="memories"),
+    path("sources/<str:source>/memory/item", views.memory_item, name="memory-item"),
+]

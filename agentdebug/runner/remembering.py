@@ -1,0 +1,105 @@
+"""A fork's own Store: a copy of what it was given, which nothing that it writes ever leaves."""
+
+import copy
+import json
+import threading
+from collections.abc import Iterable
+from datetime import datetime, timezone
+from typing import Any
+
+from langgraph.store.base import BaseStore, Item, PutOp, SearchOp
+from langgraph.store.memory import InMemoryStore
+
+from .passes import current
+from .wire import Frame
+
+Address = tuple[tuple[str, ...], str]
+_NEVER = datetime.fromtimestamp(0, timezone.utc)
+
+
+class SandboxStore(BaseStore):
+    """Like the stores on a database, it keeps JSON and finds the newest first. It has no embeddings."""
+
+    supports_ttl = True
+
+    def __init__(self, rows: Iterable[Frame] = ()) -> None:
+        self._held = InMemoryStore()
+        self._lock = threading.RLock()
+        for row in rows:
+            times = (datetime.fromisoformat(row[name]) if row[name] else _NEVER for name in ("created", "updated"))
+            self._keep((tuple(row["namespace"]), row["key"]), row["value"], *times)
+
+    def _keep(self, address: Address, text: str | None, *times: datetime) -> None:
+        (namespace, key), stored = address, self._held._data
+        stored[namespace].pop(key, None)
+        if text is not None:
+            stored[namespace][key] = Item(
+                namespace=namespace, key=key, value=json.loads(text), created_at=times[0], updated_at=times[1]
+            )
+
+    def _item(self, address: Address) -> Item | None:
+        return self._held._data.get(address[0], {}).get(address[1])
+
+    def batch(self, ops: Iterable[Any]) -> list[Any]:
+        with self._lock:
+            return [self._answer(op) for op in ops]
+
+    async def abatch(self, ops: Iterable[Any]) -> list[Any]:
+        return self.batch(ops)
+
+    def _answer(self, op: Any) -> Any:
+        if isinstance(op, PutOp):
+            return self._put(op)
+        for namespace in [name for name, items in self._held._data.items() if not items]:
+            del self._held._data[namespace]  # a mere read leaves an empty one, which would then be listed
+        if isinstance(op, SearchOp):
+            found: Any = self._held.batch([op._replace(offset=0, limit=2**31)])[0]
+            found = sorted(found, key=lambda item: item.updated_at, reverse=True)[op.offset : op.offset + op.limit]
+        else:
+            found = self._held.batch([op])[0]
+        return copy.deepcopy(found)
+
+    def _put(self, op: PutOp) -> None:
+        address, now = (tuple(op.namespace), op.key), datetime.now(timezone.utc)
+        old = self._item(address)
+        text = None if op.value is None else json.dumps(dict(op.value), default=_as_json)
+        self._keep(address, text, old.created_at if old else now, now)
+        current().remembered.append(address)
+
+    def rows(self, addresses: Iterable[Address]) -> list[Frame]:
+        """As they are now. One that was deleted has no value."""
+        with self._lock:
+            return [_row(address, self._item(address)) for address in dict.fromkeys(addresses)]
+
+
+def _row(address: Address, item: Item | None) -> Frame:
+    return {
+        "namespace": address[0],
+        "key": address[1],
+        "value": item and json.dumps(item.value),
+        "created": item and item.created_at.isoformat(),
+        "updated": item and item.updated_at.isoformat(),
+    }
+
+
+def _as_json(value: Any) -> Any:
+    """Times, ids, enums and dataclasses, as the real stores write them. Anything else fails, as it does there."""
+    import orjson
+
+    return orjson.loads(orjson.dumps(value))
+
+
+class StoreInUse(BaseStore):
+    """For a module that opened a Store of its own: it reaches the one of the pass that is running."""
+
+    supports_ttl = True
+    target = SandboxStore()
+
+    def setup(self) -> None:
+        """There are no tables to make."""
+
+    def batch(self, ops: Iterable[Any]) -> list[Any]:
+        return StoreInUse.target.batch(ops)
+
+    async def abatch(self, ops: Iterable[Any]) -> list[Any]:
+        return self.batch(ops)

@@ -1,0 +1,103 @@
+"""A fork's long-term memory: the copy that it starts with, and what it has written since."""
+
+import json
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import msgspec
+
+from agentdebug import config
+from agentdebug.access.masking import mask, mask_text, scrub
+from agentdebug.access.models import User
+from agentdebug.errors import Conflict
+from agentdebug.runs.process import Frame
+from checkpoints.forks import rewriting
+from checkpoints.forks.models import Fork, MemoryWrite, Origin
+from checkpoints.history.decoding import Decoder
+from checkpoints.history.rows import Blob
+from checkpoints.history.values import form_of
+from checkpoints.memories import names, reading
+from checkpoints.memories.tables import Item
+
+
+class Copy(NamedTuple):
+    namespaces: list[str]  # masked
+    rows: list[Frame]
+
+
+def copy_for(
+    source: str, chosen: Sequence[str], parent: Fork | None, step: int, replaced: dict[str, str], *, by: User
+) -> Copy:
+    """A fork of a fork has its parent's memory as it was at that step, with what is chosen now on top."""
+    inherited = [*given(parent), *written(parent, step)] if parent else []
+    namespaces, items = reading.copied(source, chosen, by=by) if chosen else ([], [])
+    replaced = {**replaced, **rewriting.stand_ins(item.value() for item in items)}
+    rows = rewriting.with_stand_ins([_row(item) for item in items], replaced)
+    return Copy(sorted({*namespaces, *(parent.memory if parent else ())}), [*inherited, *rows])
+
+
+def _row(item: Item) -> Frame:
+    if item.data is None or form_of(item.value()) == "$opaque":
+        raise Conflict(f"The item {names.shown(item.key)!r} in {names.shown(item.namespace)!r} cannot be read.")
+    return {
+        "namespace": item.namespace.split("."),
+        "key": item.key,
+        "value": item.data.decode(),
+        "created": item.created_at and item.created_at.isoformat(),
+        "updated": item.updated_at and item.updated_at.isoformat(),
+    }
+
+
+def given(fork: Fork) -> list[Frame]:
+    stored = Origin.objects.values_list("memory", flat=True).get(fork=fork)
+    return list(msgspec.json.decode(bytes(stored))) if stored else []
+
+
+def _writes(fork: Fork) -> list[tuple[MemoryWrite, Frame]]:
+    """Without its key, nothing of an encrypted thread can be read, and so neither can these."""
+    decoder, stored = Decoder(config.aes_key()), MemoryWrite.objects.filter(fork=fork).order_by("pk")
+    opened = ((write, decoder.decrypted(rewriting.unpacked(write.content))) for write in stored)
+    return [(write, row) for write, blob in opened if blob.type == "json" for row in json.loads(bytes(blob.data))]
+
+
+def written(fork: Fork, up_to_step: int | None = None) -> list[Frame]:
+    return [row for write, row in _writes(fork) if up_to_step is None or write.step <= up_to_step]
+
+
+def keep(fork: Fork, frame: Frame, encrypted: bool) -> None:
+    """What comes of an encrypted thread stays encrypted."""
+    blob, key = Blob("json", json.dumps(frame["rows"]).encode()), config.aes_key()
+    content = rewriting.packed(Decoder(key).encrypted(blob) if encrypted and key else blob)
+    MemoryWrite.objects.create(fork=fork, step=frame["step"], node=mask_text(frame["node"]), content=content)
+
+
+def changes(fork: Fork) -> list[dict[str, Any]]:
+    """What it put and deleted, in order and masked."""
+    return [
+        {
+            "step": write.step,
+            "node": write.node,
+            "namespace": names.shown(".".join(row["namespace"])),
+            "key": names.shown(row["key"]),
+            "deleted": row["value"] is None,
+            "value": row["value"] and mask(Decoder().value(Blob("json", row["value"].encode())), _path(row)),
+        }
+        for write, row in _writes(fork)
+    ]
+
+
+def scrubbed(fork: Fork) -> list[Frame]:
+    """The copy that it started with, for an export."""
+    return [
+        {
+            **row,
+            "namespace": [mask_text(label) for label in row["namespace"]],
+            "key": mask_text(row["key"]),
+            "value": row["value"] and json.dumps(scrub(json.loads(row["value"]), _path(row))),
+        }
+        for row in given(fork)
+    ]
+
+
+def _path(row: Frame) -> list[str]:
+    return [*row["namespace"], row["key"]]

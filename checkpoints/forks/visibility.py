@@ -1,0 +1,28 @@
+"""Who sees what. A fork belongs to its origin thread; a replay and a set of fakes belong to a whole source."""
+
+from django.db.models import Q, QuerySet
+
+from agentdebug.access import reach
+from agentdebug.access.models import User
+from agentdebug.access.roles import require
+from checkpoints.forks.models import Fork, Replay
+
+
+def fork_for(user: User, fork_id: str) -> Fork:
+    """A route's rule is not enough: a fork with long-term memory takes that permission as well."""
+    fork = Fork.find(fork_id)
+    require(user, "viewer", "open this fork", fork.place)
+    return fork
+
+
+def forks_for(user: User, source: str = "", thread_id: str = "") -> QuerySet[Fork]:
+    return Fork.latest(source, thread_id).filter(reach.records(user), Q(memory=[]) | _whole_sources(user, "memory"))
+
+
+def replays_for(user: User) -> QuerySet[Replay]:
+    return Replay.latest().filter(_whole_sources(user, "viewer"))
+
+
+def _whole_sources(user: User, right: str) -> Q:
+    named = {grant.source for grant in reach.grants(user, right) if grant.whole_source}
+    return Q(pk__isnull=False) if user.has_role(right) or "" in named else Q(source__in=named)

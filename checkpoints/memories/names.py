@@ -1,0 +1,40 @@
+"""Namespaces and keys can themselves be secret, such as a mail address. Links then carry them sealed."""
+
+import base64
+import hashlib
+
+from Crypto.Cipher import AES
+from django.conf import settings
+
+from agentdebug.access.masking import mask_text
+from agentdebug.errors import NotFound
+
+_SEALED = "~~"
+_TAG_BYTES = 16
+
+
+def shown(name: str) -> str:
+    """Label by label first, so that a secret that starts one is recognised."""
+    return mask_text(".".join(map(mask_text, name.split(".")))) if mask_text(name) == name else mask_text(name)
+
+
+def reference(name: str) -> str:
+    """What stands for it in a link or a request."""
+    if shown(name) == name and not name.startswith(_SEALED):
+        return name
+    sealed, tag = AES.new(_key(), AES.MODE_SIV).encrypt_and_digest(name.encode())
+    return _SEALED + base64.urlsafe_b64encode(tag + sealed).decode().rstrip("=")
+
+
+def referred(text: str) -> str:
+    if not text.startswith(_SEALED):
+        return text.encode(errors="replace").decode()
+    try:
+        data = base64.urlsafe_b64decode(text.removeprefix(_SEALED) + "==")
+        return AES.new(_key(), AES.MODE_SIV).decrypt_and_verify(data[_TAG_BYTES:], data[:_TAG_BYTES]).decode()
+    except ValueError:
+        raise NotFound("This reference to a namespace or key is not one of ours. List it again.") from None
+
+
+def _key() -> bytes:
+    return hashlib.sha256(b"memory names " + settings.SECRET_KEY.encode()).digest()

@@ -1,0 +1,81 @@
+import json
+from typing import Any
+
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import render
+from django.utils import timezone
+from django.views.decorators.http import require_GET
+
+from agentdebug.access import places
+from agentdebug.access.roles import requires, user_of
+from agentdebug.pages import link, whole_number
+from checkpoints.history.summaries import clipped, line, shortened
+from checkpoints.memories import names, reading
+from checkpoints.memories.tables import NoStore
+
+_PAGE = 50
+_CHARACTERS_SHOWN = 200_000
+
+
+@requires("memory", on=places.source)
+@require_GET
+def memories(request: HttpRequest, source: str) -> HttpResponse:
+    namespace, query, user = request.GET.get("namespace", ""), request.GET.get("q", "").strip(), user_of(request)
+    offset, skipped = whole_number(request, "offset"), whole_number(request, "namespaces")
+    try:
+        below = reading.namespaces(source, namespace, skipped, _PAGE + 1, by=user)
+        found = reading.items(source, namespace, query, offset, _PAGE, by=user)
+    except NoStore as reason:
+        return render(request, "memories/list.html", {"source": source, "no_store": reason})
+    here = {"namespace": names.reference(names.referred(namespace)), "q": query}
+    context = {
+        **here,
+        "source": source,
+        "trail": _trail(source, namespace),
+        "below": [{**entry, "url": link("memories", source, namespace=entry["ref"])} for entry in below[:_PAGE]],
+        "more_below": len(below) > _PAGE and link("memories", source, **here, namespaces=skipped + _PAGE),
+        "rows": [_row(source, item) for item in found["items"]],
+        "total": found["total"],
+        "searched": found["next"],
+        "more": found["next"] and link("memories", source, **here, offset=found["next"]),
+    }
+    return render(request, "memories/list.html", context)
+
+
+@requires("memory", on=places.source)
+def memory_item(request: HttpRequest, source: str) -> HttpResponse:
+    """A POST reveals it, so that no link or reload does."""
+    namespace, key, reveal = request.GET.get("namespace", ""), request.GET.get("key", ""), request.method == "POST"
+    item = reading.item(source, namespace, key, reveal=reveal, by=user_of(request))
+    text = json.dumps(item["value"], indent=2, ensure_ascii=False)
+    context = {
+        "source": source,
+        "trail": _trail(source, namespace),
+        "item": _row(source, item),
+        "text": text[:_CHARACTERS_SHOWN],
+        "cut": len(text) > _CHARACTERS_SHOWN,
+        "revealed": reveal,
+    }
+    return render(request, "memories/item.html", context)
+
+
+def _row(source: str, item: dict[str, Any]) -> dict[str, Any]:
+    return {
+        **item,
+        "url": link("memory-item", source, **item["ref"]),
+        "preview": shortened(line(clipped(item["value"], 200)), 200),
+        "expired": item["expires_at"] and item["expires_at"] < timezone.now(),
+    }
+
+
+def _trail(source: str, namespace: str) -> list[tuple[str, str]]:
+    """Each enclosing namespace's last label, and its page."""
+    labels = names.referred(namespace).split(".") if namespace else []
+    enclosing = [".".join(labels[: number + 1]) for number in range(len(labels))]
+    shown = names.shown(".".join(labels)).split(".")
+    if len(shown) != len(labels):  # a secret spans several of them
+        return [(".".join(shown), link("memories", source, namespace=names.reference(name))) for name in enclosing[-1:]]
+    return [
+        (label, link("memories", source, namespace=names.reference(name)))
+        for label, name in zip(shown, enclosing, strict=True)
+    ]
