@@ -1,11 +1,12 @@
 """Driven by the environment: see docs/configuration.md."""
 
 import os
+from datetime import timedelta
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from agentdebug import home
+from agentdebug import environment, home
 from agentdebug.addresses import PostgresAddress, parse_address
 
 PACKAGE = Path(__file__).parent
@@ -19,10 +20,14 @@ AUDIT_KEY = home.secret("AGENTDEBUG_AUDIT_KEY", "audit.key")
 BROKER_URL = os.environ.get("AGENTDEBUG_BROKER_URL") or "memory://localhost"
 EMBEDDED_WORKER = BROKER_URL.startswith("memory:")
 
-PUBLIC_URL = os.environ.get("AGENTDEBUG_URL", "").rstrip("/")
+PUBLIC_URL = environment.origin("AGENTDEBUG_URL")
 ALLOWED_HOSTS = ["127.0.0.1", "localhost", "[::1]", *filter(None, [urlsplit(PUBLIC_URL).hostname])]
 CSRF_TRUSTED_ORIGINS = [PUBLIC_URL] if PUBLIC_URL else []
-SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = PUBLIC_URL.startswith("https:")
+TRUSTED_PROXIES = environment.networks("AGENTDEBUG_PROXIES", "127.0.0.0/8, ::1")
+SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = SECURE_SSL_REDIRECT = PUBLIC_URL.startswith("https:")
+SECURE_SSL_HOST = urlsplit(PUBLIC_URL).netloc or None
+SECURE_HSTS_SECONDS = environment.whole_number("AGENTDEBUG_HSTS_SECONDS", 365 * 86_400) if SECURE_SSL_REDIRECT else 0
+SECURE_HSTS_INCLUDE_SUBDOMAINS = SECURE_HSTS_PRELOAD = True
 CSRF_FAILURE_VIEW = "agentdebug.pages.stale_form"
 DATA_UPLOAD_MAX_MEMORY_SIZE = 32 * 2**20
 
@@ -51,6 +56,7 @@ INSTALLED_APPS = [
     "django.contrib.sessions",
     "django.contrib.staticfiles",
     "django_htmx",
+    "axes",
     "agentdebug.access",
     "agentdebug.approvals",
     "agentdebug.runs",
@@ -62,7 +68,10 @@ INSTALLED_APPS = [
     "agentdebug.sign_on",
 ]
 MIDDLEWARE = [
+    "agentdebug.proxies.ProxyMiddleware",
+    "agentdebug.logs.RequestLogMiddleware",
     "django.middleware.security.SecurityMiddleware",
+    "django.middleware.clickjacking.XFrameOptionsMiddleware",
     "whitenoise.middleware.WhiteNoiseMiddleware",
     "django.contrib.sessions.middleware.SessionMiddleware",
     "django.middleware.common.CommonMiddleware",
@@ -70,7 +79,9 @@ MIDDLEWARE = [
     "django.contrib.auth.middleware.AuthenticationMiddleware",
     "django_htmx.middleware.HtmxMiddleware",
     "agentdebug.pages.PageMiddleware",
+    "agentdebug.health.outages.OutageMiddleware",
     "django.contrib.auth.middleware.LoginRequiredMiddleware",
+    "axes.middleware.AxesMiddleware",
 ]
 ROOT_URLCONF = "agentdebug.urls"
 WSGI_APPLICATION = "agentdebug.wsgi.application"
@@ -79,19 +90,36 @@ TEMPLATES = [
         "BACKEND": "django.template.backends.django.DjangoTemplates",
         "DIRS": [ASSETS / "templates"],
         "OPTIONS": {
-            "context_processors": ["django.template.context_processors.request", "agentdebug.pages.frame"],
+            "context_processors": [
+                "django.template.context_processors.request",
+                "agentdebug.pages.frame",
+                "agentdebug.sign_on.views.offer",
+            ],
             "builtins": ["agentdebug.filters"],
         },
     }
 ]
 
 AUTH_USER_MODEL = "access.User"
-AUTHENTICATION_BACKENDS = ["agentdebug.access.accounts.Backend"]
+AUTHENTICATION_BACKENDS = ["agentdebug.sign_on.passwords.Backend"]
 AUTH_PASSWORD_VALIDATORS = [
     {"NAME": "django.contrib.auth.password_validation.MinimumLengthValidator"},
     {"NAME": "django.contrib.auth.password_validation.CommonPasswordValidator"},
+    {"NAME": "agentdebug.sign_on.passwords.OnlyLocalUsers"},
 ]
 LOGIN_URL, LOGIN_REDIRECT_URL, LOGOUT_REDIRECT_URL = "sign-in", "/", "sign-in"
+
+# By name and address together: by name alone, a stranger could lock out whoever is on call.
+AXES_LOCKOUT_PARAMETERS = [["username", "ip_address"]]
+AXES_FAILURE_LIMIT = 5
+AXES_COOLOFF_TIME = timedelta(minutes=15)
+AXES_RESET_ON_SUCCESS = True
+AXES_RESET_COOL_OFF_ON_FAILURE_DURING_LOCKOUT = False
+AXES_DISABLE_ACCESS_LOG = True  # sign-ins are in the audit log
+AXES_USERNAME_FORM_FIELD = "username"
+AXES_USERNAME_CALLABLE = "agentdebug.sign_on.passwords.throttled_name"
+AXES_CLIENT_IP_CALLABLE = "agentdebug.sign_on.passwords.throttled_address"
+AXES_LOCKOUT_CALLABLE = "agentdebug.sign_on.passwords.locked_out"
 
 STATIC_URL = "/static/"
 STATICFILES_DIRS = [ASSETS / "static"]
@@ -101,11 +129,17 @@ USE_I18N = False
 USE_TZ = True
 TIME_ZONE = "UTC"
 
+_LOG_FORMAT = environment.choice("AGENTDEBUG_LOG_FORMAT", ("text", "json"), "text" if EMBEDDED_WORKER else "json")
+_LOG_LEVEL = environment.choice("AGENTDEBUG_LOG_LEVEL", ("debug", "info", "warning", "error"), "warning").upper()
 LOGGING = {
     "version": 1,
     "disable_existing_loggers": False,
-    "formatters": {"masked": {"()": "agentdebug.access.masking.MaskingFormatter"}},
-    "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "masked"}},
+    "formatters": {"text": {"()": "agentdebug.logs.TextFormatter"}, "json": {"()": "agentdebug.logs.JsonFormatter"}},
+    "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": _LOG_FORMAT}},
     "root": {"handlers": ["stderr"], "level": "WARNING"},
-    "loggers": {"django": {"handlers": [], "level": "ERROR"}, "waitress.queue": {"level": "ERROR"}},
+    "loggers": {
+        **{ours: {"level": _LOG_LEVEL} for ours in ("agentdebug", "checkpoints", "ledger")},
+        **{noisy: {"level": "ERROR"} for noisy in ("waitress.queue", "axes")},
+        "django": {"handlers": [], "level": "ERROR"},
+    },
 }

@@ -1,5 +1,52 @@
-from msgspec import Struct
+from typing import Annotated, Literal
+from urllib.parse import urlsplit
+
+from msgspec import Meta, Struct
+
+from agentdebug.config.variables import expand
+from agentdebug.errors import BadInput
+
+Filled = Annotated[str, Meta(min_length=1)]
+
+
+class GroupRole(Struct, kw_only=True):
+    """What the members of one group at the provider get here."""
+
+    group: Filled
+    role: Literal["viewer", "operator", "approver", "admin", "reveal", "memory"]
+    source: str = ""  # every source
 
 
 class SignOnConfig(Struct, kw_only=True):
     """Sign-on through an OpenID Connect provider."""
+
+    issuer: Filled
+    client_id: Filled
+    client_secret: str = ""  # a public client has none
+    label: Filled = "single sign-on"
+    scopes: tuple[str, ...] = ("openid", "profile", "email")
+    groups_claim: Filled = "groups"
+    name_claim: Filled = "preferred_username"
+    session_hours: Annotated[float, Meta(gt=0, le=24 * 365)] = 12
+    passwords: bool = True  # whether local users may still sign in with one
+    roles: list[GroupRole] = []
+
+    def __post_init__(self) -> None:
+        if "${" not in self.issuer and not _is_protected(self.issuer):
+            raise ValueError("issuer must be an https:// address")
+
+    def client(self) -> tuple[str, str, str]:
+        """The issuer, the client's id and its secret. Only web processes need their variables."""
+        issuer, client_id, secret = expand([self.issuer, self.client_id, self.client_secret], "[sign_on]")
+        if not _is_protected(issuer):
+            raise BadInput("The issuer in [sign_on] must be an https:// address.")
+        return issuer, client_id, secret
+
+
+def _is_protected(url: str) -> bool:
+    try:
+        parts = urlsplit(url)
+    except ValueError:
+        return False
+    local = parts.hostname in ("127.0.0.1", "localhost", "::1")
+    return bool(parts.hostname) and (parts.scheme == "https" or (parts.scheme == "http" and local))

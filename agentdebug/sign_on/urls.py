@@ -1,3 +1,8 @@
-from django.urls import URLPattern
+from django.urls import path
 
-urlpatterns: list[URLPattern] = []
+from agentdebug.sign_on import views
+
+urlpatterns = [
+    path("sign-in/oidc", views.begin, name="sign-on"),
+    path("sign-in/oidc/callback", views.finish, name="sign-on-callback"),
+]

@@ -1,0 +1,52 @@
+"""Behind a proxy: who the client is, and whether it came over TLS."""
+
+from collections.abc import Callable
+from ipaddress import IPv4Address, IPv6Address, ip_address
+
+from django.conf import settings
+from django.core.exceptions import DisallowedHost
+from django.http import HttpRequest, HttpResponse
+
+
+class ProxyMiddleware:
+    def __init__(self, get_response: Callable[[HttpRequest], HttpResponse]) -> None:
+        self._get_response = get_response
+
+    def __call__(self, request: HttpRequest) -> HttpResponse:
+        meta = request.META
+        meta["REMOTE_ADDR"] = client_of(meta.get("REMOTE_ADDR", ""), meta.get("HTTP_X_FORWARDED_FOR", ""))
+        if settings.SECURE_SSL_REDIRECT:
+            # Only a stated `http` is redirected. Otherwise a probe, or a proxy that states nothing, would loop.
+            stated = meta.get("HTTP_X_FORWARDED_PROTO", "").partition(",")[0].strip().lower()
+            meta["wsgi.url_scheme"] = "http" if stated == "http" else "https"
+        if request.path == "/healthz":  # a probe names the container's own address as its host
+            meta["HTTP_HOST"] = "localhost"
+        try:
+            request.get_host()
+        except DisallowedHost:
+            return HttpResponse("This is not the host that AGENTDEBUG_URL names.\n", "text/plain", status=400)
+        return self._get_response(request)
+
+
+def client_of(peer: str, forwarded: str) -> str:
+    """Each proxy appends whom it heard from, so the list can be believed from its end up to the first stranger."""
+    client = _address(peer)
+    for hop in map(_address, reversed(forwarded.split(","))):
+        if hop is None or (client and not any(client in network for network in settings.TRUSTED_PROXIES)):
+            break
+        client = hop
+    return str(client or "")
+
+
+def _address(text: str) -> IPv4Address | IPv6Address | None:
+    """Some proxies add the port."""
+    text = text.strip()
+    if text.startswith("["):
+        text = text[1:].partition("]")[0]
+    elif text.count(":") == 1:
+        text = text.partition(":")[0]
+    try:
+        address = ip_address(text.partition("%")[0])
+    except ValueError:
+        return None
+    return getattr(address, "ipv4_mapped", None) or address

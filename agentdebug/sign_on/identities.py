@@ -1,0 +1,75 @@
+"""The user that a provider's claims stand for, with the roles that their groups give today."""
+
+import re
+from itertools import count
+
+from django.db import IntegrityError, transaction
+
+from agentdebug.access import accounts, audit, granting, places
+from agentdebug.access.models import ROLES, User
+from agentdebug.access.roles import allowed
+from agentdebug.config.sign_on import SignOnConfig
+from agentdebug.errors import Conflict, Denied
+from agentdebug.fields import key_of
+from agentdebug.sign_on.models import Identity
+from agentdebug.sign_on.provider import Claims, claim
+
+ORIGIN = "oidc"
+_NO_ROLE = "None of your groups at the provider has a role here. Ask an administrator."
+_RESERVED = (audit.WORKER, "anonymous")
+
+
+def user_for(sign_on: SignOnConfig, claims: Claims) -> User:
+    """Roles are taken away even if that leaves none to sign in with, so sessions and tokens lose them too."""
+    rights = _rights(sign_on, claims)
+    key = key_of(claims["iss"], claims["sub"])
+    known = Identity.objects.select_related("user").filter(key=key).first()
+    if known is None and not rights:
+        raise Denied(_why_none(sign_on, claims))
+    try:
+        with transaction.atomic():
+            user = known.user if known else _added(sign_on, claims, key)
+            _give(user, rights)
+    except IntegrityError:
+        raise Conflict("Another sign-in took this name at the same moment. Try again.") from None
+    if not accounts.may_sign_in(user):
+        raise Denied("Your account here has been disabled.")
+    if not rights and not allowed(user, "viewer", places.ANYWHERE):
+        raise Denied(_why_none(sign_on, claims))
+    return user
+
+
+def _rights(sign_on: SignOnConfig, claims: Claims) -> list[tuple[str, str]]:
+    groups = claim(claims, sign_on.groups_claim)
+    groups = groups if type(groups) in (list, dict) else [groups]
+    return sorted({(entry.role, entry.source) for entry in sign_on.roles if entry.group in groups})
+
+
+def _why_none(sign_on: SignOnConfig, claims: Claims) -> str:
+    if claim(claims, sign_on.groups_claim) is None:
+        return f"The provider did not send your groups as {sign_on.groups_claim!r}. Ask an administrator."
+    return _NO_ROLE
+
+
+def _added(sign_on: SignOnConfig, claims: Claims, key: str) -> User:
+    """Never an existing user of that name: whoever can choose their name at the provider could take the account."""
+    offered = (claim(claims, name) for name in (sign_on.name_claim, "email", "sub"))
+    wanted = re.sub(r"[^\w.@+-]", "-", next(name for name in offered if name and type(name) is str))[:140]
+    names = (wanted if number == 1 else f"{wanted}-{number}" for number in count(1))
+    name = next(name for name in names if name not in _RESERVED and not User.objects.filter(name__iexact=name).exists())
+    user = User.objects.create(name=name, role="none", password="!")
+    Identity.objects.create(user=user, key=key, issuer=claims["iss"], subject=claims["sub"])
+    audit.record(user, "user.added", user=name, issuer=claims["iss"], subject=claims["sub"])
+    return user
+
+
+def _give(user: User, rights: list[tuple[str, str]]) -> None:
+    everywhere = [right for right, source in rights if right in ROLES and not source]
+    role = max(everywhere, key=ROLES.index, default="none")
+    if role != user.role:
+        audit.record(user, "user.role_set", user=user.name, role=role, was=user.role, origin=ORIGIN)
+        user.role = role
+        user.save(update_fields=["role"])
+    granting.replace_granted(
+        user, ORIGIN, [(right, source) for right, source in rights if source or right not in ROLES]
+    )

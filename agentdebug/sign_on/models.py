@@ -1,0 +1,13 @@
+from django.db import models
+
+from agentdebug.access.models import User
+from agentdebug.fields import AnyText
+
+
+class Identity(models.Model):
+    """Who a user is at the provider. Names and mail addresses change hands, so they identify nobody."""
+
+    user = models.OneToOneField(User, models.CASCADE, primary_key=True, related_name="+")
+    key = models.CharField(max_length=32, unique=True)  # of the issuer and the subject
+    issuer = AnyText()
+    subject = AnyText()

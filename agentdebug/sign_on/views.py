@@ -1,0 +1,66 @@
+from datetime import timedelta
+from typing import Any
+
+from django.conf import settings
+from django.contrib.auth import login
+from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
+from django.shortcuts import render
+from django.urls import reverse
+from django.utils.http import url_has_allowed_host_and_scheme
+from django.views.decorators.http import require_GET
+
+from agentdebug.access import audit
+from agentdebug.access.masking import mask_text
+from agentdebug.access.roles import public
+from agentdebug.config import config
+from agentdebug.config.sign_on import SignOnConfig
+from agentdebug.errors import NotFound, Problem
+from agentdebug.sign_on import identities, provider
+
+
+def offer(request: HttpRequest) -> dict[str, Any]:
+    """For the sign-in page."""
+    sign_on = config().sign_on
+    return {"provider_label": sign_on and sign_on.label, "passwords_allowed": not sign_on or sign_on.passwords}
+
+
+def _configured() -> SignOnConfig:
+    if sign_on := config().sign_on:
+        return sign_on
+    raise NotFound("Single sign-on is not set up. It takes a [sign_on] table in agentdebug.toml.")
+
+
+def _refused(request: HttpRequest, problem: Problem, destination: str = "") -> HttpResponse:
+    context = {"problem": mask_text(str(problem)), "next": destination}
+    return render(request, "access/sign_in.html", context, status=problem.status)
+
+
+@public
+@require_GET
+def begin(request: HttpRequest) -> HttpResponse:
+    """Reached by a link: the content policy lets no form lead to another host, even by a redirect."""
+    sign_on, destination = _configured(), request.GET.get("next", "")
+    if not (destination.startswith("/") and url_has_allowed_host_and_scheme(destination, None)):
+        destination = "/"
+    callback = (settings.PUBLIC_URL or f"{request.scheme}://{request.get_host()}") + reverse("sign-on-callback")
+    request.session.clear_expired()  # each attempt leaves one
+    try:
+        return HttpResponseRedirect(provider.begin(sign_on, request, callback, destination))
+    except Problem as problem:
+        return _refused(request, problem, destination)
+
+
+@public
+@require_GET
+def finish(request: HttpRequest) -> HttpResponse:
+    sign_on = _configured()
+    claims: provider.Claims = {}
+    try:
+        claims, destination = provider.finish(sign_on, request)
+        user = identities.user_for(sign_on, claims)
+    except Problem as problem:
+        audit.record("anonymous", "user.sign_in_failed", subject=claims.get("sub"), reason=str(problem))
+        return _refused(request, problem)
+    login(request, user)
+    request.session.set_expiry(timedelta(hours=sign_on.session_hours))
+    return HttpResponseRedirect(destination)
