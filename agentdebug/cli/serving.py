@@ -75,6 +75,7 @@ def _seed(data: Path) -> "subprocess.Popen[bytes]":
 @options.schema
 @options.project
 @options.ledger
+@options.memory_url
 @click.option("--allow-writes", is_flag=True, help="Let approved repairs and resumes write to the source.")
 @click.option("--self-approve", is_flag=True, help="Let one person approve their own proposals. Audited as such.")
 @click.option("--host", default="127.0.0.1", show_default=True, help="Any other needs AGENTDEBUG_URL.")

@@ -1,14 +1,56 @@
-from django.contrib.auth.decorators import login_not_required
-from django.db import DatabaseError, connection
+from django.db import connection
 from django.http import HttpRequest, HttpResponse
+from django.shortcuts import render
+
+from agentdebug import config
+from agentdebug.access import places
+from agentdebug.access.api import TokenAuth
+from agentdebug.access.models import User
+from agentdebug.access.roles import public, require, requires, user_of
+from agentdebug.errors import BadInput, Denied
+from agentdebug.health import figures, page, report
+from agentdebug.health.metrics import exposition
+from agentdebug.health.workload import workload
+from agentdebug.pages import whole_number
+from agentdebug.runs.queueing import OUTAGES
 
 
-@login_not_required
+@public
 def healthz(request: HttpRequest) -> HttpResponse:
     """Up means that our own database answers. A source that is down does not take the dashboard with it."""
     try:
         with connection.cursor() as cursor:
             cursor.execute("SELECT 1")
-    except DatabaseError:
+    except OUTAGES:
         return HttpResponse("The database does not answer.\n", "text/plain", status=503)
     return HttpResponse("ok\n", "text/plain")
+
+
+@requires("viewer", on=places.anywhere)
+def health_page(request: HttpRequest) -> HttpResponse:
+    user, days = user_of(request), whole_number(request, "days") or 1
+    if days not in page.PERIODS:
+        raise BadInput(f"days must be one of: {', '.join(map(str, page.PERIODS))}.")
+    names = report.sources_for(user)
+    name = request.GET.get("source") or next(iter(names), None)
+    if name and name not in names:
+        require(user, "viewer", "see a source's health", places.Place(name))
+        config.source(name)  # says which there are
+    source = figures.of_source(name) if name else None
+    work = workload() if report.sees_workload(user) else None
+    context = {"names": names, "days": days, "periods": page.PERIODS, "warnings": list(page.warnings(source, work))}
+    context |= (page.of_source(source, days) if source else {}) | (page.of_workload(work) if work else {})
+    return render(request, "health/health.html", context)
+
+
+@public
+def metrics(request: HttpRequest) -> HttpResponse:
+    """For an API token or a session. A scraper cannot use the sign-in page, so it is not sent there."""
+    user = TokenAuth()(request) if "Authorization" in request.headers else request.user
+    if not isinstance(user, User):
+        text = "Send a token as `Authorization: Bearer TOKEN`. `agentdebug user add --token` makes one.\n"
+        return HttpResponse(text, "text/plain", status=401, headers={"WWW-Authenticate": "Bearer"})
+    try:
+        return HttpResponse(exposition(report.report(user)), "text/plain; version=0.0.4; charset=utf-8")
+    except Denied as denied:
+        return HttpResponse(f"{denied}\n", "text/plain", status=denied.status)

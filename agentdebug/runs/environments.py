@@ -2,11 +2,12 @@
 
 import os
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from agentdebug import config, home
 from agentdebug.access.masking import is_secret_key
-from agentdebug.addresses import SqliteAddress
+from agentdebug.addresses import Address, SqliteAddress, parse_address
 from agentdebug.config import SourceConfig
 from agentdebug.errors import Problem
 from agentdebug.projects import Project, read_env
@@ -65,7 +66,7 @@ def private_files(source: SourceConfig) -> list[str]:
     """Stores, ledgers and our own data, which may lie inside a folder of code."""
     files = [str(home.directory()), str(config.config_path() or "")]
     for known in [source, *config.sources().values()]:
-        for locate in (known.address, known.ledger_address):
+        for locate in (known.address, known.ledger_address, partial(_memory_address, known)):
             try:
                 address = locate()
             except Problem:  # it needs a variable that this worker was not given
@@ -73,3 +74,7 @@ def private_files(source: SourceConfig) -> list[str]:
             if isinstance(address, SqliteAddress):
                 files += [f"{address.path}{suffix}" for suffix in ("", "-wal", "-shm", "-journal")]
     return [file for file in files if file]
+
+
+def _memory_address(source: SourceConfig) -> Address:
+    return parse_address(source.expand(source.memory_url or source.url), Path(source.folder))

@@ -1,6 +1,5 @@
 """The slower passes, which open a thread's state: its words for search, and its problems for the inbox."""
 
-import json
 import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -78,11 +77,7 @@ def save(threads: Sequence[IndexedThread], *names: str) -> list[IndexedThread]:
 
 
 def _labels(step: Step) -> Iterator[str]:
-    for name, value in mask(step.header.metadata).items():
-        if type(value) is str:
-            yield words.label(name, value)
-        elif value is None or type(value) in (int, float, bool):
-            yield words.label(name, json.dumps(value))
+    return (words.label(name, value) for name, value in words.labels_in(mask(step.header.metadata)).items())
 
 
 def _said(value: Value) -> Value:

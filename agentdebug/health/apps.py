@@ -1,0 +1,8 @@
+from django.apps import AppConfig
+
+
+class HealthConfig(AppConfig):
+    name = "agentdebug.health"
+
+    def ready(self) -> None:
+        from agentdebug.health import surveying, webhook  # noqa: F401  (they register their duties)

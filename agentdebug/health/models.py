@@ -1,0 +1,66 @@
+"""What is remembered for the health page. None of it names a thread, so erasing one leaves nothing here."""
+
+from django.db import models
+from django.db.models import Q
+
+from agentdebug.fields import AnyText, JsonText
+from checkpoints.threads.models import IndexedThread, SourceIndex
+
+
+class Survey(models.Model):
+    """Figures that take a look at the source itself, so that a page or a scrape never waits for one."""
+
+    index = models.OneToOneField(SourceIndex, models.CASCADE, primary_key=True)
+    due_at = models.FloatField(default=0)
+    open_since = JsonText(default=dict)  # when each unknown operation or held call began, by its id
+    bytes = models.BigIntegerField(null=True)
+    sized_at = models.FloatField(default=0)
+    scan_due_at = models.FloatField(default=0)
+    scanned_at = models.FloatField(null=True)
+    threads = JsonText(default=list)  # [the index's key, bytes]
+    channels = JsonText(default=list)  # [name, bytes]
+    scan_error = AnyText(default="")
+
+
+class Sample(models.Model):
+    index = models.ForeignKey(SourceIndex, models.CASCADE, db_index=False)
+    at = models.BigIntegerField()  # the start of its five minutes
+    hourly = models.BooleanField()  # the first of its hour, which is kept for longer
+    statuses = JsonText()
+    bytes = models.BigIntegerField(null=True)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["index", "at"], name="one_sample_a_period")]
+
+
+class Failure(models.Model):
+    """A thread was seen failed. Whoever or whatever moves it on, the outcome is noted."""
+
+    index = models.ForeignKey(SourceIndex, models.CASCADE, db_index=False)
+    thread = models.ForeignKey(IndexedThread, models.DO_NOTHING, db_constraint=False, db_index=False, related_name="+")
+    head_id = AnyText(db_index=True)
+    node = AnyText()
+    outcome = models.CharField(max_length=20, default="")  # recovered, failed_again or deleted
+    ended_at = models.FloatField(null=True)
+
+    class Meta:
+        indexes = [models.Index(fields=["index", "ended_at"], name="failures_by_end")]
+        constraints = [models.UniqueConstraint(fields=["thread"], condition=Q(outcome=""), name="one_open_failure")]
+
+
+class Alert(models.Model):
+    """The outbox. A row stays for as long as its event does, which is what keeps it from being announced again."""
+
+    key = models.CharField(max_length=32, unique=True)
+    event = models.CharField(max_length=30)
+    source = models.CharField(max_length=64)
+    text = AnyText()
+    path = AnyText()
+    state = models.CharField(max_length=10, default="waiting")  # then delivered or dropped
+    attempts = models.IntegerField(default=0)
+    due_at = models.FloatField(default=0)  # of the next attempt, or the end of this one's lease
+    error = AnyText(default="")
+    created_at = models.FloatField()
+
+    class Meta:
+        indexes = [models.Index(fields=["state", "due_at"], name="alerts_to_send")]

@@ -1,0 +1,116 @@
+"""Sends the outbox: a message that Slack accepts, signed as Standard Webhooks describes."""
+
+import base64
+import binascii
+import hmac
+import html
+import json
+import time
+from datetime import UTC, datetime
+
+import requests
+from django.conf import settings
+from django.db.models import Case, F, When
+
+from agentdebug import config, home
+from agentdebug.config.alerts import AlertsConfig
+from agentdebug.config.variables import expand
+from agentdebug.errors import BadInput, Problem
+from agentdebug.health import alerts
+from agentdebug.health.models import Alert
+from agentdebug.health.surveying import DAY
+from agentdebug.runs import clock
+from agentdebug.runs.queueing import LEASE, renewing
+
+_TIMEOUT_SECONDS = 5
+_LONGEST_PAUSE_SECONDS = 300
+_AT_A_TIME = 5
+
+
+class _NotTaken(Problem):
+    """Never holds the URL, which is all that it takes to post to a Slack channel."""
+
+    def __init__(self, message: str, wait: float = 0) -> None:
+        super().__init__(message)
+        self.wait = wait
+
+
+def announce() -> None:
+    if (options := config.config().alerts).url:
+        alerts.collect(options.events)
+        deliver(options)
+
+
+def deliver(options: AlertsConfig) -> None:
+    """Groups go last, as a source's first index may bring hundreds."""
+    due = Alert.objects.filter(state="waiting", due_at__lte=time.time())
+    for alert in due.order_by(Case(When(event="new_group", then=1), default=0), "attempts", "pk")[:_AT_A_TIME]:
+        if clock.stopping.is_set():
+            return
+        leased = time.time() + LEASE.total_seconds()
+        if due.filter(pk=alert.pk).update(due_at=leased, attempts=F("attempts") + 1) and not _attempt(alert, options):
+            return
+
+
+def _attempt(alert: Alert, options: AlertsConfig) -> bool:
+    row = Alert.objects.filter(pk=alert.pk, state="waiting")
+    try:
+        with renewing(lambda: row.update(due_at=time.time() + LEASE.total_seconds())):
+            _post(alert, options)
+    except Problem as problem:
+        wait = min(max(2 ** min(alert.attempts, 10), getattr(problem, "wait", 0)), _LONGEST_PAUSE_SECONDS)
+        hopeless = time.time() - alert.created_at > DAY and alert.attempts >= 10
+        row.update(state="dropped" if hopeless else "waiting", error=str(problem), due_at=time.time() + wait)
+        if getattr(problem, "wait", 0):  # it asked that of all our messages
+            Alert.objects.filter(state="waiting", due_at__lt=time.time() + wait).update(due_at=time.time() + wait)
+        return False
+    row.update(state="delivered", error="")
+    return True
+
+
+def _post(alert: Alert, options: AlertsConfig) -> None:
+    url, secret = expand([options.url, options.secret], "[alerts]")
+    body, sent_at = json.dumps(_message(alert)).encode(), str(int(time.time()))
+    signed = hmac.digest(_key(secret), f"{alert.key}.{sent_at}.".encode() + body, "sha256")
+    headers = {
+        "Content-Type": "application/json",
+        "User-Agent": "agentdebug",
+        "webhook-id": alert.key,
+        "webhook-timestamp": sent_at,
+        "webhook-signature": f"v1,{base64.b64encode(signed).decode()}",
+    }
+    try:
+        answer = requests.post(url, body, headers=headers, timeout=_TIMEOUT_SECONDS, allow_redirects=False, stream=True)
+        answer.close()
+    except (requests.RequestException, ValueError) as error:
+        raise _NotTaken(f"The webhook could not be reached ({type(error).__name__}).") from None
+    if not 200 <= answer.status_code < 300:
+        wait = answer.headers.get("Retry-After", "")
+        raise _NotTaken(f"The webhook answered {answer.status_code}.", float(wait) if wait.isdecimal() else 0)
+
+
+def _key(secret: str) -> bytes:
+    try:
+        key = base64.b64decode(secret[6:] + "==") if secret.startswith("whsec_") else secret.encode()
+    except (binascii.Error, ValueError):
+        raise BadInput("The secret of [alerts] begins with whsec_, so the rest must be base64.") from None
+    if not key:
+        raise BadInput("The secret of [alerts] is empty.")
+    return key
+
+
+def _site_url() -> str:
+    served = home.directory() / "port"
+    return settings.PUBLIC_URL or f"http://127.0.0.1:{served.read_text() if served.exists() else home.DEFAULT_PORT}"
+
+
+def _message(alert: Alert) -> dict[str, object]:
+    url = _site_url() + alert.path
+    at = datetime.fromtimestamp(alert.created_at, UTC).isoformat(timespec="seconds")
+    # Escaped, a name cannot be a mention or a link in Slack.
+    text = f"{html.escape(alert.text, quote=False)} <{html.escape(url, quote=False)}|Open it>"
+    details = {"id": alert.key, "event": alert.event, "source": alert.source, "url": url, "at": at}
+    return {"text": text, "unfurl_links": False, **details}
+
+
+clock.every(1, announce, queue="index")

@@ -1,0 +1,66 @@
+"""The health of agentdebug's own parts: workers, queues and the outbox."""
+
+from datetime import timedelta
+
+from django.db.models import Count, Min
+from django.db.models.functions import Now
+from django.utils import timezone
+
+from agentdebug import config
+from agentdebug.celery import QUEUES
+from agentdebug.health.figures import Figures
+from agentdebug.health.models import Alert
+from agentdebug.runs.models import ACTIVE, Run, Worker
+from agentdebug.runs.queueing import kinds_of
+from agentdebug.runs.working import SILENT_AFTER
+
+_LISTED = 10
+
+
+def workload() -> Figures:
+    workers = [_worker(worker) for worker in Worker.objects.annotate(now=Now()).order_by("started_at")]
+    failed = Run.objects.filter(state="failed", due_at__gte=Now() - timedelta(days=1))
+    retrying = Run.objects.filter(state="queued").exclude(error="")
+    troubled = [*retrying.order_by("pk")[:_LISTED], *failed.order_by("-due_at")[:_LISTED]]
+    active = Run.objects.filter(state__in=ACTIVE).values_list("kind", "state")
+    runs = [*active.annotate(Count("pk"), Min("created_at"))]
+    runs += failed.values_list("kind", "state").annotate(Count("pk"), Min("created_at"))
+
+    def queue(name: str) -> Figures:
+        its = [(state, count, first) for kind, state, count, first in runs if kind in kinds_of(name)]
+        waits = [(timezone.now() - first).total_seconds() for state, _, first in its if state == "queued"]
+        return {
+            "name": name,
+            "workers": sum(name in worker["queues"] and worker["state"] == "serving" for worker in workers),
+            **{wanted: sum(count for state, count, _ in its if state == wanted) for wanted in (*ACTIVE, "failed")},
+            "longest_wait_seconds": max([0, *waits]),
+        }
+
+    return {
+        "workers": workers,
+        "queues": [queue(name) for name in QUEUES],
+        "troubled_runs": [
+            {"kind": run.kind, "subject": run.subject, "state": run.state, "tries": run.epoch, "error": run.error}
+            for run in troubled
+        ],
+        "alerts": _alerts(),
+    }
+
+
+def _worker(worker: Worker) -> Figures:
+    silent = worker.now - worker.seen_at > SILENT_AFTER  # type: ignore[attr-defined]
+    return {
+        "state": "lost" if silent else "draining" if worker.draining else "serving",
+        "queues": worker.queues.split(","),
+        **{name: getattr(worker, name) for name in ("name", "running", "broker_up", "started_at", "seen_at")},
+    }
+
+
+def _alerts() -> Figures:
+    counts = dict(Alert.objects.values_list("state").annotate(Count("pk")))
+    failing = Alert.objects.filter(state="waiting").exclude(error="").order_by("-due_at")
+    return {
+        "configured": bool(config.config().alerts.url),
+        **{state: counts.get(state, 0) for state in ("waiting", "delivered", "dropped")},
+        "error": failing.values_list("error", flat=True).first(),
+    }
