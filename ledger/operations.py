@@ -14,7 +14,8 @@ from agentdebug.errors import BadInput, NotFound
 from agentdebug.sdk import holds, tables
 from agentdebug.sdk.holds import Hold
 from agentdebug.sdk.tables import Attempt, Operation
-from ledger import mapped
+from ledger import mapped, recorded
+from ledger.supplied import supplier_of
 
 FILTERS = ("unsettled", "confirmed", "failed")
 _MAX_HOLDS = 5_000
@@ -50,7 +51,7 @@ def _select(source: SourceConfig, clause: str, params: list[Any]) -> list[Operat
 
 def of_thread(source: SourceConfig, thread_id: str) -> list[Operation] | None:
     """Those that the thread started or tried again, oldest first. None if there is no ledger."""
-    if source.ledger_query:
+    if source.ledger_query or supplier_of(source):
         return of_threads(source, [thread_id])
     with opened(source) as session:
         if session is None:
@@ -61,6 +62,8 @@ def of_thread(source: SourceConfig, thread_id: str) -> list[Operation] | None:
 
 def of_threads(source: SourceConfig, thread_ids: Sequence[str]) -> list[Operation]:
     """Those that they started."""
+    if supplier := supplier_of(source):
+        return sorted(supplier(thread_ids), key=lambda operation: operation.created_at)
     named = [thread_id for thread_id in thread_ids if "\0" not in thread_id]
     clause = f"WHERE thread_id IN ({', '.join('?' * len(named)) or 'NULL'}) ORDER BY created_at"
     return _select(source, clause, named) or []
@@ -93,6 +96,8 @@ def search(source: SourceConfig, state: str, query: str, offset: int, limit: int
     """Newest first; unsettled ones oldest first, as a queue."""
     if state and state not in FILTERS:
         raise BadInput(f"state must be one of: {', '.join(FILTERS)}.")
+    if supplier := supplier_of(source):
+        return recorded.search(supplier, state, query)[offset : offset + limit]
     conditions = [_UNSETTLED if state == "unsettled" else f"state = '{state}'" if state else "1 = 1"]
     if query:
         conditions.append("? IN (id, business_key, tool, thread_id)")
@@ -102,6 +107,8 @@ def search(source: SourceConfig, state: str, query: str, offset: int, limit: int
 
 
 def find(source: SourceConfig, operation_id: str) -> tuple[Operation, list[Attempt]]:
+    if (supplier := supplier_of(source)) and (found := recorded.find(supplier, operation_id)):
+        return found
     for operation in _select(source, "WHERE id = ?", [operation_id]) or ():
         with opened(source) as session:
             return operation, tables.attempts(session, operation_id) if session else []
@@ -114,6 +121,8 @@ def describe(operation: Operation) -> dict[str, Any]:
     fields |= {"arguments": _plain(operation.arguments), "result": _plain(operation.result)}
     fields["abilities"] = [name for name in operation.abilities.split(",") if name]
     del fields["identity"], fields["thread_id"], fields["typed_result"], fields["owed_in"]
+    if fields.pop("attempts", None) is not None:
+        fields["recorded"] = True
     return {**mask(fields), "thread_id": operation.thread_id, "settled": operation.settled}
 
 

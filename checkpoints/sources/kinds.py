@@ -6,12 +6,20 @@ from agentdebug.addresses import Location, PathAddress, PostgresAddress, speaks_
 from agentdebug.databases import connect
 from agentdebug.errors import BadInput
 from checkpoints.sources.adapter import Adapter
+from checkpoints.sources.crewai.folder import CrewaiCheckpoints
+from checkpoints.sources.crewai.persisted import CrewaiPersist
 from checkpoints.sources.relational import Postgres, Sqlite
+from checkpoints.sources.temporal.exports import TemporalExports
+from checkpoints.sources.temporal.server import TemporalServer
 
 # The first that recognises an address gets it.
 ADAPTERS: tuple[type[Adapter], ...] = (
     Sqlite,
     Postgres,
+    CrewaiPersist,
+    CrewaiCheckpoints,
+    TemporalExports,
+    TemporalServer,
 )
 
 _savers: set[tuple[Path, int]] = set()  # files that were LangGraph's, by inode: they are not looked into again

@@ -110,6 +110,7 @@ def blocks(rows: list[Row], view: View, selected: Row | None) -> list[dict[str, 
         return {
             "link": _link(row, links.url(ns=ref.ns, at=ref.id, due=row.due and 1), row is selected, longest),
             "current": row is selected,
+            "after_gap": row.after_gap,
             "subgraphs": [(view.only().url(ns=ns), label) for ns, label in row.subgraphs],
         }
 
@@ -152,7 +153,8 @@ def _loop_at(rows: list[Row], position: int) -> tuple[int, int]:
     for period in (1, 2, 3, 4):
         length = 0
         for row in rows[position:]:
-            if row.tags or row.tone or row.title == "input" or row.title != rows[position + length % period].title:
+            notable = row.tags or row.tone or row.after_gap or row.title == "input"
+            if notable or row.title != rows[position + length % period].title:
                 break
             length += 1
         if length // period >= _MIN_TURNS:

@@ -37,6 +37,7 @@ class Row:
     nodes: list[str] = field(default_factory=list)
     subgraphs: list[tuple[str, str]] = field(default_factory=list)  # namespace and label
     abandoned: bool = False
+    after_gap: bool = False  # its parent is not stored
 
     @property
     def number(self) -> str:
@@ -71,7 +72,7 @@ def title_of(step: Step, parent: Step | None) -> str:
         case "update":
             return "repair" if "agentdebug_repair" in step.header.metadata else "edit"
         case "fork":
-            return "replay"
+            return visible(mask_text(str(step.header.metadata.get("agentdebug_title", "replay"))))[:40]
     return named(makers(step, parent)) or "checkpoint"
 
 
@@ -98,10 +99,13 @@ class Timeline:
                 [("", f"from step {parent.header.step}")] if parent and previous and parent is not previous else []
             )
             previous = step
+            gap = parent is None and step.header.parent_id is not None
+            if gap and rows and rows[-1].due:  # what completed it is probably among the missing
+                rows[-1].tags = [tag for tag in rows[-1].tags if tag != ("info", "not saved")]
             # The checkpoint that only holds the input adds nothing to the one that applies it.
-            if not (step.header.source == "input" and step.next == [START] and step.id in completed and not tags):
+            if not (step.header.source == "input" and step.next == [START] and step.id in completed) or tags or gap:
                 rows.append(self.made(step, parent))
-                rows[-1].tags[:0] = tags
+                rows[-1].tags[:0], rows[-1].after_gap = tags, gap
             if step.tasks and step.id not in completed and any(task.state != "replaced" for task in step.tasks):
                 rows.append(self.due(step))
         return rows
@@ -119,6 +123,8 @@ class Timeline:
             people = [step.header.metadata.get(f"agentdebug_{role}") for role in ("proposer", "approver")]
             if all(people):
                 row.summary = mask_text("Proposed by {}, approved by {}".format(*people))
+            elif summary := step.header.metadata.get("agentdebug_summary"):
+                row.summary = mask(clipped(str(summary), _WIDTH))
         elif parent and tasks:
             self._describe(row, [write for task in tasks for write in task.output])
             self._annotate(row, parent)
@@ -154,7 +160,8 @@ class Timeline:
                 row.subgraphs.append((ns, f"{named([task])} · {self._subgraphs.sizes[ns]} checkpoints"))
         if not row.due:
             if erred := next((task for task in origin.tasks if task.error is not None), None):
-                row.flag("warn", "error handled" if erred.handled else "raised earlier")
+                row.flag("warn", "error handled" if erred.handled else "raised earlier" if erred.output else "raised")
+                row.summary = row.summary or mask(clipped(erred.error_text, _WIDTH))
                 row.kinds.add("errors")
             if asked := next((task for task in origin.tasks if task.questions), None):
                 row.flag("warn", "answered")

@@ -1,0 +1,305 @@
+"""A checkpoint file's events as moments: one after each method, task, model call and tool call.
+
+The files' own states are not used. They are written in the background, and often hold a later step's result.
+"""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+from checkpoints.history.remarks import Remark
+from checkpoints.sources.chronicles import MALFORMED, Call, Chronicle, Values, printable, when
+from checkpoints.sources.crewai.records import STARTS, Event, Record, task_name
+from checkpoints.sources.transcripts import Moment, Work, chat_message
+
+AFTER_FAILURE = (
+    "Fix the cause, and restore the last checkpoint. A kickoff with the same id runs every method again, and a"
+    " fork calls the real tools."
+)
+UNNAMED_NEXT = "(next method)"
+_MESSAGES, _OUTPUTS = "agent_messages", "task_outputs"
+_ROLES = {"user": "human", "assistant": "ai", "system": "system", "developer": "system"}
+_NEVER_RAN = ("usage_limit", "unknown_tool", "invalid_input", "repeated_call")
+_BLOCKED = "Tool execution blocked by hook"
+
+
+def tell(chronicle: Chronicle, records: Sequence[Record]) -> None:
+    """Each file repeats all earlier events of its run, so files that share a beginning are branches."""
+    trails = sorted(records, key=lambda record: [when(event["timestamp"]) for event in record.events])
+    seen: set[str] = set()
+    for record, following in zip(trails, [*trails[1:], None], strict=True):
+        ids = [event["event_id"] for event in record.events]
+        if following and set(ids) <= {event["event_id"] for event in following.events}:
+            continue  # two files written at once have the same parent, and are no branches
+        parting = next((id_ for id_ in ids if id_ not in seen), None) if ids[0] in seen else None
+        _Replay(chronicle, record).play(parting)
+        seen.update(ids)
+    head = chronicle.head.id  # how a branch that was left ends is of no concern
+    chronicle.remarks = {key: r for key, r in chronicle.remarks.items() if r.operation_id or r.at == head}
+
+
+def changes(before: dict[str, Any], after: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in after.items() if key not in before or before[key] != value}
+
+
+def question(message: Any, **more: Any) -> dict[str, Any]:
+    return {"value": {"question": message, **{key: value for key, value in more.items() if value}}}
+
+
+class _Replay:
+    def __init__(self, chronicle: Chronicle, record: Record) -> None:
+        self._chronicle, self._record = chronicle, record
+        self._root = record.events[0]
+        self._flow = self._root.get("flow_name")
+        self._state: dict[str, Any] = {}
+        self._lists: dict[str, list[Any]] = {_OUTPUTS: [], _MESSAGES: []}
+        self._open: dict[str, Work] = {}  # methods and tasks, by their start events
+        self._tools: dict[str, Event] = {}
+        self._asked: list[dict[str, Any]] = []  # tool calls that a model made and that have no result yet
+        self._prompted: set[str] = set()
+        self._tasks_begun: set[str] = set()
+        self._ended = False
+        self._at = self._begin(self._root)
+
+    def play(self, parting: str | None) -> None:
+        """`parting` is the first event that no earlier branch has."""
+        for event in self._record.events:
+            kind = event["type"]
+            restarts = kind in STARTS and event is not self._root and not event.get("parent_event_id")
+            if event["event_id"] == parting or restarts or kind == "checkpoint_fork_completed":
+                self._branch(event, left_by_another=event["event_id"] == parting)
+            if kind.startswith("tool_usage_"):
+                self._tool(event)
+            elif kind.startswith("llm_call_"):
+                self._model(event)
+            elif kind.startswith("task_"):
+                self._task(event)
+            elif kind.startswith("method_execution_") and event["flow_name"] == self._flow:
+                self._method(event)
+            elif kind.startswith(self._root["type"].rpartition("_")[0]) and event.get("flow_name") == self._flow:
+                self._end(event)
+        self._stop()
+
+    def _about(self, event: Event) -> dict[str, Any]:
+        return {"graph_id": self._record.name, "event": event["type"], "event_id": event["event_id"]}
+
+    def _state_after(self, start: Event) -> dict[str, Any]:
+        """A flow's state shows first in its next method's event."""
+        later = self._record.events[self._record.events.index(start) :]
+        methods = (e for e in later if e["type"] == "method_execution_started" and e["flow_name"] == self._flow)
+        return dict(next((event["state"] for event in methods), self._state))
+
+    def _begin(self, event: Event) -> Moment:
+        given = event.get("inputs") or event.get("messages")
+        self._state = self._state_after(event) if self._flow else {"inputs": given} if given else {}
+        key, time, chronicle = _key(event), when(event["timestamp"]), self._chronicle
+        before = chronicle.head if chronicle.moments else None
+        return chronicle.begin(key, before, time, self._state, self._about(event))
+
+    def _advance(self, event: Event, work: Work) -> None:
+        self._chronicle.ran(self._at, work)
+        values = Values(self._state, self._lists)
+        self._at = self._chronicle.moment(_key(event), self._at, when(event["timestamp"]), values, self._about(event))
+
+    def _branch(self, event: Event, *, left_by_another: bool) -> None:
+        if not left_by_another:
+            self._leave_open()
+        self._open, self._tools, self._prompted, self._ended = {}, {}, set(), False
+        if self._at.source == "fork" and not self._at.tasks:
+            return  # a fork's kickoff follows it
+        self._state = self._state_after(event)
+        forked = event["type"] == "checkpoint_fork_completed"
+        about = self._about(event) | {"agentdebug_title": "fork" if forked else "restored"}
+        about["agentdebug_summary"] = f"Branch {event.get('branch')}" if forked else "From a checkpoint"
+        time, values = when(event["timestamp"]), Values(self._state, self._lists)
+        self._at = self._chronicle.moment(f"{_key(event)}-branch", self._at, time, values, about, "fork")
+
+    def _taken(self, event: Event, name: str) -> Work:
+        """The open work that this event ends."""
+        ids = [id_ for id_, work in self._open.items() if work.name == name]
+        id_ = event.get("started_event_id") if event.get("started_event_id") in ids else next(iter(ids), None)
+        return self._open.pop(id_) if id_ else Work(event["event_id"], name)
+
+    def _start(self, event: Event, name: str) -> None:
+        for work in [work for work in self._open.values() if work.name == name and (work.error or work.questions)]:
+            self._chronicle.ran(self._at, self._open.pop(work.id))
+        self._open[event["event_id"]] = Work(event["event_id"], name)
+
+    def _method(self, event: Event) -> None:
+        name, phase = printable(event["method_name"]), event["type"].rpartition("_")[2]
+        if phase == "started":
+            return self._start(event, name)
+        work = self._taken(event, name)
+        if phase == "finished":
+            work.output = changes(self._state, event["state"])
+            work.output |= {} if event.get("result") is None else {"__return__": event["result"]}
+            self._state = dict(event["state"])
+            return self._advance(event, work)
+        if phase == "paused":
+            work.questions = [question(event.get("message"), outcomes=event.get("emit"))]
+        else:
+            work.error = _error(event)
+        self._open[work.id] = work  # it decides the status, even if a parallel method finishes later
+        return None
+
+    def _task(self, event: Event) -> None:
+        name = task_name(event.get("task_name"))
+        if event["type"] == "task_started":
+            self._tasks_begun.add(event.get("task_id") or "")
+            self._prompted.discard(event.get("task_id") or "")
+            self._start(event, name)
+        elif event["type"] == "task_completed":
+            output = event["output"]
+            item = {name: output.get("json_dict") or output.get("pydantic") or output.get("raw")}
+            self._lists[_OUTPUTS].append(item)
+            self._advance(event, Work(self._taken(event, name).id, name, {_OUTPUTS: [item]}))
+        elif event["type"] == "task_failed":
+            work = self._taken(event, name)
+            work.error = _error(event)
+            if self._flow:  # its method may catch the error
+                self._chronicle.ran(self._at, work)
+            else:
+                self._open[work.id] = work
+
+    def _model(self, event: Event) -> None:
+        if event["type"] != "llm_call_completed":
+            return
+        speaker, said = printable(event.get("agent_role") or "model"), []
+        # Later calls for a task repeat its prompt, and the answers and results that we have already.
+        if not (task_id := event.get("task_id") or event.get("agent_id")) or task_id not in self._prompted:
+            said = _prompt(event.get("messages"))
+            self._prompted.add(task_id or "")
+        response = event.get("response")
+        calls = [_tool_call(item) for item in event["response"]] if _calls_tools(event) else []
+        self._asked = [*calls, *self._asked][:100]
+        content = "" if calls else response if type(response) is str else json.dumps(response)
+        usage = event.get("usage") or None
+        said.append(chat_message("ai", content=content, name=speaker, tool_calls=calls, usage_metadata=usage))
+        self._lists[_MESSAGES] += said
+        self._advance(event, Work(event["event_id"], speaker, {_MESSAGES: said}))
+
+    def _tool(self, event: Event) -> None:
+        if event["type"] == "tool_usage_started":
+            self._tools[event["event_id"]] = event
+            return
+        # Events of parallel calls name the wrong start, so the tool and its arguments decide.
+        starts = [start for start in self._tools.values() if start["tool_name"] == event["tool_name"]]
+        starts.sort(key=lambda start: _arguments(start) != _arguments(event))
+        start = self._tools.pop(starts[0]["event_id"]) if starts else event
+        call = _outcome(start, event)
+        if not event.get("from_cache"):
+            self._chronicle.called(event["event_id"], self._at, call)
+        asked = sorted((c for c in self._asked if c["name"] == call.tool), key=lambda c: c["args"] != call.arguments)
+        self._asked = [c for c in self._asked if not asked or c is not asked[0]]
+        output = event.get("output", call.error)
+        message = chat_message(
+            "tool",
+            content=output if type(output) is str else json.dumps(output),
+            name=call.tool,
+            tool_call_id=asked[0]["id"] if asked else None,
+            status="error" if call.error else "success",
+        )
+        self._lists[_MESSAGES].append(message)
+        self._advance(event, Work(start["event_id"], call.tool, {_MESSAGES: [message]}))
+
+    def _end(self, event: Event) -> None:
+        phase = event["type"].rpartition("_")[2]
+        if phase in ("finished", "completed"):
+            self._ended = True
+            if event["type"].startswith("lite_agent"):
+                self._state = self._state | {"output": event.get("output")}
+                self._advance(event, Work(event["event_id"], self._record.name, {"output": event.get("output")}))
+        elif phase in ("failed", "error") and not any(work.error for work in self._open.values()):
+            self._open[event["event_id"]] = Work(event["event_id"], self._record.name, error=_error(event))
+
+    def _leave_open(self) -> None:
+        for start in self._tools.values():
+            caveat = "It had started when the last checkpoint was written, and no result is on record."
+            self._chronicle.called(start["event_id"], self._at, _call(start)._replace(caveat=caveat))
+        if not self._ended:
+            tools = [Work(id_, printable(start["tool_name"])) for id_, start in self._tools.items()]
+            for work in [*self._open.values(), *tools]:
+                self._chronicle.ran(self._at, work, first=True)
+
+    def _stop(self) -> None:
+        self._leave_open()
+        if self._ended or any(work.error or work.questions for work in self._at.tasks):
+            return
+        if not (self._open or self._tools):
+            tasks = self._record.tasks
+            begun = max((n for n, (id_, _) in enumerate(tasks) if id_ in self._tasks_begun), default=-1)
+            following = [Work(*task) for task in tasks[begun + 1 : begun + 2]]
+            if self._flow and not self._record.records_end:
+                message = "The flow's end is not on record. A crash after this step would look the same."
+                advice = "Add flow_finished and method_execution_failed to the checkpoint's on_events."
+                self._chronicle.remark(Remark("no-ending", self._at.id, message, advice))
+                return
+            if not (self._flow or following):
+                return
+            self._chronicle.ran(self._at, following[0] if following else Work("next", UNNAMED_NEXT))
+        self._chronicle.remark(stalled(self._at, self._at.tasks[0].name))
+
+
+def stalled(at: Moment, name: str, evidence: Sequence[str] = ()) -> Remark:
+    return Remark(
+        "stalled",
+        at.id,
+        f"Nothing is on record for `{name}`. It may still be working, or it failed or its process died.",
+        "Calls made since the last checkpoint leave no trace. Check what it did before you run it again.",
+        name,
+        evidence,
+        problem_from=at.time.timestamp() + 15 * 60 if at.time else 0,
+    )
+
+
+def _key(event: Event) -> str:
+    return printable(event["event_id"])[:13]
+
+
+def _error(event: Event) -> str:
+    return printable(event.get("error") or "An error without a message")
+
+
+def _prompt(messages: Any) -> list[Any]:
+    if type(messages) is not list:
+        return [chat_message("human", content=messages)] if messages else []
+    spoken = (item for item in messages if type(item) is dict and item.get("role") in _ROLES and item.get("content"))
+    return [chat_message(_ROLES[item["role"]], content=item["content"]) for item in spoken]
+
+
+def _calls_tools(event: Event) -> bool:
+    response = event.get("response")
+    return event.get("call_type") == "tool_call" and type(response) is list and all(type(c) is dict for c in response)
+
+
+def _tool_call(item: dict[str, Any]) -> dict[str, Any]:
+    """In the shape of OpenAI, Anthropic, Gemini or Bedrock."""
+    inner = item.get("function") or item.get("function_call") or item.get("toolUse") or item
+    arguments: Any = next((inner[key] for key in ("arguments", "input", "args") if key in inner), {})
+    return {"id": item.get("id") or inner.get("toolUseId"), "name": inner.get("name"), "args": _parsed(arguments)}
+
+
+def _parsed(arguments: Any) -> Any:
+    try:
+        return json.loads(arguments)
+    except MALFORMED:
+        return arguments
+
+
+def _arguments(event: Event) -> Any:
+    return _parsed(event.get("tool_args"))
+
+
+def _call(start: Event) -> Call:
+    return Call(printable(start["tool_name"]), _arguments(start), when(start["timestamp"]))
+
+
+def _outcome(start: Event, end: Event) -> Call:
+    call = _call(start)._replace(ended=when(end["timestamp"]))
+    failure, output = end.get("failure") or {}, end.get("output")
+    if failure.get("reason") in _NEVER_RAN or (type(output) is str and output.startswith(_BLOCKED)):
+        return call._replace(state="failed", error=printable(output), caveat="CrewAI did not let it run.")
+    if failure or end["type"] == "tool_usage_error":
+        error = printable(failure.get("message") or _error(end))
+        return call._replace(error=error, caveat="It ended with an error, which may have come after its effect.")
+    return call._replace(state="confirmed", result=output)

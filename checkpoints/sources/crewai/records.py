@@ -1,0 +1,107 @@
+"""What we take from a checkpoint file. The agents' settings, which hold the model's key in clear, stay behind."""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from checkpoints.sources.chronicles import printable
+
+Event = dict[str, Any]
+
+STARTS = ("flow_started", "crew_kickoff_started", "lite_agent_execution_started")
+_KEY = re.compile(
+    rb'(?:api[_-]?key|secret|secret_(?:access_)?key|(?:session|auth|access|ad|api)_token|authorization|password)"'
+    rb'\s*:\s*"(?:Bearer )?([^"\\]{8,})"',
+    re.IGNORECASE,
+)
+_CLUES = re.compile(rb'(?:[Kk]ey|KEY|[Ss]ecret|SECRET|[Tt]oken|TOKEN|tion|word|WORD)":\s*"')
+_KEPT = ("flow_", "method_execution_", "crew_kickoff_", "task_", "lite_agent_", "llm_call_", "tool_usage_")
+_BULKY = ("agent", "task", "crew", "from_agent", "from_task", "tools", "available_functions", "callbacks")
+
+
+class Record(NamedTuple):
+    thread_id: str
+    name: str  # of the flow, the crew or the agent
+    events: list[Event]
+    tasks: list[tuple[str, str]]  # the ids and names of a crew's, in order
+    records_end: bool  # a checkpoint is written when the flow finishes
+
+
+def without_keys(data: bytes) -> bytes:
+    """Wherever they stand: a provider repeats a key in its error, and a tool may return one."""
+    places = (_KEY.search(data, max(0, clue.start() - 20), clue.end() + 4096) for clue in _CLUES.finditer(data))
+    for key in sorted({found[1] for found in places if found}, key=len, reverse=True):
+        if not re.fullmatch(rb"[a-z_]+", key) or b'"%s":' % key not in data:  # a stand-in may be a field's name
+            data = re.sub(rb"(?<!\\)" + re.escape(key), b"[masked]", data)
+    return data
+
+
+def read_record(data: bytes) -> Record:
+    document = json.loads(without_keys(data))
+    nodes = document["event_record"]["nodes"].values()
+    events = [
+        {key: part for key, part in event.items() if key not in _BULKY}
+        for event in (node["event"] for node in nodes)
+        if (event["type"].startswith(_KEPT) and event["type"] != "flow_created")
+        or event["type"] == "checkpoint_fork_completed"
+    ]
+    events = _of_last_root(events)
+    root = events[0]
+    kind = "flow" if "flow_name" in root else "crew" if "crew_name" in root else "agent"
+    entities = [e for e in document["entities"] if e.get("entity_type") == kind and not e.get("executor_type")]
+    entity = entities[0] if entities else {}
+    if kind == "flow":
+        # After a restore the file lists a blank flow first, and a fork has a new id. The events keep the first one.
+        states = (event.get("state") for event in events if event.get("flow_name") == root["flow_name"])
+        thread_id = next((state["id"] for state in states if state and state.get("id")), None)
+        thread_id = thread_id or (root.get("inputs") or {}).get("id")
+    else:
+        thread_id = entity.get("id")
+    _fill_in(events, {task["id"]: task.get("output") for task in entity.get("tasks") or ()})
+    triggers = {name for e in entities if type(c := e.get("checkpoint")) is dict for name in c.get("on_events", ())}
+    return Record(
+        printable(thread_id or root["event_id"]),
+        printable(root.get("flow_name") or root.get("crew_name") or entity.get("role") or kind),
+        events,
+        [(task["id"], task_name(task.get("name") or task.get("description"))) for task in entity.get("tasks") or ()],
+        bool(triggers & {"*", "flow_finished"}),
+    )
+
+
+def _of_last_root(events: list[Event]) -> list[Event]:
+    """The record of an agent that ran alone leaks into that of the process's next run."""
+    names = [(e["type"], e.get("flow_name")) if e["type"] in STARTS else None for e in events]
+    outermost = [name for name, e in zip(names, events, strict=True) if name and not e.get("parent_event_id")]
+    return events[names.index(outermost[-1]) :] if outermost else events
+
+
+def _fill_in(events: list[Event], outputs: dict[str, Any]) -> None:
+    """A restore strips the events that CrewAI cannot load again of all their own fields."""
+    by_id = {event["event_id"]: event for event in events}
+    for event in events:
+        start = by_id.get(event.get("started_event_id"), {})
+        for name in ("flow_name", "method_name", "tool_name", "tool_args"):
+            if name in start:
+                event.setdefault(name, start[name])
+        if event["type"] == "task_completed":
+            event.setdefault("output", outputs.get(event.get("task_id") or "") or {})
+
+
+def with_errors(record: Record, ancestors: Iterator[Record]) -> Record:
+    """A restore also strips errors of their text, which the files before it still have."""
+    lacking = {
+        e["event_id"]: e for e in record.events if e["type"].endswith(("_failed", "_error")) and "error" not in e
+    }
+    while lacking and (ancestor := next(ancestors, None)):
+        theirs = {event["event_id"]: event for event in ancestor.events}
+        for id_, event in lacking.items():
+            event |= theirs.get(id_, {})
+        lacking = {id_: event for id_, event in lacking.items() if id_ in theirs and "error" not in event}
+    return record
+
+
+def task_name(text: Any) -> str:
+    """A task without a name goes by its description."""
+    words = " ".join(printable(text or "task").split())
+    return words if len(words) <= 60 else words[:60].rpartition(" ")[0] + "…"

@@ -1,0 +1,149 @@
+"""The three reads that we make of a Temporal server, over HTTP or gRPC. Both give the same JSON."""
+
+import asyncio
+import base64
+from collections.abc import Coroutine
+from datetime import timedelta
+from typing import Any, Protocol, TypeVar
+from urllib.parse import quote
+
+from agentdebug.addresses import without
+from agentdebug.errors import BadInput, Problem, Unavailable
+from agentdebug.remote import Refused, Remote
+
+T = TypeVar("T")
+Answer = dict[str, Any]
+
+_EVENTS_A_PAGE = 1_000
+_CONNECT_SECONDS = 5
+
+
+class Client(Protocol):
+    def runs(self, query: str, size: int, token: str) -> Answer: ...
+
+    def describe(self, workflow_id: str) -> Answer | None:
+        """Its current run. None if there is no such workflow."""
+
+    def history(self, workflow_id: str, run_id: str, token: str) -> Answer | None:
+        """None if the run is past its retention."""
+
+    def cannot_ask_for(self, workflow_id: str) -> str | None: ...
+
+
+class HttpClient:
+    def __init__(self, remote: Remote, namespace: str) -> None:
+        self._remote, self._namespace = remote, namespace
+        self._path = f"/api/v1/namespaces/{quote(namespace, safe='')}/workflows"
+
+    def _get(self, path: str, **query: Any) -> Answer | None:
+        given = {name: value for name, value in query.items() if value}
+        try:
+            answer = self._remote.json(self._path + path, None, noPayloadShorthand="", **given)
+        except Refused as refusal:
+            if refusal.code == 404:
+                return None
+            raise
+        if type(answer) is not dict:
+            raise Unavailable(f"{self._remote.base} does not answer like Temporal's HTTP API.")
+        return answer
+
+    def runs(self, query: str, size: int, token: str) -> Answer:
+        answer = self._get("", query=query, pageSize=size, nextPageToken=token)
+        if answer is None:
+            raise BadInput(
+                f"{self._remote.base} has no namespace {self._namespace!r}, or is not the port of Temporal's HTTP API."
+            )
+        return answer
+
+    def describe(self, workflow_id: str) -> Answer | None:
+        return self._get(f"/{quote(workflow_id, safe='')}")
+
+    def history(self, workflow_id: str, run_id: str, token: str) -> Answer | None:
+        query = {"execution.runId": run_id, "maximumPageSize": _EVENTS_A_PAGE, "nextPageToken": token}
+        return self._get(f"/{quote(workflow_id, safe='')}/history", **query)
+
+    def cannot_ask_for(self, workflow_id: str) -> str | None:
+        if "/" in workflow_id or workflow_id in (".", ".."):
+            return "Temporal's HTTP API cannot name a workflow with this id. Connect over gRPC, with temporal://."
+        return None
+
+
+_connections: dict[tuple[str, bool, str], Any] = {}
+
+
+class GrpcClient:
+    """It needs the extra `temporal`."""
+
+    def __init__(self, shown: str, host: str, namespace: str, *, tls: bool, key: str, deadline: float) -> None:
+        from temporalio.api.workflowservice import v1
+
+        self._requests = v1
+        self._shown, self._namespace, self._key, self._deadline = shown, namespace, key, deadline
+        self._target = (host, tls, key)
+
+    def runs(self, query: str, size: int, token: str) -> Answer:
+        request = self._requests.ListWorkflowExecutionsRequest(query=query, page_size=size)
+        answer = self._call("list_workflow_executions", request, token)
+        if answer is None:
+            raise BadInput(f"{self._shown}: the server has no namespace {self._namespace!r}.")
+        return answer
+
+    def describe(self, workflow_id: str) -> Answer | None:
+        request = self._requests.DescribeWorkflowExecutionRequest()
+        request.execution.workflow_id = workflow_id
+        return self._call("describe_workflow_execution", request)
+
+    def history(self, workflow_id: str, run_id: str, token: str) -> Answer | None:
+        request = self._requests.GetWorkflowExecutionHistoryRequest(maximum_page_size=_EVENTS_A_PAGE)
+        request.execution.workflow_id, request.execution.run_id = workflow_id, run_id
+        return self._call("get_workflow_execution_history", request, token)
+
+    def cannot_ask_for(self, workflow_id: str) -> str | None:
+        return None
+
+    def _call(self, method: str, request: Any, token: str = "") -> Answer | None:
+        from google.protobuf.json_format import MessageToDict
+        from temporalio.service import RPCError, RPCStatusCode
+
+        request.namespace = self._namespace
+        if token:
+            request.next_page_token = base64.b64decode(token)
+        call = getattr(self._service(), method)
+        try:
+            response = self._wait(call(request, timeout=timedelta(seconds=self._deadline)), self._deadline + 1)
+        except RPCError as error:
+            if error.status == RPCStatusCode.NOT_FOUND:
+                return None
+            raise self._problem(f"{error.status.name}: {error.message}") from None
+        answer: Answer = MessageToDict(response)
+        return answer
+
+    def _service(self) -> Any:
+        from temporalio.service import ConnectConfig, ServiceClient
+
+        if self._target not in _connections:
+            host, tls, key = self._target
+            config = ConnectConfig(target_host=host, tls=tls, api_key=key or None, identity="agentdebug")
+            try:
+                client = self._wait(ServiceClient.connect(config), min(self._deadline, _CONNECT_SECONDS))
+            except (RuntimeError, ValueError) as error:
+                raise self._problem(str(error)) from None
+            _connections[self._target] = client.workflow_service
+        return _connections[self._target]
+
+    def _wait(self, work: Coroutine[Any, Any, T], seconds: float) -> T:
+        try:
+            return asyncio.run(asyncio.wait_for(work, seconds))
+        except TimeoutError:
+            raise Unavailable(f"{self._shown} took more than {seconds:g} s to answer, and was given up on.") from None
+
+    def _problem(self, text: str) -> Problem:
+        """The driver tells the causes of a failed connection only in its text."""
+        plain = text.lower().replace("_", "").replace(" ", "")
+        if "unauthenticated" in plain or "permissiondenied" in plain:
+            return Unavailable(f"{self._shown} {'refuses the key' if self._key else 'needs a key. Set api_key'}.")
+        if "deadlineexceeded" in plain or "timeoutexpired" in plain:
+            return Unavailable(f"{self._shown} took more than {self._deadline:g} s to answer, and was given up on.")
+        if "connectionrefused" in plain or "tcpconnecterror" in plain:
+            return Unavailable(f"{self._shown} cannot be read: it does not accept a connection.")
+        return Unavailable(f"{self._shown} cannot be read: {without(text, self._key)[:200].rstrip('.')}.")

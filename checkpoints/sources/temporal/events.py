@@ -1,0 +1,99 @@
+"""Temporal's history events, in the JSON of any of its tools."""
+
+import base64
+import json
+from datetime import datetime
+from typing import Any, NamedTuple
+
+from checkpoints.sources.chronicles import MALFORMED, printable, when
+from checkpoints.sources.transcripts import unreadable
+
+_SUFFIX = "EventAttributes"
+
+
+class Event(NamedTuple):
+    id: int
+    time: datetime
+    kind: str  # as its attributes are named: tools spell `eventType` in several ways
+    details: dict[str, Any]
+
+    @property
+    def is_reset(self) -> bool:
+        return self.kind == "workflowTaskFailed" and is_named(self.details.get("cause"), "RESET_WORKFLOW")
+
+
+class Run(NamedTuple):
+    events: list[Event]
+    description: dict[str, Any] | None = None  # what Describe said of it, which the history leaves out
+
+    @property
+    def origin(self) -> str:
+        """The run that wrote the first event. A reset copies its events, up to the point of the reset."""
+        return str(self.events[0].details.get("originalExecutionRunId") or self.events[0].time.isoformat())
+
+    @property
+    def beginning(self) -> Event:
+        return next((event for event in reversed(self.events) if event.is_reset), self.events[0])
+
+    @property
+    def id(self) -> str:
+        return str(self.beginning.details.get("newRunId") or self.origin)
+
+
+def events_in(documents: list[dict[str, Any]]) -> list[Event]:
+    """Raises ValueError unless they are a whole history so far. Pages may overlap."""
+    events = {}
+    for document in documents:
+        key = next((key for key in document if key.endswith(_SUFFIX)), "")
+        id_, details = int(document["eventId"]), dict(document.get(key) or {})
+        events[id_] = Event(id_, when(document["eventTime"]), key.removesuffix(_SUFFIX), details)
+    ordered = [events[id_] for id_ in sorted(events)]
+    if not ordered or ordered[-1].id != len(ordered) or ordered[0].kind != "workflowExecutionStarted":
+        raise ValueError("events are missing")
+    return ordered
+
+
+def is_named(value: Any, name: str) -> bool:
+    """An enum reads TIMEOUT_TYPE_SCHEDULE_TO_START, or in older exports ScheduleToStart."""
+    return str(value).replace("_", "").upper().endswith(name.replace("_", ""))
+
+
+def seconds(duration: Any) -> float:
+    try:
+        return float(duration.removesuffix("s"))
+    except MALFORMED:
+        return 0
+
+
+def name_of(named: Any) -> str:
+    return printable((named or {}).get("name") or "(unnamed)")
+
+
+def value_of(payloads: Any) -> Any:
+    """One argument or result as it is, several as a list. The HTTP API's shorthand gives bare values."""
+    values = payloads if type(payloads) is list else [_decoded(item) for item in (payloads or {}).get("payloads") or ()]
+    return values[0] if len(values) == 1 else values or None
+
+
+def _decoded(payload: Any) -> Any:
+    try:
+        encoding, data = payload["metadata"]["encoding"], payload.get("data", "")
+        if encoding.startswith(("json/", "binary/")):  # the web UI has decoded it
+            return data
+        encoding, data = base64.b64decode(encoding).decode(), base64.b64decode(data)
+        if encoding in ("json/plain", "json/protobuf"):
+            return json.loads(data)
+    except MALFORMED:
+        return unreadable("damaged", "The payload is not what its encoding says.")
+    if encoding == "binary/null":
+        return None
+    return unreadable(encoding[:40], f"Its {len(data):,} bytes are binary, or need the workflow's own codec.")
+
+
+def failure_text(failure: Any) -> str:
+    """Of the cause, where this is only the wrapper around an activity's or a child's failure."""
+    failure = failure or {}
+    if failure.get("cause") and {"activityFailureInfo", "childWorkflowExecutionFailureInfo"} & failure.keys():
+        return failure_text(failure["cause"])
+    kind = (failure.get("applicationFailureInfo") or {}).get("type")
+    return printable(": ".join(str(part) for part in (kind, failure.get("message")) if part))

@@ -1,0 +1,127 @@
+"""Histories that `temporal workflow show -o json`, the web UI or an SDK exported."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property, lru_cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from checkpoints.history.decoding import Decoder
+from checkpoints.history.remarks import Remark
+from checkpoints.sources.chronicles import (
+    MALFORMED,
+    Chronicle,
+    Chronicler,
+    Chronicles,
+    browsing_only,
+    printable,
+    told,
+    unreadable_chronicle,
+)
+from checkpoints.sources.folders import File, json_files, stamps_of, why_unreadable
+from checkpoints.sources.temporal import runs
+from checkpoints.sources.temporal.events import Run, events_in
+
+CAPABILITIES = browsing_only(
+    "Temporal",
+    fork="Only LangGraph threads can be forked. Temporal's own reset is no sandbox: it runs the real activities.",
+    exact="History holds a workflow's input, results and signals, and none of its own variables.",
+)
+_HISTORY, _DESCRIPTION = b'"workflowExecutionStartedEventAttributes"', b'"workflowExecutionInfo"'
+
+
+class _Label(NamedTuple):
+    thread_id: str
+    run_id: str = ""
+    length: int = 0
+    is_history: bool = True
+    damage: str = ""
+
+
+def _run_in(document: Any) -> Run:
+    if type(document) is dict:
+        document = document.get("history", document)["events"]
+    return Run(events_in(document))
+
+
+@lru_cache(maxsize=200_000)
+def _label(file: File) -> _Label | None:
+    """None for JSON of another kind. Old histories do not name their workflow, so the file's name stands in."""
+    opening, stem = file.opening(), file.name.removesuffix(".json")
+    try:
+        if opening and _HISTORY not in opening and _DESCRIPTION not in opening:
+            return None
+        document = json.loads(file.read())
+        if type(document) is dict and (info := document.get("workflowExecutionInfo")):
+            names = info["execution"]
+            return _Label(printable(names["workflowId"]), names["runId"], int(info["historyLength"]), False)
+        run = _run_in(document)
+        return _Label(printable(run.events[0].details.get("workflowId") or stem), run.id, len(run.events))
+    except (OSError, *MALFORMED) as error:
+        return None if _DESCRIPTION in opening else _Label(stem, damage=why_unreadable(file, error))
+
+
+@lru_cache(maxsize=32)
+def _chronicle(thread_id: str, files: tuple[File, ...]) -> Chronicle:
+    labels = {file: label for file in files if (label := _label(file))}
+    damage = [label.damage for label in labels.values() if label.damage]
+    # Of several exports of one run, the longest counts.
+    by_length = sorted(labels.items(), key=lambda pair: pair[1].length)
+    histories = {label.run_id: (file, label) for file, label in by_length if label.is_history and not label.damage}
+    descriptions = {label[1:3]: file for file, label in by_length if not label.is_history}
+    if not histories:
+        return unreadable_chronicle(thread_id, damage[0], files[0].time)
+
+    def read(file: File, label: _Label) -> Run:
+        described = descriptions.get(label[1:3])
+        return _run_in(json.loads(file.read()))._replace(description=described and json.loads(described.read()))
+
+    def tell(chronicle: Chronicle) -> None:
+        runs.tell(chronicle, [read(*pair) for pair in histories.values()])
+        for reason in damage:
+            chronicle.remark(Remark("unreadable", chronicle.head.id, reason, "Export that run again."))
+
+    return told(thread_id, tell, files[0].time)
+
+
+class Exports(Chronicles):
+    after_failure = runs.AFTER_FAILURE
+
+    def __init__(self, decoder: Decoder, path: Path) -> None:
+        super().__init__(decoder)
+        self._path = path
+
+    @cached_property
+    def _files(self) -> dict[str, list[File]]:
+        found: dict[str, list[File]] = {}
+        with_history = set()
+        for file in json_files(self._path):
+            if label := _label(file):
+                found.setdefault(label.thread_id, []).append(file)
+                with_history |= {label.thread_id} if label.is_history else set()
+        return {thread_id: files for thread_id, files in found.items() if thread_id in with_history}
+
+    def stamps(self) -> dict[str, str]:
+        return stamps_of(self._files)
+
+    def tell(self, thread_id: str) -> Chronicle:
+        if not (files := self._files.get(thread_id)):
+            return Chronicle(thread_id)
+        try:
+            return _chronicle(thread_id, tuple(sorted(files)))
+        except OSError as error:  # it was replaced just now
+            return unreadable_chronicle(thread_id, why_unreadable(files[0], error), files[0].time)
+
+
+class TemporalExports(Chronicler):
+    title = "Temporal histories"
+    capabilities = CAPABILITIES
+
+    @classmethod
+    def recognises(cls, path: Path, tables: dict[str, set[str]]) -> bool:
+        return not tables and any(_HISTORY in file.opening() for file in json_files(path))
+
+    @contextmanager
+    def open(self, decoder: Decoder, deadline: float) -> Iterator[Chronicles]:
+        yield Exports(decoder, self.path)

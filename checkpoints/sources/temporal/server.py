@@ -1,0 +1,236 @@
+"""A live Temporal server. A thread is a workflow id, with its runs."""
+
+import re
+import threading
+import time
+import zlib
+from collections import OrderedDict
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from itertools import islice
+from typing import Any
+from urllib.parse import unquote
+
+from agentdebug.addresses import ServerAddress
+from agentdebug.errors import BadInput, Unavailable
+from agentdebug.extras import require_extra
+from agentdebug.remote import remote
+from checkpoints.history.decoding import Decoder
+from checkpoints.history.remarks import Remark
+from checkpoints.sources.chronicles import (
+    MALFORMED,
+    Chronicle,
+    Chronicler,
+    Chronicles,
+    told,
+    unreadable_chronicle,
+    when,
+)
+from checkpoints.sources.source import Probe
+from checkpoints.sources.temporal import runs
+from checkpoints.sources.temporal.clients import Answer, Client, GrpcClient, HttpClient
+from checkpoints.sources.temporal.events import Run, events_in, is_named
+from checkpoints.sources.temporal.exports import CAPABILITIES
+
+RUNS_SHOWN = 20  # of one workflow id
+LEDGER_RUNS = 200  # whose activities the ledger lists
+WATCHED_RUNS = 500  # open ones whose progress the list of threads follows
+_RUNS_A_PAGE = 1_000
+_EMPTY_PAGES = 100
+_SECONDS_A_RECHECK = 0.5  # for each open run in the ledger, which bounds the requests that it makes
+_REMEMBERED = 64
+_API_PATH = re.compile(r"(.*?)/?api/v1/namespaces/([^/]+)(?:/workflows)?")
+
+_remembered: OrderedDict[tuple[str, str], tuple[str, Chronicle]] = OrderedDict()
+_remembering = threading.Lock()
+
+
+class Workflows(Chronicles):
+    after_failure = runs.AFTER_FAILURE
+
+    def __init__(self, decoder: Decoder, client: Client, shown: str) -> None:
+        super().__init__(decoder)
+        self._client, self._shown = client, shown
+        self._listed: dict[str, list[Answer]] = {}
+
+    def _paged(self, ask: Callable[[str], Answer | None], items: Callable[[Answer], Any]) -> Iterator[Answer]:
+        """A page may be empty and still have a next one. What must not happen is that they never end."""
+        token, idle = "", 0
+        tokens: set[str] = set()
+        seen: set[str] = set()
+        while (answer := ask(token)) is not None:
+            page = items(answer) or []
+            news = {str(item.get("eventId") or item["execution"]) for item in page} - seen
+            seen |= news
+            idle = 0 if news else idle + 1
+            yield from page
+            if not (token := answer.get("nextPageToken") or ""):
+                return
+            if token in tokens or idle > _EMPTY_PAGES:
+                raise Unavailable(f"{self._shown} pages in a circle, so its answer would never end.")
+            tokens.add(token)
+
+    @contextmanager
+    def _understood(self) -> Iterator[None]:
+        try:
+            yield
+        except MALFORMED:
+            raise Unavailable(f"{self._shown} does not answer like a Temporal server.") from None
+
+    def _runs(self, query: str = "", limit: int | None = None) -> dict[str, list[Answer]]:
+        """By workflow id, in the server's order: open runs first, and then by the time they closed."""
+        size = min(limit or _RUNS_A_PAGE, _RUNS_A_PAGE)
+        found: dict[str, dict[str, Answer]] = {}
+        with self._understood():
+            pages = self._paged(lambda token: self._client.runs(query, size, token), lambda a: a.get("executions"))
+            for run in islice(pages, limit):
+                found.setdefault(str(run["execution"]["workflowId"]), {})[str(run["execution"]["runId"])] = run
+        return {workflow_id: list(by_id.values()) for workflow_id, by_id in found.items()}
+
+    def _runs_of(self, workflow_id: str) -> list[Answer]:
+        if workflow_id not in self._listed:
+            quoted = workflow_id.replace("\\", "\\\\").replace('"', '\\"')
+            found = self._runs(f'WorkflowId = "{quoted}"', RUNS_SHOWN + 1) if _is_possible(workflow_id) else {}
+            self._listed[workflow_id] = found.get(workflow_id, [])
+        return self._listed[workflow_id]
+
+    def ping(self) -> None:
+        self._runs(limit=1)
+
+    def stamps(self) -> dict[str, str]:
+        return {workflow_id: _stamp(found) for workflow_id, found in self._runs().items()}
+
+    def stamp(self, thread_id: str) -> str:
+        return _stamp(self._runs_of(thread_id))
+
+    def ledger_stamps(self) -> dict[str, str]:
+        listed = self._runs(limit=LEDGER_RUNS)
+        still_open = {workflow_id for workflow_id, found in listed.items() if any(map(_is_open, found))}
+        period = time.time() // (_SECONDS_A_RECHECK * 2 ** max(2, len(still_open).bit_length()))
+        return {id_: f"{_stamp(found)} {period if id_ in still_open else ''}" for id_, found in listed.items()}
+
+    def probes(self) -> list[Probe]:
+        return [Probe("newest runs", 0.02, self._newest), Probe("open runs", 0.02, self._progressed)]
+
+    def _newest(self, mark: Any) -> tuple[set[str], Any]:
+        closed = self._runs('ExecutionStatus != "Running"', 100)
+        return _moved({workflow_id: _stamp(found) for workflow_id, found in closed.items()}, mark)
+
+    def _progressed(self, mark: Any) -> tuple[set[str], Any]:
+        """The list does not show that an open run has moved, so each is asked."""
+        still_open = self._runs('ExecutionStatus = "Running"', WATCHED_RUNS)
+        return _moved({workflow_id: self._describe(workflow_id)[1] for workflow_id in still_open}, mark)
+
+    def _describe(self, workflow_id: str) -> tuple[Answer | None, str]:
+        """With a stamp, which moves with each event and each attempt of an activity."""
+        askable = _is_possible(workflow_id) and not self._client.cannot_ask_for(workflow_id)
+        if not askable or (description := self._client.describe(workflow_id)) is None:
+            return None, ""
+        with self._understood():
+            info = description["workflowExecutionInfo"]
+            attempts = [activity.get("attempt") for activity in description.get("pendingActivities") or ()]
+            return description, repr((info["execution"]["runId"], info.get("historyLength"), attempts))
+
+    def tell(self, thread_id: str) -> Chronicle:
+        listed = self._runs_of(thread_id)
+        if listed and (reason := self._client.cannot_ask_for(thread_id)):
+            with self._understood():
+                return unreadable_chronicle(thread_id, reason, when(listed[0]["startTime"]))
+        description, progress = self._describe(thread_id)
+        key, stamp = (self._shown, thread_id), f"{_stamp(listed)} {progress}"
+        with _remembering:
+            if (known := _remembered.get(key)) and known[0] == stamp:
+                _remembered.move_to_end(key)
+                return known[1]
+        chronicle = self._read(thread_id, listed, description)
+        with _remembering:
+            _remembered[key] = stamp, chronicle
+            if len(_remembered) > _REMEMBERED:
+                _remembered.popitem(last=False)
+        return chronicle
+
+    def _read(self, thread_id: str, listed: list[Answer], description: Answer | None) -> Chronicle:
+        # The list lags behind, so it may lack the current run.
+        current = [description["workflowExecutionInfo"]] if description else []
+        run_ids = list(dict.fromkeys(run["execution"]["runId"] for run in [*current, *listed]))
+        histories = {run_id: self._history(thread_id, run_id) for run_id in run_ids[:RUNS_SHOWN]}
+        if not any(histories.values()):
+            return Chronicle(thread_id)
+
+        def tell(chronicle: Chronicle) -> None:
+            described = {run["execution"]["runId"]: description for run in current}
+            runs.tell(
+                chronicle, [Run(events_in(found), described.get(id_)) for id_, found in histories.items() if found]
+            )
+            if len(run_ids) > RUNS_SHOWN:
+                message = f"Only the newest {RUNS_SHOWN} runs of this workflow are shown."
+                chronicle.remark(
+                    Remark("missing-ancestors", chronicle.head.id, message, "Export the others to see them.")
+                )
+
+        return told(thread_id, tell, datetime.fromtimestamp(0, UTC))
+
+    def _history(self, workflow_id: str, run_id: str) -> list[Answer]:
+        with self._understood():
+            events = list(
+                self._paged(
+                    lambda token: self._client.history(workflow_id, run_id, token),
+                    lambda answer: (answer.get("history") or {}).get("events"),
+                )
+            )
+            ids = {int(event["eventId"]) for event in events}
+        if len(ids) != max(ids, default=0):
+            raise Unavailable(f"{self._shown} left events out of the history of {workflow_id!r}.")
+        return events
+
+
+def _is_possible(workflow_id: str) -> bool:
+    """The server would call the request malformed, and not say that there is no such workflow."""
+    return 0 < len(workflow_id.encode(errors="replace")) <= 1000 and not re.search("[\0\ud800-\udfff]", workflow_id)
+
+
+def _is_open(run: Answer) -> bool:
+    return is_named(run.get("status"), "RUNNING")
+
+
+def _stamp(listed: list[Answer]) -> str:
+    return repr(sorted((run["execution"]["runId"], str(run.get("status"))) for run in listed[:RUNS_SHOWN]))
+
+
+def _moved(stamps: dict[str, str], mark: Any) -> tuple[set[str], Any]:
+    digests = {id_: zlib.crc32(f"{id_} {stamp}".encode(errors="replace")) for id_, stamp in stamps.items()}
+    known = set(digests.values() if mark is None else mark)
+    return {id_ for id_, digest in digests.items() if digest not in known}, sorted(digests.values())
+
+
+class TemporalServer(Chronicler):
+    title = "Temporal"
+    capabilities = CAPABILITIES
+    schemes = ("temporal", "temporals", "temporal+http", "temporal+https")
+
+    @classmethod
+    def serves(cls, address: ServerAddress) -> bool:
+        return super().serves(address) or (
+            address.scheme in ("http", "https") and bool(_API_PATH.fullmatch(address.path))
+        )
+
+    @contextmanager
+    def open(self, decoder: Decoder, deadline: float) -> Iterator[Chronicles]:
+        address = self.server
+        key = (self.config.expand(self.config.api_key) or address.password).strip()
+        if not (key.isascii() and key.isprintable()):
+            raise BadInput(f"The key for {address} has a character that cannot be sent.")
+        api = _API_PATH.fullmatch(address.path)
+        prefix, _, namespace = (api[1], "", api[2]) if api else address.path.rpartition("/")
+        namespace, protocol = unquote(namespace) or "default", address.scheme.removeprefix("temporal+")
+        if protocol in ("http", "https"):
+            headers = self.config.expand(self.config.headers)
+            headers |= {"Authorization": f"Bearer {key}"} if key else {}
+            with remote(f"{protocol}://{address.hosts}/{prefix}".rstrip("/"), headers, deadline) as server:
+                yield Workflows(decoder, HttpClient(server, namespace), str(address))
+            return
+        require_extra("temporal", "Reading Temporal over gRPC")
+        host = address.hosts if re.search(r":\d+$", address.hosts) else f"{address.hosts}:7233"
+        client = GrpcClient(str(address), host, namespace, tls=protocol == "temporals", key=key, deadline=deadline)
+        yield Workflows(decoder, client, str(address))

@@ -1,0 +1,50 @@
+"""An operation as a source's own history has it. Its id names its thread, so that it is found without a search."""
+
+import hashlib
+import re
+from dataclasses import dataclass, field
+from urllib.parse import quote, unquote
+
+from agentdebug.sdk.tables import STATES, Attempt, Operation
+from ledger.supplied import Supplier
+
+_ID = re.compile(r"[0-9a-f]{12}-(.*)")
+
+
+@dataclass
+class Recorded(Operation):
+    attempts: list[Attempt] = field(default_factory=list)
+    caveat: str = ""  # why its outcome is unknown, or why it may have happened twice
+
+
+def operation_id(thread_id: str, key: str) -> str:
+    """It stands in URL paths, where a slash or a percent sign would not survive."""
+    escaped = quote(thread_id, safe="", errors="surrogatepass").replace("~", "%7E").replace("%", "~")
+    return f"{hashlib.sha256(key.encode(errors='replace')).hexdigest()[:12]}-{escaped}"
+
+
+def thread_of(operation_id: str) -> str | None:
+    found = _ID.fullmatch(operation_id)
+    return found and unquote(found[1].replace("~", "%"))
+
+
+def search(supplier: Supplier, state: str, query: str) -> list[Operation]:
+    """In the ledger's order. A thread that the supplier would not list is still found by its id."""
+    found = {operation.id: operation for operation in supplier(None)}
+    if query:
+        found |= {operation.id: operation for operation in supplier([query, *filter(None, [thread_of(query)])])}
+    wanted = {"": STATES, "unsettled": ("prepared", "unknown")}.get(state, (state,))
+    matching = [
+        op
+        for op in found.values()
+        if op.state in wanted and query in ("", op.id, op.business_key, op.tool, op.thread_id)
+    ]
+    return sorted(matching, key=lambda op: (op.created_at if state == "unsettled" else -op.created_at, op.id))
+
+
+def find(supplier: Supplier, id_: str) -> tuple[Operation, list[Attempt]] | None:
+    thread_id = thread_of(id_)
+    for operation in supplier(None if thread_id is None else [thread_id]):
+        if operation.id == id_:
+            return operation, operation.attempts if isinstance(operation, Recorded) else []
+    return None
