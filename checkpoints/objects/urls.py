@@ -1,3 +1,8 @@
-from django.urls import URLPattern
+from django.urls import path
 
-urlpatterns: list[URLPattern] = []
+from checkpoints.objects import views
+
+urlpatterns = [
+    path("sources/<str:source>/object", views.object_page, name="object"),
+    path("sources/<str:source>/object/download", views.download_object, name="download-object"),
+]

@@ -10,6 +10,7 @@ from checkpoints.history.diffing import Change, diff
 from checkpoints.history.states import Difference, State
 from checkpoints.history.values import is_message, walk, without_message_ids
 from checkpoints.threads.debugger.conversation import bubble
+from checkpoints.threads.debugger.pointers import pointers
 from checkpoints.threads.debugger.values import SHORT_CHARACTERS, as_text, marked
 from checkpoints.threads.debugger.view import View
 from checkpoints.threads.reading import label_of
@@ -34,6 +35,8 @@ def cards(
             found.append({"path": path, "label": label, "history": history, "lines": [], "items": Counter()})
         found[-1]["lines"] += _whole_lines(change) if whole else lines(change, view)
         found[-1]["items"][change.kind] += item
+        if view and change.kind != "removed":
+            found[-1].setdefault("pointers", []).extend(pointers(change.new, change.path, view, budget=100))
     for card in found:
         counts = [f"{count} {kind}" for kind, count in card["items"].items() if count]
         length = lengths.get(card["label"])

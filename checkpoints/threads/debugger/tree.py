@@ -10,6 +10,7 @@ from checkpoints.history.reader import Reader
 from checkpoints.history.rows import NOT_LOADED, Ref
 from checkpoints.history.summaries import clipped, line, shortened
 from checkpoints.history.values import Key, Path, Value, children, form_of
+from checkpoints.threads.debugger.pointers import pointers
 from checkpoints.threads.debugger.view import View
 from checkpoints.threads.reading import label_of
 
@@ -31,8 +32,11 @@ def roots(reader: Reader, ref: Ref, view: View) -> dict[str, Any]:
 def branch(reader: Reader, ref: Ref, path: Path, view: View, offset: int) -> dict[str, Any]:
     value = value_at(reader, ref, path)
     parts = None if under_secret(path) else children(value)
+    own = pointers(value, path, view, budget=1)
     if parts is not None:
         nodes = [_node(key, part, (*path, key), view) for key, part in parts[offset : offset + CHILDREN_SHOWN]]
+        for node in nodes if own else ():  # its URI is no second pointer
+            node["pointers"] = [pointer for pointer in node["pointers"] if pointer["uri"] != own[0]["uri"]]
         rest, following, unit = len(parts) - offset - CHILDREN_SHOWN, offset + CHILDREN_SHOWN, "more"
         found: dict[str, Any] = {"nodes": nodes}
     else:
@@ -40,7 +44,7 @@ def branch(reader: Reader, ref: Ref, path: Path, view: View, offset: int) -> dic
         rest, following, unit = len(text) - offset - CHARACTERS_SHOWN, offset + CHARACTERS_SHOWN, "more characters"
         found = {"text": visible(text[offset:following])}
     more = {"label": f"{rest:,} {unit}", "url": view.url(part="branch", path=label_of(path), offset=following)}
-    return {**found, "more": more if rest > 0 else None}
+    return {**found, "pointers": own, "more": more if rest > 0 else None}
 
 
 def value_at(reader: Reader, ref: Ref, path: Path) -> Value:
@@ -74,6 +78,7 @@ def _node(key: Key, value: Value, path: Path, view: View) -> dict[str, Any]:
         "path": label,
         "preview": visible(shortened(preview, _WIDTH)),
         "count": f"{len(value):,} items" if type(value) is list and len(value) > 1 and shown != MASKED else "",
+        "pointers": pointers(value, path, view, budget=1),
         "branch": view.url(part="branch", path=label, offset="") if opens else None,
         "history": view.url(tab="history", path=label, offset=""),
     }

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 from django.http import HttpRequest
 from django.urls import reverse
@@ -47,6 +47,10 @@ class View:
     @cached_property
     def _given(self) -> dict[str, str]:
         return {f.name: _quoted(value) for f in fields(self)[2:] if (value := getattr(self, f.name))}
+
+    @property
+    def source(self) -> str:
+        return unquote(self.base.split("/")[-2])
 
     def url(self, **changes: Any) -> str:
         given = {**self._given, **{name: _quoted(str(value or "")) for name, value in changes.items()}}

@@ -1,0 +1,48 @@
+from typing import Any
+
+from django.http import HttpRequest, HttpResponse, StreamingHttpResponse
+from django.shortcuts import render
+from django.views.decorators.http import require_POST
+
+from agentdebug.access import places
+from agentdebug.access.roles import requires, user_of
+from agentdebug.errors import Problem
+from agentdebug.pages import link, target_of
+from checkpoints.objects import opening
+from checkpoints.threads.reading import label_of
+
+_CHECKED_UNASKED_BYTES = 32 * 2**20
+
+
+def _found(request: HttpRequest, source: str) -> opening.Found:
+    thread_id, at, path = (request.GET.get(name, "") for name in ("id", "at", "path"))
+    return opening.find(source, thread_id, at, path, by=user_of(request))
+
+
+@requires("viewer", on=places.thread)
+def object_page(request: HttpRequest, source: str) -> HttpResponse:
+    found = _found(request, source)
+    where = {"id": found.place.thread_id, "at": found.checkpoint_id, "path": request.GET["path"]}
+    context: dict[str, Any] = {
+        **opening.promised(found),
+        "thread_id": found.place.thread_id,
+        "path": label_of(found.path),
+        "back": link("thread", source, **where, tab="state"),
+        "verify_url": link("object", source, **where, verify=1),
+        "download_url": link("download-object", source, **where),
+    }
+    partial, checking, status = target_of(request) is not None, bool(request.GET.get("verify")), 200
+    try:
+        context |= {} if partial and checking else opening.describe(found)
+        context |= opening.verify(found) if checking else {}
+    except Problem as problem:
+        context["problem"], status = problem, problem.status
+    context["check_now"] = (size := context.get("size")) is not None and size <= _CHECKED_UNASKED_BYTES
+    template = ("objects/_checksum.html" if checking else "objects/_object.html") if partial else "objects/object.html"
+    return render(request, template, context, status=status)
+
+
+@requires("viewer", on=places.thread)
+@require_POST
+def download_object(request: HttpRequest, source: str) -> StreamingHttpResponse:
+    return opening.download(_found(request, source))
