@@ -72,5 +72,5 @@ def test_only_the_production_worker_can_write_and_that_is_enough(tmp_path, postg
         repair = operator.create("repairs", **place, set={"cents": 5}, reason="a test")
         assert approver.approve("repairs", repair)["state"] == "applied"
         assert approver.approve("resumes", operator.create("resumes", **place))["state"] == "finished"
-        assert (orders.state(thread).values["shipped"], len(orders.effects(thread))) == (True, 2)
+        assert (orders.state(thread).values["shipped"], orders.effects(thread)) == (True, ["charge 5"])
     container("index").run("audit", "verify")

@@ -1,0 +1,56 @@
+"""The API's description of itself, with each operation's errors and the right that it takes."""
+
+from typing import Any, get_origin, get_type_hints
+
+from django.urls import reverse
+from ninja import NinjaAPI
+from ninja.constants import NOT_SET
+from ninja.openapi.schema import OpenAPISchema
+
+_ERRORS = {
+    400: "What was sent cannot be used.",
+    401: "The token is missing, revoked or expired.",
+    403: "The token's user lacks the right. The denial is audited.",
+    404: "There is no such source, thread or record.",
+    409: "Things have moved on or are not ready, or the source cannot do this.",
+    422: "A parameter or the body does not fit its schema.",
+    503: "A database did not answer. Try again.",
+}
+_ERROR = {
+    "type": "object",
+    "required": ["detail"],
+    "properties": {"detail": {"type": "string", "description": "A sentence that names the cause."}},
+}
+
+
+class DescribedApi(NinjaAPI):
+    def get_root_path(self, path_params: dict[str, Any]) -> str:
+        """Ninja would look for its own root page, which is not served."""
+        return reverse(f"{self.urls_namespace}:openapi-json").removesuffix("openapi.json")
+
+    def get_openapi_schema(self, **options: Any) -> OpenAPISchema:
+        document = super().get_openapi_schema(**options)
+        content = {"application/json": {"schema": {"$ref": "#/components/schemas/Error"}}}
+        document["components"]["schemas"]["Error"] = _ERROR
+        document["components"]["responses"] = {
+            str(status): {"description": meaning, "content": content} for status, meaning in _ERRORS.items()
+        }
+        errors = {status: {"$ref": f"#/components/responses/{status}"} for status in _ERRORS}
+        for methods in document["paths"].values():
+            for operation in methods.values():
+                operation["responses"] = {**errors, **operation["responses"]}
+        return document
+
+    def get_openapi_operation_id(self, operation: Any) -> str:
+        """This is the one hook that sees each view, so its rule and the kind of its reply are noted here."""
+        extra: dict[str, Any] = {"x-right": getattr(operation.view_func, "role", None)}
+        if operation.response_models.get(200) is NOT_SET:
+            extra["responses"] = {200: {"content": _content(get_type_hints(operation.view_func).get("return"))}}
+        operation.openapi_extra = {**extra, **(operation.openapi_extra or {})}
+        return super().get_openapi_operation_id(operation)
+
+
+def _content(returned: Any) -> dict[str, Any]:
+    if kind := {dict: "object", list: "array"}.get(get_origin(returned)):
+        return {"application/json": {"schema": {"type": kind}}}
+    return {"*/*": {"schema": {}}}  # a download
