@@ -9,7 +9,7 @@ from typing import Any
 
 from checkpoints.history.remarks import Remark
 from checkpoints.sources.chronicles import MALFORMED, Call, Chronicle, Values, printable, when
-from checkpoints.sources.crewai.records import STARTS, Event, Record, task_name
+from checkpoints.sources.crewai.records import Event, Record, begins_branch, task_name
 from checkpoints.sources.transcripts import Moment, Work, chat_message
 
 AFTER_FAILURE = (
@@ -65,8 +65,7 @@ class _Replay:
         """`parting` is the first event that no earlier branch has."""
         for event in self._record.events:
             kind = event["type"]
-            restarts = kind in STARTS and event is not self._root and not event.get("parent_event_id")
-            if event["event_id"] == parting or restarts or kind == "checkpoint_fork_completed":
+            if event["event_id"] == parting or (begins_branch(event) and event is not self._root):
                 self._branch(event, left_by_another=event["event_id"] == parting)
             if kind.startswith("tool_usage_"):
                 self._tool(event)

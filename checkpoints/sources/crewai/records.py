@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -59,6 +60,8 @@ def read_record(data: bytes) -> Record:
     else:
         thread_id = entity.get("id")
     _fill_in(events, {task["id"]: task.get("output") for task in entity.get("tasks") or ()})
+    if kind == "flow" and entities:
+        _catch_up(events, max(entities, key=lambda flow: len(flow.get("checkpoint_method_outputs") or ())))
     triggers = {name for e in entities if type(c := e.get("checkpoint")) is dict for name in c.get("on_events", ())}
     return Record(
         printable(thread_id or root["event_id"]),
@@ -86,6 +89,40 @@ def _fill_in(events: list[Event], outputs: dict[str, Any]) -> None:
                 event.setdefault(name, start[name])
         if event["type"] == "task_completed":
             event.setdefault("output", outputs.get(event.get("task_id") or "") or {})
+
+
+def _catch_up(events: list[Event], flow: dict[str, Any]) -> None:
+    """A file's state can be ahead of its events. A restore then skips a method whose end is not among them.
+
+    Such an end is added. Every end is named after its start, so it is the same one in each file that has it.
+    """
+    methods = [e for e in events if e["type"].startswith("method_") and e["flow_name"] == events[0]["flow_name"]]
+    results: dict[str, list[Any]] = {}
+    for item in flow.get("checkpoint_method_outputs") or ():
+        if type(item) is dict and "method" in item:
+            results.setdefault(item["method"], []).append(item.get("output"))
+    unended: dict[str, Event] = {}
+    for event in methods:
+        if event["type"].endswith("_started"):
+            unended[event["event_id"]] = event
+        elif unended.pop(event.get("started_event_id") or "", None) and event["type"].endswith("_finished"):
+            event["event_id"] = f"{event['started_event_id']} end"
+    ends = Counter(event["method_name"] for event in methods if event["type"].endswith("_finished"))
+    for id_, start in unended.items():
+        if ends[name := start["method_name"]] < len(results.get(name, ())):
+            later = events[events.index(start) + 1 :]
+            restore = next((event for event in later if begins_branch(event)), None)
+            place = events.index(restore) if restore else len(events)
+            states = (e["state"] for e in events[place:] if e["type"] == "method_execution_started")
+            end = {"type": "method_execution_finished", "event_id": f"{id_} end", "started_event_id": id_}
+            end |= {"timestamp": (restore or events[-1])["timestamp"], "result": results[name][ends[name]]}
+            events.insert(place, start | end | {"state": next(states, flow.get("checkpoint_state") or {})})
+            ends[name] += 1
+
+
+def begins_branch(event: Event) -> bool:
+    outermost = event["type"] in STARTS and not event.get("parent_event_id")
+    return outermost or event["type"] == "checkpoint_fork_completed"
 
 
 def with_errors(record: Record, ancestors: Iterator[Record]) -> Record:

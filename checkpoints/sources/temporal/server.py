@@ -153,8 +153,8 @@ class Workflows(Chronicles):
     def _read(self, thread_id: str, listed: list[Answer], description: Answer | None) -> Chronicle:
         # The list lags behind, so it may lack the current run.
         current = [description["workflowExecutionInfo"]] if description else []
-        run_ids = list(dict.fromkeys(run["execution"]["runId"] for run in [*current, *listed]))
-        histories = {run_id: self._history(thread_id, run_id) for run_id in run_ids[:RUNS_SHOWN]}
+        known = {run["execution"]["runId"]: run for run in [*current, *listed, *current]}
+        histories = {run_id: self._history(thread_id, known[run_id]) for run_id in islice(known, RUNS_SHOWN)}
         if not any(histories.values()):
             return Chronicle(thread_id)
 
@@ -163,7 +163,7 @@ class Workflows(Chronicles):
             runs.tell(
                 chronicle, [Run(events_in(found), described.get(id_)) for id_, found in histories.items() if found]
             )
-            if len(run_ids) > RUNS_SHOWN:
+            if len(known) > RUNS_SHOWN:
                 message = f"Only the newest {RUNS_SHOWN} runs of this workflow are shown."
                 chronicle.remark(
                     Remark("missing-ancestors", chronicle.head.id, message, "Export the others to see them.")
@@ -171,8 +171,9 @@ class Workflows(Chronicles):
 
         return told(thread_id, tell, datetime.fromtimestamp(0, UTC))
 
-    def _history(self, workflow_id: str, run_id: str) -> list[Answer]:
+    def _history(self, workflow_id: str, run: Answer) -> list[Answer]:
         with self._understood():
+            run_id, at_least = run["execution"]["runId"], int(run.get("historyLength", 0))
             events = list(
                 self._paged(
                     lambda token: self._client.history(workflow_id, run_id, token),
@@ -180,7 +181,7 @@ class Workflows(Chronicles):
                 )
             )
             ids = {int(event["eventId"]) for event in events}
-        if len(ids) != max(ids, default=0):
+        if ids and len(ids) < max(*ids, at_least):
             raise Unavailable(f"{self._shown} left events out of the history of {workflow_id!r}.")
         return events
 
