@@ -114,6 +114,7 @@ def _bytes(data: Any) -> Value:
 
 # LangGraph.js names no module.
 _BUILDERS: dict[tuple[str, str], Callable[..., Value]] = {
+    ("builtins", "int"): lambda digits: int(digits + ""),
     ("builtins", "set"): _set,
     ("builtins", "frozenset"): _set,
     ("builtins", "bytes"): _bytes,

@@ -47,6 +47,7 @@ class Header(Struct, gc=False):
     metadata: dict[str, Any]
     time: datetime | None = None  # where the id does not tell it
     tasks: Sequence[Declared] | None = None  # where they need not be worked out from the channels
+    writes_lost: bool = False  # some of its tasks' results, errors or questions have expired
 
     @property
     def step(self) -> int | None:

@@ -1,17 +1,25 @@
 """The only code that writes to a user's checkpoint store. It adds rows, as LangGraph's savers would."""
 
+import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any, Protocol
 
+from agentdebug.addresses import ServerAddress
 from agentdebug.config import aes_key
-from agentdebug.databases import Session, connect
+from agentdebug.databases import DEADLINE_SECONDS, Session, connect
 from agentdebug.errors import Conflict
 from agentdebug.fields import key_of
 from checkpoints.history.decoding import Decoder
 from checkpoints.history.reader import Reader
-from checkpoints.history.rows import StoredRows
+from checkpoints.history.rows import Blob, StoredRows
 from checkpoints.repairs.models import Intervention
+from checkpoints.sources.kinds import kind_of
+from checkpoints.sources.mongodb import MongoDb
+from checkpoints.sources.mongodb_rows import MongoRows
+from checkpoints.sources.packing import pack
 from checkpoints.sources.postgres import PostgresRows
 from checkpoints.sources.sqlite import SqliteRows
 from checkpoints.sources.stores import Store, rows_of
@@ -43,8 +51,16 @@ def store_for(intervention: Intervention) -> Store:
     return store
 
 
+class Writer(Protocol):
+    @property
+    def reader(self) -> Reader: ...
+
+    def add(self, thread_id: str, rows: StoredRows) -> None:
+        """Rows that are there already stay, so it can be repeated. The root's checkpoint appears last, or with all."""
+
+
 @dataclass(frozen=True)
-class Writer:
+class _SqlWriter:
     reader: Reader
     _session: Session
     _rows: SqliteRows | PostgresRows
@@ -58,11 +74,16 @@ class Writer:
             if isinstance(store, PostgresRows):
                 values = [checkpoint.data.decode(), checkpoint.metadata]
                 query(
-                    f"{insert}, checkpoint, metadata) VALUES (?, ?, ?, ?, ?::text::jsonb, ?::text::jsonb)", key + values
+                    f"{insert}, checkpoint, metadata) VALUES (?, ?, ?, ?, ?::text::jsonb, ?::text::jsonb)"
+                    " ON CONFLICT DO NOTHING",
+                    key + values,
                 )
             else:
                 stored = [checkpoint.type, checkpoint.data, checkpoint.metadata.encode()]
-                query(f"{insert}, type, checkpoint, metadata) VALUES (?, ?, ?, ?, ?, ?, ?)", [*key, *stored])
+                query(
+                    f"{insert}, type, checkpoint, metadata) VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING",
+                    [*key, *stored],
+                )
         for blob in rows.blobs:
             assert isinstance(store, PostgresRows)
             query(
@@ -90,13 +111,67 @@ class Writer:
             )
 
 
+@dataclass(frozen=True)
+class _MongoWriter:
+    reader: Reader
+    _rows: MongoRows
+
+    def add(self, thread_id: str, rows: StoredRows) -> None:
+        client = self._rows.checkpoints_collection.database.client
+        server = client.admin.command("ismaster")
+        if "setName" not in server and server.get("msg") != "isdbgrid":  # one that stands alone has no transactions
+            return self._add(thread_id, rows, None)
+        collection = self._rows.checkpoints_collection
+        settings = {"write_concern": collection.write_concern, "read_preference": collection.read_preference}
+        with client.start_session() as session, session.start_transaction(**settings):
+            return self._add(thread_id, rows, session)
+
+    def _add(self, thread_id: str, rows: StoredRows, session: Any) -> None:
+        """Nothing looks for a checkpoint's writes or subgraphs before the checkpoint itself is there."""
+        checkpoints, writes = self._rows.checkpoints_collection, self._rows.writes_collection
+        root = {"thread_id": thread_id, "checkpoint_ns": ""}
+        head = checkpoints.find_one(root, {"created_at": 1}, sort=[("checkpoint_id", -1)], session=session) or {}
+        expiring = {"created_at": datetime.now(UTC)} if "created_at" in head else {}  # the saver has a TTL
+        for write in rows.writes:
+            key = {**root, "checkpoint_ns": write.ns, "checkpoint_id": write.checkpoint_id}
+            key |= {"task_id": write.task_id}
+            value = {"channel": write.channel, "type": write.type, "value": write.data, **expiring}
+            once = {"task_path": write.task_path}
+            # A task's latest error, question or answers replace the earlier. A result is written once.
+            change = {"$set": value, "$setOnInsert": once} if write.idx < 0 else {"$setOnInsert": value | once}
+            writes.update_one({**key, "idx": write.idx}, change, upsert=True, session=session)
+        for row in sorted(rows.checkpoints, key=lambda row: (-len(row.ns), row.id)):
+            metadata = self._leaves(json.loads(row.metadata), encrypt=row.type.endswith("+aes"))
+            stored = {"parent_checkpoint_id": row.parent_id, "type": row.type, "checkpoint": row.data}
+            key = {**root, "checkpoint_ns": row.ns, "checkpoint_id": row.id}
+            change = {"$setOnInsert": {**stored, "metadata": metadata, **expiring}}
+            checkpoints.update_one(key, change, upsert=True, session=session)
+
+    def _leaves(self, value: Any, *, encrypt: bool) -> Any:
+        if type(value) is dict:
+            return {key: self._leaves(part, encrypt=encrypt) for key, part in value.items()}
+        blob = Blob("null") if value is None else Blob("msgpack", pack(value))
+        blob = self.reader.decoder.encrypted(blob) if encrypt and aes_key() else blob
+        return [blob.type, blob.data]
+
+
 @contextmanager
 def writing(store: Store, *, exclusive: bool = False) -> Iterator[Writer]:
-    """One transaction. While an `exclusive` one lasts nobody else can write, so run no agent code in it."""
-    address, decoder = store.config.address(write=True), Decoder(aes_key())
+    """One transaction. While an `exclusive` one lasts nobody else can write, so run no agent code in it.
+
+    A source whose capabilities give a reason for `lock` keeps nobody out, and stores each `add` at once.
+    """
+    address, decoder = store.config.location(write=True), Decoder(aes_key())
+    if isinstance(address, ServerAddress):
+        adapter = kind_of(address)(store.config, address)
+        if not isinstance(adapter, MongoDb):
+            raise Conflict(adapter.capabilities.repair)
+        with adapter.open(decoder, DEADLINE_SECONDS, write=True) as documents:
+            yield _MongoWriter(Reader(documents, decoder), documents)
+        return
     with connect(address, write=True) as session:
         rows = rows_of(session, address, decoder)
         if exclusive and isinstance(rows, PostgresRows):
             session.rows(f"SET LOCAL lock_timeout = '{_LOCK_WAIT}'")
             session.rows(f"LOCK TABLE {rows.checkpoints_table}, {rows.writes_table} IN SHARE ROW EXCLUSIVE MODE")
-        yield Writer(Reader(rows, decoder), session, rows)
+        yield _SqlWriter(Reader(rows, decoder), session, rows)

@@ -8,6 +8,8 @@ from agentdebug.errors import BadInput
 from checkpoints.sources.adapter import Adapter
 from checkpoints.sources.crewai.folder import CrewaiCheckpoints
 from checkpoints.sources.crewai.persisted import CrewaiPersist
+from checkpoints.sources.mongodb import MongoDb
+from checkpoints.sources.redis import Redis
 from checkpoints.sources.relational import Postgres, Sqlite
 from checkpoints.sources.temporal.exports import TemporalExports
 from checkpoints.sources.temporal.server import TemporalServer
@@ -20,6 +22,8 @@ ADAPTERS: tuple[type[Adapter], ...] = (
     CrewaiCheckpoints,
     TemporalExports,
     TemporalServer,
+    MongoDb,
+    Redis,
 )
 
 _savers: set[tuple[Path, int]] = set()  # files that were LangGraph's, by inode: they are not looked into again
