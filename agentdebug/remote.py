@@ -31,11 +31,13 @@ class Refused(Unavailable):
 class Remote:
     def __init__(self, session: requests.Session, base: str, secrets: Collection[str], deadline: float) -> None:
         self.base = base
+        self.received = 0  # bytes
         self._session, self._secrets, self._deadline = session, secrets, deadline
 
     def json(self, path: str, body: Any = None, **query: Any) -> Any:
         """A GET, or a POST of `body`. `path` is quoted already."""
         data = self._fetch(path, body, query)
+        self.received += len(data)
         try:
             return json.loads(data)
         except (ValueError, RecursionError):

@@ -6,6 +6,7 @@ from agentdebug.addresses import Location, PathAddress, PostgresAddress, speaks_
 from agentdebug.databases import connect
 from agentdebug.errors import BadInput
 from checkpoints.sources.adapter import Adapter
+from checkpoints.sources.agent_server import AgentServer
 from checkpoints.sources.crewai.folder import CrewaiCheckpoints
 from checkpoints.sources.crewai.persisted import CrewaiPersist
 from checkpoints.sources.mongodb import MongoDb
@@ -24,6 +25,7 @@ ADAPTERS: tuple[type[Adapter], ...] = (
     TemporalServer,
     MongoDb,
     Redis,
+    AgentServer,
 )
 
 _savers: set[tuple[Path, int]] = set()  # files that were LangGraph's, by inode: they are not looked into again

@@ -13,7 +13,7 @@ Recogniser = Callable[[dict[str, Any]], Any]
 """Is given each dict, with its parts converted already, and returns it or what takes its place."""
 
 _ONE_ARGUMENT, _ARGUMENTS, _FIELDS, _METHOD, _MODEL, _SNAPSHOT = 0, 1, 2, 3, 5, 7
-MESSAGE_CLASSES = {
+_MESSAGE_CLASSES = {
     "ai": "AIMessage",
     "human": "HumanMessage",
     "system": "SystemMessage",
@@ -22,7 +22,7 @@ MESSAGE_CLASSES = {
     "chat": "ChatMessage",
     "remove": "RemoveMessage",
 }
-_ROLES = {name: role for role, name in MESSAGE_CLASSES.items()}
+_ROLES = {name: role for role, name in _MESSAGE_CLASSES.items()}
 _MOVED = {"langchain.schema.document": "langchain_core.documents.base"}
 
 
@@ -66,6 +66,15 @@ def interrupt(fields: dict[str, Any]) -> msgpack.Ext:
 
 def set_of(items: Any) -> msgpack.Ext:
     return _extension(_ONE_ARGUMENT, "builtins", "set", items)
+
+
+def from_agent_server(item: dict[str, Any]) -> Any:
+    """Messages come as their fields. All else has lost its class."""
+    kind = item.get("type")
+    if type(kind) is not str or not {"content", "additional_kwargs"} <= item.keys():
+        return item
+    name = _MESSAGE_CLASSES.get(kind, kind)
+    return message(name, item) if name.removesuffix("Chunk") in _ROLES else item
 
 
 def from_redis(item: dict[str, Any]) -> Any:

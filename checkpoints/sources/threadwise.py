@@ -46,8 +46,15 @@ class Threadwise(ABC):
             self._threads[thread_id] = self.load(thread_id)
         return self._threads[thread_id]
 
+    def whole_thread(self, thread_id: str) -> MemoryRows:
+        """Override it where `load` leaves the subgraphs out."""
+        return self.thread(thread_id)
+
+    def _holding(self, thread_id: str, ns: str) -> MemoryRows:
+        return self.whole_thread(thread_id) if ns else self.thread(thread_id)
+
     def _grouped(self, refs: Sequence[Ref]) -> Iterator[tuple[MemoryRows, list[Ref]]]:
-        return ((self.thread(id_), list(group)) for id_, group in groupby(refs, lambda ref: ref.thread_id))
+        return ((self._holding(*place), list(group)) for place, group in groupby(refs, lambda ref: ref[:2]))
 
     def thread_ids(self) -> list[str]:
         return list(self._stamps)
@@ -73,19 +80,19 @@ class Threadwise(ABC):
         return []
 
     def extent(self, thread_id: str, ns: str) -> Extent | None:
-        return self.thread(thread_id).extent(thread_id, ns)
+        return self._holding(thread_id, ns).extent(thread_id, ns)
 
     def subgraphs(self, thread_id: str) -> dict[str, int]:
-        return self.thread(thread_id).subgraphs(thread_id)
+        return self.whole_thread(thread_id).subgraphs(thread_id)
 
     def links(self, thread_id: str, ns: str) -> dict[str, str | None]:
-        return self.thread(thread_id).links(thread_id, ns)
+        return self._holding(thread_id, ns).links(thread_id, ns)
 
     def ids_after(self, ref: Ref, limit: int) -> list[str]:
-        return self.thread(ref.thread_id).ids_after(ref, limit)
+        return self._holding(ref.thread_id, ref.ns).ids_after(ref, limit)
 
     def window(self, thread_id: str, ns: str, start: str | None, limit: int) -> list[Header]:
-        return self.thread(thread_id).window(thread_id, ns, start, limit)
+        return self._holding(thread_id, ns).window(thread_id, ns, start, limit)
 
     def headers(self, refs: Sequence[Ref]) -> list[Header]:
         return [header for rows, group in self._grouped(refs) for header in rows.headers(group)]
@@ -104,13 +111,13 @@ class Threadwise(ABC):
         return {ref: writes for part in found for ref, writes in part.items()}
 
     def mentions(self, thread_id: str, needle: bytes, limit: int, *, any_case: bool) -> list[Ref]:
-        return self.thread(thread_id).mentions(thread_id, needle, limit, any_case=any_case)
+        return self.whole_thread(thread_id).mentions(thread_id, needle, limit, any_case=any_case)
 
     def erred_last(self, ref: Ref, task_id: str) -> bool:
         return False
 
     def cells(self, start: Ref, channel: str, limit: int) -> list[tuple[str, str | None, Blob | None]]:
-        return self.thread(start.thread_id).cells(start, channel, limit)
+        return self._holding(start.thread_id, start.ns).cells(start, channel, limit)
 
     def stored(self, refs: Sequence[Ref]) -> StoredRows:
         return StoredRows.merged(rows.stored(group) for rows, group in self._grouped(refs))

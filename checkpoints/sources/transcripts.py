@@ -2,7 +2,7 @@
 
 import json
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
@@ -29,6 +29,7 @@ class Work:
     questions: Sequence[dict[str, Any]] = ()  # each with a "value", and perhaps an "id"
     answers: Sequence[Any] = ()
     send_index: int | None = None
+    repeats: Sequence[tuple[str, Any]] = ()  # further writes to keys of its output
 
 
 @dataclass
@@ -74,9 +75,12 @@ class Transcript(MemoryRows):
         rows = StoredRows(
             [StoredCheckpoint(m.ns, m.id, m.parent_id, _metadata(m), "json", b"") for m in moments],
             [],
-            [write for moment in moments for task in moment.tasks for write in _writes(moment, task)],
+            [write for moment in moments for task in moment.tasks for write in _writes(moment, task, self.blob)],
         )
         super().__init__(thread_id, "whole", rows, decoder)
+
+    def blob(self, value: Any) -> Blob:
+        return Blob("json", encoded(value))
 
     def headers(self, refs: Sequence[Ref]) -> list[Header]:
         return [
@@ -94,7 +98,7 @@ class Transcript(MemoryRows):
     def bodies(self, refs: Sequence[Ref]) -> Iterator[Body]:
         for ref in refs:
             if moment := self.moments.get(ref):
-                cells = {key: Blob("json", encoded(value)) for key, value in moment.values.items()}
+                cells = {key: self.blob(value) for key, value in moment.values.items()}
                 yield Body(ref, _FORMAT, moment.time.isoformat() if moment.time else None, cells=cells)
 
     def stored(self, refs: Sequence[Ref]) -> StoredRows:
@@ -120,10 +124,11 @@ def _metadata(moment: Moment) -> str:
     return encoded({**moment.metadata, "source": moment.source, "step": moment.step}).decode()
 
 
-def _writes(moment: Moment, task: Work) -> Iterator[StoredWrite]:
+def _writes(moment: Moment, task: Work, blob_of: Callable[[Any], Blob]) -> Iterator[StoredWrite]:
     path = f"~{PULL}, {task.name}" if task.send_index is None else f"~{PUSH}, {task.send_index:010d}"
     output = () if task.output is None else (task.output or {_NO_WRITES: None}).items()
     special = {-1: (ERROR, task.error), -3: (INTERRUPT, list(task.questions)), -4: (RESUME, list(task.answers))}
     told = [(idx, pair) for idx, pair in special.items() if pair[1] not in (None, [])]
-    for idx, (channel, value) in [*told, *enumerate(output)]:
-        yield StoredWrite(moment.ns, moment.id, task.id, path, idx, channel, "json", encoded(value))
+    for idx, (channel, value) in [*told, *enumerate([*output, *task.repeats])]:
+        blob = blob_of(value)
+        yield StoredWrite(moment.ns, moment.id, task.id, path, idx, channel, blob.type, bytes(blob.data))

@@ -1,0 +1,113 @@
+"""Completes a thread that came as values alone, as from an Agent Server, with what its graph can tell.
+
+Such a source says which nodes ran and which were due, but not what a join had collected, what a Send carried,
+or which writes did the routing.
+"""
+
+from typing import Any
+
+from langgraph.types import Send
+
+from .editing import Editor
+from .loading import Agent
+from .saver import RowSaver
+from .wire import Frame, Refusal, packed
+
+WENT_TO, _RAN_BEFORE = "__went_to__", "agentdebug_ran_before"
+_SENDS, _TRIGGER = "__pregel_tasks", "branch:to:"
+
+
+def complete(agent: Agent, job: Frame) -> None:
+    """Changes the checkpoints that a fork starts from, in place. Any that a saver wrote are left alone."""
+    latest = {row["ns"]: row for row in sorted(job["start"]["checkpoints"], key=lambda row: row["id"])}
+    saver = RowSaver(job, job["start"], agent.serde)
+    for ns, row in latest.items() if job["layout"] == "whole" else ():
+        checkpoint = saver.load(row)
+        if _RAN_BEFORE not in checkpoint:
+            continue
+        ran, values = checkpoint.pop(_RAN_BEFORE), checkpoint["channel_values"]
+        graph = _graph_at(agent.graph, ns)
+        if not hasattr(graph, "builder"):
+            raise Refusal(
+                "This source does not tell an entrypoint's input, so only a StateGraph can be forked from it."
+            )
+        if _SENDS in values:
+            values[_SENDS] = _sends(agent, job, row, checkpoint, ran[0] if ran else [])
+        values.update(_waiting(graph, ran, values))
+        version = max(checkpoint["channel_versions"].values(), default=saver.get_next_version(None))
+        checkpoint["channel_versions"] = dict.fromkeys(values, version)
+        row.update(packed(agent.serde.dumps_typed(checkpoint)))
+
+
+def _graph_at(root: Any, ns: str) -> Any:
+    path = "|".join(part.partition(":")[0] for part in ns.split("|") if not part.isdigit())
+    return next((graph for _, graph in root.get_subgraphs(namespace=path, recurse=True)), root) if ns else root
+
+
+def _sends(agent: Agent, job: Frame, row: Frame, checkpoint: Any, senders: list[str]) -> list[Send]:
+    """The routers of the step before make them again."""
+    wanted = [send.node for send in checkpoint["channel_values"][_SENDS]]
+    state = {key: value for key, value in checkpoint["channel_values"].items() if not _routes(key)}
+    bare = {**row, **packed(agent.serde.dumps_typed({**checkpoint, "channel_values": state}))}
+    made: list[Send] = []
+    for node in senders:
+        draft = RowSaver(job, {"checkpoints": [bare], "blobs": [], "writes": []}, agent.serde)
+        editor = Editor(agent.on(draft), draft, agent.config(job["thread_id"]), row["ns"])
+        editor.route_as(node, {})
+        made += editor.saved().checkpoint["channel_values"].get(_SENDS, [])
+    if [send.node for send in made] != wanted:
+        raise Refusal(
+            f"This source does not tell what was sent to {wanted[0]!r}, and the graph's routers do not send it again."
+            " Fork from the step before."
+        )
+    return made
+
+
+def _waiting(graph: Any, ran: list[list[str]], values: dict[str, Any]) -> dict[str, Any]:
+    """The joins and deferred nodes that earlier steps have reached, and that are not due yet."""
+
+    def since(node: str) -> set[str]:
+        last = next((n + 1 for n, names in enumerate(ran) if node in names), len(ran))
+        return {name for names in ran[:last] for name in names}
+
+    waiting: dict[str, Any] = {}
+    deferred = {name for name, node in graph.builder.nodes.items() if getattr(node, "defer", False)}
+    for sources, target in graph.builder.waiting_edges:
+        arrived = since(target) & set(sources)
+        if arrived and _TRIGGER + target not in values and (target in deferred or arrived != set(sources)):
+            waiting[f"join:{'+'.join(sources)}:{target}"] = (arrived, False) if target in deferred else arrived
+    for source, target in graph.builder.edges:
+        if target in deferred and source in since(target) and _TRIGGER + target not in values:
+            waiting[_TRIGGER + target] = (None, False)
+    return waiting
+
+
+def _routes(channel: str) -> bool:
+    return channel.startswith(("branch:", "join:")) or channel == _SENDS
+
+
+def _target(write: tuple[str, Any]) -> str:
+    return str(write[1].node if write[0] == _SENDS else write[0].rpartition(":")[2])
+
+
+def is_unrouted(rows: list[Frame]) -> bool:
+    return any(row["channel"] == WENT_TO for row in rows)
+
+
+def copy_with_routing(task: Any, recorded: list[tuple[str, Any]]) -> None:
+    """Gives the task these writes. Its edges and routers add theirs, on the recorded state."""
+    route = dict(recorded)[WENT_TO]
+    own = [write for write in task.writes if _routes(write[0])]
+    task.writes.clear()
+    task.writes.extend(write for write in recorded if write[0] != WENT_TO)
+    for writer in task.writers:
+        writer.invoke(None, task.config)
+    reached = {_target(write) for write in task.writes if _routes(write[0])}
+    # What is left came from a Command. The node's own is taken if it got as far, as that may hold Sends.
+    for node in dict.fromkeys(name for name in route["nodes"] or () if name not in reached):
+        commanded = [write for write in own if _target(write) == node]
+        task.writes.extend(commanded or ([(_TRIGGER + node, None)] if route["alone"] else []))
+    if route["nodes"] is None:  # the source went no further
+        task.writes.extend(write for write in own if _target(write) not in reached)
+    if not task.writes:
+        task.writes.append(("__no_writes__", None))
