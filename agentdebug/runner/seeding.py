@@ -14,7 +14,7 @@ from .saver import RowSaver
 from .wire import Frame, Refusal, packed
 
 WENT_TO, _RAN_BEFORE = "__went_to__", "agentdebug_ran_before"
-_SENDS, _TRIGGER = "__pregel_tasks", "branch:to:"
+_SENDS, _TRIGGER, _UNNAMED = "__pregel_tasks", "branch:to:", "(unnamed)"
 
 
 def complete(agent: Agent, job: Frame) -> None:
@@ -33,7 +33,10 @@ def complete(agent: Agent, job: Frame) -> None:
             )
         if _SENDS in values:
             values[_SENDS] = _sends(agent, job, row, checkpoint, ran[0] if ran else [])
-        values.update(_waiting(graph, ran, values))
+        untold = values.pop(_TRIGGER + _UNNAMED, None)
+        values.update(waiting := _waiting(graph, ran, values, with_full_joins=bool(untold)))
+        if untold and not any(channel.startswith("join:") for channel in waiting):
+            raise Refusal("This source does not tell which node ran from this step. Fork from the step before.")
         version = max(checkpoint["channel_versions"].values(), default=saver.get_next_version(None))
         checkpoint["channel_versions"] = dict.fromkeys(values, version)
         row.update(packed(agent.serde.dumps_typed(checkpoint)))
@@ -63,7 +66,7 @@ def _sends(agent: Agent, job: Frame, row: Frame, checkpoint: Any, senders: list[
     return made
 
 
-def _waiting(graph: Any, ran: list[list[str]], values: dict[str, Any]) -> dict[str, Any]:
+def _waiting(graph: Any, ran: list[list[str]], values: dict[str, Any], *, with_full_joins: bool) -> dict[str, Any]:
     """The joins and deferred nodes that earlier steps have reached, and that are not due yet."""
 
     def since(node: str) -> set[str]:
@@ -74,7 +77,8 @@ def _waiting(graph: Any, ran: list[list[str]], values: dict[str, Any]) -> dict[s
     deferred = {name for name, node in graph.builder.nodes.items() if getattr(node, "defer", False)}
     for sources, target in graph.builder.waiting_edges:
         arrived = since(target) & set(sources)
-        if arrived and _TRIGGER + target not in values and (target in deferred or arrived != set(sources)):
+        unfired = with_full_joins or target in deferred or arrived != set(sources)
+        if arrived and unfired and _TRIGGER + target not in values:
             waiting[f"join:{'+'.join(sources)}:{target}"] = (arrived, False) if target in deferred else arrived
     for source, target in graph.builder.edges:
         if target in deferred and source in since(target) and _TRIGGER + target not in values:
@@ -90,24 +94,22 @@ def _target(write: tuple[str, Any]) -> str:
     return str(write[1].node if write[0] == _SENDS else write[0].rpartition(":")[2])
 
 
-def is_unrouted(rows: list[Frame]) -> bool:
-    return any(row["channel"] == WENT_TO for row in rows)
+def triggers_of(route: "Frame | None") -> list[tuple[str, Any]]:
+    return [(_TRIGGER + node, None) for node in dict.fromkeys(route["nodes"] or ())] if route else []
 
 
-def copy_with_routing(task: Any, recorded: list[tuple[str, Any]]) -> None:
-    """Gives the task these writes. Its edges and routers add theirs, on the recorded state."""
-    route = dict(recorded)[WENT_TO]
+def routing(task: Any, recorded: list[tuple[str, Any]], route: Frame) -> list[tuple[str, Any]]:
+    """What the task's edges and routers write, given its recorded result."""
     own = [write for write in task.writes if _routes(write[0])]
     task.writes.clear()
-    task.writes.extend(write for write in recorded if write[0] != WENT_TO)
+    task.writes.extend(write for write in recorded if not _routes(write[0]))
     for writer in task.writers:
         writer.invoke(None, task.config)
-    reached = {_target(write) for write in task.writes if _routes(write[0])}
+    found = [write for write in task.writes if _routes(write[0])]
+    reached = set(map(_target, found))
     # What is left came from a Command. The node's own is taken if it got as far, as that may hold Sends.
-    for node in dict.fromkeys(name for name in route["nodes"] or () if name not in reached):
-        commanded = [write for write in own if _target(write) == node]
-        task.writes.extend(commanded or ([(_TRIGGER + node, None)] if route["alone"] else []))
-    if route["nodes"] is None:  # the source went no further
-        task.writes.extend(write for write in own if _target(write) not in reached)
-    if not task.writes:
-        task.writes.append(("__no_writes__", None))
+    commanded = [write for write in own if _target(write) not in reached]
+    found += [write for write in commanded if route["nodes"] is None or _target(write) in route["nodes"]]
+    if route["alone"]:
+        found += [write for write in triggers_of(route) if _target(write) not in set(map(_target, found))]
+    return found if found or task.writes else [("__no_writes__", None)]

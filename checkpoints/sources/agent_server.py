@@ -29,7 +29,7 @@ class AgentServer(Adapter):
     capabilities = Capabilities(
         fork=None,
         repair="An Agent Server is only read: its API cannot make a change depend on the thread not having moved.",
-        exact="An Agent Server gives plain JSON: values have lost their types, and the answers to questions are missing.",
+        exact="An Agent Server gives plain JSON: values have lost their types, and answers to questions are missing.",
     )
 
     @contextmanager

@@ -87,7 +87,7 @@ class Api:
         raise BadInput(f"{base} is not an Agent Server: its /threads/search gives no list of threads.")
 
     def thread(self, thread_id: str) -> Thread | None:
-        if not thread_id.strip("."):  # as a part of a path, that would name another
+        if not thread_id.strip(".") or "/" in thread_id or not thread_id.isprintable():  # no path can name these
             return None
         try:
             thread = _thread(self._server.json(_path(thread_id)))

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from checkpoints.history import lineage
 from checkpoints.history.decoding import Decoder
 from checkpoints.history.ids import python_task_id
-from checkpoints.history.planning import PUSH, SENDS, START
+from checkpoints.history.planning import PUSH, SENDS, START, UNNAMED
 from checkpoints.history.rows import Blob, Body, Header, Ref, StoredCheckpoint, StoredRows
 from checkpoints.history.values import opaque, same
 from checkpoints.sources import packing
@@ -34,6 +34,11 @@ class Snapshot(Moment):
 def moments_of(items: Sequence[Item], labels: dict[str, Any]) -> list[Snapshot]:
     """Of one namespace. `labels` are the thread's own metadata, where Aegra names the graph."""
     moments = {moment.id: moment for moment in (_moment(item, labels) for item in items)}
+    for moment in moments.values():
+        parent = moments.get(moment.parent_id or "")
+        if parent and moment.source == "loop" and not parent.tasks:
+            # Some node ran. `langgraph dev` leaves out one that a join started, and every server one that is gone.
+            parent.tasks = [Work(f"{parent.id}/0", UNNAMED, {})]
     unwritten: dict[str | None, dict[str, Any]] = {}
     for id_ in reversed(lineage.newest_first({id_: moment.parent_id for id_, moment in moments.items()})):
         moment = moments[id_]
@@ -56,7 +61,8 @@ def moments_of(items: Sequence[Item], labels: dict[str, Any]) -> list[Snapshot]:
 
 def _note_route(moment: Moment, following: Moment | None) -> None:
     """The API leaves out the writes that route. A fork that copies a task needs to know where it went."""
-    route = {"nodes": following and [task.name for task in following.tasks], "alone": len(moment.tasks) == 1}
+    nodes = following and [task.name for task in following.tasks]
+    route = {"nodes": None if nodes == [UNNAMED] else nodes, "alone": len(moment.tasks) == 1}
     for task in moment.tasks:
         if task.output is not None:
             task.output[_WENT_TO] = route
@@ -137,7 +143,7 @@ class Told(Transcript):
 
     def bodies(self, refs: Sequence[Ref]) -> Iterator[Body]:
         for body in super().bodies(refs):
-            body.cells |= {START: self.blob(given) for given in _input(self.moments[body.ref])}
+            body.cells |= {key: self.blob(given) for key, given in _input(self.moments[body.ref]).items()}
             yield body
 
     def stored(self, refs: Sequence[Ref]) -> StoredRows:
@@ -145,8 +151,7 @@ class Told(Transcript):
         rows = StoredRows([], [], [write for ref in refs for write in self._writes.get(ref, ())])
         for ref in filter(self.moments.__contains__, refs):
             moment = self.moments[ref]
-            values = packing.converted(dict(moment.values), packing.from_agent_server)
-            values |= {START: packing.converted(given, packing.from_agent_server) for given in _input(moment)}
+            values = packing.converted({**moment.values, **_input(moment)}, packing.from_agent_server)
             pulled = [task.name for task in moment.tasks if task.send_index is None and task.name != START]
             values |= {f"branch:to:{name}": [None, True] for name in pulled}  # as a deferred node needs it
             if sends := [packing.send(task.name, None) for task in moment.tasks if task.send_index is not None]:
@@ -180,12 +185,13 @@ class Told(Transcript):
         return ran
 
 
-def _input(moment: Moment) -> Iterator[Any]:
+def _input(moment: Moment) -> dict[str, Any]:
     """A run's input is what its first task wrote."""
     for task in moment.tasks:
         if task.name == START:
             given = {key: value for key, value in (task.output or {}).items() if key != _WENT_TO}
-            yield given.get(_WHOLE, given)
+            return {START: given.get(_WHOLE, given)}
+    return {}
 
 
 class Unread(Transcript):

@@ -42,7 +42,7 @@ class RedisThread(MemoryRows):
         registered = {key: ref for ref, found in zip(self._key_of, registries, strict=True) for key in found or ()}
         listed = sorted(keys.writes | registered.keys())
         self._lost: Counter[Ref] = Counter()
-        for key, answer in zip(listed, keyspace.ask([("JSON.GET", key) for key in listed]), strict=True):
+        for key, answer in zip(listed, keyspace.ask([("JSON.GET", key, "$") for key in listed]), strict=True):
             if (ref := _ref(document := _document(answer))) in self._key_of:
                 rows.writes.append(_write(ref, document))
                 had_writes.discard(ref)
@@ -69,7 +69,7 @@ class RedisThread(MemoryRows):
 
     def _states(self, refs: Sequence[Ref]) -> Iterator[tuple[Ref, Blob | None]]:
         for batch in batched([ref for ref in refs if ref in self._key_of], _BODIES_AT_ONCE):
-            answers = self._keyspace.ask([("JSON.GET", self._key_of[ref]) for ref in batch])
+            answers = self._keyspace.ask([("JSON.GET", self._key_of[ref], "$") for ref in batch])
             for ref, answer in zip(batch, answers, strict=True):
                 document = _document(answer)
                 # A shallow saver's key may hold a newer checkpoint by now.
@@ -81,6 +81,7 @@ def _document(text: bytes | None) -> dict[str, Any]:
         document = json.loads(text or b"{}")
     except (ValueError, RecursionError):
         return {}
+    document = document[0] if type(document) is list and document else document  # the matches of one path
     return document if type(document) is dict else {}
 
 
@@ -125,6 +126,6 @@ def _repacked(channel: str, data: bytes) -> tuple[str, bytes]:
         return "json", data  # the decoder will call it damaged
     match value:
         case {"type": "constructor", "id": [*_, str(name)], "kwargs": dict(fields)} if channel == ERROR:
-            kept = ", ".join(f"{key}={part!r}" for key, part in fields.items())
+            kept = ", ".join(f"{key}={part!r}" for key, part in fields.items() if key != "__notes__")
             value = f"{name}({kept or '<the Redis saver does not keep the message>'})"
     return "msgpack", pack(converted(value, from_redis))

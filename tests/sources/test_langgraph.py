@@ -1,0 +1,108 @@
+"""The same scenario on every source that LangGraph writes."""
+
+import pytest
+
+from checkpoints.history.entries import entries
+from checkpoints.history.subgraphs import node_path
+from tests.sources import scenario
+from tests.sources.contract import Contract, Sample
+from tests.sources.scenario import DONE, FAILED, LONG, WAITING
+from tests.support.dashboard import Installation
+from tests.support.stores import store_at
+
+HEAVY = [pytest.param(kind, marks=pytest.mark.sources) for kind in ("mongodb", "redis", "aegra", "langgraph-dev")]
+OTHERS = [pytest.param("postgres", marks=pytest.mark.full), *HEAVY]
+SERVED = ("aegra", "langgraph-dev")
+
+
+class TestContract(Contract):
+    @pytest.fixture(params=["sqlite", *OTHERS])
+    def sample(self, request, recorded):
+        return Sample(recorded(request.param).url, scenario.STATUSES)
+
+
+def story(url, thread_id):
+    """By namespace, each step with its tasks, its state and what changed. Ids become places in the timeline."""
+    told = {}
+    with store_at(url).read() as reader:
+        for ns in ["", *reader.rows.subgraphs(thread_id)]:
+            steps = reader.timeline(thread_id, ns, 2**20)
+            places = {step.id: number for number, step in enumerate(steps)}
+            told[*node_path(ns),] = found = []
+            for step, entry in zip(steps, entries(reader, [step.header for step in steps], values=True), strict=True):
+                ref, parent = step.header.ref, step.header.parent_id
+                changes = reader.states.between(parent and ref._replace(id=parent), ref).changes
+                tasks = [
+                    (task.name, task.send_index, task.state, task.error, [asked.value for asked in task.questions])
+                    for task in step.tasks
+                ]
+                found.append(
+                    {
+                        **{key: entry[key] for key in ("step", "source", "values")},
+                        "parent": places.get(parent),
+                        "next": sorted(entry["next"]),
+                        "tasks": sorted(tasks, key=str),
+                        "changes": sorted((change.as_json() for change in changes), key=lambda c: c["path"]),
+                    }
+                )
+    return told
+
+
+@pytest.mark.parametrize("kind", OTHERS)
+@pytest.mark.parametrize("thread_id", scenario.STATUSES)
+def test_the_timeline_and_the_diffs_are_those_of_sqlite(kind, thread_id, recorded):
+    expected = story(recorded("sqlite").url, thread_id)
+    assert len(expected[()]) > (scenario.TICKS if thread_id == LONG else 4)
+    if kind == "redis" and thread_id == FAILED:
+        tasks = expected[()][0]["tasks"]
+        assert tasks[1][3] == "ConnectionError('mail server down')"
+        tasks[1] = (*tasks[1][:3], "ConnectionError(<the Redis saver does not keep the message>)", [])
+    for step in expected[()] if kind == "langgraph-dev" else ():  # its history leaves out a node that a join started
+        if step["next"] == ["ship"]:
+            step.update(next=["(unnamed)"], tasks=[("(unnamed)", None, "finished", None, [])])
+    assert story(recorded(kind).url, thread_id) == expected
+
+
+@pytest.fixture(scope="module", params=[pytest.param("sqlite", marks=pytest.mark.full), *OTHERS])
+def forking(request, recorded, tmp_path_factory):
+    """The sandbox is given the real book, so that only its containment keeps a fork from writing there."""
+    agent = recorded(request.param)
+    options = ["--project", scenario.PROJECT, "--env", f"PARCELS_BOOK={agent.book}", "--allow-weak-sandbox"]
+    with Installation(tmp_path_factory.mktemp("forking")).serving("serve", agent.url, *options) as dashboard:
+        yield agent, dashboard.api(), request.param
+
+
+def test_a_fork_of_any_step_ends_as_its_source_did_without_an_effect(forking):
+    agent, api, kind = forking
+    book, before = agent.book.read_text(), story(agent.url, DONE)
+    assert book.count("charge 80") == 3  # outside the sandbox, the same code does write
+    final = api.get("sources/default/state", id=DONE)["value"]
+    for ns in ["", *api.get("sources/default/thread", id=DONE)["namespaces"]]:
+        for step in api.get("sources/default/history", id=DONE, ns=ns)["steps"]:
+            fork = api.create("forks", thread_id=DONE, at=step["checkpoint_id"], follow=True)
+            if kind in SERVED and fork["state"] == "interrupted":  # the server does not tell the answer
+                api.post(f"forks/{fork['id']}/answer", answers={fork["asks"][0]["key"]: "yes"})
+                fork = api.settled("forks", fork)
+            assert fork["state"] == "finished", (step["next"], fork)
+            assert api.get("sources/sandbox/state", id=fork["id"])["value"] == final, step["next"]
+    assert (agent.book.read_text(), story(agent.url, DONE)) == (book, before)
+
+
+def test_an_edit_reaches_the_code_but_not_the_world(forking):
+    agent, api, _ = forking
+    book = agent.book.read_text()
+    fork = api.create("forks", thread_id=WAITING, set={"cents": 5})
+    assert [ask["request"] for ask in fork["asks"]] == [{"cents": 5}]
+    api.post(f"forks/{fork['id']}/answer", answers={fork["asks"][0]["key"]: "yes"})
+    fork = api.settled("forks", fork)
+    assert fork["state"] == "failed"
+    assert next(step for step in fork["steps"] if step["node"] == "charge")["blocked"]
+    assert agent.book.read_text() == book
+
+
+def test_the_doctor_holds_it_against_the_code(forking, installation):
+    agent, _, _ = forking
+    options = ["--project", scenario.PROJECT, "--allow-weak-sandbox"]
+    findings = installation.json("doctor", agent.url, *options, status=1)
+    problems = [(finding["thread_id"], finding["node"]) for finding in findings if finding["severity"] == "problem"]
+    assert problems == [(FAILED, "notify")]
