@@ -128,7 +128,7 @@ class Decoder:
         cells = {channel: Blob(blob.type, raw) for channel, raw in packed.channel_values.items()}
         sends = self.items(Blob(blob.type, bytes(packed.pending_sends))) if packed.pending_sends else None
         versions, seen = packed.channel_versions, packed.versions_seen
-        return Body(ref, packed.v, packed.ts, versions, seen, cells, sends or [], complete)
+        return Body(ref, packed.v, packed.ts, versions, seen, cells, sends or [], complete, json=blob.type == "json")
 
     def outline(self, ref: Ref, tail: bytes) -> Body | None:
         """What is due, from the last bytes of a msgpack checkpoint alone. None where that takes the values too."""

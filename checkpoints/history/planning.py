@@ -115,7 +115,7 @@ def _task_ids(header: Header, body: Body, node: str, kind: str, tails: list[list
     parts = [f"{ns}|{node}" if ns else node, str(step + 1), node, kind]
     try:
         ids = [python_task_id(checkpoint_id, body.format, parts + tail) for tail in tails]
-        if all(isinstance(version, str) for version in body.versions.values()):
+        if not body.json or all(isinstance(version, str) for version in body.versions.values()):
             return ids
         variants: list[str | list[str]] = [tails[0][0]] if kind == PUSH else [[c] for c in tails[1] + tails[0]]
         return [javascript_task_id(checkpoint_id, [*parts, tail]) for tail in variants] + ids

@@ -72,6 +72,7 @@ class Body(Struct):
     sends: list[Blob] = []  # before format 4; since then they are a channel
     complete: bool = True  # False while the store may hold more cells
     unreadable: Any = None  # an `$opaque` form that says why
+    json: bool = False  # as LangGraph.js stores every checkpoint
 
 
 class Write(Struct, gc=False):

@@ -6,7 +6,7 @@ from checkpoints.history.entries import entries
 from checkpoints.history.subgraphs import node_path
 from tests.sources import scenario
 from tests.sources.contract import Contract, Sample
-from tests.sources.scenario import DONE, FAILED, LONG, WAITING
+from tests.sources.scenario import DONE, EDITED, FAILED, LONG, WAITING
 from tests.support.dashboard import Installation
 from tests.support.stores import store_at
 
@@ -106,3 +106,10 @@ def test_the_doctor_holds_it_against_the_code(forking, installation):
     findings = installation.json("doctor", agent.url, *options, status=1)
     problems = [(finding["thread_id"], finding["node"]) for finding in findings if finding["severity"] == "problem"]
     assert problems == [(FAILED, "notify")]
+
+
+@pytest.mark.parametrize("kind", [kind for kind in HEAVY if kind.values[0] not in SERVED])
+def test_a_task_that_is_due_has_the_id_that_langgraph_gives_it(kind, recorded):
+    with recorded(kind).graph(EDITED, "parcel") as (graph, config), store_at(recorded(kind).url).read() as reader:
+        theirs = [task.id for task in graph.get_state(config).tasks]
+        assert [task.id for task in reader.head(EDITED).tasks] == theirs != []
