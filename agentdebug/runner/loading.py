@@ -43,8 +43,8 @@ class Agent:
     def on(self, saver: Any, **replaced: Any) -> Any:
         return self.graph.copy({"checkpointer": saver, **replaced})
 
-    def invoke(self, graph: Any, value: Any, config: Any, durability: str = "sync") -> None:
-        options = {"context": self._job["context"], "durability": durability}
+    def invoke(self, graph: Any, value: Any, config: Any, durability: str = "sync", **more: Any) -> None:
+        options = {"context": self._job["context"], "durability": durability, **more}
         if self._async:
             self._loop.run_until_complete(graph.ainvoke(value, config, **options))
         else:
