@@ -8,6 +8,7 @@ from typing import Any
 from langgraph.errors import GraphRecursionError
 from langgraph.types import Command
 
+from . import seeding
 from .editing import NULL_TASK, Editor
 from .experiment import Experiment, own_traceback, shown
 from .interception import interceptor
@@ -76,6 +77,7 @@ def fork(job: Frame, wire: Wire) -> Frame:
     calls = interceptor()
     StoreInUse.target = SandboxStore(job["memory"])  # for what the project reads as it is imported
     agent = Agent(job)
+    seeding.complete(agent, job)
     tool_nodes = {name for name, body in node_bodies(agent.graph) if tools_of(body)}
 
     source = Thread(agent, job, job["start"], SandboxStore(job["memory"]))

@@ -15,7 +15,7 @@ from langgraph.config import get_config
 from langgraph.errors import GraphBubbleUp, GraphInterrupt, ParentCommand
 from langgraph.types import Command
 
-from . import containment
+from . import containment, seeding
 from .recording import Position, RecordedTask, Recording, ToolResult, digest, essence, messages_in
 from .wire import Frame
 
@@ -89,6 +89,9 @@ class Pass:
             containment.blocked.reset(tokens[1])
 
     def copy_into(self, task: Any, recorded: RecordedTask) -> None:
+        if recorded.route and not recorded.routed:
+            recorded.routing = seeding.routing(task, self.recording.writes(recorded), recorded.route)
+            recorded.routed = True
         task.writes.clear()
         task.writes.extend(self.recording.writes(recorded))
 
@@ -144,7 +147,9 @@ class Baseline(Pass):
             except GraphBubbleUp as bubble:
                 if isinstance(bubble, ParentCommand):
                     self._learn(running, recorded)
-                raise
+                # A source of values alone has no answers, but it has what came of them.
+                if not (isinstance(bubble, GraphInterrupt) and recorded and recorded.route):
+                    raise
             except (Exception, Unanswered):
                 if not (recorded and recorded.finished):
                     raise

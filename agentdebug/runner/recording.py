@@ -11,6 +11,7 @@ from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 from langgraph.types import Send
 from pydantic import BaseModel
 
+from .seeding import WENT_TO, triggers_of
 from .wire import Frame
 
 Position = tuple[tuple[int, str, str], ...]
@@ -26,6 +27,9 @@ class RecordedTask:
     finished: bool
     answers: list[Frame]
     replies: list[AIMessage] = dataclasses.field(default_factory=list)
+    route: "Frame | None" = None  # where it went, from a source that keeps no routing writes
+    routing: list[tuple[str, Any]] = dataclasses.field(default_factory=list)  # a guess at those, until `routed`
+    routed: bool = False
 
 
 @dataclasses.dataclass
@@ -48,7 +52,10 @@ class Recording:
         self._seen: set[str] = set()
         self._news(start_values)
         for task in tasks:
-            recorded = RecordedTask(task["writes"], task["finished"], task["answers"])
+            rows = [row for row in task["writes"] if row["channel"] != WENT_TO]
+            recorded = RecordedTask(rows, task["finished"], task["answers"])
+            recorded.route = next((load(row) for row in task["writes"] if row["channel"] == WENT_TO), None)
+            recorded.routing = triggers_of(recorded.route)
             position: Position = tuple(tuple(level) for level in task["position"])
             self.tasks[position] = recorded
             writes = self.writes(recorded)
@@ -58,7 +65,7 @@ class Recording:
                 self._add_results([message for message in news if isinstance(message, ToolMessage)], writes, position)
 
     def writes(self, task: RecordedTask) -> list[tuple[str, Any]]:
-        return [(row["channel"], self.load(row)) for row in task.rows]
+        return [(row["channel"], self.load(row)) for row in task.rows] + task.routing
 
     def replies_at(self, position: Position) -> list[AIMessage]:
         """A task that hands over to the parent graph leaves no writes. Its reply is in those of the task around it."""
