@@ -97,7 +97,7 @@ class Dashboard:
 
 class Api:
     def __init__(self, url, token):
-        self._url, self._session = f"{url}/api/v1/", requests.Session()
+        self._url, self._session, self.token = f"{url}/api/v1/", requests.Session(), token
         self._session.headers["Authorization"] = f"Bearer {token}"
 
     def request(self, method, path, **options):
