@@ -81,7 +81,7 @@ class Working:
         due = Run.objects.filter(state="queued", due_at__lte=Now(), kind__in=queueing.kinds_of(queue))
         if busy >= self._concurrency:  # a dead worker's run does not wait for a free place
             due = due.filter(lapses__gt=0)
-        for run_id in due.order_by("-lapses", "due_at", "pk").values_list("pk", flat=True)[:CONCURRENCY]:
+        for run_id in due.order_by("-lapses", "pk").values_list("pk", flat=True)[:CONCURRENCY]:
             if claim := queueing.take(run_id):
                 thread = threading.Thread(target=self._perform, args=[claim], name=f"run {run_id}", daemon=True)
                 self._in_hand[thread] = queue, claim

@@ -7,13 +7,13 @@ import tempfile
 from contextlib import ExitStack
 from pathlib import Path
 
-from tests.benchmarks import lists, load, operations, pages, reads, sandbox
+from tests.benchmarks import lists, load, operations, pages, reads, sandbox, takeover
 from tests.support import servers
 from tests.support.dashboard import Installation
 from tests.support.stores import FIXTURES
 
 BACKENDS = ("postgres", "sqlite")
-PARTS = ("reads", "pages", "sandbox", "ledger", "load")
+PARTS = ("reads", "pages", "sandbox", "ledger", "takeover", "load")
 FLEETS = {
     "fleet": ["--preset", "medium"],
     "tenth": ["--threads", "3000", "--long-checkpoints", "0", "--chatty-checkpoints", "0", "--fat-mb", "0"],
@@ -61,6 +61,8 @@ def measure(backend, parts, folder):
     if "ledger" in parts:
         with servers.postgres(durable=True) as server, tempfile.TemporaryDirectory() as scratch:
             yield from operations.measure(server.create() if backend == "postgres" else f"{scratch}/agent.db")
+    if "takeover" in parts and backend == "postgres":
+        yield from takeover.measure()
     if "load" in parts and backend == "postgres":
         with servers.postgres(keep_in=folder, durable=True) as server:
             on_the_same_port(server, folder)

@@ -157,7 +157,8 @@ def test_work_goes_on_without_redis(fault, team):
 
 
 def test_our_database_restarts(team):
-    team.worker("index,sandbox,production", "--concurrency", 1)
+    team.worker("index,sandbox")
+    team.worker("production", "--concurrency", 1)
     session = team.dashboard.session()
     repaired, repair = team.proposed_repair()
     thread, resume, hang = team.charging()
