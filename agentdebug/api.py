@@ -6,13 +6,13 @@ from django.contrib.auth.decorators import login_not_required
 from django.http import HttpRequest, HttpResponse
 from django.urls import re_path
 from django.views.decorators.csrf import csrf_exempt
-from ninja import NinjaAPI
 from ninja.errors import AuthenticationError, ValidationError
 
 from agentdebug.access import api as access
 from agentdebug.access.roles import public
 from agentdebug.errors import Problem
 from agentdebug.health import api as health
+from agentdebug.openapi import DescribedApi
 from checkpoints.forks import api as forks
 from checkpoints.memories import api as memories
 from checkpoints.objects import api as objects
@@ -20,7 +20,7 @@ from checkpoints.repairs import api as repairs
 from checkpoints.threads import api as threads
 from ledger import api as ledger
 
-api = NinjaAPI(title="agentdebug", version="1", auth=access.TokenAuth(), docs_url=None)
+api = DescribedApi(title="agentdebug", version="1", auth=access.TokenAuth(), docs_url=None)
 for part in (threads, memories, objects, forks, repairs, ledger, access, health):
     api.add_router("", part.router)
 

@@ -9,22 +9,26 @@ from django import template
 from django.utils.html import format_html
 from django.utils.safestring import SafeString
 
+from agentdebug.access.masking import mask
 from agentdebug.pages import link
 
 register = template.Library()
 
 _INVISIBLE = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\x7f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _TONES = {
-    "good": "done finished applied succeeded confirmed safe same",
-    "bad": "failed refused unknown blocked held superseded errored abandoned problem diverged cannot_resume",
-    "warn": "interrupted waiting proposed needs_answer stale expired prepared cannot_tell unreadable",
-    "info": "pending due queued running rehearsing checking approved applying started paused",
+    "good": "done finished applied succeeded confirmed safe same ready",
+    "bad": "failed refused unknown blocked held superseded errored abandoned problem diverged cannot_resume stopped",
+    "warn": "interrupted waiting proposed needs_answer stale expired prepared cannot_tell unreadable"
+    " cancelling left_out",
+    "info": "pending due queued running rehearsing checking approved applying started paused"
+    " preparing planning deleting active",
 }
 _TONE_OF = {word: tone for tone, words in _TONES.items() for word in words.split()}
 _WORDS = {
     "proposed": "waiting for approval",
     "needs_answer": "needs an answer",
     "cannot_tell": "cannot tell",
+    "left_out": "left out",
     "new": "a new operation",
     "cannot_resume": "cannot resume",
 }
@@ -52,6 +56,12 @@ def badge(state: str) -> SafeString:
 
 
 @register.filter
+def masked(value: Any) -> Any:
+    """For text that was stored under earlier masking rules."""
+    return mask(value)
+
+
+@register.filter
 def as_json(value: Any) -> str:
     return visible(json.dumps(value, indent=2, ensure_ascii=False))
 
@@ -63,8 +73,8 @@ def brief(value: Any) -> str:
 
 
 @register.simple_tag
-def page_url(name: str, **query: Any) -> str:
-    return link(name, **query)
+def page_url(name: str, *args: str, **query: Any) -> str:
+    return link(name, *args, **query)
 
 
 @register.simple_tag

@@ -21,7 +21,7 @@ from agentdebug.errors import BadInput, Problem
 _POLICY = "default-src 'self'; img-src 'self' data:; base-uri 'none'; frame-ancestors 'none'; form-action 'self'"
 _PAGES = {
     "inbox": "inbox",
-    "threads": "threads thread reveal memories",
+    "threads": "threads thread reveal memories memory-item",
     "sandbox": "forks fork new-fork compare-fork export-fork replays replay",
     "repairs": "repairs repair resume new-repair new-resume batch new-batch protection retention prune shapes report",
     "ledger": "ledger operation",

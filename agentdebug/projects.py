@@ -1,12 +1,16 @@
 """An agent's project: its langgraph.json, interpreter and environment."""
 
+import hashlib
 import io
 import json
 import os
 import shutil
+import subprocess
 import sys
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -66,6 +70,31 @@ def load_project(source: SourceConfig) -> Project:
     env = document.get("env")
     env = folder / env if isinstance(env, str) else env if isinstance(env, dict) else None
     return Project(folder, _interpreter(source, folder), graphs, list(dict.fromkeys(paths)), env)
+
+
+def revision_of(project: Project) -> str:
+    """The git commit, if there is one, and a digest of the code itself, which may differ from what was committed."""
+    files = sorted({file for file in project.files() if file.endswith(".py") and os.path.isfile(file)})
+    digests = [(os.path.relpath(file, project.folder), _digest(file, os.stat(file).st_mtime_ns)) for file in files]
+    code = f"code {hashlib.sha256(repr(digests).encode()).hexdigest()[:12]}"
+    with suppress(OSError, subprocess.SubprocessError):
+        command = ["git", "-C", str(project.folder), "rev-parse", "--short=12", "HEAD"]
+        commit = subprocess.run(command, capture_output=True, text=True, timeout=5, check=True).stdout
+        return f"git {commit.strip()}, {code}"
+    return code
+
+
+def same_code(revision: str, other: str) -> bool:
+    """One worker may have the code without its repository."""
+    return revision.rpartition("code ")[2] == other.rpartition("code ")[2]
+
+
+@lru_cache(maxsize=20_000)
+def _digest(file: str, changed_at: int) -> str:
+    try:
+        return hashlib.sha256(Path(file).read_bytes()).hexdigest()
+    except OSError:  # then the agent cannot import it either
+        return ""
 
 
 def read_env(env: Path | dict[str, str] | None) -> dict[str, str]:

@@ -1,23 +1,28 @@
 """The two ways to edit state. Neither lets a reducer or `update_state` decide what a value becomes."""
 
+from collections.abc import Sequence
 from typing import Any
 
-from langgraph.types import StateUpdate
+from langgraph.types import Command, StateUpdate
 
 from .natives import edited
 from .saver import RowSaver
 from .wire import Frame, Refusal
 
 NULL_TASK = "00000000-0000-0000-0000-000000000000"
+REMOVED = object()
+_MERGING = ("BinaryOperatorAggregate", "DeltaChannel", "Topic")
 
 
 class Editor:
     """Works on one checkpoint of one namespace, in a saver that is nobody's but ours."""
 
-    def __init__(self, root: Any, saver: RowSaver, config: Any, ns: str) -> None:
+    def __init__(self, root: Any, saver: RowSaver, config: Any, ns: str, checkpoint_id: str = "") -> None:
+        """By default on the latest checkpoint."""
         self._root, self._saver = root, saver
-        self._latest = {**config, "configurable": {**config["configurable"], "checkpoint_ns": ns}}
-        self._graph = _graph_of(root, ns)
+        place = {"checkpoint_ns": ns, **({"checkpoint_id": checkpoint_id} if checkpoint_id else {})}
+        self._latest = {**config, "configurable": {**config["configurable"], **place}}
+        self.graph = _graph_of(root, ns)
 
     def saved(self) -> Any:
         return self._saver.get_tuple(self._latest)
@@ -28,11 +33,18 @@ class Editor:
 
     def new_values(self, edits: list[Frame]) -> dict[str, Any]:
         """The channels that the edits touch, as they should be."""
-        current = self._values()
+        current = self.values()
         values: dict[str, Any] = {}
         for edit in edits:
             channel, *path = edit["path"]
-            if channel not in self._graph.channels:
+            if edit["kind"] == "removed" and not path:
+                if self._is_delta(channel):
+                    raise Refusal(
+                        f"{channel} is rebuilt from earlier steps, so it cannot be removed. Empty it instead."
+                    )
+                values[channel] = REMOVED
+                continue
+            if channel not in self.graph.channels:
                 raise Refusal(f"The graph's state has no key {channel!r}.")
             try:
                 values[channel] = edited(values.get(channel, current.get(channel)), path, edit)
@@ -43,14 +55,17 @@ class Editor:
     def settled_values(self) -> dict[str, Any]:
         """Channels that a new checkpoint must spell out, as they live in the writes of older ones."""
         loose = {channel for task, channel, _ in self.saved().pending_writes if task == NULL_TASK}
-        return {name: value for name, value in self._values().items() if name in loose or self._is_delta(name)}
+        return {name: value for name, value in self.values().items() if name in loose or self._is_delta(name)}
 
     def with_values(self, checkpoint: Any, values: dict[str, Any]) -> Any:
         version = self._saver.get_next_version(max(checkpoint["channel_versions"].values(), default=None))
         stored = {name: _snapshot(value) if self._is_delta(name) else value for name, value in values.items()}
+        stored = {
+            name: value for name, value in {**checkpoint["channel_values"], **stored}.items() if value is not REMOVED
+        }
         return {
             **checkpoint,
-            "channel_values": {**checkpoint["channel_values"], **stored},
+            "channel_values": stored,
             "channel_versions": {**checkpoint["channel_versions"], **dict.fromkeys(values, version)},
         }
 
@@ -62,27 +77,42 @@ class Editor:
             parent, self.with_values(saved.checkpoint, values), without_counters(saved.metadata, values), {}
         )
 
-    def route_as(self, node: str, finished: dict[str, dict[str, Any]]) -> None:
-        """Adds a checkpoint as if `node` had just run, beside the siblings that had `finished`."""
-        if node not in self._graph.nodes:
-            names = ", ".join(name for name in self._graph.nodes if name != "__start__")
-            raise Refusal(f"The graph has no node {node!r}. Its nodes are: {names}.")
-        updates = [StateUpdate(update, name) for name, update in finished.items()]
-        self._root.bulk_update_state(self._latest, [[*updates, StateUpdate(None, node)]])
+    def route_as(self, node: str, written: Any = (), goto: Sequence[str] = ()) -> None:
+        """Adds a checkpoint as if `node` had just run, and had `written` these pairs of a key and a value."""
+        for unknown in (name for name in (node, *goto) if name not in self.graph.nodes):
+            names = ", ".join(name for name in self.graph.nodes if name != "__start__")
+            raise Refusal(f"The graph has no node {unknown!r}. Its nodes are: {names}.")
+        self._update(Command(update=list(written), goto=list(goto)) if written or goto else None, node)
 
-    def _values(self) -> dict[str, Any]:
+    def complete_step(self) -> None:
+        """Adds the checkpoint that follows from the tasks' stored results, as the run itself would have."""
+        self._update(None, "__end__")
+
+    def _update(self, values: Any, node: str) -> None:
+        made = self._root.bulk_update_state(self._latest, [[StateUpdate(values, node)]])["configurable"]
+        # By its id, since it does not sort last where the thread's writer had a clock ahead of ours.
+        self._latest = {
+            **self._latest,
+            "configurable": {**self._latest["configurable"], "checkpoint_id": made["checkpoint_id"]},
+        }
+
+    def merges(self, channel: str) -> bool:
+        """Whether a write adds to the value, instead of replacing it."""
+        return any(kind.__name__ in _MERGING for kind in type(self.graph.channels.get(channel)).__mro__)
+
+    def values(self) -> dict[str, Any]:
         shown = self.snapshot().values
         stored = self.saved().checkpoint["channel_values"]
         values = {
             name: value.value if self._is_delta(name) and hasattr(value, "value") else value
             for name, value in stored.items()
         }
-        if "__root__" in self._graph.channels:
+        if "__root__" in self.graph.channels:
             return {**values, "__root__": shown}
-        return {**values, **shown} if isinstance(shown, dict) and "__end__" not in self._graph.channels else values
+        return {**values, **shown} if isinstance(shown, dict) and "__end__" not in self.graph.channels else values
 
     def _is_delta(self, channel: str) -> bool:
-        return any(kind.__name__ == "DeltaChannel" for kind in type(self._graph.channels.get(channel)).__mro__)
+        return any(kind.__name__ == "DeltaChannel" for kind in type(self.graph.channels.get(channel)).__mro__)
 
 
 def without_counters(metadata: Frame, snapshots: dict[str, Any]) -> Any:

@@ -23,17 +23,41 @@ def examine(job: Frame, wire: Wire) -> Frame:
 
     return {
         "graph": agent.name,
-        "nodes": list(graph.nodes),
-        "missing_inside": [path for path in job["due_inside"] if _lacks(graph, path)],
-        "keys": list(graph.channels),
+        **misfits(graph, job),
         "edges": _edges(graph),
         "pauses": {
             "before": _named(graph, graph.interrupt_before_nodes),
             "after": _named(graph, graph.interrupt_after_nodes),
         },
-        "missing_classes": [name for name in job["classes"] if not _exists(*name)],
         "schema_errors": list(_schema_errors(graph, values_at(job["head_id"]))),
         "violations": list(_violations(job["invariants"], job["lineage"], values_at)),
+    }
+
+
+def misfits(graph: Any, job: Frame) -> Frame:
+    return {
+        "nodes": list(graph.nodes),
+        "keys": list(graph.channels),
+        "missing_inside": [path for path in job["due_inside"] if _lacks(graph, path)],
+        "missing_classes": [name for name in job["classes"] if not _exists(*name)],
+    }
+
+
+def verdicts(graph: Any, before: Any, after: Any, invariants: list[str]) -> Frame:
+    """What the schema and each invariant make of a new state, beside what they made of the one before."""
+    schema = getattr(getattr(graph, "builder", None), "state_schema", None)
+    known = list(_schema_errors(graph, before))
+    return {
+        "schema_enforced": isinstance(schema, type) and issubclass(schema, BaseModel),
+        "schema_errors": [{**error, "new": error not in known} for error in _schema_errors(graph, after)],
+        "invariants": [
+            {
+                "name": reference.rpartition(":")[2],
+                "before": _complaint(attribute(reference), before),
+                "after": _complaint(attribute(reference), after),
+            }
+            for reference in invariants
+        ],
     }
 
 

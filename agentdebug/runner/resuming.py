@@ -1,9 +1,14 @@
 """Runs a production thread for real, after a contained check that today's code still fits it."""
 
+import signal
 import traceback
+from typing import Any
 
+from langgraph import runtime
+from langgraph.checkpoint.base import id as ids
 from langgraph.types import Command
 
+from .examining import misfits, verdicts
 from .loading import Agent
 from .natives import revive
 from .saver import RowSaver
@@ -14,7 +19,12 @@ def check(job: Frame, wire: Wire) -> Frame:
     agent = Agent(job)
     graph = agent.on(RowSaver(job, job["rows"], agent.serde))
     snapshot = graph.get_state(agent.config(job["thread_id"]))
-    return {"graph": agent.name, "tasks": [task.name for task in snapshot.tasks]}
+    return {
+        "graph": agent.name,
+        "tasks": [task.name for task in snapshot.tasks],
+        **misfits(graph, job),
+        **verdicts(graph, snapshot.values, snapshot.values, job["invariants"]),
+    }
 
 
 def resume(job: Frame, wire: Wire) -> Frame:
@@ -23,10 +33,27 @@ def resume(job: Frame, wire: Wire) -> Frame:
     graph = agent.on(saver, **({"store": agent.named(job["store"])} if job["store"] else {}))
     # Only by interrupt id: a bare value would answer whatever is asked next.
     answers = {key: revive(answer) for key, answer in job["answers"].items()}
+    _sort_new_ids_after(max(row["id"] for row in job["rows"]["checkpoints"]))
+    control = _drain_on_signal()
     wire.send("starting")  # the worker's last look at the thread and the ledger, now that imports are done
     try:
-        agent.invoke(graph, Command(resume=answers) if answers else None, agent.config(job["thread_id"]))
+        agent.invoke(graph, Command(resume=answers) if answers else None, agent.config(job["thread_id"]), **control)
     except BaseException as error:
+        if type(error).__name__ == "GraphDrained":
+            return {"drained": True}
         held = type(error).__module__.startswith("agentdebug.sdk") and not isinstance(error, Exception)
         return {"error": f"{type(error).__name__}: {error}", "traceback": traceback.format_exc(), "held": held}
     return {}
+
+
+def _drain_on_signal() -> dict[str, Any]:
+    """The worker asks for a stop with SIGUSR1. A LangGraph that cannot stop between steps is killed in the end."""
+    control = getattr(runtime, "RunControl", lambda: None)()
+    signal.signal(signal.SIGUSR1, lambda *_: control and control.request_drain("cancelled"))
+    return {"control": control} if control else {}
+
+
+def _sort_new_ids_after(checkpoint_id: str) -> None:
+    """Or, with our clock behind the last writer's, the run's checkpoints would not become the head."""
+    if len(checkpoint_id) == 36 and checkpoint_id[14] == "6":
+        ids._last_v6_timestamp = int(checkpoint_id[:8] + checkpoint_id[9:13] + checkpoint_id[15:18], 16)  # type: ignore[assignment]

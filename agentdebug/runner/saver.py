@@ -29,6 +29,7 @@ class RowSaver(BaseCheckpointSaver[Any]):
         super().__init__(serde=serde)
         self.emit = emit
         self._split = job["layout"] == "split"
+        self._counts_versions = False  # as MongoDB's saver does, which could not carry on from a version in text
         self._lock = threading.RLock()
         self.checkpoints: dict[str, dict[str, Frame]] = {}
         self._blobs: dict[tuple[str, str, str], Frame] = {}
@@ -77,6 +78,7 @@ class RowSaver(BaseCheckpointSaver[Any]):
         checkpoint = json.loads(unpacked(row)[1]) if self._split else self.load(row)
         values = checkpoint["channel_values"] = checkpoint.get("channel_values") or {}
         for channel, version in checkpoint["channel_versions"].items():
+            self._counts_versions |= type(version) is int
             blob = self._blobs.get((ns, channel, str(version)))
             if blob and blob["type"] != "empty":
                 values[channel] = self.load(blob)
@@ -136,7 +138,9 @@ class RowSaver(BaseCheckpointSaver[Any]):
     def keeps(self, channel: str, value: Any) -> bool:
         return True
 
-    def get_next_version(self, current: Any, channel: None = None) -> str:
+    def get_next_version(self, current: Any, channel: None = None) -> Any:
+        if type(current) is int or (current is None and self._counts_versions):
+            return (current or 0) + 1
         number = int(str(current or 0).partition(".")[0])
         return f"{number + 1:032}.{random.SystemRandom().random():016}"
 

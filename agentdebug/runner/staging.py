@@ -1,106 +1,188 @@
 """Builds the rows of a repair. The server checks them and shows them; nothing is written from here."""
 
+import copy
 import dataclasses
 import datetime as dt
 from typing import Any
 
-from .editing import NULL_TASK, Editor, without_counters
-from .loading import Agent
+from .editing import NULL_TASK, REMOVED, Editor, without_counters
+from .examining import verdicts
+from .loading import Agent, attribute
 from .saver import RowSaver, no_rows
 from .wire import Frame, Refusal, Wire, packed
 
 _CONTROL = ("__error__", "__interrupt__", "__resume__", "__error_source_node__")
+_ROUTES = ("branch:", "join:", "start:", "__pregel_tasks")
+_NO_WRITES = "__no_writes__"
 
 
 def stage(job: Frame, wire: Wire) -> Frame:
-    agent = Agent(job)
-    config = agent.config(job["thread_id"])
-    original = RowSaver(job, job["rows"], agent.serde)
-    editor = Editor(agent.on(original), original, config, "")
-    head, tasks = editor.saved(), editor.snapshot().tasks
-    writes: dict[str, list[Frame]] = {task.id: [] for task in tasks}
-    writes |= _by_task(original.write_rows("", head.checkpoint["id"]))
-    values = {**editor.settled_values(), **editor.new_values(job["edits"])}
+    return _Staging(job).stage()
 
-    checkpoint, names = head.checkpoint, {task.name for task in tasks}
-    if node := job["as_node"]:
-        checkpoint, values = _routed(job, agent, node, values, tasks, writes)
-    elif writes.keys() - {task.id for task in tasks} - {NULL_TASK} and tasks:
-        raise Refusal("This step holds results of @task calls or error handlers, which a new checkpoint would lose.")
-    checkpoint = {
-        **editor.with_values(checkpoint, values),
-        "id": job["checkpoint_id"],
-        "ts": dt.datetime.now(dt.timezone.utc).isoformat(),
-        "updated_channels": None,
-    }
-    inherited = {key: value for key, value in head.metadata.items() if not key.startswith(("agentdebug_", "writes"))}
-    inherited.pop("run_id", None)
-    metadata = {**inherited, "source": "update", "step": head.metadata.get("step", -1) + 1, **job["provenance"]}
 
-    # For the ledger: the tasks whose effects the new state knows of, because it keeps or replaces their results.
-    absorbed = [
-        task.id for task in tasks if task.name == node or (_output(writes[task.id]) and (not node or node in names))
-    ]
-    metadata |= {"agentdebug_absorbs": ",".join(absorbed)} if absorbed else {}
-    staged = no_rows()
-    original.emit = lambda rows: staged.update({table: staged[table] + found for table, found in rows.items()})
-    original.put(head.config, checkpoint, without_counters(metadata, values), {})
-    successors = {(task.name, task.path): task for task in editor.snapshot().tasks}
-    for task in tasks:
-        successor = successors.get((task.name, task.path))
-        if successor and not (node and task.path[0] == "__pregel_push"):
-            original.add(writes=_carried(original, writes[task.id], successor, job["checkpoint_id"]))
-    return {"graph": agent.name, "rows": staged, "next": [task.name for task in successors.values()]}
+class _Staging:
+    def __init__(self, job: Frame) -> None:
+        self._job, self._agent = job, Agent(job)
+        self._ns, self._base_id, self._node = job["ns"], job["parent_id"], job["as_node"]
+        self._saver, self._editor = self._copy(job["rows"])
+        self._tasks = self._editor.snapshot().tasks
+        self._work: dict[str, list[Frame]] = {task.id: [] for task in self._tasks}
+        for row in self._saver.write_rows(self._ns, self._base_id):
+            self._work.setdefault(row["task_id"], []).append(row)
+
+    def _copy(self, rows: Frame, checkpoint_id: str = "") -> tuple[RowSaver, Editor]:
+        saver, config = RowSaver(self._job, rows, self._agent.serde), self._agent.config(self._job["thread_id"])
+        return saver, Editor(self._agent.on(saver), saver, config, self._ns, checkpoint_id or self._base_id)
+
+    def _draft(self, values: dict[str, Any]) -> tuple[RowSaver, Editor]:
+        """A copy of the base with the new values, and without what its tasks wrote."""
+        here = (self._ns, self._base_id)
+        earlier = [row for row in self._job["rows"]["writes"] if (row["ns"], row["checkpoint_id"]) != here]
+        saver, editor = self._copy({**self._job["rows"], "writes": earlier})
+        editor.set_in_place(values)
+        return saver, editor
+
+    def stage(self) -> Frame:
+        job, editor = self._job, self._editor
+        base, before = editor.saved(), editor.snapshot().values
+        changed = _migrated(editor, job["migration"]) if job["migration"] else editor.new_values(job["edits"])
+        values, decided = {**editor.settled_values(), **changed}, {*job["decided"], *changed}
+        stand_ins = self._stand_in(values, decided)
+        for task in (task for task in self._tasks if task not in stand_ins and _output(self._work[task.id])):
+            # A result that is still pending would undo the edit, or clash with it.
+            kept = [
+                row for row in self._work[task.id] if row["channel"] not in decided or editor.merges(row["channel"])
+            ]
+            self._work[task.id] = kept if _output(kept) else [*kept, self._nothing(task)]
+        finished = [task for task in self._tasks if _output(self._work[task.id])]
+
+        checkpoint, carried = base.checkpoint, list(self._tasks)
+        if self._node and (not stand_ins or len(finished) == len(self._tasks)):
+            draft_saver, draft = self._draft(values)
+            if stand_ins:
+                draft_saver.add(writes=[row for task in finished for row in _output(self._work[task.id])])
+                draft.complete_step()
+                carried = []
+            else:
+                draft.route_as(self._node, goto=job["goto"])
+                carried = [task for task in carried if task.path[0] != "__pregel_push"]
+            checkpoint, values = draft.saved().checkpoint, draft.settled_values()
+        elif self._tasks and self._work.keys() - {task.id for task in self._tasks} - {NULL_TASK}:
+            raise Refusal(
+                "This step holds results of @task calls or error handlers, which a new checkpoint would lose."
+            )
+
+        made = {
+            "id": job["checkpoint_id"],
+            "ts": dt.datetime.now(dt.timezone.utc).isoformat(),
+            "updated_channels": None,
+        }
+        staged = no_rows()
+        self._saver.emit = lambda rows: staged.update({table: staged[table] + found for table, found in rows.items()})
+        checkpoint = {**editor.with_values(checkpoint, values), **made}
+        self._saver.put(base.config, checkpoint, without_counters(self._metadata(base), values), {})
+        after = self._copy(self._saver.rows(), job["checkpoint_id"])[1].snapshot()
+        successors = {(task.name, task.path): task for task in after.tasks}
+        moved = [task for task in carried if (task.name, task.path) in successors]
+        for task in moved:
+            self._saver.add(writes=self._carried(self._work[task.id], successors[task.name, task.path]))
+        return {
+            "graph": self._agent.name,
+            "rows": staged,
+            "next": [task.name for task in after.tasks],
+            # For the ledger: the tasks whose effects the new state knows of, as it keeps or replaces their results.
+            "absorbs": [task.id for task in finished if stand_ins or task in moved],
+            **verdicts(editor.graph, before, after.values, [] if self._ns else job["invariants"]),
+        }
+
+    def _metadata(self, base: Any) -> Frame:
+        own = ("agentdebug_", "writes", "run_id")
+        inherited = {key: value for key, value in base.metadata.items() if not key.startswith(own)}
+        return {**inherited, "source": "update", "step": base.metadata.get("step", -1) + 1, **self._job["provenance"]}
+
+    def _stand_in(self, values: dict[str, Any], decided: set[str]) -> list[Any]:
+        """The tasks that the repair takes the place of. Each is left with its own results, and routes anew."""
+        named = [task for task in self._tasks if task.name == self._node]
+        routed = [task for task in named if _output(self._work[task.id]) and not _erred(self._work[task.id])]
+        stand_ins = [task for task in named if task not in routed] or named[-1:]
+        if not stand_ins:
+            return []
+        old_routes = [row for row in self._work[stand_ins[0].id] if row["channel"].startswith(_ROUTES)]
+        for task in stand_ins:
+            state = [
+                row for row in _output(self._work[task.id]) if not row["channel"].startswith((*_ROUTES, _NO_WRITES))
+            ]
+            self._work[task.id] = [row for row in state if row["channel"] not in decided]
+        own = self._work[stand_ins[0].id]
+        saver, draft = self._draft(values)
+        draft.route_as(self._node, [(row["channel"], saver.load(row)) for row in own], self._job["goto"])
+        routes = [row for row in saver.write_rows(self._ns, self._base_id) if row["channel"].startswith(_ROUTES)]
+        decided |= {row["channel"] for row in own}
+        own += routes or old_routes  # a node that routes by Command has no edges to follow
+        for task in stand_ins:
+            blank = self._nothing(task)
+            place = {key: blank[key] for key in ("task_id", "task_path")}
+            self._work[task.id] = [{**row, **place, "idx": n} for n, row in enumerate(self._work[task.id])] or [blank]
+        return stand_ins
+
+    def _nothing(self, task: Any) -> Frame:
+        """The row by which LangGraph knows that a task has finished without a result."""
+        from langgraph.pregel._algo import task_path_str
+
+        place = {
+            "ns": self._ns,
+            "checkpoint_id": self._base_id,
+            "task_id": task.id,
+            "task_path": task_path_str(task.path),
+        }
+        return {**place, "idx": 0, "channel": _NO_WRITES, **packed(self._saver.serde.dumps_typed(None))}
+
+    def _carried(self, rows: list[Frame], task: Any) -> list[Frame]:
+        """A task's rows under the id that it has on the new checkpoint.
+
+        Finished work and open questions move. Answers do not: they were given about the old state.
+        """
+        place = {"checkpoint_id": self._job["checkpoint_id"], "task_id": task.id}
+        if _output(rows):
+            return [{**row, **place} for row in rows]
+        if {row["channel"] for row in rows} != {"__interrupt__"}:
+            return []
+        asked_in = "|".join(filter(None, [self._ns, f"{task.name}:{task.id}"]))
+        questions = [
+            dataclasses.replace(question, id=type(question).from_ns(None, asked_in).id)
+            for question in self._saver.load(rows[0])
+        ]
+        return [{**rows[0], **place, **packed(self._saver.serde.dumps_typed(questions))}]
 
 
 def _output(rows: list[Frame]) -> list[Frame]:
     return [row for row in rows if row["channel"] not in _CONTROL]
 
 
-def _by_task(rows: list[Frame]) -> dict[str, list[Frame]]:
-    grouped: dict[str, list[Frame]] = {}
-    for row in rows:
-        grouped.setdefault(row["task_id"], []).append(row)
-    return grouped
+def _erred(rows: list[Frame]) -> bool:
+    return any(row["channel"] == "__error__" for row in rows)
 
 
-def _routed(
-    job: Frame, agent: Agent, node: str, values: dict[str, Any], tasks: Any, writes: dict[str, list[Frame]]
-) -> tuple[Any, dict[str, Any]]:
-    """The checkpoint after `node` has routed on the new values, made on a copy of the rows."""
-    earlier = [row for row in job["rows"]["writes"] if row["checkpoint_id"] != job["head_id"]]
-    draft = RowSaver(job, {**job["rows"], "writes": earlier}, agent.serde)
-    editor = Editor(agent.on(draft), draft, agent.config(job["thread_id"]), "")
-    editor.set_in_place(values)
-    finished = {}
-    # Standing in for a task that is due completes its step, so the siblings' results belong in the new state.
-    for task in tasks if any(task.name == node for task in tasks) else ():
-        output = _output(writes[task.id])
-        if (output and task.name in finished) or (output and task.name == node and task.path[0] == "__pregel_push"):
-            raise Refusal(f"Several {task.name} tasks ran in this step, and their results cannot be kept apart.")
-        if output and task.name != node:
-            finished[task.name] = {
-                row["channel"]: draft.load(row)
-                for row in output
-                if not row["channel"].startswith(("branch:", "join:", "__"))
-            }
-    editor.route_as(node, finished)
-    return editor.saved().checkpoint, editor.settled_values()
+def _migrated(editor: Editor, reference: str) -> dict[str, Any]:
+    """A key that the function leaves out stays as it is, unless today's graph no longer has it."""
+    old = {key: value for key, value in editor.values().items() if not key.startswith((*_ROUTES, "__"))}
+    try:
+        new = attribute(reference)(given := copy.deepcopy(old))
+    except Refusal:
+        raise
+    except Exception as error:
+        raise Refusal(f"The migration raised {type(error).__name__}: {error}") from error
+    new = given if new is None else new  # it may have changed the state in place
+    if not isinstance(new, dict):
+        raise Refusal(f"The migration must return the new state as a dict, and gave a {type(new).__name__}.")
+    changed = {key: value for key, value in new.items() if key not in old or _differs(old[key], value)}
+    for key in changed.keys() - editor.graph.channels.keys():
+        raise Refusal(f"The migration gave {key!r}, but the graph's state has no such key.")
+    return {**changed, **dict.fromkeys(old.keys() - new.keys() - editor.graph.channels.keys(), REMOVED)}
 
 
-def _carried(saver: RowSaver, rows: list[Frame], task: Any, checkpoint_id: str) -> list[Frame]:
-    """A task's rows under the id that it has on the new checkpoint.
-
-    Finished work and open questions move. Answers do not: they were given about the old state.
-    """
-    place = {"checkpoint_id": checkpoint_id, "task_id": task.id}
-    channels = {row["channel"] for row in rows}
-    if channels - set(_CONTROL):
-        return [{**row, **place} for row in rows]
-    if channels != {"__interrupt__"}:
-        return []
-    questions = [
-        dataclasses.replace(question, id=type(question).from_ns(None, f"{task.name}:{task.id}").id)
-        for question in saver.load(rows[0])
-    ]
-    return [{**rows[0], **place, **packed(saver.serde.dumps_typed(questions))}]
+def _differs(old: Any, new: Any) -> bool:
+    try:
+        return type(old) is not type(new) or bool(old != new) or repr(old) != repr(new)
+    except Exception:  # an array, say
+        return True

@@ -261,6 +261,15 @@ def settle(session: Session, operation: Operation, state: str, result: str | Non
     return bool(changed)
 
 
+def give_up_waiting(session: Session, thread_id: str, since: float) -> None:
+    """The process that sent the thread's open calls is gone, so they are unknown now, not at their deadline."""
+    session.rows(
+        f"UPDATE {session.table(OPERATIONS)} SET deadline = ? WHERE state = 'prepared' AND updated_at >= ? AND id IN"
+        f" (SELECT operation_id FROM {session.table(ATTEMPTS)} WHERE thread_id = ? AND state = 'started')",
+        [since, since, thread_id],
+    )
+
+
 def _abandon_attempts(session: Session, operation_id: str) -> None:
     sql = f"UPDATE {session.table(ATTEMPTS)} SET state = 'abandoned' WHERE operation_id = ? AND state = 'started'"
     session.rows(sql, [operation_id])

@@ -32,6 +32,7 @@ def concurrent_runs(case: Case) -> Iterator[Finding]:
                 + (" A turn of the user's was lost with the other." if lost else ""),
                 "Repair the thread with what the hidden branch holds, and allow one run per thread at a time.",
                 evidence=[f"the hidden branch ends at {hidden.id}", *(f"lost: {text}" for text in lost or ())],
+                facts={"tip": hidden.id},
             )
 
 
@@ -59,6 +60,7 @@ def clock_skew(case: Case) -> Iterator[Finding]:
         + (" LangGraph takes that ancestor for the head, so a resume would repeat finished steps." if hidden else ""),
         "Fix the hosts' clocks. Do not resume until the real tip has been written again as the head.",
         evidence=[f"LangGraph's head: {case.head.id}", f"the real tip: {tip.id}"] if hidden else [],
+        facts={"tip": tip.id},
     )
 
 
@@ -73,6 +75,7 @@ def missing_ancestors(case: Case) -> Iterator[Finding]:
             " The agent sees an incomplete value, without any error.",
             "Repair the value from a backup, and keep retention from pruning threads that use a DeltaChannel.",
             evidence=[f"{key} = {case.shown(case.state.channels[key], (key,))}" for key in incomplete],
+            facts={"keys": incomplete},
         )
     elif oldest.header.parent_id and len(case.steps) == case.extent.checkpoints:
         message = "Earlier checkpoints are missing, probably pruned. The state itself is whole."

@@ -36,7 +36,9 @@ def against_code(case: Case) -> Iterator[Finding]:
             f"The state holds a `{module}.{name}`, a class that today's code lacks. It would load as a plain value."
         )
         advice = "Restore the class under its old name, or repair the value to the new class."
-        yield Finding("missing-class", severity, case.where_written(name), message, advice)
+        yield Finding(
+            "missing-class", severity, case.where_written(name), message, advice, facts={"class": (module, name)}
+        )
     for error in report["schema_errors"]:
         message = f"`{error['path']}` fails today's state schema: {case.said(error['message'])}."
         yield Finding("schema", severity, at, message, "Repair the value, or widen the schema.")

@@ -33,6 +33,7 @@ def unportable(case: Case) -> Iterator[Finding]:
                     f"`{key}` holds {odd}, which JSON encoders and PostgreSQL refuse.",
                     "Clean the value where it is made, and repair it in this thread.",
                     evidence=[f"{key} = {case.shown(value, (key,))}"],
+                    facts={"key": key},
                 )
                 break
 

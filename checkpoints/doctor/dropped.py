@@ -54,6 +54,7 @@ def dead_joins(case: Case) -> Iterator[Finding]:
                 f"Repair the thread as {named(sorted(missing))}, or change the graph so the join need not wait for it.",
                 node,
                 [f"arrived: {', '.join(map(str, arrived))}"],
+                facts={"missing": sorted(missing)},
             )
 
 
@@ -78,6 +79,7 @@ def edits(case: Case) -> Iterator[Finding]:
             "Repair the thread as a node that routes there. A resume does nothing as it is.",
             names[0],
             _questions(case, cut),
+            facts={"before": before.id},
         )
 
 
@@ -102,6 +104,7 @@ def _lost_results(case: Case, step: Step, edit: Step) -> Iterator[Finding]:
                 "Check whether its side effect was repeated, and write its result back if it is missing.",
                 task.name,
                 [f"{key} = {case.shown(value, (key,))}" for key, value in outputs.items()],
+                facts={"before": step.id},
             )
 
 

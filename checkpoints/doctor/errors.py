@@ -60,6 +60,7 @@ def classes_loaded_as_dicts(case: Case) -> Iterator[Finding]:
                     f"`{key}` is stored as `{name}`, but the node got a plain dict. The class has probably moved.",
                     "Restore the class under its old name, or repair the value to the new class.",
                     evidence=[f"{key} = {case.shown(value, (key,))}"],
+                    facts={"class": (item["module"], item["$object"])},
                 )
                 break
 

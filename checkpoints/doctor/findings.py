@@ -1,4 +1,4 @@
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 from msgspec import Struct
 
@@ -59,6 +59,7 @@ class Finding(Struct):
     node: str = ""
     evidence: list[str] = []
     group: str = ""  # the message without what is particular to this thread, where that differs
+    facts: dict[str, Any] = {}  # what a fix needs to know; never shown
 
     @property
     def title(self) -> str:

@@ -2,6 +2,9 @@
 
 import re
 from collections.abc import Iterator
+from itertools import chain
+
+from msgspec.structs import replace
 
 from checkpoints.doctor.case import Case
 from checkpoints.doctor.findings import Finding
@@ -14,9 +17,10 @@ _REJECTED = "Models reject such a history, so later turns fail."
 
 
 def pairing(case: Case) -> Iterator[Finding]:
-    for messages in case.conversations.values():
-        yield from _calls(case, messages)
-        yield from _results(case, messages)
+    for key, messages in case.conversations.items():
+        for finding in chain(_calls(case, messages), _results(case, messages)):
+            finding.facts["key"] = key
+            yield finding
 
 
 def _calls(case: Case, messages: list[Value]) -> Iterator[Finding]:
@@ -32,9 +36,9 @@ def _calls(case: Case, messages: list[Value]) -> Iterator[Finding]:
             if str(call["id"]) in in_place:
                 continue
             if str(call["id"]) in answered:
-                yield _misplaced(case, call)
+                yield replace(_misplaced(case, call), facts={"call": call, "at": end})
             elif end < len(messages) or case.status == "done":  # otherwise it is still to be run
-                yield _missing(case, call, blocks=end < len(messages))
+                yield replace(_missing(case, call, blocks=end < len(messages)), facts={"call": call, "at": end})
         invalid = message.get("invalid_tool_calls")
         for call in invalid if type(invalid) is list else ():
             if type(call) is dict:
@@ -46,6 +50,7 @@ def _calls(case: Case, messages: list[Value]) -> Iterator[Finding]:
                     f"The model's call to `{call.get('name')}` had arguments that are not valid JSON, so it never ran.",
                     "Add an error result for the call so that the model tries again, or remove the message.",
                     evidence=[case.shown(call.get("args"))],
+                    facts={"call": call, "at": end, "answered": str(call.get("id")) in in_place},
                 )
 
 
@@ -80,7 +85,7 @@ def _results(case: Case, messages: list[Value]) -> Iterator[Finding]:
     made = [_call_ids(message) for message in messages]
     every_call = {call_id for ids in made for call_id in ids}
     closed: set[str] = set()
-    for message, ids in zip(messages, made, strict=True):
+    for position, (message, ids) in enumerate(zip(messages, made, strict=True)):
         open_calls.update(ids)
         if message["$message"] != "tool":
             continue
@@ -94,6 +99,7 @@ def _results(case: Case, messages: list[Value]) -> Iterator[Finding]:
                 f"A result from `{name}` {kind}. {_REJECTED}",
                 "Remove the tool message, or restore the message that made the call.",
                 evidence=[f"id {call_id}: {case.said(text_of(message))}"],
+                facts={"at": position},
             )
         open_calls.discard(call_id)
         closed.add(call_id)

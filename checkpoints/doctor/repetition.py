@@ -20,7 +20,7 @@ _LISTS_OPENED = 6
 
 def tool_loop(case: Case) -> Finding | None:
     """The same call, with the same result, again and again since the user last spoke."""
-    for messages in case.conversations.values():
+    for key, messages in case.conversations.items():
         turn = list(takewhile(lambda message: message["$message"] != "human", reversed(messages)))[::-1]
         calls: dict[str, list[Value]] = {}
         for call in (call for message in turn for call in calls_of(message)):
@@ -43,6 +43,7 @@ def tool_loop(case: Case) -> Finding | None:
                 "Add a tool message that tells the model to stop. A plain resume loops again.",
                 case.deciding.name if case.deciding else "",
                 [case.shown(repeated[0], render=call_line), case.said(answer)],
+                facts={"key": key, "tool": name},
             )
     return None
 
@@ -100,6 +101,7 @@ def _doubling(case: Case, key: str, step: Step, child: Step, node: str, written:
         "Repair the list to what it should be. In code, return only new items, or use Overwrite.",
         "" if edit else node,
         [f"twice: {case.shown(item, (key,))}" for item in twice[:5]],
+        facts={"key": key, "count": len(old)},
     )
 
 
@@ -117,6 +119,7 @@ def repeated_prompts(case: Case) -> Iterator[Finding]:
                     " grows.",
                     "Add the prompt when the model is called, not to the state.",
                     evidence=[case.said(text)],
+                    facts={"key": key, "text": text},
                 )
 
 
@@ -140,6 +143,7 @@ def bloat(case: Case) -> Iterator[Finding]:
         + (" Every checkpoint saves it again." if copied else ""),
         "Keep large values outside the state and store a reference, or trim them when they have been used.",
         evidence=[f"{name}: {size:,} bytes" for name, size in sorted(sizes.items(), key=lambda item: -item[1])[:5]],
+        facts={"key": key},
     )
 
 

@@ -95,6 +95,7 @@ def _unfinished_step(case: Case) -> Iterator[Finding]:
             f"Give `{key}` a reducer. Repair this thread as one of the nodes, with the value that should win.",
             names[0],
             [f"{name}: {key} = {case.shown(value, (key,))}" for name, value in found],
+            facts={"key": key, "written": found},
         )
     if not plain and not (clashes and settled):
         yield Finding(

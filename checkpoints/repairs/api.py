@@ -1,55 +1,110 @@
-from typing import Any
+from typing import Any, Literal
 
 from django.http import HttpRequest
 from ninja import Router, Status
 
-from agentdebug.access import places
+from agentdebug.access import places, reach
+from agentdebug.access.reads import note_read
 from agentdebug.access.roles import requires, user_of
 from agentdebug.approvals import review
+from agentdebug.errors import BadInput
 from agentdebug.parameters import Approval, Body, Limit, Offset, Rejection
-from checkpoints.repairs import interventions, repairing, resuming
-from checkpoints.repairs.models import Repair, Resume
+from checkpoints.repairs import (
+    batching,
+    interventions,
+    proposing,
+    quarantining,
+    repairing,
+    reporting,
+    resuming,
+    undoing,
+)
+from checkpoints.repairs.models import Batch, FenceChange, Repair, Resume
 from checkpoints.repairs.preflight import preflight
-from checkpoints.threads.reading import note_read
 from checkpoints.threads.registry import store_named
 
 router = Router(tags=["repairs and resumes"])
 
 
-class RepairRequest(Body):
+class Thread(Body):
     source: str
     thread_id: str
+
+
+class RepairRequest(Thread):
     set: dict[str, Any] = {}
+    insert: dict[str, Any] = {}
+    remove: list[str] = []
     reason: str
     head: str | None = None
     as_node: str | None = None
+    goto: list[str] = []
+    at: str = ""
+    fix: str = ""
+    fork: str = ""
+    migration: str = ""
 
 
-class ResumeRequest(Body):
-    source: str
-    thread_id: str
+class ResumeRequest(Thread):
     answers: dict[str, Any] = {}
     reason: str = ""
     head: str | None = None
 
 
+class UndoRequest(Body):
+    reason: str = ""
+
+
+class QuarantineRequest(Thread):
+    reason: str
+
+
+class FenceRequest(Body):
+    install: bool = True
+
+
+class BatchRequest(Body):
+    source: str
+    action: Literal["repair", "resume"]
+    reason: str
+    group: Offset = 0
+    repaired_by: Offset = 0
+    thread_ids: list[str] = []
+    set: dict[str, Any] = {}
+    as_node: str = ""
+    fix: str = ""
+    migration: str = ""
+    per_minute: float = 30
+    failures_allowed: int = 0
+    include_uncertain: bool = False
+    pause_after_first: bool = False
+
+
+@router.get("/sources/{source}/fixes")
+@requires("viewer", on=places.thread)
+def list_fixes(request: HttpRequest, source: str, id: str) -> list[dict[str, Any]]:
+    """The repairs that the thread's findings call for. Propose one by giving its `id` as `fix`."""
+    store = store_named(source)
+    with store.read() as reader:
+        found = proposing.fixes_for(store, interventions.case_of(store, reader, id))
+    note_read(user_of(request), source, id)
+    return [proposing.describe_fix(fix) for fix in found]
+
+
 @router.post("/repairs", response={201: dict[str, Any]})
 @requires("operator", on=places.thread)
 def propose_repair(request: HttpRequest, body: RepairRequest) -> Any:
-    """It is rehearsed first. Its `digest` and `changes` appear once it is `proposed`."""
-    options = {"as_node": body.as_node or "", "head": body.head or ""}
-    repair = repairing.propose(body.source, body.thread_id, body.set, body.reason, **options, by=user_of(request))
+    """It is rehearsed first. Its `digest` and `changes` appear once it is `proposed`. `at` rewinds."""
+    more = body.model_dump(exclude={"source", "thread_id", "set", "reason"}, exclude_none=True)
+    repair = repairing.propose(body.source, body.thread_id, body.set, body.reason, **more, by=user_of(request))
     return Status(201, repairing.describe(repair))
 
 
-@router.post("/resumes", response={201: dict[str, Any]})
-@requires("operator", on=places.thread)
-def propose_resume(request: HttpRequest, body: ResumeRequest) -> Any:
-    """`answers` maps interrupt ids to values. 409 if the preflight blocks it."""
-    resume = resuming.propose(
-        body.source, body.thread_id, body.answers, body.reason, head=body.head or "", by=user_of(request)
-    )
-    return Status(201, resuming.describe(resume))
+@router.post("/repairs/{id}/undo", response={201: dict[str, Any]})
+@requires("operator", on=places.record(Repair))
+def undo_repair(request: HttpRequest, id: str, body: UndoRequest) -> Any:
+    """Proposes another repair, which needs its own approval."""
+    return Status(201, repairing.describe(undoing.undo(Repair.find(id), body.reason, by=user_of(request))))
 
 
 @router.get("/sources/{source}/preflight")
@@ -62,42 +117,151 @@ def get_preflight(request: HttpRequest, source: str, id: str) -> dict[str, Any]:
     return plan.as_json()
 
 
-def _add_routes(plural: str, model: Any, use_cases: Any, bring_up_to_date: Any) -> None:
-    """Repairs and resumes are listed, read, approved and rejected alike."""
+@router.post("/resumes", response={201: dict[str, Any]})
+@requires("operator", on=places.thread)
+def propose_resume(request: HttpRequest, body: ResumeRequest) -> Any:
+    """`answers` maps interrupt ids to values. 409 if the preflight blocks it."""
+    resume = resuming.propose(
+        body.source, body.thread_id, body.answers, body.reason, head=body.head or "", by=user_of(request)
+    )
+    return Status(201, resuming.describe(resume))
 
-    @router.get(f"/{plural}", operation_id=f"list_{plural}", url_name=f"list_{plural}", summary=f"List {plural}")
-    @requires("viewer")
-    def listed(
-        request: HttpRequest,
-        source: str = "",
-        thread_id: str = "",
-        offset: Offset = 0,
-        limit: Limit = 50,
-    ) -> list[dict[str, Any]]:
-        return [interventions.describe(found) for found in model.latest(source, thread_id)[offset : offset + limit]]
 
-    @router.get(f"/{plural}/{{id}}", operation_id=f"get_{plural[:-1]}", url_name=f"get_{plural}")
-    @requires("viewer", on=places.record(model))
-    def get(request: HttpRequest, id: str) -> Any:
-        found = model.find(id)
-        bring_up_to_date(found)
+@router.post("/resumes/{id}/cancel")
+@requires("operator", on=places.record(Resume))
+def cancel_resume(request: HttpRequest, id: str) -> dict[str, Any]:
+    """One that is running is `cancelling` until its step has ended."""
+    resuming.cancel(found := Resume.find(id), by=user_of(request))
+    return resuming.describe(found)
+
+
+@router.get("/sources/{source}/report")
+@requires("viewer", on=places.thread)
+def get_report(request: HttpRequest, source: str, id: str, since: str = "") -> dict[str, Any]:
+    """The recovery report, masked."""
+    return reporting.report(source, id, since, by=user_of(request))
+
+
+@router.post("/quarantines", response={201: dict[str, Any]})
+@requires("operator", on=places.thread)
+def quarantine_thread(request: HttpRequest, body: QuarantineRequest) -> Any:
+    """Our resumes stop at once. `reaches` names the SDK and the fence once a worker has told them."""
+    mark = quarantining.quarantine(body.source, body.thread_id, body.reason, by=user_of(request))
+    return Status(201, quarantining.describe(mark))
+
+
+@router.post("/quarantines/release")
+@requires("operator", on=places.thread)
+def release_thread(request: HttpRequest, body: Thread) -> dict[str, Any]:
+    return quarantining.describe(quarantining.release(body.source, body.thread_id, by=user_of(request)))
+
+
+@router.get("/sources/{source}/quarantine")
+@requires("viewer", on=places.thread)
+def get_quarantine(request: HttpRequest, source: str, id: str) -> dict[str, Any]:
+    found = quarantining.of_thread(store_named(source), id)
+    return {"quarantined": found is not None, **(found or {})}
+
+
+@router.get("/sources/{source}/protection")
+@requires("viewer", on=places.source)
+def get_protection(request: HttpRequest, source: str) -> dict[str, Any]:
+    """`level` is detection, sdk or fence. With the threads that are quarantined."""
+    store = store_named(source)
+    return {**quarantining.protection(store), "quarantined": quarantining.of_source(store)}
+
+
+@router.post("/sources/{source}/fence", response={202: dict[str, Any]})
+@requires("admin", on=places.source)
+def change_fence(request: HttpRequest, source: str, body: FenceRequest) -> Any:
+    """A worker installs or removes the trigger."""
+    change, _ = quarantining.change_fence(source, body.install, by=user_of(request))
+    return Status(202, {"id": change.pk, "state": change.state, "message": change.message})
+
+
+@router.get("/fence-changes/{id}")
+@requires("viewer", on=places.record(FenceChange))
+def get_fence_change(request: HttpRequest, id: str) -> dict[str, Any]:
+    change = FenceChange.find(id)
+    return {"id": change.pk, "state": change.state, "message": change.message}
+
+
+@router.post("/batches", response={201: dict[str, Any]})
+@requires("operator", on=places.source)
+def propose_batch(request: HttpRequest, body: BatchRequest) -> Any:
+    """The threads are those of an inbox `group`, those that an earlier batch repaired, or `thread_ids`."""
+    if sum(map(bool, (body.group, body.repaired_by, body.thread_ids))) != 1:
+        raise BadInput("Give one of group, repaired_by and thread_ids.")
+    threads: tuple[batching.Frozen, str] = [(id_, "") for id_ in body.thread_ids], "a list of ids"
+    if body.group:
+        threads = batching.threads_of_group(body.source, body.group)
+    elif body.repaired_by:
+        threads = batching.threads_repaired_by(body.source, body.repaired_by)
+    asked = body.model_dump(include={"set", "as_node", "fix", "migration"})
+    pace = body.model_dump(include={"per_minute", "failures_allowed", "include_uncertain", "pause_after_first"})
+    batch = batching.propose(body.source, *threads, body.action, body.reason, asked, **pace, by=user_of(request))
+    return Status(201, batching.describe(batch))
+
+
+@router.post("/batches/{id}/continue")
+@requires("operator", on=places.record(Batch))
+def continue_batch(request: HttpRequest, id: str) -> dict[str, Any]:
+    batching.go_on(found := Batch.find(id), by=user_of(request))
+    return batching.describe(found)
+
+
+@router.post("/batches/{id}/cancel")
+@requires("operator", on=places.record(Batch))
+def cancel_batch(request: HttpRequest, id: str) -> dict[str, Any]:
+    batching.cancel(found := Batch.find(id), by=user_of(request))
+    return batching.describe(found)
+
+
+def add_review_routes(to: Router, plural: str, model: Any, use_cases: Any, bring_up_to_date: Any, brief: Any) -> None:
+    """All proposals are listed, read, approved and rejected alike."""
+    name, here = plural.removesuffix("es" if plural.endswith("ches") else "s"), places.record(model)
+
+    def named(verb: str, what: str = name) -> dict[str, Any]:
+        return {
+            "operation_id": f"{verb}_{what}",
+            "url_name": f"{verb}_{plural}",
+            "summary": f"{verb.capitalize()} {what}",
+        }
+
+    def described(request: HttpRequest, found: Any) -> Any:
+        if found.thread_id:
+            note_read(user_of(request), found.source, found.thread_id)
         return use_cases.describe(found)
 
-    @router.post(f"/{plural}/{{id}}/approve", operation_id=f"approve_{plural[:-1]}", url_name=f"approve_{plural}")
-    @requires("approver", on=places.record(model))
+    @to.get(f"/{plural}", **named("list", plural))
+    @requires("viewer", on=places.anywhere)
+    def listed(
+        request: HttpRequest, source: str = "", thread_id: str = "", offset: Offset = 0, limit: Limit = 50
+    ) -> list[dict[str, Any]]:
+        found = model.latest(source, thread_id).filter(reach.records(user_of(request)))
+        return [brief(item) for item in found[offset : offset + limit]]
+
+    @to.get(f"/{plural}/{{id}}", **named("get"))
+    @requires("viewer", on=here)
+    def get(request: HttpRequest, id: str) -> Any:
+        bring_up_to_date(found := model.find(id))
+        return described(request, found)
+
+    @to.post(f"/{plural}/{{id}}/approve", **named("approve"))
+    @requires("approver", on=here)
     def approve(request: HttpRequest, id: str, body: Approval) -> Any:
         """403 for the proposer or a lesser role; 409 if it is stale, or the digest is not its own."""
-        found = model.find(id)
-        use_cases.approve(found, body.digest, by=user_of(request))
-        return use_cases.describe(found)
+        use_cases.approve(found := model.find(id), body.digest, by=user_of(request))
+        return described(request, found)
 
-    @router.post(f"/{plural}/{{id}}/reject", operation_id=f"reject_{plural[:-1]}", url_name=f"reject_{plural}")
-    @requires("operator", on=places.record(model))
+    @to.post(f"/{plural}/{{id}}/reject", **named("reject"))
+    @requires("operator", on=here)
     def reject(request: HttpRequest, id: str, body: Rejection) -> Any:
-        found = model.find(id)
-        review.reject(found, body.note, user_of(request))
-        return use_cases.describe(found)
+        review.reject(found := model.find(id), body.note, user_of(request))
+        bring_up_to_date(found)
+        return described(request, found)
 
 
-_add_routes("repairs", Repair, repairing, repairing.bring_up_to_date)
-_add_routes("resumes", Resume, resuming, interventions.bring_up_to_date)
+add_review_routes(router, "repairs", Repair, repairing, repairing.bring_up_to_date, interventions.describe)
+add_review_routes(router, "resumes", Resume, resuming, interventions.bring_up_to_date, interventions.describe)
+add_review_routes(router, "batches", Batch, batching, batching.bring_up_to_date, review.describe)

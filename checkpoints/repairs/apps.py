@@ -5,4 +5,6 @@ class RepairsConfig(AppConfig):
     name = "checkpoints.repairs"
 
     def ready(self) -> None:
-        from checkpoints.repairs import repairing, resuming  # noqa: F401  (they register their runs)
+        from checkpoints.repairs import batching, policy, quarantining  # noqa: F401  (they register their runs)
+
+        policy.check_config()

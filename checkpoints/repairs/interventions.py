@@ -4,14 +4,20 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
+from agentdebug.access.masking import mask
 from agentdebug.approvals import review
 from agentdebug.errors import Conflict, NotFound, Problem
 from agentdebug.runs.queueing import Claim
+from checkpoints.doctor.case import Case
+from checkpoints.doctor.diagnosis import diagnose
 from checkpoints.history.fingerprints import fingerprint
 from checkpoints.history.reader import Reader
 from checkpoints.history.steps import Step
 from checkpoints.repairs import writing
 from checkpoints.repairs.models import Intervention
+from checkpoints.sources.stores import Store
+from checkpoints.threads import examining
+from checkpoints.threads.index import code, contents, heads
 
 MOVED = "The thread has moved since this was proposed, so nothing was done. Look at it again."
 BUSY = "A repair or a resume of this thread is under way. Wait for it to end."
@@ -67,12 +73,48 @@ def bring_up_to_date(intervention: Intervention) -> None:
             intervention.move(["proposed"], "stale", message=MOVED)
 
 
+def open_review(intervention: Intervention, after: str, digest: str, **changes: Any) -> None:
+    """A member of a batch waits for as long as its batch does."""
+    review.open_review(
+        intervention, after, digest, **changes, **({"expires_at": None} if intervention.batch_id else {})
+    )
+
+
+def must_stand_alone(intervention: Intervention) -> None:
+    if intervention.batch_id:
+        raise Conflict(f"This {intervention.kind} is approved with batch {intervention.batch_id}, not by itself.")
+
+
+def state_for(reason: str) -> str:
+    """Of one that was given up before it did anything."""
+    return {MOVED: "stale", review.LAPSED: "expired"}.get(reason, "refused")
+
+
+def case_of(store: Store, reader: Reader, thread_id: str) -> Case:
+    """With its ledger, and with what today's code made of it if the index knows that."""
+    case = Case(reader, thread_id, mask, examining.ledger_of(store, thread_id)[1])
+    if row := heads.row_for(store, case.head, case.extent.checkpoints):
+        case.code = contents.report_on(row)
+        if case.code is None and code.can_check(store):
+            code.ask(store, row.index_id, row)
+    return case
+
+
+def as_seen(case: Case) -> dict[str, Any]:
+    """What a proposal keeps of how the thread stood."""
+    found = [finding for finding in diagnose(case) if finding.severity == "problem" or finding.check == "stalled"]
+    kept = [(finding.without_text() if case.reader.decoder.met_encryption else finding).as_json() for finding in found]
+    seen = fingerprint(case.reader, case.thread_id)
+    return {"head_id": case.head.id, "fingerprint": seen, "status_before": case.status, "findings": kept}
+
+
 def describe(intervention: Intervention) -> dict[str, Any]:
-    plain = ("id", "state", "digest", "source", "thread_id", "reason", "message", "details", "created_at", "expires_at")
     return {
-        **{name: getattr(intervention, name) for name in plain},
+        **review.describe(intervention),
+        "thread_id": intervention.thread_id,
+        "details": mask(intervention.details),
         "head": intervention.head_id,
-        "proposed_by": intervention.created_by.name,
-        "decided_by": intervention.decided_by.name if intervention.decided_by else None,
         "containment": intervention.containment or None,
+        "revision": intervention.revision or None,
+        "batch": intervention.batch_id,
     }

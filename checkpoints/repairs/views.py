@@ -1,86 +1,132 @@
+"""The list of proposals, and the pages of repairs."""
+
 import json
-from collections.abc import Callable
 from typing import Any
 
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.utils import timezone
-from django_htmx.http import HttpResponseClientRefresh
 
-from agentdebug.access import reach
+from agentdebug.access import places, reach
 from agentdebug.access.masking import mask
-from agentdebug.access.roles import requires, user_of
+from agentdebug.access.models import NO_ROLE
+from agentdebug.access.roles import require, requires, user_of
 from agentdebug.approvals import review
-from agentdebug.errors import BadInput, Conflict, Denied, Unavailable
+from agentdebug.approvals.models import Proposal
 from agentdebug.pages import link, target_of, whole_number
-from agentdebug.typed import json_or_text
-from checkpoints.forks.models import Fork
-from checkpoints.history.values import fields_of
-from checkpoints.repairs import interventions, preview, repairing, resuming
-from checkpoints.repairs.models import Intervention, Repair, Resume
-from checkpoints.repairs.preflight import preflight
+from checkpoints.doctor.fixes import Fix
+from checkpoints.history.diffing import Change, apply
+from checkpoints.history.paths import MISSING, lookup, parse_path
+from checkpoints.history.reader import Reader
+from checkpoints.repairs import interventions, preview, proposing, repairing, reviewing, undoing
+from checkpoints.repairs.models import Batch, Repair, Resume
+from checkpoints.repairs.resume_views import new_resume as new_resume
+from checkpoints.repairs.resume_views import resume_page as resume_page
 from checkpoints.threads import editor, edits
 from checkpoints.threads.debugger import changes
-from checkpoints.threads.debugger.values import as_text
-from checkpoints.threads.reading import note_read
 from checkpoints.threads.registry import store_named
 
 _PAGE = 50
-_FORM_PROBLEMS = (BadInput, Conflict, Unavailable)
+_LISTED: list[Any] = [Repair, Resume, Batch]
 
 
-@requires("viewer")
+def _proposals(request: HttpRequest, model: Any, source: str = "", thread_id: str = "") -> Any:
+    """A batch stands for its members, except among those of one thread."""
+    alone = {"batch": None} if model in (Repair, Resume) and not thread_id else {}
+    return model.latest(source, thread_id).filter(reach.records(user_of(request)), **alone)
+
+
+@requires("viewer", on=places.anywhere)
 def intervention_list(request: HttpRequest) -> HttpResponse:
-    source, thread_id, offset = (
-        request.GET.get("source", ""),
-        request.GET.get("id", ""),
-        whole_number(request, "offset"),
-    )
-    found: list[Intervention] = [
-        *Repair.latest(source, thread_id)[: offset + _PAGE + 1],
-        *Resume.latest(source, thread_id)[: offset + _PAGE + 1],
-    ]
+    source, thread_id = request.GET.get("source", ""), request.GET.get("id", "")
+    offset = whole_number(request, "offset")
+    found: list[Proposal] = []
+    for listed in (_proposals(request, model, source, thread_id) for model in _LISTED):
+        found += {*listed.filter(state="proposed")[: offset + _PAGE + 1], *listed[: offset + _PAGE + 1]}
     for item in found:
         review.expire_if_due(item)
     found.sort(key=lambda item: (item.state == "proposed", item.created_at), reverse=True)
     more = len(found) > offset + _PAGE and link("repairs", source=source, id=thread_id, offset=offset + _PAGE)
     template = "repairs/list.html" if target_of(request) is None else "repairs/_of_thread.html"
-    return render(request, template, {"items": found[offset : offset + _PAGE], "more": more})
+    context = {"items": found[offset : offset + _PAGE], "more": more, "whole_sources": reach.sources(user_of(request))}
+    return render(request, template, context)
 
 
-@requires("none")
+@requires(NO_ROLE)
 def waiting_count(request: HttpRequest) -> HttpResponse:
-    mine = reach.records(user_of(request))
-    count = sum(
-        model.objects.filter(mine, state="proposed", expires_at__gt=timezone.now()).count()
-        for model in (Repair, Resume)
-    )
+    waiting = {"state": "proposed", "expires_at__gt": timezone.now()}
+    count = sum(_proposals(request, model).filter(**waiting).count() for model in _LISTED)
     return HttpResponse(str(count) if count or "zero" in request.GET else "")
 
 
-@requires("operator")
+@requires("operator", on=places.thread)
 def new_repair(request: HttpRequest) -> HttpResponse:
-    source, thread_id = request.GET.get("source", ""), request.GET.get("id", "")
+    source, thread_id, at = (request.GET.get(name, "") for name in ("source", "id", "at"))
     if target_of(request) is not None:
-        return editor.respond(request, source, thread_id, "")
-    context, status = editor.context(request, source, thread_id, ""), 200
+        return editor.respond(request, source, thread_id, at)
+    problem = None
     if request.method == "POST":
         try:
-            values, reason = editor.typed_values(request), request.POST.get("reason", "")
-            options = {name: request.POST.get(name, "").strip() for name in ("as_node", "head")}
-            return redirect(
-                "repair", repairing.propose(source, thread_id, values, reason, **options, by=user_of(request)).pk
-            )
-        except _FORM_PROBLEMS as problem:
-            context["problem"], status = problem, problem.status
-    elif fork_id := request.GET.get("fork"):
+            return redirect("repair", _propose(request, source, thread_id, at).pk)
+        except reviewing.FORM_PROBLEMS as refusal:
+            problem = refusal
+    store = store_named(source)
+    with store.read() as reader:
+        case = interventions.case_of(store, reader, thread_id)
+        offered = [] if at else proposing.fixes_for(store, case)
+        wanted = request.GET.get("fix")
+        fix = next((fix for fix in offered if wanted in (fix.id, fix.check)), None)
+        context = editor.context(request, source, thread_id, fix.at if fix else at)
+        context |= _with_fix(request, fix, reader, context["ref"]) if fix else {}
+        latest = reader.head(thread_id, context["ref"].ns)
+    context |= {
+        "head_id": request.POST.get("head") or case.head.id,
+        "rewinds": latest.id != context["ref"].id,
+        "fixes": [(item, link("new-repair", source=source, id=thread_id, fix=item.id)) for item in offered],
+        "no_fix": wanted and not fix,
+        "by_hand": link("new-repair", source=source, id=thread_id),
+        "problem": problem,
+    }
+    if request.method != "POST" and (fork_id := request.GET.get("fork")):
         # Only the paths and values carry over. The repair is staged afresh, on production's own rows.
-        fork = Fork.find(fork_id)
+        fork = proposing.fork_of(fork_id, source, thread_id, user_of(request))
         context |= {**_filled_in(fork.edits, as_node=fork.as_node), "fork": fork}
-    elif earlier_id := request.GET.get("like"):
+    elif request.method != "POST" and (earlier_id := request.GET.get("like")):
         earlier = Repair.find(earlier_id)
+        require(user_of(request), "viewer", "read this repair", earlier.place)
         context |= _filled_in(earlier.edits, as_node=earlier.as_node, reason=earlier.reason)
-    return render(request, "repairs/new.html", context, status=status)
+    return render(request, "repairs/new.html", context, status=problem.status if problem else 200)
+
+
+def _propose(request: HttpRequest, source: str, thread_id: str, at: str) -> Repair:
+    typed: dict[str, Any] = {name: request.POST.get(name, "").strip() for name in ("as_node", "head", "fix", "fork")}
+    lists = {name: request.POST.get(name, "").splitlines() for name in ("remove", "goto")}
+    more: dict[str, Any] = {name: [line.strip() for line in lines if line.strip()] for name, lines in lists.items()}
+    values = {} if typed["fork"] else editor.typed_values(request)
+    return repairing.propose(
+        source, thread_id, values, request.POST.get("reason", ""), **typed, **more, at=at, by=user_of(request)
+    )
+
+
+def _with_fix(request: HttpRequest, fix: Fix, reader: Reader, ref: Any) -> dict[str, Any]:
+    state, shown = reader.states.at(ref).channels, []
+    for change in fix.changes:
+        old = None if change.kind == "added" else lookup(state, change.path)
+        shown.append(Change(change.kind, change.path, old, change.new))
+        state = apply(state, [change])
+    context: dict[str, Any] = {"fix": fix, "cards": changes.cards(shown, None, {}, whole=True)}
+    if request.method != "POST":
+        parts = [(text, path, lookup(state, path)) for text in fix.editable for path in [parse_path(text)]]
+        rows = [(text, "" if value is MISSING else _as_text(mask(value, path))) for text, path, value in parts]
+        context |= {
+            "rows": rows or [("", "")],
+            "typed": {"as_node": fix.as_node, "reason": mask(fix.title).replace("`", "") + "."},
+        }
+    return context
+
+
+def _as_text(value: Any) -> str:
+    return json.dumps(value, indent=2, ensure_ascii=False)
 
 
 def _filled_in(earlier: list[edits.Edit], **typed: str) -> dict[str, Any]:
@@ -88,11 +134,11 @@ def _filled_in(earlier: list[edits.Edit], **typed: str) -> dict[str, Any]:
     settable = [
         edit for edit in earlier if edit["kind"] == "changed" or (edit["kind"] == "added" and not edit["inserted"])
     ]
-    rows = [(edit["path"], json.dumps(edit["new"], indent=2, ensure_ascii=False)) for edit in edits.described(settable)]
+    rows = [(edit["path"], _as_text(edit["new"])) for edit in edits.described(settable)]
     return {"rows": rows or [("", "")], "typed": typed, "left_out": len(earlier) - len(settable)}
 
 
-@requires("viewer")
+@requires("viewer", on=places.record(Repair, "repair_id"))
 def repair_page(request: HttpRequest, repair_id: int) -> HttpResponse:
     repair = Repair.find(repair_id)
 
@@ -100,94 +146,12 @@ def repair_page(request: HttpRequest, repair_id: int) -> HttpResponse:
         repairing.bring_up_to_date(repair)
         shown = preview.preview_of(repair)
         cards = shown and changes.cards(shown.difference.changes, None, shown.difference.lengths, whole=True)
-        return {"preview": shown, "cards": cards, "edits": edits.described(repair.edits)}
-
-    return _review(request, repair, repairing.WORKING, repairing.approve, context)
-
-
-@requires("viewer")
-def new_resume(request: HttpRequest) -> HttpResponse:
-    source, thread_id = request.GET.get("source", ""), request.GET.get("id", "")
-    context: dict[str, Any] = {"source": source, "thread_id": thread_id, "typed": request.POST}
-    status = 200
-    if request.method == "POST":
-        typed = {
-            name.removeprefix("answer-"): str(text) for name, text in request.POST.items() if name.startswith("answer-")
+        return {
+            "preview": shown,
+            "cards": cards,
+            "edits": edits.described(repair.edits),
+            "rehearsal": mask(repair.rehearsal),
         }
-        try:
-            answers = {key: json_or_text(text, "The answer") for key, text in typed.items() if text.strip()}
-            reason, head = request.POST.get("reason", ""), request.POST.get("head", "")
-            return redirect(
-                "resume", resuming.propose(source, thread_id, answers, reason, head=head, by=user_of(request)).pk
-            )
-        except _FORM_PROBLEMS as problem:
-            context["problem"], status = problem, problem.status
-    store = store_named(source)
-    with store.read() as reader:
-        plan = preflight(store, reader, thread_id).as_json()
-    note_read(user_of(request), source, thread_id)
-    for question in plan["questions"]:
-        question |= {"typed": request.POST.get(f"answer-{question['id']}", ""), **_question(question["value"])}
-    context |= {"plan": plan, "capabilities": store.capabilities, "back": link("thread", source, id=thread_id)}
-    return render(request, "repairs/new_resume.html", context, status=status)
 
-
-def _question(value: Any) -> dict[str, Any]:
-    fields = fields_of(value) or {}
-    offered: list[Any] = next(
-        (fields[key] for key in ("answers", "options", "choices") if type(fields.get(key)) is list), []
-    )
-    choices = [(choice, json.dumps(choice, ensure_ascii=False)) for choice in offered[:8] if type(choice) is str]
-    return {"text": "" if type(value) is str else as_text(value)[0], "choices": choices}
-
-
-@requires("viewer")
-def resume_page(request: HttpRequest, resume_id: int) -> HttpResponse:
-    resume = Resume.find(resume_id)
-
-    def context() -> dict[str, Any]:
-        interventions.bring_up_to_date(resume)
-        answered = [
-            {
-                **question,
-                **_question(question["value"]),
-                "answer": json.dumps(mask(resume.answers[question["id"]]), ensure_ascii=False),
-            }
-            for question in resume.plan["questions"]
-            if question["id"] in resume.answers
-        ]
-        return {"plan": resume.plan, "answered": answered, "source": resume.source}
-
-    return _review(request, resume, resuming.WORKING, resuming.approve, context)
-
-
-def _review(
-    request: HttpRequest,
-    item: Intervention,
-    working: tuple[str, ...],
-    approve: Callable[..., None],
-    context: Callable[[], dict[str, Any]],
-) -> HttpResponse:
-    if target_of(request) is not None:
-        return HttpResponse(status=204) if item.state == request.GET.get("seen") else HttpResponseClientRefresh()
-    user, problem = user_of(request), None
-    if request.method == "POST":
-        try:
-            if "approve" in request.POST:
-                approve(item, request.POST.get("digest", ""), by=user)
-            else:
-                review.reject(item, request.POST.get("note", ""), user)
-            return redirect(request.path)
-        except (*_FORM_PROBLEMS, Denied) as refusal:
-            problem = refusal
-    shown = context()
-    note_read(user, item.source, item.thread_id)
-    shown |= {
-        "item": item,
-        "problem": problem,
-        "working": item.state in working,
-        "obstacle": review.obstacle(item, user),
-        "may_reject": user.has_role("operator" if user.pk == item.created_by_id else "approver"),
-        "thread_url": link("thread", item.source, id=item.thread_id),
-    }
-    return render(request, f"repairs/{item.kind}.html", shown, status=problem.status if problem else 200)
+    actions = {"undo": lambda item, by: undoing.undo(item, "", by=by)}
+    return reviewing.respond(request, repair, repairing.WORKING, repairing.approve, context, actions)

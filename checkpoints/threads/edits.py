@@ -1,6 +1,6 @@
 """Turns what a person typed into edits for the runner. What they leave as it was shown is left alone."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from agentdebug.access.masking import MASKED, MASKED_TEXT, mask
@@ -14,24 +14,64 @@ from checkpoints.threads.reading import label_of
 Edit = dict[str, Any]
 
 
-def edits_for(state: State, values: Mapping[str, Value]) -> list[Edit]:
+def edits_for(
+    state: State,
+    values: Mapping[str, Value],
+    *,
+    first: Sequence[Change] = (),
+    insert: Mapping[str, Value] | None = None,
+    remove: Sequence[str] = (),
+) -> list[Edit]:
+    """Applied in this order: `first`, which nobody typed and so holds real values, `values`, `insert`, `remove`."""
     if state.unreadable:
         raise BadInput(f"This checkpoint cannot be read. {state.unreadable['reason']}")
     current: Value = state.channels
     edits = []
-    for text, new in values.items():
-        path = _absolute(current, parse_path(text))
-        if not is_state(str(path[0])):
-            raise BadInput(f"{path[0]} is LangGraph's own bookkeeping, not state.")
-        if state.caveats.get(str(path[0])) == "incomplete":
-            raise BadInput(f"Part of the history of {path[0]} is gone, so its value is not known and cannot be edited.")
-        for change in _changes(current, path, new):
+
+    def make(changes: Iterable[Change]) -> None:
+        nonlocal current
+        for change in changes:
             _refuse_stand_ins(change)
             place = {"path": list(change.path), "label": label_of(change.path)}
             inserted = change.kind == "added" and lookup(current, change.path) is not MISSING
             edits.append({"kind": change.kind, **place, "new": change.new, "inserted": inserted})
             current = apply(current, [change])
+
+    def parsed(text: str, *, whole_will_do: bool = False) -> Path:
+        path = _absolute(current, parse_path(text))
+        if not is_state(str(path[0])):
+            raise BadInput(f"{path[0]} is LangGraph's own bookkeeping, not state.")
+        if state.caveats.get(str(path[0])) == "incomplete" and not (whole_will_do and len(path) == 1):
+            raise BadInput(f"Part of the history of {path[0]} is gone, so its value is not known. Set it as a whole.")
+        return path
+
+    make(first)
+    for text, new in values.items():
+        path = parsed(text, whole_will_do=True)
+        unknown = state.caveats.get(str(path[0])) == "incomplete"
+        make([Change("changed", path, new=new)] if unknown else _changes(current, path, new))
+    for text, new in (insert or {}).items():
+        path = parsed(text)
+        holder, index = lookup(current, path[:-1]), path[-1]
+        if type(holder) is not list or type(index) is not int or not 0 <= index <= len(holder):
+            raise BadInput(f"{format_path(path)} is no place in a list, so nothing can be inserted there.")
+        make([Change("added", path, new=new)])
+    # All of these paths mean the same state, so later items of a list go first.
+    for path in sorted(
+        set(map(parsed, remove)), key=lambda path: [(type(key) is int, key) for key in path], reverse=True
+    ):
+        if lookup(current, path) is MISSING:
+            raise BadInput(f"The state has no {format_path(path)} to remove.")
+        make([Change("removed", path)])
     return edits
+
+
+def unmasked(real: Value, typed: Value, what: str) -> Value:
+    """`typed` is an edit of `real` as it was shown. The masked parts that it leaves alone get their values back."""
+    changes = _changes({what: real}, (what,), typed)
+    for change in changes:
+        _refuse_stand_ins(change)
+    return apply({what: real}, changes)[what]
 
 
 def _absolute(state: Value, path: Path) -> Path:

@@ -128,20 +128,24 @@ def code_job(
     yield job, lambda report: keep(mask({key: part for key, part in report.items() if key != "traceback"}))
 
 
+def needs_of(reader: Reader, head: Step) -> Frame:
+    """What the code must have, beyond the nodes that are due at the root, for the thread to go on."""
+    live = Subgraphs(reader, head.header.ref.thread_id).live(head)
+    return {
+        "classes": sorted(classes_in(reader.states.at(head.header.ref).channels)),
+        "due_inside": [
+            [*node_path(step.header.ref.ns), node] for step in live for node in step.next if node != UNNAMED
+        ],
+    }
+
+
 def _job(store: Store, thread_id: str) -> Frame:
     with store.read() as reader:
         head = reader.head(thread_id)
-        ref = head.header.ref
         links = reader.rows.links(thread_id, "") if store.config.invariants else {}
         ids = lineage.ancestry(links, head.id)[:STEPS_EXAMINED]
         refs = handover.with_ancestors(reader, head.header, len(ids))
-        inside = [
-            [*node_path(step.header.ref.ns), node]
-            for step in Subgraphs(reader, thread_id).live(head)
-            for node in step.next
-            if node != UNNAMED
-        ]
         job = handover.job_for(reader, head, reader.rows.stored(refs))
-        job |= {"head_id": head.id, "classes": sorted(classes_in(reader.states.at(ref).channels)), "due_inside": inside}
+        job |= {"head_id": head.id, **needs_of(reader, head)}
     kept = {ref.id for ref in refs}
     return {**job, "invariants": store.config.invariants, "lineage": [id_ for id_ in reversed(ids) if id_ in kept]}

@@ -5,7 +5,7 @@ const edits = document.getElementById("edits");
 async function fillIn(row) {
   const [path, value] = [row.querySelector("[name=path]"), row.querySelector("[name=value]")];
   const untouched = () => !value.value || value.value === value.dataset.filled;
-  if (!path.value || !untouched()) return;
+  if (!path.value || !untouched() || edits.closest("[data-no-values]")) return;
   const asked = path.value;
   const url = new URL(edits.dataset.values, location);
   url.searchParams.set("value_of", asked);

@@ -53,9 +53,10 @@ document.addEventListener("keydown", (event) => {
 
 document.addEventListener("click", async ({ target }) => {
   for (const menu of document.querySelectorAll(".menu[open]")) menu.open = menu.contains(target);
-  const { toggle, help, fill, copy } = target.closest("button")?.dataset ?? {};
+  const { toggle, help, fill, copy, print } = target.closest("button")?.dataset ?? {};
   if (toggle) toggles[toggle]();
   if (help !== undefined) site.keys["?"]();
+  if (print !== undefined) window.print();
   if (fill) document.getElementById(fill).value = target.value;
   if (copy) {
     try {

@@ -14,6 +14,7 @@ from agentdebug.pages import link, target_of, whole_number
 from checkpoints.doctor.case import WRITE_BYTES, Case
 from checkpoints.doctor.diagnosis import diagnose
 from checkpoints.doctor.findings import Finding
+from checkpoints.doctor.fixes import FIXABLE
 from checkpoints.history.fingerprints import fingerprint
 from checkpoints.history.messages import tokens_of
 from checkpoints.history.paths import parse_path
@@ -37,6 +38,7 @@ _ABOUT_TASKS = {
     "shared-interrupt", "reruns-on-resume", "finished-sibling", "missing-node", "abandoned-question",
     "held-call", "unrecorded-effect", "repeated-effect",
 }  # fmt: skip
+_FIXABLE_NOTES = ("missing-tool-result", "repeated-prompt", "doubled-list", "unportable-value", "unrecorded-effect")
 
 
 def respond(request: HttpRequest, name: str, template: str = "threads/thread.html", **extra: Any) -> HttpResponse:
@@ -125,6 +127,10 @@ class Debugger:
             "finding": finding,
             "url": self._view.to(finding.at, due=finding.check in _ABOUT_TASKS and 1),
             "settle": settle,
+            "fix": finding.check in FIXABLE
+            and not self._source.capabilities.repair
+            and (finding.severity == "problem" or finding.check in _FIXABLE_NOTES)
+            and link("new-repair", source=self._source.name, id=self._view.id, fix=finding.check),
         }
 
     def asked_ref(self) -> Ref:
@@ -219,5 +225,6 @@ class Debugger:
             "inside": " › ".join(node_path(ref.ns)),
             "fork_url": link("new-fork", **place, ns=ref.ns, at=ref.id),
             "reveal_url": link("reveal", self._source.name, id=view.id, at=ref.id),
+            "repair_here": not self._source.capabilities.repair and link("new-repair", **place, at=ref.id),
             "fork_step": step.header.step,
         }

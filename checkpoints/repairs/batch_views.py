@@ -1,0 +1,112 @@
+"""The pages of batches."""
+
+from collections import Counter
+from typing import Any
+
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect, render
+
+from agentdebug.access import places
+from agentdebug.access.masking import mask
+from agentdebug.access.reads import note_read
+from agentdebug.access.roles import requires, user_of
+from agentdebug.errors import BadInput
+from agentdebug.pages import link, whole_number
+from checkpoints.doctor.fixes import FIXABLE
+from checkpoints.repairs import batching, preview, repairing, reviewing
+from checkpoints.repairs.models import Batch, Member
+from checkpoints.threads import editor, inbox
+from checkpoints.threads.debugger import changes
+from checkpoints.threads.registry import store_named
+
+_PAGE = 25
+
+
+def _chosen(request: HttpRequest, source: str) -> tuple[batching.Frozen, str]:
+    if earlier := whole_number(request, "repaired_by"):
+        return batching.threads_repaired_by(source, earlier)
+    return batching.threads_of_group(source, whole_number(request, "group"))
+
+
+@requires("operator", on=places.source)
+def new_batch(request: HttpRequest) -> HttpResponse:
+    source, typed, problem = request.GET.get("source", ""), request.POST, None
+    threads, origin = _chosen(request, source)
+    group = inbox.find_group(whole_number(request, "group")) if "group" in request.GET else None
+    if request.method == "POST":
+        try:
+            action, asked = _asked(request, group.kind if group else "")
+            pace: dict[str, Any] = {name: name in typed for name in ("include_uncertain", "pause_after_first")}
+            pace |= {name: whole_number(request, name, typed) for name in ("per_minute", "failures_allowed")}
+            made = batching.propose(
+                source, threads, origin, action, typed.get("reason", ""), asked, **pace, by=user_of(request)
+            )
+            return redirect("batch", made.pk)
+        except reviewing.FORM_PROBLEMS as refusal:
+            problem = refusal
+    fixable = bool(group and group.kind in FIXABLE - {"stalled", "missing-ancestors"})
+    context = {
+        "source": source,
+        "count": len(threads),
+        "total": group.count if group else len(threads),
+        "origin": mask(origin),
+        "fixable": fixable,
+        "what": typed.get("what") or ("migration" if "shape" in request.GET else "fix" if fixable else "resume"),
+        "rows": list(zip(typed.getlist("path"), typed.getlist("value"), strict=False)) or [("", "")],
+        "typed": typed,
+        "problem": problem or store_named(source).capabilities.repair,
+    }
+    return render(request, "repairs/new_batch.html", context, status=problem.status if problem else 200)
+
+
+def _asked(request: HttpRequest, check: str) -> tuple[str, dict[str, Any]]:
+    match request.POST.get("what"):
+        case "resume":
+            return "resume", {}
+        case "fix":
+            return "repair", {"fix": check}
+        case "set":
+            return "repair", {"set": editor.typed_values(request), "as_node": request.POST.get("as_node", "").strip()}
+        case "migration":
+            return "repair", {"migration": request.POST.get("migration", "").strip()}
+    raise BadInput("Choose what to do with each thread.")
+
+
+@requires("viewer", on=places.record(Batch, "batch_id"))
+def batch_page(request: HttpRequest, batch_id: int) -> HttpResponse:
+    batch = Batch.find(batch_id)
+    records = batch.members.values_list("left_out", "repair__state", "resume__state")
+    counts = Counter(batching.state_of(left_out, repair or resume) for left_out, repair, resume in records)
+
+    def context() -> dict[str, Any]:
+        batching.bring_up_to_date(batch)
+        offset, only = whole_number(request, "offset"), request.GET.get("only", "")
+        members = [member for member in batching.members_of(batch) if only in ("", batching.outcome_of(member)[0])]
+        return {
+            "counts": [(state, count, link("batch", batch.pk, only=state)) for state, count in sorted(counts.items())],
+            "total": counts.total(),
+            "ended": counts.total() - sum(counts[state] for state in batching.OPEN[batch.state == "preparing"]),
+            "only": only,
+            "applied": counts["applied"],
+            "asked": batching.request_of(batch),
+            "members": [_row(request, batch, member) for member in members[offset : offset + _PAGE]],
+            "more": len(members) > offset + _PAGE and link("batch", batch.pk, only=only, offset=offset + _PAGE),
+        }
+
+    actions = {"cancel": batching.cancel, "continue": batching.go_on}
+    progress = "".join(f"-{state}{count}" for state, count in sorted(counts.items()))
+    return reviewing.respond(request, batch, batching.WORKING, batching.approve, context, actions, progress)
+
+
+def _row(request: HttpRequest, batch: Batch, member: Member) -> dict[str, Any]:
+    state, message = batching.outcome_of(member)
+    row = {"thread_id": member.thread_id, "state": state, "message": mask(message), "record": member.record}
+    if member.left_out or batch.state in batching.WORKING:
+        return row
+    note_read(user_of(request), batch.source, member.thread_id)
+    if member.repair and (shown := preview.preview_of(member.repair)):
+        cards = changes.cards(shown.difference.changes, None, shown.difference.lengths, whole=True)
+        return {**row, "cards": cards, "next": shown.after.next, "doubts": repairing.doubts_about(member.repair)}
+    plan = mask(member.resume.plan) if member.resume else {}
+    doubts = [reason["text"] for reason in plan.get("reasons", ()) if reason["verdict"] != "safe"]
+    return {**row, "next": plan.get("will_run"), "verdict": plan.get("verdict"), "doubts": doubts}

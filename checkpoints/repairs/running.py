@@ -1,0 +1,251 @@
+"""Runs an approved resume for real. No step is run a second time unless that is known to be safe."""
+
+import math
+import threading
+import time
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+
+from agentdebug import config
+from agentdebug.approvals import review
+from agentdebug.errors import Conflict, Problem, Unavailable
+from agentdebug.projects import Project, load_project, revision_of, same_code
+from agentdebug.runs.clock import stopping
+from agentdebug.runs.process import Frame, run_job
+from agentdebug.runs.queueing import OUTAGES, Claim, HandBack, Kind, register
+from checkpoints.history.fingerprints import fingerprint
+from checkpoints.history.reader import Reader
+from checkpoints.history.rows import Ref, StoredRows
+from checkpoints.history.steps import Step
+from checkpoints.history.subgraphs import Subgraphs
+from checkpoints.repairs import interventions, writing
+from checkpoints.repairs.models import Resume
+from checkpoints.repairs.preflight import must_be_clear, preflight
+from checkpoints.sources.stores import Store
+from checkpoints.threads import handover
+from ledger import fencing, operations
+
+WORKING = ("checking", "approved", "running", "cancelling")
+SERVICE = "agentdebug"
+GRACE_SECONDS = 10  # for the step that is under way when it is cancelled
+_UNDER_WAY = ("running", "cancelling")
+_STEPS_KEPT = 200
+_CUT_OFF = "It was cut off part-way, and is not started again by itself. Look at the thread and its operations first."
+
+
+def identity_of(resume: Resume) -> str:
+    """The agent runs with the worker's credentials, never a person's, and the record says for whom."""
+    return f"{SERVICE} for {resume.created_by.name}"[:150]
+
+
+def job_for(resume: Resume, store: Store, reader: Reader, project: Project) -> Frame:
+    head = reader.head(resume.thread_id)
+    job = handover.job_for(reader, head, handover.rows_to_continue(reader, head))
+    return {**job, "graphs": project.graphs_for(store.config.graph, resume.graph, job["graph_hint"])}
+
+
+class _Run:
+    def __init__(self, resume: Resume, claim: Claim) -> None:
+        self._resume, self._claim = resume, claim
+        self._store = writing.store_for(resume)
+        self._lease = f"resume {resume.pk} try {claim.run.epoch}"
+        self._again = resume.started  # an earlier worker began it
+        self._seen = resume.fingerprint
+        self._saved = self._listening = False
+        self._killer = threading.Timer(GRACE_SECONDS, claim.lost.set)  # the next claim then says what came of it
+        self._killer.daemon = True
+
+    def run(self) -> None:
+        resume, source = self._resume, self._store.config
+        if self._again and (ending := self._why_not_go_on()):
+            return self._end(*ending)
+        project = load_project(source)
+        revision = revision_of(project)
+        if resume.revision and not same_code(revision, resume.revision):
+            raise Conflict("The agent's code has changed since this was checked and approved.")
+        with self._store.read() as reader:
+            if not self._again and interventions.went_stale(resume, reader, self._claim):
+                return None
+            job = job_for(resume, self._store, reader, project)
+        stamps = {
+            "resume": resume.pk,
+            "actor": SERVICE,
+            "operator": resume.created_by.name,
+            "approver": ",".join(user.name for user in resume.approvers),
+            "revision": revision,
+        }
+        # An answer is given once. The same id may by now stand for the node's next question.
+        job |= {"mode": "resume", "answers": {} if self._again else resume.answers, "lease": self._lease}
+        job["metadata"] = {f"agentdebug_{name}": value for name, value in stamps.items()}
+        try:
+            result = run_job(job, source, project, self._claim, self._on_frame, stop=self._must_stop, grace=math.inf)
+        except Problem as problem:
+            resume.refresh_from_db()
+            if isinstance(problem, Unavailable):
+                raise
+            if not resume.started:
+                with self._claim.finishing():
+                    return give_up(str(resume.pk), str(problem), getattr(problem, "details", ""))
+            self._disown()
+            state = "cancelled" if resume.state == "cancelling" else "held"
+            return self._end(state, f"{problem} {_CUT_OFF}", getattr(problem, "details", ""))
+        finally:
+            self._killer.cancel()
+        return self._conclude(result)
+
+    def _on_frame(self, frame: Frame) -> None:
+        if frame["type"] == "starting":
+            self._start()
+        else:
+            rows = msgspec.convert(frame["rows"], StoredRows)
+            self._claim.patiently(lambda: self._save(rows))
+
+    def _start(self) -> None:
+        """The last look, at the database that is written: a replica may lag."""
+        resume = self._resume
+        with writing.writing(self._store) as writer:
+            moved = fingerprint(writer.reader, resume.thread_id) != self._seen
+        if moved:
+            raise Conflict(interventions.MOVED)
+        with self._store.read() as reader:
+            must_be_clear(self._store, reader, resume.thread_id, {} if self._again else resume.answers, resume)
+        (review.recheck_people if self._again else review.must_still_hold)(resume)
+        fencing.grant(self._store.config, resume.thread_id, self._lease)
+        changes = {"started": True, "started_at": time.time(), "paused_at": ""}
+        with self._claim.transaction():
+            moved = resume.move(["approved", "running"], "running", identity_of(resume), **changes)
+        if not moved:
+            raise Conflict("It was cancelled.")
+        self._listening = True
+
+    def _save(self, rows: StoredRows) -> None:
+        """Results are always kept. A checkpoint is kept only if nobody else has written one meanwhile."""
+        thread_id = self._resume.thread_id
+        with suppress(*OUTAGES):  # the heartbeat judges those, and a result must not be lost to one
+            self._claim.renew()
+        with writing.writing(self._store) as writer:
+            for checkpoint in rows.checkpoints:
+                if writer.reader.rows.headers([Ref(thread_id, checkpoint.ns, checkpoint.id)]):
+                    return  # its commit got through, and the answer did not
+                if not checkpoint.ns and (head := writer.reader.head(thread_id).id) != checkpoint.parent_id:
+                    raise Conflict(f"Another run wrote to the thread at the same time: its head is now {head}.")
+            writer.add(thread_id, rows)
+        self._saved = self._saved or bool(rows.checkpoints or rows.writes)
+
+    def _must_stop(self) -> bool:
+        if not self._listening:
+            return False
+        with suppress(*OUTAGES):
+            if Resume.objects.filter(pk=self._resume.pk, state="cancelling").exists():
+                fencing.revoke(self._store.config, self._resume.thread_id)
+                self._killer.start()
+                return True
+        return stopping.is_set()
+
+    def _conclude(self, result: Frame) -> None:
+        resume = self._resume
+        resume.refresh_from_db()
+        with writing.writing(self._store) as writer:
+            head, now = writer.reader.head(resume.thread_id), fingerprint(writer.reader, resume.thread_id)
+        if resume.state == "cancelling" and (result.get("drained") or result.get("held")):
+            where = "before its next operation was sent" if result.get("held") else "between two steps"
+            self._end("cancelled", f"{resume.message} It was stopped {where}, and can be resumed.".strip())
+        elif result.get("drained"):
+            with self._claim.transaction():
+                Resume.objects.filter(pk=resume.pk).update(paused_at=now)
+            raise HandBack
+        elif result["error"]:
+            self._end("held" if result.get("held") else "failed", result["error"], result["traceback"])
+        elif not self._saved:
+            self._end("failed", "The run ended without an error, but stored nothing. The thread has not advanced.")
+        elif not self._is_ours(head):
+            self._end("held", "Another run wrote to the thread too, and its checkpoint is now the head.")
+        else:
+            self._end(
+                {"done": "finished", "interrupted": "interrupted", "pending": "interrupted"}.get(head.status, "failed")
+            )
+
+    def _is_ours(self, head: Step) -> bool:
+        return head.id == self._resume.head_id or head.header.metadata.get("agentdebug_resume") == self._resume.pk
+
+    def _disown(self) -> None:
+        """Should its process live on, it sends nothing more. What it has sent without an answer is unknown."""
+        fencing.revoke(self._store.config, self._resume.thread_id)
+        fencing.give_up_waiting(self._store.config, self._resume.thread_id, self._resume.started_at)
+
+    def _why_not_go_on(self) -> tuple[str, str] | None:
+        """The state to end in, and why. None if a fresh preflight shows that nothing can happen twice."""
+        resume = self._resume
+        self._disown()
+        with self._store.read() as reader:
+            head, self._seen = reader.head(resume.thread_id), fingerprint(reader, resume.thread_id)
+            plan = preflight(self._store, reader, resume.thread_id, {}, resume)
+            begun = set() if self._seen == resume.paused_at else _innermost(reader, head)
+        recorded = operations.of_thread(self._store.config, resume.thread_id) or ()
+        unproven = begun - {op.node for op in recorded if op.state == "confirmed" and op.checkpoint_id == head.id}
+        if not self._is_ours(head):
+            return "held", f"Its worker stopped, and another run has written to the thread since. {_CUT_OFF}"
+        if head.status == "done":
+            return "finished", ""
+        if resume.state == "cancelling":
+            return (
+                "cancelled",
+                f"{resume.message} It was killed in the middle of a step. Look at its operations.".strip(),
+            )
+        if plan.obstacle:
+            return "held", f"Its worker stopped. {plan.obstacle.title}. {_CUT_OFF}"
+        if unproven:
+            return (
+                "held",
+                f"Its worker stopped, and nothing records what `{min(unproven)}` had done by then. {_CUT_OFF}",
+            )
+        return None
+
+    def _end(self, state: str, message: str = "", details: str = "") -> None:
+        with interventions.reader_if_up(self._resume) as reader:
+            steps = steps_of(self._resume, reader) if reader else []
+        with self._claim.finishing():
+            self._resume.move(
+                _UNDER_WAY, state, identity_of(self._resume), message=message, details=details, steps=steps
+            )
+
+
+def _innermost(reader: Reader, head: Step) -> set[str]:
+    """The nodes that may have been running."""
+    subgraphs = Subgraphs(reader, head.header.ref.thread_id)
+    unfinished = [
+        (step, task) for step in (head, *subgraphs.live(head)) for task in step.tasks if task.state != "finished"
+    ]
+    return {task.name for step, task in unfinished if task.planned and not subgraphs.of(step, task)}
+
+
+def steps_of(resume: Resume, reader: Reader) -> list[dict[str, Any]]:
+    """The checkpoints that it made, oldest first, each with the nodes that led to it."""
+    page = reader.page(resume.thread_id, limit=_STEPS_KEPT)
+    known = {**page.parents, **{step.id: step for step in page.steps}}
+    return [
+        {"checkpoint_id": step.id, "step": step.header.step, "nodes": parent.next if parent else []}
+        for step in reversed(page.steps)
+        if step.header.metadata.get("agentdebug_resume") == resume.pk
+        for parent in [known.get(step.header.parent_id or "")]
+    ]
+
+
+def _run(subject: str, claim: Claim) -> None:
+    if (resume := Resume.find(subject)).state in WORKING:
+        _Run(resume, claim).run()
+
+
+def give_up(subject: str, reason: str, details: str = "") -> None:
+    resume = Resume.find(subject)
+    if resume.started:
+        with suppress(Problem):
+            fencing.revoke(config.source(resume.source), resume.thread_id)
+        resume.move(WORKING, "held", message=f"{reason} {_CUT_OFF}", details=details)
+    else:
+        resume.move(WORKING, interventions.state_for(reason), message=reason, details=details)
+
+
+register("resume", Kind("production", _run, give_up))

@@ -1,0 +1,57 @@
+"""Undoing a repair, which is another repair."""
+
+from agentdebug.access.models import User
+from agentdebug.access.roles import require
+from agentdebug.errors import Conflict
+from checkpoints.history.diffing import Change, diff
+from checkpoints.history.paths import MISSING, lookup
+from checkpoints.history.reader import Reader
+from checkpoints.history.rows import Ref
+from checkpoints.history.values import same
+from checkpoints.repairs import preview, proposing, repairing, writing
+from checkpoints.repairs.models import Repair
+from checkpoints.threads.reading import label_of
+
+
+def undo(repair: Repair, reason: str, *, by: User) -> Repair:
+    """Back to the checkpoint that it replaced or, if the thread has run since, only back to the old values."""
+    require(by, "operator", "undo a repair", repair.place)
+    repairing.bring_up_to_date(repair)
+    if repair.state != "applied":
+        raise Conflict(f"This repair is {repair.state}, so there is nothing to undo.")
+    with writing.store_for(repair).read() as reader:
+        root, latest = reader.head(repair.thread_id), reader.head(repair.thread_id, repair.ns)
+        how = (
+            {"at": repair.replaced_id}
+            if _is_untouched(repair, reader)
+            else {"at": latest.id, "changes": _reversed(repair, reader)}
+        )
+    reason = reason.strip() or f"Undo repair {repair.pk}."
+    origin = f"the undoing of repair {repair.pk}"
+    return proposing.propose(
+        repair.source, repair.thread_id, {}, reason, head=root.id, by=by, undoes=repair, origin=origin, **how
+    )
+
+
+def _is_untouched(repair: Repair, reader: Reader) -> bool:
+    shown, now = preview.preview_of(repair), reader.head(repair.thread_id, repair.ns)
+    states = [
+        sorted((task.id, task.state, len(task.answers)) for task in step.tasks)
+        for step in (now, shown.after if shown else now)
+    ]
+    return now.id == repair.checkpoint_id and states[0] == states[1]
+
+
+def _reversed(repair: Repair, reader: Reader) -> list[Change]:
+    ids = repair.replaced_id, repair.checkpoint_id, reader.head(repair.thread_id, repair.ns).id
+    refs = [reader.header(Ref(repair.thread_id, repair.ns, id_)).ref for id_ in ids]
+    before, after, now = (reader.states.at(ref).channels for ref in refs)
+    changes = list(diff(after, before))
+    for change in changes:
+        # A list's items are found by position, so it may have grown since, but not changed otherwise.
+        path = next((change.path[:n] for n, key in enumerate(change.path) if type(key) is int), change.path)
+        ours, theirs = lookup(after, path), lookup(now, path)
+        theirs = theirs[: len(ours)] if type(ours) is type(theirs) is list else theirs
+        if ours is not theirs if MISSING in (ours, theirs) else not same(ours, theirs):
+            raise Conflict(f"The thread has changed {label_of(path)} since the repair. Set it by hand, or rewind.")
+    return changes
