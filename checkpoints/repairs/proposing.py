@@ -1,5 +1,6 @@
 """From what a person asks for to a repair that can be rehearsed."""
 
+import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -27,7 +28,7 @@ from checkpoints.history.reader import Reader
 from checkpoints.history.rows import Ref
 from checkpoints.history.steps import Step
 from checkpoints.history.subgraphs import Subgraphs, node_path
-from checkpoints.history.values import Value
+from checkpoints.history.values import Value, mapping
 from checkpoints.repairs import interventions, policy, writing
 from checkpoints.repairs.models import Batch, Repair
 from checkpoints.sources.stores import Store
@@ -55,7 +56,8 @@ class Request:
 
 def fixes_for(store: Store, case: Case) -> list[Fix]:
     recorded = operations.of_thread(store.config, case.thread_id) or ()
-    results = {op.id: (op.tool, operations.result_of(op)) for op in recorded if op.state == "confirmed"}
+    confirmed = [op for op in recorded if op.state == "confirmed"]
+    results = {op.id: (op.tool, json.loads(op.result or "null", object_pairs_hook=mapping)) for op in confirmed}
     return fixes(case, diagnose(case), results)
 
 

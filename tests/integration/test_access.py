@@ -31,7 +31,7 @@ def test_every_route_needs_sign_in(db):
         answers = {
             response.status_code for response in (Client().get(path), Client().post(path), Client().put(path))
         } - {405}
-        assert answers == ({401} if path.startswith("/api/") else {302}), path
+        assert answers == ({401} if path.startswith(("/api/", "/metrics")) else {302}), path
     assert Client().get("/healthz").status_code == 200
 
 
