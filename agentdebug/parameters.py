@@ -1,9 +1,10 @@
 """What the routes of the JSON API share."""
 
-from typing import Annotated
+import json
+from typing import Annotated, Any
 
 from ninja import Schema
-from pydantic import ConfigDict, Field
+from pydantic import ConfigDict, Field, field_validator
 
 Limit = Annotated[int, Field(ge=1, le=1000)]
 Offset = Annotated[int, Field(ge=0, lt=2**62)]
@@ -13,6 +14,18 @@ class Body(Schema):
     """A misspelt key is an error, not an option that was silently left out."""
 
     model_config = ConfigDict(extra="forbid")
+
+    @field_validator("*")
+    @classmethod
+    def _is_json(cls, value: Any) -> Any:
+        """Python's parser lets through what no database or runner takes."""
+        try:
+            json.dumps(value, ensure_ascii=False, allow_nan=False, default=repr).encode()
+        except UnicodeEncodeError:
+            raise ValueError("it holds half of a character, a lone surrogate") from None
+        except ValueError:
+            raise ValueError('write NaN and infinity as {"$float": "nan"} and {"$float": "inf"}') from None
+        return value
 
 
 class Approval(Body):

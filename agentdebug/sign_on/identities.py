@@ -1,10 +1,12 @@
 """The user that a provider's claims stand for, with the roles that their groups give today."""
 
+import logging
 import re
 from itertools import count
 
 from django.db import IntegrityError, transaction
 
+from agentdebug import config
 from agentdebug.access import accounts, audit, granting, places
 from agentdebug.access.models import ROLES, User
 from agentdebug.access.roles import allowed
@@ -17,6 +19,7 @@ from agentdebug.sign_on.provider import Claims, claim
 ORIGIN = "oidc"
 _NO_ROLE = "None of your groups at the provider has a role here. Ask an administrator."
 _RESERVED = (audit.WORKER, "anonymous")
+logger = logging.getLogger(__name__)
 
 
 def user_for(sign_on: SignOnConfig, claims: Claims) -> User:
@@ -40,6 +43,8 @@ def user_for(sign_on: SignOnConfig, claims: Claims) -> User:
 
 
 def _rights(sign_on: SignOnConfig, claims: Claims) -> list[tuple[str, str]]:
+    for name in {entry.source for entry in sign_on.roles} - {"", *config.sources()}:
+        logger.warning("[sign_on] gives a role on %r, and there is no such source.", name)
     groups = claim(claims, sign_on.groups_claim)
     groups = groups if type(groups) in (list, dict) else [groups]
     return sorted({(entry.role, entry.source) for entry in sign_on.roles if entry.group in groups})

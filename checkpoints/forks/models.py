@@ -1,4 +1,5 @@
 import secrets
+from typing import Self
 
 from django.db import models
 
@@ -6,7 +7,7 @@ from agentdebug.access.models import User
 from agentdebug.access.places import Place
 from agentdebug.access.records import Record
 from agentdebug.config import SANDBOX_SOURCE
-from agentdebug.fields import AnyText, JsonText
+from agentdebug.fields import AnyText, JsonText, escaped
 
 WORKING = ("queued", "running")
 WAITING = ("needs_answer", "interrupted", "paused")
@@ -48,6 +49,10 @@ class Fork(Record):
     same_as_source = models.BooleanField(null=True)
     divergence = JsonText(null=True, default=None)
     details = AnyText(default="")
+
+    @classmethod
+    def find(cls, pk: str | int) -> Self:
+        return super().find(escaped(str(pk)))  # PostgreSQL refuses even to look for NUL
 
     @property
     def place(self) -> Place:

@@ -4,7 +4,8 @@ import io
 import json
 import runpy
 import zipfile
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from unittest.mock import patch
 
 import pytest
 from langgraph.store.postgres import PostgresStore
@@ -159,7 +160,9 @@ class Forks:
 
     def run(self, fork_id):
         for run in Run.objects.filter(subject=fork_id, state="queued"):
-            execute(run.pk)
+            # A heartbeat's own connection could not see into the test's transaction.
+            with patch("agentdebug.runs.queueing.renewing", lambda *_: nullcontext()):
+                execute(run.pk)
         return self.site.get(f"/api/v1/forks/{fork_id}").json()
 
     def make(self, **body):
@@ -168,7 +171,9 @@ class Forks:
         ]
 
     def finish(self, fork_id):
-        (ask,) = self.run(fork_id)["asks"]
+        waiting = self.run(fork_id)
+        assert waiting["state"] == "interrupted", (waiting["message"], waiting["details"])
+        (ask,) = waiting["asks"]
         self.post(f"forks/{fork_id}/answer", answers={ask["key"]: "no"})
         assert self.run(fork_id)["state"] == "finished"
         return self.site.get("/api/v1/sources/sandbox/state", id=fork_id).json()["value"]
@@ -216,6 +221,15 @@ def test_a_fork_has_no_memory_unless_given_and_passes_on_what_it_had_at_that_ste
 
 
 @pytest.mark.full
+def test_a_node_that_stops_to_ask_does_not_write_twice(site, tmp_path):
+    fill(url := tmp_path / "a.sqlite")
+    forks = Forks(site, url)
+    (ask,) = forks.run(fork_id := forks.make(memory=["users"], set={"greet": True}))["asks"]
+    forks.post(f"forks/{fork_id}/answer", answers={ask["key"]: "sent"})
+    assert (ask["name"], forks.finish(fork_id)["visits"]) == ("send_greeting", 42)
+
+
+@pytest.mark.full
 def test_the_command_line_gives_a_fork_a_store_from_another_file(installation, tmp_path):
     fill(url := tmp_path / "a.sqlite", elsewhere := tmp_path / "memory.sqlite")
     start = installation.json("history", url, "u_1")[-2]["checkpoint_id"]
@@ -242,6 +256,8 @@ def reached(site, fork_id):
     pages += ["api/v1/sources/sandbox/history", "api/v1/sources/sandbox/thread"]
     paths = [f"/{page}?id={fork_id}" for page in pages] + [f"/forks/new?source=sandbox&id={fork_id}"]
     paths += [f"/api/v1/forks/{fork_id}{part}" for part in ("", "/memory", "/comparison")]
+    paths += [f"/api/v1/sources/sandbox/{name}?id={fork_id}&q=u&path=user" for name in ("blame", "search")]
+    paths += [f"/sources/default/thread?id=u_1&tab=changes&other_source=sandbox&other={fork_id}"]
     statuses = {site.client.get(path).status_code for path in paths}
     for path in ("/api/v1/forks", "/sources/sandbox/threads"):
         statuses.add(200 if fork_id in site.get(path).content.decode() else 403)
