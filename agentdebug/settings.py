@@ -35,7 +35,9 @@ DATA_UPLOAD_MAX_MEMORY_SIZE = 32 * 2**20
 def _database() -> dict[str, Any]:
     address = parse_address(os.environ.get("AGENTDEBUG_DATABASE_URL") or "agentdebug.sqlite3", home.created())
     if isinstance(address, PostgresAddress):
-        options: dict[str, Any] = {"connect_timeout": 5, **dict(address.options)}
+        # Without the last two, a failover that drops packets leaves a connection waiting for a quarter of an hour.
+        patience = {"connect_timeout": 5, "tcp_user_timeout": 10_000, "keepalives_idle": 10}
+        options: dict[str, Any] = {**patience, **dict(address.options)}
         if address.schema:
             options["options"] = f"{options.get('options', '')} -c search_path={address.schema}"
         name, password = options.pop("dbname", options.get("user", "")), options.pop("password", "")
