@@ -122,7 +122,8 @@ def describe(operation: Operation) -> dict[str, Any]:
     fields["abilities"] = [name for name in operation.abilities.split(",") if name]
     del fields["identity"], fields["thread_id"], fields["typed_result"], fields["owed_in"]
     if fields.pop("attempts", None) is not None:
-        fields["recorded"] = True
+        # As in the state, where a result stands under its activity's name.
+        fields |= {"recorded": True, "result": mask(fields["result"], [operation.tool])}
     return {**mask(fields), "thread_id": operation.thread_id, "settled": operation.settled}
 
 

@@ -1,8 +1,10 @@
 """The base for frameworks that record events, not checkpoints. An adapter replays them into a chronicle."""
 
 import json
+import threading
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections import OrderedDict
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from datetime import UTC, datetime, timedelta
 from typing import Any, NamedTuple
@@ -22,6 +24,7 @@ from checkpoints.sources.transcripts import Moment, Transcript, Transcripts, Wor
 from ledger.recorded import Recorded, operation_id
 
 MALFORMED = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, RecursionError)
+_REMEMBERED_BYTES = 64 * 2**20
 _TICK = timedelta(microseconds=1)
 _ATTEMPT_STATES = {"confirmed": "succeeded", "failed": "rejected"}
 
@@ -102,7 +105,7 @@ class Chronicle:
             return self.calls[key]
         id_, began = operation_id(self.thread_id, key), call.began.timestamp()
         ended = call.ended.timestamp() if call.ended else None
-        last = _ATTEMPT_STATES.get(call.state, "errored" if ended else "started")
+        last = _ATTEMPT_STATES.get(call.state, "errored" if ended else "unknown")
         tries = [*([("errored", call.earlier)] if call.earlier else []), (last, call.error)]
         self.calls[key] = Recorded(
             id=id_,
@@ -172,6 +175,32 @@ def when(text: str) -> datetime:
 def printable(value: Any) -> str:
     """JSON can spell a lone surrogate, which no page or database takes."""
     return str(value).encode(errors="backslashreplace").decode()
+
+
+class _Memory:
+    """The chronicles that were told last. A page and the index each ask for a thread several times."""
+
+    def __init__(self) -> None:
+        self._kept: OrderedDict[Hashable, tuple[Hashable, Chronicle, int]] = OrderedDict()
+        self._weight = 0
+        self._lock = threading.Lock()
+
+    def recall(self, key: Hashable, stamp: Hashable, tell: Callable[[], tuple[Chronicle, int]]) -> Chronicle:
+        """`tell` also gives the bytes that it read."""
+        with self._lock:
+            if (kept := self._kept.get(key)) and kept[0] == stamp:
+                self._kept.move_to_end(key)
+                return kept[1]
+        chronicle, weight = tell()
+        with self._lock:
+            self._weight += weight - (replaced[2] if (replaced := self._kept.pop(key, None)) else 0)
+            self._kept[key] = stamp, chronicle, weight
+            while self._weight > _REMEMBERED_BYTES and len(self._kept) > 1:
+                self._weight -= self._kept.popitem(last=False)[1][2]
+        return chronicle
+
+
+remembered = _Memory().recall
 
 
 class _Unreadable(Transcript):

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from agentdebug.errors import Unavailable
 
-_DEPTH = 2  # of folders below the one that was named
+_DEPTH = 3  # of folders below the one that was named
 _MAX_BYTES = 256 * 2**20
 _OPENING_BYTES = 4096
 
@@ -63,11 +63,6 @@ def _inside(folder: str, depth: int) -> Iterator[File]:
                     yield from _inside(entry.path, depth - 1)
 
 
-def why_unreadable(file: File, error: Exception) -> str:
+def why_unreadable(name: str, error: Exception) -> str:
     cause = error.strerror if isinstance(error, OSError) else "It is cut short or damaged"
-    return f"{file.name} cannot be read. {cause}."
-
-
-def stamps_of(threads: dict[str, list[File]]) -> dict[str, str]:
-    order = sorted(threads, key=lambda thread_id: -max(file.modified for file in threads[thread_id]))
-    return {thread_id: repr(sorted(threads[thread_id])) for thread_id in order}
+    return f"{name} cannot be read. {cause}."

@@ -7,8 +7,9 @@ from agentdebug.databases import connect
 from agentdebug.errors import BadInput
 from checkpoints.sources.adapter import Adapter
 from checkpoints.sources.agent_server import AgentServer
-from checkpoints.sources.crewai.folder import CrewaiCheckpoints
+from checkpoints.sources.crewai.folder import CrewaiFolder
 from checkpoints.sources.crewai.persisted import CrewaiPersist
+from checkpoints.sources.crewai.table import CrewaiTable
 from checkpoints.sources.mongodb import MongoDb
 from checkpoints.sources.redis import Redis
 from checkpoints.sources.relational import Postgres, Sqlite
@@ -20,7 +21,8 @@ ADAPTERS: tuple[type[Adapter], ...] = (
     Sqlite,
     Postgres,
     CrewaiPersist,
-    CrewaiCheckpoints,
+    CrewaiTable,
+    CrewaiFolder,
     TemporalExports,
     TemporalServer,
     MongoDb,

@@ -157,6 +157,24 @@ def test_a_flow_that_stops_where_others_went_on_is_a_labelled_guess(site, sample
     assert steps(site, "order-17")[1]["values"]["state"]["$opaque"] == "damaged"
 
 
+def test_checkpoints_in_sqlite_read_like_those_in_a_folder(site, samples):
+    site.serve(samples / "checkpoints.db")
+    assert statuses(site) == {"order-6": "failed"}
+    written = {
+        "amount": -40,
+        "rate": 1.5e-7,
+        "note": '"é"\n\\',
+        "lines": [True, False, None, [], {}],
+        "long": "x" * 300,
+    }
+    assert site.api("state", id="order-6")["value"] == {"id": "order-6", **written}
+    with closing(sqlite3.connect(samples / "checkpoints.db")) as connection, connection:
+        connection.execute("UPDATE checkpoints SET data = substr(data, 1, 900)")
+    site.api("thread", 404, id="order-6")
+    with site.store.catalogue() as (catalogue, reader):
+        assert {reader.head(thread_id).status for thread_id in catalogue.thread_ids()} == {"unreadable"}
+
+
 def test_a_question_for_a_person_is_shown(site, samples):
     for name in ("approvals.db", "paused"):
         site.serve(samples / "incidents" / name)

@@ -2,6 +2,8 @@
 
 import json
 import socket
+import ssl
+import subprocess
 import threading
 from contextlib import contextmanager, suppress
 
@@ -14,7 +16,7 @@ from checkpoints.sources.temporal import server as temporal_server
 from checkpoints.threads.index.refreshing import refresh
 from tests.support import loopback, temporal
 from tests.support.histories import findings, operations, statuses, steps
-from tests.support.servers import free_port, wait_for
+from tests.support.servers import free_port, program, wait_for
 from tests.support.site import text_of
 from tests.support.stores import store_at
 from tests.support.temporal import INCIDENTS, REFUNDS, SAMPLES
@@ -102,7 +104,7 @@ def test_a_missing_driver_names_its_install_command(monkeypatch):
 
 
 @contextmanager
-def grpc_server(status):
+def grpc_server(status, tls=None):
     """Enough of HTTP/2 to end every call with this gRPC status, or with None to leave it unanswered."""
 
     def frame(kind, flags, stream, payload=b""):
@@ -111,8 +113,11 @@ def grpc_server(status):
     fields = {":status": "200", "content-type": "application/grpc", "grpc-status": str(status), "grpc-message": KEY}
     trailers = b"".join(b"\0" + bytes([len(k)]) + k.encode() + bytes([len(v)]) + v.encode() for k, v in fields.items())
 
+    def secured(connection):
+        return tls.wrap_socket(connection, server_side=True) if tls else connection
+
     def serve():
-        with suppress(OSError), listener.accept()[0] as connection, connection.makefile("rb") as incoming:
+        with suppress(OSError), secured(listener.accept()[0]) as connection, connection.makefile("rb") as incoming:
             incoming.read(24)
             connection.sendall(frame(4, 0, bytes(4)) + frame(4, 1, bytes(4)))
             while head := incoming.read(9):
@@ -122,7 +127,7 @@ def grpc_server(status):
 
     with socket.create_server(("127.0.0.1", 0)) as listener:
         threading.Thread(target=serve, daemon=True).start()
-        yield f"temporal://127.0.0.1:{listener.getsockname()[1]}"
+        yield f"temporal{'s' * bool(tls)}://127.0.0.1:{listener.getsockname()[1]}"
 
 
 @pytest.mark.sources
@@ -134,6 +139,24 @@ def test_trouble_over_grpc_gives_a_clear_message(monkeypatch):
     monkeypatch.setattr(databases, "DEADLINE_SECONDS", 0.5)
     with grpc_server(None) as url:
         assert "took more than 0.5 s" in problem(url)
+
+
+@pytest.mark.sources
+def test_tls_checks_the_server_and_shows_our_certificate(tmp_path):
+    cert, key = tmp_path / "cert.pem", tmp_path / "key.pem"
+    command = [program("openssl", "openssl"), "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=test"]
+    command += ["-addext", "subjectAltName=IP:127.0.0.1", "-addext", "basicConstraints=critical,CA:FALSE"]
+    subprocess.run([*command, "-keyout", key, "-out", cert], check=True, capture_output=True)
+    tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH, cafile=cert)
+    tls.load_cert_chain(cert, key)
+    tls.set_alpn_protocols(["h2"])
+    tls.verify_mode = ssl.CERT_REQUIRED
+    with grpc_server(16, tls) as url:  # only a call that got through is told of the key
+        assert "needs a key" in problem(f"{url}?tls_ca={cert}&tls_cert={cert}&tls_key={key}")
+    with grpc_server(16, tls) as url:
+        assert "cannot be read over TLS" in problem(f"{url}?tls_cert={cert}&tls_key={key}")
+        assert "No such file" in problem(f"{url}?tls_ca={cert}.gone")
+        assert "unknown option" in problem(f"{url}?namespace=shop")
 
 
 @pytest.fixture(scope="module")

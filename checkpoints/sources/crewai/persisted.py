@@ -16,7 +16,7 @@ from checkpoints.history.remarks import Remark
 from checkpoints.sources.adapter import Adapter
 from checkpoints.sources.chronicles import Chronicle, Chronicles, browsing_only, told, when
 from checkpoints.sources.crewai import events
-from checkpoints.sources.crewai.folder import NO_FORK
+from checkpoints.sources.crewai.checkpoints import NO_FORK
 from checkpoints.sources.crewai.records import without_keys
 from checkpoints.sources.transcripts import Moment, Work, unreadable
 

@@ -11,12 +11,13 @@ from checkpoints.sources.chronicles import printable
 Event = dict[str, Any]
 
 STARTS = ("flow_started", "crew_kickoff_started", "lite_agent_execution_started")
-_KEY = re.compile(
-    rb'(?:api[_-]?key|secret|secret_(?:access_)?key|(?:session|auth|access|ad|api)_token|authorization|password)"'
-    rb'\s*:\s*"(?:Bearer )?([^"\\]{8,})"',
-    re.IGNORECASE,
-)
-_CLUES = re.compile(rb'(?:[Kk]ey|KEY|[Ss]ecret|SECRET|[Tt]oken|TOKEN|tion|word|WORD)":\s*"')
+_KEY_NAMES = [
+    re.compile(name + rb'":\s*"(?:bearer )?([^"\\]{8,})"')  # one each: a pattern that starts with plain text is fast
+    for name in (
+        *(b"api_key", b"apikey", b"api-key", b"secret", b"secret_key", b"secret_access_key"),
+        *(b"session_token", b"auth_token", b"access_token", b"api_token", b"ad_token", b"authorization", b"password"),
+    )
+]
 _KEPT = ("flow_", "method_execution_", "crew_kickoff_", "task_", "lite_agent_", "llm_call_", "tool_usage_")
 _BULKY = ("agent", "task", "crew", "from_agent", "from_task", "tools", "available_functions", "callbacks")
 
@@ -31,10 +32,11 @@ class Record(NamedTuple):
 
 def without_keys(data: bytes) -> bytes:
     """Wherever they stand: a provider repeats a key in its error, and a tool may return one."""
-    places = (_KEY.search(data, max(0, clue.start() - 20), clue.end() + 4096) for clue in _CLUES.finditer(data))
-    for key in sorted({found[1] for found in places if found}, key=len, reverse=True):
-        if not re.fullmatch(rb"[a-z_]+", key) or b'"%s":' % key not in data:  # a stand-in may be a field's name
-            data = re.sub(rb"(?<!\\)" + re.escape(key), b"[masked]", data)
+    lowered = data.lower()
+    keys = {data[slice(*found.span(1))] for name in _KEY_NAMES for found in name.finditer(lowered)}
+    for key in sorted(keys, key=len, reverse=True):
+        if b'"%s":' % key not in data:  # a stand-in for a key may be a field's name
+            data = data.replace(key, b"[masked]")
     return data
 
 

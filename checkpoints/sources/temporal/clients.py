@@ -4,7 +4,7 @@ import asyncio
 import base64
 from collections.abc import Coroutine
 from datetime import timedelta
-from typing import Any, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 from urllib.parse import quote
 
 from agentdebug.addresses import without
@@ -68,13 +68,21 @@ class HttpClient:
         return None
 
 
-_connections: dict[tuple[str, bool, str], Any] = {}
+class Tls(NamedTuple):
+    """In PEM. Without a CA, the system's are trusted."""
+
+    ca: bytes | None
+    cert: bytes | None
+    key: bytes | None
+
+
+_connections: dict[tuple[str, Tls | None, str], Any] = {}
 
 
 class GrpcClient:
     """It needs the extra `temporal`."""
 
-    def __init__(self, shown: str, host: str, namespace: str, *, tls: bool, key: str, deadline: float) -> None:
+    def __init__(self, shown: str, host: str, namespace: str, *, tls: Tls | None, key: str, deadline: float) -> None:
         from temporalio.api.workflowservice import v1
 
         self._requests = v1
@@ -119,11 +127,12 @@ class GrpcClient:
         return answer
 
     def _service(self) -> Any:
-        from temporalio.service import ConnectConfig, ServiceClient
+        from temporalio.service import ConnectConfig, ServiceClient, TLSConfig
 
         if self._target not in _connections:
             host, tls, key = self._target
-            config = ConnectConfig(target_host=host, tls=tls, api_key=key or None, identity="agentdebug")
+            secure = tls and TLSConfig(server_root_ca_cert=tls.ca, client_cert=tls.cert, client_private_key=tls.key)
+            config = ConnectConfig(target_host=host, tls=secure or False, api_key=key or None, identity="agentdebug")
             try:
                 client = self._wait(ServiceClient.connect(config), min(self._deadline, _CONNECT_SECONDS))
             except (RuntimeError, ValueError) as error:
@@ -144,6 +153,8 @@ class GrpcClient:
             return Unavailable(f"{self._shown} {'refuses the key' if self._key else 'needs a key. Set api_key'}.")
         if "deadlineexceeded" in plain or "timeoutexpired" in plain:
             return Unavailable(f"{self._shown} took more than {self._deadline:g} s to answer, and was given up on.")
+        if "certificate" in plain:
+            return Unavailable(f"{self._shown} cannot be read over TLS. Check tls_ca, tls_cert and tls_key.")
         if "connectionrefused" in plain or "tcpconnecterror" in plain:
             return Unavailable(f"{self._shown} cannot be read: it does not accept a connection.")
         return Unavailable(f"{self._shown} cannot be read: {without(text, self._key)[:200].rstrip('.')}.")

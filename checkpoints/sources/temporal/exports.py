@@ -16,10 +16,11 @@ from checkpoints.sources.chronicles import (
     Chronicles,
     browsing_only,
     printable,
+    remembered,
     told,
     unreadable_chronicle,
 )
-from checkpoints.sources.folders import File, json_files, stamps_of, why_unreadable
+from checkpoints.sources.folders import File, json_files, why_unreadable
 from checkpoints.sources.temporal import runs
 from checkpoints.sources.temporal.events import Run, events_in
 
@@ -59,10 +60,9 @@ def _label(file: File) -> _Label | None:
         run = _run_in(document)
         return _Label(printable(run.events[0].details.get("workflowId") or stem), run.id, len(run.events))
     except (OSError, *MALFORMED) as error:
-        return None if _DESCRIPTION in opening else _Label(stem, damage=why_unreadable(file, error))
+        return None if _DESCRIPTION in opening else _Label(stem, damage=why_unreadable(file.name, error))
 
 
-@lru_cache(maxsize=32)
 def _chronicle(thread_id: str, files: tuple[File, ...]) -> Chronicle:
     labels = {file: label for file in files if (label := _label(file))}
     damage = [label.damage for label in labels.values() if label.damage]
@@ -87,6 +87,7 @@ def _chronicle(thread_id: str, files: tuple[File, ...]) -> Chronicle:
 
 class Exports(Chronicles):
     after_failure = runs.AFTER_FAILURE
+    threads_at_once = 200  # each reading lists the folder
 
     def __init__(self, decoder: Decoder, path: Path) -> None:
         super().__init__(decoder)
@@ -103,15 +104,17 @@ class Exports(Chronicles):
         return {thread_id: files for thread_id, files in found.items() if thread_id in with_history}
 
     def stamps(self) -> dict[str, str]:
-        return stamps_of(self._files)
+        order = sorted(self._files, key=lambda thread_id: -max(file.modified for file in self._files[thread_id]))
+        return {thread_id: repr(sorted(self._files[thread_id])) for thread_id in order}
 
     def tell(self, thread_id: str) -> Chronicle:
         if not (files := self._files.get(thread_id)):
             return Chronicle(thread_id)
         try:
-            return _chronicle(thread_id, tuple(sorted(files)))
+            stamp, size = tuple(sorted(files)), sum(file.size for file in files)
+            return remembered((self._path, thread_id), stamp, lambda: (_chronicle(thread_id, stamp), size))
         except OSError as error:  # it was replaced just now
-            return unreadable_chronicle(thread_id, why_unreadable(files[0], error), files[0].time)
+            return unreadable_chronicle(thread_id, why_unreadable(files[0].name, error), files[0].time)
 
 
 class TemporalExports(Chronicler):

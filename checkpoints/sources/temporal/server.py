@@ -1,10 +1,8 @@
 """A live Temporal server. A thread is a workflow id, with its runs."""
 
 import re
-import threading
 import time
 import zlib
-from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
@@ -23,13 +21,14 @@ from checkpoints.sources.chronicles import (
     Chronicle,
     Chronicler,
     Chronicles,
+    remembered,
     told,
     unreadable_chronicle,
     when,
 )
 from checkpoints.sources.source import Probe
 from checkpoints.sources.temporal import runs
-from checkpoints.sources.temporal.clients import Answer, Client, GrpcClient, HttpClient
+from checkpoints.sources.temporal.clients import Answer, Client, GrpcClient, HttpClient, Tls
 from checkpoints.sources.temporal.events import Run, events_in, is_named
 from checkpoints.sources.temporal.exports import CAPABILITIES
 
@@ -39,11 +38,9 @@ WATCHED_RUNS = 500  # open ones whose progress the list of threads follows
 _RUNS_A_PAGE = 1_000
 _EMPTY_PAGES = 100
 _SECONDS_A_RECHECK = 0.5  # for each open run in the ledger, which bounds the requests that it makes
-_REMEMBERED = 64
+_BYTES_AN_EVENT = 1_000
+_TLS_OPTIONS = ("tls_ca", "tls_cert", "tls_key")
 _API_PATH = re.compile(r"(.*?)/?api/v1/namespaces/([^/]+)(?:/workflows)?")
-
-_remembered: OrderedDict[tuple[str, str], tuple[str, Chronicle]] = OrderedDict()
-_remembering = threading.Lock()
 
 
 class Workflows(Chronicles):
@@ -138,25 +135,16 @@ class Workflows(Chronicles):
             with self._understood():
                 return unreadable_chronicle(thread_id, reason, when(listed[0]["startTime"]))
         description, progress = self._describe(thread_id)
-        key, stamp = (self._shown, thread_id), f"{_stamp(listed)} {progress}"
-        with _remembering:
-            if (known := _remembered.get(key)) and known[0] == stamp:
-                _remembered.move_to_end(key)
-                return known[1]
-        chronicle = self._read(thread_id, listed, description)
-        with _remembering:
-            _remembered[key] = stamp, chronicle
-            if len(_remembered) > _REMEMBERED:
-                _remembered.popitem(last=False)
-        return chronicle
+        stamp = f"{_stamp(listed)} {progress}"
+        return remembered((self._shown, thread_id), stamp, lambda: self._read(thread_id, listed, description))
 
-    def _read(self, thread_id: str, listed: list[Answer], description: Answer | None) -> Chronicle:
+    def _read(self, thread_id: str, listed: list[Answer], description: Answer | None) -> tuple[Chronicle, int]:
         # The list lags behind, so it may lack the current run.
         current = [description["workflowExecutionInfo"]] if description else []
         known = {run["execution"]["runId"]: run for run in [*current, *listed, *current]}
         histories = {run_id: self._history(thread_id, known[run_id]) for run_id in islice(known, RUNS_SHOWN)}
         if not any(histories.values()):
-            return Chronicle(thread_id)
+            return Chronicle(thread_id), _BYTES_AN_EVENT
 
         def tell(chronicle: Chronicle) -> None:
             described = {run["execution"]["runId"]: description for run in current}
@@ -169,7 +157,9 @@ class Workflows(Chronicles):
                     Remark("missing-ancestors", chronicle.head.id, message, "Export the others to see them.")
                 )
 
-        return told(thread_id, tell, datetime.fromtimestamp(0, UTC))
+        return told(thread_id, tell, datetime.fromtimestamp(0, UTC)), _BYTES_AN_EVENT * sum(
+            map(len, histories.values())
+        )
 
     def _history(self, workflow_id: str, run: Answer) -> list[Answer]:
         with self._understood():
@@ -222,6 +212,8 @@ class TemporalServer(Chronicler):
         key = (self.config.expand(self.config.api_key) or address.password).strip()
         if not (key.isascii() and key.isprintable()):
             raise BadInput(f"The key for {address} has a character that cannot be sent.")
+        if {name for name, _ in address.options} - set(_TLS_OPTIONS if address.scheme == "temporals" else ()):
+            raise BadInput(f"{address} has an unknown option. Only temporals:// takes any: {', '.join(_TLS_OPTIONS)}.")
         api = _API_PATH.fullmatch(address.path)
         prefix, _, namespace = (api[1], "", api[2]) if api else address.path.rpartition("/")
         namespace, protocol = unquote(namespace) or "default", address.scheme.removeprefix("temporal+")
@@ -233,5 +225,15 @@ class TemporalServer(Chronicler):
             return
         require_extra("temporal", "Reading Temporal over gRPC")
         host = address.hosts if re.search(r":\d+$", address.hosts) else f"{address.hosts}:7233"
-        client = GrpcClient(str(address), host, namespace, tls=protocol == "temporals", key=key, deadline=deadline)
+        tls = Tls(*map(self._pem, _TLS_OPTIONS)) if protocol == "temporals" else None
+        client = GrpcClient(str(address), host, namespace, tls=tls, key=key, deadline=deadline)
         yield Workflows(decoder, client, str(address))
+
+    def _pem(self, option: str) -> bytes | None:
+        name = dict(self.server.options).get(option)
+        try:
+            return self.config.path(name).read_bytes() if name else None
+        except OSError as error:
+            raise BadInput(
+                f"The file that {option} names for {self.server} cannot be read: {error.strerror}."
+            ) from None

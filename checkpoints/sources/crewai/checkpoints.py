@@ -1,0 +1,125 @@
+"""Checkpoints, wherever they are kept. One holds all the events of its parent, so only a branch's last is read."""
+
+from abc import abstractmethod
+from collections.abc import Hashable, Iterator
+from datetime import datetime
+from functools import cached_property, lru_cache
+from itertools import filterfalse, takewhile
+from pathlib import Path
+from typing import NamedTuple, Protocol
+
+from checkpoints.history.decoding import Decoder
+from checkpoints.history.remarks import Remark
+from checkpoints.sources.chronicles import (
+    MALFORMED,
+    Chronicle,
+    Chronicles,
+    browsing_only,
+    remembered,
+    told,
+    unreadable_chronicle,
+)
+from checkpoints.sources.crewai import events
+from checkpoints.sources.crewai.records import Record, read_record, with_errors
+from checkpoints.sources.folders import why_unreadable
+
+NO_FORK = "Only LangGraph threads can be forked. CrewAI's own fork is no sandbox: it calls the real tools."
+CAPABILITIES = browsing_only("CrewAI", NO_FORK, "Nothing that happened after the last checkpoint is on record.")
+
+
+class Saved(Hashable, Protocol):
+    """One version of a checkpoint."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def size(self) -> int: ...
+
+    @property
+    def time(self) -> datetime: ...
+
+    def read(self) -> bytes: ...
+
+
+Line = tuple[Saved, ...]
+"""The last checkpoint of a branch, and then its ancestors."""
+
+
+class _Label(NamedTuple):
+    thread_id: str
+    damage: str = ""
+
+
+@lru_cache(maxsize=200_000)
+def _label(saved: Saved) -> _Label:
+    try:
+        return _Label(read_record(saved.read()).thread_id)
+    except (OSError, *MALFORMED) as error:
+        return _Label(saved.name.removesuffix(".json"), why_unreadable(saved.name, error))
+
+
+def _is_damaged(saved: Saved) -> bool:
+    return bool(_label(saved).damage)
+
+
+def _records(line: Line) -> Iterator[Record]:
+    return (read_record(saved.read()) for saved in filterfalse(_is_damaged, line))
+
+
+def _chronicle(thread_id: str, lines: list[Line]) -> Chronicle:
+    time = lines[0][0].time
+    damage = [_label(saved).damage for line in lines for saved in takewhile(_is_damaged, line)]
+    readable = [_records(line) for line in lines if not all(map(_is_damaged, line))]
+    if not readable:
+        return unreadable_chronicle(thread_id, damage[0], time)
+
+    def tell(chronicle: Chronicle) -> None:
+        events.tell(chronicle, [with_errors(next(records), records) for records in readable])
+        for reason in damage:
+            advice = "The steps that only it holds are missing here. It may still be being written."
+            chronicle.remark(Remark("unreadable", chronicle.head.id, reason, advice))
+
+    return told(thread_id, tell, time)
+
+
+class Checkpoints(Chronicles):
+    after_failure = events.AFTER_FAILURE
+    threads_at_once = 200  # each reading lists them all
+
+    def __init__(self, decoder: Decoder, path: Path) -> None:
+        super().__init__(decoder)
+        self.path = path
+
+    @abstractmethod
+    def listed(self) -> dict[Hashable, tuple[Saved, Hashable]]:
+        """Each by its id, with that of its parent."""
+
+    @cached_property
+    def _lines(self) -> dict[str, list[Line]]:
+        listed = self.listed()
+        found: dict[str, list[Line]] = {}
+        for key in listed.keys() - {parent for _, parent in listed.values()}:
+            line: dict[Saved, None] = {}
+            while key in listed and listed[key][0] not in line:
+                saved, key = listed[key]
+                line[saved] = None
+            newest_whole = next(filterfalse(_is_damaged, line), saved)
+            found.setdefault(_label(newest_whole).thread_id, []).append(tuple(line))
+        return found
+
+    def stamp(self, thread_id: str) -> str:
+        return repr(sorted(repr(line[0]) for line in self._lines.get(thread_id, ())))
+
+    def stamps(self) -> dict[str, str]:
+        order = sorted(self._lines, key=lambda id_: max(line[0].time for line in self._lines[id_]), reverse=True)
+        return {thread_id: self.stamp(thread_id) for thread_id in order}
+
+    def tell(self, thread_id: str) -> Chronicle:
+        if not (lines := self._lines.get(thread_id)):
+            return Chronicle(thread_id)
+        stamp, size = self.stamp(thread_id), sum(line[0].size for line in lines)
+        try:
+            return remembered((self.path, thread_id), stamp, lambda: (_chronicle(thread_id, lines), size))
+        except OSError as error:  # it was pruned just now
+            return unreadable_chronicle(thread_id, why_unreadable(lines[0][0].name, error), lines[0][0].time)
