@@ -127,6 +127,11 @@ def describe(operation: Operation) -> dict[str, Any]:
     return {**mask(fields), "thread_id": operation.thread_id, "settled": operation.settled}
 
 
+def result_of(operation: Operation) -> Any:
+    """Not masked: it is for writing into the thread."""
+    return _plain(operation.result)
+
+
 def describe_hold(hold: Hold) -> dict[str, Any]:
     fields = {**asdict(hold), "arguments": _plain(hold.arguments), "candidates": json.loads(hold.candidates)}
     del fields["subject"], fields["used"]
