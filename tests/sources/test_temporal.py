@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from tests.support.histories import damaged, findings, operations, read_everything, statuses, steps
 from tests.support.site import text_of
 from tests.support.stores import store_at
-from tests.support.temporal import INCIDENTS, REFUNDS, SAMPLES, check
+from tests.support.temporal import INCIDENTS, REFUNDS, SAMPLES, check, statuses_in
 
 
 def events_of(name):
@@ -92,9 +92,7 @@ def test_a_damaged_export_leaves_the_others(site, tmp_path):
     (folder / "holed.json").write_text(json.dumps({"events": events_of("failed")[::2]}))
     (folder / "package.json").write_text("{}")
     site.serve(folder)
-    assert statuses(site) == {id_: found[0] for id_, found in REFUNDS.items()} | dict.fromkeys(
-        ("cut", "holed"), "unreadable"
-    )
+    assert statuses(site) == statuses_in(REFUNDS) | dict.fromkeys(("cut", "holed"), "unreadable")
     assert "cut.json cannot be read" in site.thread("cut")
 
 

@@ -14,6 +14,7 @@ from agentdebug.errors import BadInput, Unavailable
 from checkpoints.sources.temporal import clients
 from checkpoints.sources.temporal import server as temporal_server
 from checkpoints.threads.index.refreshing import refresh
+from tests.sources.contract import Contract, Sample
 from tests.support import loopback, temporal
 from tests.support.histories import findings, operations, statuses, steps
 from tests.support.servers import free_port, program, wait_for
@@ -190,6 +191,13 @@ def test_the_real_server_reads_as_its_exports_do(site, dev, exports, protocol, m
     for odd in ("", 'a" OR WorkflowId != "', "a\\", "it's", "..", "\0", "é" * 2000):
         site.api("thread", 404, id=odd)
     assert "has no namespace 'nowhere'" in problem(f"{url}/nowhere")
+
+
+@pytest.mark.sources
+class TestDevServer(Contract):
+    @pytest.fixture
+    def sample(self, dev):
+        return Sample(f"temporal://{dev.grpc}", temporal.statuses_in(REFUNDS | INCIDENTS))
 
 
 @pytest.mark.sources

@@ -36,6 +36,10 @@ INCIDENTS = {
 }
 
 
+def statuses_in(expected):
+    return {thread_id: found[0] for thread_id, found in expected.items()}
+
+
 def check(site, expected):
     found = {
         thread_id: (status, *(state for _, state in operations(site, q=thread_id)))

@@ -186,17 +186,16 @@ class _Replay:
         self._record_open(running=True)
         due = [Work(self._key(event), _name(event)) for event in self._open.values()]
         due.sort(key=lambda work: work.name == "timer")
-        last = self._key(self._run.events[-1])
         if self._task_error:
-            due.insert(0, Work(f"{last} task", self._type, error=self._task_error))
+            due.insert(0, Work("workflow task", self._type, error=self._task_error))
         elif self._task or len(self._run.events) == 1:
-            due.append(Work(f"{last} task", self._type))
+            due.append(Work("workflow task", self._type))
             message = f"`{self._type}` has a workflow task that no worker has completed."
             advice = "Check that a worker is polling its task queue."
             since = (self._task.time.timestamp() + 60) if self._task else None
             self._chronicle.remark(Remark("stalled", self.at.id, message, advice, self._type, problem_from=since))
         elif not due:
-            due.append(Work(f"{last} signal", self._type, questions=[{"value": _WAITING}]))
+            due.append(Work("signal", self._type, questions=[{"value": _WAITING}]))
         for work in due:
             self._chronicle.ran(self.at, work)
 

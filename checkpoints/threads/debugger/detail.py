@@ -31,6 +31,7 @@ from ledger import operations
 EAGER_BYTES = 2 * 2**20
 _TASKS_SHOWN = 50
 _REVISIONS_SHOWN = 50
+_OPERATIONS_SHOWN = 100
 
 
 @dataclass
@@ -194,7 +195,16 @@ class Detail:
 
     def _operations(self) -> dict[str, Any]:
         here = self.ref.id if self.row.due else self.row.step.header.parent_id
-        return {"operations": [{**operations.describe(op), "here": op.checkpoint_id == here} for op in self.operations]}
+        listed = self.operations
+        if len(listed) > _OPERATIONS_SHOWN:  # a workflow can have thousands
+            listed = sorted(listed, key=lambda op: (op.checkpoint_id != here, op.settled))
+        end = self.offset + _OPERATIONS_SHOWN
+        return {
+            "operations": [
+                {**operations.describe(op), "here": op.checkpoint_id == here} for op in listed[self.offset : end]
+            ],
+            "more": len(listed) > end and {"count": len(listed) - end, "url": self.view.url(offset=end)},
+        }
 
     def _raw(self) -> dict[str, Any]:
         header = self.row.step.header
