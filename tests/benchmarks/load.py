@@ -6,6 +6,7 @@ import json
 import multiprocessing
 import random
 import re
+import shutil
 import statistics
 import subprocess
 import sys
@@ -34,12 +35,6 @@ TURNS_A_SECOND = 2  # of the agent; each is five checkpoints
 REPLAYED = 200
 INDEX_SECONDS = 3 * 3600
 
-_AGENT = """
-import random
-from make_fleet import Prose, chat_graph, loop_graph
-
-chat, loop = chat_graph(None, Prose(random.Random(0))), loop_graph(None)
-"""
 _SIGN_IN = """
 import sys
 from agentdebug.cli.startup import start
@@ -58,8 +53,8 @@ def installed(server, url, folder, redis):
         servers.execute(server.url(), "CREATE DATABASE team")
     if not (project := folder / "agent").exists():
         project.mkdir()
-        (project / "make_fleet.py").write_bytes((FIXTURES / "make_fleet.py").read_bytes())
-        (project / "agent.py").write_text(_AGENT)
+        shutil.copy(FIXTURES / "make_fleet.py", project)
+        shutil.copy(FIXTURES / "fleet_agent.py", project / "agent.py")
         graphs = {name: f"./agent.py:{name}" for name in ("chat", "loop")}
         (project / "langgraph.json").write_text(json.dumps({"dependencies": ["."], "graphs": graphs}))
     config = folder / "agentdebug.toml"
@@ -264,7 +259,7 @@ def replays(dashboard):
     api, taken = dashboard.api(), []
 
     def replay(limit):
-        record = api.post("replays", 201, source="default", status="done", limit=limit)
+        record = api.post("replays", 201, source="default", status="interrupted", limit=limit)
         while (record := api.get(f"replays/{record['id']}"))["state"] == "running":
             time.sleep(0.25)
         assert record["verdicts"]["same"] == limit, record
