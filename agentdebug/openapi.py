@@ -6,6 +6,7 @@ from django.urls import reverse
 from ninja import NinjaAPI
 from ninja.constants import NOT_SET
 from ninja.openapi.schema import OpenAPISchema
+from ninja.operation import Operation
 
 _ERRORS = {
     400: "What was sent cannot be used.",
@@ -24,6 +25,12 @@ _ERROR = {
 
 
 class DescribedApi(NinjaAPI):
+    def add_router(self, prefix: str, router: Any, **options: Any) -> None:
+        for view in router.path_operations.values():
+            for operation in view.operations:
+                _describe(operation)
+        super().add_router(prefix, router, **options)
+
     def get_root_path(self, path_params: dict[str, Any]) -> str:
         """Ninja would look for its own root page, which is not served."""
         return reverse(f"{self.urls_namespace}:openapi-json").removesuffix("openapi.json")
@@ -41,16 +48,17 @@ class DescribedApi(NinjaAPI):
                 operation["responses"] = {**errors, **operation["responses"]}
         return document
 
-    def get_openapi_operation_id(self, operation: Any) -> str:
-        """This is the one hook that sees each view, so its rule and the kind of its reply are noted here."""
-        extra: dict[str, Any] = {"x-right": getattr(operation.view_func, "role", None)}
-        if operation.response_models.get(200) is NOT_SET:
-            extra["responses"] = {200: {"content": _content(get_type_hints(operation.view_func).get("return"))}}
-        operation.openapi_extra = {**extra, **(operation.openapi_extra or {})}
-        return super().get_openapi_operation_id(operation)
+
+def _describe(operation: Operation) -> None:
+    extra: dict[str, Any] = {"x-right": getattr(operation.view_func, "role", None)}
+    if operation.response_models.get(200) is NOT_SET:
+        extra["responses"] = {200: {"content": _content(get_type_hints(operation.view_func).get("return"))}}
+    operation.openapi_extra = {**extra, **(operation.openapi_extra or {})}
 
 
 def _content(returned: Any) -> dict[str, Any]:
+    if returned is Any:
+        return {"application/json": {"schema": {}}}
     if kind := {dict: "object", list: "array"}.get(get_origin(returned)):
         return {"application/json": {"schema": {"type": kind}}}
     return {"*/*": {"schema": {}}}  # a download

@@ -200,7 +200,7 @@ def describe(fork: Fork) -> dict[str, Any]:
     return {
         "id": fork.pk,
         **{name: getattr(fork, name) for name in (*plain, "same_as_source", "divergence", "live_calls", "memory")},
-        **{name: getattr(fork, name) or None for name in ("as_node", "graph", "containment")},
+        **{name: getattr(fork, name) or None for name in ("as_node", "graph", "containment", "revision")},
         "parent_fork_id": fork.parent_id or None,
         "created_by": fork.created_by.name,
         "edits": edits.described(fork.edits),

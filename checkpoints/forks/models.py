@@ -45,6 +45,7 @@ class Fork(Record):
     live_keys = JsonText(default=list)  # the answers that a live model gave
     live_calls = models.IntegerField(default=0)
     graph = AnyText(default="")
+    revision = AnyText(default="")  # of the code that last ran it
     containment = models.CharField(max_length=10, default="")
     same_as_source = models.BooleanField(null=True)
     divergence = JsonText(null=True, default=None)
@@ -112,6 +113,7 @@ class Replay(Record):
     """Many threads run again under today's code. Its own `thread_id` is empty."""
 
     expires_at = models.DateTimeField(db_index=True)
+    revision = AnyText(default="")
 
     @property
     def place(self) -> Place:

@@ -14,7 +14,7 @@ from agentdebug.access.places import Place
 from agentdebug.access.roles import require
 from agentdebug.errors import BadInput, Conflict, NotFound
 from agentdebug.fields import key_of
-from agentdebug.projects import load_project
+from agentdebug.projects import load_project, revision_of
 from agentdebug.runs.models import Run
 from agentdebug.runs.process import Frame, run_series
 from agentdebug.runs.queueing import Claim, Kind, enqueue, register
@@ -80,6 +80,7 @@ def counts(replay: Replay) -> dict[str, int]:
 def describe(replay: Replay) -> dict[str, Any]:
     found = counts(replay)
     about = {"id": replay.pk, "source": replay.source, "state": replay.state, "message": replay.message}
+    about["revision"] = replay.revision or None
     return {**about, "threads": sum(found.values()), "verdicts": {name: found.get(name, 0) for name in VERDICTS}}
 
 
@@ -190,10 +191,11 @@ def _run(subject: str, claim: Claim) -> None:
     replay_id, lane = subject.split("/")
     replay = Replay.find(replay_id)
     store = store_named(replay.source)
-    work = _Lane(store, claim)
+    work, project = _Lane(store, claim), load_project(store.config)
+    Replay.objects.filter(pk=replay.pk).update(revision=revision_of(project))
     due = list(replay.replayed_set.filter(lane=int(lane), verdict="").order_by("pk"))
     series = (job for item in due for job in work.jobs_for(item))
-    run_series(series, store.config, load_project(store.config), claim, work.keep)
+    run_series(series, store.config, project, claim, work.keep)
     with claim.finishing():
         Replay.objects.select_for_update().get(pk=replay.pk)  # lanes that end together take turns
         if not replay.replayed_set.filter(verdict="").exists():

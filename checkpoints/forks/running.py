@@ -11,7 +11,7 @@ from agentdebug.access import places
 from agentdebug.access.masking import mask, mask_text
 from agentdebug.config import SourceConfig
 from agentdebug.errors import Problem
-from agentdebug.projects import load_project
+from agentdebug.projects import load_project, revision_of
 from agentdebug.runs.process import Frame, RunnerRefused, RunnerStopped, run_job
 from agentdebug.runs.queueing import Claim, Kind, register
 from checkpoints.forks import jobs, live, remembering
@@ -27,18 +27,18 @@ _CHOICES = ("ns", "edits", "as_node", "follow", "context", "until", "answers", "
 
 def _run(fork_id: str, claim: Claim) -> None:
     fork = Fork.find(fork_id)
-    with claim.transaction():
-        fork.move(WORKING, "running")
     source, copied = config.source(fork.source), copied_job(fork)
+    project = load_project(source)
+    revision = revision_of(project)
+    with claim.transaction():
+        fork.move(WORKING, "running", revision=revision)
     choices = {name: getattr(fork, name) for name in _CHOICES}
     choices["fakes_used"] = Counter(call["rule"] for step in fork.steps for call in step["calls"] if "rule" in call)
     choices["live"] = live.mode_of(fork)
     choices |= {"memory": remembering.given(fork), "memory_written": remembering.written(fork)}
     job = jobs.runnable(copied, start_rows(fork), source, fork.pk, rows=written_rows(fork), graph=fork.graph, **choices)
     try:
-        result = run_job(
-            job, source, load_project(source), claim, partial(_keep, fork, source, claim, job["encrypted"])
-        )
+        result = run_job(job, source, project, claim, partial(_keep, fork, source, claim, job["encrypted"]))
     except RunnerRefused as refusal:
         state = "failed" if isinstance(refusal, RunnerStopped) else "refused"
         with claim.finishing():

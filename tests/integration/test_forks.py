@@ -11,6 +11,7 @@ def test_a_fork_runs_the_edit_and_leaves_production_alone(orders, operator):
     assert "nothing to charge" in operator.create("forks", thread_id=thread)["message"]
     fork = operator.create("forks", thread_id=thread, set={"cents": 5})
     assert (fork["state"], fork["thread_id"]) == ("finished", thread)
+    assert "code " in fork["revision"]
     assert fork["edits"] == [{"kind": "changed", "path": "cents", "new": 5}]
     assert [(step["node"], step["how"]) for step in fork["steps"]] == [("charge", "ran"), ("ship", "ran")]
     assert operator.get("sources/sandbox/state", id=fork["id"])["value"]["shipped"] is True
