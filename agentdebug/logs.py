@@ -2,9 +2,11 @@
 
 import json
 import logging
+import logging.config
 import os
 import re
 import secrets
+import threading
 import time
 from collections.abc import Callable
 from contextvars import ContextVar
@@ -21,6 +23,18 @@ _OWN_KEYS = ("AGENTDEBUG_AUDIT_KEY", "AGENTDEBUG_MODEL_KEY")
 _REQUEST_ID = re.compile(r"[\w.-]{1,64}", re.ASCII)
 _request_id: ContextVar[str] = ContextVar("request_id", default="")
 logger = logging.getLogger("agentdebug.requests")
+
+
+def configure(settings: dict[str, Any]) -> None:
+    """Warnings and the errors of threads would go to standard error as they are, unmasked."""
+    logging.config.dictConfig(settings)
+    logging.captureWarnings(True)
+    threading.excepthook = _log_uncaught
+
+
+def _log_uncaught(failure: threading.ExceptHookArgs) -> None:
+    if failure.exc_type is not SystemExit:
+        logging.getLogger("agentdebug").error("A thread ended with an error.", exc_info=failure.exc_value)
 
 
 def _without_environment(text: str) -> str:

@@ -133,6 +133,7 @@ TIME_ZONE = "UTC"
 
 _LOG_FORMAT = environment.choice("AGENTDEBUG_LOG_FORMAT", ("text", "json"), "text" if EMBEDDED_WORKER else "json")
 _LOG_LEVEL = environment.choice("AGENTDEBUG_LOG_LEVEL", ("debug", "info", "warning", "error"), "warning").upper()
+LOGGING_CONFIG = "agentdebug.logs.configure"
 LOGGING = {
     "version": 1,
     "disable_existing_loggers": False,

@@ -65,6 +65,19 @@ def test_no_secret_reaches_a_log_line(formatter, monkeypatch):
 
 
 @pytest.mark.full
+def test_warnings_and_the_errors_of_threads_are_log_lines_too(tmp_path):
+    script = "import threading, warnings; warnings.warn('password=hunter2')\n"
+    script += "threading.Thread(target=int, args=['password=hunter2']).start()"
+    env = Installation(tmp_path, AGENTDEBUG_LOG_FORMAT="json").env
+    command = [sys.executable, "manage.py", "shell", "--command", script]
+    said = subprocess.run(command, cwd=FIXTURES.parent.parent, env=env, capture_output=True, text=True).stderr
+    assert ([json.loads(line)["level"] for line in said.splitlines()], "hunter2" in said) == (
+        ["warning", "error"],
+        False,
+    )
+
+
+@pytest.mark.full
 def test_served_behind_a_proxy(tmp_path):
     variables = {"AGENTDEBUG_URL": PUBLIC, "AGENTDEBUG_LOG_FORMAT": "json", "AGENTDEBUG_LOG_LEVEL": "info"}
     installation, port = Installation(tmp_path / "site", **variables), free_port()
