@@ -17,11 +17,12 @@ from checkpoints.forks import api as forks
 from checkpoints.memories import api as memories
 from checkpoints.objects import api as objects
 from checkpoints.repairs import api as repairs
+from checkpoints.repairs.retention import api as retention
 from checkpoints.threads import api as threads
 from ledger import api as ledger
 
 api = DescribedApi(title="agentdebug", version="1", auth=access.TokenAuth(), docs_url=None)
-for part in (threads, memories, objects, forks, repairs, ledger, access, health):
+for part in (threads, memories, objects, forks, repairs, retention, ledger, access, health):
     api.add_router("", part.router)
 
 

@@ -23,7 +23,8 @@ _PAGES = {
     "inbox": "inbox",
     "threads": "threads thread reveal memories memory-item",
     "sandbox": "forks fork new-fork compare-fork export-fork replays replay",
-    "repairs": "repairs repair resume new-repair new-resume batch new-batch protection retention prune shapes report",
+    "repairs": "repairs repair resume new-repair new-resume batch new-batch"
+    " protection retention keep prune shapes report",
     "ledger": "ledger operation",
     "health": "health",
     "audit": "audit",

@@ -1,4 +1,4 @@
-"""Which thread an operation or a held call belongs to, for the access rules."""
+"""Which thread an operation or a held call belongs to."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -10,7 +10,9 @@ from agentdebug.access import reach
 from agentdebug.access.models import User
 from agentdebug.access.places import Place
 from agentdebug.access.roles import user_of
+from agentdebug.config import SourceConfig
 from agentdebug.errors import NotFound
+from agentdebug.sdk import tables
 from ledger import operations
 
 
@@ -33,3 +35,16 @@ def place_of_call(source: str, call_id: str, user: User) -> Place:
 def call(request: HttpRequest, given: Mapping[str, Any]) -> Place:
     named = {**getattr(given.get("body"), "__dict__", {}), **given}
     return place_of_call(named["source"], named.get("hold_id") or named["operation_id"], user_of(request))
+
+
+def unsettled_threads(source: SourceConfig) -> set[str]:
+    """Those that started or tried an operation whose outcome is open, or have a held call."""
+    with operations.opened(source) as session:
+        if session:
+            sql = (
+                f"SELECT a.thread_id FROM {session.table(tables.ATTEMPTS)} a JOIN {session.table(tables.OPERATIONS)} o"
+                " ON o.id = a.operation_id WHERE o.state IN ('prepared', 'unknown')"
+                f" UNION SELECT thread_id FROM {session.table(tables.HOLDS)} WHERE state = 'open'"
+            )
+            return {thread_id for (thread_id,) in session.rows(sql)}
+    return {op.thread_id or "" for op in operations.search(source, "unsettled", "", 0, 2**31 - 1) or ()}

@@ -5,7 +5,7 @@ import sys
 
 import click
 
-from agentdebug.cli import administering, experimenting, reporting, serving
+from agentdebug.cli import administering, experimenting, maintaining, reporting, serving
 from agentdebug.errors import Problem
 
 
@@ -15,7 +15,7 @@ def cli() -> None:
     """Browse, fork and repair the threads of LangGraph agents. Try `agentdebug demo` first."""
 
 
-for module in (serving, reporting, experimenting, administering):
+for module in (serving, reporting, experimenting, maintaining, administering):
     for command in module.COMMANDS:
         cli.add_command(command)
 

@@ -7,7 +7,6 @@ from agentdebug.access import places, reach
 from agentdebug.access.reads import note_read
 from agentdebug.access.roles import requires, user_of
 from agentdebug.approvals import review
-from agentdebug.errors import BadInput
 from agentdebug.parameters import Approval, Body, Limit, Offset, Rejection
 from checkpoints.repairs import (
     batching,
@@ -68,6 +67,7 @@ class BatchRequest(Body):
     action: Literal["repair", "resume"]
     reason: str
     group: Offset = 0
+    shape: str = ""
     repaired_by: Offset = 0
     thread_ids: list[str] = []
     set: dict[str, Any] = {}
@@ -189,14 +189,10 @@ def get_fence_change(request: HttpRequest, id: str) -> dict[str, Any]:
 @router.post("/batches", response={201: dict[str, Any]})
 @requires("operator", on=places.source)
 def propose_batch(request: HttpRequest, body: BatchRequest) -> Any:
-    """The threads are those of an inbox `group`, those that an earlier batch repaired, or `thread_ids`."""
-    if sum(map(bool, (body.group, body.repaired_by, body.thread_ids))) != 1:
-        raise BadInput("Give one of group, repaired_by and thread_ids.")
-    threads: tuple[batching.Frozen, str] = [(id_, "") for id_ in body.thread_ids], "a list of ids"
-    if body.group:
-        threads = batching.threads_of_group(body.source, body.group)
-    elif body.repaired_by:
-        threads = batching.threads_repaired_by(body.source, body.repaired_by)
+    """The threads are those of an inbox `group`, of a state `shape`, `repaired_by` a batch, or `thread_ids`."""
+    threads = batching.chosen(body.source, **body.model_dump(include={"group", "shape", "repaired_by", "thread_ids"}))[
+        :2
+    ]
     asked = body.model_dump(include={"set", "as_node", "fix", "migration"})
     pace = body.model_dump(include={"per_minute", "failures_allowed", "include_uncertain", "pause_after_first"})
     batch = batching.propose(body.source, *threads, body.action, body.reason, asked, **pace, by=user_of(request))

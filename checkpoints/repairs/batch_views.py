@@ -13,7 +13,7 @@ from agentdebug.access.roles import requires, user_of
 from agentdebug.errors import BadInput
 from agentdebug.pages import link, whole_number
 from checkpoints.doctor.fixes import FIXABLE
-from checkpoints.repairs import batching, preview, repairing, reviewing
+from checkpoints.repairs import batching, preview, repairing, reviewing, shapes
 from checkpoints.repairs.models import Batch, Member
 from checkpoints.threads import editor, inbox
 from checkpoints.threads.debugger import changes
@@ -22,17 +22,14 @@ from checkpoints.threads.registry import store_named
 _PAGE = 25
 
 
-def _chosen(request: HttpRequest, source: str) -> tuple[batching.Frozen, str]:
-    if earlier := whole_number(request, "repaired_by"):
-        return batching.threads_repaired_by(source, earlier)
-    return batching.threads_of_group(source, whole_number(request, "group"))
-
-
 @requires("operator", on=places.source)
 def new_batch(request: HttpRequest) -> HttpResponse:
     source, typed, problem = request.GET.get("source", ""), request.POST, None
-    threads, origin = _chosen(request, source)
-    group = inbox.find_group(whole_number(request, "group")) if "group" in request.GET else None
+    numbered = {name: whole_number(request, name) for name in ("group", "repaired_by")}
+    threads, origin, total = batching.chosen(
+        source, shape=request.GET.get("shape", ""), group=numbered["group"], repaired_by=numbered["repaired_by"]
+    )
+    group = inbox.find_group(numbered["group"]) if numbered["group"] else None
     if request.method == "POST":
         try:
             action, asked = _asked(request, group.kind if group else "")
@@ -48,7 +45,7 @@ def new_batch(request: HttpRequest) -> HttpResponse:
     context = {
         "source": source,
         "count": len(threads),
-        "total": group.count if group else len(threads),
+        "total": total,
         "origin": mask(origin),
         "fixable": fixable,
         "what": typed.get("what") or ("migration" if "shape" in request.GET else "fix" if fixable else "resume"),
@@ -57,6 +54,25 @@ def new_batch(request: HttpRequest) -> HttpResponse:
         "problem": problem or store_named(source).capabilities.repair,
     }
     return render(request, "repairs/new_batch.html", context, status=problem.status if problem else 200)
+
+
+@requires("viewer", on=places.source)
+def shape_list(request: HttpRequest, source: str) -> HttpResponse:
+    found = shapes.of_source(source).as_json()
+    commonest = {shape["graph"]: shape for shape in reversed(found["shapes"])}
+    for shape in found["shapes"]:  # each is shown by how it differs from the commonest of its graph
+        usual = commonest[shape["graph"]]["keys"]
+        shape["rows"] = [(key, kind, usual.get(key) != kind) for key, kind in shape["keys"].items()]
+        shape["lacks"] = [key for key in usual if key not in shape["keys"]]
+    context = {
+        **found,
+        "source": source,
+        "standing": inbox.standing(source),
+        "barred": store_named(source).capabilities.repair,
+    }
+    return render(
+        request, "repairs/shapes.html", {**context, "shapes": found["shapes"][:100], "count": len(found["shapes"])}
+    )
 
 
 def _asked(request: HttpRequest, check: str) -> tuple[str, dict[str, Any]]:

@@ -21,7 +21,7 @@ from agentdebug.runs.clock import stopping
 from agentdebug.runs.queueing import Claim, HandBack, Kind, enqueue, register
 from checkpoints.doctor.fixes import FIXABLE
 from checkpoints.history.paths import read_path
-from checkpoints.repairs import interventions, proposing, repairing, resuming, writing
+from checkpoints.repairs import interventions, proposing, repairing, resuming, shapes, writing
 from checkpoints.repairs.models import Batch, Member, Repair, Resume
 from checkpoints.threads import inbox
 from checkpoints.threads.models import IndexedThread
@@ -41,18 +41,33 @@ Frozen = Sequence[tuple[str, str]]
 """Each thread's id, and its head as it was when it was chosen. An empty head stands for whatever it is now."""
 
 
-def threads_of_group(source: str, group_id: int) -> tuple[Frozen, str]:
-    """With where they came from. Of a large group, those that have waited longest."""
+def chosen(
+    source: str, *, group: int = 0, shape: str = "", repaired_by: int = 0, thread_ids: Sequence[str] = ()
+) -> tuple[Frozen, str, int]:
+    """The threads, where they came from, and how many there are. Of too many, those that have waited longest."""
+    if sum(map(bool, (group, shape, repaired_by, thread_ids))) != 1:
+        raise BadInput("Give one of group, shape, repaired_by and thread_ids.")
+    if group:
+        return _of_group(source, group)
+    if shape:
+        threads = shapes.find(source, shape).threads
+        return threads[::-1][:MAX_THREADS], f"the state shape {shape}", len(threads)
+    if repaired_by:
+        applied = Repair.objects.filter(batch=repaired_by, source=source, state="applied").order_by("pk")
+        return (
+            [(r.thread_id, r.head_id if r.ns else r.checkpoint_id) for r in applied],
+            f"batch {repaired_by}",
+            len(applied),
+        )
+    return [(thread_id, "") for thread_id in thread_ids], "a list of ids", len(thread_ids)
+
+
+def _of_group(source: str, group_id: int) -> tuple[Frozen, str, int]:
     group = inbox.find_group(group_id)
     if group.index_id != inbox.standing(source).index.pk:
         raise NotFound(f"That group is not one of {source!r}.")
     found = IndexedThread.objects.filter(sighting__group=group).order_by("updated_at")[:MAX_THREADS]
-    return list(found.values_list("thread_id", "head_id")), f"the inbox group “{group.text}”"
-
-
-def threads_repaired_by(source: str, batch_id: int) -> tuple[Frozen, str]:
-    applied = Repair.objects.filter(batch=batch_id, source=source, state="applied").order_by("pk")
-    return [(r.thread_id, r.head_id if r.ns else r.checkpoint_id) for r in applied], f"batch {batch_id}"
+    return list(found.values_list("thread_id", "head_id")), f"the inbox group “{group.text}”", group.count
 
 
 def propose(

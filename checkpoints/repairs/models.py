@@ -133,3 +133,39 @@ class FenceChange(Record):
     @property
     def place(self) -> Place:
         return Place(self.source)
+
+
+class Hold(Record):
+    """While it is `active`, retention leaves the thread alone."""
+
+    store = models.CharField(max_length=32)
+    reason = AnyText()
+
+
+class Prune(Proposal):
+    """A plan of what to delete. With `every`, its approval also stands for the later plans that it makes."""
+
+    store = models.CharField(max_length=32)
+    erases = models.BooleanField(default=False)  # the one thread that `thread_id` names, however recent
+    older_than = models.CharField(max_length=12, default="")
+    keep_last = models.IntegerField(default=0)  # checkpoints of each thread; 0 deletes the thread
+    plan = JsonText(default=dict)
+    every = models.CharField(max_length=12, default="")
+    next_at = models.DateTimeField(null=True)  # set while it is a standing policy
+    policy = models.ForeignKey("self", models.PROTECT, null=True, related_name="runs")
+
+    @property
+    def place(self) -> Place:
+        return Place(self.source, self.thread_id if self.erases else None)
+
+
+class Doomed(models.Model):
+    """A thread of a plan, as it was then."""
+
+    prune = models.ForeignKey(Prune, models.CASCADE, related_name="threads")
+    thread_id = AnyText()
+    stamp = models.CharField(max_length=32)  # of its head and its row counts
+    updated_at = models.FloatField()
+    checkpoints = models.IntegerField()
+    size = models.BigIntegerField()
+    outcome = AnyText(default="")  # `deleted`, or why it was spared after all

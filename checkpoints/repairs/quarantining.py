@@ -14,6 +14,7 @@ from agentdebug.approvals import review
 from agentdebug.errors import Conflict, Problem
 from agentdebug.fields import key_of
 from agentdebug.runs import clock
+from agentdebug.runs.models import Run
 from agentdebug.runs.queueing import Claim, Kind, enqueue, register
 from checkpoints.repairs import fence, writing
 from checkpoints.repairs.models import FenceChange, Quarantine, Resume, lock_of
@@ -122,7 +123,7 @@ def protection(store: Store) -> dict[str, Any]:
     return {"source": store.name, "level": level, **layers, **reasons, "writes": store.config.allow_writes}
 
 
-def change_fence(source: str, install: bool, *, by: User, wake_worker: bool = True) -> tuple[FenceChange, int]:
+def change_fence(source: str, install: bool, *, by: User, wake_worker: bool = True) -> tuple[FenceChange, Run]:
     """The change, and the run that makes it."""
     require(by, "admin", "change the database fence", Place(source))
     store = store_named(source)
@@ -132,7 +133,7 @@ def change_fence(source: str, install: bool, *, by: User, wake_worker: bool = Tr
         change = FenceChange.objects.create(source=source, thread_id="", state="queued", install=install, created_by=by)
         change.audit(by, "requested", install=install)
         lock = key_of("fence", writing.store_key(store))
-        return change, enqueue("fence", change.pk, lock, "The fence is being changed.", wake_worker=wake_worker).pk
+        return change, enqueue("fence", change.pk, lock, "The fence is being changed.", wake_worker=wake_worker)
 
 
 def _change_fence(subject: str, claim: Claim) -> None:

@@ -19,7 +19,7 @@ from checkpoints.history.diffing import Change, apply
 from checkpoints.history.paths import MISSING, lookup, parse_path
 from checkpoints.history.reader import Reader
 from checkpoints.repairs import interventions, preview, proposing, repairing, reviewing, undoing
-from checkpoints.repairs.models import Batch, Repair, Resume
+from checkpoints.repairs.models import Batch, Prune, Repair, Resume
 from checkpoints.repairs.resume_views import new_resume as new_resume
 from checkpoints.repairs.resume_views import resume_page as resume_page
 from checkpoints.threads import editor, edits
@@ -27,7 +27,7 @@ from checkpoints.threads.debugger import changes
 from checkpoints.threads.registry import store_named
 
 _PAGE = 50
-_LISTED: list[Any] = [Repair, Resume, Batch]
+_LISTED: list[Any] = [Repair, Resume, Batch, Prune]
 
 
 def _proposals(request: HttpRequest, model: Any, source: str = "", thread_id: str = "") -> Any:

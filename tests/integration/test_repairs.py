@@ -3,7 +3,10 @@
 from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
 
+import pytest
 from langgraph.types import Command
+
+from tests.support.servers import wait_for
 
 
 def propose(api, thread, values, **more):
@@ -125,3 +128,102 @@ def test_what_cannot_be_done_soundly_is_refused_with_the_reason(orders, operator
     inside = orders.start("nested")
     refusal = operator.post("repairs", 409, source="default", thread_id=inside, set={"cents": 1}, reason="x")
     assert "part-way through the subgraph 'fulfil'" in refusal["detail"]
+
+
+def test_standing_in_for_one_sibling_leaves_the_others_their_work_routes_and_questions(orders, operator, approver):
+    thread = orders.start("checks")
+    first = approver.approve("repairs", propose(operator, thread, {}, as_node="credit"))
+    assert (first["lost_questions"], first["lost_work"], first["dropped_tasks"]) == (["“credit?”"], [], [])
+    assert [question.value for question in orders.state(thread).interrupts] == ["stock?"]
+
+    second = approver.approve("repairs", propose(operator, thread, {}, as_node="stock"))
+    assert sorted(second["next"]) == ["pack", "report"]  # the join, and where fraud's Command went
+    orders.invoke(thread, None)
+    assert sorted(orders.effects(thread)) == sorted(orders.state(thread).values["log"]) == ["fraud", "pack", "report"]
+
+
+@pytest.mark.full
+def test_a_rewind_runs_steps_again_and_only_the_ledger_keeps_their_effects_single(orders, operator, approver):
+    for guarded, charges in ((True, 1), (False, 2)):
+        thread = orders.start("checkout", cents=7, guarded=guarded)
+        (before,) = (step for step in orders.history(thread) if step.next == ("charge",))
+        repair = propose(operator, thread, {}, at=before.config["configurable"]["checkpoint_id"])
+        assert (repair["next"], repair["lost_work"]) == (["charge"], ["charge", "ship"])
+        approver.approve("repairs", repair)
+        orders.invoke(thread, None)
+        assert (orders.state(thread).values["shipped"], len(orders.effects(thread))) == (True, charges)
+
+
+@pytest.mark.full
+def test_a_rewind_adopts_operations_that_have_no_key(orders, operator, approver):
+    thread = orders.start("instalments", cents=1)
+    (before,) = (step for step in orders.history(thread) if step.next == ("part_1",))
+    approver.approve("repairs", propose(operator, thread, {}, at=before.config["configurable"]["checkpoint_id"]))
+    assert approver.approve("resumes", operator.create("resumes", thread_id=thread))["state"] == "finished"
+    assert len(orders.effects(thread)) == 4
+
+
+def test_undo_is_another_repair(orders, operator, approver):
+    thread = orders.start("trip", city="Lisbn")
+    repair = approver.approve("repairs", propose(operator, thread, {"hotel": "H-9"}, as_node="book_hotel"))
+    undo = operator.settled("repairs", operator.post(f"repairs/{repair['id']}/undo", 201))
+    assert (undo["undoes"], undo["lost_work"], orders.state(thread).next) == (repair["id"], [], ("confirm",))
+    approver.approve("repairs", undo)
+    state = orders.state(thread)
+    assert (state.next, state.values["flight"], "hotel" in state.values) == (("book_hotel",), "FL-208", False)
+    assert operator.get(f"repairs/{repair['id']}")["message"] == f"Repair {undo['id']} undid it."
+
+
+@pytest.mark.full
+def test_undo_after_the_thread_has_run_sets_only_the_values_back(orders, operator, approver):
+    thread = orders.start("checkout", cents=0, customer={"name": "Ana"})
+    repair = approver.approve("repairs", propose(operator, thread, {"cents": 3, "customer.tier": "gold"}))
+    orders.invoke(thread, None)
+    approver.approve("repairs", operator.settled("repairs", operator.post(f"repairs/{repair['id']}/undo", 201)))
+    state = orders.state(thread)
+    assert (state.values["cents"], state.values["customer"], state.values["shipped"], state.next) == (
+        0,
+        {"name": "Ana"},
+        True,
+        (),
+    )
+
+
+@pytest.mark.full
+def test_a_pending_result_does_not_overrule_the_value_that_was_set(orders, operator, approver):
+    thread = orders.start("trip", city="Lisbn")
+    repair = approver.approve("repairs", propose(operator, thread, {"city": "Lisbon", "flight": "FL-9"}))
+    assert repair["overruled"] == [{"node": "book_flight", "key": "flight"}]
+    orders.invoke(thread, None)
+    assert (orders.state(thread).values["itinerary"], orders.effects(thread)) == ("FL-9 + H-31", ["flight", "hotel"])
+
+
+@pytest.mark.full
+def test_a_confirmed_receipt_is_written_into_state(orders, operator, approver):
+    thread = orders.start("payroll", cents=5)  # it wires the money, and then raises
+    receipt = lambda: [f for f in operator.get("sources/default/fixes", id=thread) if "to `receipt`" in f["title"]]  # noqa: E731
+    repair = approver.approve("repairs", propose(operator, thread, {"guarded": True}, fix=wait_for(receipt)[0]["id"]))
+    assert (orders.state(thread).values["receipt"], repair["next"], len(orders.effects(thread))) == (
+        "w_1",
+        ["bonus"],
+        1,
+    )
+    orders.invoke(thread, None)
+    assert len(orders.effects(thread)) == 2  # the bonus is a new payment, and is not taken for the wage
+
+
+@pytest.mark.full
+def test_a_fork_is_repeated_exactly_and_the_rehearsal_says_how_it_goes_on(orders, operator, approver):
+    thread = orders.start("basket", lines=["lamp", "sofa", "desk"])
+    fork = operator.create("forks", thread_id=thread, set={"lines": ["rug", "lamp", "desk"]})
+    repair = approver.approve("repairs", propose(operator, thread, {}, fork=fork["id"]))
+    assert (orders.state(thread).values["lines"], repair["origin"]) == (["rug", "lamp", "desk"], fork["id"])
+    assert (repair["rehearsal"]["run"]["outcome"], orders.effects(thread)) == ("interrupted", [])
+
+    approver.approve(
+        "repairs", propose(operator, thread, {}, insert={"lines[1]": "bulb"}, remove=["lines[0]", "lines[3]"])
+    )
+    assert orders.state(thread).values["lines"] == ["bulb", "lamp"]
+    still_broken = propose(operator, orders.start("checkout", cents=0), {"cents": -1, "shipped": "soon"})["rehearsal"]
+    assert (still_broken["run"]["outcome"], "nothing to charge" in still_broken["run"]["error"]) == ("failed", True)
+    assert [(error["path"], error["new"]) for error in still_broken["schema_errors"]] == [("shipped", True)]

@@ -1,8 +1,16 @@
 """Resumes through the API, judged by the effects in the agent's own book."""
 
+import time
+
+import pytest
 from langgraph.types import Command
 
+from agentdebug.sdk import Ledger, tables
+from tests.support.orders import Orders
 from tests.support.servers import wait_for
+from tests.support.team import reached
+
+ENDED = ("cancelled", "finished", "failed", "held")
 
 
 def test_a_repaired_thread_runs_to_its_end(orders, operator, approver):
@@ -75,3 +83,92 @@ def test_two_resumes_give_one_run_and_one_conflict(orders, operator, approver):
     assert approver.settled("resumes", first)["state"] == "finished"
     assert approver.settled("resumes", second)["state"] == "stale"
     assert orders.effects(thread) == ["bill lamp"]
+
+
+def started(orders, operator, approver, graph):
+    """A resume that hangs in its first effect."""
+    thread = orders.start(graph, cents=0)
+    with orders.graph(thread) as (plain, config):
+        plain.update_state(config, {"cents": 1}, as_node="opened")
+    resume = operator.create("resumes", thread_id=thread)
+    (hang := orders.folder / f"hang-{thread}").touch()
+    approver.post(f"resumes/{resume['id']}/approve", digest=resume["digest"])
+    wait_for(lambda: orders.effects(thread))
+    return thread, resume, hang
+
+
+def states_in_ledger(api, thread):
+    return [operation["state"] for operation in api.get("sources/default/operations", q=thread)]
+
+
+def is_fenced(orders, thread):
+    with Ledger(orders.url)._storage.transaction(None) as session:
+        return tables.fence(session, thread)[1] == "revoked"
+
+
+def test_cancelled_in_mid_call_it_records_that_call_and_sends_no_other(orders, operator, approver):
+    thread, resume, hang = started(orders, operator, approver, "instalments")
+    assert operator.post(f"resumes/{resume['id']}/cancel")["state"] == "cancelling"
+    wait_for(lambda: is_fenced(orders, thread))
+    hang.unlink()
+    assert reached(operator, "resumes", resume, *ENDED)["state"] == "cancelled"
+    assert (len(orders.effects(thread)), states_in_ledger(operator, thread)) == (1, ["confirmed"])
+
+    again = approver.approve("resumes", operator.create("resumes", thread_id=thread))
+    assert (again["state"], [step["nodes"] for step in again["steps"]]) == ("finished", [["part_1"], ["part_2"]])
+    assert [effect.split()[1] for effect in orders.effects(thread)] == ["101", "102", "201", "202"]
+    stamped = orders.state(thread).metadata
+    assert (stamped["agentdebug_actor"], stamped["agentdebug_operator"]) == ("agentdebug", again["proposed_by"])
+    assert stamped["agentdebug_revision"] == again["revision"]
+    assert again["runs_as"] in [entry["actor"] for entry in operator.get("audit", thread_id=thread, action="resume.")]
+
+
+@pytest.mark.full
+def test_cancelled_in_a_call_that_never_returns_it_is_killed_and_the_call_is_unknown(orders, operator, approver):
+    thread, resume, hang = started(orders, operator, approver, "instalments")
+    operator.post(f"resumes/{resume['id']}/cancel")
+    ended = reached(operator, "resumes", resume, *ENDED)
+    hang.unlink()
+    assert (ended["state"], "killed" in ended["message"]) == ("cancelled", True)
+    assert (len(orders.effects(thread)), states_in_ledger(operator, thread)) == (1, ["unknown"])
+    assert operator.get("sources/default/preflight", id=thread)["verdict"] == "blocked"
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("ends_in_time", [True, False])
+def test_cancelled_in_mid_stream_it_keeps_a_whole_reply_or_none(orders, operator, approver, ends_in_time):
+    thread, resume, hang = started(orders, operator, approver, "streaming")
+    orders.start("instalments", cents=1)  # so that the source has a ledger, in which the stop shows
+    operator.post(f"resumes/{resume['id']}/cancel")
+    wait_for(lambda: is_fenced(orders, thread))
+    if ends_in_time:
+        time.sleep(0.3)  # the signal follows the fence at once
+        hang.unlink()
+    assert reached(operator, "resumes", resume, *ENDED)["state"] == "cancelled"
+    state = orders.state(thread)
+    expected = ("one two three", ("send",), 3) if ends_in_time else (None, ("narrate",), 1)
+    assert (state.values.get("receipt"), state.next, len(orders.effects(thread))) == expected
+    assert (operator.get("sources/default/thread", id=thread)["status"], states_in_ledger(operator, thread)) == (
+        "pending",
+        [],
+    )
+
+
+@pytest.mark.full
+def test_a_quarantine_stops_a_resume_that_is_running(orders, operator, approver):
+    thread, resume, hang = started(orders, operator, approver, "instalments")
+    operator.post("quarantines", 201, source="default", thread_id=thread, reason="it pays the wrong account")
+    wait_for(lambda: is_fenced(orders, thread))
+    hang.unlink()
+    assert "quarantined" in reached(operator, "resumes", resume, "cancelled")["message"]
+    assert len(orders.effects(thread)) == 1
+
+
+def test_without_a_ledger_the_history_says_what_runs_again(site, tmp_path):
+    orders = Orders(tmp_path)
+    failed, waiting = orders.start("checkout", cents=0), orders.start("basket", lines=[])
+    site.serve(orders.url)
+    for thread, warning in ((failed, "`charge` ran until it raised"), (waiting, "`bill` ran up to its question")):
+        plan = site.api("preflight", id=thread)
+        assert plan["verdict"] == "cannot_tell"
+        assert any(warning in reason["text"] for reason in plan["reasons"])

@@ -31,6 +31,7 @@ from checkpoints.threads.debugger.timeline import Row, Timeline, named
 from checkpoints.threads.debugger.view import FILTERS, View
 from checkpoints.threads.index import code, contents, heads
 from checkpoints.threads.registry import source_of
+from ledger.recorded import Recorded
 
 # Their step is the one that tasks ran from; that of the others is the one that was made.
 _ABOUT_TASKS = {
@@ -127,6 +128,7 @@ class Debugger:
             "finding": finding,
             "url": self._view.to(finding.at, due=finding.check in _ABOUT_TASKS and 1),
             "settle": settle,
+            "read_only": any(isinstance(operation, Recorded) for operation in self._operations[:1]),
             "fix": finding.check in FIXABLE
             and not self._source.capabilities.repair
             and (finding.severity == "problem" or finding.check in _FIXABLE_NOTES)

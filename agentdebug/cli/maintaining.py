@@ -1,0 +1,182 @@
+"""Commands that look after a source: retention, its state shapes, and its fence."""
+
+import time
+from datetime import UTC, datetime
+from typing import Any
+
+import click
+
+from agentdebug.cli import options, output
+from agentdebug.cli.reporting import opened
+from agentdebug.errors import BadInput, Conflict
+from checkpoints.history.reader import batched
+
+_allow_writes = click.option(
+    "--allow-writes", is_flag=True, help="Needed to change a source that is not configured so."
+)
+_LISTED = 20
+
+
+@click.command()
+@options.source
+@options.ledger
+@click.option("--older-than", metavar="AGE", help="Finished threads whose last step is older, such as 30d.")
+@click.option("--thread", metavar="ID", help="Erase this one finished thread, whatever its age.")
+@click.option(
+    "--keep-last", type=click.IntRange(min=1), help="Keep this many checkpoints of each, not delete it whole."
+)
+@click.option("--propose", "reason", metavar="REASON", help="Put the plan up for approval in the dashboard.")
+@click.option("--every", default="", metavar="AGE", help="With --propose: as a standing policy that runs this often.")
+@click.option("--self-approve", is_flag=True, help="With --propose, on the embedded database: delete now. Audited.")
+@_allow_writes
+@options.as_json
+def prune(
+    source: str,
+    older_than: str | None,
+    thread: str | None,
+    keep_last: int | None,
+    reason: str | None,
+    every: str,
+    self_approve: bool,
+    as_json: bool,
+    **given: Any,
+) -> None:
+    """Show what retention would free. Nothing is deleted without an approval."""
+    if (older_than is None) == (thread is None) or (thread is not None and (keep_last or every)):
+        raise BadInput("Give --older-than, such as 30d, or else --thread by itself.")
+    if reason is None and (every or self_approve):
+        raise BadInput("--every and --self-approve need --propose REASON.")
+    store = opened(options.chosen_source(source, **given))
+    from checkpoints.repairs.retention import planning, pruning
+
+    if why_not := store.adapter.capabilities.delete:
+        raise Conflict(why_not)
+    before = (
+        planning.ANY_AGE
+        if thread is not None
+        else time.time() - pruning.check_terms(older_than or "", keep_last or 0, every).total_seconds()
+    )
+    if reason is not None:
+        terms = {"older_than": older_than, "keep_last": keep_last or 0, "every": every}
+        report = _propose(store.name, thread, reason, terms, self_approve)
+    else:
+        if thread is not None:
+            with store.read() as reader:
+                reader.extent(thread)
+        only = None if thread is None else [thread]
+        made = planning.plan(
+            store, before, keep_last or 0, only, lambda batches: output.progress(batches, "Planning", 5)
+        )
+        report = {"plan": made.totals(), "threads": list(map(pruning.describe_thread, made.doomed))}
+    return output.document(report) if as_json else _tell(report, planning.REASONS, bool(keep_last))
+
+
+def _propose(source: str, thread: str | None, reason: str, terms: dict[str, Any], self_approve: bool) -> dict[str, Any]:
+    from django.conf import settings
+
+    from agentdebug.access.accounts import shell_user
+    from agentdebug.runs.models import Run
+    from checkpoints.repairs.retention import pruning
+
+    if self_approve and not settings.EMBEDDED_DATABASE:
+        raise BadInput("--self-approve is for one person, on the embedded database.")
+    settings.SELF_APPROVE, user = self_approve, shell_user()
+    if thread is None:
+        made, run = pruning.propose(source, reason=reason, **terms, by=user, wake_worker=False)
+    else:
+        made, run = pruning.propose_erasure(source, thread, reason, by=user, wake_worker=False)
+    _see_through(run, made)
+    if self_approve and made.state == "proposed":
+        pruning.approve(made, made.digest, by=user, wake_worker=False)
+        for run in Run.objects.filter(kind="prune", subject=str(made.pk)):
+            _see_through(run, made)
+    described = pruning.describe(made)
+    report = {key: described[key] for key in ("id", "state", "digest", "plan", "deleted", "spared")}
+    return {**report, "threads": list(map(pruning.describe_thread, made.threads.order_by("pk")))}
+
+
+def _see_through(run: Any, record: Any) -> None:
+    """Here, unless a worker takes it first. A run that has to wait for its source is left to the workers."""
+    from agentdebug.runs.queueing import execute
+
+    execute(run.pk)
+    while (run := type(run).objects.get(pk=run.pk)).state == "running":
+        time.sleep(0.2)
+    record.refresh_from_db()
+    if run.state == "queued":
+        raise Conflict(f"{run.error} It stays queued, and a running dashboard will try it again.".strip())
+    if record.state in ("refused", "stopped", "stale"):
+        raise Conflict(record.message)
+
+
+def _when(seconds: float) -> str:
+    return f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%d %H:%M}"
+
+
+def _tell(report: dict[str, Any], reasons: dict[str, str], partly: bool) -> None:
+    from agentdebug.filters import size
+
+    threads, plan, done = report["threads"], report["plan"], report.get("state") == "finished"
+    if threads:
+        rows = [(t["thread_id"], _when(t["updated_at"]), t["checkpoints"], size(t["bytes"])) for t in threads[:_LISTED]]
+        output.table(("THREAD", "LAST STEP (UTC)", "CHECKPOINTS", "SIZE"), rows)
+        output.say(f"…and {len(threads) - _LISTED:,} more." if len(threads) > _LISTED else "")
+    figures = report["deleted"] if done else plan
+    what = f"{figures['checkpoints']:,} checkpoints {'of' if partly else 'in'} {figures['threads']:,} threads"
+    output.say(f"{'Deleted' if done else 'This would delete'} {what}: {size(figures['bytes'])}.")
+    for reason, count in [*plan["kept"].items(), *report.get("spared", {}).items()]:
+        output.say(f"Kept: {count:,}, as each {reasons[reason]}.")
+    if "id" not in report:
+        output.say("Nothing was deleted. Add --propose REASON to put this up for approval.")
+    elif not done:
+        output.say(f"Prune {report['id']} is waiting for approval, under Repairs in the dashboard.")
+
+
+@click.command()
+@options.source
+@options.as_json
+def shapes(source: str, as_json: bool, **given: Any) -> None:
+    """List the state shapes and schema markers among unfinished threads."""
+    store = opened(options.chosen_source(source, **given))
+    from checkpoints.repairs.shapes import inventory
+
+    with store.catalogue() as (catalogue, _):
+        batches = list(batched(catalogue.thread_ids(), catalogue.threads_at_once))
+    found = inventory(store, output.progress(batches, "Reading", 5)).as_json()
+    if as_json:
+        return output.document(found)
+    for shape in found["shapes"]:
+        markers = [f"{name} = {value}" for name, value in shape["markers"].items()]
+        output.say(
+            " · ".join(
+                filter(
+                    None, [f"{shape['threads']:,} threads", shape["graph"], *markers, f"such as {shape['examples'][0]}"]
+                )
+            )
+        )
+        for key, kind in shape["keys"].items():
+            output.say(f"    {key}: {kind}")
+    return output.say(f"{found['threads']:,} unfinished threads have {len(found['shapes']):,} shapes.")
+
+
+@click.command()
+@options.source
+@options.ledger
+@click.option("--install/--remove", default=None, help="Without either, only say which protection it has.")
+@_allow_writes
+@options.as_json
+def fence(source: str, install: bool | None, as_json: bool, **given: Any) -> None:
+    """Install or remove the trigger that makes a store refuse writes to a quarantined or repaired thread."""
+    store = opened(options.chosen_source(source, **given))
+    from agentdebug.access.accounts import shell_user
+    from checkpoints.repairs import quarantining
+
+    if install is not None:
+        change, run = quarantining.change_fence(store.name, install, by=shell_user(), wake_worker=False)
+        _see_through(run, change)
+    found = quarantining.protection(store)
+    levels = {"fence": "the database fence", "sdk": "the SDK, where the agent uses it", "detection": "detection only"}
+    return output.document(found) if as_json else output.say(f"Its protection is {levels[found['level']]}.")
+
+
+COMMANDS = [prune, shapes, fence]

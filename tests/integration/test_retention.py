@@ -1,0 +1,162 @@
+"""Retention, judged by what LangGraph can still read."""
+
+import sqlite3
+from contextlib import closing
+from typing import Annotated, TypedDict
+
+import pytest
+from langgraph.channels import DeltaChannel
+from langgraph.graph import START, StateGraph
+
+from tests.support.dashboard import Installation
+from tests.support.orders import saver_at, served
+from tests.support.servers import execute, wait_for
+from tests.support.stores import FIXTURES, copy_of
+from tests.support.team import approved, reached
+
+
+@pytest.fixture(params=[pytest.param("sqlite", marks=pytest.mark.full), "postgres"])
+def shop(request, tmp_path):
+    with served(request.param, request, tmp_path) as pair:
+        yield pair
+
+
+def planned(api, path="prunes", **asked):
+    made = api.post(path, 201, **{"source": "default", "reason": "tidying", **asked})
+    return reached(api, "prunes", made, "proposed", "refused", "finished")
+
+
+def rows_of(url, thread):
+    if str(url).startswith("postgres"):
+        tables = ("checkpoints", "checkpoint_writes", "checkpoint_blobs")
+        return [execute(url, f"SELECT count(*) FROM {table} WHERE thread_id = %s", [thread])[0][0] for table in tables]
+    with closing(sqlite3.connect(url)) as store:
+        return [
+            store.execute(f"SELECT count(*) FROM {t} WHERE thread_id = ?", [thread]).fetchone()[0]
+            for t in ("checkpoints", "writes")
+        ]
+
+
+def test_it_plans_first_and_deletes_only_what_nothing_protects(shop, orders, operator, approver):
+    plain, moved, later_held, held, quarantined, repaired = (orders.start("checkout", cents=1) for _ in range(6))
+    unsettled, failed, waiting = (
+        orders.start("payroll", cents=13),
+        orders.start("checkout", cents=0),
+        orders.start("closure"),
+    )
+    with orders.graph(unsettled) as (graph, config):
+        graph.update_state(config, {"receipt": "by hand"}, as_node="bonus")
+        graph.invoke({"cents": 0}, config, interrupt_before=["quote"])
+        graph.update_state(config, None, as_node="bonus")
+    place = {"source": "default", "reason": "a dispute"}
+    operator.post("retention-holds", 201, **place, thread_id=held)
+    operator.post("quarantines", 201, **place, thread_id=quarantined)
+    operator.post("repairs", 201, **place, thread_id=repaired, set={"cents": 2})
+
+    assert planned(operator, older_than="30d")["plan"]["kept"]["recent"] == 7
+    prune = planned(operator, older_than="0m")
+    kept = {"unfinished": 2, "hold": 1, "quarantined": 1, "open_repair": 1, "unsettled": 1}
+    assert (prune["plan"]["threads"], prune["plan"]["kept"]) == (3, kept)
+    assert shop[1].installation.json("prune", "default", "--older-than", "0m")["plan"] == prune["plan"]
+    assert all(rows_of(orders.url, plain))
+
+    orders.invoke(moved, {"cents": 2})
+    operator.post("retention-holds", 201, **place, thread_id=later_held)
+    operator.post(f"prunes/{prune['id']}/approve", 403, digest=prune["digest"])
+    done = approved(approver, "prunes", prune, "finished")
+    assert (done["deleted"]["threads"], done["spared"]) == (1, {"moved": 1, "hold": 1})
+    assert not any(rows_of(orders.url, plain))
+    assert all(orders.history(t) for t in (moved, later_held, held, quarantined, repaired, unsettled, failed, waiting))
+
+
+@pytest.mark.full
+def test_erasing_a_thread_erases_its_forks_and_index_text(shop, orders, operator, approver):
+    thread = orders.start("checkout", cents=0, customer={"name": "Zanzibarita"})
+    assert "has not finished" in planned(operator, "erasures", thread_id=thread)["message"]
+    fork = operator.create("forks", thread_id=thread, set={"cents": 5})
+    repair = operator.create(
+        "repairs", thread_id=thread, set={"cents": 5, "customer.name": "Zanzibarita B"}, reason="x"
+    )
+    approver.approve("repairs", repair)
+    approver.approve("resumes", operator.create("resumes", thread_id=thread))
+    wait_for(lambda: operator.get("sources/default/threads", q="zanzibarita", status="done")["threads"])
+
+    def we_hold_it():
+        with closing(sqlite3.connect(orders.folder / "home/agentdebug.sqlite3")) as ours:
+            tables = [name for (name,) in ours.execute("SELECT name FROM sqlite_master WHERE type = 'table'")]
+            return [name for name in tables if "anzibarita" in repr(ours.execute(f"SELECT * FROM {name}").fetchall())]
+
+    assert len(we_hold_it()) >= 4
+    approved(approver, "prunes", planned(operator, "erasures", thread_id=thread), "finished")
+    assert (any(rows_of(orders.url, thread)), we_hold_it()) == (False, [])
+    operator.get(f"forks/{fork['id']}", 404)
+    assert operator.get(f"repairs/{repair['id']}")["approved_by"]
+    session = shop[1].session()
+    assert {session.get(f"{shop[1].url}/{page}/1").status_code for page in ("repairs", "resumes", "prunes")} == {200}
+    shop[1].installation.run("audit", "verify")
+
+
+@pytest.mark.full
+def test_a_standing_policy_runs_on_its_schedule_until_its_approver_loses_the_role(shop, orders, operator, approver):
+    policy = approved(approver, "prunes", planned(operator, older_than="0m", every="1d"), "finished")
+
+    def a_day_passes():
+        with closing(sqlite3.connect(orders.folder / "home/agentdebug.sqlite3", 20)) as ours, ours:
+            ours.execute("UPDATE repairs_prune SET next_at = '2020-01-01 00:00:00' WHERE next_at IS NOT NULL")
+
+    first = orders.start("checkout", cents=1)
+    a_day_passes()
+    wait_for(
+        lambda: operator.get("prunes")[0]["policy"] == policy["id"] and operator.get("prunes")[0]["state"] == "finished"
+    )
+    second = orders.start("checkout", cents=1)
+    shop[1].api("admin").post(f"users/{policy['approved_by'][0]}", role="viewer")
+    a_day_passes()
+    wait_for(lambda: "no longer has the approver role" in operator.get(f"prunes/{policy['id']}")["message"])
+    assert (orders.history(first), bool(orders.history(second))) == ([], True)
+
+
+def extended(notes, writes):
+    return [*notes, *(note for write in writes for note in write)]
+
+
+def chat(channel):
+    state = TypedDict("State", {"notes": channel, "topic": dict, "count": int}, total=False)  # noqa: UP013
+    inner = StateGraph(state).add_node("count", lambda s: {"count": len(s["notes"])}).add_edge(START, "count")
+    outer = StateGraph(state).add_node("tally", lambda s, inner=inner.compile(): {"count": inner.invoke(s)["count"]})  # noqa: B008
+    return outer.add_edge(START, "tally")
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("backend", ["sqlite", "postgres"])
+def test_keeping_the_last_checkpoints_keeps_what_a_delta_channel_needs(backend, request, tmp_path):
+    url = request.getfixturevalue("postgres").create() if backend == "postgres" else tmp_path / "store.sqlite"
+    graphs = {
+        "plain": chat(Annotated[list, lambda old, new: old + new]),
+        "delta": chat(Annotated[list, DeltaChannel(extended)]),
+        "snapshots": chat(Annotated[list, DeltaChannel(extended, snapshot_frequency=4)]),
+    }
+
+    def turn(name, **values):
+        with saver_at(url) as saver:
+            return graphs[name].compile(saver).invoke(values, {"configurable": {"thread_id": name}})
+
+    for name in graphs:
+        for number in range(10):
+            turn(name, notes=[number], **({} if number else {"topic": {"set": "once"}}))
+    before = {name: rows_of(url, name) for name in graphs}
+    arguments = ["prune", url, "--older-than", "0m", "--keep-last", 1, "--allow-writes"]
+    plan = Installation(tmp_path).json(*arguments, "--propose", "tidying", "--self-approve")
+    assert (plan["state"], plan["deleted"]["bytes"]) == ("finished", plan["plan"]["bytes"])
+
+    after = {name: rows_of(url, name) for name in graphs}
+    assert after["plain"][0] == 1 and after["plain"][-1] < before["plain"][-1] / 4
+    assert 1 < after["snapshots"][0] < before["snapshots"][0] / 2 < after["delta"][0]
+    for name in graphs:
+        assert turn(name, notes=[10]) == {"notes": list(range(11)), "topic": {"set": "once"}, "count": 11}, name
+
+
+def test_a_thread_that_only_looks_finished_stays(installation, tmp_path):
+    store = copy_of(FIXTURES / "incidents/edit-drops-goto", tmp_path)
+    assert "as each only looks finished" in installation.run("prune", store, "--thread", "claim-19").stdout
+    assert "such as 30m" in installation.run("prune", store, "--older-than", "30", status=2).stderr
