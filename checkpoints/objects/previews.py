@@ -52,26 +52,31 @@ def _unpacked(data: bytes, *, whole: bool) -> Preview:
         return binary
     if data.startswith(tuple(_SIGNATURES)) or re.search("[\0-\x06]", text):
         return binary
-    if documents := _documents(text):
+    documents, intact = _documents(text)
+    if documents:
         indent = 2 if len(documents) == 1 else None
         kind, shown = "JSON", "\n".join(json.dumps(mask(one), indent=indent, ensure_ascii=False) for one in documents)
     else:
         kind, shown = "text", mask_text(_without_secret_columns(text))
     end = CHARACTERS_SHOWN if whole else max(0, min(CHARACTERS_SHOWN, len(shown) - _MARGIN))
-    return Preview(kind, shown[:end], not whole or len(shown) > end)
+    return Preview(kind, shown[:end], not whole or len(shown) > end or (bool(documents) and not intact))
 
 
-def _documents(text: str) -> list[Value]:
-    """One document, or one on each line. Masking goes by keys, so one that is cut short is closed again."""
+def _documents(text: str) -> tuple[list[Value], bool]:
+    """One document or one on each line, and whether they are all of the text.
+
+    Masking goes by keys, so a document that is cut short is closed again.
+    """
     if not text.lstrip().startswith(("{", "[")):
-        return []
+        return [], False
     if (single := _parsed(text)) is not None:
-        return [single]
-    *lines, last = [line for line in text.split("\n") if line.strip()]
+        return [single], True
+    lines = [line for line in text.split("\n") if line.strip()]
+    if _parsed(lines[0]) is None:
+        return list(filter(None, [_closed(text)])), False
     found = [_parsed(line) for line in lines]
-    if lines and None not in found:
-        return [*found, *filter(None, [_parsed(last) or _closed(last)])]
-    return list(filter(None, [_closed(text)]))
+    mended = [one if one is not None else _closed(line) or line for one, line in zip(found, lines, strict=True)]
+    return mended, None not in found
 
 
 def _parsed(text: str) -> Value:

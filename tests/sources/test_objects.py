@@ -195,18 +195,20 @@ def test_json_is_masked_by_its_keys_wherever_it_is_cut(text, data):
         (f"name,password\nana,{PASSWORD}\n".encode(), "text"),
         (f"ana logs in with password={PASSWORD}".encode("utf-16"), "text"),
         (gzip.compress(json.dumps({"ana": {"secret": [PASSWORD]}}).encode()), "JSON, gzipped"),
+        (f'{{"ana": 1}}\nno JSON\n{{"secret": ["{PASSWORD}"]}}'.encode(), "JSON"),
         (json.dumps({"$bytes": "ana", "token": PASSWORD}).encode(), "JSON"),
     ],
-    ids=["table", "utf-16", "gzip", "dollar"],
+    ids=["table", "utf-16", "gzip", "bad line", "dollar"],
 )
 def test_other_kinds_of_text_are_masked(data, kind):
     shown = preview(data, whole=True)
     assert (shown.kind, "ana" in shown.text, PASSWORD in shown.text) == (kind, True, False)
 
 
-def test_binary_data_has_no_preview_and_a_packed_giant_is_cut():
+def test_binary_data_has_no_preview_and_what_is_left_out_is_marked():
     assert preview(b"%PDF-1.7 " + PASSWORD.encode(), whole=True) == ("a PDF", None, False)
     assert preview(b"\x80\x04pickled", whole=True).text is None
+    assert preview(b'{"kept": 1, left out}', whole=True) == ("JSON", '{\n  "kept": 1\n}', True)
     assert preview(gzip.compress(b"a " * 20 * BYTES_READ), whole=True).cut
 
 

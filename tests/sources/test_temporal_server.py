@@ -232,3 +232,10 @@ def test_the_list_follows_an_open_workflow(site, dev):
     assert site.api("state", id="new")["value"] == {"input": {"password": {"$masked": True}}}
     dev.run("workflow", "terminate", *named)
     listed(new="failed")
+    odd = 'it\'s "odd" \\ é?'
+    dev.run(
+        "workflow", "start", "--namespace", "live", "--workflow-id", odd, "--type", "Idle", "--task-queue", "nobody"
+    )
+    listed(**{"new": "failed", odd: "pending"})
+    with site.store.catalogue() as (catalogue, _):
+        assert catalogue.stamp(odd) == catalogue.stamps()[odd]

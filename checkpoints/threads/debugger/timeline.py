@@ -21,6 +21,7 @@ from checkpoints.history.values import Path, Value
 _WIDTH = 140
 _RUN_MARKS = ("agentdebug_fork", "agentdebug_resume")
 _SUBGRAPHS_SHOWN = 20
+_NOTHING_STORED = "No result or error is stored."
 
 
 @dataclass
@@ -133,6 +134,8 @@ class Timeline:
             one_run = all(step.header.metadata.get(key) == parent.header.metadata.get(key) for key in _RUN_MARKS)
             if began and ended and ended >= began and one_run and row.nodes != [START]:
                 row.seconds = (ended - began).total_seconds()
+        if parent and parent.header.writes_lost and step.header.source == "loop":
+            _mark_lost(row)
         if step.unreadable:
             row.flag("warn", "unreadable")
             row.summary = step.unreadable["reason"]
@@ -150,8 +153,10 @@ class Timeline:
             row.summary = question_line(mask(clipped(deciding.questions[0].value, _WIDTH)))
         else:
             row.flag("info", "due" if any(task.state == "due" for task in step.tasks) else "not saved")
-            row.summary = row.summary or "No result or error is stored."
+            row.summary = row.summary or _NOTHING_STORED
         self._annotate(row, step)
+        if step.header.writes_lost:
+            _mark_lost(row)
         return _finished(row)
 
     def _annotate(self, row: Row, origin: Step) -> None:
@@ -219,6 +224,12 @@ def _assignment(channel: str, value: Value | Blob) -> str:
         return f"{mask_text(channel)}: {size(value.size)}"
     text = one_line(value, (channel,))
     return text if channel.startswith("__") else f"{mask_text(channel)} = {text}"
+
+
+def _mark_lost(row: Row) -> None:
+    row.flag("warn", "results expired")
+    if row.summary in ("", _NOTHING_STORED):
+        row.summary = "What its tasks wrote, raised or asked is no longer stored."
 
 
 def _finished(row: Row) -> Row:
