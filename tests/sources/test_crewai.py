@@ -75,8 +75,9 @@ def test_a_flow_has_the_state_after_each_method_and_its_restores_as_branches(sit
     assert findings(site, "order-17") == [("no-ending", "note")]
 
 
-def test_the_crash_alone_is_a_failure_even_if_earlier_files_were_pruned(site, samples):
+def test_the_crash_alone_is_a_failure_even_without_its_earlier_files(site, samples):
     (last,) = samples.glob("flow-checkpoints/main/*27997319_p-*")
+    last.write_text(json.dumps(json.loads(last.read_text()), sort_keys=True))  # as a formatter may leave it
     site.serve(last)
     assert statuses(site) == {"order-17": "failed"}
     page = site.thread("order-17")

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.graph import START, StateGraph
@@ -51,7 +51,9 @@ def seaweedfs():
         command = [installed("seaweedfs", "weed"), "server", f"-dir={folder}", "-ip=127.0.0.1", "-ip.bind=127.0.0.1"]
         command += ["-master.telemetry=false", "-filer", "-s3", "-s3.port.iceberg=0", "-s3.config=identities.json"]
         command += ["-master.volumeSizeLimitMB=64", "-volume.max=32", "-volume.preStopSeconds=0"]
-        with running([*command, *(f"-{name}={port}" for name, port in ports.items())], ports["s3.port"], cwd=folder):
+        command += [f"-{name}={port}" for name, port in ports.items()]
+        with running(command, ports["s3.port"], cwd=folder) as process, ExitStack() as ending:
+            ending.callback(process.kill)  # it takes half a minute to stop by itself
             url = f"http://127.0.0.1:{ports['s3.port']}"
             options = Config(s3={"addressing_style": "path"}, proxies={}, defaults_mode="legacy")
             keys = {"aws_access_key_id": "writer", "aws_secret_access_key": SECRET}

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from checkpoints.sources.chronicles import printable
+from checkpoints.sources.chronicles import printable, when
 
 Event = dict[str, Any]
 
@@ -49,7 +49,7 @@ def read_record(data: bytes) -> Record:
         if (event["type"].startswith(_KEPT) and event["type"] != "flow_created")
         or event["type"] == "checkpoint_fork_completed"
     ]
-    events = _of_last_root(events)
+    events = _of_last_root(sorted(events, key=lambda event: when(event["timestamp"])))
     root = events[0]
     kind = "flow" if "flow_name" in root else "crew" if "crew_name" in root else "agent"
     entities = [e for e in document["entities"] if e.get("entity_type") == kind and not e.get("executor_type")]

@@ -87,8 +87,14 @@ class Workflows(Chronicles):
 
     def _runs_of(self, workflow_id: str) -> list[Answer]:
         if workflow_id not in self._listed:
-            quoted = workflow_id.replace("\\", "\\\\").replace('"', '\\"')
-            found = self._runs(f'WorkflowId = "{quoted}"', RUNS_SHOWN + 1) if _is_possible(workflow_id) else {}
+            # The server's queries do not find these characters, however they are escaped.
+            plain = re.split(r'["\\\0-\x1f]', workflow_id)[0]
+            if not _is_possible(workflow_id):
+                found = {}
+            elif plain == workflow_id:
+                found = self._runs(f'WorkflowId = "{plain}"', RUNS_SHOWN + 1)
+            else:
+                found = self._runs(plain and f'WorkflowId STARTS_WITH "{plain}"')
             self._listed[workflow_id] = found.get(workflow_id, [])
         return self._listed[workflow_id]
 
