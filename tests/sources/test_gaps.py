@@ -26,4 +26,4 @@ def test_expired_results_are_marked_on_the_row_of_their_tasks(tmp_path):
         page = reader.page("t")
         page.steps[1].header.writes_lost = True
         rows = Timeline(reader, Subgraphs(reader, "t"), []).rows(page)
-    assert [(row.title, row.tags) for row in rows] == [("input", []), ("store", [("warn", "results expired")])]
+    assert [(row.title, row.tags) for row in rows] == [("input", []), ("store", [("warn", "results have expired")])]

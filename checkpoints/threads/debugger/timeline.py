@@ -227,7 +227,7 @@ def _assignment(channel: str, value: Value | Blob) -> str:
 
 
 def _mark_lost(row: Row) -> None:
-    row.flag("warn", "results expired")
+    row.flag("warn", "results have expired")
     if row.summary in ("", _NOTHING_STORED):
         row.summary = "What its tasks wrote, raised or asked is no longer stored."
 
