@@ -13,7 +13,7 @@ import urllib3
 from requests.utils import get_environ_proxies
 
 from agentdebug.addresses import without
-from agentdebug.errors import BadInput, Unavailable
+from agentdebug.errors import BadInput, Rejected, Unavailable
 
 MAX_ANSWER_BYTES = 512 * 2**20
 _CONNECT_SECONDS = 5
@@ -26,6 +26,10 @@ class Refused(Unavailable):
     def __init__(self, message: str, code: int) -> None:
         super().__init__(message)
         self.code = code
+
+
+class _Forbidden(Refused, Rejected):
+    pass
 
 
 class Remote:
@@ -68,7 +72,8 @@ class Remote:
         except (requests.RequestException, urllib3.exceptions.HTTPError, OSError) as error:
             raise Unavailable(f"{self.base} cannot be read: {self._safe(_cause(error))}.") from None
         if response.status_code >= 300:
-            raise Refused(self._refusal(response.status_code, data), response.status_code)
+            kind = _Forbidden if response.status_code in (401, 403) else Refused
+            raise kind(self._refusal(response.status_code, data), response.status_code)
         return data
 
     def _refusal(self, code: int, data: bytearray) -> str:

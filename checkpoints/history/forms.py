@@ -18,6 +18,8 @@ _ROLES = {
     "ChatMessage": "chat",
     "RemoveMessage": "remove",
 }
+# The Redis saver stores an object's `__dict__`, and these have none.
+_KEPT_IN_C = ("collections", "datetime", "decimal", "fractions", "pathlib", "re")
 _MESSAGE_EXTRAS = (
     "name",
     "tool_call_id",
@@ -58,6 +60,8 @@ def from_fields(module: str, name: str, fields: Value) -> Value:
             return message(role, fields)
         if {"content", "additional_kwargs"} <= fields.keys() and fields.get("type") in _ROLES.values():
             return {**message(fields["type"], fields), "class": f"{module}.{name}"}
+        if not fields and module.partition(".")[0] in _KEPT_IN_C:
+            return opaque("lost", f"The saver stored that it was a {name}, but not its value.")
         if (module, name) == ("datetime", "time"):
             return _time(fields)
     return {"$object": name, "fields": fields, "module": module}

@@ -83,7 +83,9 @@ def _client(address: ServerAddress, deadline: float) -> Any:
             uri_parser.parse_uri(url)
         client: MongoClient[Any] = MongoClient(url, appname="agentdebug", connect=False, **limits)
     except (ConfigurationError, ValueError, TypeError, OSError) as error:
-        reason = address.without_password(str(error)).rstrip(".")
+        reason = address.without_password(str(error)).partition(". Did you")[0].rstrip(".")
+        if reason == "Unknown option":
+            reason = f"one of its options is unknown ({', '.join(key for key, _ in address.options)})"
         raise BadInput(f"The MongoDB address cannot be used: {reason}.") from None
     atexit.register(client.close)
     return client

@@ -10,6 +10,7 @@ import requests
 from langgraph.types import Command
 
 from tests.support.orders import saver_at as sql_saver_at
+from tests.support.servers import wait_for
 from tests.support.stores import FIXTURES
 
 PROJECT = FIXTURES / "sources"
@@ -58,6 +59,16 @@ def redis_saver(url, shallow=False, **options):
     class Saver(ShallowRedisSaver if shallow else RedisSaver):
         def _load_pending_sends(self, *_, **__):
             return []
+
+        def put_writes(self, *arguments, **keywords):
+            """They may overtake their checkpoint, and fakeredis cannot JSON.MERGE into a key that is not there yet."""
+
+            def stored():
+                with suppress(redis.ResponseError):
+                    super(Saver, self).put_writes(*arguments, **keywords)
+                    return True
+
+            wait_for(stored, 10, "the checkpoint")
 
     with redis.Redis.from_url(url, protocol=2) as client:
         saver = Saver(redis_client=client, **options)

@@ -10,6 +10,7 @@ import pymongo
 import requests
 from fakeredis import TcpFakeServer
 
+from agentdebug.errors import Unavailable
 from tests.support.servers import free_port, installed, running, server_folder, wait_for
 
 QUIET = {
@@ -19,6 +20,14 @@ QUIET = {
     "OTEL_SDK_DISABLED": "true",
     "DO_NOT_TRACK": "1",
 }
+
+
+def once_it_answers(read):
+    def attempt():
+        with suppress(Unavailable):
+            return read()
+
+    return wait_for(attempt, what="the source to be back")
 
 
 @contextmanager
