@@ -75,7 +75,8 @@ $(SERVERS)/mongodb $(SERVERS)/seaweedfs $(SERVERS)/temporalio-cli $(SERVERS)/pyt
 		$(@F:python=python=3.12)
 	ln -sfn $(@F).env $@
 
-$(SERVERS)/aegra: PACKAGES := 'aegra-api==0.11.0' 'opentelemetry-instrumentation>=0.50b0'
+$(SERVERS)/aegra: PACKAGES := 'aegra-api==0.11.0' 'opentelemetry-instrumentation>=0.50b0' \
+	langchain langchain-anthropic langchain-openai deepagents requests
 $(SERVERS)/langgraph-dev: PACKAGES := 'langgraph-cli[inmem]==0.4.40'
 $(SERVERS)/crewai: PACKAGES := 'crewai==1.15.44'
 $(SERVERS)/aegra $(SERVERS)/langgraph-dev $(SERVERS)/crewai: | $(UV) $(SERVERS)/python

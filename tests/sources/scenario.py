@@ -112,11 +112,11 @@ class Served:
         assert response.ok, response.text
         return response.json()
 
-    def run(self, thread, name, value=None, resume=None, **more):
+    def run(self, thread, name, value=None, resume=None, configurable=None, **more):
         self.post("/threads", thread_id=thread, if_exists="do_nothing")
         given = {"command": {"resume": resume}} if resume else {"input": value}
-        given["durability"] = "sync"
-        self.post(f"/threads/{thread}/runs/wait", assistant_id=name, config={"recursion_limit": 500}, **given, **more)
+        given["durability"], config = "sync", {"recursion_limit": 500, "configurable": configurable or {}}
+        self.post(f"/threads/{thread}/runs/wait", assistant_id=name, config=config, **given, **more)
 
     def edit(self, thread, before, values, as_node):
         (item,) = (item for item in self.post(f"/threads/{thread}/history", limit=100) if item["next"] == [before])
