@@ -1,12 +1,17 @@
 """Completes a thread that came as values alone, as from an Agent Server, with what its graph can tell.
 
 Such a source says which nodes ran and which were due, but not what a join had collected, what a Send carried,
-or which writes did the routing.
+which writes did the routing, or which class a value had.
 """
 
+import functools
+import json
+import typing
+from contextlib import suppress
 from typing import Any
 
 from langgraph.types import Send
+from pydantic import TypeAdapter
 
 from .editing import Editor
 from .loading import Agent
@@ -21,6 +26,11 @@ def complete(agent: Agent, job: Frame) -> None:
     """Changes the checkpoints that a fork starts from, in place. Any that a saver wrote are left alone."""
     latest = {row["ns"]: row for row in sorted(job["start"]["checkpoints"], key=lambda row: row["id"])}
     saver = RowSaver(job, job["start"], agent.serde)
+    for task in job["recording"]:
+        if any(row["channel"] == WENT_TO for row in task["writes"]):
+            hints = _hints(_graph_at(agent.graph, "|".join(level[1] for level in task["position"][:-1])))
+            for row in (row for row in task["writes"] if row["channel"] in hints):
+                row.update(packed(agent.serde.dumps_typed(_typed(saver.load(row), hints[row["channel"]]))))
     for ns, row in latest.items() if job["layout"] == "whole" else ():
         checkpoint = saver.load(row)
         if _RAN_BEFORE not in checkpoint:
@@ -31,6 +41,7 @@ def complete(agent: Agent, job: Frame) -> None:
             raise Refusal(
                 "This source does not tell an entrypoint's input, so only a StateGraph can be forked from it."
             )
+        values.update({key: _typed(values[key], hint) for key, hint in _hints(graph).items() if key in values})
         if _SENDS in values:
             values[_SENDS] = _sends(agent, job, row, checkpoint, ran[0] if ran else [])
         untold = values.pop(_TRIGGER + _UNNAMED, None)
@@ -45,6 +56,30 @@ def complete(agent: Agent, job: Frame) -> None:
 def _graph_at(root: Any, ns: str) -> Any:
     path = "|".join(part.partition(":")[0] for part in ns.split("|") if not part.isdigit())
     return next((graph for _, graph in root.get_subgraphs(namespace=path, recurse=True)), root) if ns else root
+
+
+@functools.cache
+def _hints(graph: Any) -> dict[str, Any]:
+    """The type of each state key. Messages come with theirs."""
+    hints: dict[str, Any] = {}
+    for schema in getattr(getattr(graph, "builder", None), "schemas", ()):
+        with suppress(Exception):  # a name that only a type checker knows
+            hints.update(typing.get_type_hints(schema))
+    return {key: hint for key, hint in hints.items() if "Message" not in str(hint)}
+
+
+def _typed(value: Any, hint: Any) -> Any:
+    """The object that the state's schema asks for, but only if that gives the same JSON: a wrong value stays wrong."""
+    with suppress(Exception):
+        adapter = TypeAdapter(hint)
+        typed = adapter.validate_python(value)
+        if _text(adapter.dump_python(typed, mode="json")) == _text(value):
+            return typed
+    return value
+
+
+def _text(value: Any) -> str:
+    return json.dumps(value, sort_keys=True).replace("+00:00", "Z")
 
 
 def _sends(agent: Agent, job: Frame, row: Frame, checkpoint: Any, senders: list[str]) -> list[Send]:

@@ -155,6 +155,7 @@ class Rows(Protocol):
     """One consistent, read-only view of a store. Refs that name nothing are passed over."""
 
     layout: Layout
+    typed: bool  # False where values were stored as JSON, and lost their Python types
 
     def extent(self, thread_id: str, ns: str) -> Extent | None: ...
 

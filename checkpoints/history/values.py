@@ -98,6 +98,22 @@ def without_message_ids(value: Value, kept: Collection[str] = ()) -> Value:
     return {key: without_message_ids(part, kept) for key, part in value.items()}
 
 
+def without_types(value: Value) -> Value:
+    """For comparing with a source that keeps only JSON. Messages stay messages."""
+    if type(value) is list:
+        return [without_types(item) for item in value]
+    match form := form_of(value):
+        case None | "$message" | "$opaque" if type(value) is dict:
+            return {key: without_types(part) for key, part in value.items()}
+        case None:
+            return value.replace("+00:00", "Z") if type(value) is str else value
+        case "$object" | "$enum":
+            return without_types(value["fields" if form == "$object" else "value"])
+        case "$map":
+            return mapping([(str(without_types(key)), without_types(part)) for key, part in value[form]])
+    return without_types(value[form])
+
+
 def same(left: Value, right: Value) -> bool:
     """Equality that tells 1 from True and from 1.0."""
     if type(left) is not type(right) or left != right:

@@ -18,6 +18,8 @@ from checkpoints.history.rows import (
 
 
 class MemoryRows:
+    typed = True
+
     def __init__(self, thread_id: str, layout: Layout, rows: StoredRows, decoder: Decoder) -> None:
         self.layout = layout
         self._decoder = decoder

@@ -39,6 +39,7 @@ _BUCKETS = 1024
 
 class MongoRows:
     layout: Layout = "whole"
+    typed = True
     threads_at_once = 500
 
     def __init__(self, checkpoints: Any, writes: Any, decoder: Decoder, deadline: float) -> None:

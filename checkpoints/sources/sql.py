@@ -23,6 +23,7 @@ def within(column: str, binary: str, max_bytes: int) -> str:
 
 class SqlRows:
     metadata_column = "metadata"
+    typed = True
     threads_at_once = 500
 
     def __init__(self, session: Session, decoder: Decoder, checkpoints: str, writes: str, task_path: str) -> None:

@@ -3,6 +3,7 @@
 import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
+from copy import copy
 from functools import cached_property
 from itertools import groupby
 
@@ -16,6 +17,7 @@ class Threadwise(ABC):
     """A catalogue. It loads each thread once, so one reading of a thread is consistent."""
 
     layout: Layout = "whole"
+    typed = False
     threads_at_once = 20
 
     def __init__(self, decoder: Decoder) -> None:
@@ -120,7 +122,11 @@ class Threadwise(ABC):
         return self._holding(start.thread_id, start.ns).cells(start, channel, limit)
 
     def stored(self, refs: Sequence[Ref]) -> StoredRows:
-        return StoredRows.merged(rows.stored(group) for rows, group in self._grouped(refs))
+        """Copies: a fork rewrites the rows that it is given, and a loaded thread may be kept for others."""
+        found = StoredRows.merged(rows.stored(group) for rows, group in self._grouped(refs))
+        return StoredRows(
+            list(map(copy, found.checkpoints)), list(map(copy, found.blobs)), list(map(copy, found.writes))
+        )
 
 
 def _tally(stamp: str) -> Tally:

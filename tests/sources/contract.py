@@ -80,6 +80,17 @@ class Contract:
                     assert rows.ids_after(refs[-1], 2) == ids[::-1][1:3]
                     assert {row.id for row in rows.stored(refs).checkpoints} == set(ids)
 
+    def test_the_rows_that_it_hands_out_are_copies(self, sample):
+        def stored():
+            with sample.store.read() as reader:
+                return reader.rows.stored([step.header.ref for step in reader.timeline(min(sample.statuses))])
+
+        rows = stored()
+        before = rows.pack()
+        for row in (*rows.checkpoints, *rows.blobs, *rows.writes):
+            row.data = b"changed"
+        assert stored().pack() == before
+
     def test_pages_of_the_timeline_cover_it_once(self, sample):
         with sample.store.read() as reader:
             for thread_id in sample.statuses:

@@ -1,6 +1,9 @@
 """The same scenario on every source that LangGraph writes."""
 
+import uuid
+
 import pytest
+import requests
 
 from checkpoints.history.entries import entries
 from checkpoints.history.subgraphs import node_path
@@ -113,3 +116,21 @@ def test_a_task_that_is_due_has_the_id_that_langgraph_gives_it(kind, recorded):
     with recorded(kind).graph(EDITED, "parcel") as (graph, config), store_at(recorded(kind).url).read() as reader:
         theirs = [task.id for task in graph.get_state(config).tasks]
         assert [task.id for task in reader.head(EDITED).tasks] == theirs != []
+
+
+@pytest.mark.sources
+@pytest.mark.parametrize("kind", SERVED)
+def test_a_fork_from_json_gets_the_types_of_the_schema_and_keeps_a_wrong_value(kind, recorded, installation):
+    agent, thread_id = recorded(kind), str(uuid.uuid4())
+    agent.run(thread_id, "invoice", {"copies": "2"})
+    options = ["--project", scenario.PROJECT, "--env", f"PARCELS_BOOK={agent.book}", "--allow-weak-sandbox"]
+    try:
+        with installation.serving("serve", agent.url, *options) as dashboard:
+            api = dashboard.api()
+            for step in api.get("sources/default/history", id=thread_id)["steps"][1:]:
+                fork = api.create("forks", thread_id=thread_id, at=step["checkpoint_id"], follow=True)
+                assert (fork["state"], fork["same_as_source"], fork["steps"][-1]["how"]) == ("finished", True, "ran")
+                text = api.get("sources/sandbox/state", id=fork["id"], path="text")["value"]
+                assert text == "2.20 on 02 January, '2' copies"
+    finally:
+        requests.delete(f"{agent.url}/threads/{thread_id}").raise_for_status()
