@@ -128,7 +128,10 @@ class _MongoWriter:
 
     def _add(self, thread_id: str, rows: StoredRows, session: Any) -> None:
         """Nothing looks for a checkpoint's writes or subgraphs before the checkpoint itself is there."""
+        from pymongo import UpdateOne
+
         checkpoints, writes = self._rows.checkpoints_collection, self._rows.writes_collection
+        new_writes, new_checkpoints = [], []
         root = {"thread_id": thread_id, "checkpoint_ns": ""}
         head = checkpoints.find_one(root, {"created_at": 1}, sort=[("checkpoint_id", -1)], session=session) or {}
         expiring = {"created_at": datetime.now(UTC)} if "created_at" in head else {}  # the saver has a TTL
@@ -139,13 +142,17 @@ class _MongoWriter:
             once = {"task_path": write.task_path}
             # A task's latest error, question or answers replace the earlier. A result is written once.
             change = {"$set": value, "$setOnInsert": once} if write.idx < 0 else {"$setOnInsert": value | once}
-            writes.update_one({**key, "idx": write.idx}, change, upsert=True, session=session)
+            new_writes.append(UpdateOne({**key, "idx": write.idx}, change, upsert=True))
         for row in sorted(rows.checkpoints, key=lambda row: (-len(row.ns), row.id)):
             metadata = self._leaves(json.loads(row.metadata), encrypt=row.type.endswith("+aes"))
             stored = {"parent_checkpoint_id": row.parent_id, "type": row.type, "checkpoint": row.data}
             key = {**root, "checkpoint_ns": row.ns, "checkpoint_id": row.id}
             change = {"$setOnInsert": {**stored, "metadata": metadata, **expiring}}
-            checkpoints.update_one(key, change, upsert=True, session=session)
+            new_checkpoints.append(UpdateOne(key, change, upsert=True))
+        # One request each, so that our own death cannot part a task's writes.
+        for collection, changes in ((writes, new_writes), (checkpoints, new_checkpoints)):
+            if changes:
+                collection.bulk_write(changes, ordered=True, session=session)
 
     def _leaves(self, value: Any, *, encrypt: bool) -> Any:
         if type(value) is dict:

@@ -60,7 +60,12 @@ def _kind_of_file(address: PathAddress) -> type[Adapter]:
     if "checkpoint_ns" in tables.get("checkpoints", ()):
         _savers.add(file)
         return Sqlite
-    return next((adapter for adapter in ADAPTERS if adapter.recognises(address.path, tables)), Sqlite)
+    kind = next((adapter for adapter in ADAPTERS if adapter.recognises(address.path, tables)), Sqlite)
+    if kind is Sqlite and address.path.is_dir():
+        raise BadInput(
+            f"{address} is a folder with no CrewAI checkpoints or Temporal histories in it. For SQLite, name the file."
+        )
+    return kind
 
 
 def _tables(address: PathAddress) -> dict[str, set[str]]:

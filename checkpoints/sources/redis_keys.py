@@ -95,7 +95,7 @@ class Keyspace:
             if not is_write and (ending := next(filter(rest.endswith, _SHALLOW_ENDINGS), None)):
                 thread, tail = rest.removesuffix(ending), b""
                 shallow[thread] = key
-            elif not root:
+            elif not root or tail.count(b":") > 2 * is_write:  # a write's key goes on with its task and index
                 inner.append((key, rest, is_write))
                 continue
             found = threads.setdefault(thread, Keys())

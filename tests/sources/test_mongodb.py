@@ -159,7 +159,7 @@ class Killed(BaseException):
 
 @pytest.mark.parametrize("options", [(), ("--replSet", "set")], ids=["alone", "replica set"])
 def test_a_write_that_is_cut_off_shows_no_new_head_and_can_be_repeated(options, tmp_path, monkeypatch):
-    update = pymongo.collection.Collection.update_one
+    update = pymongo.collection.Collection.bulk_write
     with servers.mongod(*options) as (server, _):
         agent, store = scenario.Local(f"{server}/shop", tmp_path / "book"), store_at(f"{server}/shop")
         agent.run("t", "parcel", scenario.order())
@@ -169,13 +169,14 @@ def test_a_write_that_is_cut_off_shows_no_new_head_and_can_be_repeated(options, 
         for allowed in range(total):
             calls = itertools.count()
 
-            def dying(*arguments, calls=calls, allowed=allowed, **keywords):
-                if next(calls) == allowed:
-                    raise Killed
-                return update(*arguments, **keywords)
+            def dying(collection, changes, calls=calls, allowed=allowed, **keywords):
+                for change in changes:
+                    if next(calls) == allowed:
+                        raise Killed
+                    update(collection, [change], **keywords)
 
             with monkeypatch.context() as patch, pytest.raises(Killed), writing(store, exclusive=True) as writer:
-                patch.setattr(pymongo.collection.Collection, "update_one", dying)
+                patch.setattr(pymongo.collection.Collection, "bulk_write", dying)
                 writer.add("t", rows)
             with store.read() as reader:
                 assert reader.head("t").id == head
@@ -232,8 +233,9 @@ def test_a_repair_and_a_resume_charge_once(shop):
     thread = orders.start("checkout", cents=0, guarded=True)
     before = orders.history(thread)
     repair = operator.create("repairs", thread_id=thread, set={"cents": 4900}, reason="a test")
-    page = text_of(dashboard.session().get(f"{dashboard.url}/repairs/{repair['id']}"))
-    assert "MongoDB cannot keep other writers out" in page
+    session, summary = dashboard.session(), "/sources/default/protection/summary"
+    assert summary in session.get(f"{dashboard.url}/repairs/{repair['id']}").text
+    assert "MongoDB cannot keep other writers out" in text_of(session.get(dashboard.url + summary))
     assert approver.approve("repairs", repair)["state"] == "applied"
     head, *rest = orders.history(thread)
     assert (rest, head.next, head.values["price"].amount) == (before, ("charge",), Decimal("1.10"))
@@ -262,6 +264,29 @@ def test_a_question_in_a_subgraph_is_answered(shop):
     resume = operator.create("resumes", thread_id=thread, answers={question.id: True})
     assert approver.approve("resumes", resume)["state"] == "finished"
     assert (orders.state(thread).values["shipped"], orders.effects(thread)) == (True, ["buy"])
+
+
+def test_a_repair_inside_a_subgraph_does_not_start_it_again(shop):
+    orders, operator, approver, _ = shop
+    thread = orders.start("nested", cents=1)
+    (ns,) = operator.get("sources/default/thread", id=thread)["namespaces"]
+    at = operator.get("sources/default/history", id=thread, ns=ns)["steps"][0]["checkpoint_id"]
+    repair = operator.create("repairs", thread_id=thread, at=at, set={"cents": 2}, reason="a test")
+    assert approver.approve("repairs", repair)["state"] == "applied"
+    orders.invoke(thread, Command(resume=True))
+    assert (orders.state(thread).values["cents"], orders.effects(thread)) == (2, ["buy"])
+
+
+def test_a_run_that_gets_past_the_check_supersedes_the_repair(shop):
+    """There is no lock, so this is what the warning is about."""
+    orders, operator, approver, _ = shop
+    thread = orders.start("checkout", cents=0)
+    failed = orders.state(thread).config
+    repair = operator.create("repairs", thread_id=thread, set={"cents": 5}, reason="a test")
+    assert approver.approve("repairs", repair)["state"] == "applied"
+    with orders.graph(thread) as (graph, _):
+        graph.update_state(failed, {"cents": 7})
+    assert operator.get(f"repairs/{repair['id']}")["state"] == "superseded"
 
 
 def test_a_thread_that_moved_makes_a_repair_stale(shop):
