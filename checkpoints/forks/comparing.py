@@ -10,7 +10,7 @@ from checkpoints.history.diffing import Change, diff
 from checkpoints.history.reader import Reader
 from checkpoints.history.rows import Ref
 from checkpoints.history.steps import Step
-from checkpoints.history.values import Value, same, without_message_ids
+from checkpoints.history.values import Value, same, without_message_ids, without_types
 from checkpoints.threads.debugger.timeline import named, title_of
 from checkpoints.threads.reading import label_of
 
@@ -30,7 +30,8 @@ class Comparison:
         self.source = {s.header.step or 0: s for s in theirs.steps(theirs.rows.headers(refs), 2**16, as_planned=True)}
 
     def plain(self, value: Value) -> Value:
-        return without_message_ids(with_stand_ins(value, self._replaced))
+        value = without_message_ids(with_stand_ins(value, self._replaced))
+        return value if self.theirs.rows.typed else without_types(value)
 
     def changes(self, number: int, theirs: int | None = None) -> Iterator[Change]:
         """From the source's state to the fork's. Each run makes up its own message ids, so those do not count."""
