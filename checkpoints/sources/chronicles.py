@@ -4,9 +4,10 @@ import json
 import threading
 from abc import abstractmethod
 from collections import OrderedDict
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from datetime import UTC, datetime, timedelta
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from agentdebug import databases
@@ -15,12 +16,11 @@ from agentdebug.sdk.tables import Attempt, Operation
 from checkpoints.history.decoding import Decoder
 from checkpoints.history.planning import START
 from checkpoints.history.remarks import Remark
-from checkpoints.history.rows import Body, Header, Ref
-from checkpoints.history.values import opaque
 from checkpoints.sources.adapter import Adapter
+from checkpoints.sources.chronicle_rows import PackedRows, UnreadableRows
 from checkpoints.sources.memory import MemoryRows
 from checkpoints.sources.source import Capabilities
-from checkpoints.sources.transcripts import Moment, Transcript, Transcripts, Work
+from checkpoints.sources.transcripts import Moment, Transcripts, Work
 from ledger.recorded import Recorded, operation_id
 
 MALFORMED = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, RecursionError)
@@ -43,23 +43,6 @@ class Call(NamedTuple):
     label: str | None = None  # the framework's own name for this call
     earlier: str = ""  # what became of the attempts before the last
     problem_from: float = 0  # before then, it may simply be at work
-
-
-class Values(Mapping[str, Any]):
-    """A state with lists that only grow. Moments share those, where copies would take quadratic memory."""
-
-    def __init__(self, fixed: Mapping[str, Any], growing: Mapping[str, list[Any]]) -> None:
-        self._values = {**{key: items for key, items in growing.items() if items}, **fixed}
-        self._lengths = {key: len(items) for key, items in growing.items() if key not in fixed}
-
-    def __getitem__(self, key: str) -> Any:
-        return self._values[key][: self._lengths[key]] if key in self._lengths else self._values[key]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._values)
-
-    def __len__(self) -> int:
-        return len(self._values)
 
 
 class Chronicle:
@@ -143,6 +126,13 @@ class Chronicle:
     def remark(self, remark: Remark) -> None:
         self.remarks[remark.check, remark.operation_id or remark.at, remark.message] = remark
 
+    @cached_property
+    def rows(self) -> MemoryRows:
+        """Once all is told."""
+        if self.unreadable:
+            return UnreadableRows(self.thread_id, list(self.moments.values()), self.unreadable)
+        return PackedRows(self.thread_id, list(self.moments.values()), Decoder())
+
     @property
     def head(self) -> Moment:
         return max(self.moments.values(), key=lambda moment: moment.id)
@@ -203,17 +193,6 @@ class _Memory:
 remembered = _Memory().recall
 
 
-class _Unreadable(Transcript):
-    reason = ""
-
-    def headers(self, refs: Sequence[Ref]) -> list[Header]:
-        """Without declared tasks, the reader opens the body."""
-        return [Header(found.ref, None, {}, found.time) for found in super().headers(refs)]
-
-    def bodies(self, refs: Sequence[Ref]) -> Iterator[Body]:
-        return (Body(ref, unreadable=opaque("history", self.reason)) for ref in refs if ref in self.moments)
-
-
 class Chronicles(Transcripts):
     after_failure: str
 
@@ -238,11 +217,7 @@ class Chronicles(Transcripts):
         return list(self.chronicle(thread_id).moments.values())
 
     def load(self, thread_id: str) -> MemoryRows:
-        if reason := self.chronicle(thread_id).unreadable:
-            rows = _Unreadable(thread_id, self.moments(thread_id), self.decoder)
-            rows.reason = reason
-            return rows
-        return super().load(thread_id)
+        return self.chronicle(thread_id).rows
 
     def remarks(self, thread_id: str) -> list[Remark]:
         """Newest first."""

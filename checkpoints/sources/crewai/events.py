@@ -8,7 +8,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from checkpoints.history.remarks import Remark
-from checkpoints.sources.chronicles import MALFORMED, Call, Chronicle, Values, printable, when
+from checkpoints.sources.chronicle_rows import Growing, Values
+from checkpoints.sources.chronicles import MALFORMED, Call, Chronicle, printable, when
 from checkpoints.sources.crewai.records import Event, Record, begins_branch, task_name
 from checkpoints.sources.transcripts import Moment, Work, chat_message
 
@@ -52,7 +53,7 @@ class _Replay:
         self._root = record.events[0]
         self._flow = self._root.get("flow_name")
         self._state: dict[str, Any] = {}
-        self._lists: dict[str, list[Any]] = {_OUTPUTS: [], _MESSAGES: []}
+        self._lists = {_OUTPUTS: Growing(), _MESSAGES: Growing()}
         self._open: dict[str, Work] = {}  # methods and tasks, by their start events
         self._tools: dict[str, Event] = {}
         self._asked: list[dict[str, Any]] = []  # tool calls that a model made and that have no result yet
@@ -150,7 +151,7 @@ class _Replay:
         elif event["type"] == "task_completed":
             output = event["output"]
             item = {name: output.get("json_dict") or output.get("pydantic") or output.get("raw")}
-            self._lists[_OUTPUTS].append(item)
+            self._lists[_OUTPUTS].add(item)
             self._advance(event, Work(self._taken(event, name).id, name, {_OUTPUTS: [item]}))
         elif event["type"] == "task_failed":
             work = self._taken(event, name)
@@ -174,7 +175,7 @@ class _Replay:
         content = "" if calls else response if type(response) is str else json.dumps(response)
         usage = event.get("usage") or None
         said.append(chat_message("ai", content=content, name=speaker, tool_calls=calls, usage_metadata=usage))
-        self._lists[_MESSAGES] += said
+        self._lists[_MESSAGES].add(*said)
         self._advance(event, Work(event["event_id"], speaker, {_MESSAGES: said}))
 
     def _tool(self, event: Event) -> None:
@@ -198,7 +199,7 @@ class _Replay:
             tool_call_id=asked[0]["id"] if asked else None,
             status="error" if call.error else "success",
         )
-        self._lists[_MESSAGES].append(message)
+        self._lists[_MESSAGES].add(message)
         self._advance(event, Work(start["event_id"], call.tool, {_MESSAGES: [message]}))
 
     def _end(self, event: Event) -> None:

@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from checkpoints.history.remarks import Remark
-from checkpoints.sources.chronicles import Call, Chronicle, Values, printable
+from checkpoints.sources.chronicle_rows import Growing, Values
+from checkpoints.sources.chronicles import Call, Chronicle, printable
 from checkpoints.sources.temporal import activities
 from checkpoints.sources.temporal.events import Event, Run, failure_text, name_of, value_of
 from checkpoints.sources.transcripts import Moment, Work
@@ -58,7 +59,7 @@ class _Replay:
         self._owner = run.origin  # the run that wrote the event at hand
         self._type = name_of(first.details.get("workflowType"))
         self._fixed = {"input": value_of(first.details.get("input"))}
-        self._lists: dict[str, list[Any]] = {"results": [], "signals": []}
+        self._lists = {"results": Growing(), "signals": Growing()}
         self._open: dict[int, Event] = {}  # activities, children and timers
         self._started: dict[int, Event] = {}
         self._task: Event | None = None  # the workflow task that has not completed
@@ -146,7 +147,7 @@ class _Replay:
 
     def _finish(self, began: Event, name: str, channel: str, value: Any, error: str | None = None) -> None:
         if error is None:
-            self._lists[channel].append({name: value})
+            self._lists[channel].add({name: value})
         else:
             self._failed_here.add(began.id)
         self._did(Work(self._key(began), name, {channel: [{name: value}]} if error is None else None, error))
