@@ -133,9 +133,9 @@ def answer(fork: Fork, answers: Mapping[str, Value], until: str = "", *, by: Use
 def cancel(record: Fork | Replay, *, by: User) -> None:
     require(by, "operator", f"cancel a {record.kind}", record.place)
     with transaction.atomic():
+        queueing.cancel(record.kind, record.pk)  # first, as a worker locks its run first: or the two could deadlock
         if not record.move((*WORKING, *WAITING), "cancelled", by):
             raise Conflict(f"This {record.kind} is {record.state}, so there is nothing to cancel.")
-        queueing.cancel(record.kind, record.pk)
 
 
 def delete(fork: Fork, *, by: User) -> None:
