@@ -137,11 +137,15 @@ def locate(text: str, base: Path, schema: str | None = None) -> Location:
     url = _URL.fullmatch(_unquoted(text))
     if not url or url[1].lower() in _SQL_SCHEMES:
         return parse_address(text, base, schema)
-    place, _, query = _with_escaped_password(url[3]).partition("?")
+    # In host:443/team@prod, what follows the @ must not be taken for the host and be sent the key.
+    rest = url[3] if re.match(r"[^/@]*:\d+/", url[3]) else _with_escaped_password(url[3])
+    place, _, query = rest.partition("?")
     authority, _, path = place.partition("/")
     login, _, hosts = authority.rpartition("@")
     user, _, password = login.partition(":")
     scheme = (url[1] + (url[2] or "")).lower()
+    if "@" in path and not login and "http" not in scheme:
+        raise BadInput(f"The {scheme}:// address has an @ after its host. In a password, write / as %2F.")
     if not re.fullmatch(rf"{_HOST}(,{_HOST})*", hosts):
         raise BadInput(f"The {scheme}:// address needs a host, as in {scheme}://localhost or {scheme}://host:port.")
     options = [*parse_qsl(query.replace("+", "%2B")), *([("db", schema)] if schema else [])]

@@ -87,18 +87,25 @@ def _sends(agent: Agent, job: Frame, row: Frame, checkpoint: Any, senders: list[
     wanted = [send.node for send in checkpoint["channel_values"][_SENDS]]
     state = {key: value for key, value in checkpoint["channel_values"].items() if not _routes(key)}
     bare = {**row, **packed(agent.serde.dumps_typed({**checkpoint, "channel_values": state}))}
-    made: list[Send] = []
-    for node in senders:
+
+    def sent_by(node: str) -> list[Send]:
         draft = RowSaver(job, {"checkpoints": [bare], "blobs": [], "writes": []}, agent.serde)
         editor = Editor(agent.on(draft), draft, agent.config(job["thread_id"]), row["ns"])
         editor.route_as(node, {})
-        made += editor.saved().checkpoint["channel_values"].get(_SENDS, [])
-    if [send.node for send in made] != wanted:
-        raise Refusal(
-            f"This source does not tell what was sent to {wanted[0]!r}, and the graph's routers do not send it again."
-            " Fork from the step before."
-        )
-    return made
+        return list(editor.saved().checkpoint["channel_values"].get(_SENDS, []))
+
+    choices = [senders]
+    if json.loads(row["metadata"]).get("source") == "update":  # the source does not tell which node it stood in for
+        choices += [[node] for node in _graph_at(agent.graph, row["ns"]).builder.branches]
+    for nodes in choices:
+        with suppress(Exception):  # a router that cannot read this state is not the one
+            made = [send for node in nodes for send in sent_by(node)]
+            if [send.node for send in made] == wanted:
+                return made
+    raise Refusal(
+        f"This source does not tell what was sent to {wanted[0]!r}, and the graph's routers do not send it again."
+        " Fork from the step before."
+    )
 
 
 def _waiting(graph: Any, ran: list[list[str]], values: dict[str, Any], *, with_full_joins: bool) -> dict[str, Any]:

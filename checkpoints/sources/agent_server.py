@@ -132,6 +132,11 @@ class ServerThreads(Threadwise):
             self._memory.failed.add(thread_id)
             return Unread(thread, str(refusal), self.decoder)
         self._memory.failed.discard(thread_id)
+        if not rows.moments and thread.status in ("error", "interrupted"):
+            reason = (
+                f"The server gives its status as {thread.status}, but no checkpoint. Its run may never have started."
+            )
+            return Unread(thread, reason, self.decoder)
         if not rows.moments:
             self._memory.empty[thread_id] = self._stamp(thread)
         return rows
@@ -155,16 +160,17 @@ class ServerThreads(Threadwise):
         if not isinstance(rows, Told) or not rows.unvisited:
             return rows
         before, moments = self._api.received, list(rows.told)
-        waiting = list(rows.unvisited)
+        waiting, refused = list(rows.unvisited), False
         for inner in waiting:  # it grows
             try:
                 found = moments_of(self._api.history(thread_id, inner), {})
             except HistoryRefused:  # today's graph no longer has that subgraph
+                refused = True
                 continue
             known = {(moment.ns, moment.id) for moment in moments}
             moments += [moment for moment in found if (moment.ns, moment.id) not in known]
             waiting += [deeper for moment in found for deeper in moment.inside if deeper not in waiting]
         whole = self._threads[thread_id] = Told(thread_id, moments, self.decoder, whole=True)
-        if (kept := self._memory.recall(thread_id)) and kept.rows is rows:
+        if not refused and (kept := self._memory.recall(thread_id)) and kept.rows is rows:
             self._memory.keep(thread_id, _Kept(kept.version, whole, kept.size + self._api.received - before))
         return whole

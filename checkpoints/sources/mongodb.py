@@ -78,6 +78,8 @@ def _client(address: ServerAddress, deadline: float) -> Any:
         "connectTimeoutMS": patience,
         "socketTimeoutMS": int(deadline * 1000) + patience,
     }
+    given = {key.lower() for key, _ in address.options}
+    limits = {name: limit for name, limit in limits.items() if name.lower() not in given}
     try:
         if address.scheme == "mongodb":  # the client would only warn of a bad option, and quote it
             uri_parser.parse_uri(url)

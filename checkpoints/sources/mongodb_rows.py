@@ -1,4 +1,4 @@
-"""The queries on the two collections of LangGraph's MongoDBSaver, Python and JavaScript."""
+"""The queries on the two collections of LangGraph's MongoDBSaver."""
 
 import json
 import time

@@ -170,14 +170,16 @@ def test_a_thread_is_fetched_whole_only_when_it_has_changed(server):
 
 
 def test_one_thread_without_a_history_leaves_the_others_listed(server, site):
-    with_threads(server, 2)
+    with_threads(server, 3)
+    server.threads[2]["status"] = "idle"
     history = server.history
-    answers = {"t0": (500, {"detail": "Graph 'refund' is gone"}), "t1": (200, [])}
+    answers = {"t0": (500, {"detail": "Graph 'refund' is gone"}), "t1": (200, []), "t2": (200, [])}
     server.history = lambda thread_id, body: answers.get(thread_id) or history(thread_id, body)
     site.serve(server.url)
     listed = {thread["thread_id"]: thread["status"] for thread in site.api("threads")["threads"]}
-    assert listed == {server.thread_id: "failed", "t0": "unreadable"}
+    assert listed == {server.thread_id: "failed", "t0": "unreadable", "t2": "unreadable"}
     assert "Graph 'refund' is gone" in site.thread("t0")
+    assert "as error, but no checkpoint" in site.thread("t2")
 
     del answers["t1"]
     server.threads[2]["updated_at"] = "2030-01-01T00:00:00Z"

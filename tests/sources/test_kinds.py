@@ -22,6 +22,7 @@ from tests.support.stores import store_at
         ("rediss://:s3cret@[::1]:6380/2", "LangGraph on Redis", "rediss://[::1]:6380/2"),
         ("redis://cache?password=s3cret", "LangGraph on Redis", "redis://cache"),
         ("https://u:s3cret@agents.example/prefix/", "Agent Server", "https://agents.example/prefix"),
+        ("https://agents.example:443/team@prod", "Agent Server", "https://agents.example:443/team@prod"),
         ("postgres://u:s3cret@db/agents", "LangGraph on PostgreSQL", "postgresql://db/agents"),
     ],
 )
@@ -37,6 +38,7 @@ def test_the_address_tells_the_kind_and_is_shown_without_its_secret(url, title, 
     [
         ("mysql://u:s3cret@h/d", "one of: postgresql://.*mongodb://"),
         ("mongodb://u:s3cret@", "needs a host"),
+        ("mongodb://u:12/s3cret@127.0.0.1", "write / as %2F"),
         ("https://u:s3cret", "needs a host"),
         ("mongodb://u:s3cret@127.0.0.1/?nonsense=1", "cannot be used.*nonsense"),
         ("mongodb://u:s3cret@127.0.0.1:99999", "cannot be used"),

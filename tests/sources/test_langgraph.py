@@ -72,27 +72,24 @@ def forking(request, recorded, tmp_path_factory):
     agent = recorded(request.param)
     options = ["--project", scenario.PROJECT, "--env", f"PARCELS_BOOK={agent.book}", "--allow-weak-sandbox"]
     with Installation(tmp_path_factory.mktemp("forking")).serving("serve", agent.url, *options) as dashboard:
-        yield agent, dashboard.api(), request.param
+        yield agent, dashboard.api()
 
 
 def test_a_fork_of_any_step_ends_as_its_source_did_without_an_effect(forking):
-    agent, api, kind = forking
+    agent, api = forking
     book, before = agent.book.read_text(), story(agent.url, DONE)
     assert book.count("charge 80") == 3  # outside the sandbox, the same code does write
     final = api.get("sources/default/state", id=DONE)["value"]
     for ns in ["", *api.get("sources/default/thread", id=DONE)["namespaces"]]:
         for step in api.get("sources/default/history", id=DONE, ns=ns)["steps"]:
             fork = api.create("forks", thread_id=DONE, at=step["checkpoint_id"], follow=True)
-            if kind in SERVED and fork["state"] == "interrupted":  # the server does not tell the answer
-                api.post(f"forks/{fork['id']}/answer", answers={fork["asks"][0]["key"]: "yes"})
-                fork = api.settled("forks", fork)
             assert fork["state"] == "finished", (step["next"], fork)
             assert api.get("sources/sandbox/state", id=fork["id"])["value"] == final, step["next"]
     assert (agent.book.read_text(), story(agent.url, DONE)) == (book, before)
 
 
 def test_an_edit_reaches_the_code_but_not_the_world(forking):
-    agent, api, _ = forking
+    agent, api = forking
     book = agent.book.read_text()
     fork = api.create("forks", thread_id=WAITING, set={"cents": 5})
     assert [ask["request"] for ask in fork["asks"]] == [{"cents": 5}]
@@ -103,12 +100,14 @@ def test_an_edit_reaches_the_code_but_not_the_world(forking):
     assert agent.book.read_text() == book
 
 
-def test_the_doctor_holds_it_against_the_code(forking, installation):
-    agent, _, _ = forking
-    options = ["--project", scenario.PROJECT, "--allow-weak-sandbox"]
+def test_the_doctor_and_a_replay_hold_it_against_the_code(forking, installation):
+    agent, _ = forking
+    options = ["--project", scenario.PROJECT, "--env", f"PARCELS_BOOK={agent.book}", "--allow-weak-sandbox"]
     findings = installation.json("doctor", agent.url, *options, status=1)
     problems = [(finding["thread_id"], finding["node"]) for finding in findings if finding["severity"] == "problem"]
     assert problems == [(FAILED, "notify")]
+    results = installation.json("replay", agent.url, *options)
+    assert [result["verdict"] for result in results] == ["same"] * len(scenario.STATUSES), results
 
 
 @pytest.mark.parametrize("kind", [kind for kind in HEAVY if kind.values[0] not in SERVED])

@@ -63,13 +63,6 @@ class TestSample(Contract):
             assert (documents(url), len(list(database.checkpoints.list_indexes()))) == (before, 1)
 
 
-def test_values_keep_their_types(url):
-    with store_at(load_sample(url)).read() as reader:
-        values = [reader.states.at(reader.head(f"value-{n}").header.ref).values["extra"] for n in ("price", "by_id")]
-        assert values == [{"$decimal": "1.10"}, {"$map": [[1, "a"]]}]
-        assert reader.head(ORDER).header.metadata["step"] == 2
-
-
 def test_the_database_is_found_or_named_and_never_guessed():
     with servers.mongod() as (server, _):
         with pytest.raises(BadInput, match="has no LangGraph checkpoints"):

@@ -42,13 +42,9 @@ def test_a_fork_of_any_step_ends_as_its_source_did_without_an_effect(name, serve
     effects, thread = agents.effects(), api.get("sources/default/thread", id=name)
     assert effects["effects/refund"] == 1
     assert (thread["status"], [f for f in thread["findings"] if f["severity"] == "problem"]) == ("done", [])
-    answers = [turn["resume"] for turn in support.SCENARIOS[name]["turns"] if "resume" in turn]
     ended = []
     for step in api.get("sources/default/history", id=name)["steps"]:
         fork = api.create("forks", thread_id=name, at=step["checkpoint_id"], follow=True)
-        if fork["state"] == "interrupted":  # the server does not tell the answer
-            api.post(f"forks/{fork['id']}/answer", answers={fork["asks"][0]["key"]: answers[0]})
-            fork = api.settled("forks", fork)
         ended.append((step["step"], fork["state"], fork["message"], fork["same_as_source"], fork["divergence"]))
     assert [end for end in ended if end[1:] != ("finished", "", True, None)] == []
     assert agents.effects() == effects
