@@ -8,7 +8,7 @@ from typing import Any
 
 from langchain_core.messages import AIMessage
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
-from langgraph.errors import GraphBubbleUp, ParentCommand
+from langgraph.errors import GraphBubbleUp, GraphInterrupt, ParentCommand
 
 from . import providers
 from .answers import Fakes, model_reply, tool_result
@@ -43,8 +43,12 @@ class Experiment(Pass):
             except GraphBubbleUp as bubble:
                 if isinstance(bubble, ParentCommand):  # a hand-over, which ends the task
                     self._report(running, "ran")
-                self._keep_memory(running)
-                raise
+                # A source of values alone has no answer to follow, but it has what came of it.
+                recorded = self._baseline.results.get(running.input)
+                untold = isinstance(bubble, GraphInterrupt) and self._job["follow"] and recorded and recorded.route
+                if not (untold and self._copied(task, running)):
+                    self._keep_memory(running)
+                    raise
             except Unanswered as stop:
                 if stop.settled or not self._copied(task, running):
                     stop.settled = True
