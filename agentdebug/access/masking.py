@@ -143,6 +143,8 @@ def scrub(value: Any, path: Sequence[Any] = ()) -> Any:
         return [scrub(item, inside) for item in value]
     if type(value) is dict and type(value.get("$map")) is list:
         return {"$map": [[scrub(key), scrub(part, [*inside, key])] for key, part in value["$map"]]}
+    if type(value) is dict and "$object" in value and not secret:
+        return {**value, "fields": scrub(value.get("fields"), path)}
     if type(value) is dict:
         named = ["secret"] * (value.get("type") == "constructor" and "Secret" in str(value.get("id")))
         return {

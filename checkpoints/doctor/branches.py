@@ -82,6 +82,19 @@ def missing_ancestors(case: Case) -> Iterator[Finding]:
         yield Finding("missing-ancestors", "note", oldest.header.ref, message, "Nothing, unless you need them.")
 
 
+def expired_writes(case: Case) -> Iterator[Finding]:
+    if lost := [step for step in case.lineage if step.header.writes_lost]:
+        at_head = lost[-1] is case.head
+        yield Finding(
+            "missing-ancestors",
+            "problem" if at_head else "note",
+            lost[-1].header.ref,
+            "Results, errors or questions of this step have expired."
+            + (" A task that looks due may have run already." if at_head else " The state itself is whole."),
+            "Check what its tasks did before the thread goes on." if at_head else "Nothing, unless you need them.",
+        )
+
+
 def restarted_subgraphs(case: Case) -> Iterator[Finding]:
     for step, child in case.moves():
         earlier = {task.name: task for task in step.tasks}
@@ -108,4 +121,4 @@ def _nodes_run(case: Case, ns: str) -> list[str]:
     return [task.name for step in steps for task in step.tasks if task.output and task.name != "__start__"]
 
 
-CHECKS = [concurrent_runs, clock_skew, missing_ancestors, restarted_subgraphs]
+CHECKS = [concurrent_runs, clock_skew, missing_ancestors, expired_writes, restarted_subgraphs]

@@ -98,7 +98,7 @@ def diagnose_all(store: Store, thread_ids: Iterator[str]) -> list[Finding]:
                 case.operations, case.code = recorded[case.thread_id], report
                 findings.extend(diagnose(case))
 
-    if store.config.project:
+    if not store.capabilities.fork:  # it has a project, and is of a kind that the code can run on
         against_code(store, thread_ids, lambda thread_id, report: examine([thread_id], report))
     while batch := list(islice(thread_ids, _READ_TOGETHER)):
         examine(batch, None)

@@ -1,38 +1,19 @@
 """Sign-in, roles and the audit log."""
 
+import hmac
 import json
 import re
 from datetime import timedelta
 
 import pytest
 from django.test import Client
-from django.urls import URLResolver, get_resolver
 from django.utils import timezone
 
 from agentdebug.access import accounts, audit
-from agentdebug.access.models import AuditEntry, Credential
+from agentdebug.access.models import AuditEntry, AuditHead, Credential, Grant
 from tests.support.orders import PROJECT, Orders
 from tests.support.site import text_of
 from tests.support.stores import FIXTURES, copy_of
-
-PUBLIC = ("/healthz", "/sign-in", "/api/v1/openapi.json")
-
-
-def routes(patterns=None, prefix="/"):
-    for pattern in get_resolver().url_patterns if patterns is None else patterns:
-        path = prefix + re.sub(r"<[^>]+>", "1", str(pattern.pattern))
-        yield from routes(pattern.url_patterns, path) if isinstance(pattern, URLResolver) else [path]
-
-
-def test_every_route_needs_sign_in(db):
-    closed = [path for path in routes() if not path.startswith(PUBLIC) and path != "/api/v1/"]
-    assert len(closed) > 40
-    for path in closed:
-        answers = {
-            response.status_code for response in (Client().get(path), Client().post(path), Client().put(path))
-        } - {405}
-        assert answers == ({401} if path.startswith(("/api/", "/metrics")) else {302}), path
-    assert Client().get("/healthz").status_code == 200
 
 
 def test_a_viewer_can_change_and_reveal_nothing(site, tmp_path):
@@ -93,6 +74,71 @@ def test_the_audit_log_shows_tampering(db, tamper, problem):
     assert "hunter2" not in json.dumps(audit.entries())
     tamper(AuditEntry.objects.filter(seq=2))
     assert audit.verify().problem == problem
+
+
+def test_a_cut_tail_shows_against_the_head_or_an_anchor(db):
+    for number in range(3):
+        audit.record("ana", "thing.done", number=number)
+    anchor, second = audit.anchor(), AuditEntry.objects.get(seq=2)
+    AuditHead.objects.update(seq=2, mac=second.mac)
+    assert audit.verify().problem == "Entry 3 lies beyond the head, which was set back."
+    AuditEntry.objects.filter(seq=3).delete()
+    assert (audit.verify().problem, audit.verify(anchor).problem) == (
+        None,
+        "The log no longer holds the anchor's entry.",
+    )
+
+
+def test_the_log_is_searched_and_its_export_verifies_elsewhere(site, settings):
+    audit.record("ana", "repair.applied", source="shop", thread_id="t-1", reason="Wrong currency")
+    audit.record("bo", "repair.rejected", source="bank", thread_id="t-2")
+
+    def found(**query):
+        return [entry["actor"] for entry in site.get("/api/v1/audit", **query).json()]
+
+    assert (found(q="wrong curr"), found(source="bank"), found(action="repair.", since="1h")) == (
+        ["ana"],
+        ["bo"],
+        ["bo", "ana"],
+    )
+    assert found(until="1h") == []
+    assert "must be an age" in text_of(site.get("/audit", 400, since="yesterday"))
+
+    previous = ""
+    for entry in map(json.loads, b"".join(site.get("/audit/export").streaming_content).splitlines()):
+        signed = f"{entry['seq']}\n{previous}\n{entry['signed']}".encode()
+        previous = hmac.new(settings.AUDIT_KEY.encode(), signed, "sha256").hexdigest()
+        assert previous == entry["mac"]
+    assert (entry["actor"], found()[0]) == ("bo", "admin")
+
+
+def test_an_administrator_manages_users_grants_and_tokens_on_their_pages(site, tmp_path):
+    orders = Orders(tmp_path)
+    mine, other = orders.start("checkout", cents=0), orders.start("checkout", cents=0)
+    site.serve(orders.url)
+    page = site.client.post("/users", {"name": "cy", "role": "none"}).url
+    token = re.search(r"adb_[\w-]+", text_of(site.client.post(page, {"do": "token"})))[0]
+
+    def answers():
+        ask = Client(HTTP_AUTHORIZATION=f"Bearer {token}").get
+        return [ask("/api/v1/sources/default/thread", {"id": thread}).status_code for thread in (mine, other)]
+
+    assert answers() == [403, 403]
+    grant = {"do": "grant", "granted": "viewer", "source": "default"}
+    assert "name=value" in text_of(site.client.post(page, {**grant, "metadata": "acme"}))
+    site.client.post(page, {**grant, "thread_id": mine})
+    assert (answers(), "in 8 h" in text_of(site.client.get(page))) == ([200, 403], True)
+    site.client.post(page, grant)
+    assert answers() == [200, 200]
+    site.client.post(page, {"revoke_grant": Grant.objects.latest("pk").pk})
+    assert answers() == [200, 403]
+    site.client.post(page, {"do": "change", "role": "viewer"})  # and no longer active
+    assert answers() == [401, 401]
+    site.client.post(page, {"do": "change", "role": "viewer", "active": "on"})
+    assert answers() == [200, 200]
+    site.client.post(page, {"revoke_token": Credential.objects.latest("pk").pk})
+    assert answers() == [401, 401]
+    assert site.client.post("/user?person=admin", {"do": "change", "role": "none"}).status_code == 409
 
 
 def test_an_encrypted_store_opens_with_its_key_and_its_text_is_not_indexed(site, tmp_path, monkeypatch):

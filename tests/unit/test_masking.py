@@ -1,8 +1,13 @@
 import json
+from contextlib import suppress
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
-from agentdebug.access.masking import mask
+from agentdebug.access.masking import mask, scrub
+from agentdebug.errors import BadInput
+from checkpoints.threads.edits import unmasked
 
 SECRET = "s3cr3t4567890abcdef"
 
@@ -44,3 +49,45 @@ def test_a_part_of_a_secret_is_secret():
 )
 def test_ordinary_data_is_left_alone(value):
     assert mask(value) == value
+
+
+@pytest.fixture
+def configured(tmp_path, monkeypatch):
+    rules = 'keys = ["Date of birth", "customer.name"]\npersonal = ["email", "phone", "iban"]'
+    (tmp_path / "agentdebug.toml").write_text(f"[masking]\n{rules}")
+    monkeypatch.setenv("AGENTDEBUG_CONFIG", str(tmp_path / "agentdebug.toml"))
+
+
+@pytest.mark.parametrize(
+    ("value", "personal"),
+    [
+        ({"dateOfBirth": "1990-01-31"}, "1990"),
+        (json.dumps({"date_of_birth": "1990-01-31"}), "1990"),
+        ({"order": {"customer": [{"name": "Zeb"}]}}, "Zeb"),
+        ({"customer": {"$object": "Customer", "module": "shop", "fields": {"name": "Zeb"}}}, "Zeb"),
+        ({"customer": {"$map": [["name", "Zeb"], [1, 2]]}}, "Zeb"),
+        ("KeyError(\"{'name': 'Zeb'}\")", "Zeb"),
+        ("write to zeb.b+shop@mail.example.org.", "zeb"),
+        ("call +49 30 901820 or (415) 555-0132", "0"),
+        ("pay DE89 3704 0044 0532 0130 00 today", "0"),
+    ],
+)
+def test_configured_personal_fields_are_hidden(configured, value, personal):
+    assert personal not in json.dumps(mask(value)) + json.dumps(scrub(value))
+
+
+def test_a_nested_field_is_hidden_only_where_it_is_nested(configured):
+    ordinary = {"name": "lamp", "customer": {"tier": "gold"}, "said": "order 20261225, 1234.56 EUR at 2026-12-25"}
+    assert (mask(ordinary), mask("Zeb", ("customer", "name"))) == (ordinary, {"$masked": True})
+
+
+people = st.lists(st.fixed_dictionaries({"role": st.sampled_from("ab"), "password": st.uuids().map(str)}), max_size=4)
+
+
+@given(people, st.data())
+def test_an_edit_never_moves_a_masked_value_to_another_item(real, data):
+    """Items are dropped, and some that stay are changed. That is either done exactly, or refused."""
+    kept = [(item, data.draw(st.booleans())) for item in real if data.draw(st.booleans())]
+    meant = [{**item, "role": item["role"] + "+" * changed} for item, changed in kept]
+    with suppress(BadInput):
+        assert unmasked(real, mask(meant), "people") == meant
