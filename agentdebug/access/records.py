@@ -58,6 +58,7 @@ class Record(models.Model):
         with transaction.atomic():
             moved = type(self).objects.filter(pk=self.pk, state__in=sources).update(**changes)
             if moved:
-                self.audit(by, state, message=changes["message"][:300])
+                # A failure's message is the agent's own text, which must go when its thread is erased.
+                self.audit(by, state, message="" if state == "failed" else changes["message"][:300])
         self.refresh_from_db()
         return bool(moved)

@@ -7,6 +7,7 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django_htmx.http import HttpResponseClientRefresh
 
+from agentdebug import config
 from agentdebug.access.reads import note_read
 from agentdebug.access.roles import user_of
 from agentdebug.approvals import review
@@ -50,6 +51,8 @@ def respond(
     shown = context()
     if item.thread_id:
         note_read(user, item.source, item.thread_id)
+    if item.source in config.sources():
+        shown["current_source"] = item.source
     again = user.pk in item.approver_ids and "You have approved this. It needs another person's approval too."
     shown |= {
         "item": item,

@@ -4,6 +4,7 @@ import pytest
 from axe_playwright_python.sync_playwright import Axe
 
 from tests.support.dashboard import Installation
+from tests.support.team import person, reached
 
 TABS = ("changes", "conversation", "state", "tasks", "operations", "raw", "history&path=phase")
 
@@ -18,7 +19,18 @@ def demo(tmp_path_factory):
         resume = api.create("resumes", **place, answers={question: "deny"})
         replay = api.create("replays", source="shop", limit=5)
         (operation,) = api.get("sources/shop/operations", state="unsettled")
+        asked = {"source": "shop", "reason": "a typo"}
+        batch = api.post("batches", 201, **asked, action="repair", thread_ids=["support-1030"], set={"refund.cents": 1})
+        prune = api.post("prunes", 201, **asked, older_than="0m")
+        for kind, record in (("batches", batch), ("prunes", prune)):
+            reached(api, kind, record, "proposed", "refused")
+        api.post("quarantines", 201, **asked, thread_id="support-1031")
+        user = person(served, "viewer", source="shop", metadata={"tenant": "acme"})
         paths = [
+            *("/health", "/users", f"/user?person={user.name}", "/batches/new?source=shop&group=1"),
+            *(f"/sources/shop/{name}" for name in ("protection", "shapes", "retention")),
+            *(f"/sources/shop/{name}?id=support-1030" for name in ("report", "reveal", "retention/thread")),
+            *(f"/batches/{batch['id']}", f"/prunes/{prune['id']}"),
             *("/", "/sign-in", "/account", "/audit", "/repairs", "/nowhere"),
             *(f"/sources/shop/{name}" for name in ("threads", "ledger", f"ledger/{operation['id']}")),
             *(f"/sources/shop/thread?id=support-1031&tab={tab}" for tab in TABS),

@@ -1,6 +1,7 @@
 """The `orders` agent on a real saver, as the application that owns the threads."""
 
 import importlib
+import inspect
 import json
 import os
 import signal
@@ -59,7 +60,8 @@ class Orders:
         name = thread_id.partition("-")[0]
         config = {"configurable": {"thread_id": thread_id}, "metadata": {"graph_id": name}}
         with saver_at(self.url) as saver:
-            yield getattr(self._module, name).copy({"checkpointer": saver}), config
+            found = getattr(self._module, name)
+            yield (found() if inspect.isfunction(found) else found).copy({"checkpointer": saver}), config
 
     def invoke(self, thread_id, value):
         """An error stays in the thread, as it would in production."""
