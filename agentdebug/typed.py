@@ -17,7 +17,11 @@ def parse_json(text: str, what: str) -> Any:
         raise BadInput(f'{what} is not valid JSON: write {constant} as {{"$float": "{float(constant)}"}}.')
 
     try:
-        return json.loads(text, parse_constant=refuse)
+        value = json.loads(text, parse_constant=refuse)
+        json.dumps(value, ensure_ascii=False).encode()
+        return value
+    except UnicodeEncodeError:
+        raise BadInput(f"{what} holds half of a character: a lone surrogate such as \\ud800.") from None
     except json.JSONDecodeError as error:
         hint = ' Text needs double quotes, as in "text".' if text.strip()[:1] not in '{["' else ""
         place = f"line {error.lineno}, column {error.colno}"

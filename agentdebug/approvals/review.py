@@ -78,16 +78,16 @@ def approve(proposal: Proposal, digest: str, by: User, check: Callable[[], None]
         if by.pk in proposal.approver_ids:
             raise Conflict(f"You have approved this {proposal.kind} already. It needs another person's approval.")
         approver_ids = [*proposal.approver_ids, by.pk]
-        if by.pk == proposal.created_by_id:
-            proposal.audit(by, "self_approved")
         if len(approver_ids) < proposal.approvals_needed:
             proposal.approver_ids = approver_ids
             proposal.save(update_fields=["approver_ids"])
             proposal.audit(by, "approved_in_part", digest=digest)
-            return
-        decided = {"decided_by": by, "decided_at": timezone.now(), "approver_ids": approver_ids}
-        proposal.move(["proposed"], "approved", by, **decided)
-        then()
+        else:
+            then()  # first: a worker locks its run before the audit log, and the other order could deadlock
+            decided = {"decided_by": by, "decided_at": timezone.now(), "approver_ids": approver_ids}
+            proposal.move(["proposed"], "approved", by, **decided)
+        if by.pk == proposal.created_by_id:
+            proposal.audit(by, "self_approved")
 
 
 def may_reject(proposal: Proposal, user: User) -> bool:

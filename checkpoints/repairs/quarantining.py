@@ -41,11 +41,10 @@ def quarantine(source: str, thread_id: str, reason: str, *, by: User) -> Quarant
     with store.read() as reader:
         reader.extent(thread_id)
     with transaction.atomic():
-        mark = _create(store, thread_id, "active", mask_text(reason.strip()), by)
         running = Resume.objects.filter(store=writing.store_key(store), thread_id=thread_id, state="running")
         for resume in running:
             resume.move(["running"], "cancelling", by, stopped_by=by, message="The thread was quarantined.")
-    return mark
+        return _create(store, thread_id, "active", mask_text(reason.strip()), by)
 
 
 def _create(store: Store, thread_id: str, state: str, reason: str, by: User) -> Quarantine:

@@ -52,7 +52,7 @@ def test_it_stops_our_resumes_and_then_an_application_that_uses_the_sdk(orders, 
     assert orders.effects(paying) == []
     wait_for(lambda: operator.get("sources/default/quarantine", id=thread)["reaches"] == ["sdk"])  # it catches up
     release(operator, paying)
-    orders.invoke(paying, Command(update={"cents": 5}))
+    orders.invoke(paying, None)
     assert orders.effects(paying) == ["charge 5"]
 
 

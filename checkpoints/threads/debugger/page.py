@@ -71,7 +71,14 @@ def respond(request: HttpRequest, name: str, template: str = "threads/thread.htm
             case _:
                 context = debugger.whole()
     reading.note_read(user_of(request), name, view.id)
-    common = {"source": name, "view": view, "capabilities": source.capabilities, "production": bool(source.config)}
+    common: dict[str, Any] = {
+        "source": name,
+        "view": view,
+        "capabilities": source.capabilities,
+        "production": bool(source.config),
+    }
+    # A quarantine stops our own resumes, and what goes through a ledger.
+    common["can_be_stopped"] = source.config and (source.config.may_have_ledger or not source.capabilities.repair)
     return render(request, template, {**common, **context, **extra})
 
 
