@@ -36,6 +36,7 @@ class Working:
         self._reporting = threading.Thread(target=self._report_until_stopped, name="reporting", daemon=True)
 
     def start(self) -> None:
+        celery.app.finalize()  # binding its tasks is not safe among threads
         self._taking.start()
         self._reporting.start()
         clock.start_clock(self._queues)

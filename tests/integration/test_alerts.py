@@ -7,13 +7,14 @@ from datetime import timedelta
 from urllib.parse import urlsplit
 
 import pytest
+from django.urls import reverse
 from django.utils import timezone
 
 from agentdebug.access import accounts
 from agentdebug.config.alerts import AlertsConfig
 from agentdebug.health import alerts, webhook
 from agentdebug.health.models import Alert
-from checkpoints.repairs.models import Resume
+from checkpoints.repairs.models import Batch, Prune, Resume
 from checkpoints.threads.models import Group
 from ledger.models import Compensation
 from tests.support import webhooks
@@ -65,6 +66,16 @@ def test_each_event_is_announced_once_with_a_link_and_no_state(site, receiver, a
     (hotel,) = [message for message in receiver.taken if "Failed at `book_hotel`" in message["text"]]
     assert f"<{hotel['url']}|" in hotel["text"]
     assert threads[0] in text_of(site.client.get(urlsplit(hotel["url"])._replace(scheme="", netloc="").geturl()))
+
+
+def test_a_batch_is_one_alert(db, receiver, announce):
+    batch, prune = proposed(Batch, per_minute=1), proposed(Prune)
+    proposed(batch=batch), proposed(batch=batch)
+    announce()
+    assert [urlsplit(message["url"]).path for message in receiver.taken] == [
+        reverse("batch", args=[batch.pk]),
+        reverse("prune", args=[prune.pk]),
+    ]
 
 
 def test_a_name_cannot_mention_anyone(site, receiver, announce, tmp_path):
@@ -120,6 +131,7 @@ def test_a_row_is_kept_for_as_long_as_its_event(db, receiver, announce):
     assert (Alert.objects.count(), len(receiver.taken)) == (1, 2)
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     ("table", "said"),
     [

@@ -56,7 +56,7 @@ def figures(site):
     return site.get("/api/v1/health").json()["sources"][0]
 
 
-@pytest.fixture(params=["sqlite", "postgres"])
+@pytest.fixture(params=["sqlite", pytest.param("postgres", marks=pytest.mark.full)])
 def orders(request, tmp_path):
     return Orders(tmp_path, request.getfixturevalue("postgres").create() if request.param == "postgres" else None)
 
@@ -136,6 +136,7 @@ def test_read_and_decoding_errors_and_the_lag(site, tmp_path):
     assert "The source cannot be read There is no file" in text_of(site.get("/health"))
 
 
+@pytest.mark.parametrize("orders", ["sqlite", "postgres"], indirect=True)
 def test_storage_names_the_largest_and_forgets_the_deleted(site, orders):
     noise = random.Random(0).randbytes(100_000).hex()  # PostgreSQL cannot compress it
     for _ in range(5):

@@ -96,6 +96,18 @@ def test_a_resume_that_is_not_provably_safe_is_held(fault, team):
     assert team.orders.effects(thread) == ["charge 7"] * 2
 
 
+def test_a_resume_that_is_provably_safe_goes_on(team):
+    team.worker("sandbox")
+    doomed = team.worker("production")
+    thread, resume, linger = team.lingering()
+    team.worker("production")
+    doomed.kill()
+    wait_for(lambda: team.run_of("resume", resume)[1] == 2)
+    linger.unlink()
+    assert team.operator.settled("resumes", resume)["state"] == "finished"
+    assert len(team.orders.effects(thread)) == 2  # the wage and the bonus
+
+
 def test_only_a_worker_of_its_own_queue_gives_a_run_up(team):
     team.worker("index,sandbox")
     doomed = team.worker("production")
@@ -310,6 +322,27 @@ def test_the_dashboard_answers_what_it_has_accepted_before_it_stops(team):
             assert not listening(port)
         assert team.run_of("fork", asking.result()) == ("queued", 0)
     assert team.dashboard.process.wait(60) == 0
+
+
+def test_one_command_drains_its_worker_and_carries_on_when_started_again(tmp_path):
+    orders = Orders(tmp_path)
+    thread = orders.start("checkout", cents=0)
+    with orders.graph(thread) as (graph, config):
+        graph.update_state(config, {"cents": 7}, as_node="quote")
+    installation = Installation(tmp_path, AGENTDEBUG_CONFIG=orders.config_file())
+    (hang := tmp_path / f"hang-{thread}").touch()
+    with installation.serving("serve") as dashboard:
+        resume = dashboard.api().create("resumes", thread_id=thread)
+        dashboard.api("approver").post(f"resumes/{resume['id']}/approve", digest=resume["digest"])
+        wait_for(lambda: orders.effects(thread))
+        dashboard.process.terminate()
+        time.sleep(2)
+        hang.unlink()
+        assert dashboard.process.wait(60) == 0
+    assert orders.state(thread).next == ("ship",)
+    with installation.serving("serve") as dashboard:
+        assert dashboard.api().settled("resumes", resume)["state"] == "finished"
+    assert orders.effects(thread) == ["charge 7"]
 
 
 def test_an_alert_outlives_its_sender(tmp_path):

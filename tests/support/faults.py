@@ -3,6 +3,7 @@
 import os
 import shutil
 import subprocess
+import uuid
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
@@ -13,9 +14,18 @@ from tests.support.dashboard import Installation
 from tests.support.orders import PROJECT, Orders
 from tests.support.servers import execute, wait_for
 
-_GATE = """
+_PAUSES = """
 while os.environ.get("AGENTDEBUG_SANDBOX") and Path(__file__).with_name("gate").exists():
     time.sleep(0.02)
+
+recorded_wire = wire
+
+
+def wire(order, cents):
+    receipt = recorded_wire(order, cents)
+    while (FOLDER / f"linger-{order}").exists():
+        time.sleep(0.02)
+    return receipt
 """
 
 
@@ -42,7 +52,7 @@ class Deployment(ExitStack):
         execute(self.orders.url, f"CREATE ROLE reader LOGIN PASSWORD '{servers.PASSWORD}' IN ROLE pg_read_all_data")
         project = Path(shutil.copytree(PROJECT, self.folder / "agent"))
         with (project / "orders.py").open("a") as code:
-            code.write(_GATE)
+            code.write(_PAUSES)
         self.gate = project / "gate"  # while it exists, a sandbox's work hangs
         (self.folder / "real.env").write_text(f"ORDERS_DIR={self.folder}\n")
         self.secrets = {"WRITE_URL": self.orders.url, "REAL_ENV": str(self.folder / "real.env")}
@@ -109,6 +119,17 @@ class Deployment(ExitStack):
         self.approve("resumes", resume)
         wait_for(lambda: self.orders.effects(thread), what="the charge")
         return thread, resume, hang
+
+    def lingering(self):
+        """A resume of two wires. The first is in the ledger, and its node hangs until the file is removed."""
+        thread = f"payroll-{uuid.uuid4().hex[:8]}"
+        with self.orders.graph(thread) as (graph, config):
+            graph.invoke({"order": thread, "cents": 5, "guarded": True}, config, interrupt_before=["pay_wage"])
+        (linger := self.folder / f"linger-{thread}").touch()
+        self.approve("resumes", resume := self.operator.create("resumes", thread_id=thread))
+        wait_for(lambda: self.orders.effects(thread), what="the wire")
+        wait_for(lambda: not self.operator.get("sources/default/operations", state="unsettled"))
+        return thread, resume, linger
 
     def hanging_fork(self):
         self.gate.touch()

@@ -56,7 +56,6 @@ def _ended(name: str, task: Future[None]) -> None:
         logger.error("The index of %s could not be refreshed", name, exc_info=error)
 
 
-@app.task(name="agentdebug.refresh")
 def refresh_task(name: str) -> None:
     """Until the index is current, if it is due and no other worker has it."""
     try:
@@ -175,4 +174,5 @@ def _count(index: SourceIndex, *, everything: bool) -> None:
     SourceIndex.objects.filter(pk=index.pk).update(counts=index.counts, graphs=index.graphs)
 
 
+app.task(name="agentdebug.refresh")(refresh_task)  # for messages that an earlier version left with the broker
 on_every_tick(schedule, queue="index")
