@@ -3,6 +3,7 @@
 import html
 import itertools
 import json
+import math
 import multiprocessing
 import random
 import re
@@ -31,6 +32,7 @@ from tests.support.stores import FIXTURES
 OPERATORS, PAGE_EVERY_SECONDS = 20, 2
 LOAD_SECONDS, RUNG_SECONDS = 60, 15
 TARGET = 5
+RUNG = 2  # pages a second
 TURNS_A_SECOND = 2  # of the agent; each is five checkpoints
 REPLAYED = 200
 INDEX_SECONDS = 3 * 3600
@@ -88,8 +90,11 @@ class Operator:
         with requests.Session() as session:
             session.get(link).raise_for_status()
             self._cookies = "; ".join(f"{name}={value}" for name, value in session.cookies.items())
-        self._connection = HTTPConnection(urlsplit(link).netloc, timeout=30)
+        self.turn_to(link)
         self._threads, self._chance = threads, random.Random(seed)
+
+    def turn_to(self, url):
+        self._connection = HTTPConnection(urlsplit(url).netloc, timeout=30)
 
     def _choose(self):
         listing, thread = (
@@ -131,7 +136,8 @@ class Operator:
 
     def work(self, every, seconds):
         start = time.monotonic() + self._chance.uniform(0, every)
-        return [self.visit(start + n * every) for n in range(round(seconds / every))]
+        until = time.monotonic() + seconds
+        return [self.visit(start + n * every) for n in range(math.ceil((until - start) / every))]
 
 
 def operators(dashboard, url):
@@ -210,12 +216,16 @@ def errors(visits):
     return sum(not visit.ok for visit in visits)
 
 
-def most_held(team, unloaded, rate):
-    """The last rung of a ladder that had no error and met the target."""
-    held = 0
-    while not errors(visits := together(team, rate, RUNG_SECONDS)) and p95(visits) <= TARGET * unloaded:
-        held, rate = rate, rate + 5
-    return held
+def most_held(team, unloaded, rate, met):
+    """The highest rung of a ladder that has no error and meets the target: up from a rate that did, else down."""
+
+    def holds(rate):
+        visits = together(team, rate, RUNG_SECONDS)
+        return not errors(visits) and p95(visits) <= TARGET * unloaded
+
+    if not met:
+        return next(filter(holds, range(rate - RUNG, 0, -RUNG)), 0)
+    return next(itertools.filterfalse(holds, itertools.count(rate + RUNG, RUNG))) - RUNG
 
 
 def flat_out(team):
@@ -228,10 +238,18 @@ def flat_out(team):
         return list(itertools.chain.from_iterable(pool.map(hurry, team)))
 
 
-def pages(dashboard, url):
+def spread(team, dashboards):
+    """As a load balancer would."""
+    for operator, dashboard in zip(team, itertools.cycle(dashboards)):
+        operator.turn_to(dashboard.url)
+        for _ in range(3):
+            operator.visit()
+
+
+def pages(dashboards, url):
+    dashboard = dashboards[0]
     team, rate = operators(dashboard, url), OPERATORS // PAGE_EVERY_SECONDS
-    for operator in team:
-        operator.visit()
+    spread(team, dashboards)
     alone = [team[0].visit() for _ in range(300)]
     assert not errors(alone), {visit.page for visit in alone if not visit.ok}
     unloaded = statistics.median(visit.seconds for visit in alone)
@@ -247,11 +265,15 @@ def pages(dashboard, url):
                 statistics.median(visit.seconds for visit in run if visit.page == page) for run in (alone, visits)
             )
             yield reported(f"  Median, {page}", f"{busy * 1000:.0f} ms", f"unloaded {idle * 1000:.0f} ms")
-        held = most_held(team, unloaded, rate + 5) or rate if loaded.met else 0
-        yield reported(f"Most pages a second with a p95 within {TARGET}×", str(held or f"under {rate}"))
+        held = most_held(team, unloaded, rate, loaded.met)
+        yield reported(f"Most pages a second with a p95 within {TARGET}×", str(held))
         visits = flat_out(team)
         detail = f"p95 {p95(visits) * 1000:.0f} ms, {errors(visits)} errors"
         yield reported("Pages a second when nobody pauses", f"{len(visits) / RUNG_SECONDS:.0f}", detail)
+        spread(team, [dashboard])
+        visits = together(team, rate, LOAD_SECONDS / 2)
+        single = within("The operators' p95 with one web process", unloaded, p95(visits), TARGET)
+        yield reported(single.work, single.figure, f"{single.detail}, {errors(visits)} errors")
 
 
 def replays(dashboard):
@@ -276,8 +298,8 @@ def replays(dashboard):
 def measure(server, url, folder):
     with servers.redis() as redis:
         installation = installed(server, url, folder, redis)
-        with installation.serving("serve") as dashboard:
+        with installation.serving("serve") as dashboard, installation.serving("serve") as second:
             with installation.worker("--queues", "index"), installation.worker("--queues", "sandbox"):
                 settle(dashboard, server)
-                yield from pages(dashboard, url)
+                yield from pages([dashboard, second], url)
             yield from replays(dashboard)
