@@ -29,16 +29,16 @@ def networks(variable: str, default: str) -> list[IPv4Network | IPv6Network]:
 
 
 def origin(variable: str) -> str:
-    """As browsers write it: in lower case, without a default port."""
+    """As browsers write it: in lower case, without a default port or a path."""
     if not (text := os.environ.get(variable, "").strip().rstrip("/")):
         return ""
-    wrong = BadInput(f"{variable} must be an address without a path, such as https://agentdebug.example.com.")
+    wrong = BadInput(f"{variable} must be an address such as https://agentdebug.example.com.")
     try:
         parts = urlsplit(text.lower())
         port = parts.port
     except ValueError:
         raise wrong from None
-    if parts.scheme not in ("http", "https") or not parts.hostname or "@" in text or any(parts[2:]):
+    if parts.scheme not in ("http", "https") or not parts.hostname or "@" in parts.netloc:
         raise wrong
     usual = port == {"http": 80, "https": 443}[parts.scheme]
     return f"{parts.scheme}://{parts.netloc.rpartition(':')[0] if usual else parts.netloc}"

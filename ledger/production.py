@@ -4,9 +4,10 @@ from collections.abc import Callable
 from typing import Any
 
 from agentdebug import config
+from agentdebug.access import audit
 from agentdebug.config import SourceConfig
 from agentdebug.errors import Conflict
-from agentdebug.projects import load_project
+from agentdebug.projects import load_project, revision_of
 from agentdebug.runs.process import Frame, blank_job, run_job
 from agentdebug.runs.queueing import Claim
 from agentdebug.sdk.tables import Operation
@@ -42,6 +43,8 @@ def run(
     starting: Callable[[Frame], Any] | None = None,
 ) -> Frame:
     project = load_project(source)
+    place = {"source": source.name, "thread_id": operation.thread_id, "operation": operation.id}
+    audit.record(audit.WORKER, f"operation.{ability}_asked", **place, revision=revision_of(project))
     job = {**blank_job(operation.thread_id or ""), "mode": "reconcile", "graphs": project.graphs_for(source.graph)}
     job |= {"ability": ability, "tool": operation.tool, "operation_id": operation.id}
     return run_job(job, source, project, claim, starting)

@@ -39,6 +39,7 @@ def row_of(entry: dict[str, Any]) -> dict[str, Any]:
     row = {key: entry.get(key) for key in own}
     url = link("thread", row["source"], id=row["thread_id"]) if row["source"] and row["thread_id"] else None
     details = [(key, value) for key, value in entry.items() if key not in own or (key == "source" and not url)]
+    details = [(key, value) for key, value in details if value not in ([], {})]
     return {**row, "time": datetime.fromisoformat(str(row["time"])), "url": url, "details": details}
 
 

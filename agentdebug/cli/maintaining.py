@@ -176,7 +176,10 @@ def fence(source: str, install: bool | None, as_json: bool, **given: Any) -> Non
         _see_through(run, change)
     found = quarantining.protection(store)
     levels = {"fence": "the database fence", "sdk": "the SDK, where the agent uses it", "detection": "detection only"}
-    return output.document(found) if as_json else output.say(f"Its protection is {levels[found['level']]}.")
+    unused = " It has the fence, which only a source that allows writes can use." * (
+        found["fence"] and not found["writes"]
+    )
+    return output.document(found) if as_json else output.say(f"Its protection is {levels[found['level']]}.{unused}")
 
 
 COMMANDS = [prune, shapes, fence]

@@ -117,7 +117,8 @@ def protection(store: Store) -> dict[str, Any]:
     """What keeps others from running a quarantined thread, or from writing over a repair."""
     marked = fencing.quarantined(store.config)
     layers = {"sdk": marked is not None, "fence": fence.is_installed(store), "lock": not store.capabilities.lock}
-    level = "fence" if layers["fence"] else "sdk" if layers["sdk"] else "detection"
+    told = [name for name in ("fence", "sdk") if layers[name] and store.config.allow_writes]
+    level = next(iter(told), "detection")
     reasons = {"why_no_lock": store.capabilities.lock, "why_no_fence": store.capabilities.fence}
     return {"source": store.name, "level": level, **layers, **reasons, "writes": store.config.allow_writes}
 

@@ -110,7 +110,7 @@ def _invariants(store: Store, case: Case) -> list[dict[str, Any]]:
     """Of the final state. `holds` is None until the sandbox has checked this head."""
     checked = case.code is not None and "refusal" not in case.code
     broken = {found["name"]: found["message"] for found in (case.code or {}).get("violations", ()) if found["lasting"]}
-    waiting = (case.code or {}).get("refusal") or "It is being checked in the sandbox."
+    waiting = (case.code or {}).get("refusal") or "It is being checked in the sandbox. Ask again in a moment."
     return [
         {
             "name": name,

@@ -206,6 +206,9 @@ class _Run:
     def _end(self, state: str, message: str = "", details: str = "") -> None:
         with interventions.reader_if_up(self._resume) as reader:
             steps = steps_of(self._resume, reader) if reader else []
+            if reader:  # this has the new head checked against the invariants, in time for the report
+                with suppress(Problem):
+                    interventions.case_of(self._store, reader, self._resume.thread_id)
         with self._claim.finishing():
             self._resume.move(
                 _UNDER_WAY, state, identity_of(self._resume), message=message, details=details, steps=steps
