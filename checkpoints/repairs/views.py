@@ -42,7 +42,9 @@ def intervention_list(request: HttpRequest) -> HttpResponse:
     offset = whole_number(request, "offset")
     found: list[Proposal] = []
     for listed in (_proposals(request, model, source, thread_id) for model in _LISTED):
-        found += {*listed.filter(state="proposed")[: offset + _PAGE + 1], *listed[: offset + _PAGE + 1]}
+        newest = list(listed[: offset + _PAGE + 1])
+        older_waiting = listed.filter(state="proposed")[: offset + _PAGE + 1] if len(newest) > offset + _PAGE else ()
+        found += {*newest, *older_waiting}
     for item in found:
         review.expire_if_due(item)
     found.sort(key=lambda item: (item.state == "proposed", item.created_at), reverse=True)
@@ -55,7 +57,8 @@ def intervention_list(request: HttpRequest) -> HttpResponse:
 @requires(NO_ROLE)
 def waiting_count(request: HttpRequest) -> HttpResponse:
     waiting = {"state": "proposed", "expires_at__gt": timezone.now()}
-    count = sum(_proposals(request, model).filter(**waiting).count() for model in _LISTED)
+    first, *rest = (_proposals(request, model).filter(**waiting).order_by().values("pk") for model in _LISTED)
+    count = len(first.union(*rest, all=True))  # every page asks, so it is one query
     return HttpResponse(str(count) if count or "zero" in request.GET else "")
 
 
