@@ -63,6 +63,7 @@ def installed(server, url, folder, redis):
     config.write_text(f'[sources.default]\nurl = "{url}"\nproject = "agent"\nsandbox.allow_weak = true\n')
     env = {"AGENTDEBUG_DATABASE_URL": server.url("team"), "AGENTDEBUG_BROKER_URL": redis}
     installation = Installation(folder / "team", AGENTDEBUG_CONFIG=str(config), **env)
+    installation.apart = True
     installation.run("migrate")
     return installation
 

@@ -23,6 +23,7 @@ class Installation:
     def __init__(self, folder, command=COMMAND, **env):
         self.folder, self.command = Path(folder), command
         self.folder.mkdir(exist_ok=True)
+        self.apart = False  # each process in a session of its own, which Linux schedules as it would a service
         outside = {k: v for k, v in os.environ.items() if not k.startswith(("AGENTDEBUG_", "DJANGO_", "LANG"))}
         self.env = {**outside, "AGENTDEBUG_HOME": str(self.folder / "home"), "PYTHONUTF8": "1", **env}
 
@@ -41,7 +42,9 @@ class Installation:
         """The process and a function that gives its output. Nothing may crash in it."""
         with tempfile.NamedTemporaryFile() as log:
             command = [self.command, *map(str, arguments)]
-            process = subprocess.Popen(command, cwd=self.folder, env={**self.env, **env}, stdout=log, stderr=log)
+            process = subprocess.Popen(
+                command, cwd=self.folder, env={**self.env, **env}, stdout=log, stderr=log, start_new_session=self.apart
+            )
             output = Path(log.name).read_text
             try:
                 wait_for(lambda: ready in output() or process.poll() is not None, 120, f"{arguments[0]} to start")
