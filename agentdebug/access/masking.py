@@ -35,6 +35,9 @@ _PATTERNS = [
         ("akia asia aiza", r"\b((?:AKIA|ASIA)[A-Z0-9]{16}\b|AIza[\w-]{30,})"),
         ("eyj", r"(?<![\w-])(eyJ[\w-]{8,}\.[\w-]{8,}(?:\.[\w-]*)?)"),
         ("bearer basic", r"\b(?:[Bb]earer|Basic) +((?=[\w.~+/=-]{0,80}[\d=_])[\w.~+/=-]{8,})"),
+        # pydantic quotes what it refused, with the field's name a line above or, in a long value, cut out.
+        ("input_value=", r"input_value=((?:(?!input_value=)[^\n]){0,60}?\.\.\.[^\n]{0,60}?), input_type="),
+        ("input_value=", rf"(?i)(?:{_NAMES})(?:\n|\\n)[^\n]{{0,200}}?input_value=([^\n]{{1,80}}?), input_type="),
         ("://", r"://[^\s/:@]*:([^\s/]+)@"),
         (
             "pass pwd secret token key authorization credential cookie cvv cvc card ssn",
@@ -101,11 +104,16 @@ def _without_nested(value: Any, path: tuple[Any, ...]) -> Any:
     def part_at(key: Any, part: Any) -> Any:
         return _hidden(part) if under_secret((*path, key)) else _without_nested(part, (*path, key))
 
-    if type(value.get("$map")) is list:
+    if _is_map(value):
         return {"$map": [[key, part_at(key, part)] for key, part in value["$map"]]}
     if "$object" in value:
         return {**value, "fields": _without_nested(value.get("fields"), path)}
     return {key: _without_nested(part, path) if key == "$set" else part_at(key, part) for key, part in value.items()}
+
+
+def _is_map(value: dict[Any, Any]) -> bool:
+    pairs = value.get("$map")
+    return type(pairs) is list and all(type(pair) in (list, tuple) and len(pair) == 2 for pair in pairs)
 
 
 def _hidden(value: Any) -> Any:
@@ -122,7 +130,7 @@ def _mask(value: Any) -> Any:
         return value
     if "$secret" in value:
         return dict(MASKED)
-    if "$map" in value:
+    if _is_map(value):
         return {"$map": [[_mask(key), mask(part, [key])] for key, part in value["$map"]]}
     if "$bytes" in value:
         return value
@@ -141,7 +149,7 @@ def scrub(value: Any, path: Sequence[Any] = ()) -> Any:
     inside = ["secret"] if secret else list(path)
     if type(value) in (list, tuple):
         return [scrub(item, inside) for item in value]
-    if type(value) is dict and type(value.get("$map")) is list:
+    if type(value) is dict and _is_map(value):
         return {"$map": [[scrub(key), scrub(part, [*inside, key])] for key, part in value["$map"]]}
     if type(value) is dict and "$object" in value and not secret:
         return {**value, "fields": scrub(value.get("fields"), path)}

@@ -58,7 +58,8 @@ class Record(models.Model):
         with transaction.atomic():
             moved = type(self).objects.filter(pk=self.pk, state__in=sources).update(**changes)
             if moved:
-                # A failure's message is the agent's own text, which must go when its thread is erased.
-                self.audit(by, state, message="" if state == "failed" else changes["message"][:300])
+                # What the agent's code said must go when its thread is erased, and the log is for ever.
+                theirs = state == "failed" or changes.get("details")
+                self.audit(by, state, message="" if theirs else changes["message"][:300])
         self.refresh_from_db()
         return bool(moved)

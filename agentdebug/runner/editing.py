@@ -49,7 +49,7 @@ class Editor:
             try:
                 values[channel] = edited(values.get(channel, current.get(channel)), path, edit)
             except (ValueError, TypeError, LookupError, ArithmeticError) as error:
-                raise Refusal(f"The new value for {edit['label']} does not fit: {_reason(error)}") from None
+                raise Refusal(f"The new value for {edit['label']} does not fit: {reason_of(error)}") from None
         return values
 
     def settled_values(self) -> dict[str, Any]:
@@ -138,7 +138,7 @@ def _snapshot(value: Any) -> Any:
     return _DeltaSnapshot(value)
 
 
-def _reason(error: Exception) -> str:
+def reason_of(error: Exception) -> str:
     """Without the offending values, which pydantic would print."""
     if hasattr(error, "errors"):
         return "; ".join(f"{'.'.join(map(str, item['loc']))}: {item['msg']}" for item in error.errors()) + "."

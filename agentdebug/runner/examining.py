@@ -25,10 +25,6 @@ def examine(job: Frame, wire: Wire) -> Frame:
         "graph": agent.name,
         **misfits(graph, job),
         "edges": _edges(graph),
-        "pauses": {
-            "before": _named(graph, graph.interrupt_before_nodes),
-            "after": _named(graph, graph.interrupt_after_nodes),
-        },
         "schema_errors": list(_schema_errors(graph, values_at(job["head_id"]))),
         "violations": list(_violations(job["invariants"], job["lineage"], values_at)),
     }
@@ -38,9 +34,14 @@ def misfits(graph: Any, job: Frame) -> Frame:
     return {
         "nodes": list(graph.nodes),
         "keys": list(graph.channels),
+        "pauses": pauses_of(graph),
         "missing_inside": [path for path in job["due_inside"] if _lacks(graph, path)],
         "missing_classes": [name for name in job["classes"] if not _exists(*name)],
     }
+
+
+def pauses_of(graph: Any) -> Frame:
+    return {"before": _named(graph, graph.interrupt_before_nodes), "after": _named(graph, graph.interrupt_after_nodes)}
 
 
 def verdicts(graph: Any, before: Any, after: Any, invariants: list[str]) -> Frame:

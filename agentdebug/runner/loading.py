@@ -38,7 +38,7 @@ class Agent:
 
     def config(self, thread_id: str) -> Any:
         configurable = {**self._job["inherited"], **self._job["configurable"], "thread_id": thread_id}
-        return {"configurable": configurable, "metadata": dict(self._job.get("metadata", {}))}
+        return {"configurable": configurable, "metadata": {**self._job["inherited"], **self._job.get("metadata", {})}}
 
     def on(self, saver: Any, **replaced: Any) -> Any:
         return self.graph.copy({"checkpointer": saver, **replaced})

@@ -5,8 +5,10 @@ import dataclasses
 import datetime as dt
 from typing import Any
 
-from .editing import NULL_TASK, REMOVED, Editor, without_counters
-from .examining import verdicts
+from pydantic import ValidationError
+
+from .editing import NULL_TASK, REMOVED, Editor, reason_of, without_counters
+from .examining import pauses_of, verdicts
 from .loading import Agent, attribute
 from .saver import RowSaver, no_rows
 from .wire import Frame, Refusal, Wire, packed
@@ -17,7 +19,10 @@ _NO_WRITES = "__no_writes__"
 
 
 def stage(job: Frame, wire: Wire) -> Frame:
-    return _Staging(job).stage()
+    try:
+        return _Staging(job).stage()
+    except ValidationError as error:  # its own text quotes the state
+        raise Refusal(f"The graph would refuse this state: {reason_of(error)}") from None
 
 
 class _Staging:
@@ -47,6 +52,7 @@ class _Staging:
         base, before = editor.saved(), editor.snapshot().values
         changed = _migrated(editor, job["migration"]) if job["migration"] else editor.new_values(job["edits"])
         values, decided = {**editor.settled_values(), **changed}, {*job["decided"], *changed}
+        results = self._results()
         stand_ins = self._stand_in(values, decided)
         for task in (task for task in self._tasks if task not in stand_ins and _output(self._work[task.id])):
             # A result that is still pending would undo the edit, or clash with it.
@@ -55,6 +61,9 @@ class _Staging:
             ]
             self._work[task.id] = kept if _output(kept) else [*kept, self._nothing(task)]
         finished = [task for task in self._tasks if _output(self._work[task.id])]
+        overruled = [result for result in results if result not in self._results()]
+        for _, key in overruled if job["migration"] else ():
+            raise Refusal(f"A node has finished, and its pending result for {key!r} is still in the old shape.")
 
         checkpoint, carried = base.checkpoint, list(self._tasks)
         if self._node and (not stand_ins or len(finished) == len(self._tasks)):
@@ -92,8 +101,17 @@ class _Staging:
             "next": [task.name for task in after.tasks],
             # For the ledger: the tasks whose effects the new state knows of, as it keeps or replaces their results.
             "absorbs": [task.id for task in finished if stand_ins or task in moved],
+            "replaced": [task.id for task in stand_ins],
+            "overruled": overruled,
+            "breakpoints": [task.name for task in after.tasks if task.name in pauses_of(editor.graph)["before"]],
             **verdicts(editor.graph, before, after.values, [] if self._ns else job["invariants"]),
         }
+
+    def _results(self) -> list[tuple[str, str]]:
+        """Each task that has written to the state, with each key."""
+        rows = [row for task in self._tasks for row in _output(self._work[task.id])]
+        keys = [(row["task_id"], row["channel"]) for row in rows if not row["channel"].startswith((*_ROUTES, "__"))]
+        return list(dict.fromkeys(keys))
 
     def _metadata(self, base: Any) -> Frame:
         own = ("agentdebug_", "writes", "run_id")
@@ -103,6 +121,8 @@ class _Staging:
     def _stand_in(self, values: dict[str, Any], decided: set[str]) -> list[Any]:
         """The tasks that the repair takes the place of. Each is left with its own results, and routes anew."""
         named = [task for task in self._tasks if task.name == self._node]
+        if (index := self._job["send_index"]) is not None:
+            named = [task for task in named if task.path[:2] == ("__pregel_push", index)]
         routed = [task for task in named if _output(self._work[task.id]) and not _erred(self._work[task.id])]
         stand_ins = [task for task in named if task not in routed] or named[-1:]
         if not stand_ins:

@@ -270,6 +270,15 @@ def give_up_waiting(session: Session, thread_id: str, since: float) -> None:
     )
 
 
+def forget_places(session: Session, thread_id: str, before: str | None) -> None:
+    """Those steps are deleted, or with None the whole thread. A later call must not be taken for a repeat of theirs."""
+    older, params = ("", []) if before is None else (" AND checkpoint_id < ?", [before])
+    theirs = (
+        f"SELECT id FROM {session.table(OPERATIONS)} WHERE thread_id = ? AND state IN ('confirmed', 'failed'){older}"
+    )
+    session.rows(f"DELETE FROM {session.table(BINDINGS)} WHERE operation_id IN ({theirs})", [thread_id, *params])
+
+
 def _abandon_attempts(session: Session, operation_id: str) -> None:
     sql = f"UPDATE {session.table(ATTEMPTS)} SET state = 'abandoned' WHERE operation_id = ? AND state = 'started'"
     session.rows(sql, [operation_id])

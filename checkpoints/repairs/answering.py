@@ -5,6 +5,10 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from jsonschema import Draft202012Validator
+from jsonschema.exceptions import best_match
+from referencing import Registry
+
 from agentdebug.access.masking import MASKED, MASKED_TEXT, mask
 from agentdebug.errors import BadInput
 from agentdebug.typed import json_or_text, parse_json
@@ -218,7 +222,7 @@ def fault_in(question: Question, answer: Value) -> str | None:
     if any(item == MASKED or (type(item) is str and MASKED_TEXT in item) for item in walk(answer)):
         return "It holds a masked value. Write the value out, or use the question's form."
     if (form := form_for(question)).wrapper != "decisions":
-        return None
+        return _schema_fault(_plain(question.schema), answer)
     decisions = answer.get("decisions") if type(answer) is dict else None
     if type(decisions) is not list or len(decisions) != len(form.parts):
         return f'It must be {{"decisions": [...]}}, with one for each of the {len(form.parts)} calls.'
@@ -227,3 +231,19 @@ def fault_in(question: Question, answer: Value) -> str | None:
         if type(decision) is not dict or decision.get("type") not in kinds:
             return f"The decision on {part.title} needs a type that is one of: {', '.join(kinds)}."
     return None
+
+
+def _schema_fault(schema: Value, answer: Value) -> str | None:
+    """An answer with richer types than JSON has is left to the agent, and so is a schema that cannot be used."""
+    if type(schema) is not dict or any(map(form_of, walk(answer))):
+        return None
+    try:
+        # With an empty registry, a reference to another document is never fetched.
+        error = best_match(Draft202012Validator(schema, registry=Registry()).iter_errors(answer))
+    except Exception:
+        return None
+    if error is None:
+        return None
+    wanted = f"{error.validator} {json.dumps(error.validator_value)[:200]}"
+    place = error.json_path.replace("$", "answer", 1)
+    return f"`{place}` does not fit the question's schema, which asks for {mask(wanted)}."

@@ -24,6 +24,7 @@ from checkpoints.history.paths import read_path
 from checkpoints.repairs import interventions, proposing, repairing, resuming, shapes, writing
 from checkpoints.repairs.models import Batch, Member, Repair, Resume
 from checkpoints.threads import inbox
+from checkpoints.threads.edits import must_be_well_formed
 from checkpoints.threads.models import IndexedThread
 
 MAX_THREADS = 1000
@@ -93,6 +94,7 @@ def propose(
         raise BadInput("A batch of repairs needs a fix, a migration or values to set. A batch of resumes takes none.")
     if request.get("fix", "stalled") not in FIXABLE:
         raise BadInput(f"fix must be one of: {', '.join(sorted(FIXABLE))}.")
+    must_be_well_formed(list(request.get("set", {}).values()), "A value")
     if "migration" in request:
         proposing.check_migration(project, request["migration"])
     if not (0.01 <= per_minute <= 6000 and 0 <= failures_allowed <= MAX_THREADS):

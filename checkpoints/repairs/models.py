@@ -57,6 +57,7 @@ def lock_of(store: str, thread_id: str) -> str:
 class Repair(Intervention):
     edits = JsonText(default=list)
     as_node = AnyText(default="")
+    send_index = models.IntegerField(null=True)  # of the one task of that node which it stands in for
     goto = JsonText(default=list)
     decided = JsonText(default=list)  # the keys that it names, changed or not: no pending result may overrule them
     migration = AnyText(default="")  # a function that makes the edits

@@ -10,7 +10,6 @@ from agentdebug.sdk.tables import Operation
 from checkpoints.doctor.case import Case
 from checkpoints.doctor.code import against_code
 from checkpoints.doctor.diagnosis import diagnose
-from checkpoints.doctor.findings import Finding
 from checkpoints.doctor.stalls import STALLED_AFTER_SECONDS, stalls
 from checkpoints.history.messages import calls_of
 from checkpoints.history.planning import START
@@ -120,11 +119,16 @@ def _code(case: Case) -> Iterator[Reason]:
             "safe", "Today's code is checked next", "Once proposed, the thread is loaded in the sandbox.", about="code"
         )
     else:
-        yield from code_reasons(list(against_code(case)))
+        yield from code_reasons(case)
 
 
-def code_reasons(findings: list[Finding]) -> Iterator[Reason]:
-    problems = [finding for finding in findings if finding.severity == "problem"]
+def code_reasons(case: Case) -> Iterator[Reason]:
+    # The pause is for a person's look. After an edit that routed here, the application never offered one.
+    reached = next((step for step in reversed(case.lineage) if step.header.source != "update"), case.head)
+    for node in sorted(set(case.head.next) & set((case.code or {}).get("pauses", {}).get("before", ()))):
+        text = f"The graph pauses before `{node}`, and this resume goes past that pause."
+        yield Reason("safe" if node in reached.next else "cannot_tell", "It passes a breakpoint", text, about="code")
+    problems = [finding for finding in against_code(case) if finding.severity == "problem"]
     for finding in problems:
         verdict: Verdict = "blocked" if finding.check == "missing-node" else "cannot_tell"
         yield Reason(verdict, finding.title, f"{finding.message} {finding.advice}", about="code")

@@ -1,8 +1,8 @@
 """What a repair does, read from its staged bytes. Nothing that the runner says about them is trusted."""
 
 import os
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 from typing import Any, cast
 
@@ -12,9 +12,10 @@ from agentdebug.errors import BadInput
 from agentdebug.projects import Project
 from checkpoints.doctor.errors import did_not_route
 from checkpoints.history.decoding import Decoder, read_metadata
+from checkpoints.history.diffing import Change, diff
 from checkpoints.history.reader import Reader
 from checkpoints.history.rows import Blob, Layout, Ref, StoredRows
-from checkpoints.history.states import Difference
+from checkpoints.history.states import Difference, is_state
 from checkpoints.history.steps import Step, Task
 from checkpoints.history.summaries import question_line
 from checkpoints.history.values import Value, classes_in, form_of, walk
@@ -26,14 +27,23 @@ ENDS = "Nothing will be due afterwards: this ends the thread."
 _LANGGRAPH_MODULES = ("langgraph.types", "langgraph.checkpoint.serde.types")
 
 
+def label_of_task(task: Task) -> str:
+    return task.name if task.send_index is None else f"{task.name}[{task.send_index}]"
+
+
 @dataclass(frozen=True)
 class Preview:
     difference: Difference
     before: Step
     after: Step
-    rewound: Sequence[str] = ()
-    stands_in_for: str = ""
+    rehearsal: Mapping[str, Any] = field(default_factory=dict)
     decided: Sequence[str] = ()
+    displaced: Sequence[Change] = ()  # from each pending result that is dropped, to what the state has instead
+
+    @property
+    def touched(self) -> list[Change]:
+        """What the policy judges. Dropping a pending result changes its key as much as an edit does."""
+        return [*self.difference.changes, *self.displaced]
 
     def _finished(self, *, kept: bool) -> list[Task]:
         absorbed = str(self.after.header.metadata.get("agentdebug_absorbs", "")).split(",")
@@ -47,20 +57,36 @@ class Preview:
     @property
     def lost_work(self) -> list[str]:
         """Tasks that have finished, and whose results the thread would forget. It may run them again."""
-        return [*self.rewound, *(task.name for task in self._finished(kept=False))]
+        return [*self.rehearsal.get("rewound", ()), *(task.name for task in self._finished(kept=False))]
 
     @property
     def overruled(self) -> list[tuple[str, str]]:
         """Pending results that give way to the repair's own values: each node, and the key."""
-        left = {(task.name, write.channel) for task in self.after.tasks for write in task.output}
-        written = [(task.name, write.channel) for task in self._finished(kept=True) for write in task.output]
-        return [pair for pair in dict.fromkeys(written) if pair[1] in self.decided and pair not in left]
+        names = {task.id: label_of_task(task) for task in self.before.tasks}
+        return [(names.get(task_id, "a node"), key) for task_id, key in self.rehearsal.get("overruled", ())]
+
+    @property
+    def stands_in_for(self) -> list[str]:
+        return [label_of_task(task) for task in self.before.tasks if task.id in self.rehearsal.get("replaced", ())]
 
     @property
     def dropped_tasks(self) -> list[str]:
         """Those that had not finished, and would no longer be due."""
-        unfinished = [task.name for task in self.before.tasks if task.planned and task.state != "finished"]
-        return [name for name in dict.fromkeys(unfinished) if name not in (*self.after.next, self.stands_in_for)]
+        unfinished = [label_of_task(task) for task in self.before.tasks if task.planned and task.state != "finished"]
+        return [name for name in unfinished if name not in (*map(label_of_task, self.after.tasks), *self.stands_in_for)]
+
+    @property
+    def cautions(self) -> list[str]:
+        """The warnings that a batch does not pass over."""
+        found = [ENDS] if self.before.next and not self.after.next else []
+        if len(several := self.stands_in_for) > 1:
+            found.append(
+                f"It stands in for {len(several)} tasks, and none of them will run: {', '.join(several)}. To stand in"
+                f" for one, name it as `{several[0]}`."
+            )
+        for node in set(self.rehearsal.get("breakpoints", ())) - set(self.before.next):
+            found.append(f"The graph pauses before `{node}`. The next run takes that pause as over, and runs it.")
+        return found
 
     @property
     def lost_questions(self) -> list[str]:
@@ -69,9 +95,7 @@ class Preview:
 
     @property
     def warnings(self) -> list[str]:
-        found = []
-        if self.before.next and not self.after.next:
-            found.append(ENDS)
+        found = self.cautions
         if any(task.send_index is not None and task.state != "finished" for task in self.after.tasks):
             found.append(
                 "A task that is due by Send keeps its own input. To change that, set the state as the node that"
@@ -97,6 +121,7 @@ class Preview:
             "next_before": self.before.next,
             "next": self.after.next,
             "lost_work": self.lost_work,
+            "stands_in_for": self.stands_in_for,
             "dropped_tasks": self.dropped_tasks,
             "overruled": [{"node": node, "key": key} for node, key in self.overruled],
             "lost_questions": self.lost_questions,
@@ -112,9 +137,20 @@ def reader_of(repair: Repair, rows: StoredRows) -> Reader:
 def preview(repair: Repair, base: StoredRows, staged: StoredRows) -> Preview:
     reader = reader_of(repair, base + staged)
     old, new = (Ref(repair.thread_id, repair.ns, id_) for id_ in (repair.replaced_id, repair.checkpoint_id))
-    decided = [*repair.decided, *(edit["path"][0] for edit in repair.edits)]
-    asked = repair.rehearsal.get("rewound", ()), repair.as_node, decided
-    return Preview(reader.states.between(old, new), reader.step(old), reader.step(new), *asked)
+    difference = reader.states.between(old, new)
+    decided = [*repair.decided, *(str(change.path[0]) for change in difference.changes if change.path)]
+    shown = Preview(difference, reader.step(old), reader.step(new), repair.rehearsal, decided)
+    return replace(shown, displaced=list(_displaced(reader, shown)))
+
+
+def _displaced(reader: Reader, shown: Preview) -> Iterator[Change]:
+    kept = str(shown.after.header.metadata.get("agentdebug_absorbs", "")).split(",")
+    overruled = set(map(tuple, shown.rehearsal.get("overruled", ())))
+    for task in shown.before.tasks if shown.after.header.parent_id == shown.before.id else ():
+        for write in (w for w in task.output if task.id not in kept or (task.id, w.channel) in overruled):
+            if is_state(key := write.channel):
+                now = reader.states.at(shown.after.header.ref, [key]).channels.get(key)
+                yield from diff(reader.decoder.value(write.blob), now, (key,))
 
 
 def preview_of(repair: Repair) -> Preview | None:

@@ -1,6 +1,7 @@
 """From what a person asks for to a repair that can be rehearsed."""
 
 import json
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -27,10 +28,11 @@ from checkpoints.history.paths import parse_path
 from checkpoints.history.reader import Reader
 from checkpoints.history.rows import Ref
 from checkpoints.history.steps import Step
-from checkpoints.history.subgraphs import Subgraphs, node_path
+from checkpoints.history.subgraphs import Subgraphs
 from checkpoints.history.values import Value, mapping
 from checkpoints.repairs import interventions, policy, writing
 from checkpoints.repairs.models import Batch, Repair
+from checkpoints.repairs.preview import label_of_task
 from checkpoints.sources.stores import Store
 from checkpoints.threads import edits
 from checkpoints.threads.reading import change_json
@@ -91,7 +93,8 @@ def propose(
         case = interventions.case_of(store, reader, thread_id)
         _fill_in(request, store, case, project, by)
         base = reader.step(reader.locate(thread_id, request.at)) if request.at else root
-        replaced = _replaced(reader, root, base, request.as_node)
+        request.as_node, send_index = _task_named(request.as_node, base)
+        replaced = _replaced(reader, root, base, request.as_node, send_index)
         state = reader.states.at(base.header.ref)
         made = edits.edits_for(
             state, request.values, first=request.changes, insert=request.insert, remove=request.remove
@@ -120,6 +123,7 @@ def propose(
             edits=made,
             decided=decided,
             as_node=request.as_node,
+            send_index=send_index,
             goto=list(request.goto),
             migration=request.migration,
             origin=mask_text(request.origin),
@@ -186,7 +190,16 @@ def check_migration(project: Project, reference: str) -> None:
         raise BadInput("Name the migration as a function in a file of the project, such as ./migrations.py:to_v2.")
 
 
-def _replaced(reader: Reader, root: Step, base: Step, as_node: str) -> Step:
+def _task_named(as_node: str, base: Step) -> tuple[str, int | None]:
+    """`tools[1]` is one of the tasks that were sent to `tools`."""
+    if not (found := re.fullmatch(r"(.+)\[(\d{1,9})\]", as_node)):
+        return as_node, None
+    if not any((task.name, task.send_index) == (found[1], int(found[2])) for task in base.tasks):
+        raise BadInput(f"This step has no task {as_node}. Its tasks are: {', '.join(map(label_of_task, base.tasks))}.")
+    return found[1], int(found[2])
+
+
+def _replaced(reader: Reader, root: Step, base: Step, as_node: str, send_index: int | None) -> Step:
     """The checkpoint whose place the repair takes. Raises where no sound repair can take it."""
     thread_id, ns = root.header.ref.thread_id, base.header.ref.ns
     subgraphs = Subgraphs(reader, thread_id)
@@ -198,15 +211,14 @@ def _replaced(reader: Reader, root: Step, base: Step, as_node: str) -> Step:
     replaced = reader.head(thread_id, ns) if ns else root
     if replaced.id >= id_after(replaced.id):
         raise Conflict("This thread's checkpoint ids are not LangGraph's own, so a new one would not become its head.")
-    for inner in (
-        subgraphs.live(base)[:1] if base.id == replaced.id or not was_completed(reader, base.header.ref) else ()
-    ):
-        node = node_path(inner.header.ref.ns)[len(node_path(ns))]
-        if node != as_node:
+    runs_again = base.id != replaced.id and was_completed(reader, base.header.ref)
+    for task in () if runs_again else base.tasks:
+        stood_in_for = task.name == as_node and send_index in (None, task.send_index)
+        for inner in () if stood_in_for else subgraphs.live(Step(base.header, [task]))[:1]:
             raise Conflict(
-                f"The thread is part-way through the subgraph {node!r}. A new checkpoint would start it again and"
-                f" repeat its effects. Repair it inside the subgraph, at {inner.id}, or set the state as"
-                f" {node!r} to stand in for it."
+                f"The thread is part-way through the subgraph {label_of_task(task)!r}. A new checkpoint would start it"
+                f" again and repeat its effects. Repair it inside the subgraph, at {inner.id}, or set the state as"
+                f" {label_of_task(task)!r} to stand in for it."
             )
     return replaced
 

@@ -62,9 +62,10 @@ def rehearse(subject: str, claim: Claim) -> None:
     if result["absorbs"]:
         metadata = {**json.loads(staged.checkpoints[0].metadata), "agentdebug_absorbs": ",".join(result["absorbs"])}
         staged.checkpoints[0].metadata = json.dumps(metadata)
+    repair.rehearsal = mask({key: result[key] for key in ("schema_errors", "invariants")}) | {"rewound": rewound}
+    repair.rehearsal |= {key: result[key] for key in ("replaced", "overruled", "breakpoints")}
     shown = preview.preview(repair, base, staged)
     _refuse_unsound(repair, shown, result)
-    repair.rehearsal = mask({key: result[key] for key in ("schema_errors", "invariants")}) | {"rewound": rewound}
     repair.rehearsal["run"] = (
         shown.after.next and _run(repair, store, project, base + staged, result["graph"], claim)
     ) or None
@@ -72,7 +73,7 @@ def rehearse(subject: str, claim: Claim) -> None:
     learnt = {"graph": result["graph"], "containment": result["containment"], "rehearsal": repair.rehearsal}
     learnt |= {
         "revision": repair.revision,
-        "approvals_needed": policy.approvals_for(repair.source, shown.difference.changes),
+        "approvals_needed": policy.approvals_for(repair.source, shown.touched),
     }
     with claim.finishing():
         if Repair.objects.filter(pk=repair.pk, state="rehearsing").exists():
@@ -81,7 +82,7 @@ def rehearse(subject: str, claim: Claim) -> None:
 
 
 def _staging(job: Frame, repair: Repair, store: Store, project: Project) -> Frame:
-    asked = ("edits", "as_node", "goto", "decided", "migration", "ns", "parent_id", "checkpoint_id")
+    asked = ("edits", "as_node", "send_index", "goto", "decided", "migration", "ns", "parent_id", "checkpoint_id")
     provenance = {
         "repair": repair.pk,
         "proposer": repair.created_by.name,
@@ -138,7 +139,7 @@ def _refuse_unsound(repair: Repair, shown: preview.Preview, result: Frame) -> No
         raise Conflict(
             f"Today's graph would not run {min(missing)!r}, which is due. Set the state as the node before it."
         )
-    if objection := policy.objection(repair.source, shown.difference.changes):
+    if objection := policy.objection(repair.source, shown.touched):
         raise Conflict(objection)
     for error in result["schema_errors"]:
         if error["new"] and result["schema_enforced"]:

@@ -43,9 +43,9 @@ def _approvals_under_policy(repair: Repair) -> int:
     """The policy may have changed since the rehearsal."""
     shown = preview.preview_of(repair)
     assert shown
-    if objection := policy.objection(repair.source, shown.difference.changes):
+    if objection := policy.objection(repair.source, shown.touched):
         raise Conflict(objection)
-    return policy.approvals_for(repair.source, shown.difference.changes)
+    return policy.approvals_for(repair.source, shown.touched)
 
 
 def _apply(subject: str, claim: Claim) -> None:
@@ -139,7 +139,9 @@ def doubts_about(repair: Repair) -> list[str]:
         ),
         *(f"The finished work of `{name}` would be lost." for name in shown.lost_work),
         *(f"The open question {question} would be lost." for question in shown.lost_questions),
-        *([preview.ENDS] if preview.ENDS in shown.warnings else []),
+        *(f"The pending `{key}` of `{node}` would be overruled." for node, key in shown.overruled),
+        *(f"`{name}` had not finished, and would no longer be due." for name in shown.dropped_tasks),
+        *shown.cautions,
         *([f"A copy failed in the sandbox: {run['error']}"] if run.get("outcome") == "failed" else []),
     ]
 

@@ -18,13 +18,13 @@ from agentdebug.runs import queueing
 from agentdebug.runs.process import Frame, RunnerRefused, run_job
 from agentdebug.runs.queueing import Claim, Kind, enqueue, register
 from checkpoints.doctor.case import Case
-from checkpoints.doctor.code import against_code
 from checkpoints.history.planning import UNNAMED
 from checkpoints.history.values import Value
 from checkpoints.repairs import interventions, running, writing
 from checkpoints.repairs.models import Batch, Resume
 from checkpoints.repairs.preflight import code_reasons, must_be_clear
 from checkpoints.threads import examining
+from checkpoints.threads.edits import must_be_well_formed
 
 WORKING = running.WORKING
 
@@ -42,6 +42,7 @@ def propose(
     require(by, "operator", "propose a resume", Place(source, thread_id))
     store = writing.writable(source)
     load_project(store.config)
+    must_be_well_formed(list(answers.values()), "An answer")
     with store.read() as reader:
         interventions.head_of(reader, thread_id, head)
         plan = must_be_clear(store, reader, thread_id, answers)
@@ -88,7 +89,7 @@ def _check(subject: str, claim: Claim) -> None:
     with store.read() as reader:
         plan = must_be_clear(store, reader, resume.thread_id, resume.answers, resume)
         case = Case(reader, resume.thread_id, mask, code=_as_report(resume, result))
-        plan = replace(plan, reasons=[*plan.reasons, *code_reasons(list(against_code(case)))])
+        plan = replace(plan, reasons=[*plan.reasons, *code_reasons(case)])
     if plan.obstacle:
         raise Conflict(plan.obstacle.text)
     resume.plan = plan.as_json()

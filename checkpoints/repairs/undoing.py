@@ -3,7 +3,7 @@
 from agentdebug.access.models import User
 from agentdebug.access.roles import require
 from agentdebug.errors import Conflict
-from checkpoints.history.diffing import Change, diff
+from checkpoints.history.diffing import Change, apply, diff
 from checkpoints.history.paths import MISSING, lookup
 from checkpoints.history.reader import Reader
 from checkpoints.history.rows import Ref
@@ -46,7 +46,11 @@ def _reversed(repair: Repair, reader: Reader) -> list[Change]:
     ids = repair.replaced_id, repair.checkpoint_id, reader.head(repair.thread_id, repair.ns).id
     refs = [reader.header(Ref(repair.thread_id, repair.ns, id_)).ref for id_ in ids]
     before, after, now = (reader.states.at(ref).channels for ref in refs)
-    changes = list(diff(after, before))
+    if repair.rewind_to or not (repair.edits or repair.migration):
+        raise Conflict("The thread has run since, and this repair changed more than values. Rewind to before it.")
+    # Only its own edits: where it completed a step, its checkpoint also holds the results of other nodes.
+    own = [Change(edit["kind"], tuple(edit["path"]), new=edit["new"]) for edit in repair.edits]
+    changes = list(diff(apply(before, own) if own else after, before))
     for change in changes:
         # A list's items are found by position, so it may have grown since, but not changed otherwise.
         path = next((change.path[:n] for n, key in enumerate(change.path) if type(key) is int), change.path)

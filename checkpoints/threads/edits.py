@@ -25,6 +25,7 @@ def edits_for(
     """Applied in this order: `first`, which nobody typed and so holds real values, `values`, `insert`, `remove`."""
     if state.unreadable:
         raise BadInput(f"This checkpoint cannot be read. {state.unreadable['reason']}")
+    must_be_well_formed([*values.values(), *(insert or {}).values()], "A value")
     current: Value = state.channels
     edits = []
 
@@ -66,8 +67,18 @@ def edits_for(
     return edits
 
 
+def must_be_well_formed(value: Value, what: str) -> None:
+    for item in walk(value):
+        pairs = item.get("$map", []) if type(item) is dict else []
+        if type(pairs) is not list or not all(type(pair) is list and len(pair) == 2 for pair in pairs):
+            raise BadInput(f"{what} has a $ form that is not complete: $map takes a list of [key, value] pairs.")
+        if form_of(item) == "$object" and "fields" not in item:
+            raise BadInput(f"{what} has a $ form that is not complete: $object needs its fields.")
+
+
 def unmasked(real: Value, typed: Value, what: str) -> Value:
     """`typed` is an edit of `real` as it was shown. The masked parts that it leaves alone get their values back."""
+    must_be_well_formed(typed, "A value")
     changes = _changes({what: real}, (what,), typed)
     for change in changes:
         _refuse_stand_ins(change)

@@ -14,7 +14,7 @@ pytestmark = pytest.mark.full
 
 POLICY = """
 [policy]
-forbid_paths = ["customer.id", "lines[*].sku"]
+forbid_paths = ["customer.id", "lines[*].sku", "flight"]
 rules = [{ paths = ["price"], approvals = 2 }]
 """
 
@@ -55,6 +55,9 @@ def test_a_forbidden_path_is_refused_however_it_is_reached(orders, dashboard):
         {"name": "never_negative", "before": None, "after": "it returned False"}
     ]
     assert len(operator.get("audit", action="denied", thread_id=thread)) == 2
+    # The state has that value already, so all that changes is that a pending result is dropped.
+    pending = repair(operator, orders.start("trip", city="Lisbn", flight="none"), {"flight": "none"})
+    assert (pending["state"], "change flight" in pending["message"]) == ("refused", True)
 
 
 def test_some_paths_take_two_different_approvers(orders, dashboard):

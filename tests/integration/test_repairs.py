@@ -227,3 +227,59 @@ def test_a_fork_is_repeated_exactly_and_the_rehearsal_says_how_it_goes_on(orders
     still_broken = propose(operator, orders.start("checkout", cents=0), {"cents": -1, "shipped": "soon"})["rehearsal"]
     assert (still_broken["run"]["outcome"], "nothing to charge" in still_broken["run"]["error"]) == ("failed", True)
     assert [(error["path"], error["new"]) for error in still_broken["schema_errors"]] == [("shipped", True)]
+
+
+@pytest.mark.full
+def test_no_repair_restarts_a_subgraph_beside_the_one_that_it_stands_in_for(orders, operator):
+    thread = orders.start("twins")
+    for node, other in (("left", "right"), ("right", "left")):
+        refusal = operator.post("repairs", 409, source="default", thread_id=thread, as_node=node, reason="x")
+        assert f"through the subgraph '{other}'" in refusal["detail"]
+
+
+@pytest.mark.full
+def test_one_sent_task_is_stood_in_for_and_a_late_undo_takes_back_only_that(orders, operator, approver):
+    thread = orders.start("fan", log=[])
+    both = propose(operator, thread, {"log[0]": "by hand"}, as_node="parcel")
+    assert (both["stands_in_for"], both["overruled"]) == (["parcel[1]", "parcel[2]"], [])
+    assert any("none of them will run" in warning for warning in both["warnings"])
+    repair = approver.approve("repairs", propose(operator, thread, {"log[0]": "by hand"}, as_node="parcel[1]"))
+    (orders.folder / f"up-{thread}").touch()
+    orders.invoke(thread, None)
+    assert (orders.effects(thread), orders.state(thread).values["log"]) == (
+        ["first", "third"],
+        ["by hand", "first", "third"],
+    )
+    approver.approve("repairs", operator.settled("repairs", operator.post(f"repairs/{repair['id']}/undo", 201)))
+    assert orders.state(thread).values["log"] == ["first", "third"]
+
+
+@pytest.mark.full
+def test_a_migration_does_not_drop_a_pending_result(orders, operator):
+    refused = propose(operator, orders.start("trip", city="Lisbn"), {}, migration="./upgrades.py:with_airline")
+    assert (refused["state"], "still in the old shape" in refused["message"]) == ("refused", True)
+
+
+@pytest.mark.full
+def test_a_pydantic_state_a_breakpoint_and_a_typed_question(orders, operator, approver):
+    thread = orders.start("gated", cents=0, password="correct-horse-battery")
+    refused = propose(operator, thread, {}, remove=["cents"])
+    assert (refused["state"], "cents: Field required" in refused["message"]) == ("refused", True)
+    assert "battery" not in str([refused, operator.get("audit", thread_id=thread)])
+    operator.post("repairs", 400, source="default", thread_id=thread, set={"password": {"$map": 5}}, reason="x")
+
+    repair = approver.approve("repairs", propose(operator, thread, {"cents": 5}, as_node="vet"))
+    assert "pauses before `transfer`" in repair["warnings"][0]
+    resume = operator.create("resumes", thread_id=thread)
+    assert ("It passes a breakpoint", "cannot_tell") in [
+        (r["title"], r["verdict"]) for r in resume["preflight"]["reasons"]
+    ]
+    assert approver.approve("resumes", resume)["state"] == "interrupted"
+
+    question = orders.state(thread).interrupts[0].id
+    assert (
+        "integer"
+        in operator.post("resumes", 409, source="default", thread_id=thread, answers={question: "lots"})["detail"]
+    )
+    approver.approve("resumes", operator.create("resumes", thread_id=thread, answers={question: 5}))
+    assert orders.effects(thread) == ["transfer 5 on gated"]

@@ -116,6 +116,15 @@ def test_a_standing_policy_runs_on_its_schedule_until_its_approver_loses_the_rol
     assert (orders.history(first), bool(orders.history(second))) == ([], True)
 
 
+@pytest.mark.full
+@pytest.mark.parametrize("keep_last", [0, 1])
+def test_a_later_call_is_not_taken_for_one_whose_step_was_deleted(orders, operator, approver, keep_last):
+    thread = orders.start("instalments", cents=1)
+    approved(approver, "prunes", planned(operator, older_than="0m", keep_last=keep_last), "finished")
+    orders.invoke(thread, {"order": thread, "cents": 1})
+    assert len(orders.effects(thread)) == len(operator.get("sources/default/operations", q=thread)) == 8
+
+
 def extended(notes, writes):
     return [*notes, *(note for write in writes for note in write)]
 

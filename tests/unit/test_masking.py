@@ -27,6 +27,9 @@ SECRET = "s3cr3t4567890abcdef"
         json.dumps({"result": json.dumps({"api_key": SECRET})}),
         f"ValueError(\"bad config {{'token': '{SECRET}'}}\")",
         {f"sk-{SECRET}": 1},
+        {"$map": 5, "token": SECRET},
+        f"cents\n  Field required [type=missing, input_value={{'order': 'A-1', 'pass...{SECRET}'}}, input_type=dict]",
+        repr(f"password\n  Input should be a number [type=int_parsing, input_value='{SECRET}', input_type=str]"),
     ],
 )
 def test_a_secret_is_hidden(value):

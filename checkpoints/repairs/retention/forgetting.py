@@ -4,11 +4,13 @@ from collections.abc import Sequence
 
 from django.db import connection
 
+from agentdebug.sdk import tables
 from checkpoints.forks.erasing import erase_forks
-from checkpoints.repairs import writing
+from checkpoints.repairs import fence, writing
 from checkpoints.repairs.models import Member, Repair, Resume, Staged
 from checkpoints.sources.stores import Store
 from checkpoints.threads.index import heads
+from ledger import operations
 from ledger.models import Settlement
 
 _ERASED = "Its thread has been erased."
@@ -19,6 +21,17 @@ def update_index(store: Store, thread_ids: Sequence[str]) -> None:
     if thread_ids:
         with store.catalogue() as (catalogue, reader):
             heads.update(heads.index_of(store), catalogue, reader, thread_ids)
+
+
+def update_ledger(store: Store, thread_ids: Sequence[str]) -> None:
+    """Operations stay on record. The places in the thread that they were called from go with those places."""
+    with fence.connected(store, write=True) as (_, rows):  # a replica may lag
+        oldest = {thread_id: min(rows.links(thread_id, ""), default=None) for thread_id in thread_ids}
+    with operations.opened(store.config, write=True) as session:
+        if session is None:
+            return
+        for thread_id, checkpoint_id in oldest.items():
+            tables.forget_places(session, thread_id, checkpoint_id)
 
 
 def forget(store: Store, thread_ids: Sequence[str]) -> None:

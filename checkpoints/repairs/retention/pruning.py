@@ -182,6 +182,7 @@ def _delete(subject: str, claim: Claim) -> None:
         claim.renew()
         done = _delete_some(store, prune.keep_last, waiting)
         gone = [thread.thread_id for thread in done if thread.outcome == DELETED]
+        forgetting.update_ledger(store, gone)
         forgetting.update_index(store, gone)
         with claim.transaction():
             Doomed.objects.bulk_update(done, ["outcome"])
@@ -208,16 +209,13 @@ def _delete_some(store: Store, keep_last: int, waiting: list[Doomed]) -> list[Do
         now = {summary.thread_id: summary for summary in summarise(rows, reader, [t.thread_id for t in waiting])}
         for number, thread in enumerate(waiting, 1):
             summary = now.get(thread.thread_id)
-            if summary is None:  # a worker died after its commit
-                thread.outcome = DELETED
+            only = planning.surplus(reader, thread.thread_id, keep_last)[0] if summary and keep_last else None
+            if summary is None or (only == [] and summary.updated_at == thread.updated_at):
+                thread.outcome = DELETED  # by a worker that died after its commit
             elif reason := spared.get(thread.thread_id) or (planning.stamp_of(summary) != thread.stamp and "moved"):
                 thread.outcome = reason
             else:
-                deleting.delete(
-                    session,
-                    thread.thread_id,
-                    planning.surplus(reader, thread.thread_id, keep_last)[0] if keep_last else None,
-                )
+                deleting.delete(session, thread.thread_id, only)
                 thread.outcome = DELETED
             if time.monotonic() > until:
                 return waiting[:number]
