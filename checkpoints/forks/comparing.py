@@ -7,6 +7,7 @@ from agentdebug.runs.process import Frame
 from checkpoints.forks.rewriting import with_stand_ins
 from checkpoints.history import lineage
 from checkpoints.history.diffing import Change, diff
+from checkpoints.history.planning import UNNAMED
 from checkpoints.history.reader import Reader
 from checkpoints.history.rows import Ref
 from checkpoints.history.steps import Step
@@ -60,7 +61,9 @@ class Comparison:
             changes = [] if self._did_the_same(number) else list(islice(self.changes(number), 3))
             if changes:
                 text = f"{who} left another value in {', '.join(f'`{label_of(c.path)}`' for c in changes)}."
-            elif sorted(ours.next) != sorted(theirs.next) and ours.header.source != "input":
+            elif (
+                sorted(ours.next) != sorted(theirs.next) and ours.header.source != "input" and theirs.next != [UNNAMED]
+            ):
                 text = f"{who} led to {_next(ours)}, where the source went to {_next(theirs)}."
             else:
                 continue
