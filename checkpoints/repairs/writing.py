@@ -1,4 +1,4 @@
-"""The only code that writes to a user's checkpoint store. It adds rows, as LangGraph's savers would."""
+"""The only code that adds checkpoints to a user's store. It writes rows as LangGraph's savers would."""
 
 import json
 from collections.abc import Iterator
