@@ -10,17 +10,24 @@ from django_htmx.http import HttpResponseClientRefresh
 from agentdebug.access import places
 from agentdebug.access.audit_views import row_of
 from agentdebug.access.roles import may, requires, user_of
+from agentdebug.approvals import review
 from agentdebug.pages import link, target_of
 from checkpoints.repairs import quarantining, repairing, reporting, reviewing
-from checkpoints.repairs.models import FenceChange, Repair
+from checkpoints.repairs.models import FenceChange, Repair, Resume
 from checkpoints.threads.registry import store_named
+
+_LISTED = 8
 
 
 @requires("viewer", on=places.thread)
 def thread_notices(request: HttpRequest, source: str) -> HttpResponse:
-    """A fragment of the thread's page."""
+    """All that this app adds to the thread's page, in one request."""
     thread_id, store = request.GET.get("id", ""), store_named(source)
-    last = Repair.latest(source).filter(thread_id=thread_id, state__in=("applied", "superseded")).first()
+    items = [item for model in (Repair, Resume) for item in model.latest(source).filter(thread_id=thread_id)[:_LISTED]]
+    items.sort(key=lambda item: item.created_at, reverse=True)
+    for item in items:
+        review.expire_if_due(item)
+    last = next((item for item in items if isinstance(item, Repair) and item.state in ("applied", "superseded")), None)
     if last:
         repairing.bring_up_to_date(last)
     context: dict[str, Any] = {
@@ -28,7 +35,7 @@ def thread_notices(request: HttpRequest, source: str) -> HttpResponse:
         "thread_id": thread_id,
         "mark": quarantining.of_thread(store, thread_id),
     }
-    context |= {"overtaken": last if last and repairing.was_overtaken(last) else None}
+    context |= {"items": items, "overtaken": last if last and repairing.was_overtaken(last) else None}
     if mark := context["mark"]:
         there = quarantining.protection(store)
         layers = [layer for layer in ("sdk", "fence") if there[layer] and layer not in mark["reaches"]]

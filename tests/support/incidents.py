@@ -40,8 +40,8 @@ class Incident:
 def _copy_threads(source_url, target_url):
     """Through the savers themselves, so that the rows are what PostgresSaver writes."""
     with saver_at(source_url) as source, saver_at(target_url) as target:
-        paths = source.conn.execute("SELECT checkpoint_id, task_id, task_path FROM writes").fetchall()
-        paths = {(checkpoint_id, task_id): path for checkpoint_id, task_id, path in paths}
+        rows = source.conn.execute("SELECT checkpoint_id, task_id, task_path FROM writes").fetchall()
+        paths = {(checkpoint_id, task_id): path for checkpoint_id, task_id, path in rows}
         for saved in reversed(list(source.list(None))):
             first = {"configurable": {**saved.config["configurable"], "checkpoint_id": None}}
             target.put(
@@ -49,4 +49,5 @@ def _copy_threads(source_url, target_url):
             )
             for task_id in dict.fromkeys(task for task, _, _ in saved.pending_writes):
                 writes = [(channel, value) for task, channel, value in saved.pending_writes if task == task_id]
+                writes.sort(key=lambda write: write[0] == "__error__")  # a router raises after its node has written
                 target.put_writes(saved.config, writes, task_id, paths[saved.checkpoint["id"], task_id])
