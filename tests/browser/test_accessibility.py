@@ -65,6 +65,7 @@ def test_axe_finds_nothing_serious(scheme, page, demo):
     assert not faults, "\n".join(map(str, faults))
 
 
+@pytest.mark.full
 def test_no_page_is_wider_than_a_phone(page, demo):
     page.set_viewport_size({"width": 375, "height": 750})
     assert [path for path in visits(page, demo) if page.evaluate("document.documentElement.scrollWidth") > 375] == []

@@ -44,6 +44,7 @@ def test_threads_history_and_diff(orders, installation):
     assert "no checkpoint 'x'" in refusal(installation, "diff", orders.url, done, "x", "y")
 
 
+@pytest.mark.full
 def test_any_thread_id_works(installation, tmp_path):
     store = copy_of(FIXTURES / "incidents/odd-thread-ids", tmp_path)
     ids = [thread["thread_id"] for thread in installation.json("threads", store)]

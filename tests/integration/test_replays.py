@@ -93,6 +93,7 @@ def test_a_replay_is_spread_over_runs_that_each_import_the_project_once(orders, 
 
 
 @pytest.mark.parametrize("backend", ["sqlite", pytest.param("postgres", marks=pytest.mark.full)])
+@pytest.mark.full
 def test_an_exported_test_fails_on_the_bug_and_passes_on_the_fix(backend, request, project, tmp_path, installation):
     orders = Orders(tmp_path, request.getfixturevalue("postgres").create() if backend == "postgres" else None)
     customer = {"name": "Ana", "password": "hunter2-secret", "note": "key sk-0123456789abcdef"}
