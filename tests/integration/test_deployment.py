@@ -39,7 +39,9 @@ def test_only_our_own_proxies_are_believed(settings, peer, forwarded, client):
 def test_the_public_address_is_read_as_browsers_write_it(monkeypatch):
     monkeypatch.setenv("URL", " HTTPS://AgentDebug.example.com:443/ ")
     assert environment.origin("URL") == PUBLIC
-    for wrong in ("agentdebug.example.com", f"{PUBLIC}/tools", f"{PUBLIC}:port", "https://ana:pw@example.com"):
+    monkeypatch.setenv("URL", f"{PUBLIC}/tools")  # an earlier release started with this
+    assert environment.origin("URL") == PUBLIC
+    for wrong in ("agentdebug.example.com", f"{PUBLIC}:port", "https://ana:pw@example.com"):
         monkeypatch.setenv("URL", wrong)
         with pytest.raises(BadInput, match="URL must be"):
             environment.origin("URL")
