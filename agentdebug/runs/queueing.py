@@ -104,6 +104,9 @@ def kinds_of(queue: str) -> list[str]:
 def enqueue(kind: str, subject: str | int, lock: str, busy: str, *, wake_worker: bool = True) -> Run:
     """Call it in the transaction that asks for the work. `busy` is the message if the lock is taken."""
     due_at = Now() if wake_worker else Now() + RESEND_AFTER
+    # The insert would wait for a run that is just ending, which may be waiting for the caller's hold on the audit log.
+    if Run.objects.filter(lock=lock, state__in=ACTIVE).exists():
+        raise Conflict(busy)
     try:
         with transaction.atomic():
             run = Run.objects.create(kind=kind, subject=str(subject), lock=lock, due_at=due_at)
