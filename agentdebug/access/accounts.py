@@ -124,10 +124,13 @@ def issue(kind: str, user: User, *, by: User, lasts: str = "") -> str:
     return secret
 
 
-def sign_in_link(user: User, *, by: User) -> str:
+def site_url() -> str:
     served = home.directory() / "port"
-    base = settings.PUBLIC_URL or f"http://127.0.0.1:{served.read_text() if served.exists() else home.DEFAULT_PORT}"
-    return f"{base}/sign-in/{issue('link', user, by=by)}"
+    return settings.PUBLIC_URL or f"http://127.0.0.1:{served.read_text() if served.exists() else home.DEFAULT_PORT}"
+
+
+def sign_in_link(user: User, *, by: User) -> str:
+    return f"{site_url()}/sign-in/{issue('link', user, by=by)}"
 
 
 def token_owner(secret: str) -> User | None:

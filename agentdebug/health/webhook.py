@@ -9,10 +9,10 @@ import time
 from datetime import UTC, datetime
 
 import requests
-from django.conf import settings
 from django.db.models import Case, F, When
 
-from agentdebug import config, home
+from agentdebug import config
+from agentdebug.access.accounts import site_url
 from agentdebug.config.alerts import AlertsConfig
 from agentdebug.config.variables import expand
 from agentdebug.errors import BadInput, Problem
@@ -99,13 +99,8 @@ def _key(secret: str) -> bytes:
     return key
 
 
-def _site_url() -> str:
-    served = home.directory() / "port"
-    return settings.PUBLIC_URL or f"http://127.0.0.1:{served.read_text() if served.exists() else home.DEFAULT_PORT}"
-
-
 def _message(alert: Alert) -> dict[str, object]:
-    url = _site_url() + alert.path
+    url = site_url() + alert.path
     at = datetime.fromtimestamp(alert.created_at, UTC).isoformat(timespec="seconds")
     # Escaped, a name cannot be a mention or a link in Slack.
     text = f"{html.escape(alert.text, quote=False)} <{html.escape(url, quote=False)}|Open it>"

@@ -45,10 +45,14 @@ class Preview:
         """What the policy judges. Dropping a pending result changes its key as much as an edit does."""
         return [*self.difference.changes, *self.displaced]
 
+    @property
+    def absorbed(self) -> list[str]:
+        """The ids of the tasks whose results it keeps or replaces."""
+        return str(self.after.header.metadata.get("agentdebug_absorbs", "")).split(",")
+
     def _finished(self, *, kept: bool) -> list[Task]:
-        absorbed = str(self.after.header.metadata.get("agentdebug_absorbs", "")).split(",")
         known = [task for task in self.before.tasks if task.state == "finished"]
-        return [task for task in known if (task.id in absorbed) == kept] if self._same_step else []
+        return [task for task in known if (task.id in self.absorbed) == kept] if self._same_step else []
 
     @property
     def _same_step(self) -> bool:
@@ -144,10 +148,9 @@ def preview(repair: Repair, base: StoredRows, staged: StoredRows) -> Preview:
 
 
 def _displaced(reader: Reader, shown: Preview) -> Iterator[Change]:
-    kept = str(shown.after.header.metadata.get("agentdebug_absorbs", "")).split(",")
     overruled = set(map(tuple, shown.rehearsal.get("overruled", ())))
     for task in shown.before.tasks if shown.after.header.parent_id == shown.before.id else ():
-        for write in (w for w in task.output if task.id not in kept or (task.id, w.channel) in overruled):
+        for write in (w for w in task.output if task.id not in shown.absorbed or (task.id, w.channel) in overruled):
             if is_state(key := write.channel):
                 now = reader.states.at(shown.after.header.ref, [key]).channels.get(key)
                 yield from diff(reader.decoder.value(write.blob), now, (key,))

@@ -106,7 +106,7 @@ def propose(
         raise BadInput(
             "That changes nothing: the thread already has those values." if values else "Give a value to set."
         )
-    if objection := policy.objection(source, [Change(e["kind"], tuple(e["path"]), new=e["new"]) for e in made]):
+    if objection := policy.objection(source, edits.as_changes(made)):
         deny(by, "propose a repair of a forbidden path", objection, Place(source, thread_id))
     with transaction.atomic():
         repair = Repair.objects.create(
@@ -150,7 +150,7 @@ def _fill_in(request: Request, store: Store, case: Case, project: Project, by: U
         fork = fork_of(request.fork, store.name, case.thread_id, by)
         if fork.parent_id:
             raise BadInput("That fork was made from another fork, so its edits are not about any step of the thread.")
-        request.changes = [Change(edit["kind"], tuple(edit["path"]), new=edit["new"]) for edit in fork.edits]
+        request.changes = edits.as_changes(fork.edits)
         request.at, request.as_node, request.origin = fork.checkpoint_id, request.as_node or fork.as_node, fork.pk
     elif request.migration:
         if request.values or request.insert or request.remove:

@@ -10,6 +10,7 @@ from checkpoints.history.rows import Ref
 from checkpoints.history.values import same
 from checkpoints.repairs import preview, proposing, repairing, writing
 from checkpoints.repairs.models import Repair
+from checkpoints.threads.edits import as_changes
 from checkpoints.threads.reading import label_of
 
 
@@ -49,7 +50,7 @@ def _reversed(repair: Repair, reader: Reader) -> list[Change]:
     if repair.rewind_to or not (repair.edits or repair.migration):
         raise Conflict("The thread has run since, and this repair changed more than values. Rewind to before it.")
     # Only its own edits: where it completed a step, its checkpoint also holds the results of other nodes.
-    own = [Change(edit["kind"], tuple(edit["path"]), new=edit["new"]) for edit in repair.edits]
+    own = as_changes(repair.edits)
     changes = list(diff(apply(before, own) if own else after, before))
     for change in changes:
         # A list's items are found by position, so it may have grown since, but not changed otherwise.

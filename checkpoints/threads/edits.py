@@ -150,5 +150,9 @@ def _refuse_stand_ins(change: Change) -> None:
             raise BadInput(f"The new value for {place} holds a part that could not be read, which cannot be written.")
 
 
+def as_changes(edits: Iterable[Edit]) -> list[Change]:
+    return [Change(edit["kind"], tuple(edit["path"]), new=edit["new"]) for edit in edits]
+
+
 def described(edits: list[Edit]) -> list[Edit]:
     return [{"kind": e["kind"], "path": e["label"], "new": mask(e["new"], e["path"])} for e in edits]
