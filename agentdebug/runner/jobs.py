@@ -7,7 +7,7 @@ import traceback
 from collections.abc import Callable, Collection
 from functools import partial
 
-from . import containment, stand_ins
+from . import containment, priority, stand_ins
 from .wire import Frame, Refusal, Wire
 
 Work = Callable[[Frame, Wire], Frame]
@@ -22,6 +22,8 @@ def main(descriptor: int, libraries: Collection[str]) -> None:
     preloaded = set(sys.modules)
     try:
         os.chdir(job["folder"])
+        if job["mode"] in ("fork", "series", "drill"):
+            priority.lower()
         # Before any thread starts, and before user code is imported or a checkpoint decoded.
         level = None if job["mode"] in ("resume", "reconcile") else containment.lock(job["containment"], job["paths"])
         wire.listen()

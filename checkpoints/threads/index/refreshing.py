@@ -7,7 +7,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 
 from django.db import close_old_connections
-from django.db.models import Count, F
+from django.db.models import F
 
 from agentdebug import config
 from agentdebug.celery import app
@@ -20,7 +20,7 @@ from checkpoints.doctor.case import Entry
 from checkpoints.history.reader import batched
 from checkpoints.sources.stores import Store
 from checkpoints.threads import examining
-from checkpoints.threads.index import changes, code, contents, heads
+from checkpoints.threads.index import changes, code, contents, counting, heads
 from checkpoints.threads.models import IndexedThread, SourceIndex
 from checkpoints.threads.registry import store_named
 
@@ -104,8 +104,7 @@ def _refresh(store: Store, index: SourceIndex) -> bool:
     with store.catalogue() as (catalogue, reader):
         busy = contents.examine(index, catalogue, reader, ledger, _SLICE_SECONDS)
         busy |= contents.index_text(index, catalogue, reader, _SLICE_SECONDS)
-    if changed or busy:
-        _count(index, everything=changed)
+    counting.update(index, moved=changed or busy)
     code.ask_if_due(store, index)
     return busy
 
@@ -117,7 +116,7 @@ def _build(store: Store, index: SourceIndex) -> None:
     known = IndexedThread.objects.filter(index=index).values_list("thread_id", flat=True)
     thread_ids = list(dict.fromkeys([*thread_ids, *known]))
     _read_again(store, index, thread_ids)
-    _count(index, everything=True)
+    counting.update(index, moved=True)
 
 
 def _catch_up(store: Store, index: SourceIndex) -> bool:
@@ -155,23 +154,6 @@ def _unknown_operations(store: Store, index: SourceIndex) -> dict[str, list[Entr
             IndexedThread.objects.filter(index=index, key__in=keys).update(examine_at=heads.AT_ONCE)
         last = index.marks["ledger"] = {"next": time.time() + _LEDGER_SECONDS, "unknown": now, "error": error}
     return {thread: [Entry(*fields) for fields in found] for thread, found in last["unknown"].items()}
-
-
-def _count(index: SourceIndex, *, everything: bool) -> None:
-    threads = IndexedThread.objects.filter(index=index)
-    if everything or "statuses" not in index.counts or not threads.filter(text_due=True).exists():
-        index.counts["statuses"] = dict(threads.values_list("status").annotate(threads=Count("*")))
-        index.graphs = list(
-            threads.exclude(graph="").values_list("graph", flat=True).distinct().order_by("graph")[:100]
-        )
-    index.counts = {
-        "statuses": index.counts["statuses"],
-        "unsearched": threads.filter(text_due=True).count(),
-        "unexamined": threads.filter(examine_at__lte=heads.AFTERWARDS).count(),
-        "troubled": index.group_set.values("sighting__thread").distinct().count(),
-        "unknown": sum(map(len, index.marks.get("ledger", {}).get("unknown", {}).values())),
-    }
-    SourceIndex.objects.filter(pk=index.pk).update(counts=index.counts, graphs=index.graphs)
 
 
 app.task(name="agentdebug.refresh")(refresh_task)  # for messages that an earlier version left with the broker

@@ -1,0 +1,46 @@
+"""The totals that the inbox and the lists show, kept so that no page has to count threads."""
+
+import time
+from collections.abc import Iterator
+from itertools import islice
+
+from django.db.models import Count, QuerySet
+
+from checkpoints.threads.index import heads
+from checkpoints.threads.models import IndexedThread, SourceIndex
+
+_AT_ONCE_THREADS = 25_000
+_PAUSE_SECONDS_A_THREAD = 4e-5  # about a hundred times what counting it takes
+_MAX_GRAPHS = 100
+
+
+def update(index: SourceIndex, *, moved: bool) -> None:
+    """Counting by status reads every row. In a large index it is owed for some seconds, as a mark remembers."""
+    threads = IndexedThread.objects.filter(index=index)
+    last = index.marks.get("statuses") or {"next": 0, "owed": False}
+    owed = moved or last["owed"] or "statuses" not in index.counts
+    if owed and time.time() >= last["next"]:
+        index.counts["statuses"] = dict(threads.values_list("status").annotate(threads=Count("*")))
+        index.graphs = list(islice(_graphs(threads), _MAX_GRAPHS))
+        total = sum(index.counts["statuses"].values())
+        pause = total * _PAUSE_SECONDS_A_THREAD
+        index.marks["statuses"] = {"next": time.time() + pause if total > _AT_ONCE_THREADS else 0, "owed": False}
+    else:
+        index.marks["statuses"] = {**last, "owed": owed}
+        if not moved:
+            return
+    index.counts = {
+        "statuses": index.counts["statuses"],
+        "unsearched": threads.filter(text_due=True).count(),
+        "unexamined": threads.filter(examine_at__lte=heads.AFTERWARDS).count(),
+        "troubled": index.group_set.values("sighting__thread").distinct().count(),
+        "unknown": sum(map(len, index.marks.get("ledger", {}).get("unknown", {}).values())),
+    }
+    SourceIndex.objects.filter(pk=index.pk).update(counts=index.counts, graphs=index.graphs)
+
+
+def _graphs(threads: QuerySet[IndexedThread]) -> Iterator[str]:
+    """From one name to the next. DISTINCT would read every row."""
+    names, name = threads.order_by("graph").values_list("graph", flat=True), ""
+    while name := names.filter(graph__gt=name).first() or "":
+        yield name
