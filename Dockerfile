@@ -17,7 +17,8 @@ RUN cd /agent && rm -rf .venv .git && touch .env \
  && find . -type f \( -name '.env*' -o -name '*.env' \) -exec truncate --size 0 {} + \
  && python -m venv .venv && .venv/bin/pip install --no-cache-dir /sdk \
  && if [ -f requirements.txt ]; then .venv/bin/pip install --no-cache-dir --requirement requirements.txt; \
-    else .venv/bin/pip install --no-cache-dir --editable .; fi
+    else .venv/bin/pip install --no-cache-dir --editable .; fi \
+ && chmod -R a+rX /agent
 
 FROM python:${PYTHON}-slim AS dashboard
 RUN useradd --uid 10001 --no-create-home --home-dir /data agentdebug && install -d -o agentdebug -m 700 /data

@@ -46,7 +46,8 @@ services:
     environment:
       <<: *environment
       # A proxy on the host arrives from the gateway of Docker's network.
-      AGENTDEBUG_PROXIES: ${AGENTDEBUG_PROXIES:-172.16.0.0/12,192.168.0.0/16}
+      AGENTDEBUG_PROXIES: ${AGENTDEBUG_PROXIES:-10.254.87.1}
+      AGENTDEBUG_HSTS_SECONDS: ${AGENTDEBUG_HSTS_SECONDS:-}
       OIDC_CLIENT_SECRET: ${OIDC_CLIENT_SECRET:-}
     healthcheck:
       test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:8765/healthz', timeout=4)"]
@@ -84,6 +85,12 @@ services:
     image: redis:8
     restart: unless-stopped
     command: [redis-server, --save, "", --appendonly, "no"]
+
+# Fixed, so that the gateway alone is trusted: a client inside a trusted network could name any address as its own.
+networks:
+  default:
+    ipam:
+      config: [{ subnet: 10.254.87.0/24, gateway: 10.254.87.1 }]
 
 volumes:
   database:

@@ -111,6 +111,16 @@ def propose_compensation(request: HttpRequest, body: CompensationRequest) -> Any
     )
 
 
+@router.get("/compensations")
+@requires("viewer", on=places.source)
+def list_compensations(
+    request: HttpRequest, source: str, offset: Offset = 0, limit: Limit = 50
+) -> list[dict[str, Any]]:
+    """Newest first."""
+    found = Compensation.latest(config.source(source).name)[offset : offset + limit]
+    return [compensating.describe(compensation) for compensation in found]
+
+
 @router.get("/compensations/{id}")
 @requires("viewer", on=places.record(Compensation))
 def get_compensation(request: HttpRequest, id: str) -> dict[str, Any]:

@@ -58,7 +58,7 @@ def audit_entries(
     request: HttpRequest, search: Query[AuditSearch], before: Offset = 0, limit: Limit = 50
 ) -> list[dict[str, Any]]:
     """Newest first. `q` is a user, a thread id, the start of an action, or text of the details."""
-    return audit.entries(audit.Search(**search.model_dump()), before, limit)
+    return audit.entries(audit.Search(**search.model_dump()), before, limit, by=user_of(request))
 
 
 @router.get("/audit/export")

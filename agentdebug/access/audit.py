@@ -13,6 +13,7 @@ from django.db.models import F, Q, QuerySet
 from django.db.models.functions import Substr
 from django.utils import timezone
 
+from agentdebug.access import reach
 from agentdebug.access.masking import MASKED_TEXT, mask
 from agentdebug.access.models import AuditEntry, AuditHead, User
 from agentdebug.fields import escaped
@@ -20,6 +21,8 @@ from agentdebug.typed import parse_time
 
 WORKER = "worker"
 _NEVER_MASKED = ("time", "actor", "action", "source", "thread_id", "user", "id", "digest", "expires_at")
+_MEMORY_NAMES = ("namespace", "namespaces", "key", "memory")
+_NAMING_MEMORY = Q(action__startswith="memory.") | Q(action="fork.created", body__contains='"memory": [')
 
 
 def record(actor: User | str, action: str, **details: Any) -> None:
@@ -48,6 +51,19 @@ def _masked(entry: dict[str, Any]) -> dict[str, Any]:
     return {key: value if key in _NEVER_MASKED else mask(value) for key, value in entry.items()}
 
 
+def _memory_sources(reader: User | None) -> set[str]:
+    return reach.whole_sources(reader, "memory") if reader else {""}
+
+
+def _shown(entry: AuditEntry, memory_sources: set[str]) -> dict[str, Any]:
+    """Masked by today's rules too. A name in long-term memory can tell as much as its value."""
+    body = _masked(json.loads(entry.body))
+    if entry.action.startswith(("memory.", "fork.created")) and not memory_sources & {"", body.get("source")}:
+        for key in body.keys() & _MEMORY_NAMES:
+            body[key] = [MASKED_TEXT] if type(body[key]) is list else MASKED_TEXT
+    return body
+
+
 def anchor() -> str:
     """The head, to be kept where whoever can cut the log cannot reach."""
     head = AuditHead.objects.get(pk=1)
@@ -64,12 +80,13 @@ class Search:
     since: str = ""
     until: str = ""
 
-    def found(self) -> QuerySet[AuditEntry]:
+    def found(self, reader: User | None = None) -> QuerySet[AuditEntry]:
         found = AuditEntry.objects.all()
         if self.q:
             text = Q(actor=escaped(self.q)) | Q(action__startswith=escaped(self.q)) | Q(thread_id=self.q)
             # Searching for what is masked today must not tell which older entries hold it.
-            found = found.filter(text | Q(body__icontains=json.dumps(mask(self.q))[1:-1]))
+            details = Q(body__icontains=json.dumps(mask(self.q))[1:-1])
+            found = found.filter(text | (details if "" in _memory_sources(reader) else details & ~_NAMING_MEMORY))
         since, until = (parse_time(getattr(self, name), name) for name in ("since", "until"))
         conditions = {
             "actor": escaped(self.actor),
@@ -83,22 +100,26 @@ class Search:
         return timed.filter(**{name: value for name, value in conditions.items() if value})
 
 
-def entries(query: str | Search = "", before: int = 0, limit: int = 50) -> list[dict[str, Any]]:
-    """Newest first, and masked by today's rules too."""
-    found = (Search(query) if isinstance(query, str) else query).found().order_by("-seq")
+def entries(
+    query: str | Search = "", before: int = 0, limit: int = 50, *, by: User | None = None
+) -> list[dict[str, Any]]:
+    """Newest first."""
+    memory_sources = _memory_sources(by)
+    found = (Search(query) if isinstance(query, str) else query).found(by).order_by("-seq")
     if before:
         found = found.filter(seq__lt=before)
-    return [{"seq": entry.seq, **_masked(json.loads(entry.body))} for entry in found[:limit]]
+    return [{"seq": entry.seq, **_shown(entry, memory_sources)} for entry in found[:limit]]
 
 
 def export(search: Search, *, by: User) -> Iterator[str]:
-    """JSON lines, oldest first. `signed` is what the MAC covers; it is left out where today's masking hides more."""
-    found = search.found().filter(seq__lte=AuditHead.objects.get(pk=1).seq).order_by("seq")
+    """JSON lines, oldest first. `signed` is what the MAC covers; it is left out where some of that is hidden."""
+    memory_sources = _memory_sources(by)
+    found = search.found(by).filter(seq__lte=AuditHead.objects.get(pk=1).seq).order_by("seq")
     record(by, "audit.exported", search={name: value for name, value in asdict(search).items() if value})
 
     def lines() -> Iterator[str]:
         for entry in found.iterator():
-            shown = _masked(json.loads(entry.body))
+            shown = _shown(entry, memory_sources)
             signed = entry.body if json.dumps(shown) == entry.body else None
             yield json.dumps({"seq": entry.seq, **shown, "mac": entry.mac, "signed": signed}) + "\n"
 

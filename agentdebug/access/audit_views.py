@@ -25,7 +25,7 @@ def audit_log(request: HttpRequest) -> HttpResponse:
     search = _search(request)
     context: dict[str, Any] = {"search": search, "export": link("audit-export", **asdict(search))}
     try:
-        entries = audit.entries(search, whole_number(request, "before"), _PAGE + 1)
+        entries = audit.entries(search, whole_number(request, "before"), _PAGE + 1, by=user_of(request))
     except BadInput as problem:
         return render(request, "access/audit.html", {**context, "problem": problem}, status=400)
     context["entries"] = [row_of(entry) for entry in entries[:_PAGE]]

@@ -39,6 +39,11 @@ def sources(user: User, *, in_part: bool = False) -> list[str]:
     return [name for name in config.sources() if named & {"", name}]
 
 
+def whole_sources(user: User, right: str) -> set[str]:
+    """Those on all of which they have the right. An empty name stands for every source."""
+    return {""} if user.has_role(right) else {grant.source for grant in grants(user, right) if grant.whole_source}
+
+
 def records(user: User) -> Q:
     """A filter for rows with a `source` and a `thread_id`."""
     if user.has_role("viewer"):

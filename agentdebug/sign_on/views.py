@@ -3,6 +3,8 @@ from typing import Any
 
 from django.conf import settings
 from django.contrib.auth import login
+from django.contrib.auth.signals import user_logged_in
+from django.dispatch import receiver
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
 from django.shortcuts import render
 from django.urls import reverse
@@ -11,11 +13,20 @@ from django.views.decorators.http import require_GET
 
 from agentdebug.access import audit
 from agentdebug.access.masking import mask_text
+from agentdebug.access.models import User
 from agentdebug.access.roles import public
 from agentdebug.config import config
 from agentdebug.config.sign_on import SignOnConfig
 from agentdebug.errors import NotFound, Problem
 from agentdebug.sign_on import identities, provider
+from agentdebug.sign_on.models import Identity
+
+
+@receiver(user_logged_in)
+def _limit_session(request: HttpRequest, user: User, **_: Any) -> None:
+    """Also after a one-time link, or a role would outlast its group by two weeks."""
+    if (sign_on := config().sign_on) and Identity.objects.filter(user_id=user.pk).exists():
+        request.session.set_expiry(timedelta(hours=sign_on.session_hours))
 
 
 def offer(request: HttpRequest) -> dict[str, Any]:
@@ -62,5 +73,4 @@ def finish(request: HttpRequest) -> HttpResponse:
         audit.record("anonymous", "user.sign_in_failed", subject=claims.get("sub"), reason=str(problem))
         return _refused(request, problem)
     login(request, user)
-    request.session.set_expiry(timedelta(hours=sign_on.session_hours))
     return HttpResponseRedirect(destination)

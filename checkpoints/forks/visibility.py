@@ -24,5 +24,5 @@ def replays_for(user: User) -> QuerySet[Replay]:
 
 
 def _whole_sources(user: User, right: str) -> Q:
-    named = {grant.source for grant in reach.grants(user, right) if grant.whole_source}
-    return Q(pk__isnull=False) if user.has_role(right) or "" in named else Q(source__in=named)
+    named = reach.whole_sources(user, right)
+    return Q(pk__isnull=False) if "" in named else Q(source__in=named)

@@ -14,8 +14,8 @@ _TAG_BYTES = 16
 
 
 def shown(name: str) -> str:
-    """Label by label first, so that a secret that starts one is recognised."""
-    return mask_text(".".join(map(mask_text, name.split(".")))) if mask_text(name) == name else mask_text(name)
+    """Whole, for a secret that spans labels, and then label by label, for one that a dot before it would hide."""
+    return ".".join(map(mask_text, mask_text(name).split(".")))
 
 
 def reference(name: str) -> str:

@@ -45,7 +45,7 @@ def report(source: str, thread_id: str, since: str = "", *, by: User) -> dict[st
         before = _state_before(first, reader) if first else _state(reader, case.head.header.ref)
         final = {**_state(reader, case.head.header.ref), "findings": mask(now)}
         invariants = _invariants(store, case)
-    entries = audit.entries(audit.Search(source=source, thread_id=thread_id, since=since), limit=_ACTIONS)
+    entries = audit.entries(audit.Search(source=source, thread_id=thread_id, since=since), limit=_ACTIONS, by=by)
     audit.record(by, "report.made", source=source, thread_id=thread_id)
     return {
         "source": source,

@@ -14,7 +14,8 @@ from tests.support.installs import ROOT
 from tests.support.orders import PROJECT, Orders
 
 DEPLOY = ROOT / "deploy"
-SERVICES = yaml.safe_load((DEPLOY / "compose.yaml").read_text())["services"]
+COMPOSE = yaml.safe_load((DEPLOY / "compose.yaml").read_text())
+SERVICES = COMPOSE["services"]
 
 
 def test_the_examples_give_each_required_value_and_the_write_address_to_one_service():
@@ -23,6 +24,11 @@ def test_the_examples_give_each_required_value_and_the_write_address_to_one_serv
     assert [name for name, service in SERVICES.items() if "env_file" in service] == ["production"]
     assert "WRITE" not in yaml.dump(SERVICES)
     assert "SOURCE_WRITE_URL" in dotenv_values(DEPLOY / "production.example.env")
+
+
+def test_the_gateway_alone_is_taken_for_a_proxy():
+    (network,) = COMPOSE["networks"]["default"]["ipam"]["config"]
+    assert SERVICES["web"]["environment"]["AGENTDEBUG_PROXIES"].endswith(f":-{network['gateway']}}}")
 
 
 @pytest.mark.full

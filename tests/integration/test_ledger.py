@@ -77,6 +77,7 @@ def test_a_compensation_is_approved_linked_and_made_once(orders, operator, appro
     (operation,) = operator.get(LEDGER, q=thread)
     asked = {"source": "default", "operation_id": operation["id"], "reason": "the wrong account"}
     first, second = (operator.post("compensations", 201, **asked) for _ in range(2))
+    assert [found["id"] for found in approver.get("compensations", source="default")] == [second["id"], first["id"]]
     operator.post(f"compensations/{first['id']}/approve", 403, digest=first["digest"])
     assert approver.approve("compensations", first)["state"] == "applied"
     approver.post(f"compensations/{second['id']}/approve", 409, digest=second["digest"])

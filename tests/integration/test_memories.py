@@ -20,7 +20,7 @@ from agentdebug.runs.models import Run
 from agentdebug.runs.queueing import execute
 from checkpoints.forks import erasing, exporting, replaying
 from checkpoints.forks.models import Batch, Fork, MemoryWrite, Origin, Replayed
-from checkpoints.memories import reading
+from checkpoints.memories import names, reading
 from tests.support import servers
 from tests.support.orders import saver_at
 from tests.support.site import text_of
@@ -133,6 +133,32 @@ def test_it_takes_its_own_permission_and_is_audited(site, tmp_path):
         ("memory.revealed", "profile"),
         ("memory.read", "profile"),
     ]
+
+
+def test_the_audit_log_shows_its_names_only_with_the_permission(site, tmp_path):
+    fill(url := tmp_path / "a.sqlite")
+    with store_at(url) as store:
+        store.put(("patients", "p-17"), "diagnosis", {"code": 1})
+    forks = Forks(site, url)
+    site.api("memory/item", namespace="patients.p-17", key="diagnosis")
+    forks.make(memory=["patients.p-17"])
+    site.sign_in("viewer")
+
+    def naming():
+        replies = [site.get(path) for path in ("/audit", "/api/v1/audit", "/api/v1/audit/export")]
+        texts = [reply.getvalue().decode() for reply in replies] + [str(site.api("report", id="u_1"))]
+        assert all("fork.created" in text for text in texts)
+        return ["p-17" in text or "diagnosis" in text for text in texts]
+
+    assert not any(naming())
+    assert site.get("/api/v1/audit?q=p-17").json() == []
+    granting.grant(User.objects.get(name="viewer"), "viewer", permissions=["memory"], by=accounts.shell_user())
+    assert all(naming())
+    assert len(site.get("/api/v1/audit?q=p-17").json()) == 3
+
+
+def test_each_secret_in_a_namespace_is_masked():
+    assert names.shown("4111111111111111.4242424242424242") == "[masked].[masked]"
 
 
 def test_a_store_elsewhere_or_nowhere(site, tmp_path, postgres):

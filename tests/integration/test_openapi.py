@@ -37,7 +37,7 @@ PAGES = {
     "shapes report": "GET ~/shapes, GET ~/report",
     "notices quarantine": "GET ~/quarantine, POST quarantines, POST quarantines/release",
     "protection protection-summary": "GET ~/protection, POST ~/fence",
-    "ledger": "GET ~/operations, GET ~/holds, POST ~/holds/#/decide, POST ~/operations/#/settle",
+    "ledger": "GET ~/operations, GET ~/holds, GET compensations, POST ~/holds/#/decide, POST ~/operations/#/settle",
     "operation": f"POST ~/operations/#/lookup, POST compensations, {REVIEW.format('compensations')}",
     "audit audit-export": "GET audit, GET audit/export, GET audit/verify",
     "account": "GET account, POST tokens/#/revoke",

@@ -3,6 +3,7 @@
 import json
 import time
 from datetime import timedelta
+from urllib.parse import urlsplit
 
 import pytest
 import requests
@@ -90,6 +91,13 @@ def test_a_role_lost_at_the_provider_is_lost_here_for_sessions_and_tokens_too(pr
     granting.grant(user_of(client), "viewer", "bank", by=accounts.shell_user())
     assert sign_on().status_code == 302
     assert allowed(user_of(client), "viewer", Place("bank"))
+
+
+def test_a_session_lasts_its_hours_even_after_a_one_time_link(provider, client):
+    sign_on(client)
+    (other := Client()).get(urlsplit(accounts.sign_in_link(user_of(client), by=accounts.shell_user())).path)
+    assert user_of(other) == user_of(client)
+    assert max(browser.session.get_expiry_age() for browser in (client, other)) <= 12 * 3600
 
 
 def test_a_stranger_gets_no_account_and_a_disabled_user_no_session(provider, client):
