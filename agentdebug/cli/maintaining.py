@@ -51,22 +51,18 @@ def prune(
 
     if why_not := store.adapter.capabilities.delete:
         raise Conflict(why_not)
-    before = (
-        planning.ANY_AGE
-        if thread is not None
-        else time.time() - pruning.check_terms(older_than or "", keep_last or 0, every).total_seconds()
-    )
     if reason is not None:
         terms = {"older_than": older_than, "keep_last": keep_last or 0, "every": every}
         report = _propose(store.name, thread, reason, terms, self_approve)
     else:
         if thread is not None:
-            with store.read() as reader:
-                reader.extent(thread)
-        only = None if thread is None else [thread]
-        made = planning.plan(
-            store, before, keep_last or 0, only, lambda batches: output.progress(batches, "Planning", 5)
-        )
+            pruning.must_be_known(store, thread)
+            made = planning.plan_erasure(store, thread)
+        else:
+            before = time.time() - pruning.check_terms(older_than or "", keep_last or 0).total_seconds()
+            made = planning.plan(
+                store, before, keep_last or 0, None, lambda batches: output.progress(batches, "Planning", 5)
+            )
         report = {"plan": made.totals(), "threads": list(map(pruning.describe_thread, made.doomed))}
     return output.document(report) if as_json else _tell(report, planning.REASONS, bool(keep_last))
 
@@ -110,7 +106,7 @@ def _see_through(run: Any, record: Any) -> None:
 
 
 def _when(seconds: float) -> str:
-    return f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%d %H:%M}"
+    return f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%d %H:%M}" if seconds else "unknown"
 
 
 def _tell(report: dict[str, Any], reasons: dict[str, str], partly: bool) -> None:

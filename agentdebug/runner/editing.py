@@ -111,6 +111,12 @@ class Editor:
             return {**values, "__root__": shown}
         return {**values, **shown} if isinstance(shown, dict) and "__end__" not in self.graph.channels else values
 
+    def former_deltas(self) -> list[str]:
+        """Keys whose values live in older steps, and that today's graph cannot rebuild."""
+        saved = self.saved()
+        counted = saved.metadata.get("counters_since_delta_snapshot", {})
+        return [name for name in counted if name in saved.checkpoint["channel_versions"] and not self._is_delta(name)]
+
     def _is_delta(self, channel: str) -> bool:
         return any(kind.__name__ == "DeltaChannel" for kind in type(self.graph.channels.get(channel)).__mro__)
 

@@ -62,8 +62,9 @@ class _Staging:
             self._work[task.id] = kept if _output(kept) else [*kept, self._nothing(task)]
         finished = [task for task in self._tasks if _output(self._work[task.id])]
         overruled = [result for result in results if result not in self._results()]
-        for _, key in overruled if job["migration"] else ():
-            raise Refusal(f"A node has finished, and its pending result for {key!r} is still in the old shape.")
+        for _, key in results if job["migration"] else ():
+            if key in decided or key not in editor.graph.channels:
+                raise Refusal(f"A node has finished, and its pending result for {key!r} is still in the old shape.")
 
         checkpoint, carried = base.checkpoint, list(self._tasks)
         if self._node and (not stand_ins or len(finished) == len(self._tasks)):
@@ -185,6 +186,10 @@ def _erred(rows: list[Frame]) -> bool:
 
 def _migrated(editor: Editor, reference: str) -> dict[str, Any]:
     """A key that the function leaves out stays as it is, unless today's graph no longer has it."""
+    for key in editor.former_deltas():
+        raise Refusal(
+            f"{key!r} is stored as a DeltaChannel. Keep it as one in the graph until its threads are migrated."
+        )
     old = {key: value for key, value in editor.values().items() if not key.startswith((*_ROUTES, "__"))}
     try:
         new = attribute(reference)(given := copy.deepcopy(old))

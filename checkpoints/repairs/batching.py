@@ -186,7 +186,9 @@ def _open_review(batch: Batch, claim: Claim) -> None:
     for member in members_of(batch).filter(left_out=""):
         if member.record and (doubt := _doubt(batch, member.record)):
             with claim.transaction():
-                member.record.move(["proposed"], "rejected", message=f"It was left out of its batch. {doubt}")
+                # The doubt can quote the thread, so it stays out of the audit log.
+                if member.record.move(["proposed"], "rejected", message="It was left out of its batch."):
+                    _records(batch).filter(pk=member.record.pk).update(message=f"It was left out of its batch. {doubt}")
                 Member.objects.filter(pk=member.pk).update(left_out=doubt)
     ready = list(_records(batch).filter(state="proposed"))
     with claim.finishing():

@@ -10,6 +10,7 @@ from agentdebug.config import aes_key
 from agentdebug.databases import PostgresSession, Session, connect
 from agentdebug.errors import Conflict
 from checkpoints.history.decoding import Decoder
+from checkpoints.repairs import locking
 from checkpoints.sources.postgres import PostgresRows
 from checkpoints.sources.sqlite import SqliteRows
 from checkpoints.sources.stores import Store, rows_of
@@ -96,7 +97,7 @@ def install(store: Store) -> None:
 
 def _drop_trigger(session: Session) -> None:
     if isinstance(session, PostgresSession):
-        session.rows("SET LOCAL lock_timeout = '500ms'")  # the application's queries queue behind ours
+        locking.wait_briefly(session)
         session.rows(f"DROP FUNCTION IF EXISTS {session.table(TRIGGER)}() CASCADE")
     else:
         session.rows(f"DROP TRIGGER IF EXISTS {TRIGGER}")

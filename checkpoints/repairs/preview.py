@@ -93,6 +93,17 @@ class Preview:
         return found
 
     @property
+    def unmigrated(self) -> list[str]:
+        """What a migration's function is not given."""
+        found = []
+        for task in self.after.tasks:
+            if task.state != "finished" and task.send_index is not None:
+                found.append(f"`{label_of_task(task)}` is due by Send, and its input is not migrated.")
+            elif any(is_state(write.channel) for write in task.output):
+                found.append(f"`{label_of_task(task)}` has finished, and its pending result is not migrated.")
+        return found
+
+    @property
     def lost_questions(self) -> list[str]:
         kept = [question.value for question in self.after.open_questions]
         return [question_line(mask(q.value)) for q in self.before.open_questions if q.value not in kept]

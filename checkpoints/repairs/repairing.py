@@ -142,6 +142,7 @@ def doubts_about(repair: Repair) -> list[str]:
         *(f"The pending `{key}` of `{node}` would be overruled." for node, key in shown.overruled),
         *(f"`{name}` had not finished, and would no longer be due." for name in shown.dropped_tasks),
         *shown.cautions,
+        *(shown.unmigrated if repair.migration else ()),
         *([f"A copy failed in the sandbox: {run['error']}"] if run.get("outcome") == "failed" else []),
     ]
 

@@ -15,6 +15,7 @@ from agentdebug.fields import key_of
 from checkpoints.history.decoding import Decoder
 from checkpoints.history.reader import Reader
 from checkpoints.history.rows import Blob, StoredRows
+from checkpoints.repairs import locking
 from checkpoints.repairs.models import Intervention
 from checkpoints.sources.kinds import kind_of
 from checkpoints.sources.mongodb import MongoDb
@@ -24,8 +25,6 @@ from checkpoints.sources.postgres import PostgresRows
 from checkpoints.sources.sqlite import SqliteRows
 from checkpoints.sources.stores import Store, rows_of
 from checkpoints.threads.registry import store_named
-
-_LOCK_WAIT = "500ms"  # every writer of the store queues behind our request for the lock
 
 
 def store_key(store: Store) -> str:
@@ -178,7 +177,6 @@ def writing(store: Store, *, exclusive: bool = False) -> Iterator[Writer]:
         return
     with connect(address, write=True) as session:
         rows = rows_of(session, address, decoder)
-        if exclusive and isinstance(rows, PostgresRows):
-            session.rows(f"SET LOCAL lock_timeout = '{_LOCK_WAIT}'")
-            session.rows(f"LOCK TABLE {rows.checkpoints_table}, {rows.writes_table} IN SHARE ROW EXCLUSIVE MODE")
+        if exclusive:
+            locking.keep_writers_out(session)
         yield _SqlWriter(Reader(rows, decoder), session, rows)

@@ -1,12 +1,16 @@
 """Many threads at once, and schema changes as batches."""
 
 import itertools
+import runpy
 from datetime import datetime
 from decimal import Decimal
 
 import pytest
 
+from tests.support.dashboard import Installation
+from tests.support.orders import saver_at
 from tests.support.servers import wait_for
+from tests.support.stores import FIXTURES
 from tests.support.team import approved, reached
 
 ENDED = ("finished", "stopped", "paused", "refused")
@@ -104,3 +108,26 @@ def test_a_migration_is_tried_on_copies_and_applied_with_provenance(shop, orders
     assert state.metadata["agentdebug_migration"] == "./upgrades.py:to_v2"
     orders.invoke(old[0], None)
     assert (orders.effects(old[0]), shapes()["dict(name)"]["threads"]) == (["charge 5"], 1)
+
+
+@pytest.mark.full
+def test_a_migration_leaves_out_threads_with_values_that_its_function_does_not_get(tmp_path):
+    project, store = FIXTURES / "reshaped", tmp_path / "store.sqlite"
+    why = {
+        "merged": "its pending result is not migrated",
+        "pending": "its pending result for 'euros' is still in the old shape",
+        "delta": "'notes' is stored as a DeltaChannel",
+        "sent": "its input is not migrated",
+        "failing": "no account for Zanzibarita",
+    }
+    with saver_at(store) as saver:
+        for name, graph in runpy.run_path(project / "reshaped.py")["graphs"](new=False).items():
+            config = {"configurable": {"thread_id": name}, "metadata": {"graph_id": name}}
+            graph.compile(saver).invoke({"schema_version": 1, "name": "Zanzibarita"}, config)
+    options = "--project", project, "--allow-writes", "--allow-weak-sandbox"
+    with Installation(tmp_path).serving("serve", store, *options) as dashboard:
+        made = batch(dashboard.api(), "repair", thread_ids=list(why), migration="./reshaped.py:to_v2")
+        assert states(made) == ["left_out"] * len(why)
+        for thread in made["threads"]:
+            assert why[thread["thread_id"]] in thread["message"]
+        assert "Zanzibarita" not in str(dashboard.api().get("audit", limit=200))

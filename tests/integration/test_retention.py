@@ -2,6 +2,7 @@
 
 import sqlite3
 from contextlib import closing
+from pathlib import Path
 from typing import Annotated, TypedDict
 
 import pytest
@@ -9,8 +10,8 @@ from langgraph.channels import DeltaChannel
 from langgraph.graph import START, StateGraph
 
 from tests.support.dashboard import Installation
-from tests.support.orders import saver_at, served
-from tests.support.servers import execute, wait_for
+from tests.support.orders import Orders, saver_at, served
+from tests.support.servers import PASSWORD, execute, wait_for
 from tests.support.stores import FIXTURES, copy_of
 from tests.support.team import approved, reached
 
@@ -35,6 +36,16 @@ def rows_of(url, thread):
             store.execute(f"SELECT count(*) FROM {t} WHERE thread_id = ?", [thread]).fetchone()[0]
             for t in ("checkpoints", "writes")
         ]
+
+
+def in_ours(orders, sql):
+    with closing(sqlite3.connect(orders.folder / "home/agentdebug.sqlite3", 20)) as ours, ours:
+        return ours.execute(sql).fetchall()
+
+
+def tables_with(word, orders):
+    tables = [name for (name,) in in_ours(orders, "SELECT name FROM sqlite_master WHERE type = 'table'")]
+    return [name for name in tables if word in repr(in_ours(orders, f"SELECT * FROM {name}"))]
 
 
 def test_it_plans_first_and_deletes_only_what_nothing_protects(shop, orders, operator, approver):
@@ -80,15 +91,9 @@ def test_erasing_a_thread_erases_its_forks_and_index_text(shop, orders, operator
     approver.approve("repairs", repair)
     approver.approve("resumes", operator.create("resumes", thread_id=thread))
     wait_for(lambda: operator.get("sources/default/threads", q="zanzibarita", status="done")["threads"])
-
-    def we_hold_it():
-        with closing(sqlite3.connect(orders.folder / "home/agentdebug.sqlite3")) as ours:
-            tables = [name for (name,) in ours.execute("SELECT name FROM sqlite_master WHERE type = 'table'")]
-            return [name for name in tables if "anzibarita" in repr(ours.execute(f"SELECT * FROM {name}").fetchall())]
-
-    assert len(we_hold_it()) >= 4
+    assert len(tables_with("anzibarita", orders)) >= 4
     approved(approver, "prunes", planned(operator, "erasures", thread_id=thread), "finished")
-    assert (any(rows_of(orders.url, thread)), we_hold_it()) == (False, [])
+    assert (any(rows_of(orders.url, thread)), tables_with("anzibarita", orders)) == (False, [])
     operator.get(f"forks/{fork['id']}", 404)
     assert operator.get(f"repairs/{repair['id']}")["approved_by"]
     session = shop[1].session()
@@ -101,8 +106,7 @@ def test_a_standing_policy_runs_on_its_schedule_until_its_approver_loses_the_rol
     policy = approved(approver, "prunes", planned(operator, older_than="0m", every="1d"), "finished")
 
     def a_day_passes():
-        with closing(sqlite3.connect(orders.folder / "home/agentdebug.sqlite3", 20)) as ours, ours:
-            ours.execute("UPDATE repairs_prune SET next_at = '2020-01-01 00:00:00' WHERE next_at IS NOT NULL")
+        in_ours(orders, "UPDATE repairs_prune SET next_at = '2020-01-01 00:00:00' WHERE next_at IS NOT NULL")
 
     first = orders.start("checkout", cents=1)
     a_day_passes()
@@ -114,6 +118,63 @@ def test_a_standing_policy_runs_on_its_schedule_until_its_approver_loses_the_rol
     a_day_passes()
     wait_for(lambda: "no longer has the approver role" in operator.get(f"prunes/{policy['id']}")["message"])
     assert (orders.history(first), bool(orders.history(second))) == ([], True)
+
+
+@pytest.mark.full
+def test_a_policy_whose_approval_lapsed_before_it_began_does_not_stand(tmp_path):
+    thread = (orders := Orders(tmp_path)).start("checkout", cents=1)
+    installation = Installation(tmp_path, AGENTDEBUG_CONFIG=orders.config_file())
+    idle = Installation(tmp_path, AGENTDEBUG_CONFIG=orders.config_file(), AGENTDEBUG_BROKER_URL="redis://127.0.0.1:1")
+    policy = installation.json("prune", "default", "--older-than", "0m", "--every", "1d", "--propose", "tidying")
+    with idle.serving("serve") as without_workers:
+        without_workers.api("approver").post(f"prunes/{policy['id']}/approve", digest=policy["digest"])
+        assert without_workers.api().get(f"prunes/{policy['id']}")["next_run"]
+    in_ours(orders, "UPDATE repairs_prune SET expires_at = '2020-01-01 00:00:00', decided_at = '2020-01-01 00:00:00'")
+    with installation.serving("serve") as dashboard:
+        assert dashboard.api().settled("prunes", policy)["next_run"] is None
+    assert orders.history(thread)
+
+
+@pytest.mark.full
+def test_a_database_given_by_its_path_keeps_its_quarantines_and_loses_its_forks(tmp_path):
+    orders = Orders(tmp_path)
+    file = Path(orders.config_file())
+    file.write_text(file.read_text().replace("sources.default", "sources.shop"))
+    quarantined, forked = (orders.start("checkout", cents=1) for _ in range(2))
+    with Installation(tmp_path, AGENTDEBUG_CONFIG=str(file)).serving("serve") as dashboard:
+        dashboard.api().post("quarantines", 201, source="shop", thread_id=quarantined, reason="evidence")
+        fork = dashboard.api().create("forks", source="shop", thread_id=forked, set={"cents": 5})
+    terms = "--older-than", "0m", "--allow-writes", "--propose", "tidying", "--self-approve"
+    assert dashboard.installation.json("prune", orders.url, *terms)["plan"]["kept"] == {"quarantined": 1}
+    assert (bool(orders.history(quarantined)), orders.history(forked)) == (True, [])
+    assert (fork["id"],) not in in_ours(orders, "SELECT id FROM forks_fork")
+
+
+@pytest.mark.full
+def test_our_copies_of_a_thread_that_its_application_deleted_can_be_erased(orders, operator, approver):
+    thread = orders.start("checkout", cents=0, customer={"name": "Zanzibarita"})
+    operator.create("forks", thread_id=thread, set={"cents": 5})
+    hold = operator.post("retention-holds", 201, source="default", thread_id=thread, reason="a dispute")
+    with saver_at(orders.url) as saver:
+        saver.delete_thread(thread)
+    assert "is on hold" in planned(operator, "erasures", thread_id=thread)["message"]
+    operator.post(f"retention-holds/{hold['id']}/release")
+    assert tables_with("Zanzibarita", orders)
+    approved(approver, "prunes", planned(operator, "erasures", thread_id=thread), "finished")
+    assert not tables_with("anzibarita", orders)
+    operator.post("erasures", 404, source="default", thread_id="never-there", reason="x")
+
+
+@pytest.mark.full
+def test_nothing_is_deleted_if_the_ledger_can_only_be_read(tmp_path, postgres):
+    thread = (orders := Orders(tmp_path, postgres.create())).start("checkout", cents=1, guarded=True)
+    execute(orders.url, f"CREATE ROLE pruner LOGIN PASSWORD '{PASSWORD}' IN ROLE pg_read_all_data")
+    execute(orders.url, "GRANT ALL ON checkpoints, checkpoint_writes, checkpoint_blobs TO pruner")
+    file = orders.config_file(url=postgres.url(orders.url.rpartition("/")[2], "pruner"))
+    with Installation(tmp_path, AGENTDEBUG_CONFIG=file).serving("serve") as dashboard:
+        erasure = planned(dashboard.api(), "erasures", thread_id=thread)
+        assert "permission denied" in approved(dashboard.api("approver"), "prunes", erasure, "stopped")["message"]
+    assert all(rows_of(orders.url, thread))
 
 
 @pytest.mark.full

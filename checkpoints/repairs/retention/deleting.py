@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from agentdebug.databases import PostgresSession, Session
 from checkpoints.history.reader import batched
 from checkpoints.history.rows import Ref
+from checkpoints.repairs import locking
 
 _DOOMED = "(checkpoint_ns, checkpoint_id) IN (SELECT * FROM unnest(?::text[], ?::text[]))"
 _REFERS = (
@@ -66,12 +67,8 @@ def size_of(session: Session, thread_id: str, only: Sequence[Ref] | None = None)
 
 
 def keep_others_out(session: Session) -> None:
-    """Until the transaction ends. A SQLite one that may write has the file to itself already."""
-    if isinstance(session, PostgresSession):
-        session.rows("SET LOCAL lock_timeout = '500ms'")  # every writer of the store queues behind our request
-        tables = ", ".join(map(session.table, ("checkpoints", "checkpoint_writes")))
-        session.rows(f"LOCK TABLE {tables} IN SHARE ROW EXCLUSIVE MODE")
-    else:
+    locking.keep_writers_out(session)
+    if not isinstance(session, PostgresSession):
         session.rows("PRAGMA secure_delete = ON")
 
 

@@ -17,12 +17,13 @@ from checkpoints.history.reader import Reader, batched
 from checkpoints.history.rows import Header, Ref
 from checkpoints.history.states import delta_channels
 from checkpoints.history.subgraphs import enclosing, task_ids
-from checkpoints.repairs import fence, quarantining, repairing, resuming, writing
-from checkpoints.repairs.models import Doomed, Hold, Repair, Resume
-from checkpoints.repairs.retention import deleting
+from checkpoints.repairs import fence, repairing, resuming, writing
+from checkpoints.repairs.models import Doomed, Hold, Quarantine, Repair, Resume, lock_of
+from checkpoints.repairs.retention import aliases, deleting, forgetting
 from checkpoints.sources.stores import Store
 from checkpoints.threads import examining
 from checkpoints.threads.index.heads import Summary, summarise
+from ledger import fencing
 from ledger.locating import unsettled_threads
 
 REASONS = {
@@ -59,6 +60,8 @@ class Plan:
 def protected(store: Store) -> dict[str, str]:
     """Threads that stay whatever their rows say, each with the reason. A ledger that is down stops everything."""
     ours = {"store": writing.store_key(store)}
+    configs = [alias.config for alias in aliases.of(store)]
+    marks = Quarantine.objects.exclude(state="released").values_list("key", "thread_id")
     open_states = ("proposed", *repairing.WORKING, *resuming.WORKING)
     found: dict[str, Iterable[str]] = {
         "open_repair": [
@@ -68,8 +71,11 @@ def protected(store: Store) -> dict[str, str]:
             .exclude(_lapsed())
             .values_list("thread_id", flat=True)
         ],
-        "unsettled": unsettled_threads(store.config),
-        "quarantined": [mark["thread_id"] for mark in quarantining.of_source(store)],
+        "unsettled": [thread_id for source in configs for thread_id in unsettled_threads(source)],
+        "quarantined": [
+            *(thread_id for key, thread_id in marks if key == lock_of(ours["store"], thread_id)),
+            *(thread_id for source in configs for thread_id in fencing.quarantined(source) or ()),
+        ],
         "hold": Hold.objects.filter(**ours, state="active").values_list("thread_id", flat=True),
     }
     return {thread_id: reason for reason, thread_ids in found.items() for thread_id in thread_ids}
@@ -121,6 +127,16 @@ def plan(
                 seen = {"stamp": stamp_of(summary), "updated_at": summary.updated_at}
                 made.doomed.append(Doomed(thread_id=case.thread_id, checkpoints=count, size=size, **seen))
     return made
+
+
+def plan_erasure(store: Store, thread_id: str) -> Plan:
+    """Of a thread that its application has deleted, our own copies are left to erase."""
+    made = plan(store, ANY_AGE, thread_ids=[thread_id])
+    if made.doomed or made.kept or not forgetting.holds_copies(store, thread_id):
+        return made
+    if reason := protected(store).get(thread_id):
+        return Plan(kept=Counter([reason]))
+    return Plan([Doomed(thread_id=thread_id, checkpoints=0, size=0, stamp="", updated_at=0)])
 
 
 def _is_cut_short(case: Case) -> bool:

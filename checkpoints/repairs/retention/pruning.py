@@ -69,10 +69,14 @@ def propose_erasure(
     source: str, thread_id: str, reason: str, *, by: User, wake_worker: bool = True
 ) -> tuple[Prune, Run]:
     require(by, "operator", "propose to erase a thread", Place(source, thread_id))
-    store = _deletable(source)
-    with store.read() as reader:
-        reader.extent(thread_id)
+    must_be_known(store := _deletable(source), thread_id)
     return _create(store, reason, by, wake_worker, thread_id=thread_id, erases=True)
+
+
+def must_be_known(store: Store, thread_id: str) -> None:
+    if not forgetting.holds_copies(store, thread_id):
+        with store.read() as reader:
+            reader.extent(thread_id)
 
 
 def _create(store: Store, reason: str, by: User, wake_worker: bool, **terms: Any) -> tuple[Prune, Run]:
@@ -105,10 +109,11 @@ def _plan(subject: str, claim: Claim) -> None:
             yield batch
 
     prune = Prune.find(subject)
-    before = planning.ANY_AGE if prune.erases else time.time() - parse_age(prune.older_than, "The age").total_seconds()
-    made = planning.plan(
-        _store_for(prune), before, prune.keep_last, [prune.thread_id] if prune.erases else None, while_ours
-    )
+    if prune.erases:
+        made = planning.plan_erasure(_store_for(prune), prune.thread_id)
+    else:
+        before = time.time() - parse_age(prune.older_than, "The age").total_seconds()
+        made = planning.plan(_store_for(prune), before, prune.keep_last, None, while_ours)
     if prune.erases and not made.doomed:
         why = [planning.REASONS[reason] for reason in made.kept] or ["is gone already"]
         raise Conflict(f"The thread {why[0]}, so it cannot be erased.")
@@ -180,6 +185,7 @@ def _delete(subject: str, claim: Claim) -> None:
     ):
         review.recheck_people(prune)
         claim.renew()
+        forgetting.check_ledger(store)
         done = _delete_some(store, prune.keep_last, waiting)
         gone = [thread.thread_id for thread in done if thread.outcome == DELETED]
         forgetting.update_ledger(store, gone)
@@ -210,7 +216,9 @@ def _delete_some(store: Store, keep_last: int, waiting: list[Doomed]) -> list[Do
         for number, thread in enumerate(waiting, 1):
             summary = now.get(thread.thread_id)
             only = planning.surplus(reader, thread.thread_id, keep_last)[0] if summary and keep_last else None
-            if summary is None or (only == [] and summary.updated_at == thread.updated_at):
+            if summary is None and not thread.stamp:  # only our copies were left
+                thread.outcome = spared.get(thread.thread_id, DELETED)
+            elif summary is None or (only == [] and summary.updated_at == thread.updated_at):
                 thread.outcome = DELETED  # by a worker that died after its commit
             elif reason := spared.get(thread.thread_id) or (planning.stamp_of(summary) != thread.stamp and "moved"):
                 thread.outcome = reason
@@ -287,6 +295,9 @@ def describe(prune: Prune) -> dict[str, Any]:
 
 def _give_up(subject: str, reason: str) -> None:
     prune = Prune.find(subject)
+    with transaction.atomic():  # an approval that was never acted on does not stand for later plans
+        if Prune.objects.filter(pk=prune.pk, state="approved").exclude(next_at=None).update(next_at=None):
+            prune.audit("worker", "policy_ended")
     prune.move(WORKING, "stopped" if prune.state == "deleting" else interventions.state_for(reason), message=reason)
 
 

@@ -1,0 +1,16 @@
+"""Locks on a user's store. Each lasts until the transaction ends."""
+
+from agentdebug.databases import PostgresSession, Session
+
+
+def wait_briefly(session: PostgresSession) -> None:
+    """The application's own queries queue behind our request for a lock."""
+    session.rows("SET LOCAL lock_timeout = '500ms'")
+
+
+def keep_writers_out(session: Session) -> None:
+    """A SQLite transaction that may write has the file to itself already."""
+    if isinstance(session, PostgresSession):
+        wait_briefly(session)
+        tables = ", ".join(map(session.table, ("checkpoints", "checkpoint_writes")))
+        session.rows(f"LOCK TABLE {tables} IN SHARE ROW EXCLUSIVE MODE")

@@ -1,0 +1,17 @@
+"""One database can be a source under several names, each with its own forks, quarantines and ledger."""
+
+from contextlib import suppress
+
+from agentdebug import config
+from agentdebug.errors import Problem
+from checkpoints.sources.stores import Store
+
+
+def of(store: Store) -> list[Store]:
+    """The store itself comes first. A command that is given a path or URL knows the configured sources too."""
+    found = [store]
+    for source in (*config.sources().values(), *config.config().sources.values()):
+        with suppress(Problem):  # its address needs a variable that this process was not given
+            if all(source != known.config for known in found) and Store(source).identity == store.identity:
+                found.append(Store(source))
+    return found
