@@ -9,7 +9,7 @@ from typing import Any
 
 from django.conf import settings
 from django.db import transaction
-from django.db.models import F, Q, QuerySet
+from django.db.models import Q, QuerySet
 from django.db.models.functions import Substr
 from django.utils import timezone
 
@@ -17,6 +17,7 @@ from agentdebug.access import reach
 from agentdebug.access.masking import MASKED_TEXT, mask
 from agentdebug.access.models import AuditEntry, AuditHead, User
 from agentdebug.fields import escaped
+from agentdebug.transactions import end_if_left_idle
 from agentdebug.typed import parse_time
 
 WORKER = "worker"
@@ -32,8 +33,9 @@ def record(actor: User | str, action: str, **details: Any) -> None:
     entry |= {key: value for key, value in details.items() if value not in (None, "")}
     body = json.dumps(_masked(entry))
     with transaction.atomic():
-        AuditHead.objects.filter(pk=1).update(seq=F("seq") + 1)
-        head = AuditHead.objects.get(pk=1)
+        end_if_left_idle()
+        head = AuditHead.objects.select_for_update().get(pk=1)  # on SQLite, the transaction is the lock
+        head.seq += 1
         head.mac = _mac(head.seq, head.mac, body)
         head.save()
         AuditEntry.objects.create(

@@ -70,7 +70,7 @@ def _operations() -> Iterator[Occurrence]:
         for call in (call for call in open_calls(standing.index) if call.state == "unknown"):
             text = f"The outcome of a call to `{_name(call.tool)}` in {standing.name} is unknown."
             path = partial(_operation_path, standing.name, call.id)
-            yield Occurrence(f"{standing.index.key} {call.id}", standing.name, text, path)
+            yield Occurrence(f"{standing.index.key} {call.id} {call.deadline}", standing.name, text, path)
 
 
 def _operation_path(source: str, operation_id: str) -> str:

@@ -39,7 +39,7 @@ def of_source(name: str) -> Figures:
     interventions = _interventions(name, index)
     return {
         "name": name,
-        "threads": {status: standing.statuses.get(status, 0) for status in STATUSES},
+        "threads": dict.fromkeys(STATUSES, 0) | standing.statuses,  # with `unreadable`, if there are any
         "stalled": _ages(stalled, "at", now),
         "waiting": _ages(threads.filter(status="interrupted"), "updated_at", now),
         "unknown_operations": _ages_of([now - since for state, since in calls if state == "unknown"]),

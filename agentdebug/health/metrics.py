@@ -94,7 +94,7 @@ def _add_threads(scrape: _Scrape, figures: Figures) -> None:
 def _add_upkeep(scrape: _Scrape, figures: Figures) -> None:
     add = partial(scrape.add, source=figures["name"])
     errors, index, storage = figures["errors"], figures["index"], figures["storage"]
-    add("source_up", not errors["source"])
+    add("source_up", not errors["source"] and index["lag_seconds"] is not None)
     for part in ("source", "ledger"):
         add("read_errors_total", errors[f"{part}_reads"], of=part)
     add("undecodable_threads", errors["undecodable_threads"])

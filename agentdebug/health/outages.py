@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable
 from typing import Any
 
+from django.db import connection
 from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.template.loader import render_to_string
 
@@ -36,6 +37,8 @@ class OutageMiddleware:
             return None
         cause = str(error).strip().partition("\n")[0]
         logger.error("Our own database failed a request: %s", cause)
+        if not connection.in_atomic_block:  # after a failover, it may lead to a server that only reads
+            connection.close()
         message = _FULL if "disk is full" in cause or "No space left" in cause else _DOWN
         if request.path.startswith("/api/"):
             return JsonResponse({"detail": message}, status=503, headers={"Retry-After": "5"})

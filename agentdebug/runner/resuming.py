@@ -29,7 +29,12 @@ def check(job: Frame, wire: Wire) -> Frame:
 
 def resume(job: Frame, wire: Wire) -> Frame:
     agent = Agent(job)
-    saver = RowSaver(job, job["rows"], agent.serde, lambda rows: wire.send("rows", rows=rows))
+
+    def store(rows: Frame) -> None:
+        if wire.send("rows", rows=rows) == "drain" and control:
+            control["control"].request_drain()
+
+    saver = RowSaver(job, job["rows"], agent.serde, store)
     graph = agent.on(saver, **({"store": agent.named(job["store"])} if job["store"] else {}))
     # Only by interrupt id: a bare value would answer whatever is asked next.
     answers = {key: revive(answer) for key, answer in job["answers"].items()}

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import Any, TypeVar
 
-from django.db import IntegrityError, InterfaceError, OperationalError, connection, transaction
+from django.db import IntegrityError, InterfaceError, InternalError, OperationalError, connection, transaction
 from django.db.models import F, Q, QuerySet
 from django.db.models.functions import Now
 
@@ -18,12 +18,13 @@ from agentdebug.access.masking import mask_text
 from agentdebug.celery import app, wake
 from agentdebug.errors import Conflict, Problem, Rejected, Unavailable
 from agentdebug.runs.models import ACTIVE, Run
+from agentdebug.transactions import end_if_left_idle
 
 LEASE = timedelta(seconds=3)
 RESEND_AFTER = timedelta(seconds=3)  # how long a run is left to a command that means to do it itself
 MAX_CLAIMS = 4  # by workers that died
 MAX_TRIES = 720  # while something that it needs is away: an hour's worth
-OUTAGES = (OperationalError, InterfaceError)  # of our own database: it is down, busy or full
+OUTAGES = (OperationalError, InterfaceError, InternalError)  # of our own database: down, busy, full or read-only
 _OUR_DATABASE = "agentdebug's own database did not answer, or is full."
 _RENEW_SECONDS = 0.5
 _LONGEST_PAUSE_SECONDS = 5
@@ -59,6 +60,7 @@ class Claim:
     def transaction(self) -> Iterator[None]:
         """Commits only if the run is still this worker's."""
         with transaction.atomic():
+            end_if_left_idle()
             self.renew()
             yield
 
@@ -135,6 +137,7 @@ def _nudge(run_id: int) -> None:
 def take(run_id: int) -> Claim | None:
     """None if another worker was first."""
     with transaction.atomic():
+        end_if_left_idle()
         queued = Run.objects.filter(pk=run_id, state="queued")
         if not queued.update(state="running", epoch=F("epoch") + 1, lapses=F("lapses") + 1, due_at=Now() + LEASE):
             return None
@@ -261,4 +264,7 @@ def reap() -> None:
     """Takes runs back from dead workers. What becomes of one is up to a worker of its own queue."""
     overdue = Run.objects.filter(state="running", due_at__lt=Now()).exclude(pk__in=list(_held_here))
     if overdue.exists():  # in SQLite, even an update of no rows waits for the other writers
-        overdue.update(state="queued", error="Its worker stopped answering.")
+        with transaction.atomic():  # waiting for one locked row would keep this worker from all other runs
+            end_if_left_idle()
+            free = list(overdue.select_for_update(skip_locked=True).values_list("pk", flat=True))
+            overdue.filter(pk__in=free).update(state="queued", error="Its worker stopped answering.")

@@ -31,6 +31,7 @@ class Entry(NamedTuple):
     state: str  # `unknown`, `held` or `confirmed`
     checkpoint_id: str | None
     node: str | None
+    deadline: float = 0  # moves with each attempt
 
 
 class Case:

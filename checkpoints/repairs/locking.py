@@ -4,8 +4,9 @@ from agentdebug.databases import PostgresSession, Session
 
 
 def wait_briefly(session: PostgresSession) -> None:
-    """The application's own queries queue behind our request for a lock."""
+    """The application's own queries queue behind our request for a lock, and behind a worker that freezes with it."""
     session.rows("SET LOCAL lock_timeout = '500ms'")
+    session.rows("SET LOCAL idle_in_transaction_session_timeout = '3s'")
 
 
 def keep_writers_out(session: Session) -> None:

@@ -95,12 +95,14 @@ class _Run:
             self._killer.cancel()
         return self._conclude(result)
 
-    def _on_frame(self, frame: Frame) -> None:
+    def _on_frame(self, frame: Frame) -> str | None:
         if frame["type"] == "starting":
             self._start()
-        else:
-            rows = msgspec.convert(frame["rows"], StoredRows)
-            self._claim.patiently(lambda: self._save(rows))
+            return None
+        rows = msgspec.convert(frame["rows"], StoredRows)
+        self._claim.patiently(lambda: self._save(rows))
+        # Never inside a subgraph: the node that called it would run again from its start.
+        return "drain" if stopping.is_set() and any(not checkpoint.ns for checkpoint in rows.checkpoints) else None
 
     def _start(self) -> None:
         """The last look, at the database that is written: a replica may lag."""
@@ -142,16 +144,18 @@ class _Run:
                 fencing.revoke(self._store.config, self._resume.thread_id)
                 self._killer.start()
                 return True
-        return stopping.is_set()
+        return False
 
     def _conclude(self, result: Frame) -> None:
         resume = self._resume
         resume.refresh_from_db()
         with writing.writing(self._store) as writer:
             head, now = writer.reader.head(resume.thread_id), fingerprint(writer.reader, resume.thread_id)
+            inside = bool(Subgraphs(writer.reader, resume.thread_id).live(head))
         if resume.state == "cancelling" and (result.get("drained") or result.get("held")):
             where = "before its next operation was sent" if result.get("held") else "between two steps"
-            self._end("cancelled", f"{resume.message} It was stopped {where}, and can be resumed.".strip())
+            again = " The node that called its subgraph would then run again from its start." if inside else ""
+            self._end("cancelled", f"{resume.message} It was stopped {where}, and can be resumed.{again}".strip())
         elif result.get("drained"):
             with self._claim.transaction():
                 Resume.objects.filter(pk=resume.pk).update(paused_at=now)
@@ -182,7 +186,7 @@ class _Run:
         with self._store.read() as reader:
             head, self._seen = reader.head(resume.thread_id), fingerprint(reader, resume.thread_id)
             plan = preflight(self._store, reader, resume.thread_id, {}, resume)
-            begun = set() if self._seen == resume.paused_at else _innermost(reader, head)
+            begun = set() if self._seen == resume.paused_at else _under_way(reader, head)
         recorded = operations.of_thread(self._store.config, resume.thread_id) or ()
         unproven = begun - {op.node for op in recorded if op.state == "confirmed" and op.checkpoint_id == head.id}
         if not self._is_ours(head):
@@ -215,13 +219,10 @@ class _Run:
             )
 
 
-def _innermost(reader: Reader, head: Step) -> set[str]:
-    """The nodes that may have been running."""
-    subgraphs = Subgraphs(reader, head.header.ref.thread_id)
-    unfinished = [
-        (step, task) for step in (head, *subgraphs.live(head)) for task in step.tasks if task.state != "finished"
-    ]
-    return {task.name for step, task in unfinished if task.planned and not subgraphs.of(step, task)}
+def _under_way(reader: Reader, head: Step) -> set[str]:
+    """The nodes that may have been running. One that calls a subgraph may have done anything before or after."""
+    steps = head, *Subgraphs(reader, head.header.ref.thread_id).live(head)
+    return {task.name for step in steps for task in step.tasks if task.planned and task.state != "finished"}
 
 
 def steps_of(resume: Resume, reader: Reader) -> list[dict[str, Any]]:

@@ -44,7 +44,8 @@ def _by_thread(found: Sequence[Operation | Hold]) -> dict[str, list[Entry]]:
     for item in found:
         state = "held" if isinstance(item, Hold) else item.status
         if state not in ("prepared", "failed") and item.id not in undone:
-            entry = Entry(item.id, item.tool, state, item.checkpoint_id, item.node)
+            deadline = 0 if isinstance(item, Hold) else item.deadline
+            entry = Entry(item.id, item.tool, state, item.checkpoint_id, item.node, deadline)
             by_thread.setdefault(item.thread_id or "", []).append(entry)
     return by_thread
 

@@ -55,6 +55,11 @@ class IndexedThread(models.Model):
         ]
 
 
+class _Occupied(models.Manager["Group"]):
+    def get_queryset(self) -> models.QuerySet["Group"]:
+        return super().get_queryset().filter(count__gt=0)
+
+
 class Group(models.Model):
     """Problems that differ only in ids and numbers. The figures are kept here, so the inbox counts nothing."""
 
@@ -67,6 +72,9 @@ class Group(models.Model):
     latest = models.FloatField(default=0)
     hours = JsonText(default=list)  # [hour since 1970, threads last active in it]
     muted_at_count = models.IntegerField(null=True)
+
+    objects = _Occupied()
+    with_emptied = models.Manager["Group"]()
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["index", "key"], name="one_row_a_group")]

@@ -14,8 +14,11 @@ from agentdebug.access import accounts
 from agentdebug.config.alerts import AlertsConfig
 from agentdebug.health import alerts, webhook
 from agentdebug.health.models import Alert
+from agentdebug.runs import queueing
+from agentdebug.runs.models import Run
 from checkpoints.repairs.models import Batch, Prune, Resume
-from checkpoints.threads.models import Group
+from checkpoints.threads.models import Group, SourceIndex
+from ledger import settling
 from ledger.models import Compensation
 from tests.support import webhooks
 from tests.support.orders import Orders
@@ -66,6 +69,38 @@ def test_each_event_is_announced_once_with_a_link_and_no_state(site, receiver, a
     (hotel,) = [message for message in receiver.taken if "Failed at `book_hotel`" in message["text"]]
     assert f"<{hotel['url']}|" in hotel["text"]
     assert threads[0] in text_of(site.client.get(urlsplit(hotel["url"])._replace(scheme="", netloc="").geturl()))
+
+
+def test_a_group_that_comes_and_goes_is_news_once_an_hour(site, receiver, announce, tmp_path):
+    orders = Orders(tmp_path)
+
+    def fail_and_recover():
+        thread = orders.start("checkout", cents=0)
+        site.serve(orders.url)
+        announce()
+        assert "nothing to charge" in site.get("/api/v1/inbox").json()["groups"][0]["message"]
+        orders.invoke(thread, {"cents": 5})
+        site.serve(orders.url)
+        inbox = site.get("/api/v1/inbox").json()
+        assert (inbox["groups"], inbox["totals"]["troubled"]) == ([], 0)
+        return len(receiver.of("new_group"))
+
+    assert (fail_and_recover(), fail_and_recover()) == (1, 1)
+    Group.with_emptied.update(latest=time.time() - 3601)
+    assert fail_and_recover() == 2
+
+
+def test_an_operation_that_is_unknown_again_is_announced_again(site, receiver, announce, tmp_path):
+    thread = (orders := Orders(tmp_path)).start("payroll", cents=13)
+    site.serve(orders.url, allow_writes=True)
+    announce()
+    settling.settle("default", site.api("operations")[0]["id"], "failed", None, "not sent", by=accounts.shell_user())
+    queueing.execute(Run.objects.get(kind="settle").pk)
+    orders.invoke(thread, None)
+    SourceIndex.objects.update(marks={})
+    site.serve(orders.url)
+    announce()
+    assert len({message["id"] for message in receiver.of("unknown_operation")}) == 2
 
 
 def test_a_batch_is_one_alert(db, receiver, announce):

@@ -136,6 +136,17 @@ def test_read_and_decoding_errors_and_the_lag(site, tmp_path):
     assert "The source cannot be read There is no file" in text_of(site.get("/health"))
 
 
+def test_an_unreadable_thread_is_counted_and_an_unread_source_is_not_up(site, tmp_path):
+    damaged = (orders := Orders(tmp_path)).start("checkout", cents=1)
+    with closing(sqlite3.connect(orders.url)) as store, store:
+        store.execute("UPDATE checkpoints SET checkpoint = x'8f00' WHERE thread_id = ?", [damaged])
+    config.use_sources({"default": store_at(orders.url).config})
+    assert scrape(site)("source_up") == 0
+    look(site, orders.url)
+    assert (scrape(site)("source_up"), scrape(site)("threads", status="unreadable")) == (1, 1)
+    assert "unreadable" in text_of(site.get("/health"))
+
+
 @pytest.mark.parametrize("orders", ["sqlite", "postgres"], indirect=True)
 def test_storage_names_the_largest_and_forgets_the_deleted(site, orders):
     noise = random.Random(0).randbytes(100_000).hex()  # PostgreSQL cannot compress it

@@ -4,7 +4,7 @@ import signal
 import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 
 import psutil
 import psycopg
@@ -297,6 +297,95 @@ def test_a_worker_drains(team):
     team.worker("production")
     assert team.operator.settled("resumes", resume)["state"] == "finished"
     assert team.orders.effects(thread) == ["charge 7"]
+
+
+def around_a_subgraph(team, hanging_in):
+    """A resume of a node that bills, calls a subgraph and mails. It hangs in one of them until the file is removed."""
+    with team.orders.graph(thread := "wrapped-1") as (graph, config):
+        graph.invoke({"order": thread}, config, interrupt_before=["bill_and_pack"])
+    (hang := team.folder / f"hang-{thread}{hanging_in}").touch()
+    team.approve("resumes", resume := team.operator.create("resumes", thread_id=thread))
+    wait_for(lambda: team.orders.effects(thread + hanging_in))
+    return resume, hang
+
+
+def test_a_drain_does_not_stop_inside_a_subgraph(team):
+    team.worker("sandbox")
+    leaving = team.worker("production")
+    resume, hang = around_a_subgraph(team, "")
+    leaving.terminate()
+    wait_for(lambda: "draining" in [worker["state"] for worker in team.health()["workers"]])
+    hang.unlink()
+    assert leaving.wait(60) == 0
+    team.worker("production")
+    assert team.operator.settled("resumes", resume)["state"] == "finished"
+    assert team.orders.effects("wrapped-1-before") == ["bill"]
+
+
+def test_a_node_that_is_killed_after_its_subgraph_is_held(team):
+    team.worker("sandbox")
+    doomed = team.worker("production")
+    resume, hang = around_a_subgraph(team, "-after")
+    doomed.kill()
+    team.worker("production")
+    hang.unlink()
+    assert team.operator.settled("resumes", resume)["state"] == "held"
+    assert team.orders.effects("wrapped-1-after") == ["mail"]
+    team.orders.invoke("wrapped-1", None)  # what going on blindly does
+    assert team.orders.effects("wrapped-1-after") == ["mail"] * 2
+
+
+@contextmanager
+def frozen_in_a_transaction(worker, url, lock, cause):
+    """Our lock only stops it at the right instant."""
+    with psycopg.connect(url) as holder:
+        holder.execute(lock)
+        cause()
+        while not holder.execute("SELECT 1 FROM pg_locks WHERE NOT granted").fetchall():
+            time.sleep(0.01)
+        worker.send_signal(signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        worker.send_signal(signal.SIGCONT)
+
+
+def test_a_worker_that_freezes_in_our_database_loses_its_locks(team):
+    doomed = team.worker("sandbox")
+    fork = team.hanging_fork()
+    team.worker("sandbox")
+    with frozen_in_a_transaction(doomed, team.database, "LOCK forks_fork IN SHARE MODE", team.gate.unlink):
+        assert team.operator.settled("forks", fork)["state"] == "finished"
+
+
+def test_a_worker_that_freezes_in_the_source_lets_the_agent_write_again(team):
+    team.worker("sandbox")
+    doomed = team.worker("production")
+    thread, repair = team.proposed_repair()
+    lock = "LOCK checkpoints IN ROW EXCLUSIVE MODE"
+    with frozen_in_a_transaction(doomed, team.orders.url, lock, lambda: team.approve("repairs", repair)):
+        execute(team.orders.url, f"BEGIN; SET LOCAL lock_timeout = '30s'; {lock}; COMMIT")
+        team.worker("production")
+        assert team.operator.settled("repairs", repair)["state"] == "applied"
+    assert repairs_in(team.orders, thread) == 1
+
+
+def test_our_database_only_reads_for_a_moment(team):
+    def set_read_only(value):
+        with psycopg.connect(team.database, autocommit=True) as server:
+            server.execute(f"ALTER SYSTEM SET default_transaction_read_only = {value}")
+            server.execute("SELECT pg_reload_conf()")
+
+    team.worker("sandbox")
+    thread = team.orders.start("checkout", cents=0)
+    asked = {"source": "default", "thread_id": thread, "set": {"cents": 7}}
+    fork = team.hanging_fork()
+    set_read_only("on")
+    wait_for(lambda: team.operator.request("POST", "forks", json=asked).status_code == 503)
+    time.sleep(1)  # two heartbeats
+    set_read_only("off")
+    team.gate.unlink()
+    assert team.operator.settled("forks", fork)["state"] == "finished"
 
 
 def test_what_outlasts_the_drain_is_handed_back_and_is_no_crash(team):
