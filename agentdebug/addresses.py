@@ -6,6 +6,7 @@ import sqlite3
 from collections.abc import Collection
 from contextlib import closing
 from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path
 from urllib.parse import parse_qsl, quote, unquote, urlencode
 
@@ -183,6 +184,7 @@ def _with_escaped_password(rest: str) -> str:
     return rest
 
 
+@lru_cache(64)  # a page asks for its source's address many times
 def _from_url(rest: str, schema: str | None) -> PostgresAddress:
     location, _, query = _with_escaped_password(rest).partition("?")
     options = {key: value for key, value in parse_qsl(query.replace("+", "%2B")) if key not in _FOREIGN_OPTIONS}

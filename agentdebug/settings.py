@@ -96,6 +96,7 @@ TEMPLATES = [
                 "django.template.context_processors.request",
                 "agentdebug.pages.frame",
                 "agentdebug.sign_on.views.offer",
+                "checkpoints.repairs.listing.frame",
             ],
             "builtins": ["agentdebug.filters"],
         },

@@ -103,7 +103,7 @@ def _nodes(
 ) -> list[Figures]:
     """The busiest nodes by name, and the rest as one, so that /metrics has a bounded number of series."""
     tally = interventions.copy()
-    for node, count in threads.filter(status="failed").values_list("node").annotate(Count("pk")):
+    for node, count in threads.filter(status="failed").values_list("node").annotate(threads=Count("*")):
         tally["failed", node, ""] = count
     ended = Failure.objects.filter(index=index.pk, ended_at__gte=time.time() - OUTCOME_DAYS * DAY)
     for node, outcome, count in ended.values_list("node", "outcome").annotate(Count("pk")):

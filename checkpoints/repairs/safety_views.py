@@ -12,6 +12,8 @@ from agentdebug.access.audit_views import row_of
 from agentdebug.access.roles import may, requires, user_of
 from agentdebug.approvals import review
 from agentdebug.pages import link, target_of
+from checkpoints.forks import visibility
+from checkpoints.forks.models import Fork
 from checkpoints.repairs import quarantining, repairing, reporting, reviewing
 from checkpoints.repairs.models import FenceChange, Repair, Resume
 from checkpoints.threads.registry import store_named
@@ -21,9 +23,10 @@ _LISTED = 8
 
 @requires("viewer", on=places.thread)
 def thread_notices(request: HttpRequest, source: str) -> HttpResponse:
-    """All that this app adds to the thread's page, in one request."""
+    """All that forks and repairs add to the thread's page, in one request."""
     thread_id, store = request.GET.get("id", ""), store_named(source)
-    items = [item for model in (Repair, Resume) for item in model.latest(source).filter(thread_id=thread_id)[:_LISTED]]
+    its = {"source": source, "thread_id": thread_id}
+    items = [item for model in (Repair, Resume) for item in model.objects.filter(**its).order_by("-pk")[:_LISTED]]
     items.sort(key=lambda item: item.created_at, reverse=True)
     for item in items:
         review.expire_if_due(item)
@@ -34,6 +37,7 @@ def thread_notices(request: HttpRequest, source: str) -> HttpResponse:
         "source": source,
         "thread_id": thread_id,
         "mark": quarantining.of_thread(store, thread_id),
+        "forks": Fork.objects.filter(**its).exists() and visibility.forks_for(user_of(request)).filter(**its)[:_LISTED],
     }
     context |= {"items": items, "overtaken": last if last and repairing.was_overtaken(last) else None}
     if mark := context["mark"]:

@@ -5,7 +5,6 @@ from typing import Any
 
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
-from django.utils import timezone
 
 from agentdebug.access import places, reach
 from agentdebug.access.masking import mask
@@ -18,8 +17,8 @@ from checkpoints.doctor.fixes import Fix
 from checkpoints.history.diffing import Change, apply
 from checkpoints.history.paths import MISSING, lookup, parse_path
 from checkpoints.history.reader import Reader
-from checkpoints.repairs import interventions, preview, proposing, repairing, reviewing, undoing
-from checkpoints.repairs.models import Batch, Prune, Repair, Resume
+from checkpoints.repairs import interventions, listing, preview, proposing, repairing, reviewing, undoing
+from checkpoints.repairs.models import Repair
 from checkpoints.repairs.resume_views import new_resume as new_resume
 from checkpoints.repairs.resume_views import resume_page as resume_page
 from checkpoints.threads import editor, edits
@@ -27,13 +26,6 @@ from checkpoints.threads.debugger import changes
 from checkpoints.threads.registry import store_named
 
 _PAGE = 50
-_LISTED: list[Any] = [Repair, Resume, Batch, Prune]
-
-
-def _proposals(request: HttpRequest, model: Any, source: str = "", thread_id: str = "") -> Any:
-    """A batch stands for its members, except among those of one thread."""
-    alone = {"batch": None} if model in (Repair, Resume) and not thread_id else {}
-    return model.latest(source, thread_id).filter(reach.records(user_of(request)), **alone)
 
 
 @requires("viewer", on=places.anywhere)
@@ -41,7 +33,7 @@ def intervention_list(request: HttpRequest) -> HttpResponse:
     source, thread_id = request.GET.get("source", ""), request.GET.get("id", "")
     offset = whole_number(request, "offset")
     found: list[Proposal] = []
-    for listed in (_proposals(request, model, source, thread_id) for model in _LISTED):
+    for listed in listing.proposals(reach.records(user_of(request)), source, thread_id):
         newest = list(listed[: offset + _PAGE + 1])
         older_waiting = listed.filter(state="proposed")[: offset + _PAGE + 1] if len(newest) > offset + _PAGE else ()
         found += {*newest, *older_waiting}
@@ -56,9 +48,7 @@ def intervention_list(request: HttpRequest) -> HttpResponse:
 
 @requires(NO_ROLE)
 def waiting_count(request: HttpRequest) -> HttpResponse:
-    waiting = {"state": "proposed", "expires_at__gt": timezone.now()}
-    first, *rest = (_proposals(request, model).filter(**waiting).order_by().values("pk") for model in _LISTED)
-    count = len(first.union(*rest, all=True))  # every page asks, so it is one query
+    count = listing.waiting_for(user_of(request))
     return HttpResponse(str(count) if count or "zero" in request.GET else "")
 
 

@@ -78,6 +78,7 @@ class PostgresRows(SqlRows):
         super().__init__(session, decoder, checkpoints, writes, "task_path" if shape.has_task_path else "''::text")
         self.blobs_table = session.table("checkpoint_blobs")
         self.shallow = shape.shallow
+        self._last_texts: dict[Ref, Any] = {}
         self._last_filled: dict[tuple[str, str, str, str], Blob] = {}
 
     def _checkpoints(self, columns: str, refs: Sequence[Ref]) -> Iterator[tuple[Ref, Any]]:
@@ -92,13 +93,20 @@ class PostgresRows(SqlRows):
         found = self._checkpoints("parent_checkpoint_id, metadata::text", refs)
         return [Header(ref, parent or None, read_metadata(metadata)) for ref, (parent, metadata) in found]
 
+    def _texts(self, refs: Sequence[Ref]) -> list[tuple[Ref, Any]]:
+        """A page asks for the head several times. Only a shallow saver ever changes a checkpoint."""
+        known = {} if self.shallow else {ref: self._last_texts[ref] for ref in refs if ref in self._last_texts}
+        known |= self._checkpoints("parent_checkpoint_id, checkpoint::text", [ref for ref in refs if ref not in known])
+        self._last_texts = known
+        return [(ref, known[ref]) for ref in refs if ref in known]
+
     def bodies(self, refs: Sequence[Ref]) -> Iterator[Body]:
         found = [
             (
                 self.decoder.body(ref, Blob("json", text.encode()), complete=False),
                 ref._replace(id=parent or ""),
             )
-            for ref, (parent, text) in self._checkpoints("parent_checkpoint_id, checkpoint::text", refs)
+            for ref, (parent, text) in self._texts(refs)
         ]
         # Before format 4, the Sends of a checkpoint are kept as writes of its parent.
         old = [(body, parent) for body, parent in found if body.format < 4 and parent.id]

@@ -51,6 +51,7 @@ class IndexedThread(models.Model):
             models.Index(fields=["index", "examine_at", "-updated_at"], name="threads_to_examine"),
             models.Index(fields=["index", "updated_at"], condition=models.Q(text_due=True), name="threads_to_read"),
             models.Index(fields=["index", "updated_at"], condition=models.Q(code_due=True), name="threads_to_check"),
+            models.Index(fields=["index", "node"], condition=models.Q(status="failed"), name="threads_failed_at"),
             models.Index(fields=["index"], condition=models.Q(undecodable=True), name="threads_undecodable"),
         ]
 

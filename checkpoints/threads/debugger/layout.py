@@ -40,7 +40,8 @@ def stretch(
     if view.q:
         return _found(reader, timeline, view)
     start = view.start or None
-    if selected and selected.ns == view.ns and not start and not view.filter:
+    near_the_top = selected and not extent.skewed and any(step.id == selected.id for step in latest[: PAGE // 2 + 1])
+    if selected and selected.ns == view.ns and not (start or view.filter or near_the_top):
         start = reader.newer(selected, PAGE // 2, skewed=extent.skewed)
     result = Stretch([])
     if start and start != (top := reader.ordered(view.id, view.ns, None, 1, skewed=extent.skewed)[0].ref.id):

@@ -3,8 +3,6 @@
 import time
 from contextlib import suppress
 
-from django.db import transaction
-
 from agentdebug.errors import Conflict, Problem
 from agentdebug.fields import key_of
 from agentdebug.projects import load_project
@@ -55,7 +53,7 @@ def ask(store: Store, index_id: int, thread: IndexedThread | None = None) -> Non
     if thread and not thread.code_due:
         thread.code_due = True
         save([thread], "code_due")
-    with suppress(Conflict), transaction.atomic():
+    with suppress(Conflict):
         enqueue("examine", store.name, key_of("examine", str(index_id)), "It is being checked already.")
 
 
