@@ -27,6 +27,7 @@ MAX_TRIES = 720  # while something that it needs is away: an hour's worth
 OUTAGES = (OperationalError, InterfaceError, InternalError)  # of our own database: down, busy, full or read-only
 _OUR_DATABASE = "agentdebug's own database did not answer, or is full."
 _RENEW_SECONDS = 0.5
+_UNTAKEN_AFTER = timedelta(seconds=0.5)
 _LONGEST_PAUSE_SECONDS = 5
 _PATIENCE_SECONDS = 60
 
@@ -117,6 +118,12 @@ def enqueue(kind: str, subject: str | int, lock: str, busy: str, *, wake_worker:
     if wake_worker:
         transaction.on_commit(lambda: _wake(run))
     return run
+
+
+def others_wait(claim: Claim) -> bool:
+    """Whether a run of the same queue has found no free place."""
+    kinds = kinds_of(_kinds[claim.run.kind].queue)
+    return Run.objects.filter(state="queued", kind__in=kinds, due_at__lt=Now() - _UNTAKEN_AFTER).exists()
 
 
 def cancel(kind: str, subject: str | int) -> None:

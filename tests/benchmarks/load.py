@@ -81,6 +81,7 @@ def settle(dashboard, server):
 class Visit(NamedTuple):
     page: str
     seconds: float
+    with_fragments: float
     ok: bool
 
 
@@ -133,7 +134,7 @@ class Operator:
         seconds = time.monotonic() - began
         for fragment in _LOADED_AT_ONCE.findall(text):
             ok &= self._get(html.unescape(fragment), **{"HX-Request": "true"})[0]
-        return Visit(page, seconds, ok)
+        return Visit(page, seconds, time.monotonic() - began, ok)
 
     def work(self, every, seconds):
         start = time.monotonic() + self._chance.uniform(0, every)
@@ -209,8 +210,8 @@ def forks_running(api):
             forking.result()
 
 
-def p95(visits):
-    return statistics.quantiles([visit.seconds for visit in visits], n=20)[-1]
+def p95(visits, until="seconds"):
+    return statistics.quantiles([getattr(visit, until) for visit in visits], n=20)[-1]
 
 
 def errors(visits):
@@ -261,6 +262,8 @@ def pages(dashboards, url):
         failures = errors(visits) + sum(state != "finished" for state in forks)
         yield Result(f"Errors in {len(visits)} pages, {OPERATORS} operators", str(failures), beside, "0", not failures)
         yield (loaded := within("Their p95, against the unloaded median", unloaded, p95(visits), TARGET))
+        whole = statistics.median(visit.with_fragments for visit in alone), p95(visits, "with_fragments")
+        yield reported(*within("  The same, with each page's fragments", *whole, TARGET)[:3])
         for page in sorted({visit.page for visit in visits}):
             idle, busy = (
                 statistics.median(visit.seconds for visit in run if visit.page == page) for run in (alone, visits)

@@ -1,13 +1,15 @@
 """Holds indexed threads against today's code: unfinished ones in the background, any other when it is opened."""
 
 import time
+from collections.abc import Iterator
 from contextlib import suppress
+from itertools import islice
 
 from agentdebug.errors import Conflict, Problem
 from agentdebug.fields import key_of
 from agentdebug.projects import load_project
 from agentdebug.runs.process import Frame
-from agentdebug.runs.queueing import Claim, Kind, enqueue, register
+from agentdebug.runs.queueing import Claim, Kind, enqueue, others_wait, register
 from checkpoints.sources.stores import Store
 from checkpoints.threads import examining
 from checkpoints.threads.index import heads
@@ -17,6 +19,7 @@ from checkpoints.threads.registry import store_named
 
 _THREADS_A_RUN = 500
 _PAUSE_SECONDS = 30  # each check starts the agent's interpreter
+_LINGER_SECONDS, _LOOK_SECONDS = 1.5, 0.5
 
 
 def ask_if_due(store: Store, index: SourceIndex) -> None:
@@ -59,8 +62,12 @@ def ask(store: Store, index_id: int, thread: IndexedThread | None = None) -> Non
 
 def _check(name: str, claim: Claim) -> None:
     store = store_named(name)
-    due = IndexedThread.objects.filter(index=heads.index_of(store), code_due=True).order_by("-updated_at")
-    taken = {thread.thread_id: thread for thread in due[:_THREADS_A_RUN]}
+    taken: dict[str, IndexedThread] = {}
+
+    def ids() -> Iterator[str]:
+        for thread in islice(_due(store, claim), _THREADS_A_RUN):
+            taken[thread.thread_id] = thread
+            yield thread.thread_id
 
     def keep(thread_id: str, report: Frame) -> None:
         thread = taken[thread_id]
@@ -68,7 +75,22 @@ def _check(name: str, claim: Claim) -> None:
         thread.code_report = {"head_id": thread.head_id, **report}
         save([thread], "code_due", "code_report", "examine_at")
 
-    examining.against_code(store, iter(taken), keep, claim)
+    examining.against_code(store, ids(), keep, claim)
+
+
+def _due(store: Store, claim: Claim) -> Iterator[IndexedThread]:
+    """Importing the agent is most of a check's cost, so it stays loaded while people keep opening threads."""
+    due = IndexedThread.objects.filter(index=heads.index_of(store), code_due=True).order_by("-updated_at")
+    stamp, seen, idle_since = _stamp(store), set[int](), 0.0
+    while True:
+        if threads := list(due.exclude(pk__in=seen)[:_THREADS_A_RUN]):
+            if seen and _stamp(store) != stamp:
+                return
+            seen.update(thread.pk for thread in threads)
+            yield from threads
+            idle_since = time.monotonic()
+        if time.monotonic() > idle_since + _LINGER_SECONDS or others_wait(claim) or claim.lost.wait(_LOOK_SECONDS):
+            return
 
 
 register("examine", Kind("sandbox", _check, lambda name, reason: None))
