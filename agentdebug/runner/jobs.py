@@ -22,7 +22,7 @@ def main(descriptor: int, libraries: Collection[str]) -> None:
     preloaded = set(sys.modules)
     try:
         os.chdir(job["folder"])
-        if job["mode"] in ("fork", "series", "drill"):
+        if job["yields"]:
             priority.lower()
         # Before any thread starts, and before user code is imported or a checkpoint decoded.
         level = None if job["mode"] in ("resume", "reconcile") else containment.lock(job["containment"], job["paths"])

@@ -1,4 +1,4 @@
-"""Forks, replays and code checks take the processor that pages and production leave."""
+"""In a team's set-up, forks, replays and code checks take the processor time that pages and production leave."""
 
 import os
 from contextlib import suppress

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import IO, Any
 
 import msgspec
+from django.conf import settings
 
 from agentdebug.access.masking import MASKED_TEXT, is_secret_key, mask_text
 from agentdebug.config import SandboxConfig, SourceConfig, aes_key
@@ -24,6 +25,7 @@ from agentdebug.runs.queueing import Claim, HandBack, LeaseLost
 from agentdebug.sdk.admission import LEASE
 
 _PRODUCTION_MODES = ("resume", "reconcile")
+_YIELDING_MODES = ("fork", "series")  # not the checks that a repair or a resume waits for
 _OUTPUT_BYTES = 8_000
 _ROOM_BYTES = 2**20
 _POLL_SECONDS = 0.25
@@ -96,6 +98,8 @@ def run_job(
         "serializer": source.production.serializer,
         "store": source.production.store,
         "max_steps": source.sandbox.max_steps,
+        # Alone, the one person is waiting for this very job.
+        "yields": job["mode"] in _YIELDING_MODES and not settings.EMBEDDED_WORKER,
     }
     with ExitStack() as stack:
         folder = folder or Path(

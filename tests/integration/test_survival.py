@@ -57,6 +57,18 @@ def test_only_production_needs_the_secrets(team):
     assert [queue["workers"] for queue in team.health()["queues"]] == [1, 1, 1]
 
 
+def test_a_fork_yields_the_processor_and_a_resume_does_not(team):
+    def niceness_under(worker):
+        return {process.nice() - psutil.Process().nice() for process in psutil.Process(worker.pid).children(True)}
+
+    sandbox, production = team.worker("sandbox"), team.worker("production")
+    _, _, hang = team.charging()
+    team.hanging_fork()
+    wait_for(lambda: max(niceness_under(sandbox)) > 0)
+    assert niceness_under(production) == {0}
+    hang.unlink()
+
+
 def test_a_dead_workers_fork_does_not_wait_for_a_free_place(team):
     doomed = team.worker("sandbox", "--concurrency", 1)
     first = team.hanging_fork()
