@@ -20,6 +20,7 @@ from checkpoints.threads.registry import store_named
 _THREADS_A_RUN = 500
 _PAUSE_SECONDS = 30  # each check starts the agent's interpreter
 _LINGER_SECONDS, _LOOK_SECONDS = 1.5, 0.5
+_AGAIN_SECONDS = 5  # a running thread is due again with each step
 
 
 def ask_if_due(store: Store, index: SourceIndex) -> None:
@@ -81,14 +82,15 @@ def _check(name: str, claim: Claim) -> None:
 def _due(store: Store, claim: Claim) -> Iterator[IndexedThread]:
     """Importing the agent is most of a check's cost, so it stays loaded while people keep opening threads."""
     due = IndexedThread.objects.filter(index=heads.index_of(store), code_due=True).order_by("-updated_at")
-    stamp, seen, idle_since = _stamp(store), set[int](), 0.0
+    stamp, checked_at, idle_since = _stamp(store), dict[int, float](), 0.0
     while True:
-        if threads := list(due.exclude(pk__in=seen)[:_THREADS_A_RUN]):
-            if seen and _stamp(store) != stamp:
+        recent = [pk for pk, at in checked_at.items() if time.monotonic() < at + _AGAIN_SECONDS]
+        if threads := list(due.exclude(pk__in=recent)[:_THREADS_A_RUN]):
+            if checked_at and _stamp(store) != stamp:
                 return
-            seen.update(thread.pk for thread in threads)
             yield from threads
             idle_since = time.monotonic()
+            checked_at |= {thread.pk: idle_since for thread in threads}
         if time.monotonic() > idle_since + _LINGER_SECONDS or others_wait(claim) or claim.lost.wait(_LOOK_SECONDS):
             return
 
