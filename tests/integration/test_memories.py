@@ -1,7 +1,9 @@
 """The view of long-term memory and a fork's copy of it, on stores that LangGraph itself wrote."""
 
+import html
 import io
 import json
+import re
 import runpy
 import zipfile
 from contextlib import contextmanager, nullcontext
@@ -155,6 +157,20 @@ def test_the_audit_log_shows_its_names_only_with_the_permission(site, tmp_path):
     granting.grant(User.objects.get(name="viewer"), "viewer", permissions=["memory"], by=accounts.shell_user())
     assert all(naming())
     assert len(site.get("/api/v1/audit?q=p-17").json()) == 3
+
+
+def test_a_thread_lists_a_fork_with_memory_only_with_the_permission(site, tmp_path):
+    def listed(thread):
+        fragment = re.search(r'id="notices"[^>]*hx-get="([^"]+)', site.get("/sources/default/thread", id=thread).text)
+        notices = site.client.get(html.unescape(fragment[1])).text
+        return [fork in notices for fork in (plain, with_memory)]
+
+    fill(url := tmp_path / "a.sqlite")
+    forks = Forks(site, url)
+    plain, with_memory = forks.make(), forks.make(memory=["users.u_1"])
+    assert (listed("u_1"), listed("ux1")) == ([True, True], [False, False])
+    site.sign_in("viewer")
+    assert listed("u_1") == [True, False]
 
 
 def test_each_secret_in_a_namespace_is_masked():

@@ -1,5 +1,6 @@
 """Repairs through the API. LangGraph itself reads the result, and the agent's book counts the effects."""
 
+import re
 from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
 
@@ -7,6 +8,7 @@ import pytest
 from langgraph.types import Command
 
 from tests.support.servers import wait_for
+from tests.support.team import person
 
 
 def propose(api, thread, values, **more):
@@ -49,6 +51,19 @@ def test_only_another_person_with_the_role_and_the_digest_approves_and_only_once
     assert sorted(response.status_code for response in tries) == [200, 409, 409, 409]
     assert second.settled("repairs", repair)["state"] == "applied"
     assert [step.metadata["source"] for step in orders.history(thread)].count("update") == 1
+
+
+def test_a_page_counts_the_proposals_that_its_reader_may_see(shop, orders, operator):
+    def counted(reader):
+        page = shop[1].session(reader.name).get(f"{shop[1].url}/repairs").text
+        return int(re.search(r'id="waiting">(\d*)<', page)[1] or 0)
+
+    mine, other = orders.start("checkout", cents=0), orders.start("checkout", cents=0)
+    readers = person(shop[1], "viewer"), person(shop[1], "viewer", source="default", thread_id=mine)
+    before = [counted(reader) for reader in readers]
+    for thread in (mine, other):
+        operator.create("repairs", thread_id=thread, set={"cents": 5}, reason="a test")
+    assert [counted(reader) for reader in readers] == [before[0] + 2, 1]
 
 
 def test_a_thread_that_moved_makes_it_stale(orders, operator, approver):

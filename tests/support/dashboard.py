@@ -81,13 +81,13 @@ class Dashboard:
             self._clients[name] = Api(self.url, token)
         return self._clients[name]
 
-    def new_link(self):
-        return self.installation.run("user", "link").stdout.strip()
+    def new_link(self, *name):
+        return self.installation.run("user", "link", *name).stdout.strip()
 
-    def session(self):
+    def session(self, *name):
         """Signed in, for fetching pages without a browser."""
         session = requests.Session()
-        session.get(self.new_link()).raise_for_status()
+        session.get(self.new_link(*name)).raise_for_status()
         return session
 
     def indexed(self, seconds=60):
