@@ -22,6 +22,7 @@ DEADLINE_SECONDS = 20.0
 _CONNECT_SECONDS = 5
 _IDLE_CONNECTIONS = 4
 _SQLITE_REFUSALS = ("SQLITE_READONLY", "SQLITE_ERROR", "SQLITE_CORRUPT", "SQLITE_CONSTRAINT")
+_BEGIN_WRITING = "BEGIN; SET LOCAL idle_in_transaction_session_timeout = '10s'"  # a frozen worker loses its locks
 _MMAP_BYTES = 2**40  # SQLite lowers it to what it was built for
 
 
@@ -219,7 +220,7 @@ def _savepoint(connection: _Connection) -> Iterator[_Connection]:
 @contextmanager
 def _transaction(address: PostgresAddress, write: bool, deadline: float) -> Iterator[_Connection]:
     # Settings are local to the transaction: through PgBouncer, a session's would reach other clients.
-    begin = "BEGIN" if write else "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
+    begin = _BEGIN_WRITING if write else "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
     begin += f"; SET LOCAL statement_timeout = {int(deadline * 1000)}; SET LOCAL jit = off"
     begin += "; SET LOCAL max_parallel_workers_per_gather = 0"
     connection = _begin(address, begin, deadline)

@@ -41,7 +41,7 @@ def _database() -> dict[str, Any]:
         if address.schema:
             options["options"] = f"{options.get('options', '')} -c search_path={address.schema}"
         name, password = options.pop("dbname", options.get("user", "")), options.pop("password", "")
-        return {"ENGINE": "django.db.backends.postgresql", "NAME": name, "PASSWORD": password, "OPTIONS": options}
+        return {"ENGINE": "agentdebug.postgresql", "NAME": name, "PASSWORD": password, "OPTIONS": options}
     # In WAL mode, a transaction that reads and then writes fails at once unless it begins IMMEDIATE.
     pragmas = "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL"
     options = {"transaction_mode": "IMMEDIATE", "timeout": 20, "init_command": pragmas}

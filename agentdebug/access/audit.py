@@ -17,13 +17,16 @@ from agentdebug.access import reach
 from agentdebug.access.masking import MASKED_TEXT, mask
 from agentdebug.access.models import AuditEntry, AuditHead, User
 from agentdebug.fields import escaped
-from agentdebug.transactions import end_if_left_idle
 from agentdebug.typed import parse_time
 
 WORKER = "worker"
 _NEVER_MASKED = ("time", "actor", "action", "source", "thread_id", "user", "id", "digest", "expires_at")
 _MEMORY_NAMES = ("namespace", "namespaces", "key", "memory")
-_NAMING_MEMORY = Q(action__startswith="memory.") | Q(action="fork.created", body__contains='"memory": [')
+_NAMING_MEMORY = (
+    Q(action__startswith="memory.")
+    | Q(action="fork.created", body__contains='"memory": [')
+    | Q(action="audit.exported", body__contains='"q": ')
+)
 
 
 def record(actor: User | str, action: str, **details: Any) -> None:
@@ -33,7 +36,6 @@ def record(actor: User | str, action: str, **details: Any) -> None:
     entry |= {key: value for key, value in details.items() if value not in (None, "")}
     body = json.dumps(_masked(entry))
     with transaction.atomic():
-        end_if_left_idle()
         head = AuditHead.objects.select_for_update().get(pk=1)  # on SQLite, the transaction is the lock
         head.seq += 1
         head.mac = _mac(head.seq, head.mac, body)
@@ -63,6 +65,8 @@ def _shown(entry: AuditEntry, memory_sources: set[str]) -> dict[str, Any]:
     if entry.action.startswith(("memory.", "fork.created")) and not memory_sources & {"", body.get("source")}:
         for key in body.keys() & _MEMORY_NAMES:
             body[key] = [MASKED_TEXT] if type(body[key]) is list else MASKED_TEXT
+    if entry.action == "audit.exported" and "" not in memory_sources and "q" in body.get("search", ()):
+        body["search"]["q"] = MASKED_TEXT
     return body
 
 

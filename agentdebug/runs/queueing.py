@@ -18,7 +18,6 @@ from agentdebug.access.masking import mask_text
 from agentdebug.celery import app, wake
 from agentdebug.errors import Conflict, Problem, Rejected, Unavailable
 from agentdebug.runs.models import ACTIVE, Run
-from agentdebug.transactions import end_if_left_idle
 
 LEASE = timedelta(seconds=3)
 RESEND_AFTER = timedelta(seconds=3)  # how long a run is left to a command that means to do it itself
@@ -61,7 +60,6 @@ class Claim:
     def transaction(self) -> Iterator[None]:
         """Commits only if the run is still this worker's."""
         with transaction.atomic():
-            end_if_left_idle()
             self.renew()
             yield
 
@@ -144,7 +142,6 @@ def _nudge(run_id: int) -> None:
 def take(run_id: int) -> Claim | None:
     """None if another worker was first."""
     with transaction.atomic():
-        end_if_left_idle()
         queued = Run.objects.filter(pk=run_id, state="queued")
         if not queued.update(state="running", epoch=F("epoch") + 1, lapses=F("lapses") + 1, due_at=Now() + LEASE):
             return None
@@ -272,6 +269,5 @@ def reap() -> None:
     overdue = Run.objects.filter(state="running", due_at__lt=Now()).exclude(pk__in=list(_held_here))
     if overdue.exists():  # in SQLite, even an update of no rows waits for the other writers
         with transaction.atomic():  # waiting for one locked row would keep this worker from all other runs
-            end_if_left_idle()
             free = list(overdue.select_for_update(skip_locked=True).values_list("pk", flat=True))
             overdue.filter(pk__in=free).update(state="queued", error="Its worker stopped answering.")

@@ -186,7 +186,9 @@ class _Run:
         with self._store.read() as reader:
             head, self._seen = reader.head(resume.thread_id), fingerprint(reader, resume.thread_id)
             plan = preflight(self._store, reader, resume.thread_id, {}, resume)
-            begun = set() if self._seen == resume.paused_at else _under_way(reader, head)
+            # A pause inside a subgraph is in the middle of the node that called it.
+            paused = self._seen == resume.paused_at and not Subgraphs(reader, resume.thread_id).live(head)
+            begun = set() if paused else _under_way(reader, head)
         recorded = operations.of_thread(self._store.config, resume.thread_id) or ()
         unproven = begun - {op.node for op in recorded if op.state == "confirmed" and op.checkpoint_id == head.id}
         if not self._is_ours(head):

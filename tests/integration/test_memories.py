@@ -144,6 +144,7 @@ def test_the_audit_log_shows_its_names_only_with_the_permission(site, tmp_path):
     forks = Forks(site, url)
     site.api("memory/item", namespace="patients.p-17", key="diagnosis")
     forks.make(memory=["patients.p-17"])
+    site.get("/api/v1/audit/export", q="patients.p-17").getvalue()
     site.sign_in("viewer")
 
     def naming():
@@ -156,7 +157,7 @@ def test_the_audit_log_shows_its_names_only_with_the_permission(site, tmp_path):
     assert site.get("/api/v1/audit?q=p-17").json() == []
     granting.grant(User.objects.get(name="viewer"), "viewer", permissions=["memory"], by=accounts.shell_user())
     assert all(naming())
-    assert len(site.get("/api/v1/audit?q=p-17").json()) == 3
+    assert len(site.get("/api/v1/audit?q=p-17").json()) == 4
 
 
 def test_a_thread_lists_a_fork_with_memory_only_with_the_permission(site, tmp_path):

@@ -11,11 +11,13 @@ import psycopg
 import pytest
 import requests
 
+from checkpoints.history.fingerprints import fingerprint
 from tests.support import webhooks
 from tests.support.dashboard import Api, Installation
 from tests.support.faults import Deployment, filled, small_disk
 from tests.support.orders import Orders
 from tests.support.servers import execute, listening, wait_for
+from tests.support.stores import store_at
 
 pytestmark = pytest.mark.full
 
@@ -334,11 +336,15 @@ def test_a_drain_does_not_stop_inside_a_subgraph(team):
     assert team.orders.effects("wrapped-1-before") == ["bill"]
 
 
-def test_a_node_that_is_killed_after_its_subgraph_is_held(team):
+@pytest.mark.parametrize("marked_as_paused", [False, True])
+def test_a_node_that_is_killed_after_its_subgraph_is_held(marked_as_paused, team):
     team.worker("sandbox")
     doomed = team.worker("production")
     resume, hang = around_a_subgraph(team, "-after")
     doomed.kill()
+    if marked_as_paused:  # the drain of version 0.1 could stop there
+        with store_at(team.orders.url).read() as reader:
+            execute(team.database, "UPDATE repairs_resume SET paused_at = %s", [fingerprint(reader, "wrapped-1")])
     team.worker("production")
     hang.unlink()
     assert team.operator.settled("resumes", resume)["state"] == "held"
@@ -380,6 +386,27 @@ def test_a_worker_that_freezes_in_the_source_lets_the_agent_write_again(team):
         team.worker("production")
         assert team.operator.settled("repairs", repair)["state"] == "applied"
     assert repairs_in(team.orders, thread) == 1
+
+
+def test_a_worker_that_freezes_as_it_stores_a_result_holds_up_no_repair(team):
+    team.worker("sandbox")
+    doomed = team.worker("production")
+    thread, resume, hang = team.charging()
+    with frozen_in_a_transaction(doomed, team.orders.url, "LOCK checkpoint_writes IN SHARE MODE", hang.unlink):
+        team.worker("production")
+        assert team.approver.approve("repairs", team.proposed_repair()[1])["state"] == "applied"
+    assert (team.state("resumes", resume), team.orders.effects(thread)) == ("held", ["charge 7"])
+
+
+def test_an_index_worker_that_freezes_holds_up_no_other(team):
+    thread = team.orders.start("checkout", cents=1)
+    doomed = team.worker("index")
+    team.dashboard.indexed()
+    lock = "LOCK threads_indexedthread IN SHARE MODE"
+    with frozen_in_a_transaction(doomed, team.database, lock, lambda: team.orders.invoke(thread, {"cents": 3})):
+        team.worker("index")
+        later = team.orders.start("checkout", cents=1)
+        wait_for(lambda: team.operator.get("sources/default/threads", q=later)["threads"])
 
 
 def test_our_database_only_reads_for_a_moment(team):
