@@ -6,9 +6,14 @@ from pathlib import Path
 from typing import Annotated, TypedDict
 
 import pytest
+from django.utils import timezone
 from langgraph.channels import DeltaChannel
 from langgraph.graph import START, StateGraph
 
+from agentdebug.access import accounts
+from agentdebug.runs.models import Run
+from checkpoints.repairs.models import Prune
+from checkpoints.repairs.retention import pruning
 from tests.support.dashboard import Installation
 from tests.support.orders import Orders, saver_at, served
 from tests.support.servers import PASSWORD, execute, wait_for
@@ -121,7 +126,8 @@ def test_a_standing_policy_runs_on_its_schedule_until_its_approver_loses_the_rol
 
 
 @pytest.mark.full
-def test_a_policy_whose_approval_lapsed_before_it_began_does_not_stand(tmp_path):
+@pytest.mark.parametrize("state", ["approved", "expired"])
+def test_a_policy_whose_approval_lapsed_before_it_began_does_not_stand(state, tmp_path):
     thread = (orders := Orders(tmp_path)).start("checkout", cents=1)
     installation = Installation(tmp_path, AGENTDEBUG_CONFIG=orders.config_file())
     idle = Installation(tmp_path, AGENTDEBUG_CONFIG=orders.config_file(), AGENTDEBUG_BROKER_URL="redis://127.0.0.1:1")
@@ -129,10 +135,55 @@ def test_a_policy_whose_approval_lapsed_before_it_began_does_not_stand(tmp_path)
     with idle.serving("serve") as without_workers:
         without_workers.api("approver").post(f"prunes/{policy['id']}/approve", digest=policy["digest"])
         assert without_workers.api().get(f"prunes/{policy['id']}")["next_run"]
-    in_ours(orders, "UPDATE repairs_prune SET expires_at = '2020-01-01 00:00:00', decided_at = '2020-01-01 00:00:00'")
+    past = ", ".join(f"{column} = '2020-01-01 00:00:00'" for column in ("expires_at", "decided_at", "next_at"))
+    in_ours(orders, f"UPDATE repairs_prune SET {past}, state = '{state}'")
+    in_ours(orders, "UPDATE runs_run SET due_at = '2020-01-01 00:00:00'")
     with installation.serving("serve") as dashboard:
-        assert dashboard.api().settled("prunes", policy)["next_run"] is None
+        wait_for(lambda: dashboard.api().get(f"prunes/{policy['id']}")["next_run"] is None)
+        assert [prune["state"] for prune in dashboard.api().get("prunes")] == ["expired"]
     assert orders.history(thread)
+
+
+def test_a_policy_starts_no_run_before_its_own_first(site, tmp_path):
+    site.serve(Orders(tmp_path).url, allow_writes=True)
+    policy, _ = pruning.propose("default", "0m", "tidying", every="1d", by=accounts.shell_user())
+    approval = {"decided_by": policy.created_by, "approver_ids": [policy.created_by_id], "next_at": timezone.now()}
+    for state, runs in [("approved", 0), ("finished", 1)]:
+        Prune.objects.filter(pk=policy.pk).update(state=state, **approval)
+        Run.objects.all().delete()
+        pruning.run_standing_policies()
+        assert policy.runs.count() == runs
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("known_by", ["config", "hold"])
+def test_deleting_from_a_copy_of_the_database_leaves_the_forks_of_the_original(known_by, tmp_path):
+    thread = (orders := Orders(tmp_path)).start("checkout", cents=1)
+    with Installation(tmp_path, AGENTDEBUG_CONFIG=(file := orders.config_file())).serving("serve") as dashboard:
+        fork = dashboard.api().create("forks", thread_id=thread, set={"cents": 5})
+        if known_by == "hold":
+            dashboard.api().post("retention-holds", 201, source="default", thread_id=thread, reason="a dispute")
+    if known_by == "hold":
+        Path(file).unlink()
+    with closing(sqlite3.connect(orders.url)) as store:
+        store.execute("VACUUM INTO ?", [str(copy := tmp_path / "staging.sqlite")])
+    Installation(tmp_path).run("prune", copy, "--thread", thread, "--allow-writes", "--propose", "x", "--self-approve")
+    assert not any(rows_of(copy, thread))
+    assert in_ours(orders, "SELECT id FROM forks_fork") == [(fork["id"],)]
+
+
+@pytest.mark.full
+def test_a_late_hold_keeps_our_copies_and_the_totals_follow_a_deletion(orders, operator, approver):
+    held, plain = (orders.start("checkout", cents=1) for _ in range(2))
+    fork = operator.create("forks", thread_id=held, set={"cents": 5})
+    prune = planned(operator, older_than="0m")
+    with saver_at(orders.url) as saver:
+        saver.delete_thread(held)
+    wait_for(lambda: operator.get("sources")[0]["threads"] == {"done": 1})
+    operator.post("retention-holds", 201, source="default", thread_id=held, reason="a dispute")
+    assert approved(approver, "prunes", prune, "finished")["spared"] == {"hold": 1}
+    assert (orders.history(plain), operator.get(f"forks/{fork['id']}")["state"]) == ([], "finished")
+    wait_for(lambda: not operator.get("sources")[0]["threads"], 10)
 
 
 @pytest.mark.full

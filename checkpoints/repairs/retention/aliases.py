@@ -15,3 +15,12 @@ def of(store: Store) -> list[Store]:
             if all(source != known.config for known in found) and Store(source).identity == store.identity:
                 found.append(Store(source))
     return found
+
+
+def names(store: Store) -> set[str]:
+    """A database that is given by its path or URL is called `default`, which the config may give to another."""
+    found = {alias.name for alias in of(store)}
+    with suppress(Problem):
+        if (namesake := config.config().sources.get(store.name)) and Store(namesake).identity != store.identity:
+            found.discard(store.name)
+    return found

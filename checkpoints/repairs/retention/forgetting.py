@@ -9,10 +9,10 @@ from agentdebug.sdk import tables
 from checkpoints.forks.erasing import erase_forks
 from checkpoints.forks.models import Fork, Replayed
 from checkpoints.repairs import fence, writing
-from checkpoints.repairs.models import Member, Repair, Resume, Staged
+from checkpoints.repairs.models import Hold, Member, Repair, Resume, Staged
 from checkpoints.repairs.retention import aliases
 from checkpoints.sources.stores import Store
-from checkpoints.threads.index import heads
+from checkpoints.threads.index import counting, heads
 from ledger import operations
 from ledger.models import Settlement
 
@@ -23,7 +23,8 @@ def update_index(store: Store, thread_ids: Sequence[str]) -> None:
     """Where a replica still has them, the index drops them once it has caught up."""
     if thread_ids:
         with store.catalogue() as (catalogue, reader):
-            heads.update(heads.index_of(store), catalogue, reader, thread_ids)
+            heads.update(index := heads.index_of(store), catalogue, reader, thread_ids)
+        counting.update_now(index)  # the index's own probes will find nothing changed
 
 
 def check_ledger(store: Store) -> None:
@@ -41,7 +42,7 @@ def update_ledger(store: Store, thread_ids: Sequence[str]) -> None:
 def _forget_places(store: Store, oldest: dict[str, str | None]) -> None:
     for alias in aliases.of(store):
         # One without a ledger of its own has it in this database, and may lack the credentials.
-        if alias is store or alias.config.ledger:
+        if alias is store or (alias.config.ledger and alias.config.allow_writes):
             with operations.opened(alias.config, write=True) as session:
                 for thread_id, checkpoint_id in oldest.items():
                     if session:
@@ -49,7 +50,7 @@ def _forget_places(store: Store, oldest: dict[str, str | None]) -> None:
 
 
 def holds_copies(store: Store, thread_id: str) -> bool:
-    names, theirs = _names(store), {"thread_id": thread_id}
+    names, theirs = aliases.names(store), {"thread_id": thread_id}
     kept = (
         *(model.objects.filter(**theirs, store=writing.store_key(store)) for model in (Repair, Resume)),
         *(model.objects.filter(**theirs, source__in=names) for model in (Fork, Settlement)),
@@ -58,13 +59,9 @@ def holds_copies(store: Store, thread_id: str) -> bool:
     return any(rows.exists() for rows in kept)
 
 
-def _names(store: Store) -> set[str]:
-    return {alias.name for alias in aliases.of(store)}
-
-
 def forget(store: Store, thread_ids: Sequence[str]) -> None:
     theirs = {"store": writing.store_key(store), "thread_id__in": thread_ids}
-    names = _names(store)
+    names = aliases.names(store)
     blank = {"findings": [], "details": "", "message": _ERASED}
     Staged.objects.filter(repair__in=Repair.objects.filter(**theirs)).delete()
     Repair.objects.filter(**theirs).update(edits=[], rehearsal={}, **blank)
@@ -74,8 +71,10 @@ def forget(store: Store, thread_ids: Sequence[str]) -> None:
     Member.objects.filter(batch__source__in=names, thread_id__in=thread_ids).exclude(left_out="").update(
         left_out=_ERASED
     )
-    Settlement.objects.filter(source__in=names, thread_id__in=thread_ids).update(result=None)
-    for name, thread_id in product(names, thread_ids):
+    # These go by the source's name, which may once have stood for another database.
+    held = set(Hold.objects.filter(state="active", source__in=names).values_list("source", "thread_id"))
+    for name, thread_id in set(product(names, thread_ids)) - held:
+        Settlement.objects.filter(source=name, thread_id=thread_id).update(result=None)
         erase_forks(name, thread_id)
 
 

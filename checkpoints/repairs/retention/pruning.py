@@ -6,7 +6,7 @@ from datetime import timedelta
 from typing import Any
 
 from django.db import transaction
-from django.db.models import Count, Sum
+from django.db.models import Count, Q, Sum
 from django.utils import timezone
 
 from agentdebug.access.masking import mask_text
@@ -29,6 +29,7 @@ from checkpoints.threads.index.heads import summarise
 from checkpoints.threads.registry import store_named
 
 WORKING = ("planning", "approved", "deleting")
+_BEGUN = ("deleting", "finished", "stopped")
 DELETED = "deleted"
 _THREADS_A_LOCK = 20
 _LOCK_SECONDS = 0.1  # the application cannot write meanwhile, and gets as long again before the next
@@ -216,9 +217,9 @@ def _delete_some(store: Store, keep_last: int, waiting: list[Doomed]) -> list[Do
         for number, thread in enumerate(waiting, 1):
             summary = now.get(thread.thread_id)
             only = planning.surplus(reader, thread.thread_id, keep_last)[0] if summary and keep_last else None
-            if summary is None and not thread.stamp:  # only our copies were left
+            if summary is None:  # only our copies are left
                 thread.outcome = spared.get(thread.thread_id, DELETED)
-            elif summary is None or (only == [] and summary.updated_at == thread.updated_at):
+            elif only == [] and summary.updated_at == thread.updated_at:
                 thread.outcome = DELETED  # by a worker that died after its commit
             elif reason := spared.get(thread.thread_id) or (planning.stamp_of(summary) != thread.stamp and "moved"):
                 thread.outcome = reason
@@ -231,9 +232,13 @@ def _delete_some(store: Store, keep_last: int, waiting: list[Doomed]) -> list[Do
 
 
 def run_standing_policies() -> None:
-    for policy in Prune.objects.filter(next_at__lte=timezone.now()).select_related("created_by"):
+    """An approval stands for later plans only once it has been acted on."""
+    policies = Prune.objects.exclude(next_at=None).exclude(state="approved").select_related("created_by")
+    for policy in policies.filter(Q(next_at__lte=timezone.now()) | ~Q(state__in=_BEGUN)):
         due = Prune.objects.filter(pk=policy.pk, next_at=policy.next_at)
         try:
+            if policy.state not in _BEGUN:
+                raise Conflict(policy.message)
             store = _store_for(policy)
             review.recheck_people(policy)
             with transaction.atomic():
@@ -252,9 +257,7 @@ def run_standing_policies() -> None:
 def place_hold(source: str, thread_id: str, reason: str, *, by: User) -> Hold:
     require(by, "operator", "put a thread on hold", Place(source, thread_id))
     review.require_reason(reason)
-    store = store_named(source)
-    with store.read() as reader:
-        reader.extent(thread_id)
+    must_be_known(store := store_named(source), thread_id)
     place = {"source": source, "thread_id": thread_id, "store": writing.store_key(store)}
     with transaction.atomic():
         hold = Hold.objects.create(**place, state="active", reason=mask_text(reason.strip()), created_by=by)
@@ -295,9 +298,6 @@ def describe(prune: Prune) -> dict[str, Any]:
 
 def _give_up(subject: str, reason: str) -> None:
     prune = Prune.find(subject)
-    with transaction.atomic():  # an approval that was never acted on does not stand for later plans
-        if Prune.objects.filter(pk=prune.pk, state="approved").exclude(next_at=None).update(next_at=None):
-            prune.audit("worker", "policy_ended")
     prune.move(WORKING, "stopped" if prune.state == "deleting" else interventions.state_for(reason), message=reason)
 
 

@@ -39,6 +39,11 @@ def update(index: SourceIndex, *, moved: bool) -> None:
     SourceIndex.objects.filter(pk=index.pk).update(counts=index.counts, graphs=index.graphs)
 
 
+def update_now(index: SourceIndex) -> None:
+    index.marks.pop("statuses", None)
+    update(index, moved=True)
+
+
 def _graphs(threads: QuerySet[IndexedThread]) -> Iterator[str]:
     """From one name to the next. DISTINCT would read every row."""
     names, name = threads.order_by("graph").values_list("graph", flat=True), ""
