@@ -70,7 +70,8 @@ def _operations() -> Iterator[Occurrence]:
         for call in (call for call in open_calls(standing.index) if call.state == "unknown"):
             text = f"The outcome of a call to `{_name(call.tool)}` in {standing.name} is unknown."
             path = partial(_operation_path, standing.name, call.id)
-            yield Occurrence(f"{standing.index.key} {call.id} {call.deadline}", standing.name, text, path)
+            attempt = f"{call.id} {call.deadline}" if call.deadline else call.id
+            yield Occurrence(f"{standing.index.key} {attempt}", standing.name, text, path)
 
 
 def _operation_path(source: str, operation_id: str) -> str:
