@@ -1,10 +1,12 @@
-"""The embedded worker shares its interpreter with the pages, so long background work lets them go first."""
+"""Background work lets pages go first: in the interpreter that the embedded worker shares with them, and on a host."""
 
+import os
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 _LONGEST_WAIT_SECONDS = 0.2  # steady traffic slows the work down, and never stops it
+_NICENESS = 5  # mild, as a worker must still renew its leases on a busy host
 
 _changed = threading.Condition()
 _requests = 0
@@ -23,6 +25,15 @@ def give_way() -> None:
     """Never call it inside a transaction of our own database, which the page may need."""
     with _changed:
         _changed.wait_for(lambda: not _requests, _LONGEST_WAIT_SECONDS)
+
+
+def step_back() -> None:
+    """Lowers this process's priority. Call it before it starts threads: on Linux, each has its own."""
+    with suppress(OSError):
+        os.nice(_NICENESS)
+        if os.getsid(0) == os.getpid():  # Linux may share the processor among sessions first
+            with open("/proc/self/autogroup", "w", encoding="ascii") as session:
+                session.write(str(_NICENESS))
 
 
 def _count(change: int) -> None:

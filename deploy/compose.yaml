@@ -57,10 +57,12 @@ services:
   index:
     <<: *agentdebug
     command: [worker, --queues, index]
+    cpu_shares: 335 # niceness counts only inside a container
 
   sandbox:
     <<: *agentdebug
     command: [worker, --queues, sandbox]
+    cpu_shares: 335
 
   # The only service with the write credentials and the agent's own secrets.
   production:

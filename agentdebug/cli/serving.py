@@ -198,12 +198,14 @@ def worker(queues: str, concurrency: int, drain_seconds: int) -> None:
     if not os.environ.get("AGENTDEBUG_BROKER_URL"):
         raise BadInput("A separate worker needs AGENTDEBUG_BROKER_URL. Without it, `agentdebug serve` runs its own.")
     start()
-    from agentdebug import celery, memory
+    from agentdebug import celery, courtesy, memory
     from agentdebug.runs import spares
     from agentdebug.runs.working import Working
 
     if strangers := set(chosen) - set(celery.QUEUES):
         raise BadInput(f"There is no queue {min(strangers)!r}. The queues are: {', '.join(celery.QUEUES)}.")
+    if "production" not in chosen:
+        courtesy.step_back()
     memory.tune()
     spares.keep_warm()
     stop, working = stopping.Stop(), Working(chosen, concurrency)

@@ -61,13 +61,15 @@ def test_only_production_needs_the_secrets(team):
 
 def test_a_fork_yields_the_processor_and_a_resume_does_not(team):
     def niceness_under(worker):
-        return {process.nice() - psutil.Process().nice() for process in psutil.Process(worker.pid).children(True)}
+        parent = psutil.Process(worker.pid)
+        return {process.nice() - parent.nice() for process in parent.children(True)}
 
     sandbox, production = team.worker("sandbox"), team.worker("production")
     _, _, hang = team.charging()
     team.hanging_fork()
     wait_for(lambda: max(niceness_under(sandbox)) > 0)
     assert niceness_under(production) == {0}
+    assert psutil.Process().nice() == psutil.Process(production.pid).nice() < psutil.Process(sandbox.pid).nice()
     hang.unlink()
 
 
