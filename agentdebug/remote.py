@@ -4,9 +4,9 @@ import json
 import os
 import re
 import time
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeVar
 
 import requests
 import urllib3
@@ -18,6 +18,10 @@ from agentdebug.errors import BadInput, Rejected, Unavailable
 MAX_ANSWER_BYTES = 512 * 2**20
 _CONNECT_SECONDS = 5
 _CHUNK_BYTES = 2**18
+TOO_MANY_REQUESTS = 429
+_THROTTLED_PAUSES = (0.2, 0.5, 1.0)
+
+T = TypeVar("T")
 
 
 class Refused(Unavailable):
@@ -32,6 +36,18 @@ class _Forbidden(Refused, Rejected):
     pass
 
 
+def despite_throttling(read: Callable[[], T]) -> T:
+    """A server that limits its rate is asked again, a few times."""
+    for pause in _THROTTLED_PAUSES:
+        try:
+            return read()
+        except Refused as refusal:
+            if refusal.code != TOO_MANY_REQUESTS:
+                raise
+        time.sleep(pause)
+    return read()
+
+
 class Remote:
     def __init__(self, session: requests.Session, base: str, secrets: Collection[str], deadline: float) -> None:
         self.base = base
@@ -40,7 +56,7 @@ class Remote:
 
     def json(self, path: str, body: Any = None, **query: Any) -> Any:
         """A GET, or a POST of `body`. `path` is quoted already."""
-        data = self._fetch(path, body, query)
+        data = despite_throttling(lambda: self._fetch(path, body, query))
         self.received += len(data)
         try:
             return json.loads(data)

@@ -79,6 +79,15 @@ def test_odd_paging_is_refused_and_not_shown_as_a_shorter_history(server, histor
     assert message in problem(f"temporal+{server.url}")
 
 
+def test_a_server_that_limits_its_rate_is_asked_again_but_not_for_ever(server):
+    url, answer, limited = f"temporal+{server.url}", server.answer, (429, {"message": "rate limit exceeded"})
+    server.answer = lambda request: limited if len(server.requests) < 3 else answer(request)
+    with store_at(url).read() as reader:
+        assert reader.head("order-stuck").id
+    server.answer = lambda _: limited
+    assert "rate limit exceeded" in problem(url)
+
+
 def test_a_server_in_trouble_gives_a_clear_message(site, server, monkeypatch):
     url = f"temporal+{server.url}"
     server.answer = lambda _: (401, {"message": f"bad key {KEY}"})

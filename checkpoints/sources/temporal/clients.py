@@ -9,7 +9,7 @@ from urllib.parse import quote
 
 from agentdebug.addresses import without
 from agentdebug.errors import BadInput, Problem, Unavailable
-from agentdebug.remote import Refused, Remote
+from agentdebug.remote import TOO_MANY_REQUESTS, Refused, Remote, despite_throttling
 
 T = TypeVar("T")
 Answer = dict[str, Any]
@@ -110,6 +110,9 @@ class GrpcClient:
         return None
 
     def _call(self, method: str, request: Any, token: str = "") -> Answer | None:
+        return despite_throttling(lambda: self._call_once(method, request, token))
+
+    def _call_once(self, method: str, request: Any, token: str) -> Answer | None:
         from google.protobuf.json_format import MessageToDict
         from temporalio.service import RPCError, RPCStatusCode
 
@@ -122,7 +125,9 @@ class GrpcClient:
         except RPCError as error:
             if error.status == RPCStatusCode.NOT_FOUND:
                 return None
-            raise self._problem(f"{error.status.name}: {error.message}") from None
+            problem = self._problem(f"{error.status.name}: {error.message}")
+            throttled = error.status == RPCStatusCode.RESOURCE_EXHAUSTED
+            raise (Refused(str(problem), TOO_MANY_REQUESTS) if throttled else problem) from None
         answer: Answer = MessageToDict(response)
         return answer
 
