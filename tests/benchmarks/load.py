@@ -47,6 +47,7 @@ for name in sys.argv[1:]:
     print(accounts.sign_in_link(accounts.add_user(name, "operator", None, by=admin), by=admin))
 """
 _LOADED_AT_ONCE = re.compile(r'hx-get="([^"]+)"[^>]*hx-trigger="load(?! delay)')
+_requests = itertools.count()
 
 
 def installed(server, url, folder, redis):
@@ -93,10 +94,10 @@ class Operator:
             session.get(link).raise_for_status()
             self._cookies = "; ".join(f"{name}={value}" for name, value in session.cookies.items())
         self.turn_to(link)
-        self._threads, self._chance = threads, random.Random(seed)
+        self._threads, self._chance, self._first_delay = threads, random.Random(seed), None
 
-    def turn_to(self, url):
-        self._connection = HTTPConnection(urlsplit(url).netloc, timeout=30)
+    def turn_to(self, *urls):
+        self._connections = [HTTPConnection(urlsplit(url).netloc, timeout=30) for url in urls]
 
     def _choose(self):
         listing, thread = (
@@ -117,12 +118,13 @@ class Operator:
         return self._chance.choices(pages, [weight for weight, *_ in pages])[0][1:]
 
     def _get(self, path, **headers):
+        connection = self._connections[next(_requests) % len(self._connections)]
         try:
-            self._connection.request("GET", path, headers={"Cookie": self._cookies, **headers})
-            response = self._connection.getresponse()
+            connection.request("GET", path, headers={"Cookie": self._cookies, **headers})
+            response = connection.getresponse()
             return response.status in (200, 204), response.read().decode()
         except (OSError, HTTPException):
-            self._connection.close()
+            connection.close()
             return False, ""
 
     def visit(self, due=None):
@@ -136,8 +138,10 @@ class Operator:
             ok &= self._get(html.unescape(fragment), **{"HX-Request": "true"})[0]
         return Visit(page, seconds, time.monotonic() - began, ok)
 
-    def work(self, every, seconds):
-        start = time.monotonic() + self._chance.uniform(0, every)
+    def work(self, every, seconds, as_at_first):
+        delay = self._first_delay if as_at_first else self._chance.uniform(0, every)
+        self._first_delay = self._first_delay or delay
+        start = time.monotonic() + delay
         until = time.monotonic() + seconds
         return [self.visit(start + n * every) for n in range(math.ceil((until - start) / every))]
 
@@ -153,9 +157,9 @@ def operators(dashboard, url):
     return [Operator(link, ordinary, seed) for seed, link in enumerate(done.stdout.split())]
 
 
-def together(team, pages_a_second, seconds):
+def together(team, pages_a_second, seconds, as_at_first=False):
     with ThreadPoolExecutor(len(team)) as pool:
-        shifts = pool.map(lambda operator: operator.work(len(team) / pages_a_second, seconds), team)
+        shifts = pool.map(lambda operator: operator.work(len(team) / pages_a_second, seconds, as_at_first), team)
         return list(itertools.chain.from_iterable(shifts))
 
 
@@ -241,7 +245,7 @@ def flat_out(team):
 
 
 def spread(team, dashboards):
-    """As a load balancer would."""
+    """As a load balancer with sticky sessions would."""
     for operator, dashboard in zip(team, itertools.cycle(dashboards)):
         operator.turn_to(dashboard.url)
         for _ in range(3):
@@ -278,6 +282,11 @@ def pages(dashboards, url):
         visits = together(team, rate, LOAD_SECONDS / 2)
         single = within("The operators' p95 with one web process", unloaded, p95(visits), TARGET)
         yield reported(single.work, single.figure, f"{single.detail}, {errors(visits)} errors")
+        for operator in team:
+            operator.turn_to(*(each.url for each in dashboards))
+        visits = together(team, rate, LOAD_SECONDS, as_at_first=True)
+        shared = within("The first minute's p95, with requests in turn", unloaded, p95(visits), TARGET)
+        yield reported(shared.work, shared.figure, f"{shared.detail}, {errors(visits)} errors")
 
 
 def replays(dashboard):
