@@ -1,5 +1,6 @@
 import pytest
 
+from tests.support.faults import Deployment
 from tests.support.orders import served
 
 
@@ -22,3 +23,10 @@ def operator(shop):
 @pytest.fixture
 def approver(shop):
     return shop[1].api("approver")
+
+
+@pytest.fixture
+def team(tmp_path):
+    with Deployment(tmp_path) as deployment:
+        yield deployment
+        deployment.installation.run("audit", "verify")

@@ -1,10 +1,8 @@
 """Real processes, killed, frozen and starved. The benchmark measures how soon the work goes on."""
 
 import signal
-import socket
 import time
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 
 import psutil
 import psycopg
@@ -14,27 +12,16 @@ import requests
 from checkpoints.history.fingerprints import fingerprint
 from tests.support import webhooks
 from tests.support.dashboard import Api, Installation
-from tests.support.faults import Deployment, filled, small_disk
+from tests.support.faults import Deployment, around_a_subgraph, filled, repairs_in, small_disk
 from tests.support.orders import Orders
-from tests.support.servers import execute, listening, wait_for
+from tests.support.servers import execute, wait_for
 from tests.support.stores import store_at
 
 pytestmark = pytest.mark.full
 
 
-@pytest.fixture
-def team(tmp_path):
-    with Deployment(tmp_path) as deployment:
-        yield deployment
-        deployment.installation.run("audit", "verify")
-
-
 def troubles(api):
     return " ".join(run["error"] for run in api.get("health")["troubled_runs"])
-
-
-def repairs_in(orders, thread):
-    return sum("agentdebug_repair" in state.metadata for state in orders.history(thread))
 
 
 def test_only_production_needs_the_secrets(team):
@@ -298,46 +285,6 @@ def test_the_disk_of_our_database_is_full(backend, tmp_path, request):
         installation.run("audit", "verify")
 
 
-def test_a_worker_drains(team):
-    team.worker("sandbox")
-    leaving = team.worker("production")
-    _, repair = team.proposed_repair()
-    thread, resume, hang = team.charging()
-    leaving.terminate()
-    wait_for(lambda: "draining" in [worker["state"] for worker in team.health()["workers"]])
-    team.approve("repairs", repair)
-    hang.unlink()
-    assert leaving.wait(60) == 0
-    assert team.run_of("apply", repair) == ("queued", 0)
-    assert len(team.health()["workers"]) == 1
-    team.worker("production")
-    assert team.operator.settled("resumes", resume)["state"] == "finished"
-    assert team.orders.effects(thread) == ["charge 7"]
-
-
-def around_a_subgraph(team, hanging_in):
-    """A resume of a node that bills, calls a subgraph and mails. It hangs in one of them until the file is removed."""
-    with team.orders.graph(thread := "wrapped-1") as (graph, config):
-        graph.invoke({"order": thread}, config, interrupt_before=["bill_and_pack"])
-    (hang := team.folder / f"hang-{thread}{hanging_in}").touch()
-    team.approve("resumes", resume := team.operator.create("resumes", thread_id=thread))
-    wait_for(lambda: team.orders.effects(thread + hanging_in))
-    return resume, hang
-
-
-def test_a_drain_does_not_stop_inside_a_subgraph(team):
-    team.worker("sandbox")
-    leaving = team.worker("production")
-    resume, hang = around_a_subgraph(team, "")
-    leaving.terminate()
-    wait_for(lambda: "draining" in [worker["state"] for worker in team.health()["workers"]])
-    hang.unlink()
-    assert leaving.wait(60) == 0
-    team.worker("production")
-    assert team.operator.settled("resumes", resume)["state"] == "finished"
-    assert team.orders.effects("wrapped-1-before") == ["bill"]
-
-
 @pytest.mark.parametrize("marked_as_paused", [False, True])
 def test_a_node_that_is_killed_after_its_subgraph_is_held(marked_as_paused, team):
     team.worker("sandbox")
@@ -353,62 +300,6 @@ def test_a_node_that_is_killed_after_its_subgraph_is_held(marked_as_paused, team
     assert team.orders.effects("wrapped-1-after") == ["mail"]
     team.orders.invoke("wrapped-1", None)  # what going on blindly does
     assert team.orders.effects("wrapped-1-after") == ["mail"] * 2
-
-
-@contextmanager
-def frozen_in_a_transaction(worker, url, lock, cause):
-    """Our lock only stops it at the right instant."""
-    with psycopg.connect(url) as holder:
-        holder.execute(lock)
-        cause()
-        while not holder.execute("SELECT 1 FROM pg_locks WHERE NOT granted").fetchall():
-            time.sleep(0.01)
-        worker.send_signal(signal.SIGSTOP)
-    try:
-        yield
-    finally:
-        worker.send_signal(signal.SIGCONT)
-
-
-def test_a_worker_that_freezes_in_our_database_loses_its_locks(team):
-    doomed = team.worker("sandbox")
-    fork = team.hanging_fork()
-    team.worker("sandbox")
-    with frozen_in_a_transaction(doomed, team.database, "LOCK forks_fork IN SHARE MODE", team.gate.unlink):
-        assert team.operator.settled("forks", fork)["state"] == "finished"
-
-
-def test_a_worker_that_freezes_in_the_source_lets_the_agent_write_again(team):
-    team.worker("sandbox")
-    doomed = team.worker("production")
-    thread, repair = team.proposed_repair()
-    lock = "LOCK checkpoints IN ROW EXCLUSIVE MODE"
-    with frozen_in_a_transaction(doomed, team.orders.url, lock, lambda: team.approve("repairs", repair)):
-        execute(team.orders.url, f"BEGIN; SET LOCAL lock_timeout = '30s'; {lock}; COMMIT")
-        team.worker("production")
-        assert team.operator.settled("repairs", repair)["state"] == "applied"
-    assert repairs_in(team.orders, thread) == 1
-
-
-def test_a_worker_that_freezes_as_it_stores_a_result_holds_up_no_repair(team):
-    team.worker("sandbox")
-    doomed = team.worker("production")
-    thread, resume, hang = team.charging()
-    with frozen_in_a_transaction(doomed, team.orders.url, "LOCK checkpoint_writes IN SHARE MODE", hang.unlink):
-        team.worker("production")
-        assert team.approver.approve("repairs", team.proposed_repair()[1])["state"] == "applied"
-    assert (team.state("resumes", resume), team.orders.effects(thread)) == ("held", ["charge 7"])
-
-
-def test_an_index_worker_that_freezes_holds_up_no_other(team):
-    thread = team.orders.start("checkout", cents=1)
-    doomed = team.worker("index")
-    team.dashboard.indexed()
-    lock = "LOCK threads_indexedthread IN SHARE MODE"
-    with frozen_in_a_transaction(doomed, team.database, lock, lambda: team.orders.invoke(thread, {"cents": 3})):
-        team.worker("index")
-        later = team.orders.start("checkout", cents=1)
-        wait_for(lambda: team.operator.get("sources/default/threads", q=later)["threads"])
 
 
 def test_our_database_only_reads_for_a_moment(team):
@@ -427,52 +318,6 @@ def test_our_database_only_reads_for_a_moment(team):
     set_read_only("off")
     team.gate.unlink()
     assert team.operator.settled("forks", fork)["state"] == "finished"
-
-
-def test_what_outlasts_the_drain_is_handed_back_and_is_no_crash(team):
-    leaving, fork = team.worker("sandbox", "--drain-seconds", 1), team.hanging_fork()
-    leaving.terminate()
-    assert leaving.wait(60) == 0
-    assert execute(team.database, "SELECT state, lapses FROM runs_run") == [("queued", 0)]
-    team.gate.unlink()
-    team.worker("sandbox")
-    assert team.operator.settled("forks", fork)["state"] == "finished"
-
-
-def test_the_dashboard_answers_what_it_has_accepted_before_it_stops(team):
-    thread, port = team.orders.start("checkout", cents=0), int(team.dashboard.url.rpartition(":")[2])
-    blocked = "SELECT 1 FROM pg_locks WHERE NOT granted"
-    with socket.create_connection(("127.0.0.1", port)) as idle, ThreadPoolExecutor(1) as pool:
-        with psycopg.connect(team.database) as holder:
-            holder.execute("LOCK TABLE runs_run")
-            asking = pool.submit(team.operator.post, "forks", 201, source="default", thread_id=thread)
-            wait_for(lambda: execute(team.database, blocked))
-            team.dashboard.process.terminate()
-            assert idle.recv(1) == b""
-            assert not listening(port)
-        assert team.run_of("fork", asking.result()) == ("queued", 0)
-    assert team.dashboard.process.wait(60) == 0
-
-
-def test_one_command_drains_its_worker_and_carries_on_when_started_again(tmp_path):
-    orders = Orders(tmp_path)
-    thread = orders.start("checkout", cents=0)
-    with orders.graph(thread) as (graph, config):
-        graph.update_state(config, {"cents": 7}, as_node="quote")
-    installation = Installation(tmp_path, AGENTDEBUG_CONFIG=orders.config_file())
-    (hang := tmp_path / f"hang-{thread}").touch()
-    with installation.serving("serve") as dashboard:
-        resume = dashboard.api().create("resumes", thread_id=thread)
-        dashboard.api("approver").post(f"resumes/{resume['id']}/approve", digest=resume["digest"])
-        wait_for(lambda: orders.effects(thread))
-        dashboard.process.terminate()
-        time.sleep(2)
-        hang.unlink()
-        assert dashboard.process.wait(60) == 0
-    assert orders.state(thread).next == ("ship",)
-    with installation.serving("serve") as dashboard:
-        assert dashboard.api().settled("resumes", resume)["state"] == "finished"
-    assert orders.effects(thread) == ["charge 7"]
 
 
 def test_an_alert_outlives_its_sender(tmp_path):

@@ -168,3 +168,17 @@ def filled(disk):
         yield
     finally:
         (disk / "filler").unlink()
+
+
+def repairs_in(orders, thread):
+    return sum("agentdebug_repair" in state.metadata for state in orders.history(thread))
+
+
+def around_a_subgraph(team, hanging_in):
+    """A resume of a node that bills, calls a subgraph and mails. It hangs in one of them until the file is removed."""
+    with team.orders.graph(thread := "wrapped-1") as (graph, config):
+        graph.invoke({"order": thread}, config, interrupt_before=["bill_and_pack"])
+    (hang := team.folder / f"hang-{thread}{hanging_in}").touch()
+    team.approve("resumes", resume := team.operator.create("resumes", thread_id=thread))
+    wait_for(lambda: team.orders.effects(thread + hanging_in))
+    return resume, hang
