@@ -41,7 +41,7 @@ services:
 
   web:
     <<: *agentdebug
-    command: [serve, --host, 0.0.0.0, --port, "8765", --no-link]
+    command: [serve, --host, 0.0.0.0, --port, "8765", --no-link, --processes, "3"] # its cores, and one more
     ports: ["127.0.0.1:8765:8765"] # for the proxy that ends TLS
     environment:
       <<: *environment
@@ -72,6 +72,7 @@ services:
 
   postgres:
     image: postgres:17
+    command: [postgres, -c, max_connections=200]
     restart: unless-stopped
     environment:
       POSTGRES_USER: agentdebug

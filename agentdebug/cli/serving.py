@@ -7,15 +7,15 @@ import subprocess
 import sys
 import threading
 import webbrowser
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import click
 
 from agentdebug import config, home
-from agentdebug.cli import options, output, stopping
+from agentdebug.cli import options, output, stopping, webserver
 from agentdebug.cli.startup import start
+from agentdebug.cli.web_processes import WebProcesses
 from agentdebug.config import ProductionConfig, SandboxConfig, SourceConfig
 from agentdebug.errors import BadInput, Problem
 from checkpoints.sources.stores import Store
@@ -82,6 +82,13 @@ def _seed(data: Path) -> "subprocess.Popen[bytes]":
 @_port
 @_no_browser
 @click.option("--no-link", is_flag=True, help="Issue no sign-in link, as where the output goes to a log.")
+@click.option(
+    "--processes",
+    type=click.IntRange(1, 64),
+    default=1,
+    show_default=True,
+    help="How many share the port. More than one needs AGENTDEBUG_BROKER_URL.",
+)
 @stopping.drain_option
 def serve(
     source: str | None,
@@ -91,6 +98,7 @@ def serve(
     no_browser: bool,
     no_link: bool,
     drain_seconds: int,
+    processes: int = 1,
     **given: Any,
 ) -> None:
     """Open the dashboard on a file, a folder, a URL, or the sources of agentdebug.toml."""
@@ -105,8 +113,10 @@ def serve(
 
     if self_approve and not (settings.EMBEDDED_DATABASE and host in ("127.0.0.1", "localhost")):
         raise BadInput("--self-approve is for one person, on the embedded database and on this machine alone.")
+    if processes > 1 and (self_approve or settings.EMBEDDED_WORKER):
+        raise BadInput("--processes is for a team: it needs AGENTDEBUG_BROKER_URL, and cannot go with --self-approve.")
     settings.SELF_APPROVE = self_approve
-    _serve(listener, sources, None if no_link else shell_user(), no_browser, drain_seconds)
+    _serve(listener, sources, None if no_link else shell_user(), no_browser, drain_seconds, processes)
 
 
 def _sources(named: str | None, given: dict[str, Any]) -> dict[str, SourceConfig]:
@@ -144,36 +154,26 @@ def _listen(host: str, port: int) -> socket.socket:
 
 
 def _serve(
-    listener: socket.socket, sources: dict[str, SourceConfig], user: Any, no_browser: bool, drain_seconds: int
+    listener: socket.socket,
+    sources: dict[str, SourceConfig],
+    user: Any,
+    no_browser: bool,
+    drain_seconds: int,
+    processes: int = 1,
 ) -> None:
     from django.conf import settings
-    from waitress.server import create_server
 
     config.use_sources(sources)
     if not settings.EMBEDDED_WORKER:
         config.publish({name: entry for name, entry in sources.items() if entry != config.config().sources.get(name)})
     home.write_private("port", str(listener.getsockname()[1]).encode())
-    # A page must not wait long for the interpreter while the index is being built beside it.
-    sys.setswitchinterval(0.001)
     stop = stopping.Stop()
-    from agentdebug.wsgi import application, embedded_worker
-
-    server = create_server(
-        application,
-        sockets=[listener],
-        threads=8,
-        ident="agentdebug",
-        connection_limit=500,
-        asyncore_use_poll=True,
-        clear_untrusted_proxy_headers=False,  # our own middleware decides whom to believe
-    )
+    drains = webserver.start(listener) if processes == 1 else [WebProcesses(listener, processes, drain_seconds).drain]
     if user:
         _invite(user, no_browser)
     else:
         output.say("agentdebug is ready.")
-    threading.Thread(target=server.run, name="serving", daemon=True).start()
-    drains = [embedded_worker.drain] if embedded_worker else []
-    stop.wait(drain_seconds, partial(stopping.drain_requests, server), *drains)
+    stop.wait(drain_seconds, *drains)
 
 
 def _invite(user: Any, no_browser: bool) -> None:

@@ -27,19 +27,22 @@ class Stop:
     """Make it before anything is started, in the main thread."""
 
     def __init__(self) -> None:
-        self._asked = False  # not an Event: a handler that takes a lock may interrupt the lock's holder
+        self._asked = self._signalled = False  # not Events: a handler that takes a lock may interrupt the lock's holder
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, self._on_signal)
 
     def _on_signal(self, *_: Any) -> None:
-        if self._asked:
+        if self._signalled:
             os._exit(0)
+        self._asked = self._signalled = True
+
+    def ask(self) -> None:
         self._asked = True
 
     def wait(self, seconds: float, *drains: Callable[[float], None]) -> NoReturn:
         while not self._asked:
             time.sleep(0.1)
-        if sys.stderr.isatty():
+        if self._signalled and sys.stderr.isatty():
             click.echo(" Finishing the work in hand. Press Ctrl-C again to stop at once.", err=True)
         threads = [threading.Thread(target=drain, args=[seconds]) for drain in drains]
         for thread in threads:

@@ -32,6 +32,7 @@ from tests.support.stores import FIXTURES
 OPERATORS, PAGE_EVERY_SECONDS = 20, 2
 LOAD_SECONDS, RUNG_SECONDS = 60, 15
 TARGET = 5
+PROCESSES = 3  # as in deploy/compose.yaml
 RUNG = 2  # pages a second
 TURNS_A_SECOND = 2  # of the agent; each is five checkpoints
 REPLAYED = 200
@@ -47,7 +48,6 @@ for name in sys.argv[1:]:
     print(accounts.sign_in_link(accounts.add_user(name, "operator", None, by=admin), by=admin))
 """
 _LOADED_AT_ONCE = re.compile(r'hx-get="([^"]+)"[^>]*hx-trigger="load(?! delay)')
-_requests = itertools.count()
 
 
 def installed(server, url, folder, redis):
@@ -96,8 +96,8 @@ class Operator:
         self.turn_to(link)
         self._threads, self._chance, self._first_delay = threads, random.Random(seed), None
 
-    def turn_to(self, *urls):
-        self._connections = [HTTPConnection(urlsplit(url).netloc, timeout=30) for url in urls]
+    def turn_to(self, url):
+        self._connection = HTTPConnection(urlsplit(url).netloc, timeout=30)
 
     def _choose(self):
         listing, thread = (
@@ -118,7 +118,7 @@ class Operator:
         return self._chance.choices(pages, [weight for weight, *_ in pages])[0][1:]
 
     def _get(self, path, **headers):
-        connection = self._connections[next(_requests) % len(self._connections)]
+        connection = self._connection
         try:
             connection.request("GET", path, headers={"Cookie": self._cookies, **headers})
             response = connection.getresponse()
@@ -244,18 +244,16 @@ def flat_out(team):
         return list(itertools.chain.from_iterable(pool.map(hurry, team)))
 
 
-def spread(team, dashboards):
-    """As a load balancer with sticky sessions would."""
-    for operator, dashboard in zip(team, itertools.cycle(dashboards)):
+def warm_up(team, dashboard):
+    for operator in team:
         operator.turn_to(dashboard.url)
         for _ in range(3):
             operator.visit()
 
 
-def pages(dashboards, url):
-    dashboard = dashboards[0]
+def pages(dashboard, single, url):
     team, rate = operators(dashboard, url), OPERATORS // PAGE_EVERY_SECONDS
-    spread(team, dashboards)
+    warm_up(team, dashboard)
     alone = [team[0].visit() for _ in range(300)]
     assert not errors(alone), {visit.page for visit in alone if not visit.ok}
     unloaded = statistics.median(visit.seconds for visit in alone)
@@ -278,15 +276,10 @@ def pages(dashboards, url):
         visits = flat_out(team)
         detail = f"p95 {p95(visits) * 1000:.0f} ms, {errors(visits)} errors"
         yield reported("Pages a second when nobody pauses", f"{len(visits) / RUNG_SECONDS:.0f}", detail)
-        spread(team, [dashboard])
-        visits = together(team, rate, LOAD_SECONDS / 2)
-        single = within("The operators' p95 with one web process", unloaded, p95(visits), TARGET)
-        yield reported(single.work, single.figure, f"{single.detail}, {errors(visits)} errors")
-        for operator in team:
-            operator.turn_to(*(each.url for each in dashboards))
+        warm_up(team, single)
         visits = together(team, rate, LOAD_SECONDS, as_at_first=True)
-        shared = within("The first minute's p95, with requests in turn", unloaded, p95(visits), TARGET)
-        yield reported(shared.work, shared.figure, f"{shared.detail}, {errors(visits)} errors")
+        again = within("The first minute's p95, with one web process", unloaded, p95(visits), TARGET)
+        yield reported(again.work, again.figure, f"{again.detail}, {errors(visits)} errors")
 
 
 def replays(dashboard):
@@ -311,8 +304,11 @@ def replays(dashboard):
 def measure(server, url, folder):
     with servers.redis() as redis:
         installation = installed(server, url, folder, redis)
-        with installation.serving("serve") as dashboard, installation.serving("serve") as second:
+        with (
+            installation.serving("serve", "--processes", PROCESSES) as dashboard,
+            installation.serving("serve") as single,
+        ):
             with installation.worker("--queues", "index"), installation.worker("--queues", "sandbox"):
                 settle(dashboard, server)
-                yield from pages([dashboard, second], url)
+                yield from pages(dashboard, single, url)
             yield from replays(dashboard)

@@ -80,8 +80,8 @@ class Deployment(ExitStack):
         command = [servers.program("redis-server", "redis"), *options]
         self.redis = self.enter_context(servers.running(command, self.redis_port))
 
-    def web(self):
-        return self.enter_context(self.installation.serving("serve"))
+    def web(self, *options):
+        return self.enter_context(self.installation.serving("serve", *options))
 
     def worker(self, queues, *options, **env):
         env |= self.secrets if "production" in queues else {}

@@ -1,0 +1,112 @@
+"""`serve --processes`, with real processes that are killed, frozen and asked to stop."""
+
+import os
+import signal
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+
+import psycopg
+import pytest
+import requests
+
+from tests.support.dashboard import Api, Installation
+from tests.support.orders import Orders
+from tests.support.servers import execute, listening, wait_for
+
+BLOCKED = "SELECT 1 FROM pg_locks WHERE NOT granted"
+
+
+def living():
+    """The parent of each process."""
+    parents = {}
+    for file in Path("/proc").glob("[0-9]*/stat"):
+        with suppress(OSError):
+            state, parent = file.read_text().rpartition(")")[2].split()[:2]
+            parents |= {} if state == "Z" else {int(file.parent.name): int(parent)}
+    return parents
+
+
+def children(dashboard):
+    return {pid for pid, parent in living().items() if parent == dashboard.process.pid}
+
+
+def port_of(dashboard):
+    return int(dashboard.url.rpartition(":")[2])
+
+
+def healthy(dashboard):
+    return requests.get(f"{dashboard.url}/healthz", timeout=30).ok
+
+
+def answers_alone(pid, dashboard):
+    others = children(dashboard) - {pid}
+    for other in others:
+        os.kill(other, signal.SIGSTOP)
+    try:
+        return all(healthy(dashboard) for _ in range(5))
+    finally:
+        for other in others:
+            os.kill(other, signal.SIGCONT)
+
+
+def test_several_processes_need_a_broker(tmp_path):
+    (orders := Orders(tmp_path)).start("checkout", cents=0)
+    refused = Installation(tmp_path).run("serve", orders.url, "--port", 0, "--processes", 2, status=2)
+    assert "needs AGENTDEBUG_BROKER_URL" in refused.stderr
+
+
+def test_each_process_answers_a_dead_one_is_replaced_and_none_outlives_the_command(tmp_path, postgres, redis):
+    thread = (orders := Orders(tmp_path)).start("checkout", cents=0)
+    installation = Installation(tmp_path, AGENTDEBUG_DATABASE_URL=postgres.create(), AGENTDEBUG_BROKER_URL=redis)
+    installation.run("migrate")
+    with installation.serving("serve", orders.url, "--processes", 2) as dashboard:
+        reply = dashboard.api().request("GET", "sources/default/history", params={"id": thread})
+        assert reply.json()["steps"]
+        assert reply.headers["Connection"] == "close"
+        doomed, spared = children(dashboard)
+        assert answers_alone(doomed, dashboard)
+        os.kill(doomed, signal.SIGKILL)
+        assert healthy(dashboard)
+        (replacement,) = wait_for(lambda: children(dashboard) - {doomed, spared})
+        assert answers_alone(replacement, dashboard)
+        assert f"Web process {doomed} ended with status -9" in dashboard.output()
+        dashboard.process.kill()
+        wait_for(lambda: not living().keys() & {spared, replacement})
+        assert not listening(port_of(dashboard))
+
+
+@pytest.mark.full
+def test_a_process_that_cannot_start_says_why_and_is_tried_again(team):
+    dashboard = team.web("--processes", 2)
+    doomed, spared = children(dashboard)
+    team.ours.stop()
+    os.kill(doomed, signal.SIGKILL)
+    wait_for(lambda: "A web process could not start. agentdebug's own database" in dashboard.output())
+    team.ours.start()
+    os.kill(spared, signal.SIGKILL)
+    assert healthy(dashboard)
+    wait_for(lambda: len(children(dashboard) - {spared}) == 2)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("signalled", ["the command", "every process"])
+def test_requests_that_wait_hold_up_no_other_and_are_answered_before_it_stops(signalled, team):
+    dashboard, threads = team.web("--processes", 2), [team.orders.start("checkout", cents=0) for _ in range(5)]
+    serving = children(dashboard)
+
+    def fork(thread):
+        return Api(dashboard.url, team.operator.token).post("forks", 201, source="default", thread_id=thread)
+
+    with ThreadPoolExecutor(len(threads)) as pool:
+        with psycopg.connect(team.database) as holder:
+            holder.execute("LOCK TABLE runs_run")
+            forks = pool.map(fork, threads)
+            wait_for(lambda: len(execute(team.database, BLOCKED)) == len(threads))
+            assert healthy(dashboard)
+            for pid in [dashboard.process.pid, *(serving if signalled == "every process" else [])]:
+                os.kill(pid, signal.SIGTERM)
+            wait_for(lambda: not listening(port_of(dashboard)))
+        assert [team.run_of("fork", fork) for fork in forks] == [("queued", 0)] * len(threads)
+    assert dashboard.process.wait(60) == 0
+    assert not living().keys() & serving
