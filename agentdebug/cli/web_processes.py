@@ -36,9 +36,9 @@ class WebProcesses:
         ours, theirs = Pipe()
         files = self._listener.fileno(), theirs.fileno()
         code = f"from {__name__} import answer; answer{files}"
-        with theirs:  # a process group of its own, so that Ctrl-C reaches only the command
+        with theirs:  # in a session of its own, it misses Ctrl-C and gets a full share of the processor
             process = subprocess.Popen(
-                [sys.executable, "-P", "-c", code], stdin=subprocess.DEVNULL, pass_fds=files, process_group=0
+                [sys.executable, "-P", "-c", code], stdin=subprocess.DEVNULL, pass_fds=files, start_new_session=True
             )
         self._pipes[process] = ours
         with suppress(OSError):
