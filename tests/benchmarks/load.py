@@ -118,13 +118,12 @@ class Operator:
         return self._chance.choices(pages, [weight for weight, *_ in pages])[0][1:]
 
     def _get(self, path, **headers):
-        connection = self._connection
         try:
-            connection.request("GET", path, headers={"Cookie": self._cookies, **headers})
-            response = connection.getresponse()
+            self._connection.request("GET", path, headers={"Cookie": self._cookies, **headers})
+            response = self._connection.getresponse()
             return response.status in (200, 204), response.read().decode()
         except (OSError, HTTPException):
-            connection.close()
+            self._connection.close()
             return False, ""
 
     def visit(self, due=None):

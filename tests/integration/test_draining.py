@@ -8,7 +8,7 @@ import psycopg
 import pytest
 
 from tests.support.dashboard import Installation
-from tests.support.faults import around_a_subgraph
+from tests.support.faults import BLOCKED, around_a_subgraph
 from tests.support.orders import Orders
 from tests.support.servers import execute, listening, wait_for
 
@@ -56,13 +56,12 @@ def test_what_outlasts_the_drain_is_handed_back_and_is_no_crash(team):
 
 
 def test_the_dashboard_answers_what_it_has_accepted_before_it_stops(team):
-    thread, port = team.orders.start("checkout", cents=0), int(team.dashboard.url.rpartition(":")[2])
-    blocked = "SELECT 1 FROM pg_locks WHERE NOT granted"
+    thread, port = team.orders.start("checkout", cents=0), team.dashboard.port
     with socket.create_connection(("127.0.0.1", port)) as idle, ThreadPoolExecutor(1) as pool:
         with psycopg.connect(team.database) as holder:
             holder.execute("LOCK TABLE runs_run")
             asking = pool.submit(team.operator.post, "forks", 201, source="default", thread_id=thread)
-            wait_for(lambda: execute(team.database, blocked))
+            wait_for(lambda: execute(team.database, BLOCKED))
             team.dashboard.process.terminate()
             assert idle.recv(1) == b""
             assert not listening(port)

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import psycopg
 import pytest
 
-from tests.support.faults import repairs_in
+from tests.support.faults import BLOCKED, repairs_in
 from tests.support.servers import execute, wait_for
 
 pytestmark = pytest.mark.full
@@ -19,7 +19,7 @@ def frozen_in_a_transaction(worker, url, lock, cause):
     with psycopg.connect(url) as holder:
         holder.execute(lock)
         cause()
-        while not holder.execute("SELECT 1 FROM pg_locks WHERE NOT granted").fetchall():
+        while not holder.execute(BLOCKED).fetchall():
             time.sleep(0.01)
         worker.send_signal(signal.SIGSTOP)
     try:

@@ -11,10 +11,9 @@ import pytest
 import requests
 
 from tests.support.dashboard import Api, Installation
+from tests.support.faults import BLOCKED
 from tests.support.orders import Orders
 from tests.support.servers import execute, listening, wait_for
-
-BLOCKED = "SELECT 1 FROM pg_locks WHERE NOT granted"
 
 
 def living():
@@ -29,10 +28,6 @@ def living():
 
 def children(dashboard):
     return {pid for pid, parent in living().items() if parent == dashboard.process.pid}
-
-
-def port_of(dashboard):
-    return int(dashboard.url.rpartition(":")[2])
 
 
 def healthy(dashboard):
@@ -73,7 +68,7 @@ def test_each_process_answers_a_dead_one_is_replaced_and_none_outlives_the_comma
         assert f"Web process {doomed} ended with status -9" in dashboard.output()
         dashboard.process.kill()
         wait_for(lambda: not living().keys() & {spared, replacement})
-        assert not listening(port_of(dashboard))
+        assert not listening(dashboard.port)
 
 
 @pytest.mark.full
@@ -106,7 +101,7 @@ def test_requests_that_wait_hold_up_no_other_and_are_answered_before_it_stops(si
             assert healthy(dashboard)
             for pid in [dashboard.process.pid, *(serving if signalled == "every process" else [])]:
                 os.kill(pid, signal.SIGTERM)
-            wait_for(lambda: not listening(port_of(dashboard)))
+            wait_for(lambda: not listening(dashboard.port))
         assert [team.run_of("fork", fork) for fork in forks] == [("queued", 0)] * len(threads)
     assert dashboard.process.wait(60) == 0
     assert not living().keys() & serving

@@ -72,10 +72,11 @@ class Dashboard:
         self.installation, self.process, self.output = installation, process, output
         self.link = re.search(r"http://\S+", output())[0]
         self.url = self.link.partition("/sign-in/")[0]
+        self.port = int(self.url.rpartition(":")[2])
         self._clients = {}
 
     def api(self, role="operator", name=None):
-        name = name or f"{role}-{self.url.rpartition(':')[2]}"
+        name = name or f"{role}-{self.port}"
         if name not in self._clients:
             token = self.installation.run("user", "add", name, "--role", role, "--token").stdout.split()[-1]
             self._clients[name] = Api(self.url, token)

@@ -14,6 +14,7 @@ from tests.support.dashboard import Installation
 from tests.support.orders import PROJECT, Orders
 from tests.support.servers import execute, wait_for
 
+BLOCKED = "SELECT 1 FROM pg_locks WHERE NOT granted"
 _PAUSES = """
 while os.environ.get("AGENTDEBUG_SANDBOX") and Path(__file__).with_name("gate").exists():
     time.sleep(0.02)
