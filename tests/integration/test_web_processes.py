@@ -16,13 +16,15 @@ from tests.support.orders import Orders
 from tests.support.servers import execute, listening, wait_for
 
 
-def living():
-    """The parent of each process."""
+def living(but="Z"):
+    """The parent of each process that has a thread in another state than these: Z is ended, T is frozen."""
     parents = {}
-    for file in Path("/proc").glob("[0-9]*/stat"):
+    for pid in filter(str.isdigit, os.listdir("/proc")):
         with suppress(OSError):
-            state, parent = file.read_text().rpartition(")")[2].split()[:2]
-            parents |= {} if state == "Z" else {int(file.parent.name): int(parent)}
+            for thread in os.listdir(f"/proc/{pid}/task"):
+                with suppress(OSError):
+                    state, parent = Path(f"/proc/{pid}/task/{thread}/stat").read_text().rpartition(")")[2].split()[:2]
+                    parents |= {} if state in but else {int(pid): int(parent)}
     return parents
 
 
@@ -39,6 +41,7 @@ def answers_alone(pid, dashboard):
     for other in others:
         os.kill(other, signal.SIGSTOP)
     try:
+        wait_for(lambda: not others & living(but="ZT").keys())
         return all(healthy(dashboard) for _ in range(5))
     finally:
         for other in others:
