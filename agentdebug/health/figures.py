@@ -5,22 +5,20 @@ from collections import Counter, defaultdict
 from datetime import timedelta
 from typing import Any
 
-from django.db.models import Count, Min, OuterRef, Q, QuerySet, Subquery, Sum
 from django.utils import timezone
 
 from agentdebug.errors import Problem
-from agentdebug.health.models import Failure, Sample, Survey
+from agentdebug.health import tallies
+from agentdebug.health.models import Survey
 from agentdebug.health.surveying import DAY, OUTCOME_DAYS, open_calls
-from checkpoints.repairs.models import Repair, Resume
 from checkpoints.sources import sizes
 from checkpoints.threads import inbox
-from checkpoints.threads.models import Group, IndexedThread, Sighting, SourceIndex
+from checkpoints.threads.models import IndexedThread, SourceIndex
 from checkpoints.threads.registry import store_named
 
 STATUSES = ("failed", "interrupted", "pending", "done")
 AGES = {"1h": 3600, "6h": 6 * 3600, "1d": DAY, "7d": 7 * DAY, "30d": 30 * DAY}
 FAILURE_OUTCOMES = ("recovered", "failed_again", "deleted")
-_UNDER_WAY = ("rehearsing", "checking", "proposed", "approved", "applying", "running", "cancelling")
 _MAX_NODES = 50
 OTHER_NODES = "(other)"
 
@@ -30,21 +28,19 @@ Figures = dict[str, Any]
 def of_source(name: str) -> Figures:
     standing, now = inbox.standing(name), time.time()
     index = standing.index
-    survey = Survey.objects.filter(index=index.pk).first() or Survey()
-    threads = IndexedThread.objects.filter(index=index.pk)
-    groups = Group.objects.filter(index=index.pk)
-    by_check = dict(groups.values_list("kind").annotate(Sum("count")))
-    stalled = Sighting.objects.filter(group__in=list(groups.filter(kind="stalled").values_list("pk", flat=True)))
+    survey = next(iter(tallies.survey(index.pk)), None) or Survey()
+    by_check = dict(tallies.threads_by_check(index.pk))
+    limits = [now - age for age in AGES.values()]
     calls = [(entry.state, survey.open_since.get(entry.id, now)) for entry in open_calls(index)]
     interventions = _interventions(name, index)
     return {
         "name": name,
         "threads": dict.fromkeys(STATUSES, 0) | standing.statuses,  # with `unreadable`, if there are any
-        "stalled": _ages(stalled, "at", now),
-        "waiting": _ages(threads.filter(status="interrupted"), "updated_at", now),
+        "stalled": _ages(tallies.stalled(index.pk, *limits), now),
+        "waiting": _ages(tallies.waiting(index.pk, *limits), now),
         "unknown_operations": _ages_of([now - since for state, since in calls if state == "unknown"]),
         "held_calls": _ages_of([now - since for state, since in calls if state == "held"]),
-        "nodes": _nodes(index, threads, interventions),
+        "nodes": _nodes(index, interventions),
         "conflicts": {
             "concurrent_runs": by_check.get("concurrent-runs", 0),
             "parallel_writes": by_check.get("write-conflict", 0),
@@ -58,25 +54,21 @@ def of_source(name: str) -> Figures:
             "ledger": index.marks.get("ledger", {}).get("error") or None,
             "source_reads": index.read_errors if index.pk else 0,
             "ledger_reads": index.ledger_errors if index.pk else 0,
-            "undecodable_threads": threads.filter(undecodable=True).count(),
+            "undecodable_threads": sum(count for (count,) in tallies.undecodable(index.pk)),
         },
         "index": {
             "lag_seconds": index.checked_at and max(0, now - index.checked_at),
             **{backlog: index.counts.get(backlog, 0) for backlog in ("unsearched", "unexamined")},
         },
-        "storage": _storage(name, index, survey, threads),
+        "storage": _storage(name, index, survey),
     }
 
 
-def _ages(rows: QuerySet[Any], since: str, now: float) -> Figures:
+def _ages(rows: list[Any], now: float) -> Figures:
     """`within` counts those no older than each limit."""
-    limits = {f"in_{name}": Count("pk", filter=Q(**{f"{since}__gte": now - limit})) for name, limit in AGES.items()}
-    found = rows.aggregate(count=Count("pk"), first=Min(since), **limits)
-    return {
-        "count": found["count"],
-        "oldest_seconds": max(0, now - found["first"]) if found["count"] else 0,
-        "within": {name: found[f"in_{name}"] for name in AGES},
-    }
+    for count, first, *within in rows:
+        return {"count": count, "oldest_seconds": max(0, now - first), "within": dict(zip(AGES, within, strict=True))}
+    return _ages_of([])
 
 
 def _ages_of(ages: list[float]) -> Figures:
@@ -86,10 +78,8 @@ def _ages_of(ages: list[float]) -> Figures:
 
 def _interventions(name: str, index: SourceIndex) -> Counter[tuple[str, str, str]]:
     """How our own repairs and resumes ended: by kind, node and state. One that names several nodes counts once."""
-    recent = Q(source=name, updated_at__gte=timezone.now() - timedelta(days=OUTCOME_DAYS)) & ~Q(state__in=_UNDER_WAY)
-    failed_at = Subquery(Failure.objects.filter(index=index.pk, head_id=OuterRef("head_id")).values("node")[:1])
-    repairs = Repair.objects.filter(recent).annotate(node=failed_at).values_list("node", "as_node", "state")
-    resumes = Resume.objects.filter(recent).annotate(node=failed_at).values_list("node", "plan", "state")
+    since = timezone.now() - timedelta(days=OUTCOME_DAYS)
+    repairs, resumes = tallies.repairs(index.pk, name, since), tallies.resumes(index.pk, name, since)
     return Counter(
         [
             *(("repairs", node or as_node, state) for node, as_node, state in repairs),
@@ -98,15 +88,12 @@ def _interventions(name: str, index: SourceIndex) -> Counter[tuple[str, str, str
     )
 
 
-def _nodes(
-    index: SourceIndex, threads: QuerySet[IndexedThread], interventions: Counter[tuple[str, str, str]]
-) -> list[Figures]:
+def _nodes(index: SourceIndex, interventions: Counter[tuple[str, str, str]]) -> list[Figures]:
     """The busiest nodes by name, and the rest as one, so that /metrics has a bounded number of series."""
     tally = interventions.copy()
-    for node, count in threads.filter(status="failed").values_list("node").annotate(threads=Count("*")):
+    for node, count in tallies.failed_by_node(index.pk):
         tally["failed", node, ""] = count
-    ended = Failure.objects.filter(index=index.pk, ended_at__gte=time.time() - OUTCOME_DAYS * DAY)
-    for node, outcome, count in ended.values_list("node", "outcome").annotate(Count("pk")):
+    for node, outcome, count in tallies.outcomes_by_node(index.pk, time.time() - OUTCOME_DAYS * DAY):
         tally[outcome, node, ""] = count
     weights: Counter[str] = Counter()
     for (_, node, _), count in tally.items():
@@ -122,12 +109,13 @@ def _nodes(
     return sorted(({"node": node, **row} for node, row in rows.items()), key=lambda row: (-row["failed"], row["node"]))
 
 
-def _storage(name: str, index: SourceIndex, survey: Survey, threads: QuerySet[IndexedThread]) -> Figures:
+def _storage(name: str, index: SourceIndex, survey: Survey) -> Figures:
     try:
         reason = sizes.why_unmeasured(store_named(name))
     except Problem as problem:
         reason = str(problem)
-    ids = dict(threads.filter(key__in=[key for key, _ in survey.threads]).values_list("key", "thread_id"))
+    largest = IndexedThread.objects.filter(index=index.pk, key__in=[key for key, _ in survey.threads])
+    ids = dict(largest.values_list("key", "thread_id"))
     return {
         "unavailable": reason,
         "error": survey.scan_error or None,
@@ -141,8 +129,7 @@ def _storage(name: str, index: SourceIndex, survey: Survey, threads: QuerySet[In
 
 def _growth(index: SourceIndex, survey: Survey) -> int | None:
     """Over the last week, or as much of it as was watched. Less than an hour says too little."""
-    week = Sample.objects.filter(index=index.pk, at__gte=time.time() - 7 * DAY, bytes__isnull=False)
-    for at, earlier in week.order_by("at").values_list("at", "bytes")[:1]:
+    for at, earlier in tallies.first_size(index.pk, int(time.time()) - 7 * DAY):
         if survey.bytes is not None and earlier is not None and survey.sized_at - at >= 3600:
             return round((survey.bytes - earlier) * DAY / (survey.sized_at - at))
     return None
@@ -150,6 +137,5 @@ def _growth(index: SourceIndex, survey: Survey) -> int | None:
 
 def history(name: str, days: int) -> list[Figures]:
     """Oldest first: every five minutes for a day, and hourly for longer."""
-    samples = Sample.objects.filter(index=inbox.standing(name).index.pk, at__gte=time.time() - days * DAY)
-    rows = (samples if days == 1 else samples.filter(hourly=True)).order_by("at").values_list("at", "statuses", "bytes")
+    rows = tallies.samples(inbox.standing(name).index.pk, int(time.time()) - days * DAY, days > 1)
     return [{"at": at, "threads": statuses, "bytes": size} for at, statuses, size in rows]

@@ -1,8 +1,9 @@
 """The health of agentdebug's own parts: workers, queues and the outbox."""
 
 from datetime import timedelta
+from typing import Any
 
-from django.db.models import Count, Min
+from django.db.models import Count, Min, Q, QuerySet
 from django.db.models.functions import Now
 from django.utils import timezone
 
@@ -10,21 +11,18 @@ from agentdebug import config
 from agentdebug.celery import QUEUES
 from agentdebug.health.figures import Figures
 from agentdebug.health.models import Alert
+from agentdebug.queries import built_once
 from agentdebug.runs.models import ACTIVE, Run, Worker
 from agentdebug.runs.queueing import kinds_of
 from agentdebug.runs.working import SILENT_AFTER
 
 _LISTED = 10
+_FAILED_TODAY = Q(state="failed", due_at__gte=Now() - timedelta(days=1))
 
 
 def workload() -> Figures:
-    workers = [_worker(worker) for worker in Worker.objects.annotate(now=Now()).order_by("started_at")]
-    failed = Run.objects.filter(state="failed", due_at__gte=Now() - timedelta(days=1))
-    retrying = Run.objects.filter(state="queued").exclude(error="")
-    troubled = [*retrying.order_by("pk")[:_LISTED], *failed.order_by("-due_at")[:_LISTED]]
-    active = Run.objects.filter(state__in=ACTIVE).values_list("kind", "state")
-    runs = [*active.annotate(Count("pk"), Min("created_at"))]
-    runs += failed.values_list("kind", "state").annotate(Count("pk"), Min("created_at"))
+    workers = [_worker(worker) for worker in _workers()]
+    troubled, runs = [*_retrying(), *_failed_last()], _runs_by_state()
 
     def queue(name: str) -> Figures:
         its = [(state, count, first) for kind, state, count, first in runs if kind in kinds_of(name)]
@@ -47,6 +45,27 @@ def workload() -> Figures:
     }
 
 
+@built_once
+def _workers() -> QuerySet[Worker]:
+    return Worker.objects.annotate(now=Now()).order_by("started_at")
+
+
+@built_once
+def _retrying() -> QuerySet[Run]:
+    return Run.objects.filter(state="queued").exclude(error="").order_by("pk")[:_LISTED]
+
+
+@built_once
+def _failed_last() -> QuerySet[Run]:
+    return Run.objects.filter(_FAILED_TODAY).order_by("-due_at")[:_LISTED]
+
+
+@built_once
+def _runs_by_state() -> QuerySet[Run, Any]:
+    runs = Run.objects.filter(Q(state__in=ACTIVE) | _FAILED_TODAY)
+    return runs.values_list("kind", "state").annotate(Count("pk"), Min("created_at"))
+
+
 def _worker(worker: Worker) -> Figures:
     silent = worker.now - worker.seen_at > SILENT_AFTER  # type: ignore[attr-defined]
     return {
@@ -57,10 +76,19 @@ def _worker(worker: Worker) -> Figures:
 
 
 def _alerts() -> Figures:
-    counts = dict(Alert.objects.values_list("state").annotate(Count("pk")))
-    failing = Alert.objects.filter(state="waiting").exclude(error="").order_by("-due_at")
+    counts = dict(_alerts_by_state())
     return {
         "configured": bool(config.config().alerts.url),
         **{state: counts.get(state, 0) for state in ("waiting", "delivered", "dropped")},
-        "error": failing.values_list("error", flat=True).first(),
+        "error": next((error for (error,) in _last_alert_error()), None),
     }
+
+
+@built_once
+def _alerts_by_state() -> QuerySet[Alert, Any]:
+    return Alert.objects.values_list("state").annotate(Count("pk"))
+
+
+@built_once
+def _last_alert_error() -> QuerySet[Alert, tuple[str]]:
+    return Alert.objects.filter(state="waiting").exclude(error="").order_by("-due_at").values_list("error")[:1]

@@ -17,6 +17,7 @@ from django.db.models.functions import Now
 from agentdebug.access.masking import mask_text
 from agentdebug.celery import app, wake
 from agentdebug.errors import Conflict, Problem, Rejected, Unavailable
+from agentdebug.queries import built_once
 from agentdebug.runs.models import ACTIVE, Run
 
 LEASE = timedelta(seconds=3)
@@ -106,7 +107,7 @@ def enqueue(kind: str, subject: str | int, lock: str, busy: str, *, wake_worker:
     """Call it in the transaction that asks for the work. `busy` is the message if the lock is taken."""
     due_at = Now() if wake_worker else Now() + RESEND_AFTER
     # The insert would wait for a run that is just ending, which may be waiting for the caller's hold on the audit log.
-    if Run.objects.filter(lock=lock, state__in=ACTIVE).exists():
+    if _holding(lock):
         raise Conflict(busy)
     try:
         with transaction.atomic():
@@ -116,6 +117,11 @@ def enqueue(kind: str, subject: str | int, lock: str, busy: str, *, wake_worker:
     if wake_worker:
         transaction.on_commit(lambda: _wake(run))
     return run
+
+
+@built_once
+def _holding(lock: str) -> QuerySet[Run, tuple[int]]:
+    return Run.objects.filter(lock=lock, state__in=ACTIVE).values_list("pk")
 
 
 def others_wait(claim: Claim) -> bool:

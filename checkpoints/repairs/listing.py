@@ -3,7 +3,6 @@
 from functools import cache
 from typing import Any
 
-from django.db import connection
 from django.db.models import Q, QuerySet
 from django.db.models.functions import Now
 from django.http import HttpRequest
@@ -11,6 +10,7 @@ from django.http import HttpRequest
 from agentdebug.access import reach
 from agentdebug.access.models import User
 from agentdebug.access.roles import user_of
+from agentdebug.queries import built_once
 from checkpoints.repairs.models import Batch, Prune, Repair, Resume
 
 
@@ -25,23 +25,18 @@ def proposals(within: Q, source: str = "", thread_id: str = "") -> list[QuerySet
 
 def waiting_for(user: User) -> int:
     within = reach.records(user)
-    if within:
-        return len(_waiting(within))
-    with connection.cursor() as cursor:
-        cursor.execute(*_all_waiting())
-        return len(cursor.fetchall())
+    return len(_waiting(within) if within else _all_waiting())
 
 
 def _waiting(within: Q) -> QuerySet[Any]:
     waiting = Q(state="proposed", expires_at__gt=Now())
-    first, *rest = (found.filter(waiting).order_by().values("pk") for found in proposals(within))
+    first, *rest = (found.filter(waiting).order_by().values_list("pk") for found in proposals(within))
     return first.union(*rest, all=True)
 
 
-@cache
-def _all_waiting() -> tuple[str, tuple[Any, ...]]:
-    """Building it takes five times as long as running it."""
-    return _waiting(Q()).query.sql_with_params()
+@built_once
+def _all_waiting() -> QuerySet[Any]:
+    return _waiting(Q())
 
 
 def frame(request: HttpRequest) -> dict[str, Any]:

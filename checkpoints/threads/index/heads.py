@@ -5,9 +5,11 @@ from datetime import datetime
 from typing import NamedTuple
 
 from django.db import transaction
+from django.db.models import QuerySet
 
 from agentdebug.access.masking import mask_text
 from agentdebug.fields import key_of
+from agentdebug.queries import built_once
 from checkpoints.history.reader import Reader
 from checkpoints.history.rows import Header
 from checkpoints.history.steps import Step
@@ -34,7 +36,13 @@ class Summary(NamedTuple):
 
 
 def index_of(store: Store) -> SourceIndex:
-    return SourceIndex.objects.get_or_create(key=_key_of(store))[0]
+    key = _key_of(store)
+    return (_index(key) or SourceIndex.objects.get_or_create(key=key))[0]
+
+
+@built_once
+def _index(key: str) -> QuerySet[SourceIndex]:
+    return SourceIndex.objects.filter(key=key)
 
 
 def _key_of(store: Store) -> str:
@@ -94,10 +102,15 @@ def update(index: SourceIndex, catalogue: Catalogue, reader: Reader, thread_ids:
 def row_for(store: Store, head: Step, checkpoints: int) -> IndexedThread | None:
     """The row of a thread that was just read live, corrected if it had fallen behind."""
     thread_id = head.header.ref.thread_id
-    rows = IndexedThread.objects.filter(index__key=_key_of(store), key=key_of(thread_id))
-    for row in rows:
+    keys = _key_of(store), key_of(thread_id)
+    for row in _row(*keys):
         if (row.head_id, row.status, row.checkpoint_count) == (head.id, head.status, checkpoints):
             return row
     with store.catalogue() as (catalogue, reader):
         update(index_of(store), catalogue, reader, [thread_id])
-    return rows.all().first()
+    return next(iter(_row(*keys)), None)
+
+
+@built_once
+def _row(index_key: str, key: str) -> QuerySet[IndexedThread]:
+    return IndexedThread.objects.filter(index__key=index_key, key=key)
