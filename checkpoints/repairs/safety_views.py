@@ -1,7 +1,5 @@
 """The pages of quarantine, of a source's protection, and of the recovery report."""
 
-from typing import Any
-
 from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.shortcuts import redirect, render
 from django.views.decorators.http import require_POST
@@ -10,42 +8,15 @@ from django_htmx.http import HttpResponseClientRefresh
 from agentdebug.access import places
 from agentdebug.access.audit_views import row_of
 from agentdebug.access.roles import may, requires, user_of
-from agentdebug.approvals import review
 from agentdebug.pages import link, target_of
-from checkpoints.forks import visibility
-from checkpoints.forks.models import Fork
-from checkpoints.repairs import quarantining, repairing, reporting, reviewing
-from checkpoints.repairs.models import FenceChange, Repair, Resume
+from checkpoints.repairs import notices, quarantining, reporting, reviewing
+from checkpoints.repairs.models import FenceChange
 from checkpoints.threads.registry import store_named
-
-_LISTED = 8
 
 
 @requires("viewer", on=places.thread)
 def thread_notices(request: HttpRequest, source: str) -> HttpResponse:
-    """All that forks and repairs add to the thread's page, in one request."""
-    thread_id, store = request.GET.get("id", ""), store_named(source)
-    its = {"source": source, "thread_id": thread_id}
-    items = [item for model in (Repair, Resume) for item in model.objects.filter(**its).order_by("-pk")[:_LISTED]]
-    items.sort(key=lambda item: item.created_at, reverse=True)
-    for item in items:
-        review.expire_if_due(item)
-    last = next((item for item in items if isinstance(item, Repair) and item.state in ("applied", "superseded")), None)
-    if last:
-        repairing.bring_up_to_date(last)
-    context: dict[str, Any] = {
-        "source": source,
-        "thread_id": thread_id,
-        "mark": quarantining.of_thread(store, thread_id),
-        "forks": Fork.objects.filter(**its).exists() and visibility.forks_for(user_of(request)).filter(**its)[:_LISTED],
-    }
-    context |= {"items": items, "overtaken": last if last and repairing.was_overtaken(last) else None}
-    if mark := context["mark"]:
-        there = quarantining.protection(store)
-        layers = [layer for layer in ("sdk", "fence") if there[layer] and layer not in mark["reaches"]]
-        context["telling"] = mark["state"] == "releasing" or (
-            there["writes"] and layers and "id" in mark and not mark["message"]
-        )
+    context = notices.of_thread(store_named(source), request.GET.get("id", ""), user_of(request))
     return render(request, "repairs/_notices.html", context)
 
 

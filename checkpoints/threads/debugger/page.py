@@ -1,5 +1,6 @@
 """Puts the debugger together: the whole page, or the one part that htmx asks for."""
 
+from collections.abc import Callable
 from typing import Any
 
 from django.http import HttpRequest, HttpResponse
@@ -41,6 +42,9 @@ _ABOUT_TASKS = {
 }  # fmt: skip
 _FIXABLE_NOTES = ("missing-tool-result", "repeated-prompt", "doubled-list", "unportable-value", "unrecorded-effect")
 
+notice_finders: list[Callable[[Store, str], bool]] = []
+"""From the apps above this one: whether they have anything to add to a thread's page, which then asks for it."""
+
 
 def respond(request: HttpRequest, name: str, template: str = "threads/thread.html", **extra: Any) -> HttpResponse:
     view = View.of(request, name)
@@ -70,6 +74,9 @@ def respond(request: HttpRequest, name: str, template: str = "threads/thread.htm
                 )
             case _:
                 context = debugger.whole()
+                context["has_notices"] = isinstance(source, Store) and any(
+                    find(source, view.id) for find in notice_finders
+                )
     reading.note_read(user_of(request), name, view.id)
     common: dict[str, Any] = {
         "source": name,
