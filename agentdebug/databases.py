@@ -54,7 +54,7 @@ class SqliteSession:
 class PostgresSession:
     """SQL is written with `?` placeholders, as for SQLite."""
 
-    def __init__(self, connection: psycopg.Connection[Any], schema: str | None) -> None:
+    def __init__(self, connection: "_Connection", schema: str | None) -> None:
         self.connection = connection
         self.schema = schema
 
@@ -81,13 +81,15 @@ class PostgresSession:
 
     def schemas_with(self, table: str) -> dict[str, set[str]]:
         """The columns of each table of this name, by schema."""
-        found = self.rows(
-            "SELECT n.nspname::text, array_agg(a.attname::text) FROM pg_class c"
-            " JOIN pg_namespace n ON n.oid = c.relnamespace JOIN pg_attribute a ON a.attrelid = c.oid"
-            " WHERE c.relname = ? AND c.relkind IN ('r', 'p', 'v', 'f') AND a.attnum > 0 GROUP BY 1",
-            [table],
-        )
-        return {schema: set(columns) for schema, columns in found}
+        seen = {} if self.connection.tables_seen is None else self.connection.tables_seen
+        if table not in seen:
+            seen[table] = self.rows(  # as a join, it takes longer to plan than to run
+                "SELECT (SELECT nspname::text FROM pg_namespace WHERE oid = c.relnamespace),"
+                " ARRAY(SELECT attname::text FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0)"
+                " FROM pg_class c WHERE relname = ? AND relkind IN ('r', 'p', 'v', 'f')",
+                [table],
+            )
+        return {schema: set(columns) for schema, columns in seen[table]}
 
 
 Session = SqliteSession | PostgresSession
@@ -152,6 +154,7 @@ def _open_sqlite(path: Path, write: bool) -> tuple[sqlite3.Connection, int | Non
 
 class _Connection(psycopg.Connection[Any]):
     patience = DEADLINE_SECONDS
+    tables_seen: dict[str, list[Any]] | None = None  # by a read transaction, whose snapshot stands still
 
     def wait(self, gen: Any, *arguments: Any, **options: Any) -> Any:
         """The server's own deadline is no help where it is frozen, or where a pooler keeps us queued."""
@@ -224,6 +227,7 @@ def _transaction(address: PostgresAddress, write: bool, deadline: float) -> Iter
     begin += f"; SET LOCAL statement_timeout = {int(deadline * 1000)}; SET LOCAL jit = off"
     begin += "; SET LOCAL max_parallel_workers_per_gather = 0"
     connection = _begin(address, begin, deadline)
+    connection.tables_seen = None if write else {}
     reading = {} if write else _reading.connections
     reading[address.options] = connection
     try:

@@ -32,6 +32,7 @@ _ONE = "thread_id = r.t AND checkpoint_ns = r.ns AND checkpoint_id = r.id"
 _CLOCK_SLACK_SECONDS = 60
 _TAIL_PAGES = 16
 _FEW_VERSIONS = 8
+_LARGE_BYTES = 2**14
 
 
 class Shape(NamedTuple):
@@ -79,7 +80,7 @@ class PostgresRows(SqlRows):
         self.blobs_table = session.table("checkpoint_blobs")
         self.shallow = shape.shallow
         self._last_texts: dict[Ref, Any] = {}
-        self._last_filled: dict[tuple[str, str, str, str], Blob] = {}
+        self._last_filled: dict[tuple[str, str, str, str], Blob | None] = {}
 
     def _checkpoints(self, columns: str, refs: Sequence[Ref]) -> Iterator[tuple[Ref, Any]]:
         sql = (
@@ -134,12 +135,22 @@ class PostgresRows(SqlRows):
                 holders.setdefault((*body.ref[:2], channel, str(body.versions[channel])), []).append(body)
         found = {key: self._last_filled[key] for key in holders if key in self._last_filled}
         keys = [key for key in holders if key not in found]
+        found |= dict.fromkeys(keys)
         found |= {keys[n - 1]: blob_of(*row) for n, *row in self._blobs(keys, max_bytes) if row[0] != "empty"}
         for key, blob in found.items():
-            for body in holders[key]:
-                body.cells[key[2]] = blob  # a blob beats the inline value
-        # A page reads a state, and then compares it with the one before.
-        self._last_filled = {key: blob for key, blob in found.items() if len(blob.data) > 2**14} or self._last_filled
+            if blob:
+                for body in holders[key]:
+                    body.cells[key[2]] = blob  # a blob beats the inline value
+        if found:
+            self._remember({key: blob for key, blob in found.items() if not (blob and blob.withheld)})
+
+    def _remember(self, filled: dict[tuple[str, str, str, str], Blob | None]) -> None:
+        """A page reads a state, then shows it or compares it with the one before. Small reads push nothing out."""
+        large, was_large = (
+            {key: blob for key, blob in blobs.items() if blob and blob.size > _LARGE_BYTES}
+            for blobs in (filled, self._last_filled)
+        )
+        self._last_filled = filled if large else was_large | filled
 
     def writes(self, refs: Sequence[Ref], max_bytes: int) -> dict[Ref, list[Write]]:
         return self._writes(refs, max_bytes, "")
