@@ -183,6 +183,8 @@ def test_a_late_hold_keeps_our_copies_and_the_totals_follow_a_deletion(orders, o
     operator.post("retention-holds", 201, source="default", thread_id=held, reason="a dispute")
     assert approved(approver, "prunes", prune, "finished")["spared"] == {"hold": 1}
     assert (orders.history(plain), operator.get(f"forks/{fork['id']}")["state"]) == ([], "finished")
+    logged = {entry["action"]: entry.get("threads") for entry in operator.get("audit")}
+    assert (logged["prune.deleted"], logged["prune.found_deleted"]) == ([plain], [held])
     wait_for(lambda: not operator.get("sources")[0]["threads"], 10)
 
 

@@ -187,7 +187,7 @@ def _delete(subject: str, claim: Claim) -> None:
         review.recheck_people(prune)
         claim.renew()
         forgetting.check_ledger(store)
-        done = _delete_some(store, prune.keep_last, waiting)
+        done, missing = _delete_some(store, prune.keep_last, waiting)
         gone = [thread.thread_id for thread in done if thread.outcome == DELETED]
         forgetting.update_ledger(store, gone)
         forgetting.update_index(store, gone)
@@ -195,6 +195,9 @@ def _delete(subject: str, claim: Claim) -> None:
             Doomed.objects.bulk_update(done, ["outcome"])
             if gone:
                 prune.audit("worker", "deleted", threads=gone)
+            # A worker that died after its commit may have deleted them, before anything protected them.
+            if unrecorded := sorted(missing - set(gone)):
+                prune.audit("worker", "found_deleted", threads=unrecorded)
             forgetting.forget(store, [] if prune.keep_last else gone)
         if clock.stopping.wait(_LOCK_SECONDS):
             raise HandBack
@@ -207,9 +210,12 @@ def _delete(subject: str, claim: Claim) -> None:
         prune.move(["deleting"], "stale" if spared else "finished", message=message)
 
 
-def _delete_some(store: Store, keep_last: int, waiting: list[Doomed]) -> list[Doomed]:
-    """Those that it got to, each with its outcome. All that the plan rested on is checked again under the lock."""
-    spared = planning.protected(store)
+def _delete_some(store: Store, keep_last: int, waiting: list[Doomed]) -> tuple[list[Doomed], set[str]]:
+    """Those that it got to, each with its outcome, and the ids of those that had left the source since the plan.
+
+    All that the plan rested on is checked again under the lock.
+    """
+    spared, missing = planning.protected(store), set()
     with fence.connected(store, write=True) as (session, rows):
         deleting.keep_others_out(session)
         reader, until = Reader(rows, rows.decoder), time.monotonic() + _LOCK_SECONDS
@@ -219,6 +225,8 @@ def _delete_some(store: Store, keep_last: int, waiting: list[Doomed]) -> list[Do
             only = planning.surplus(reader, thread.thread_id, keep_last)[0] if summary and keep_last else None
             if summary is None:  # only our copies are left
                 thread.outcome = spared.get(thread.thread_id, DELETED)
+                if thread.checkpoints:
+                    missing.add(thread.thread_id)
             elif only == [] and summary.updated_at == thread.updated_at:
                 thread.outcome = DELETED  # by a worker that died after its commit
             elif reason := spared.get(thread.thread_id) or (planning.stamp_of(summary) != thread.stamp and "moved"):
@@ -227,8 +235,8 @@ def _delete_some(store: Store, keep_last: int, waiting: list[Doomed]) -> list[Do
                 deleting.delete(session, thread.thread_id, only)
                 thread.outcome = DELETED
             if time.monotonic() > until:
-                return waiting[:number]
-    return waiting
+                return waiting[:number], missing
+    return waiting, missing
 
 
 def run_standing_policies() -> None:
