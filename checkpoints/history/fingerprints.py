@@ -11,12 +11,12 @@ from checkpoints.history.subgraphs import Subgraphs
 def fingerprint(reader: Reader, thread_id: str, known: tuple[Extent, Step, Subgraphs] | None = None) -> str:
     """The head alone is not enough: a task's result or an answer inside a subgraph leaves it where it is."""
     extent, head, subgraphs = known or (reader.extent(thread_id), reader.head(thread_id), Subgraphs(reader, thread_id))
-    steps = [head, *subgraphs.live(head)]
-    refs = [step.header.ref for step in steps]
+    refs = [step.header.ref for step in (head, *subgraphs.live(head))]
+    writes = reader.rows.writes(refs, 0)
     # Results are written once, so their size will do. Errors, questions and answers are replaced.
     rows = [
-        (step.header.ref, w.task_id, w.idx, w.blob.size, w.idx < 0 and bytes(w.blob.data))
-        for step in steps
-        for w in step.writes
+        (ref, w.task_id, w.idx, w.blob.size, w.idx < 0 and bytes(w.blob.data))
+        for ref in refs
+        for w in writes.get(ref, ())
     ]
     return hashlib.sha256(repr((extent, sorted(subgraphs.sizes.items()), refs, rows)).encode()).hexdigest()[:32]

@@ -64,7 +64,6 @@ class Step(Struct):
     tasks: list[Task]
     loose_writes: list[Write] = []  # from `Command(...)`, edits and exit durability: no task made them
     unreadable: Value = None
-    writes: Sequence[Write] = ()  # as they are stored
 
     @property
     def id(self) -> str:
@@ -128,7 +127,7 @@ def assemble(header: Header, writes: Sequence[Write], planned: Sequence[Planned]
                 continue
             tasks[found.id] = found
         _record(found, write, decoder)
-    return Step(header, list(tasks.values()), loose, writes=writes)
+    return Step(header, list(tasks.values()), loose)
 
 
 def _node_in(task_path: str) -> str:
