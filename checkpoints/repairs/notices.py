@@ -24,7 +24,7 @@ def there_are_any(store: Store, thread_id: str) -> bool:
         return True
     try:
         return fencing.quarantine_of(store.config, thread_id) is not None
-    except Problem:  # the page says that the ledger is down; its notices say what that hides
+    except Problem:  # the request for them will say what is wrong
         return True
 
 

@@ -2,7 +2,9 @@
 
 import html
 import re
+import threading
 from datetime import timedelta
+from socketserver import TCPServer
 
 import pytest
 from django.utils import timezone
@@ -65,3 +67,14 @@ def test_a_ledger_that_cannot_be_read_may_hide_a_quarantine(site, orders, thread
     (broken := tmp_path / "ledger.sqlite").write_text("This is no database." * 100)
     site.serve(orders.url, ledger=str(broken))
     assert notices(site, threads[0]) is not None
+
+
+def test_a_ledger_that_is_down_is_not_waited_for_twice(site, orders, threads):
+    knocks = []
+    with TCPServer(("127.0.0.1", 0), lambda *_: knocks.append(1)) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        site.serve(orders.url, ledger=f"postgresql://127.0.0.1:{server.server_address[1]}/ledger?sslmode=disable")
+        knocks.clear()
+        site.thread(threads[0])
+        server.shutdown()
+    assert len(knocks) == 1

@@ -74,8 +74,9 @@ def respond(request: HttpRequest, name: str, template: str = "threads/thread.htm
                 )
             case _:
                 context = debugger.whole()
-                context["has_notices"] = isinstance(source, Store) and any(
-                    find(source, view.id) for find in notice_finders
+                # A ledger that is down may hide some, and asking it again would double the wait.
+                context["has_notices"] = isinstance(source, Store) and (
+                    bool(context["ledger_problem"]) or any(find(source, view.id) for find in notice_finders)
                 )
     reading.note_read(user_of(request), name, view.id)
     common: dict[str, Any] = {
