@@ -57,6 +57,8 @@ def drain_requests(server: Any, seconds: float) -> None:
 
     def close_idle() -> None:
         if server.accepting:
+            for _ in range(server.adj.backlog):  # closing the port would reset the connections that wait on it
+                server.handle_accept()
             wasyncore.dispatcher.close(server)  # the server's own `close` would take the trigger with it
         for channel in server.active_channels.values():
             fresh = time.time() - channel.creation_time < 0.5  # its request may be on the way

@@ -16,6 +16,7 @@ from agentdebug.cli.startup import start
 from agentdebug.errors import Problem, Unavailable
 
 _RESTART_SECONDS = 1
+_GIVE_UP_SECONDS = 10
 logger = logging.getLogger(__name__)
 
 
@@ -28,6 +29,7 @@ class WebProcesses:
         for process in first:
             if problem := self._why_not_ready(process):
                 raise Unavailable(f"A web process could not start. {problem}")
+        self._answering, self._last_loss = set(first), 0.0
         self._keepers = [threading.Thread(target=self._keep, args=[process], daemon=True) for process in first]
         for keeper in self._keepers:
             keeper.start()
@@ -54,6 +56,10 @@ class WebProcesses:
     def _keep(self, process: "subprocess.Popen[bytes]") -> None:
         while True:
             status = process.wait()
+            if process in self._answering:
+                self._last_loss = time.monotonic()
+                self._answering.remove(process)
+            self._give_up_if_deserted()
             if self._stopping.wait(_RESTART_SECONDS):
                 return
             logger.warning("Web process %s ended with status %s. Another is starting.", process.pid, status)
@@ -68,6 +74,14 @@ class WebProcesses:
                 self._pipes.pop(ended).close()
             if problem := self._why_not_ready(process):
                 logger.error("A web process could not start. %s", problem)
+            else:
+                self._answering.add(process)
+
+    def _give_up_if_deserted(self) -> None:
+        """A port that nobody answers on hangs its clients, and a supervisor only restarts what has ended."""
+        if not (self._answering or self._stopping.is_set()) and time.monotonic() > self._last_loss + _GIVE_UP_SECONDS:
+            logger.error("No web process has been able to start for %s seconds. Stopping.", _GIVE_UP_SECONDS)
+            os._exit(1)
 
     def drain(self, seconds: float) -> None:
         with self._lock:
@@ -79,6 +93,8 @@ class WebProcesses:
         deadline = time.monotonic() + seconds
         for keeper in self._keepers:
             keeper.join(deadline - time.monotonic())
+        for process in self._pipes:  # one that is frozen would keep the port
+            process.kill()
 
 
 def answer(listener_file: int, pipe_file: int) -> None:
@@ -87,7 +103,8 @@ def answer(listener_file: int, pipe_file: int) -> None:
     sources, drain_seconds = pipe.recv()
     threading.Thread(target=_obey, args=[pipe, stop], daemon=True).start()
     try:
-        start()
+        with suppress(Unavailable):  # the command found the database in order; while it is down, the answer is 503
+            start()
     except Problem as problem:
         _report(pipe, output.plain(problem))
         sys.exit(2)

@@ -15,8 +15,10 @@ from waitress.task import WSGITask
 
 from agentdebug.cli import stopping
 
+THREADS = 8
 _PAGE_SECONDS = 0.04  # what takes longer is probably waiting, and leaves the interpreter free
-_LOOK_SECONDS = 0.005
+_ARRIVAL_SECONDS = 0.005  # a connection that is silent for longer was opened in advance
+_TICK_SECONDS = 0.001  # poll counts in whole ones
 
 
 class _ClosingTask(WSGITask):
@@ -39,24 +41,34 @@ class _SharingServer(TcpWSGIServer):
     channel_class = _OneRequest
     active_channels: Any
     _map: Any
-    _newest: HTTPChannel | None = None
-    _taken_at = 0.0
+    _newest: Any = None
+    _resting_until = 0.0
 
     def handle_accept(self) -> None:
         before = len(self.active_channels)
         super().handle_accept()
         if len(self.active_channels) > before:
-            self._newest, self._taken_at = next(reversed(self.active_channels.values())), time.monotonic()
+            self._newest, self._resting_until = None, time.monotonic() + _ARRIVAL_SECONDS
 
-    def _busy(self) -> bool:
-        return bool(self._newest and self._newest.connected and time.monotonic() < self._taken_at + _PAGE_SECONDS)
+    def add_task(self, task: Any) -> None:
+        self._newest, self._resting_until = task, time.monotonic() + _PAGE_SECONDS
+        super().add_task(task)
+
+    def _rest(self) -> float:
+        """For how many seconds it takes no connection. The end of a request wakes the loop sooner."""
+        if sum(bool(channel.requests) for channel in self.active_channels.values()) >= self.adj.threads:
+            return _PAGE_SECONDS
+        if self._newest and not self._newest.requests:
+            return 0
+        return max(0, self._resting_until - time.monotonic())
 
     def readable(self) -> bool:
-        return super().readable() and not self._busy()
+        return super().readable() and not self._rest()
 
     def run(self) -> None:
         while True:
-            wasyncore.poll2(_LOOK_SECONDS if self._busy() else self.adj.asyncore_loop_timeout, self._map)
+            rest = self._rest()
+            wasyncore.poll2(max(rest, _TICK_SECONDS) if rest else self.adj.asyncore_loop_timeout, self._map)
 
 
 def start(listener: socket.socket, *, shared: bool = False) -> list[Callable[[float], None]]:
@@ -71,7 +83,7 @@ def start(listener: socket.socket, *, shared: bool = False) -> list[Callable[[fl
         _sock=listener,
         bind_socket=False,
         sockinfo=(listener.family, listener.type, listener.proto, listener.getsockname()),
-        threads=8,
+        threads=THREADS,
         ident="agentdebug",
         connection_limit=500,
         asyncore_use_poll=True,

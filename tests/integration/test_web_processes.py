@@ -3,13 +3,15 @@
 import os
 import signal
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
+from http.client import HTTPConnection
 from pathlib import Path
 
 import psycopg
 import pytest
 import requests
 
+from agentdebug.cli.webserver import THREADS
 from tests.support.dashboard import Api, Installation
 from tests.support.faults import BLOCKED
 from tests.support.orders import Orders
@@ -36,16 +38,21 @@ def healthy(dashboard):
     return requests.get(f"{dashboard.url}/healthz", timeout=30).ok
 
 
-def answers_alone(pid, dashboard):
-    others = children(dashboard) - {pid}
-    for other in others:
-        os.kill(other, signal.SIGSTOP)
+@contextmanager
+def frozen(pids):
+    for pid in pids:
+        os.kill(pid, signal.SIGSTOP)
     try:
-        wait_for(lambda: not others & living(but="ZT").keys())
-        return all(healthy(dashboard) for _ in range(5))
+        wait_for(lambda: not pids & living(but="ZT").keys())
+        yield
     finally:
-        for other in others:
-            os.kill(other, signal.SIGCONT)
+        for pid in pids & living().keys():
+            os.kill(pid, signal.SIGCONT)
+
+
+def answers_alone(pid, dashboard):
+    with frozen(children(dashboard) - {pid}):
+        return all(healthy(dashboard) for _ in range(5))
 
 
 def test_several_processes_need_a_broker(tmp_path):
@@ -75,16 +82,69 @@ def test_each_process_answers_a_dead_one_is_replaced_and_none_outlives_the_comma
 
 
 @pytest.mark.full
-def test_a_process_that_cannot_start_says_why_and_is_tried_again(team):
-    dashboard = team.web("--processes", 2)
-    doomed, spared = children(dashboard)
-    team.ours.stop()
+def test_a_process_that_cannot_start_is_tried_again_for_as_long_as_another_answers(team):
+    dashboard, file = team.web("--processes", 2), team.folder / "agentdebug.toml"
+    (doomed, spared), sound = children(dashboard), file.read_text()
+    file.write_text("[broken")
     os.kill(doomed, signal.SIGKILL)
-    wait_for(lambda: "A web process could not start. agentdebug's own database" in dashboard.output())
-    team.ours.start()
+    wait_for(lambda: "A web process could not start." in dashboard.output())
+    assert "agentdebug.toml" in dashboard.output()
+    file.write_text(sound)
     os.kill(spared, signal.SIGKILL)
     assert healthy(dashboard)
     wait_for(lambda: len(children(dashboard) - {spared}) == 2)
+    assert all(answers_alone(pid, dashboard) for pid in children(dashboard))
+
+    file.write_text("[broken")
+    for pid in children(dashboard):
+        os.kill(pid, signal.SIGKILL)
+    assert dashboard.process.wait(60) == 1
+    assert "No web process has been able to start" in dashboard.output()
+    file.write_text(sound)
+
+
+@pytest.mark.full
+def test_replacements_answer_while_the_database_is_down(team):
+    dashboard = team.web("--processes", 2)
+    team.ours.stop()
+    for pid in children(dashboard):
+        os.kill(pid, signal.SIGKILL)
+    assert requests.get(f"{dashboard.url}/healthz", timeout=30).status_code == 503
+    team.ours.start()
+    wait_for(lambda: healthy(dashboard))
+
+
+@pytest.mark.full
+def test_a_process_with_no_free_thread_takes_no_request_and_none_that_was_sent_is_lost_at_the_stop(team):
+    dashboard, token = team.web("--processes", 2), team.operator.token
+    _, other = children(dashboard)
+
+    def send():
+        connection = HTTPConnection("127.0.0.1", dashboard.port, timeout=60)
+        connection.request("GET", "/api/v1/forks", headers={"Authorization": f"Bearer {token}"})
+        return connection
+
+    with psycopg.connect(team.database) as holder:
+        holder.execute("LOCK TABLE forks_fork")
+        with frozen({other}):
+            sent = [send() for _ in range(THREADS)]
+            wait_for(lambda: len(execute(team.database, BLOCKED)) == THREADS)
+        assert all(healthy(dashboard) for _ in range(20))
+        sent += [send() for _ in range(3 * THREADS)]
+        wait_for(lambda: len(execute(team.database, BLOCKED)) == 2 * THREADS)  # the rest wait on the port
+        dashboard.process.terminate()
+        wait_for(lambda: not listening(dashboard.port))
+    assert [connection.getresponse().status for connection in sent] == [200] * len(sent)
+    assert dashboard.process.wait(60) == 0
+
+
+@pytest.mark.full
+def test_a_frozen_process_ends_with_the_command(team):
+    dashboard = team.web("--processes", 2, "--drain-seconds", 1)
+    with frozen(serving := children(dashboard)):
+        dashboard.process.terminate()
+        assert dashboard.process.wait(60) == 0
+        wait_for(lambda: not living().keys() & serving)
 
 
 @pytest.mark.full
