@@ -163,7 +163,7 @@ def test_the_audit_log_shows_its_names_only_with_the_permission(site, tmp_path):
 def test_a_thread_lists_a_fork_with_memory_only_with_the_permission(site, tmp_path):
     def listed(thread):
         fragment = re.search(r'id="notices"[^>]*hx-get="([^"]+)', site.get("/sources/default/thread", id=thread).text)
-        notices = site.client.get(html.unescape(fragment[1])).text
+        notices = site.client.get(html.unescape(fragment[1])).text if fragment else ""
         return [fork in notices for fork in (plain, with_memory)]
 
     fill(url := tmp_path / "a.sqlite")
