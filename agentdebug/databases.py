@@ -22,7 +22,8 @@ DEADLINE_SECONDS = 20.0
 _CONNECT_SECONDS = 5
 _IDLE_CONNECTIONS = 4
 _SQLITE_REFUSALS = ("SQLITE_READONLY", "SQLITE_ERROR", "SQLITE_CORRUPT", "SQLITE_CONSTRAINT")
-_BEGIN_WRITING = "BEGIN; SET LOCAL idle_in_transaction_session_timeout = '10s'"  # a frozen worker loses its locks
+# Whatever the server's default, a check under a lock sees all that came before it. A frozen worker loses its locks.
+_BEGIN_WRITING = "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = '10s'"
 _MMAP_BYTES = 2**40  # SQLite lowers it to what it was built for
 
 

@@ -97,7 +97,7 @@ def install(store: Store) -> None:
 
 def _drop_trigger(session: Session) -> None:
     if isinstance(session, PostgresSession):
-        locking.wait_briefly(session)
+        locking.prepare_to_lock(session, session.table("checkpoints"))
         session.rows(f"DROP FUNCTION IF EXISTS {session.table(TRIGGER)}() CASCADE")
     else:
         session.rows(f"DROP TRIGGER IF EXISTS {TRIGGER}")

@@ -33,6 +33,7 @@ _BEGUN = ("deleting", "finished", "stopped")
 DELETED = "deleted"
 _THREADS_A_LOCK = 20
 _LOCK_SECONDS = 0.1  # the application cannot write meanwhile, and gets as long again before the next
+_STALE_SECONDS = 1  # after such a wait for the lock, what protects a thread is read again
 
 
 def check_terms(older_than: str, keep_last: int, every: str = "") -> timedelta:
@@ -217,7 +218,10 @@ def _delete_some(store: Store, keep_last: int, waiting: list[Doomed]) -> tuple[l
     """
     spared, missing = planning.protected(store), set()
     with fence.connected(store, write=True) as (session, rows):
+        asked_at = time.monotonic()
         deleting.keep_others_out(session)
+        if time.monotonic() - asked_at > _STALE_SECONDS:
+            return [], set()
         reader, until = Reader(rows, rows.decoder), time.monotonic() + _LOCK_SECONDS
         now = {summary.thread_id: summary for summary in summarise(rows, reader, [t.thread_id for t in waiting])}
         for number, thread in enumerate(waiting, 1):
