@@ -30,6 +30,7 @@ _RENEW_SECONDS = 0.5
 _UNTAKEN_AFTER = timedelta(seconds=0.5)
 _LONGEST_PAUSE_SECONDS = 5
 _PATIENCE_SECONDS = 60
+_GRACE_SECONDS = 3 * _RENEW_SECONDS
 
 T = TypeVar("T")
 logger = logging.getLogger(__name__)
@@ -179,7 +180,7 @@ class _Setback(Exception):
 
 def _attempt(claim: Claim) -> None:
     run = claim.run
-    if run.lapses > MAX_CLAIMS:
+    if _keeps_crashing(claim):
         return _fail(claim, f"Its worker died {MAX_CLAIMS} times, so it was stopped.")
     try:
         _kinds[run.kind].work(run.subject, claim)
@@ -202,6 +203,15 @@ def _attempt(claim: Claim) -> None:
     if run.epoch < tries:
         raise _Setback(reason)
     return _fail(claim, reason)
+
+
+def _keeps_crashing(claim: Claim) -> bool:
+    """Workers that only lost our database look dead until it answers them again, so they get time to hand back."""
+    if claim.run.lapses <= MAX_CLAIMS:
+        return False
+    if claim.lost.wait(_GRACE_SECONDS):
+        raise LeaseLost
+    return Run.objects.filter(pk=claim.run.pk, lapses__gt=MAX_CLAIMS).exists()
 
 
 def _fail(claim: Claim, reason: str) -> None:

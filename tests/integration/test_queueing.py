@@ -21,6 +21,7 @@ DIES = None
 @pytest.fixture
 def play(db, monkeypatch):
     """Gives the run, and the reasons that it was given up for, after a claim for each mishap and then a good one."""
+    monkeypatch.setattr(queueing, "_GRACE_SECONDS", 0)
 
     def play(mishaps, give_up=None):
         Run.objects.all().delete()
@@ -57,6 +58,25 @@ def test_only_deaths_count_against_a_run(play, mishaps):
         assert (run.state, reasons) == ("failed", ["Its worker died 4 times, so it was stopped."])
     else:
         assert (run.state, run.epoch, reasons) == ("succeeded", len(mishaps) + 1, [])
+
+
+def test_workers_that_hand_back_just_after_the_next_claim_have_not_died(db, monkeypatch):
+    done, cut_off = [], []
+    monkeypatch.setitem(queueing._kinds, "test", Kind("sandbox", lambda subject, _: done.append(subject), print))
+    run = queueing.enqueue("test", 1, "lock", "busy", wake_worker=False)
+    for _ in range(MAX_CLAIMS):
+        cut_off.append(queueing.take(run.pk))
+        Run.objects.update(due_at=Now() - timedelta(seconds=1))
+        queueing.reap()
+
+    def meanwhile(seconds):
+        for earlier in cut_off:
+            queueing._hand_back(earlier)
+
+    claim = queueing.take(run.pk)
+    monkeypatch.setattr(claim.lost, "wait", meanwhile)
+    queueing.perform(claim)
+    assert (Run.objects.get().state, done) == ("succeeded", ["1"])
 
 
 @pytest.mark.parametrize(("problem", "tries"), [(BadInput("no"), 1), (Rejected("no"), 4), (Unavailable("no"), 6)])
