@@ -9,7 +9,7 @@ from playwright.sync_api import expect
 from tests.support.dashboard import Installation, team
 
 
-@pytest.fixture(params=["embedded", "team"])
+@pytest.fixture(params=["embedded", pytest.param("team", marks=pytest.mark.full)])
 def demo(request, tmp_path):
     if request.param == "embedded":
         with Installation(tmp_path).serving("demo") as dashboard:

@@ -38,7 +38,7 @@ def recorded(request, tmp_path_factory):
             yield made, dashboard, names
 
 
-@pytest.mark.parametrize("backend", ["sqlite", "postgres"])
+@pytest.mark.parametrize("backend", [pytest.param("sqlite", marks=pytest.mark.full), "postgres"])
 def test_the_support_agent_is_browsed_forked_and_repaired(backend, agents, installation, request):
     url = request.getfixturevalue("postgres").create() if backend == "postgres" else agents.folder / "threads.sqlite"
     agents.record(url, "support")

@@ -97,6 +97,7 @@ def test_a_taken_port(orders, installation):
         assert "already in use" in refusal(installation, "serve", orders.url, "--port", taken.getsockname()[1])
 
 
+@pytest.mark.full
 def test_a_graph_that_fails_to_import(orders, installation, tmp_path):
     thread = orders.start("checkout", cents=0)
     assert "no langgraph.json" in refusal(installation, "serve", orders.url, "--project", tmp_path)

@@ -44,6 +44,7 @@ def test_a_select_only_role_and_an_odd_schema(site, postgres, tmp_path):
         store_at(url, schema="other").check()
 
 
+@pytest.mark.full
 def test_a_replica(site, postgres, tmp_path):
     orders = Orders(tmp_path, postgres.create())
     with servers.postgres(replica_of=postgres) as replica:
