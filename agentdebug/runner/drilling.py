@@ -10,20 +10,20 @@ from langchain_core.tools import BaseTool
 from langgraph.store.memory import InMemoryStore
 from langgraph.types import Command
 
-from . import providers
-from .answers import tool_result
-from .experiment import own_traceback
-from .loading import Agent, node_bodies, tools_of
-from .natives import revive
+from .graphs.loader import Agent, node_bodies, tools_of
+from .graphs.objects import revive
+from .graphs.saver import RowSaver
 from .reconciling import guards
-from .saver import RowSaver
+from .replay import model_clients
+from .replay.experiment import own_traceback
+from .replay.fakes import tool_result
 from .wire import Frame, Refusal, Wire
 
 _MAX_QUESTIONS = 50
 
 
 def drill(job: Frame, wire: Wire) -> Frame:
-    providers.install(lambda request: _model(wire, request))
+    model_clients.install(lambda request: _model(wire, request))
     agent = Agent(job)
     effects = _Effects(job, wire)
     effects.stand_in_for_operations()

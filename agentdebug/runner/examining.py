@@ -8,8 +8,8 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model
 
-from .loading import Agent, attribute
-from .saver import RowSaver
+from .graphs.loader import Agent, attribute
+from .graphs.saver import RowSaver
 from .wire import Frame, Wire
 
 

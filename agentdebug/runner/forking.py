@@ -8,16 +8,16 @@ from typing import Any
 from langgraph.errors import GraphRecursionError
 from langgraph.types import Command
 
-from . import seeding
-from .editing import NULL_TASK, Editor
-from .experiment import Experiment, own_traceback, shown
-from .interception import interceptor
-from .loading import Agent, node_bodies, tools_of
-from .natives import revive
-from .passes import Baseline, Unanswered
-from .recording import Recording, digest
-from .remembering import SandboxStore, StoreInUse
-from .saver import RowSaver
+from .graphs import from_values
+from .graphs.edits import NULL_TASK, Editor
+from .graphs.loader import Agent, node_bodies, tools_of
+from .graphs.objects import revive
+from .graphs.saver import RowSaver
+from .replay.baseline import Baseline, Unanswered
+from .replay.experiment import Experiment, own_traceback, shown
+from .replay.memory_store import SandboxStore, StoreInUse
+from .replay.patches import interceptor
+from .replay.recording import Recording, digest
 from .wire import Frame, Refusal, Wire
 
 AT_ONCE = "^"
@@ -77,7 +77,7 @@ def fork(job: Frame, wire: Wire) -> Frame:
     calls = interceptor()
     StoreInUse.target = SandboxStore(job["memory"])  # for what the project reads as it is imported
     agent = Agent(job)
-    seeding.complete(agent, job)
+    from_values.complete(agent, job)
     tool_nodes = {name for name, body in node_bodies(agent.graph) if tools_of(body)}
 
     source = Thread(agent, job, job["start"], SandboxStore(job["memory"]))

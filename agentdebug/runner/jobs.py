@@ -7,7 +7,9 @@ import traceback
 from collections.abc import Callable, Collection
 from functools import partial
 
-from . import containment, priority, stand_ins
+from . import priority
+from .replay import stubs
+from .sandbox import containment
 from .wire import Frame, Refusal, Wire
 
 Work = Callable[[Frame, Wire], Frame]
@@ -28,7 +30,7 @@ def main(descriptor: int, libraries: Collection[str]) -> None:
         level = None if job["mode"] in ("resume", "reconcile") else containment.lock(job["containment"], job["paths"])
         wire.listen()
         if level:
-            stand_ins.install()
+            stubs.install()
         result: Frame = {**modes()[job["mode"]](job, wire), "containment": level}
     except BaseException as error:
         result = _refusal(error)

@@ -3,7 +3,7 @@
 import sys
 from typing import Any
 
-from .loading import Agent
+from .graphs.loader import Agent
 from .wire import Frame, Refusal, Wire
 
 

@@ -9,9 +9,9 @@ from langgraph.checkpoint.base import id as ids
 from langgraph.types import Command
 
 from .examining import misfits, verdicts
-from .loading import Agent
-from .natives import revive
-from .saver import RowSaver
+from .graphs.loader import Agent
+from .graphs.objects import revive
+from .graphs.saver import RowSaver
 from .wire import Frame, Wire
 
 

@@ -7,10 +7,10 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from .editing import NULL_TASK, REMOVED, Editor, reason_of, without_counters
 from .examining import pauses_of, verdicts
-from .loading import Agent, attribute
-from .saver import RowSaver, no_rows
+from .graphs.edits import NULL_TASK, REMOVED, Editor, reason_of, without_counters
+from .graphs.loader import Agent, attribute
+from .graphs.saver import RowSaver, no_rows
 from .wire import Frame, Refusal, Wire, packed
 
 _CONTROL = ("__error__", "__interrupt__", "__resume__", "__error_source_node__")

@@ -16,8 +16,8 @@ from typing import Any
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.pregel import Pregel
 
-from . import containment
-from .wire import Frame, Refusal
+from ..sandbox import containment
+from ..wire import Frame, Refusal
 
 
 class Agent:

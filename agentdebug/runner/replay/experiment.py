@@ -10,16 +10,16 @@ from langchain_core.messages import AIMessage
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.errors import GraphBubbleUp, GraphInterrupt, ParentCommand
 
-from . import providers
-from .answers import Fakes, model_reply, tool_result
-from .passes import Baseline, Pass, Running, Unanswered, current, in_a_call, model_name, output_of, request_digest
+from ..wire import Frame, Wire, packed
+from . import model_clients
+from .baseline import Baseline, Pass, Running, Unanswered, current, in_a_call, model_name, output_of, request_digest
+from .fakes import Fakes, model_reply, tool_result
+from .memory_store import SandboxStore
+from .nondeterminism import only_chance
 from .recording import digest
-from .remembering import SandboxStore
-from .variation import only_chance
-from .wire import Frame, Wire, packed
 
 ONE_STEP = "*"
-_MACHINERY = (__package__, "langgraph", "langchain_core", "contextlib", "concurrent", "asyncio")
+_MACHINERY = (__name__.partition(".")[0], "langgraph", "langchain_core", "contextlib", "concurrent", "asyncio")
 
 
 class Experiment(Pass):
@@ -145,7 +145,7 @@ class Experiment(Pass):
         if key in self._job["answers"]:
             live = key in self._job["live_keys"]
             running.note("model", name, "live" if live else "operator")
-            return self._job["answers"][key] if live else providers.written_response(request, self._job["answers"][key])
+            return self._job["answers"][key] if live else model_clients.written_response(request, self._job["answers"][key])
         ask = _ask(running, "model", key, name, body.get("messages") or body.get("input"), None)
         if not self._job["live"]:
             raise self._stop(running, ask)

@@ -16,8 +16,8 @@ from contextvars import ContextVar
 from typing import Any
 from urllib.parse import unquote, urlparse
 
+from ..wire import Frame, Refusal
 from . import kernel
-from .wire import Frame, Refusal
 
 blocked: ContextVar["list[str] | None"] = ContextVar("blocked", default=None)
 """Where the running task collects what it was stopped from doing."""
@@ -37,7 +37,7 @@ def lock(rules: Frame, project_paths: list[str]) -> str:
     """The level reached: `kernel`, or `weak` if that is allowed."""
     scratch = os.path.realpath(rules["scratch"])
     hidden = {os.path.realpath(path) for path in rules["hidden"]}
-    code = [sys.prefix, sys.base_prefix, os.path.dirname(__file__), *sys.path, *_editables(), *project_paths]
+    code = [sys.prefix, sys.base_prefix, os.path.dirname(os.path.dirname(__file__)), *sys.path, *_editables(), *project_paths]
     readable: list[str] = []
     listable: list[str] = []
     for root in {os.path.realpath(path) for path in code + _SYSTEM if path}:

@@ -22,7 +22,7 @@ def _saver() -> Any:
 
 
 def _store() -> Any:
-    from .remembering import StoreInUse
+    from .memory_store import StoreInUse
 
     return StoreInUse()
 

@@ -13,10 +13,10 @@ from typing import Any
 from langgraph.types import Send
 from pydantic import TypeAdapter
 
-from .editing import Editor
-from .loading import Agent
+from ..wire import Frame, Refusal, packed
+from .edits import Editor
+from .loader import Agent
 from .saver import RowSaver
-from .wire import Frame, Refusal, packed
 
 WENT_TO, _RAN_BEFORE = "__went_to__", "agentdebug_ran_before"
 _SENDS, _TRIGGER, _UNNAMED = "__pregel_tasks", "branch:to:", "(unnamed)"

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from .answers import reply_parts
-from .wire import Frame
+from ..wire import Frame
+from .fakes import reply_parts
 
 _ROUTES = ("/chat/completions", "/messages", "/responses")
 _HEADERS = ("anthropic-version", "anthropic-beta")

@@ -5,9 +5,9 @@ from typing import Any
 
 from langgraph.types import Command, StateUpdate
 
-from .natives import edited
+from ..wire import Frame, Refusal
+from .objects import edited
 from .saver import RowSaver
-from .wire import Frame, Refusal
 
 NULL_TASK = "00000000-0000-0000-0000-000000000000"
 REMOVED = object()

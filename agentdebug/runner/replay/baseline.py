@@ -15,9 +15,10 @@ from langgraph.config import get_config
 from langgraph.errors import GraphBubbleUp, GraphInterrupt, ParentCommand
 from langgraph.types import Command
 
-from . import containment, seeding
+from ..graphs import from_values
+from ..sandbox import containment
+from ..wire import Frame
 from .recording import Position, RecordedTask, Recording, ToolResult, digest, essence, messages_in
-from .wire import Frame
 
 
 class Unanswered(BaseException):
@@ -90,7 +91,7 @@ class Pass:
 
     def copy_into(self, task: Any, recorded: RecordedTask) -> None:
         if recorded.route and not recorded.routed:
-            recorded.routing = seeding.routing(task, self.recording.writes(recorded), recorded.route)
+            recorded.routing = from_values.routing(task, self.recording.writes(recorded), recorded.route)
             recorded.routed = True
         task.writes.clear()
         task.writes.extend(self.recording.writes(recorded))

@@ -8,9 +8,9 @@ from typing import Any
 
 from langchain_core.messages import AIMessage, ToolMessage
 
-from .natives import revive
+from ..graphs.objects import revive
+from ..wire import Frame
 from .recording import digest
-from .wire import Frame
 
 
 class Fakes:

@@ -11,9 +11,9 @@ from langchain_core.outputs import ChatGeneration, ChatResult
 from langchain_core.tools import BaseTool
 from langgraph.pregel import _runner
 
-from . import providers
-from .passes import current
-from .wire import Frame, Refusal
+from ..wire import Frame, Refusal
+from . import model_clients
+from .baseline import current
 
 _PRINTS_KEPT, _PRINTED_CHARACTERS = 200, 2_000
 
@@ -70,7 +70,7 @@ class Interceptor:
         ):
             _original(owner, name)
             setattr(owner, name, replacement)
-        providers.install(lambda request: self.answerer.provider(request))
+        model_clients.install(lambda request: self.answerer.provider(request))
         sys.stdout, sys.stderr = _Tee(sys.stdout), _Tee(sys.stderr)
 
 

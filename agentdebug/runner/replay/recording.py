@@ -11,8 +11,8 @@ from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 from langgraph.types import Send
 from pydantic import BaseModel
 
-from .seeding import WENT_TO, triggers_of
-from .wire import Frame
+from ..graphs.from_values import WENT_TO, triggers_of
+from ..wire import Frame
 
 Position = tuple[tuple[int, str, str], ...]
 """Step, node and Send index at each level of nesting. Task ids change in a replay; this does not."""

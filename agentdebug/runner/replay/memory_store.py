@@ -10,8 +10,8 @@ from typing import Any
 from langgraph.store.base import BaseStore, Item, PutOp, SearchOp
 from langgraph.store.memory import InMemoryStore
 
-from .passes import current
-from .wire import Frame
+from ..wire import Frame
+from .baseline import current
 
 Address = tuple[tuple[str, ...], str]
 _NEVER = datetime.fromtimestamp(0, timezone.utc)
