@@ -17,9 +17,10 @@ register = template.Library()
 _INVISIBLE = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\x7f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _TONES = {
     "good": "done finished applied succeeded confirmed safe same ready",
-    "bad": "failed refused unknown blocked held superseded errored abandoned problem diverged cannot_resume stopped",
+    "bad": "failed refused unknown blocked held superseded errored abandoned problem diverged cannot_resume stopped"
+    " cannot_load",
     "warn": "interrupted waiting proposed needs_answer stale expired prepared cannot_tell unreadable"
-    " cancelling left_out",
+    " cancelling left_out unverified",
     "info": "pending due queued running rehearsing checking approved applying started paused"
     " preparing planning deleting active",
 }
@@ -31,6 +32,7 @@ _WORDS = {
     "left_out": "left out",
     "new": "a new operation",
     "cannot_resume": "cannot resume",
+    "cannot_load": "cannot load",
 }
 
 

@@ -1,5 +1,6 @@
-"""An agent's project: its langgraph.json, interpreter and environment."""
+"""An agent's project: its folder, interpreter and environment, and the graphs that its langgraph.json declares."""
 
+import ast
 import hashlib
 import io
 import json
@@ -10,7 +11,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -31,51 +32,93 @@ class Project:
     graphs: dict[str, str]
     paths: list[str]  # for sys.path
     env: Path | dict[str, str] | None
+    manifest_name: str = "langgraph.json"
 
-    def graphs_for(self, *names: str | None) -> dict[str, str]:
-        """The first of `names` that is a graph, or else every graph."""
-        return next(({name: self.graphs[name]} for name in names if name and name in self.graphs), self.graphs)
+    def graphs_for(self, *named: str | None, hint: str = "") -> dict[str, Any]:
+        """What the runner chooses a graph from. The first of `named` that is one settles it, or else the `hint`.
+
+        The hint is text from a thread, so it may name a declared graph, and is never taken for an expression.
+        """
+        chosen = (name for name in named if name and (name in self.graphs or ":" in name))
+        return {"declared": self.graphs, "chosen": next(chosen, hint if hint in self.graphs else "")}
+
+    @cached_property
+    def root(self) -> Path:
+        """The top of its git repository, or else its own folder."""
+        folder = self.folder.resolve()
+        return next((above for above in (folder, *folder.parents) if (above / ".git").exists()), folder)
+
+    def name_of(self, file: str) -> str:
+        """A file's path from the root, or from the dependency outside the root that holds it, as the runner has it."""
+        path = os.path.realpath(file)
+        roots = (str(self.root), *map(os.path.realpath, self.paths))
+        return os.path.relpath(
+            path, next((root for root in roots if f"{path}/".startswith(os.path.join(root, ""))), roots[0])
+        )
 
     def files(self) -> Iterator[str]:
         """The project's own, without those of its dependencies."""
         for root in self.paths:
-            for folder, folders, files in os.walk(root):
-                folders[:] = [name for name in folders if name not in _NOT_SEARCHED]
-                yield from (os.path.join(folder, name) for name in files)
+            yield from own_files(root)
 
     def changed_at(self) -> float:
         code = (file for file in self.files() if file.endswith(".py") and os.path.isfile(file))
         return max(map(os.path.getmtime, code), default=0)
 
 
+def own_files(root: str) -> Iterator[str]:
+    for folder, folders, files in os.walk(root):
+        is_environment = "pyvenv.cfg" in files or "conda-meta" in folders
+        folders[:] = [] if is_environment else [name for name in folders if name not in _NOT_SEARCHED]
+        yield from (os.path.join(folder, name) for name in files)
+
+
 def load_project(source: SourceConfig) -> Project:
     if source.project is None:
-        raise BadInput(f"Source {source.name!r} has no project. Give the folder of langgraph.json with --project.")
-    file = source.path(source.project)
-    if not file.is_file():
-        file = file / "langgraph.json"
-    if not file.is_file():
-        raise BadInput(f"There is no langgraph.json in {file.parent}.")
-    try:
-        document = json.loads(read_text(file))
-    except ValueError as error:
-        raise BadInput(f"{file} is not valid JSON: {error}.") from None
-    graphs = _graphs(document, file)
-    if source.graph and source.graph not in graphs:
-        raise BadInput(f"{file} has no graph {source.graph!r}. Its graphs are: {', '.join(graphs)}.")
-    folder = file.parent
+        raise BadInput(f"Source {source.name!r} has no project. Give the folder of the agent's code with --project.")
+    place = source.path(source.project)
+    if not place.exists():
+        raise BadInput(f"There is no folder {place}. Give the folder of the agent's code with --project.")
+    folder, manifest = (place.parent, place) if place.is_file() else (place, place / "langgraph.json")
+    project = project_in(folder, _interpreter(source, folder), manifest)
+    if source.graph and source.graph not in project.graphs:
+        _check_reference(source.graph, project)
+    return project
+
+
+def project_in(folder: Path, python: Path, manifest: Path | None) -> Project:
+    """The manifest is its langgraph.json, which it need not have."""
+    document: Any = {}
+    graphs: dict[str, str] = {}
+    if manifest and manifest.is_file():
+        try:
+            document = json.loads(read_text(manifest))
+        except ValueError as error:
+            raise BadInput(f"{manifest} is not valid JSON: {error}.") from None
+        graphs = _graphs(document, manifest)
     dependencies = document.get("dependencies")
     local = [folder / entry for entry in dependencies if isinstance(entry, str)] if type(dependencies) is list else []
     paths = [os.path.abspath(path) for root in (folder, *local) for path in (root, root / "src") if os.path.isdir(path)]
     env = document.get("env")
     env = folder / env if isinstance(env, str) else env if isinstance(env, dict) else None
-    return Project(folder, _interpreter(source, folder), graphs, list(dict.fromkeys(paths)), env)
+    return Project(folder, python, graphs, list(dict.fromkeys(paths)), env, manifest.name if manifest else "")
+
+
+def _check_reference(reference: str, project: Project) -> None:
+    target, colon, expression = reference.partition(":")
+    if not (colon and target):
+        known = f" Its graphs are: {', '.join(project.graphs)}." if project.graphs else ""
+        raise BadInput(f"The project has no graph {reference!r}.{known} Any other is written like ./agent.py:graph.")
+    try:
+        compile(expression.strip(), "", "eval", ast.PyCF_ONLY_AST | ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
+    except (SyntaxError, ValueError):
+        raise BadInput(f"In the graph {reference!r}, what follows the colon is not a Python expression.") from None
 
 
 def revision_of(project: Project) -> str:
     """The git commit, if there is one, and a digest of the code itself, which may differ from what was committed."""
     files = sorted({file for file in project.files() if file.endswith(".py") and os.path.isfile(file)})
-    digests = [(os.path.relpath(file, project.folder), _digest(file, os.stat(file).st_mtime_ns)) for file in files]
+    digests = [(os.path.relpath(file, project.folder), digest_of(file)) for file in files]
     code = f"code {hashlib.sha256(repr(digests).encode()).hexdigest()[:12]}"
     with suppress(OSError, subprocess.SubprocessError):
         command = ["git", "-C", str(project.folder), "rev-parse", "--short=12", "HEAD"]
@@ -87,6 +130,11 @@ def revision_of(project: Project) -> str:
 def same_code(revision: str, other: str) -> bool:
     """One worker may have the code without its repository."""
     return revision.rpartition("code ")[2] == other.rpartition("code ")[2]
+
+
+def digest_of(file: str) -> str:
+    """Of its content. It is empty for a file that cannot be read."""
+    return _digest(file, os.stat(file).st_mtime_ns) if os.path.isfile(file) else ""
 
 
 @lru_cache(maxsize=20_000)
@@ -109,7 +157,7 @@ def _graphs(document: Any, file: Path) -> dict[str, str]:
     graphs = {}
     for name, entry in entries.items():
         reference = entry.get("path") if isinstance(entry, dict) else entry
-        target, _, attribute = reference.strip().rpartition(":") if isinstance(reference, str) else ("", "", "")
+        target, _, attribute = reference.strip().partition(":") if isinstance(reference, str) else ("", "", "")
         if not target or not attribute:
             raise BadInput(f'{file}: graph {name!r} must be written like "./agent.py:graph".')
         if not target.endswith(_NODE_SUFFIXES):

@@ -65,7 +65,7 @@ def approve(compensation: Compensation, digest: str, *, by: User) -> None:
         digest,
         by,
         check,
-        lambda: enqueue("compensate", compensation.pk, lock, "It is under way already."),
+        lambda: enqueue("compensate", compensation.pk, lock, "It is under way already.", compensation.source),
     )
 
 

@@ -70,7 +70,13 @@ def _queue(source: str, subject: Operation | holds.Hold, outcome: str, by: User,
     with transaction.atomic():
         settlement = Settlement.objects.create(**place, state="queued", created_by=by, outcome=outcome, **fields)
         settlement.audit(by, "requested", operation=subject.id, outcome=outcome, evidence=fields["evidence"])
-        enqueue("settle", settlement.pk, key_of("operation", subject.id), "Someone is settling it already.")
+        enqueue(
+            "settle",
+            settlement.pk,
+            key_of("operation", subject.id),
+            "Someone is settling it already.",
+            settlement.source,
+        )
     return settlement
 
 

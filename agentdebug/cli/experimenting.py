@@ -25,7 +25,8 @@ from checkpoints.history.summaries import line, shortened
 @options.source
 @click.argument("thread")
 @options.project
-@click.option("--at", default="", metavar="CHECKPOINT", help="Default: the head.")
+@click.option("--at", default="", metavar="CHECKPOINT", help="Its id, or its step's number. Default: the head.")
+@options.base
 @click.option("--set", "settings", multiple=True, metavar="PATH=JSON", help="Change a value first.")
 @click.option("--as-node", default="", metavar="NODE", help="Route again, as if this node had just run.")
 @click.option("--fake", "fakes", multiple=True, metavar="TOOL=JSON", help="The result that a tool gives.")
@@ -40,6 +41,7 @@ def fork(
     source: str,
     thread: str,
     at: str,
+    base: str,
     settings: tuple[str, ...],
     as_node: str,
     fakes: tuple[str, ...],
@@ -51,7 +53,7 @@ def fork(
     as_json: bool,
     **given: Any,
 ) -> None:
-    """Replay a thread from one of its steps in the sandbox, where nothing real is touched."""
+    """Replay a thread from one of its steps in the sandbox, where nothing real is touched. Exits with 1 if it fails."""
     values, faked = dict(map(_setting, settings)), dict(map(_fake, fakes))
     store = opened(options.chosen_source(source, **given))
     from agentdebug.access.accounts import shell_user
@@ -62,12 +64,14 @@ def fork(
     from checkpoints.threads.reading import note_read
 
     user = shell_user()
-    asked = forking.Experiment(at, values, as_node, faked, fake_set, follow, live={} if live else None, memory=memory)
+    asked = forking.Experiment(
+        at, values, as_node, faked, fake_set, follow, live={} if live else None, memory=memory, base=base
+    )
     made, run = forking.create(store.name, thread, asked, by=user, wake_worker=False)
     execute(run.pk)
     sandbox = Sandbox(made.pk)
-    if sandbox.fork.state == "refused":
-        raise BadInput(sandbox.fork.message)
+    if sandbox.fork.state in ("refused", "queued", "running"):
+        raise BadInput(sandbox.fork.message or "The fork was cut short, as the source or our database did not answer.")
     with sandbox.read() as reader:
         state = reader.states.at(reader.head(made.pk).header.ref).values
     if reveal:
@@ -76,7 +80,11 @@ def fork(
     report |= {"fork_id": report.pop("id"), "outcome": report.pop("state"), "values": state if reveal else mask(state)}
     report["memory_writes"] = remembering.changes(sandbox.fork)
     report["expires_at"] = report["expires_at"].isoformat()
-    return output.document(report) if as_json else _tell(report)
+    if as_json:
+        output.document(report)
+    else:
+        _tell(report)
+    sys.exit(1 if report["outcome"] == "failed" else 0)
 
 
 def _setting(text: str) -> tuple[str, Any]:
@@ -93,42 +101,78 @@ def _fake(text: str) -> tuple[str, Any]:
     return tool, parse_json(result, f"The result of {tool}")
 
 
+_ANSWERS = {"inferred": "inferred", "code": "ran its own code"}
+
+
 def _tell(report: dict[str, Any]) -> None:
     for step in report["steps"]:
-        calls = ", ".join(f"{call['name']} from {call['answer']}" for call in step["calls"])
-        output.say(f"{' > '.join(step['path'])}: {step['how']}" + (f" ({calls})" if calls else ""))
+        calls = [f"{call['name']} {_ANSWERS.get(call['answer'], 'from ' + call['answer'])}" for call in step["calls"]]
+        remarks = ", ".join([*calls, *(f"blocked: {attempt}" for attempt in step["blocked"])])
+        output.say(f"{' > '.join(step['path'])}: {step['how']}" + (f" ({remarks})" if remarks else ""))
     for write in report["memory_writes"]:
         what = "deleted" if write["deleted"] else f"= {shortened(line(write['value']), 200)}"
         output.say(f"In its own Store: {write['namespace']} / {write['key']} {what}")
+    for finding in report["findings"]:
+        output.say(finding["text"])
+        _say_diff(finding["diff"])
     for ask in report["asks"]:
+        what = "its own result" if ask["kind"] == "node" else f"the {ask['kind']} {ask['name']}"
         output.say(
-            f"{ask['node']} needs an answer for the {ask['kind']} {ask['name']}: {shortened(line(ask['request']), 300)}"
+            f"{ask['node']} needs an answer for {what}: {shortened(line(ask['request']), 300)} {ask['why']}".strip()
         )
+    for tool in report["unused_fakes"]:
+        output.say(f"The fake for {tool} was never used.")
     if found := report["divergence"]:
         output.say(f"It first differs from the source at step {found['step']}. {found['text']}")
     if report["message"]:
         output.say(report["message"])
-    likeness = "the same as" if report["same_as_source"] else "different from"
+    if report["base"]:
+        output.say(f"Base: {report['base']}.")
+    likeness = {True: "the same as", False: "different from", None: "not known to be the same as"}[
+        report["same_as_source"]
+    ]
     output.say(
         f"{report['fork_id']}: {report['outcome']}, {likeness} the source. Containment: {report['containment']}."
     )
 
 
+def _say_diff(diff: str) -> None:
+    for text in filter(None, diff.split("\n")):
+        output.say(f"    {text}")
+
+
 @click.command()
 @options.source
 @options.project
+@options.base
+@click.option("--thread", "named", multiple=True, metavar="ID", help="Only this thread.")
 @click.option("--status", type=click.Choice(STATUSES))
 @click.option("--limit", type=click.IntRange(min=0), help="Only the newest threads. Default: all.")
+@click.option("--live", is_flag=True, help="Ask the configured model where a request has changed.")
 @options.as_json
-def replay(source: str, status: str | None, limit: int | None, as_json: bool, **given: Any) -> None:
-    """Run threads again under today's code. Exits with 1 if one diverges or could not resume."""
+def replay(
+    source: str,
+    base: str,
+    named: tuple[str, ...],
+    status: str | None,
+    limit: int | None,
+    live: bool,
+    as_json: bool,
+    **given: Any,
+) -> None:
+    """Run threads again under today's code. Exits with 0 only if every thread is the same."""
+    if named and (status or limit is not None):
+        raise BadInput("Give either --thread, or --status and --limit.")
     store = opened(options.chosen_source(source, **given))
     from agentdebug.access.accounts import shell_user
     from agentdebug.runs.queueing import execute
     from checkpoints.forks import replaying
+    from checkpoints.forks.verdicts import VERDICTS
 
-    thread_ids = [thread["thread_id"] for thread in listed(store, status, limit)]
-    made, runs = replaying.create(store.name, thread_ids, by=shell_user(), lanes=os.cpu_count() or 1, wake_worker=False)
+    thread_ids = replaying.existing(store.name, named) or [row["thread_id"] for row in listed(store, status, limit)]
+    made, runs = replaying.create(
+        store.name, thread_ids, by=shell_user(), base=base, live=live, lanes=os.cpu_count() or 1, wake_worker=False
+    )
     lanes = [threading.Thread(target=execute, args=[run.pk], daemon=True) for run in runs]
     for lane in lanes:
         lane.start()
@@ -144,29 +188,45 @@ def replay(source: str, status: str | None, limit: int | None, as_json: bool, **
     if as_json:
         output.document(results)
     else:
-        output.table(("THREAD", "VERDICT", ""), [(r["thread_id"], r["verdict"], r["detail"]) for r in results])
-        output.say(", ".join(f"{verdict}: {counts.get(verdict, 0)}" for verdict in replaying.VERDICTS))
-    sys.exit(1 if counts.keys() & {"diverged", "cannot_resume"} else 0)
+        _tell_replay(results, replaying.causes(made), replaying.bases(made))
+        output.say(", ".join(f"{verdict}: {counts.get(verdict, 0)}" for verdict in VERDICTS))
+    sys.exit(1 if counts.keys() - {"same"} else 0)
+
+
+def _tell_replay(results: list[dict[str, Any]], causes: list[dict[str, Any]], bases: list[dict[str, Any]]) -> None:
+    """Each thread, and then each cause with the diff of its first thread."""
+
+    def threads(count: int) -> str:
+        return f"{count:,} thread{'s' * (count != 1)}"
+
+    output.table(("THREAD", "VERDICT", ""), [(r["thread_id"], r["verdict"], r["detail"]) for r in results])
+    output.say()
+    for group in causes:
+        output.say(f"{threads(group['threads'])}: {group['cause']} ({group['verdict']})")
+        _say_diff(next((r["diff"] for r in results if r["diff"] and r["cause"] == group["cause"]), ""))
+    for used in bases:
+        output.say(f"Base of {threads(used['threads'])}: {used['base']}.")
 
 
 @click.command("test")
 @click.argument("file", type=click.Path(path_type=Path))
 @options.project
-def exported(file: Path, **given: Any) -> None:
+@options.base
+def exported(file: Path, base: str, **given: Any) -> None:
     """Replay a fork that was exported as a test. Exits with 1 if it does not do what the file expects."""
     text = read_text(file)
     source = _project_alone(given["project"] or ".", given)
     start()
-    from checkpoints.forks import exporting
+    from checkpoints.forks import exported_tests
 
-    case = exporting.read_case(text, str(file))
+    case = exported_tests.read_case(text, str(file))
     saved, sandbox = case["sandbox"], source.sandbox
     sandbox.env, sandbox.configurable = (
         {**saved["env"], **sandbox.env},
         {**saved["configurable"], **sandbox.configurable},
     )
     sandbox.context = sandbox.context or saved["context"]
-    found = exporting.failures(case, source)
+    found = exported_tests.failures(case, source, base)
     for failure in found or ["It does what the file expects."]:
         output.say(failure)
     sys.exit(1 if found else 0)

@@ -33,9 +33,18 @@ as_json = click.option("--json", "as_json", is_flag=True, help="Write one JSON d
 reveal = click.option("--reveal", is_flag=True, help="Do not mask secrets. This is audited.")
 ledger = click.option("--ledger", metavar="URL", help="Where the ledger is, if not beside the checkpoints.")
 memory_url = click.option("--memory-url", metavar="URL", help="Where the Store is, if not beside the checkpoints.")
+base = click.option(
+    "--base",
+    default="",
+    metavar="REF|DIR",
+    callback=lambda _, __, text: os.path.abspath(text) if text and os.path.isdir(text) else text,
+    help="The code that the thread ran under. Default: found from git and the files' times.",
+)
 project = _all(
-    click.option("--project", metavar="DIR", help="The folder of the agent's langgraph.json."),
-    click.option("--graph", metavar="NAME", help="Default: the graph that the thread points to."),
+    click.option("--project", metavar="DIR", help="The folder of the agent's code."),
+    click.option(
+        "--graph", metavar="GRAPH", help="A name in langgraph.json, or FILE:EXPRESSION. Default: the one that fits."
+    ),
     click.option("--python", metavar="EXE", help="Default: the project's .venv, or else our own."),
     click.option("--context", metavar="JSON", help="The graph's runtime context."),
     click.option("--configurable", metavar="JSON", help="Further values for config['configurable']."),

@@ -10,13 +10,14 @@ from langchain_core.tools import BaseTool
 from langgraph.store.memory import InMemoryStore
 from langgraph.types import Command
 
-from .graphs.loader import Agent, node_bodies, tools_of
+from .graphs.loader import Agent
 from .graphs.objects import revive
 from .graphs.saver import RowSaver
+from .graphs.structure import node_bodies, tools_of
 from .reconciling import guards
 from .replay import model_clients
-from .replay.experiment import own_traceback
 from .replay.fakes import tool_result
+from .replay.findings import own_traceback
 from .wire import Frame, Refusal, Wire
 
 _MAX_QUESTIONS = 50

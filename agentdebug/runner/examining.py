@@ -8,8 +8,10 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model
 
-from .graphs.loader import Agent, attribute
+from .graphs.loader import Agent
+from .graphs.references import attribute
 from .graphs.saver import RowSaver
+from .graphs.structure import unvalidated
 from .wire import Frame, Wire
 
 
@@ -19,7 +21,8 @@ def examine(job: Frame, wire: Wire) -> Frame:
 
     def values_at(checkpoint_id: str) -> Any:
         place = {"thread_id": job["thread_id"], "checkpoint_ns": "", "checkpoint_id": checkpoint_id}
-        return graph.get_state({"configurable": place}).values
+        with unvalidated():
+            return graph.get_state({"configurable": place}).values
 
     return {
         "graph": agent.name,

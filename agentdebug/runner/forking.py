@@ -1,176 +1,136 @@
 """Runs a copy of a thread until it ends, fails, or needs something from the operator."""
 
-import asyncio
-from collections import Counter
-from collections.abc import Callable
+import difflib
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from langgraph.errors import GraphRecursionError
 from langgraph.types import Command
+from pydantic import ValidationError
 
-from .graphs import from_values
-from .graphs.edits import NULL_TASK, Editor
-from .graphs.loader import Agent, node_bodies, tools_of
+from .graphs.code import reach_of
+from .graphs.edits import Editor, reason_of
+from .graphs.loader import Agent
 from .graphs.objects import revive
-from .graphs.saver import RowSaver
-from .replay.baseline import Baseline, Unanswered
-from .replay.experiment import Experiment, own_traceback, shown
-from .replay.memory_store import SandboxStore, StoreInUse
+from .replay import findings, learning
+from .replay.attempts import Unanswered
+from .replay.base_process import BaseProcess
+from .replay.experiment import Experiment
+from .replay.learning import AT_ONCE
+from .replay.lessons import GRAPH, Lessons, position_of
 from .replay.patches import interceptor
 from .replay.recording import Recording, digest
+from .replay.threads import Thread
+from .sandbox import files, origins
+from .stand_ins import embeddings, tokens
+from .stand_ins.listed_tools import catalogue
+from .stand_ins.memory_store import SandboxStore
 from .wire import Frame, Refusal, Wire
-
-AT_ONCE = "^"
-
-
-class SandboxSaver(RowSaver):
-    def keeps(self, channel: str, value: Any) -> bool:
-        """Stopping to ask is no failure of the node, nor of the siblings cancelled with it."""
-        return not isinstance(value, Unanswered | asyncio.CancelledError)
-
-
-class Thread:
-    """One copy of the thread, in its own saver and Store."""
-
-    def __init__(self, agent: Agent, job: Frame, rows: Frame, store: SandboxStore) -> None:
-        StoreInUse.target = store
-        self._agent = agent
-        self.saver = SandboxSaver(job, rows, agent.serde)
-        self.graph = agent.on(self.saver, store=store, cache=None)
-        self.config = {**agent.config(job["thread_id"]), "recursion_limit": job["max_steps"]}
-
-    def advance(self, value: Any) -> BaseException | None:
-        try:
-            self._agent.invoke(self.graph, value, self.config)
-        except (Exception, Unanswered) as error:
-            return error
-        return None
-
-    def snapshot(self) -> Any:
-        """Of the stored head. The live view would apply pending writes, and raise if they conflict."""
-        head = self.saver.get_tuple(self.config)
-        return self.graph.get_state(head.config if head else self.config)
-
-    def subgraph_values(self) -> list[Any]:
-        places = [{"configurable": {"thread_id": "", "checkpoint_ns": ns}} for ns in self.saver.checkpoints if ns]
-        return [saved.checkpoint["channel_values"] for saved in map(self.saver.get_tuple, places) if saved]
-
-    def questions(self) -> list[Any]:
-        return [question for task in self.snapshot().tasks if task.result is None for question in task.interrupts]
-
-    def closing(self) -> str:
-        """What the user saw when the agent stopped, and so what their next turn was a reply to."""
-        snapshot = self.snapshot()
-        messages = snapshot.values.get("messages") if isinstance(snapshot.values, dict) else None
-        return digest([snapshot.next, messages[-1:] if isinstance(messages, list) else None])
-
-
-class Script:
-    """The source's later user turns and interrupt answers, by what they responded to."""
-
-    def __init__(self) -> None:
-        self.answers: dict[str, list[Any]] = {}
-        self.turns: list[tuple[str, Frame]] = []
 
 
 def fork(job: Frame, wire: Wire) -> Frame:
-    calls = interceptor()
-    StoreInUse.target = SandboxStore(job["memory"])  # for what the project reads as it is imported
-    agent = Agent(job)
-    from_values.complete(agent, job)
-    tool_nodes = {name for name, body in node_bodies(agent.graph) if tools_of(body)}
+    try:
+        return _fork(job, wire)
+    finally:
+        interceptor().answerer = None  # another kind of job may follow in this process
 
-    source = Thread(agent, job, job["start"], SandboxStore(job["memory"]))
-    start = [source.snapshot().values, *source.subgraph_values()]
-    baseline = calls.answerer = Baseline(Recording(job["recording"], start, source.saver.load), tool_nodes)
-    script = _learn(source, baseline, job) if job["recording"] and job["until"] != AT_ONCE else Script()
+
+def _fork(job: Frame, wire: Wire) -> Frame:
+    if job["own_thread_id"] and job["level"] == "kernel":
+        job["thread_id"] = job["thread"]["id"]
+    base = BaseProcess.started
+    taught = base.ask(job=job) if base else {}
+    job["as_it_ran"] = not job["base"]["changed"] and not _newer_code(job)
+    agent = learning.load(job, taught.get("graph", ""))
+    if base and "learnt" in taught:
+        recording = Thread(agent, job, job["start"], SandboxStore()).recording()
+        lessons = Lessons(taught["learnt"], lambda key: base.ask(request=key).get("request"), from_base=True)
+    else:
+        baseline = learning.learn(agent, job)
+        recording, lessons = baseline.recording, Lessons(baseline.learnt, baseline.requests.get, from_base=False)
+    _check_fakes(agent, job)
 
     store = SandboxStore([*job["memory"], *job["memory_written"]])
-    experiment = calls.answerer = Experiment(baseline, tool_nodes, job, wire, store)
+    experiment = interceptor().answerer = Experiment(agent, recording, job, lessons, wire, store)
     thread = Thread(agent, job, job["rows"] or job["start"], store)
+    result = _started(thread, experiment, job, wire) or _run(thread, experiment, lessons, job)
+    if experiment.fault:
+        raise experiment.fault
+    found = [*experiment.findings, *_unchecked(experiment, lessons, job, taught.get("refusal", ""))]
+    used = sorted(origins.imported_files() | files.opened)
+    return {
+        "graph": agent.name,
+        "asks": [],
+        **result,
+        "findings": found,
+        "files": used,
+        "code": experiment.changes.fingerprints,
+    }
+
+
+def _newer_code(job: Frame) -> set[str]:
+    return {file for file, at in job["base"]["unversioned"].items() if file.endswith(".py") and at > job["began"]}
+
+
+def _check_fakes(agent: Agent, job: Frame) -> None:
+    """A tool that a node builds as it runs may not exist yet, so a name in the project's code will do."""
+    known = {*catalogue.built, *job["thread"]["tools"]}
+    if strangers := set(job.get("own_fakes", ())) - known - {embeddings.FAKE, tokens.FAKE}:
+        reach = reach_of(agent.graph)
+        named = {label.rpartition(".")[2].rpartition(" ")[2] for label in reach.digests} - set(agent.graph.nodes)
+        for name in sorted(strangers - reach.texts - named):
+            close = difflib.get_close_matches(name, known, 1)
+            hint = f"Did you mean {close[0]!r}?" if close else f"Its tools are: {', '.join(sorted(known)) or 'none'}."
+            raise Refusal(f"The agent has no tool {name!r}, so there is nothing to fake. {hint}")
+
+
+def _started(thread: Thread, experiment: Experiment, job: Frame, wire: Wire) -> "Frame | None":
+    """Makes the edits. Gives a result if the fork is to go no further for now."""
     if not job["rows"]:
-        _edit(thread, job)
+        try:
+            _edit(thread, experiment, job)
+        except Unanswered:  # a router has called a model
+            return {"outcome": "needs_answer", "asks": experiment.outside.asks}
         wire.send("rows", rows=thread.saver.rows())
     thread.saver.emit = lambda rows: wire.send("rows", rows=rows)
-    if job["until"] == AT_ONCE:
-        return {"graph": agent.name, "outcome": "paused"}
-    return {"graph": agent.name, **_run(thread, experiment, script if job["follow"] else Script(), job)}
+    return {"outcome": "paused"} if job["until"] == AT_ONCE else None
 
 
-def _edit(thread: Thread, job: Frame) -> None:
+def _edit(thread: Thread, experiment: Experiment, job: Frame) -> None:
     if job["edits"] or job["as_node"]:
-        editor = Editor(thread.graph, thread.saver, thread.config, job["ns"])
+        editor = Editor(thread.graph, thread.saver, thread.config, job["ns"], through_tools=True)
         editor.set_in_place(editor.new_values(job["edits"]))
         if job["as_node"]:
             editor.route_as(job["as_node"], {})
     if not job["as_node"] and (missing := set(job["due"]) - set(thread.graph.nodes)):
-        raise Refusal(f"Today's graph has no node {min(missing)!r}, which this step would run next.")
+        if not job["replay"]:
+            raise Refusal(f"Today's graph has no node {min(missing)!r}, which this step would run next.")
+        gone = findings.finding("diverged", None, f"today's graph has no node `{min(missing)}`")
+        experiment.findings.append({**gone, "step": thread.snapshot().metadata["step"] + 1})
 
 
-def _learn(source: Thread, baseline: Baseline, job: Frame) -> Script:
-    """Walks the source's own path to its end."""
-    script = Script()
-    turns = list(job["turns"])
-    given: Counter[Any] = Counter()
-    value: Any = None
-    stuck_at = None
-    while True:
-        source.advance(value)
-        head = source.snapshot()
-        answers = {}
-        for question in source.questions():
-            position = baseline.asked_at.get(question.id, ())
-            recorded = baseline.recording.tasks.get(position)
-            known = _answers_of(source, recorded.answers) if recorded else []
-            if given[position] < len(known):
-                answers[question.id] = known[given[position]]
-                given[position] += 1
-                script.answers.setdefault(digest(question.value), []).append(answers[question.id])
-        if answers:
-            value = Command(resume=answers)
-        elif turns and turns[0]["after_step"] == head.metadata.get("step"):
-            script.turns.append((source.closing(), turns[0]))
-            value = source.saver.load(turns.pop(0))
-        elif head.next and stuck_at != head.config:  # perhaps only a breakpoint
-            value, stuck_at = None, head.config
-        else:
-            return script
-
-
-def _answers_of(source: Thread, rows: list[Frame]) -> list[Any]:
-    """A task's own list of answers can lack the last, which then lies under the null task."""
-    answers: list[Any] = []
-    for row in rows:
-        value = source.saver.load(row)
-        if row["task_id"] != NULL_TASK:
-            answers += value
-        elif not answers or answers[-1] != value:
-            answers.append(value)
-    return answers
-
-
-def _run(thread: Thread, experiment: Experiment, script: Script, job: Frame) -> Frame:
-    answer = _answerer(script, job)
-    turns = script.turns[job["turns_taken"] :]
+def _run(thread: Thread, experiment: Experiment, lessons: Lessons, job: Frame) -> Frame:
+    answer = _answerer(lessons.learnt["answers"] if job["follow"] else {}, experiment.recording, job)
+    turns = lessons.learnt["turns"][job["turns_taken"] :] if job["follow"] else []
     value: Any = None
     paused_at = None
     while True:
         error = thread.advance(value)
         if experiment.asks:
             return {"outcome": "needs_answer", "asks": list(experiment.asks.values())}
-        if experiment.paused:
-            return {"outcome": "paused"}
         head, questions = thread.snapshot(), thread.questions()
+        # A replay stops without asking at a task that the source did not get to either.
+        stopped, error = isinstance(error, Unanswered), None if isinstance(error, Unanswered) else error
+        if experiment.paused or experiment.fault:
+            return {"outcome": "paused"}
         if not error and (answers := answer(questions)):
             value = Command(resume=answers)
         elif turns and turns[0][0] == thread.closing():
-            value = thread.saver.load(turns.pop(0)[1])
+            value = thread.saver.load(job["turns"][turns.pop(0)[1]])
         elif error:
-            return {
-                "outcome": "failed",
-                "error": _why(error, job),
-                "traceback": own_traceback(error),
-            }
+            return {"outcome": "failed", "error": _why(error, job), "traceback": findings.own_traceback(error)}
+        elif stopped:
+            return {"outcome": "paused"}
         elif job["follow"] and head.next and not questions and paused_at != head.config and _went_on(experiment, head):
             value, paused_at = None, head.config
         else:
@@ -183,6 +143,8 @@ def _why(error: BaseException, job: Frame) -> str:
         return f"It was stopped after {job['max_steps']} steps, the sandbox's step limit."
     if isinstance(error, MemoryError):
         return f"It ran out of memory: the sandbox's memory limit is {job['containment']['memory_mb']} MB."
+    if isinstance(error, ValidationError):  # its own text quotes the state
+        return f"ValidationError in {error.title}: {reason_of(error)}"
     return f"{type(error).__name__}: {error}"
 
 
@@ -192,17 +154,21 @@ def _went_on(experiment: Experiment, head: Any) -> bool:
     return any(key[0][0] == step and task.finished for key, task in experiment.recording.tasks.items())
 
 
-def _answerer(script: Script, job: Frame) -> Callable[[list[Any]], dict[str, Any]]:
+def _answerer(learnt: Frame, recording: Recording, job: Frame) -> Callable[[list[Any]], dict[str, Any]]:
     written = dict(job["answers"])
+    known = {
+        asked: [recording.tasks[position_of(position)].answers[number] for position, number in places]
+        for asked, places in learnt.items()
+    }
     for asked, given in reversed(job["interrupt_answers"]):
-        script.answers.setdefault(asked, []).insert(0, revive(given))
+        known.setdefault(asked, []).insert(0, revive(given))
 
     def answer(questions: list[Any]) -> dict[str, Any]:
         answers = {}
         for question in questions:
             if _key(question) in written:
                 answers[question.id] = revive(written.pop(_key(question)))
-            elif recorded := script.answers.get(digest(question.value)):
+            elif recorded := known.get(digest(question.value)):
                 answers[question.id] = recorded.pop(0)
         return answers
 
@@ -216,9 +182,21 @@ def _key(question: Any) -> str:
 def _ask(question: Any, experiment: Experiment) -> Frame:
     position = experiment.asked_at.get(question.id, ())
     recorded = experiment.recording.tasks.get(position)
-    hint = experiment.recording.load(recorded.answers[0]) if recorded and recorded.answers else None
-    if recorded and recorded.answers and recorded.answers[0]["task_id"] != NULL_TASK:
-        hint = hint[0] if hint else None
+    hint = recorded.answers[0] if recorded and recorded.answers else None
     node = position[-1][1] if position else ""
     ask = {"kind": "interrupt", "key": _key(question), "node": node, "name": node, "asked": digest(question.value)}
-    return {**ask, "content": shown({"request": question.value, "hint": hint})}
+    return {**ask, "content": findings.shown({"request": question.value, "hint": hint})}
+
+
+def _unchecked(experiment: Experiment, lessons: Lessons, job: Frame, base_problem: str) -> Iterator[Frame]:
+    """What the run as a whole could not check."""
+    gap, reach = job["gap"], experiment.agent.reach
+    if gap and reach and (labels := experiment.changes.certain(GRAPH, reach)):
+        text = f"{gap} The code has changed ({findings.listed(labels)})."
+        yield findings.finding("unverified", None, "the code changed, and some steps cannot be run again", text)
+    unknown = experiment.changes.unknown & set(lessons.learnt["files"])
+    if unknown and (experiment.leaned or gap):
+        names = findings.listed(unknown)
+        why = f"the base does not load. {base_problem}" if base_problem else "there is no base that has the older form."
+        text = f"{names} changed after the thread ran, and {why} So a changed prompt or tool would not show."
+        yield findings.finding("unknown", None, f"{names} changed, with no base to compare with", text)

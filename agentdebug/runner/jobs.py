@@ -8,9 +8,8 @@ from collections.abc import Callable, Collection
 from functools import partial
 
 from . import priority
-from .replay import stubs
-from .sandbox import containment
-from .wire import Frame, Refusal, Wire
+from .sandbox import containment, origins
+from .wire import Again, CannotLoad, Frame, Refusal, Wire
 
 Work = Callable[[Frame, Wire], Frame]
 
@@ -26,12 +25,13 @@ def main(descriptor: int, libraries: Collection[str]) -> None:
         os.chdir(job["folder"])
         if job["yields"]:
             priority.lower()
+        origins.set_roots(job["root"], *job["paths"])
         # Before any thread starts, and before user code is imported or a checkpoint decoded.
-        level = None if job["mode"] in ("resume", "reconcile") else containment.lock(job["containment"], job["paths"])
+        level = job["level"] = _contain(job, wire) if "containment" in job else None
         wire.listen()
-        if level:
-            stubs.install()
         result: Frame = {**modes()[job["mode"]](job, wire), "containment": level}
+    except Again as again:
+        result = {"again": again.changes}
     except BaseException as error:
         result = _refusal(error)
     sys.stdout.flush()
@@ -40,6 +40,29 @@ def main(descriptor: int, libraries: Collection[str]) -> None:
     imported = [name for name in list(sys.modules) if name not in preloaded and name.partition(".")[0] in libraries]
     wire.send("result", **result, imported=imported)
     os._exit(0)  # user code may have left threads behind
+
+
+def _contain(job: Frame, wire: Wire) -> str:
+    """Locks this process, starts the base's if there is one, and puts the stand-ins in place in both."""
+    base = job.get("base") or {}
+    level = containment.lock(job["containment"], [*job["paths"], *filter(None, [base.get("root")])])
+    os.environ.update(dict.fromkeys(job.get("placeholders", ()), "unused"))
+    modes()
+    from .replay.base_process import BaseProcess
+    from .replay.patches import interceptor
+    from .stand_ins import backends, chance, clock, embeddings, listed_tools, tokens
+
+    def prepare() -> None:
+        containment.furnish(job["containment"], level)
+        for module in (backends, clock, chance, tokens, embeddings, listed_tools):
+            module.install()
+        if "base" in job:
+            interceptor()
+
+    if base.get("folder"):
+        BaseProcess(job, wire, prepare)
+    prepare()
+    return level
 
 
 def modes() -> dict[str, Work]:
@@ -75,4 +98,5 @@ def _series(single: dict[str, Work], common: Frame, wire: Wire) -> Frame:
 def _refusal(error: BaseException) -> Frame:
     cause = error.__cause__ if isinstance(error, Refusal) else error
     reason = str(error) if isinstance(error, Refusal) else f"{type(error).__name__}: {error}"
-    return {"refusal": reason, "traceback": "".join(traceback.format_exception(cause)) if cause else ""}
+    trace = "".join(traceback.format_exception(cause)) if cause else ""
+    return {"refusal": reason, "traceback": trace, "cannot_load": isinstance(error, CannotLoad)}

@@ -26,10 +26,11 @@ def reconcile(job: Frame, wire: Wire) -> Frame:
 
 
 def _guard(job: Frame) -> Any:
-    failure = ""
-    for name, reference in job["graphs"].items():
+    failure = "" if job["graphs"]["declared"] else " Name the graph with `graph` in the source's config."
+    graphs = job["graphs"]
+    for name in [graphs["chosen"]] if graphs["chosen"] else graphs["declared"]:
         try:
-            Agent({**job, "graphs": {name: reference}})
+            Agent({**job, "graphs": {**graphs, "chosen": name}})
         except Refusal as refusal:
             failure = f" {refusal}"
         if job["tool"] in guards():

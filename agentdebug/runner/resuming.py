@@ -12,13 +12,15 @@ from .examining import misfits, verdicts
 from .graphs.loader import Agent
 from .graphs.objects import revive
 from .graphs.saver import RowSaver
+from .graphs.structure import unvalidated
 from .wire import Frame, Wire
 
 
 def check(job: Frame, wire: Wire) -> Frame:
     agent = Agent(job)
     graph = agent.on(RowSaver(job, job["rows"], agent.serde))
-    snapshot = graph.get_state(agent.config(job["thread_id"]))
+    with unvalidated():
+        snapshot = graph.get_state(agent.config(job["thread_id"]))
     return {
         "graph": agent.name,
         "tasks": [task.name for task in snapshot.tasks],

@@ -9,7 +9,8 @@ from pydantic import ValidationError
 
 from .examining import pauses_of, verdicts
 from .graphs.edits import NULL_TASK, REMOVED, Editor, reason_of, without_counters
-from .graphs.loader import Agent, attribute
+from .graphs.loader import Agent
+from .graphs.references import attribute
 from .graphs.saver import RowSaver, no_rows
 from .wire import Frame, Refusal, Wire, packed
 

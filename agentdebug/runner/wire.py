@@ -15,6 +15,17 @@ class Refusal(Exception):
     """The job cannot be done. The text is for the operator."""
 
 
+class CannotLoad(Refusal):
+    """The project does not load, or has no graph for the thread."""
+
+
+class Again(BaseException):
+    """The job should start over in a new process, with these changes. Importing twice in one is not safe."""
+
+    def __init__(self, **changes: Any) -> None:
+        self.changes = changes
+
+
 class Wire:
     def __init__(self, descriptor: int) -> None:
         self._socket = socket.socket(fileno=descriptor)
@@ -27,6 +38,10 @@ class Wire:
     def receive_job(self) -> Frame:
         job: Frame = json.loads(self._lines.readline())
         return job
+
+    def close(self) -> None:
+        self._lines.close()
+        self._socket.close()
 
     def listen(self) -> None:
         """From here on, this process ends as soon as its worker is gone."""

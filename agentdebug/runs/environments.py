@@ -1,33 +1,27 @@
 """What a runner's process is given: nothing real in a sandbox, the agent's own settings in production."""
 
 import os
+import re
+import tempfile
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
 from agentdebug import config, home
-from agentdebug.access.masking import is_secret_key
 from agentdebug.addresses import Address, SqliteAddress, parse_address
 from agentdebug.config import SourceConfig
 from agentdebug.errors import Problem
 from agentdebug.projects import Project, read_env
+from agentdebug.runs.placeholders import with_placeholders
 
-# Model clients refuse to be constructed without a key.
-_PROVIDERS = ("OPENAI", "ANTHROPIC", "AZURE_OPENAI", "GOOGLE", "GROQ", "MISTRAL", "COHERE", "DEEPSEEK", "XAI", "TAVILY")
-_QUIET = {
-    "LANGSMITH_TRACING": "false",
-    "LANGCHAIN_TRACING_V2": "false",
-    "OTEL_SDK_DISABLED": "true",
-    "DO_NOT_TRACK": "1",
-}
+_QUIET = {"OTEL_SDK_DISABLED": "true", "DO_NOT_TRACK": "1"}
+_TRACING = re.compile(r"LANG(SMITH|CHAIN)_TRACING(_V2)?")
+# These say where things are on the agent's own machine, or would change how the interpreter starts.
+_OF_THE_MACHINE = re.compile(r"PATH|HOME|TMPDIR|VIRTUAL_ENV|(PYTHON|LD_|DYLD_|AGENTDEBUG_).*|.*[=\0].*")
 
 
 def sandbox_environment(source: SourceConfig, project: Project, scratch: Path) -> dict[str, str]:
-    # Only production's workers need have the file, or be able to read it.
-    withheld = isinstance(project.env, Path) and not (os.path.isfile(project.env) and os.access(project.env, os.R_OK))
-    declared = {} if withheld else read_env(project.env)
-    keys = [*(f"{provider}_API_KEY" for provider in _PROVIDERS), *filter(is_secret_key, declared)]
-    chosen = source.expand(source.sandbox.env)
+    """The project's own variables without their secrets, and the few that the sandbox needs."""
     return {
         "PATH": f"{project.python.parent}{os.pathsep}{os.defpath}",
         "HOME": str(scratch),
@@ -35,12 +29,55 @@ def sandbox_environment(source: SourceConfig, project: Project, scratch: Path) -
         "PYTHONUTF8": "1",
         "PYTHONUNBUFFERED": "1",
         "PYTHONDONTWRITEBYTECODE": "1",
-        **dict.fromkeys(set(keys) - {"LANGGRAPH_AES_KEY"}, "unused"),
-        **{name: str(value).replace("{scratch}", str(scratch)) for name, value in chosen.items()},
+        **_declared(project.env or project.folder / ".env"),
+        **_without_tracing(_chosen(source, scratch)),
         **_QUIET,
         "AGENTDEBUG_SANDBOX": "1",
         "AGENTDEBUG_SCRATCH_LEDGER": str(scratch / "ledger.sqlite"),
     }
+
+
+def _chosen(source: SourceConfig, scratch: Path) -> dict[str, str]:
+    return {
+        name: str(value).replace("{scratch}", str(scratch)) for name, value in source.expand(source.sandbox.env).items()
+    }
+
+
+def _declared(env: Path | dict[str, str]) -> dict[str, str]:
+    # Only production's workers need have the file, or be able to read it.
+    if isinstance(env, Path) and not (os.path.isfile(env) and os.access(env, os.R_OK)):
+        return {}
+    own = {
+        name: value for name, value in read_env(env).items() if not (_OF_THE_MACHINE.fullmatch(name) or "\0" in value)
+    }
+    return _without_tracing(with_placeholders(own))
+
+
+def _without_tracing(variables: dict[str, str]) -> dict[str, str]:
+    return {name: "false" if _TRACING.fullmatch(name) else value for name, value in variables.items()}
+
+
+def env_file_texts(source: SourceConfig, project: Project, scratch: Path) -> dict[str, str]:
+    """What the agent's code finds in each `.env` file. Production's own, and those above the project, are empty."""
+    chosen, texts = _without_tracing(_chosen(source, scratch)), dict.fromkeys(env_files(source, project), "")
+    for file in texts.keys() & {*map(str, [project.env]), *project.files()} - set(_production_file(source)):
+        with suppress(Problem):  # it is no text, and may be no `.env` file at all
+            values = {name: chosen.get(name, value) for name, value in _declared(Path(file)).items()}
+            escaped = {name: value.replace("\\", "\\\\").replace("'", "\\'") for name, value in values.items()}
+            texts[file] = "".join(f"{name}='{value}'\n" for name, value in escaped.items())
+    return texts
+
+
+def caches() -> dict[str, str]:
+    """The folders in which tokenizers and local models are kept, by where a fork looks for each within scratch."""
+    hub = Path(os.environ.get("HF_HOME") or Path.home() / ".cache/huggingface", "hub")
+    vocabularies = os.environ.get("TIKTOKEN_CACHE_DIR") or os.environ.get("DATA_GYM_CACHE_DIR")
+    found = {
+        "data-gym-cache": vocabularies or os.path.join(tempfile.gettempdir(), "data-gym-cache"),
+        ".cache/huggingface/hub": os.environ.get("HF_HUB_CACHE") or str(hub),
+        "nltk_data": os.environ.get("NLTK_DATA") or str(Path.home() / "nltk_data"),
+    }
+    return {place: os.path.abspath(folder) for place, folder in found.items() if os.path.isdir(folder)}
 
 
 def production_environment(source: SourceConfig, project: Project) -> dict[str, str]:
@@ -53,13 +90,20 @@ def production_environment(source: SourceConfig, project: Project) -> dict[str, 
 
 
 def env_files(source: SourceConfig, project: Project) -> list[str]:
-    found = [str(project.env)] if isinstance(project.env, Path) else []
-    if source.production.env_file:
-        with suppress(Problem):  # it needs a variable that this worker was not given
-            found.append(str(source.path(source.production.env_file)))
+    found = [*([str(project.env)] if isinstance(project.env, Path) else []), *_production_file(source)]
     found += [str(above / ".env") for root in project.paths for above in Path(root).parents]
-    found += [file for file in project.files() if os.path.basename(file).startswith(".env") or file.endswith(".env")]
+    found += filter(is_env_file, project.files())
     return [file for file in dict.fromkeys(found) if os.path.isfile(file)]
+
+
+def is_env_file(file: str) -> bool:
+    return os.path.basename(file).startswith(".env") or file.endswith(".env")
+
+
+def _production_file(source: SourceConfig) -> list[str]:
+    with suppress(Problem):  # it needs a variable that this worker was not given
+        return [str(source.path(source.production.env_file))] if source.production.env_file else []
+    return []
 
 
 def private_files(source: SourceConfig) -> list[str]:

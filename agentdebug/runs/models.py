@@ -13,6 +13,7 @@ class Run(models.Model):
     kind = models.CharField(max_length=30)
     subject = models.CharField(max_length=64)
     lock = models.CharField(max_length=64)  # active runs never share one
+    needs = models.CharField(max_length=64, default="", db_default="")  # a source that its worker must have
     state = models.CharField(max_length=20, default="queued")
     epoch = models.IntegerField(default=0)  # counts claims, so that a replaced worker can tell
     lapses = models.IntegerField(db_default=0)  # claims that were never handed back: their workers died, or have it now

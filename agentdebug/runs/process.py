@@ -29,6 +29,7 @@ _YIELDING_MODES = ("fork", "series")  # not the checks that a repair or a resume
 _OUTPUT_BYTES = 8_000
 _ROOM_BYTES = 2**20
 _POLL_SECONDS = 0.25
+_MAX_STARTS = 40
 _TEXTS = ("refusal", "error", "traceback", "output")
 
 Frame = dict[str, Any]
@@ -38,6 +39,10 @@ class RunnerRefused(BadInput):
     def __init__(self, message: str, details: str = "") -> None:
         super().__init__(message)
         self.details = details
+
+
+class CannotLoad(RunnerRefused):
+    """The project does not load, or has no graph for the thread."""
 
 
 class RunnerStopped(RunnerRefused):
@@ -85,6 +90,24 @@ def run_job(
     `folder` holds its scratch, if that is to outlive it. Once `stop` returns true, a production job is asked to end
     at its next step, and any job is killed after `grace` seconds.
     """
+    for _ in range(_MAX_STARTS):
+        result = _run_once(job, source, project, claim, on_frame, folder, stop, grace)
+        if "again" not in result:
+            return result
+        job = {**job, **result["again"]}  # the project needs another set-up to load, and so a new process
+    raise CannotLoad(f"The project did not load in {_MAX_STARTS} tries.")
+
+
+def _run_once(
+    job: Frame,
+    source: SourceConfig,
+    project: Project,
+    claim: Claim | None,
+    on_frame: Callable[[Frame], Any] | None,
+    folder: Path | None,
+    stop: Callable[[], bool] | None,
+    grace: float,
+) -> Frame:
     _must_have_room(claim)
     production = job["mode"] in _PRODUCTION_MODES
     options = source.production if production else source.sandbox
@@ -93,6 +116,7 @@ def run_job(
         "configurable": source.expand(options.configurable),
         **job,
         "folder": str(project.folder),
+        "root": str(project.root),
         "paths": project.paths,
         "aes_key": (aes_key() or b"").decode() if job.get("encrypted", True) else "",
         "serializer": source.production.serializer,
@@ -118,6 +142,8 @@ def run_job(
         child = stack.enter_context(nurseries.child(project.python, environment, descriptors, shared=not production))
         theirs.close()
         result: Frame = {}
+        secrets = [value for name, value in environment.items() if is_secret_key(name) and len(value) > 6]
+        secrets = [value for value in (*secrets, job["aes_key"]) if "unused" not in value]
         watch = _StopWatch(stop, grace, child if production else None)
         try:
             with suppress(ConnectionError):
@@ -126,6 +152,8 @@ def run_job(
                     if frame["type"] == "result":
                         result, child.imported = frame, frame["imported"]
                         break
+                    if frame["type"] == "next" and frame["result"]:
+                        _clean(frame["result"], secrets)
                     reply = on_frame(frame) if on_frame else None
                     ours.settimeout(None)
                     ours.sendall(msgspec.json.encode(reply) + b"\n")
@@ -136,11 +164,9 @@ def run_job(
         result = result or {"refusal": f"The agent's process ended without a result ({ending}).", "stopped": True}
         output.seek(max(0, output.seek(0, os.SEEK_END) - _OUTPUT_BYTES))
         result["output"] = output.read().decode(errors="replace")
-    secrets = [value for name, value in environment.items() if is_secret_key(name) and len(value) > 6]
-    for key in _TEXTS:
-        result[key] = _without(result.get(key, ""), [*secrets, job["aes_key"]])
+    result = _clean({**dict.fromkeys(_TEXTS, ""), **result}, secrets)
     if result["refusal"]:
-        kind = RunnerStopped if result.get("stopped") else RunnerRefused
+        kind = RunnerStopped if result.get("stopped") else CannotLoad if result.get("cannot_load") else RunnerRefused
         raise kind(result["refusal"], f"{result['traceback']}\n{result['output']}".strip())
     return result
 
@@ -151,17 +177,20 @@ def run_series(
     project: Project,
     claim: Claim | None,
     on_frame: Callable[[Frame], Any] | None = None,
+    **common: Any,
 ) -> None:
     """Contained jobs in one process. Each comes with a function that takes its result, which may be a `refusal`."""
-    waiting: list[Callable[[Frame], None]] = []
+    waiting: list[tuple[Frame, Callable[[Frame], None]]] = []
 
     def exchange(frame: Frame) -> Any:
         if frame["type"] != "next":
             return on_frame(frame) if on_frame else None
+        if waiting and frame["result"] is None:  # the process was started over for this job
+            return waiting[0][0]
         if waiting:
-            waiting.pop()(frame["result"])
+            waiting.pop()[1](frame["result"])
         for job, keep in jobs:
-            waiting.append(keep)
+            waiting.append((job, keep))
             return job
         return None
 
@@ -172,14 +201,14 @@ def run_series(
 
     while True:
         try:
-            run_job({"mode": "series"}, source, project, claim, exchange, stop=leave_if_draining)
+            run_job({**common, "mode": "series"}, source, project, claim, exchange, stop=leave_if_draining)
             return
         except RunnerRefused as refusal:
             if not waiting:  # no job can be run
                 for _, keep in jobs:
-                    keep({"refusal": str(refusal)})
+                    keep({"refusal": str(refusal), "cannot_load": True})
                 return
-            waiting.pop()({"refusal": str(refusal)})  # that job took the process with it
+            waiting.pop()[1]({"refusal": str(refusal)})  # that job took the process with it
 
 
 def _must_have_room(claim: Claim | None) -> None:
@@ -191,11 +220,16 @@ def _must_have_room(claim: Claim | None) -> None:
 def _containment(source: SourceConfig, project: Project, folder: Path, stack: ExitStack) -> Frame:
     (folder / "scratch").mkdir(exist_ok=True)
     canary = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
-    env_files = environments.env_files(source, project)
+    env_files = environments.env_file_texts(source, project, folder / "scratch")
+    for place, cache in (caches := environments.caches()).items():
+        if not (link := folder / "scratch" / place).is_symlink():
+            link.parent.mkdir(parents=True, exist_ok=True)
+            link.symlink_to(cache)
     return {
         "scratch": str(folder / "scratch"),
         "hidden": [*env_files, *environments.private_files(source)],
         "env_files": env_files,
+        "caches": list(caches.values()),
         "canary_port": canary.getsockname()[1],
         "canary_file": str(folder / "canary"),
         "allow_weak": source.sandbox.allow_weak,
@@ -232,6 +266,13 @@ def _frames(
                 started, printed_before, sent = time.monotonic(), printed, 0
             received.clear()
     raise LeaseLost
+
+
+def _clean(result: Frame, secrets: list[str]) -> Frame:
+    """Takes the secrets out of a result's texts, in place."""
+    for part in (result, *result.get("findings", ())):
+        part.update({key: _without(part[key], secrets) for key in (*_TEXTS, "text") if key in part})
+    return result
 
 
 def _without(text: str, secrets: list[str]) -> str:

@@ -14,10 +14,12 @@ from django.db import IntegrityError, InterfaceError, InternalError, Operational
 from django.db.models import F, Q, QuerySet
 from django.db.models.functions import Now
 
+from agentdebug import config
 from agentdebug.access.masking import mask_text
 from agentdebug.celery import app, wake
 from agentdebug.errors import Conflict, Problem, Rejected, Unavailable
 from agentdebug.queries import built_once
+from agentdebug.runs import sources
 from agentdebug.runs.models import ACTIVE, Run
 
 LEASE = timedelta(seconds=3)
@@ -25,6 +27,7 @@ RESEND_AFTER = timedelta(seconds=3)  # how long a run is left to a command that 
 MAX_CLAIMS = 4  # by workers that died
 MAX_TRIES = 720  # while something that it needs is away: an hour's worth
 OUTAGES = (OperationalError, InterfaceError, InternalError)  # of our own database: down, busy, full or read-only
+ORPHANED_AFTER = timedelta(minutes=5)
 _OUR_DATABASE = "agentdebug's own database did not answer, or is full."
 _RENEW_SECONDS = 0.5
 _UNTAKEN_AFTER = timedelta(seconds=0.5)
@@ -104,15 +107,19 @@ def kinds_of(queue: str) -> list[str]:
     return [name for name, kind in _kinds.items() if kind.queue == queue]
 
 
-def enqueue(kind: str, subject: str | int, lock: str, busy: str, *, wake_worker: bool = True) -> Run:
-    """Call it in the transaction that asks for the work. `busy` is the message if the lock is taken."""
+def enqueue(kind: str, subject: str | int, lock: str, busy: str, source: str = "", *, wake_worker: bool = True) -> Run:
+    """Call it in the transaction that asks for the work. `busy` is the message if the lock is taken.
+
+    Only a worker that has the `source` takes the run. A command that means to do it itself does not `wake_worker`.
+    """
+    needs = source if wake_worker or not source else sources.key_for(config.source(source), _kinds[kind].queue)
     due_at = Now() if wake_worker else Now() + RESEND_AFTER
     # The insert would wait for a run that is just ending, which may be waiting for the caller's hold on the audit log.
     if _holding(lock):
         raise Conflict(busy)
     try:
         with transaction.atomic():
-            run = Run.objects.create(kind=kind, subject=str(subject), lock=lock, due_at=due_at)
+            run = Run.objects.create(kind=kind, subject=str(subject), lock=lock, needs=needs, due_at=due_at)
     except IntegrityError:
         raise Conflict(busy) from None
     if wake_worker:
@@ -282,8 +289,18 @@ def renewing(renew: Callable[[], Any], lost: threading.Event | None = None) -> I
 
 def reap() -> None:
     """Takes runs back from dead workers. What becomes of one is up to a worker of its own queue."""
-    overdue = Run.objects.filter(state="running", due_at__lt=Now()).exclude(pk__in=list(_held_here))
+    overdue = Run.objects.filter(state="running", due_at__lt=Now(), needs__in=sources.available())
+    overdue = overdue.exclude(pk__in=list(_held_here))
     if overdue.exists():  # in SQLite, even an update of no rows waits for the other writers
         with transaction.atomic():  # waiting for one locked row would keep this worker from all other runs
             free = list(overdue.select_for_update(skip_locked=True).values_list("pk", flat=True))
             overdue.filter(pk__in=free).update(state="queued", error="Its worker stopped answering.")
+
+
+def end_orphans() -> None:
+    """Ends the runs that have waited in vain for a worker with their source, as when their command was killed."""
+    waiting = Run.objects.filter(state__in=ACTIVE, due_at__lt=Now() - ORPHANED_AFTER)
+    for run in waiting.exclude(needs__in=sources.available())[:100]:
+        if waiting.filter(pk=run.pk).update(state="running", epoch=F("epoch") + 1, due_at=Now() + LEASE):
+            run.refresh_from_db()
+            _fail(Claim(run), "No worker has its source as it was named. If a command began it, run that again.")

@@ -13,7 +13,7 @@ from django.db import close_old_connections, connection
 from django.db.models.functions import Now
 
 from agentdebug import celery
-from agentdebug.runs import clock, queueing
+from agentdebug.runs import clock, queueing, sources
 from agentdebug.runs.models import ACTIVE, Run, Worker
 from agentdebug.runs.queueing import Claim
 
@@ -80,6 +80,7 @@ class Working:
         if busy >= 2 * self._concurrency:
             return None
         due = Run.objects.filter(state="queued", due_at__lte=Now(), kind__in=queueing.kinds_of(queue))
+        due = due.filter(needs__in=sources.available())
         if busy >= self._concurrency:  # a dead worker's run does not wait for a free place
             due = due.filter(lapses__gt=0)
         for run_id in due.order_by("-lapses", "pk").values_list("pk", flat=True)[:CONCURRENCY]:
@@ -120,3 +121,4 @@ def _forget_old() -> None:
 
 
 clock.every(600, _forget_old)
+clock.every(60, queueing.end_orphans)

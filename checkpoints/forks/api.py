@@ -8,7 +8,7 @@ from agentdebug.access import places
 from agentdebug.access.masking import mask
 from agentdebug.access.roles import requires, user_of
 from agentdebug.parameters import Body, Limit, Offset
-from checkpoints.forks import exporting, fakes, forking, remembering, replaying, visibility
+from checkpoints.forks import bases, exporting, fakes, forking, remembering, replaying, visibility
 from checkpoints.forks.models import AT_ONCE, ONE_STEP, Fork, Replay
 from checkpoints.forks.sandbox import compared
 from checkpoints.forks.views import download
@@ -46,6 +46,7 @@ class ForkRequest(Stopping):
     context: dict[str, Any] | None = None
     live: Live | None = None
     memory: list[str] = []  # namespaces of long-term memory to copy, or `*`
+    base: str = ""  # a git ref
 
 
 class Answers(Stopping):
@@ -65,6 +66,9 @@ class ReplayRequest(Body):
     source: str
     status: str = ""
     limit: int = 100
+    threads: list[str] = []  # in place of the newest
+    base: str = ""  # a git ref
+    live: bool = False
 
 
 @router.post("/forks", response={201: dict[str, Any]})
@@ -82,6 +86,7 @@ def create_fork(request: HttpRequest, body: ForkRequest) -> Any:
         live=body.live.model_dump() if body.live else None,
         until=body.place(),
         memory=body.memory,
+        base=bases.ref(body.base),
     )
     return Status(201, forking.describe(forking.create(body.source, body.thread_id, asked, by=user_of(request))[0]))
 
@@ -182,10 +187,11 @@ def save_fake_set(request: HttpRequest, source: str, name: str, body: Fakes) -> 
 @router.post("/replays", response={201: dict[str, Any]})
 @requires("operator", on=places.source)
 def create_replay(request: HttpRequest, body: ReplayRequest) -> Any:
-    """Runs the newest threads again under today's code."""
-    return Status(
-        201, replaying.describe(replaying.of_listed(body.source, body.status, body.limit, by=user_of(request)))
-    )
+    """Runs the newest threads, or those named, again under today's code."""
+    choices: dict[str, Any] = {"by": user_of(request), "base": bases.ref(body.base), "live": body.live}
+    if body.threads:
+        return Status(201, replaying.describe(replaying.of_named(body.source, body.threads, **choices)))
+    return Status(201, replaying.describe(replaying.of_listed(body.source, body.status, body.limit, **choices)))
 
 
 @router.get("/replays")
@@ -198,7 +204,8 @@ def list_replays(request: HttpRequest, offset: Offset = 0, limit: Limit = 50) ->
 @requires("viewer", on=_REPLAY)
 def get_replay(request: HttpRequest, replay_id: str) -> dict[str, Any]:
     replay = Replay.find(replay_id)
-    return {**replaying.describe(replay), "results": replaying.results(replay)}
+    found = {"causes": replaying.causes(replay), "bases": replaying.bases(replay), "results": replaying.results(replay)}
+    return {**replaying.describe(replay), **found}
 
 
 @router.post("/replays/{replay_id}/cancel")

@@ -78,9 +78,7 @@ class _World:
 
     def _life(self, folder: Path) -> Frame:
         drill, project = self._drill, load_project(self._drill.source)
-        graphs = project.graphs_for(drill.source.graph)
-        if len(graphs) > 1:
-            raise BadInput(f"Choose the graph with --graph: {', '.join(graphs)}.")
+        graphs = project.graphs_for(drill.source.graph, *(project.graphs if len(project.graphs) == 1 else ()))
         job = {**blank_job("drill"), "mode": "drill", "graphs": graphs, "rows": StoredRows.merged(self._batches)}
         job |= {name: getattr(drill, name) for name in ("input", "effects", "fakes", "answer", "durability")}
         return run_job(job, drill.source, project, None, self._on_frame, folder=folder)

@@ -4,8 +4,7 @@ import io
 import json
 import zipfile
 from collections.abc import Mapping
-from itertools import islice
-from typing import Any
+from contextlib import suppress
 
 import msgspec
 from django.template.loader import render_to_string
@@ -14,43 +13,52 @@ from agentdebug import config
 from agentdebug.access.masking import scrub
 from agentdebug.access.models import User
 from agentdebug.access.roles import require
-from agentdebug.config import SourceConfig
 from agentdebug.errors import BadInput, Conflict, Problem
-from agentdebug.projects import load_project
-from agentdebug.runs.process import Frame, RunnerStopped, run_job
+from agentdebug.runs.process import Frame
 from checkpoints.forks import jobs, remembering, rewriting
+from checkpoints.forks.expectations import is_steady, values_to_expect
+from checkpoints.forks.exported_tests import FORMAT, OUTCOMES
 from checkpoints.forks.models import WORKING, Fork
-from checkpoints.forks.sandbox import Sandbox, compared, copied_job, start_rows
+from checkpoints.forks.sandbox import Sandbox, copied_job, start_rows
+from checkpoints.forks.stretches import stretches_of
 from checkpoints.history.decoding import Decoder
-from checkpoints.history.paths import MISSING, lookup, parse_path
+from checkpoints.history.paths import parse_path
 from checkpoints.history.rows import Blob, StoredRows
-from checkpoints.history.summaries import line
-from checkpoints.history.values import Value, is_message, same, without_message_ids
-from checkpoints.threads.reading import label_of
+from checkpoints.history.values import Value
+from checkpoints.threads.registry import source_of
 
-FORMAT = 1
-OUTCOMES = ("finished", "interrupted", "no_error")
 _CHOICES = ("as_node", "follow", "fakes", "answers", "interrupt_answers")
 
 
 def suggested(fork: Fork) -> Frame:
     """A fork that failed shows the bug, and should stop failing. Any other shows what should happen."""
-    values = {}
-    try:
-        with compared(fork) as comparison:
-            last = max(comparison.fork)
-            for change in islice(comparison.changes(last, max(comparison.source)), 10 if fork.state != "failed" else 0):
-                if change.kind != "removed" and is_message(change.new):
-                    values[label_of((*change.path, "content"))] = change.new["content"]
-                elif change.kind != "removed":
-                    values[label_of(change.path)] = scrub(change.new, change.path)
-    except (Problem, ValueError):  # the source is gone
-        pass
-    return {"outcome": fork.state if fork.state in OUTCOMES else "no_error", "values": scrub(values)}
+    if fork.state == "failed":
+        return {"outcome": "no_error", "values": {}}
+    start, copied, _ = _material(fork)
+    first = jobs.reader_of(fork.pk, fork.layout, start)
+    before = first.states.at(first.head(fork.pk).header.ref).channels
+    with Sandbox(fork.pk).read() as reader:
+        after = reader.states.at(reader.head(fork.pk).header.ref).channels
+    recorded = [reader.decoder.value(rewriting.unpacked(row)) for row in rewriting.recorded_rows(copied)]
+    known = json.dumps([before, recorded, fork.edits, fork.fakes, fork.answers])
+    return {
+        "outcome": fork.state if fork.state in OUTCOMES else "no_error",
+        "values": values_to_expect(before, after, known),
+    }
+
+
+def _material(fork: Fork) -> tuple[StoredRows, Frame, bool]:
+    """What the test starts from. A fork of a finished thread's end has run nothing, so its test replays the thread."""
+    if fork.state == "finished" and not (fork.steps or fork.edits or fork.as_node or fork.ns or fork.parent_id):
+        with suppress(Problem), source_of(fork.source, fork.thread_id).read() as reader:  # it may be gone
+            stretch = stretches_of(reader, fork.thread_id).each[-1]
+            if stretch[-1].ref.id == fork.checkpoint_id:
+                return *jobs.copy_of(reader, stretch[0], fork.thread_id, path=stretch), True
+    return start_rows(fork), copied_job(fork), False
 
 
 def archive(fork: Fork, outcome: str, values: Mapping[str, Value], *, by: User) -> bytes:
-    start, copied = start_rows(fork), copied_job(fork)
+    start, copied, rewound = _material(fork)
     require(by, "admin" if copied["encrypted"] else "operator", "export this fork", fork.place)
     if fork.state in WORKING:
         raise Conflict("The fork is still running.")
@@ -62,16 +70,26 @@ def archive(fork: Fork, outcome: str, values: Mapping[str, Value], *, by: User) 
     for row in start.checkpoints:
         row.metadata = json.dumps(scrub(json.loads(row.metadata)))
     with Sandbox(fork.pk).read() as reader:
-        reached = (reader.head(fork.pk).header.step or 0) + (fork.state == "failed")
+        head = reader.head(fork.pk)
+    expect = {"outcome": outcome, "step": (head.header.step or 0) + (fork.state == "failed"), "values": dict(values)}
+    expect["unverified"] = [found["name"] for found in fork.findings if found["kind"] == "unverified"]
+    if outcome == fork.state and outcome in ("paused", "interrupted"):
+        expect["next"] = head.next
+    if outcome == fork.state == "interrupted" and is_steady(
+        asked := [question.value for question in head.open_questions]
+    ):
+        expect["questions"] = asked
     source = config.source(fork.source)
     given = source.expand(
         {"env": source.sandbox.env, "context": source.sandbox.context, "configurable": source.sandbox.configurable}
     )
     case = {
         "format": FORMAT,
-        "expect": {"outcome": outcome, "step": reached, "values": dict(values)},
+        "expect": expect,
         "from": {"source": fork.source, "thread_id": fork.thread_id, "checkpoint_id": fork.checkpoint_id},
         "graph": fork.graph,
+        "base": {"commit": "", "files": {}, "code": {}}
+        | {key: part for key, part in fork.base_used.items() if key != "words"},
         "sandbox": scrub({**given, **({} if fork.context is None else {"context": fork.context})}),
         "choices": {
             "ns": fork.ns,
@@ -79,6 +97,8 @@ def archive(fork: Fork, outcome: str, values: Mapping[str, Value], *, by: User) 
             "live_keys": fork.live_keys,
             "memory": remembering.scrubbed(fork),
             **{name: scrub(getattr(fork, name)) for name in _CHOICES},
+            "follow": fork.follow or rewound,
+            "thread_id": fork.pk,
         },
         "copied": {**copied, "inherited": scrub(copied["inherited"]), "replaced": {}, "encrypted": False},
         "start": start,
@@ -107,46 +127,3 @@ def _masked(blob: Blob, channel: str | None) -> Blob:
         return Blob(blob.type, json.dumps(value).encode() if blob.type == "json" else msgspec.msgpack.encode(value))
     except (ValueError, TypeError, RecursionError, msgspec.MsgspecError):
         raise Conflict("The thread holds a value that cannot be read, so its secrets cannot be masked.") from None
-
-
-def read_case(text: str, name: str) -> Frame:
-    try:
-        case: Frame = json.loads(text)
-        if case["format"] > FORMAT:
-            raise BadInput(f"{name} was exported by a newer agentdebug. Upgrade this one.")
-        case["start"] = msgspec.convert(case["start"], StoredRows)
-        msgspec.convert(case["sandbox"], config.RunConfig)
-        if case["expect"]["outcome"] not in OUTCOMES:
-            raise BadInput(f"{name}: the expected outcome must be one of: {', '.join(OUTCOMES)}.")
-        return {key: case[key] for key in ("expect", "graph", "sandbox", "choices", "copied", "start")}
-    except (ValueError, LookupError, TypeError, msgspec.ValidationError) as error:
-        raise BadInput(f"{name} is not an exported fork ({type(error).__name__}: {error}).") from None
-
-
-def failures(case: Frame, source: SourceConfig) -> list[str]:
-    """Replays it under today's code, and says how that falls short of what is expected."""
-    trial, expect = jobs.Trial(), case["expect"]
-    job = jobs.runnable(case["copied"], case["start"], source, trial.ID, graph=case["graph"], **case["choices"])
-    try:
-        result = run_job(job, source, load_project(source), None, trial.keep)
-    except RunnerStopped as stopped:
-        return [str(stopped)]
-    if result["outcome"] == "failed":
-        return [*result["traceback"].splitlines(), f"The run failed: {result['error']}"]
-    reader = trial.reader(case["copied"]["layout"])
-    head = reader.head(trial.ID)
-    found = []
-    short = result["outcome"] == "needs_answer" and (head.header.step or 0) < expect.get("step", 0)
-    if short or expect["outcome"] not in ("no_error", result["outcome"]):
-        asked = "".join(
-            f" `{ask['node']}` has no answer for the {ask['kind']} {ask['name']}." for ask in result["asks"]
-        )
-        found.append(
-            f"The run ended as {result['outcome']} at step {head.header.step}, not as {expect['outcome']}.{asked}"
-        )
-    state: Any = reader.states.at(head.header.ref).channels
-    for path, wanted in expect.get("values", {}).items():
-        got = lookup(state, parse_path(path))
-        if got is MISSING or not same(without_message_ids(got), without_message_ids(wanted)):
-            found.append(f"{path} is {'missing' if got is MISSING else line(got)}, not {line(wanted)}.")
-    return found

@@ -22,10 +22,11 @@ from agentdebug.runs import queueing
 from agentdebug.runs.clock import on_every_tick
 from agentdebug.runs.models import Run
 from agentdebug.runs.process import Frame
-from checkpoints.forks import fakes, jobs, live, remembering
+from checkpoints.forks import fakes, findings, jobs, live, remembering
+from checkpoints.forks.bases import Bases
 from checkpoints.forks.models import WAITING, WORKING, Fork, Origin, Replay, StepDetail
 from checkpoints.forks.rewriting import unpacked
-from checkpoints.forks.sandbox import Sandbox
+from checkpoints.forks.sandbox import Sandbox, copied_job
 from checkpoints.history.decoding import Decoder
 from checkpoints.history.values import Value, fields_of, form_of
 from checkpoints.threads import edits
@@ -47,6 +48,7 @@ class Experiment:
     live: Mapping[str, Any] | None = None
     until: str = ""
     memory: Sequence[str] = ()  # namespaces of long-term memory to copy
+    base: str = ""  # a git ref, or the absolute path of a folder
 
 
 def production_of(source_name: str, thread_id: str) -> tuple[str, str]:
@@ -66,14 +68,19 @@ def create(
         raise Conflict(source.capabilities.fork)
     parent = source.fork if isinstance(source, Sandbox) else None
     origin = production_of(source_name, thread_id)
-    load_project(settings := config.source(origin[0]))
+    project = load_project(settings := config.source(origin[0]))
+    if asked.base:
+        Bases(settings, project, asked.base).named  # noqa: B018  (raises if there is none)
     saved = fakes.named_set(origin[0], asked.fake_set, by=by) if asked.fake_set else {}
     faked = {**saved, **fakes.checked(asked.fakes)}
     going_live = None if asked.live is None else live.checked(settings, asked.live)
     with source.read() as reader:
         step = reader.step(reader.locate(thread_id, asked.at)) if asked.at else reader.head(thread_id)
         changes = edits.edits_for(reader.states.at(step.header.ref), asked.values)
-        start, job = jobs.copy_of(reader, step.header, origin[1])
+        start, job = jobs.copy_of(reader, step.header, origin[1], whole=asked.follow)
+    job["own_fakes"] = list(asked.fakes)  # a saved set may also serve the project's other graphs
+    if parent:  # its steps ran under the code of their day, on the source's clock
+        job |= {"began": parent.created_at.timestamp(), "commit": "", "times": copied_job(parent).get("times")}
     memory = remembering.copy_for(origin[0], asked.memory, parent, step.header.step or 0, job["replaced"], by=by)
     with transaction.atomic():
         fork = Fork.objects.create(
@@ -95,6 +102,7 @@ def create(
             live=going_live,
             memory=memory.namespaces,
             until=asked.until,
+            base=asked.base,
             graph=parent.graph if parent else "",
         )
         remembered = msgspec.json.encode(memory.rows) if memory.rows else None
@@ -102,7 +110,9 @@ def create(
         paths = [change["label"] for change in changes]
         budget = going_live and going_live["max_calls"]
         fork.audit(by, "created", checkpoint_id=step.id, paths=paths, live=budget, memory=fork.memory or None)
-        return fork, queueing.enqueue("fork", fork.pk, fork.pk, "It is running already.", wake_worker=wake_worker)
+        return fork, queueing.enqueue(
+            "fork", fork.pk, fork.pk, "It is running already.", fork.source, wake_worker=wake_worker
+        )
 
 
 def expiry(source: str) -> datetime:
@@ -119,6 +129,8 @@ def answer(fork: Fork, answers: Mapping[str, Value], until: str = "", *, by: Use
     if fork.asks and not answers:
         raise BadInput("Give an answer to at least one of the calls.")
     for ask in fork.asks:
+        if ask["kind"] == "node" and type(answers.get(ask["key"], {})) is not dict and not ask.get("any_value"):
+            raise BadInput(f'Write the result of {ask["name"]} as a JSON object, such as {{"status": "paid"}}.')
         calls = (fields_of(answers.get(ask["key"])) or {}).get("tool_calls", []) if ask["kind"] == "model" else []
         if type(calls) is not list or not all(
             type(c) is dict and type(c.get("name")) is str and type(c.get("args", {})) is dict for c in calls
@@ -127,7 +139,7 @@ def answer(fork: Fork, answers: Mapping[str, Value], until: str = "", *, by: Use
     with transaction.atomic():
         if not fork.move(WAITING, "queued", by, answers={**fork.answers, **answers}, until=until):
             raise Conflict("Someone else has just answered it.")
-        queueing.enqueue("fork", fork.pk, fork.pk, "It is running already.")
+        queueing.enqueue("fork", fork.pk, fork.pk, "It is running already.", fork.source)
 
 
 def cancel(record: Fork | Replay, *, by: User) -> None:
@@ -195,6 +207,26 @@ def step_detail(fork: Fork, number: int) -> Frame:
     }
 
 
+def findings_of(fork: Fork) -> list[Frame]:
+    """What it noticed of changed code and changed requests."""
+    return [
+        {
+            "kind": found["kind"],
+            "step": found["step"],
+            "text": found["text"],
+            "diff": findings.diff_in(found.get("content")),
+        }
+        for found in fork.findings
+    ]
+
+
+def unused_fakes(fork: Fork) -> list[str]:
+    """The tools whose fakes have answered no call, once it has stopped running."""
+    used = {call["rule"].rpartition("#")[0] for step in fork.steps for call in step["calls"] if "rule" in call}
+    ended = fork.state in ("finished", "failed", "interrupted", "needs_answer")
+    return sorted(map(mask_text, fork.fakes.keys() - used)) if ended else []
+
+
 def describe(fork: Fork) -> dict[str, Any]:
     plain = ("state", "message", "source", "thread_id", "checkpoint_id", "follow", "expires_at", "steps", "details")
     return {
@@ -207,6 +239,9 @@ def describe(fork: Fork) -> dict[str, Any]:
         "fakes": mask(fork.fakes),
         "live": mask(fork.live),
         "asks": asks_of(fork),
+        "base": fork.base_used.get("words"),
+        "findings": findings_of(fork),
+        "unused_fakes": unused_fakes(fork),
     }
 
 

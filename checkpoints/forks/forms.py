@@ -7,7 +7,7 @@ from django.http import HttpRequest
 
 from agentdebug.errors import BadInput
 from agentdebug.typed import json_or_text, parse_json
-from checkpoints.forks import fakes
+from checkpoints.forks import bases, fakes
 from checkpoints.forks.forking import Experiment
 from checkpoints.history.values import Value
 from checkpoints.threads import editor
@@ -31,6 +31,7 @@ def experiment(request: HttpRequest, at: str) -> Experiment:
         context=context,
         live=_live(request) if "live" in typed else None,
         until=until(request),
+        base=bases.ref(typed.get("base", "")),
         memory=[name for line in typed.get("memory", "").splitlines() if (name := line.strip())],
     )
 

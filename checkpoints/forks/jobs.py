@@ -1,5 +1,6 @@
 """What the runner is told to do with a copy of a thread."""
 
+from collections.abc import Sequence
 from typing import cast
 
 import msgspec
@@ -8,8 +9,9 @@ from agentdebug import config
 from agentdebug.config import SourceConfig
 from agentdebug.projects import load_project
 from agentdebug.runs.process import Frame
-from checkpoints.forks import copying, rewriting
-from checkpoints.history.decoding import Decoder, read_metadata
+from checkpoints.forks import bases, copying, rewriting
+from checkpoints.history.decoding import MAX_VALUE_BYTES, Decoder, read_metadata
+from checkpoints.history.ids import time_of
 from checkpoints.history.planning import UNNAMED
 from checkpoints.history.reader import Reader
 from checkpoints.history.rows import Header, Layout, StoredRows
@@ -30,14 +32,27 @@ _UNEDITED: Frame = {
     "live_keys": [],
     "memory": [],
     "memory_written": [],
+    "base": {"changed": [], "unversioned": {}},
+    "last_step": None,  # the tasks of later steps do not run
+    "replay": False,  # it only compares, so it repeats the source's errors and pays for no unchanged call
+    "checking": False,  # a tool that may have changed is tried
+    "own_thread_id": False,
+    "gap": "",
+    "fingerprints": {},
 }
 
 
-def copy_of(reader: Reader, header: Header, origin_id: str) -> tuple[StoredRows, Frame]:
-    """The rows to start from, and all else that is taken from the source. Neither holds a real operation id."""
+def copy_of(
+    reader: Reader, header: Header, origin_id: str, *, whole: bool = False, path: Sequence[Header] = ()
+) -> tuple[StoredRows, Frame]:
+    """The rows to start from, and all else that is taken from the source. Neither holds a real operation id.
+
+    The recording is of the `path` if one is given, and otherwise of what followed: `whole`, or the nearer part.
+    """
     head = reader.head(header.ref.thread_id)
     levels = copying.levels_of(reader, header)
-    start, sequel = copying.start_rows(reader, levels), copying.sequel(reader, levels[0].ref)
+    start, path = copying.start_rows(reader, levels), path or copying.sequel(reader, levels[0].ref, whole=whole)
+    sequel = reader.steps(path, MAX_VALUE_BYTES, as_planned=True)
     job = handover.job_for(reader, head, start)
     job |= {
         "rows": None,
@@ -45,6 +60,9 @@ def copy_of(reader: Reader, header: Header, origin_id: str) -> tuple[StoredRows,
         "due": [name for name in sequel[0].next if name != UNNAMED],
         "recording": copying.recording(reader, sequel, levels),
         "turns": copying.turns(reader, sequel),
+        "times": copying.times(sequel),
+        "began": copying.turn_began(reader, levels[0]),
+        "commit": bases.commit_in(levels[0].metadata),
         "sequel": [(item.header.step, item.id) for item in sequel],
     }
     written = (
@@ -64,21 +82,31 @@ def runnable(
     *,
     rows: StoredRows | None = None,
     graph: str = "",
+    thread_id: str = "",
     **choices: object,
 ) -> Frame:
     """`rows` are those of a fork that has run before."""
     return {
+        # What an earlier release copied lacks these.
+        "began": _made_at(start),
+        "commit": "",
+        "imported_at": copied.get("began"),
         **{key: part for key, part in copied.items() if key != "replaced"},
         **_UNEDITED,
         **{name: choice for name, choice in choices.items() if choice is not None},
         "mode": "fork",
-        "graphs": load_project(source).graphs_for(source.graph, graph, copied["graph_hint"]),
-        "thread_id": fork_id,
+        "graphs": load_project(source).graphs_for(source.graph, graph, hint=copied["graph_hint"]),
+        "thread_id": thread_id or fork_id,
         "metadata": {"agentdebug_fork": fork_id},
         "start": start,
         "rows": rows,
         "turns_taken": _turns(rows or start) - _turns(start),
     }
+
+
+def _made_at(rows: StoredRows) -> float:
+    moment = time_of(max((row.id for row in rows.checkpoints), default=""))
+    return moment.timestamp() if moment else 0
 
 
 def _turns(rows: StoredRows) -> int:

@@ -36,6 +36,7 @@ class Fork(Record):
     context = JsonText(null=True, default=None)
     live = JsonText(null=True, default=None)
     memory = JsonText(default=list)  # the namespaces of long-term memory that it has a copy of, masked
+    base = AnyText(default="")  # a git ref or a folder; empty to have it found
     until = AnyText(default="")  # where to pause: AT_ONCE, ONE_STEP, or before a node
     answers = JsonText(default=dict)
     interrupt_answers = JsonText(default=list)  # those that were used: a digest of the question, and the answer
@@ -50,6 +51,8 @@ class Fork(Record):
     same_as_source = models.BooleanField(null=True)
     divergence = JsonText(null=True, default=None)
     details = AnyText(default="")
+    findings = JsonText(default=list)
+    base_used = JsonText(default=dict)  # its words and commit, and digests of the code that the fork used
 
     @classmethod
     def find(cls, pk: str | int) -> Self:
@@ -114,6 +117,8 @@ class Replay(Record):
 
     expires_at = models.DateTimeField(db_index=True)
     revision = AnyText(default="")
+    base = AnyText(default="")  # a git ref or a folder; empty to have each thread's found
+    live = models.BooleanField(default=False)
 
     @property
     def place(self) -> Place:
@@ -126,4 +131,7 @@ class Replayed(models.Model):
     thread_id = AnyText()
     verdict = models.CharField(max_length=20, default="")
     detail = AnyText(default="")
+    cause = AnyText(default="")
+    base = AnyText(default="")  # in words
+    diff = JsonText(null=True, default=None)  # of a changed request, stored like a row of its thread
     checkpoint_id = AnyText(default="")  # from where a fork would show it

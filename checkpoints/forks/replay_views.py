@@ -1,3 +1,5 @@
+import os
+
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django_htmx.http import HTMX_STOP_POLLING
@@ -8,11 +10,12 @@ from agentdebug.access.places import Place
 from agentdebug.access.roles import allowed, requires, user_of
 from agentdebug.errors import BadInput, Conflict
 from agentdebug.pages import link, target_of, whole_number
-from checkpoints.forks import forking, replaying, visibility
+from checkpoints.forks import bases, findings, forking, replaying, visibility
 from checkpoints.forks.models import WORKING, Replay
+from checkpoints.forks.verdicts import VERDICTS
 from checkpoints.history.steps import STATUSES
 
-_PAGE = 100
+_PAGE, _CAUSES = 100, 10
 
 
 @requires("viewer", on=places.anywhere)
@@ -22,7 +25,10 @@ def replay_list(request: HttpRequest) -> HttpResponse:
         source, status, limit = (request.POST.get(name, "").strip() for name in ("source", "status", "limit"))
         try:
             count = int(limit) if limit.isdecimal() and len(limit) < 9 else 0
-            return redirect("replay", replaying.of_listed(source, status, count, by=user_of(request)).pk)
+            base, live = bases.ref(request.POST.get("base", "")), "live" in request.POST
+            return redirect(
+                "replay", replaying.of_listed(source, status, count, by=user_of(request), base=base, live=live).pk
+            )
         except (BadInput, Conflict) as refusal:
             problem = refusal
     runnable = [name for name, source in config.sources().items() if source.project]
@@ -30,6 +36,7 @@ def replay_list(request: HttpRequest) -> HttpResponse:
         "replays": [(replay, replaying.describe(replay)) for replay in visibility.replays_for(user_of(request))[:20]],
         "sources": [name for name in runnable if allowed(user_of(request), "operator", Place(name))],
         "has_code": bool(runnable),
+        "has_live": any(config.source(name).sandbox.live.url for name in runnable),
         "statuses": STATUSES[:4],
         "typed": request.POST,
         "problem": problem,
@@ -44,16 +51,25 @@ def replay_page(request: HttpRequest, replay_id: int) -> HttpResponse:
         forking.cancel(replay, by=user_of(request))
         return redirect(request.path)
     verdict, offset, about = request.GET.get("verdict", ""), whole_number(request, "offset"), replaying.describe(replay)
-    rows = [row for row in replaying.results(replay) if verdict in ("", row["verdict"])]
-    rows.sort(key=lambda row: replaying.VERDICTS.index(row["verdict"]))
+    cause, results = request.GET.get("cause", ""), replaying.results(replay)
+    rows = [row for row in results if verdict in ("", row["verdict"]) and cause in ("", row["cause"])]
+    diffs = {row["cause"]: row["diff"] for row in reversed(results) if row["diff"]}
+    rows.sort(key=lambda row: VERDICTS.index(row["verdict"]))
     context = {
         "replay": replay,
         "about": about,
         "done": sum(about["verdicts"].values()),
         "working": replay.state in WORKING,
         "verdict": verdict,
+        "bases": replaying.bases(replay)[:_CAUSES],
+        "base_ref": "" if os.path.isabs(replay.base) else replay.base,
+        "causes": [
+            {**group, "lines": findings.diff_lines(diffs.get(group["cause"], ""))}
+            for group in replaying.causes(replay)[:_CAUSES]
+        ],
         "rows": rows[offset : offset + _PAGE],
-        "more": len(rows) > offset + _PAGE and link("replay", replay.pk, verdict=verdict, offset=offset + _PAGE),
+        "more": len(rows) > offset + _PAGE
+        and link("replay", replay.pk, verdict=verdict, cause=cause, offset=offset + _PAGE),
     }
     if target_of(request) is None:
         return render(request, "forks/replay.html", context)

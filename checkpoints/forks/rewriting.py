@@ -29,7 +29,8 @@ def unpacked(row: Frame) -> Blob:
 
 
 def recorded_rows(job: Frame) -> list[Frame]:
-    return [*job["turns"], *(row for task in job["recording"] for row in (*task["writes"], *task["answers"]))]
+    rows = ((*task["writes"], *task["answers"], task.get("question"), task.get("error")) for task in job["recording"])
+    return [*job["turns"], *(row for own in rows for row in own if row)]
 
 
 def rewrite(start: StoredRows, job: Frame, change: Change) -> None:

@@ -11,17 +11,18 @@ from agentdebug.access import places
 from agentdebug.access.masking import mask, mask_text
 from agentdebug.config import SourceConfig
 from agentdebug.errors import Problem
-from agentdebug.projects import load_project, revision_of
+from agentdebug.projects import digest_of, load_project, revision_of
 from agentdebug.runs.process import Frame, RunnerRefused, RunnerStopped, run_job
 from agentdebug.runs.queueing import Claim, Kind, register
 from checkpoints.forks import jobs, live, remembering
+from checkpoints.forks.bases import Bases
+from checkpoints.forks.findings import kept, sealed
 from checkpoints.forks.models import WORKING, Batch, Fork, StepDetail
-from checkpoints.forks.rewriting import packed, unpacked
 from checkpoints.forks.sandbox import Sandbox, compared, copied_job, start_rows, written_rows
-from checkpoints.history.decoding import Decoder
 from checkpoints.history.rows import StoredRows
 from checkpoints.threads.registry import add_source
 
+_MAX_FINDINGS = 20
 _CHOICES = ("ns", "edits", "as_node", "follow", "context", "until", "answers", "fakes", "live_keys")
 
 
@@ -37,8 +38,11 @@ def _run(fork_id: str, claim: Claim) -> None:
     choices["live"] = live.mode_of(fork)
     choices |= {"memory": remembering.given(fork), "memory_written": remembering.written(fork)}
     job = jobs.runnable(copied, start_rows(fork), source, fork.pk, rows=written_rows(fork), graph=fork.graph, **choices)
+    bases = Bases(source, project, fork.base)
+    base = bases.of(job["began"], job["commit"])
     try:
-        result = run_job(job, source, project, claim, partial(_keep, fork, source, claim, job["encrypted"]))
+        with bases.opened(base) as job["base"]:
+            result = run_job(job, source, project, claim, partial(_keep, fork, source, claim, job["encrypted"]))
     except RunnerRefused as refusal:
         state = "failed" if isinstance(refusal, RunnerStopped) else "refused"
         with claim.finishing():
@@ -46,15 +50,22 @@ def _run(fork_id: str, claim: Claim) -> None:
         return
     # The same question may come again, and must then be asked again.
     spent = {ask["key"]: ask["asked"] for ask in fork.asks if ask["kind"] == "interrupt" and ask["key"] in fork.answers}
+    noticed = _noticed(fork, result["findings"], job["encrypted"])
+    digests = {name: digest_of(str(project.root / name)) for name in result["files"] if name not in base.changed}
+    # A fork that has stopped to ask runs in several parts.
+    code = {python: {**fork.base_used.get("code", {}).get(python, {}), **new} for python, new in result["code"].items()}
+    digests = {**fork.base_used.get("files", {}), **digests}
     outcome = {
+        "findings": noticed,
+        "base_used": {"words": base.words, "commit": base.commit, "files": digests, "code": code},
         "message": result["error"],
         "details": f"{result['traceback']}\n{result['output']}".strip(),
-        "asks": [{**ask, "content": _sealed(ask["content"], job["encrypted"])} for ask in result.get("asks", ())],
+        "asks": [{**ask, "content": sealed(ask["content"], job["encrypted"])} for ask in result.get("asks", ())],
         "answers": {key: value for key, value in fork.answers.items() if key not in spent},
         "interrupt_answers": [*fork.interrupt_answers, *([asked, fork.answers[key]] for key, asked in spent.items())],
         "graph": result["graph"],
         "containment": result["containment"],
-        **_against_source(fork, result["outcome"]),
+        **_against_source(fork, result["outcome"], {found["kind"] for found in noticed}),
     }
     with claim.finishing():
         fork.move(WORKING, result["outcome"], **outcome)
@@ -74,21 +85,22 @@ def _keep(fork: Fork, source: SourceConfig, claim: Claim, encrypted: bool, frame
             fork.save(update_fields=["answers", "live_keys"])
         else:
             if frame["detail"]:
-                StepDetail.objects.create(
-                    fork=fork, number=len(fork.steps), content=_sealed(frame["detail"], encrypted)
-                )
+                StepDetail.objects.create(fork=fork, number=len(fork.steps), content=sealed(frame["detail"], encrypted))
             fork.steps.append({**mask(frame["step"]), "has_detail": bool(frame["detail"])})
             fork.save(update_fields=["steps"])
     return None
 
 
-def _sealed(content: Frame, encrypted: bool) -> Frame:
-    """What comes of an encrypted thread stays encrypted."""
-    key = config.aes_key()
-    return packed(Decoder(key).encrypted(unpacked(content))) if encrypted and key else content
+def _noticed(fork: Fork, found: list[Frame], encrypted: bool) -> list[Frame]:
+    """With those of its earlier runs. What is said again of another step is kept once, unless it has a diff."""
+    every = [*fork.findings, *(kept(finding, encrypted) for finding in found)]
+    distinct: dict[Any, Frame] = {}
+    for finding in every:
+        distinct.setdefault((finding["text"], "content" in finding and finding["step"]), finding)
+    return list(distinct.values())[:_MAX_FINDINGS]
 
 
-def _against_source(fork: Fork, outcome: str) -> dict[str, Any]:
+def _against_source(fork: Fork, outcome: str, kinds: set[str]) -> dict[str, Any]:
     """A fork that was cut short, or follows, is the same only if it has reached the source's end."""
     try:
         with compared(fork) as comparison:
@@ -99,7 +111,9 @@ def _against_source(fork: Fork, outcome: str) -> dict[str, Any]:
             found = comparison.divergence()
     except Problem:  # the source is down or gone
         return {"same_as_source": None}
-    return {"same_as_source": alike, "divergence": found and {**found, "text": mask_text(found["text"])}}
+    # Changed code that did not run may have given anything.
+    verdict = False if not alike or "diverged" in kinds else None if "unverified" in kinds else True
+    return {"same_as_source": verdict, "divergence": found and {**found, "text": mask_text(found["text"])}}
 
 
 def _give_up(fork_id: str, reason: str) -> None:

@@ -14,7 +14,7 @@ from agentdebug.access.roles import allowed, require, requires, user_of
 from agentdebug.errors import BadInput, Conflict, Unavailable
 from agentdebug.pages import link, target_of, whole_number
 from checkpoints.doctor.case import WRITE_BYTES
-from checkpoints.forks import exporting, fakes, forking, forms, remembering, visibility
+from checkpoints.forks import exporting, fakes, findings, forking, forms, remembering, visibility
 from checkpoints.forks.models import WAITING, WORKING, Fork
 from checkpoints.forks.sandbox import compared, copied_job
 from checkpoints.history.messages import messages_in
@@ -78,7 +78,7 @@ def new_fork(request: HttpRequest) -> HttpResponse:
     context |= {"fakes": rows or [fakes.Row()], "live": config.source(production).sandbox.live}
     context["may_save"] = allowed(user, "operator", Place(production))
     context["memory_url"] = allowed(user, "memory", Place(production)) and link("memories", production)
-    context["typed"] = request.POST or {"follow": request.GET.get("follow")}
+    context["typed"] = request.POST or {"follow": request.GET.get("follow"), "base": request.GET.get("base", "")}
     return render(request, "forks/new.html", context, status=status)
 
 
@@ -107,6 +107,8 @@ def fork_page(request: HttpRequest) -> HttpResponse:
         "edits": [{**edit, "new": as_text(edit["new"])[0]} for edit in edits.described(fork.edits)],
         "fakes": fakes.as_rows(scrub(fork.fakes)),
         "live": mask(fork.live),
+        "findings": [{**found, "lines": findings.diff_lines(found["diff"])} for found in forking.findings_of(fork)],
+        "unused_fakes": forking.unused_fakes(fork),
         "nodes": fork.state in WAITING and copied_job(fork)["thread"]["nodes"],
         "origin": {"id": thread_id, "url": link("thread", name, id=thread_id, ns=fork.ns, at=fork.checkpoint_id)},
         "repair_url": repairable and link("new-repair", source=fork.source, id=fork.thread_id, fork=fork.pk),
@@ -206,7 +208,7 @@ def _ask(ask: dict[str, Any], typed: str | None) -> dict[str, Any]:
         "headline": question_line(ask["request"])
         if ask["kind"] == "interrupt"
         else ""
-        if messages
+        if messages or ask["kind"] == "node"
         else line(ask["request"]),
         "request": "" if messages or type(ask["request"]) is str else as_text(ask["request"])[0],
         "messages": [bubble(message, (), None) for message in (messages or [])[-40:]],

@@ -1,5 +1,6 @@
 """Reads threads out of a store's rows."""
 
+import re
 from collections.abc import Collection, Iterator, Sequence
 from itertools import islice
 from typing import TypeVar
@@ -52,10 +53,16 @@ class Reader:
         raise NotFound(f"Thread {ref.thread_id!r} has no checkpoint {ref.id!r}.")
 
     def locate(self, thread_id: str, checkpoint_id: str) -> Ref:
-        """A checkpoint by its id alone, whichever namespace holds it."""
+        """A checkpoint by its id alone, whichever namespace holds it. A step's number names an ancestor of the head."""
         namespaces = ["", *self.rows.subgraphs(thread_id)]
         for header in self.rows.headers([Ref(thread_id, ns, checkpoint_id) for ns in namespaces]):
             return header.ref
+        if re.fullmatch(r"-?[0-9]{1,9}", checkpoint_id):
+            ids = lineage.ancestry(self.rows.links(thread_id, ""), self.head(thread_id).id)
+            for batch in batched([Ref(thread_id, "", id_) for id_ in ids], 500):
+                for header in (header for header in self.rows.headers(batch) if header.step == int(checkpoint_id)):
+                    return header.ref
+            raise NotFound(f"This thread has no step {checkpoint_id}.")
         return self.header(Ref(thread_id, "", checkpoint_id)).ref
 
     def step(self, ref: Ref, max_bytes: int = 0) -> Step:

@@ -119,7 +119,13 @@ def propose(
         )
         Member.objects.bulk_create(Member(batch=batch, thread_id=id_, head_id=head) for id_, head in heads.items())
         batch.audit(by, "requested", reason=batch.reason, of=action, threads=len(heads), origin=batch.origin)
-        enqueue("prepare-batch", batch.pk, key_of("prepare-batch", str(batch.pk)), "It is being prepared already.")
+        enqueue(
+            "prepare-batch",
+            batch.pk,
+            key_of("prepare-batch", str(batch.pk)),
+            "It is being prepared already.",
+            batch.source,
+        )
     return batch
 
 
@@ -210,7 +216,9 @@ def approve(batch: Batch, digest: str, *, by: User) -> None:
 
 
 def _queue(batch: Batch) -> None:
-    enqueue("run-batch", batch.pk, key_of("batch", batch.source), "Another batch is running on this source.")
+    enqueue(
+        "run-batch", batch.pk, key_of("batch", batch.source), "Another batch is running on this source.", batch.source
+    )
 
 
 def go_on(batch: Batch, *, by: User) -> None:

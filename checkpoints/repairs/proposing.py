@@ -133,7 +133,7 @@ def propose(
         )
         what = {name: getattr(repair, name) for name in ("reason", "origin", "as_node", "rewind_to", "migration")}
         repair.audit(by, "requested", paths=[edit["label"] for edit in made][:50], **what)
-        enqueue("stage", repair.pk, key_of("stage", str(repair.pk)), "It is being rehearsed already.")
+        enqueue("stage", repair.pk, key_of("stage", str(repair.pk)), "It is being rehearsed already.", repair.source)
     return repair
 
 

@@ -79,7 +79,7 @@ def release(source: str, thread_id: str, *, by: User) -> Quarantine:
 
 def _ask_worker(mark: Quarantine) -> None:
     with suppress(Conflict):  # the run that is under way looks again before it ends
-        enqueue("quarantine", mark.pk, key_of("quarantine", mark.key), "")
+        enqueue("quarantine", mark.pk, key_of("quarantine", mark.key), "", mark.source)
 
 
 def _mirror(subject: str, claim: Claim) -> None:
@@ -133,7 +133,9 @@ def change_fence(source: str, install: bool, *, by: User, wake_worker: bool = Tr
         change = FenceChange.objects.create(source=source, thread_id="", state="queued", install=install, created_by=by)
         change.audit(by, "requested", install=install)
         lock = key_of("fence", writing.store_key(store))
-        return change, enqueue("fence", change.pk, lock, "The fence is being changed.", wake_worker=wake_worker)
+        return change, enqueue(
+            "fence", change.pk, lock, "The fence is being changed.", change.source, wake_worker=wake_worker
+        )
 
 
 def _change_fence(subject: str, claim: Claim) -> None:

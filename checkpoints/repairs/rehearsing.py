@@ -96,7 +96,7 @@ def _staging(job: Frame, repair: Repair, store: Store, project: Project) -> Fram
         **job,
         **{name: getattr(repair, name) for name in asked},
         "mode": "stage",
-        "graphs": project.graphs_for(store.config.graph, job["graph_hint"]),
+        "graphs": project.graphs_for(store.config.graph, hint=job["graph_hint"]),
         "invariants": store.config.invariants,
         "provenance": {f"agentdebug_{name}": value for name, value in provenance.items() if value},
     }

@@ -36,7 +36,7 @@ def approve(repair: Repair, digest: str, *, by: User) -> None:
 
 
 def queue(repair: Repair) -> None:
-    enqueue("apply", repair.pk, repair.lock, interventions.BUSY)
+    enqueue("apply", repair.pk, repair.lock, interventions.BUSY, repair.source)
 
 
 def _approvals_under_policy(repair: Repair) -> int:

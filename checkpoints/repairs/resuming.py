@@ -61,7 +61,7 @@ def propose(
             **seen,
         )
         resume.audit(by, "requested", reason=resume.reason, verdict=plan.verdict, answered=list(answers))
-        enqueue("check", resume.pk, key_of("check", str(resume.pk)), "It is being checked already.")
+        enqueue("check", resume.pk, key_of("check", str(resume.pk)), "It is being checked already.", resume.source)
     return resume
 
 
@@ -118,7 +118,7 @@ def approve(resume: Resume, digest: str, *, by: User) -> None:
 
 
 def queue(resume: Resume) -> None:
-    enqueue("resume", resume.pk, resume.lock, interventions.BUSY)
+    enqueue("resume", resume.pk, resume.lock, interventions.BUSY, resume.source)
 
 
 def cancel(resume: Resume, *, by: User) -> None:

@@ -43,7 +43,7 @@ def identity_of(resume: Resume) -> str:
 def job_for(resume: Resume, store: Store, reader: Reader, project: Project) -> Frame:
     head = reader.head(resume.thread_id)
     job = handover.job_for(reader, head, handover.rows_to_continue(reader, head))
-    return {**job, "graphs": project.graphs_for(store.config.graph, resume.graph, job["graph_hint"])}
+    return {**job, "graphs": project.graphs_for(store.config.graph, resume.graph, hint=job["graph_hint"])}
 
 
 class _Run:

@@ -125,7 +125,10 @@ def code_job(
     except NotFound as problem:
         keep({"refusal": str(problem)})
         return
-    job |= {"mode": "examine", "graphs": load_project(store.config).graphs_for(store.config.graph, job["graph_hint"])}
+    job |= {
+        "mode": "examine",
+        "graphs": load_project(store.config).graphs_for(store.config.graph, hint=job["graph_hint"]),
+    }
     yield job, lambda report: keep(mask({key: part for key, part in report.items() if key != "traceback"}))
 
 

@@ -1,5 +1,7 @@
 """What the runner is told about a thread. It gets rows, never the store's address."""
 
+import re
+
 from agentdebug.runs.process import Frame
 from checkpoints.history import lineage
 from checkpoints.history.messages import calls_of
@@ -9,11 +11,12 @@ from checkpoints.history.rows import Header, Ref, StoredRows
 from checkpoints.history.states import delta_channels
 from checkpoints.history.steps import Step
 from checkpoints.history.subgraphs import Subgraphs
-from checkpoints.history.values import is_message, walk
+from checkpoints.history.values import fields_of, is_message, walk
 from checkpoints.threads.index.heads import graph_name
 
 _ANCESTOR_BYTES = 32 * 2**20
 _NOT_CONFIGURATION = ("source", "step", "parents", "writes", "run_id", "thread_id", "counters_since_delta_snapshot")
+_NAMES_A_GRAPH = re.compile("graph|agent(?!debug)|assistant|workflow")
 _FOREIGN_PREFIXES = ("checkpoint_", "agentdebug_", "langgraph_", "ls_", "lc_", "__")
 
 
@@ -40,14 +43,23 @@ def job_for(reader: Reader, head: Step, rows: StoredRows) -> Frame:
     recent = reader.page(ref.thread_id, limit=50).steps
     nodes = {task.name for step in (head, *recent) for task in step.tasks if task.planned} - {START, UNNAMED}
     channels = reader.states.at(ref, max_bytes=2**20).channels
-    tools = {call["name"] for item in walk(channels) if is_message(item) for call in calls_of(item)}
+    calls = [call for item in walk(channels) if is_message(item) for call in calls_of(item)]
+    arguments: dict[str, set[str]] = {}
+    for call in calls:
+        arguments.setdefault(str(call["name"]), set()).update(map(str, fields_of(call.get("args")) or ()))
+    inputs = {step.id for step in recent if step.header.source == "input"}
+    first = next((step.next for step in recent if step.header.parent_id in inputs and step.header.source == "loop"), [])
+    labels = [value for key, value in head.header.metadata.items() if type(value) is str and _NAMES_A_GRAPH.search(key)]
     return {
         "thread_id": ref.thread_id,
         "thread": {
             "id": ref.thread_id,
             "nodes": sorted(nodes),
             "channels": list(channels),
-            "tools": sorted(map(str, tools)),
+            "tools": sorted(arguments),
+            "arguments": {tool: sorted(names) for tool, names in arguments.items()},
+            "first": [node for node in first if node != UNNAMED],  # the nodes that a turn began with
+            "labels": labels,
         },
         "graph_hint": graph_name(head.header),
         "layout": reader.rows.layout,

@@ -38,8 +38,8 @@ def test_node_code_reaches_no_file_program_or_socket(orders, operator):
         thread = orders.start("reckless", armed=False, **given)
         start = orders.history(thread)[1].config["configurable"]["checkpoint_id"]
         fork = operator.create("forks", thread_id=thread, at=start, set={"armed": True})
-        assert fork["state"] == "finished"
-        assert len(fork["steps"][0]["blocked"]) >= 2
+        assert (fork["state"], fork["asks"][0]["kind"]) == ("needs_answer", "node")
+        assert len(fork["steps"][0]["blocked"]) == 3
         assert orders.effects(thread) == []
         with pytest.raises(BlockingIOError):
             listener.accept()

@@ -20,7 +20,7 @@ from agentdebug.config import SandboxConfig
 from agentdebug.databases import connect
 from agentdebug.runs.models import Run
 from agentdebug.runs.queueing import execute
-from checkpoints.forks import erasing, exporting, replaying
+from checkpoints.forks import erasing, exported_tests, replaying
 from checkpoints.forks.models import Batch, Fork, MemoryWrite, Origin, Replayed
 from checkpoints.memories import names, reading
 from tests.support import servers
@@ -242,7 +242,7 @@ def test_a_fork_reads_and_writes_its_copy_alone(site, postgres, own_store):
     archive = forks.post(f"forks/{fork_id}/export", values={"visits": 42}).content
     text = zipfile.ZipFile(io.BytesIO(archive)).read(f"{fork_id.replace('-', '_')}.json").decode()
     assert "hunter2" not in text
-    assert exporting.failures(exporting.read_case(text, "case"), site.store.config) == []
+    assert exported_tests.failures(exported_tests.read_case(text, "case"), site.store.config) == []
 
 
 @pytest.mark.full

@@ -166,8 +166,8 @@ def test_fakes_match_on_arguments_and_may_be_errors_sequences_and_named_sets(san
     assert sandbox.value(sandbox.fork("flaky", fake_set="slow b")) == [{"page": 1}, "second try"]
     assert sandbox.fork("flaky", fakes={"fetch": {"$raise": "down"}})["message"] == "RuntimeError: down"
     spent = sandbox.fork("flaky", fakes={"fetch": {"$sequence": ["only once"]}})
-    assert spent["asks"][0]["request"] == {"name": "b"}
-    assert sandbox.value(sandbox.go_on(spent, "asked")) == ["only once", "asked"]
+    assert sandbox.value(spent) == ["only once", "real"]
+    assert [call["answer"] for call in spent["steps"][0]["calls"]] == ["fake", "inferred"]
     refusal = sandbox.api.post("forks", 400, source="default", thread_id="flaky", fakes={"fetch": {"$cases": [1]}})
     assert "must be a list like" in refusal["detail"]
 

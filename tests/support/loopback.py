@@ -19,6 +19,7 @@ def answering(answer):
             request = SimpleNamespace(
                 method=self.command, path=unquote(path), query=dict(parse_qsl(query)), headers=self.headers
             )
+            request.body = self.rfile.read(int(self.headers.get("Content-Length") or 0))
             server.requests.append(request)
             status, body, *headers = server.answer(request)
             body = body if isinstance(body, bytes) else json.dumps(body).encode()

@@ -6,8 +6,10 @@ from typing import Any
 from langgraph.types import Command, StateUpdate
 
 from ..wire import Frame, Refusal
+from .code import reach_of
 from .objects import edited
 from .saver import RowSaver
+from .structure import unvalidated
 
 NULL_TASK = "00000000-0000-0000-0000-000000000000"
 REMOVED = object()
@@ -17,19 +19,34 @@ _MERGING = ("BinaryOperatorAggregate", "DeltaChannel", "Topic")
 class Editor:
     """Works on one checkpoint of one namespace, in a saver that is nobody's but ours."""
 
-    def __init__(self, root: Any, saver: RowSaver, config: Any, ns: str, checkpoint_id: str = "") -> None:
-        """By default on the latest checkpoint."""
-        self._root, self._saver = root, saver
+    def __init__(
+        self, root: Any, saver: RowSaver, config: Any, ns: str, checkpoint_id: str = "", *, through_tools: bool = False
+    ) -> None:
+        """By default on the latest checkpoint. With `through_tools`, it may be one of a subagent that a tool calls."""
+        self._saver = saver
         place = {"checkpoint_ns": ns, **({"checkpoint_id": checkpoint_id} if checkpoint_id else {})}
         self._latest = {**config, "configurable": {**config["configurable"], **place}}
-        self.graph = _graph_of(root, ns)
+        self.graph: Any = _graph_of(root, ns) or (self._called_graph(root) if through_tools else None)
+        if self.graph is None:
+            raise Refusal(f"The subgraph under {_path_of(ns)!r} is called from a tool, so its state cannot be edited.")
+
+    def _called_graph(self, root: Any) -> Any:
+        """Among all the graphs that the project's code reaches, the one that has this checkpoint's nodes and keys."""
+        saved = self.saved().checkpoint
+        used = {*saved["channel_versions"], *saved["versions_seen"]} - {"__input__", "__interrupt__"}
+        return next((g for g in reach_of(root).graphs[::-1] if used <= {*g.channels, *g.nodes}), None)
+
+    def _own(self, config: Any) -> Any:
+        """With the saver named, LangGraph does not look the subgraph up from the root."""
+        return {**config, "configurable": {**config["configurable"], "__pregel_checkpointer": self._saver}}
 
     def saved(self) -> Any:
         return self._saver.get_tuple(self._latest)
 
     def snapshot(self) -> Any:
         """The stored state, without the output of tasks that have finished since."""
-        return self._root.get_state(self.saved().config)
+        with unvalidated():
+            return self.graph.get_state(self._own(self.saved().config))
 
     def new_values(self, edits: list[Frame]) -> dict[str, Any]:
         """The channels that the edits touch, as they should be."""
@@ -89,7 +106,8 @@ class Editor:
         self._update(None, "__end__")
 
     def _update(self, values: Any, node: str) -> None:
-        made = self._root.bulk_update_state(self._latest, [[StateUpdate(values, node)]])["configurable"]
+        with unvalidated():
+            made = self.graph.bulk_update_state(self._own(self._latest), [[StateUpdate(values, node)]])["configurable"]
         # By its id, since it does not sort last where the thread's writer had a clock ahead of ours.
         self._latest = {
             **self._latest,
@@ -129,13 +147,12 @@ def without_counters(metadata: Frame, snapshots: dict[str, Any]) -> Any:
     return {**rest, "counters_since_delta_snapshot": kept} if kept else rest
 
 
+def _path_of(ns: str) -> str:
+    return "|".join(part.partition(":")[0] for part in ns.split("|") if not part.isdigit())
+
+
 def _graph_of(root: Any, ns: str) -> Any:
-    if not ns:
-        return root
-    path = "|".join(part.partition(":")[0] for part in ns.split("|") if not part.isdigit())
-    for _, subgraph in root.get_subgraphs(namespace=path, recurse=True):
-        return subgraph
-    raise Refusal(f"The subgraph under {path!r} is called from a tool, so its state cannot be edited.")
+    return next((graph for _, graph in root.get_subgraphs(namespace=_path_of(ns), recurse=True)), None) if ns else root
 
 
 def _snapshot(value: Any) -> Any:

@@ -85,7 +85,7 @@ def _text(value: Any) -> str:
 def _sends(agent: Agent, job: Frame, row: Frame, checkpoint: Any, senders: list[str]) -> list[Send]:
     """The routers of the step before make them again."""
     wanted = [send.node for send in checkpoint["channel_values"][_SENDS]]
-    state = {key: value for key, value in checkpoint["channel_values"].items() if not _routes(key)}
+    state = {key: value for key, value in checkpoint["channel_values"].items() if not is_route(key)}
     bare = {**row, **packed(agent.serde.dumps_typed({**checkpoint, "channel_values": state}))}
 
     def sent_by(node: str) -> list[Send]:
@@ -128,7 +128,7 @@ def _waiting(graph: Any, ran: list[list[str]], values: dict[str, Any], *, with_f
     return waiting
 
 
-def _routes(channel: str) -> bool:
+def is_route(channel: str) -> bool:
     return channel.startswith(("branch:", "join:")) or channel == _SENDS
 
 
@@ -142,12 +142,12 @@ def triggers_of(route: "Frame | None") -> list[tuple[str, Any]]:
 
 def routing(task: Any, recorded: list[tuple[str, Any]], route: Frame) -> list[tuple[str, Any]]:
     """What the task's edges and routers write, given its recorded result."""
-    own = [write for write in task.writes if _routes(write[0])]
+    own = [write for write in task.writes if is_route(write[0])]
     task.writes.clear()
-    task.writes.extend(write for write in recorded if not _routes(write[0]))
+    task.writes.extend(write for write in recorded if not is_route(write[0]))
     for writer in task.writers:
         writer.invoke(None, task.config)
-    found = [write for write in task.writes if _routes(write[0])]
+    found = [write for write in task.writes if is_route(write[0])]
     reached = set(map(_target, found))
     # What is left came from a Command. The node's own is taken if it got as far, as that may hold Sends.
     commanded = [write for write in own if _target(write) not in reached]

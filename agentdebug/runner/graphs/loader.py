@@ -1,40 +1,60 @@
-"""Finds the graph that a thread belongs to, in the ways that langgraph.json allows."""
+"""Loads the graph that a thread belongs to."""
 
-import asyncio
-import contextlib
-import functools
-import importlib
-import importlib.util
+import dataclasses
 import inspect
-import os
+import random
 import sys
 from collections.abc import Iterator
-from pathlib import Path
-from types import ModuleType, SimpleNamespace
-from typing import Any
+from contextlib import contextmanager, suppress
+from types import SimpleNamespace
+from typing import Any, NamedTuple
 
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
+from langgraph.graph import StateGraph
 from langgraph.pregel import Pregel
 
-from ..sandbox import containment
-from ..wire import Frame, Refusal
+from ..sandbox import scopes
+from ..stand_ins import listed_tools
+from ..stand_ins.backends import Saver, Store
+from ..stand_ins.clock import Clock
+from ..stand_ins.listed_tools import catalogue
+from ..wire import Again, CannotLoad, Frame, Refusal
+from . import failures, references
+from .choice import Choice, best_of
+from .code import Reach
+from .structure import is_async_only, node_bodies, tools_of
+
+
+class _Loaded(NamedTuple):
+    graphs: list[Any]
+    was_async: bool
+
+
+_loaded: dict[str, "_Loaded | CannotLoad"] = {}  # by reference, for the jobs that follow in this process
+import_scope = scopes.Scope()
+"""The last import's scope, which knows the ids that the project made then."""
 
 
 class Agent:
     """A loaded graph, and what it takes to run it."""
 
-    def __init__(self, job: Frame) -> None:
-        self._job = job
-        self._resources = contextlib.AsyncExitStack()  # held until the process ends
-        self._async_factory = False
+    def __init__(self, job: Frame, suggested: str = "") -> None:
+        """`suggested` names the graph that the base has for this thread."""
+        self._job, self._contained = job, "containment" in job
+        self._made: dict[str, _Loaded] = {}
         sys.path[:0] = [path for path in job["paths"] if path not in sys.path[: len(job["paths"])]]
-        self.name, self.graph = self._choose(job["graphs"], job["thread"])
+        unlisted = self._list_called_tools()
+        try:
+            self.name, self.graph = self._choose(job["graphs"], suggested)
+        except CannotLoad:
+            self._check_listing(unlisted, set())
+            raise
+        self._check_listing(unlisted, {tool for _, body in node_bodies(self.graph) for tool in tools_of(body)})
         self.serde = self._serializer()
-        self._async = self._async_factory or _async_only(self.graph)
-
-    @functools.cached_property
-    def _loop(self) -> asyncio.AbstractEventLoop:
-        return asyncio.new_event_loop()
+        self.reach: Reach | None = None  # of the whole graph, where a fork needs it
+        self.context, self.missing_context = self._context()
+        from_async = any(made.was_async for made in self._made.values() if self.graph in made.graphs)
+        self._async = from_async or is_async_only(self.graph)
 
     def config(self, thread_id: str) -> Any:
         configurable = {**self._job["inherited"], **self._job["configurable"], "thread_id": thread_id}
@@ -44,93 +64,143 @@ class Agent:
         return self.graph.copy({"checkpointer": saver, **replaced})
 
     def invoke(self, graph: Any, value: Any, config: Any, durability: str = "sync", **more: Any) -> None:
-        options = {"context": self._job["context"], "durability": durability, **more}
+        options = {"context": self.context, "durability": durability, **more}
         if self._async:
-            self._loop.run_until_complete(graph.ainvoke(value, config, **options))
+            references.event_loop().run_until_complete(graph.ainvoke(value, config, **options))
         else:
             graph.invoke(value, config, **options)
 
     def named(self, reference: str) -> Any:
         """The object that a reference gives, after calling and entering what needs it."""
-        found = attribute(reference)
-        if not inspect.isroutine(found):
-            return found
-        found = found(**self._factory_arguments(found))
-        if inspect.isawaitable(found):
-            self._async_factory = True
-            found = self._loop.run_until_complete(found)
-        if isinstance(found, contextlib._AsyncGeneratorContextManager):
-            self._async_factory = True
-            return self._loop.run_until_complete(self._resources.enter_async_context(found))
-        if isinstance(found, contextlib._GeneratorContextManager):
-            return self._resources.enter_context(found)
-        return found
+        return references.resolved(references.attribute(reference), self._arguments_for)[0]
 
-    def _factory_arguments(self, factory: Any) -> dict[str, Any]:
+    def _choose(self, graphs: Frame, suggested: str) -> tuple[str, Any]:
+        declared, thread = graphs["declared"], self._job["thread"]
+        if name := graphs["chosen"]:
+            return name, best_of(self._load(declared.get(name, name)), thread)
+        if suggested in declared or ":" in suggested:
+            try:
+                return suggested, best_of(self._load(declared.get(suggested, suggested)), thread)
+            except CannotLoad as failure:
+                if failure.__cause__:  # it is broken, and has not merely moved
+                    raise
+        if not (thread and self._contained):  # outside the sandbox, nothing is imported on a guess
+            raise CannotLoad(f"Choose the graph with --graph: {', '.join(declared) or 'FILE:EXPRESSION'}.")
+        return Choice(thread, self._load).among(
+            declared, self._job["folder"], as_it_ran=self._job.get("as_it_ran", False)
+        )
+
+    def _load(self, reference: str) -> list[Any]:
+        self._for_this_thread = False
+        if (made := _loaded.get(reference)) is None:
+            try:
+                made = self._evaluate(reference)
+            except CannotLoad as failure:
+                made = failure
+            if not self._for_this_thread:
+                _loaded[reference] = made
+        if isinstance(made, CannotLoad):
+            raise made
+        self._made[reference] = made
+        return made.graphs
+
+    def _evaluate(self, reference: str) -> _Loaded:
+        moment = self._job.get("imported_at")
+        scope = scopes.Scope(clock=moment and Clock(moment, moment), chance=random.Random(0), fresh=import_scope.fresh)
+        try:
+            with scopes.entered(scope):
+                module = references.module_of(reference)
+                with _compiled_graphs() as compiled:
+                    found = references.attribute(reference)
+                    found, was_async = references.resolved(found, lambda factory: self._arguments_for(factory, module))
+                    found = found.compile() if isinstance(found, StateGraph) else getattr(found, "bound", found)
+        except (Refusal, Again):
+            raise
+        except BaseException as error:
+            self._try_again(error, scope)
+            raise failures.explained(reference, error, scope.blocked) from error
+        # A class or a lifespan function may keep its graph instead of returning it.
+        if graphs := [found] if isinstance(found, Pregel) else compiled:
+            return _Loaded(graphs, was_async)
+        raise CannotLoad(f"{reference} is a {type(found).__name__}, not a graph.")
+
+    def _arguments_for(self, factory: Any, module: Any = None) -> dict[str, Any]:
         runtime = SimpleNamespace(
             access_context="threads.create_run", user=None, store=None, context=self._job["context"]
         )
         runtime.execution_runtime = runtime
-        config = self.config(self._job["thread_id"])
-        return {
-            name: runtime if "Runtime" in str(parameter.annotation) else config
-            for name, parameter in inspect.signature(factory).parameters.items()
-            if parameter.default is parameter.empty or name in ("config", "runtime")
-            if parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
-        }
-
-    def _load(self, name: str, reference: str) -> Any:
-        attempts: list[str] = []
-        containment.blocked.set(attempts)
-        try:
-            graph = self.named(reference)
-            graph = graph.compile() if hasattr(graph, "compile") else graph
-        except Refusal:
-            raise
-        except (Exception, SystemExit) as error:
-            hint = ""
-            if isinstance(error, KeyError) and str(error.args[:1]).isupper():
-                hint = f" If {error} is an environment variable, give it with --env or the source's env table."
-            elif attempts:
-                hint = (
-                    f" The sandbox stopped it when it tried to {attempts[-1]}."
-                    " Point it elsewhere with --env, where {scratch} in a value stands for a folder that it may write,"
-                    " or have it skip that where AGENTDEBUG_SANDBOX is set."
-                )
-            problem = f"The graph {name!r} ({reference}) failed to import: {type(error).__name__}: {error}"
-            raise Refusal(problem.rstrip(".") + "." + hint) from error
-        finally:
-            containment.blocked.set(None)
-        if not isinstance(graph, Pregel):
-            raise Refusal(f"{reference} is a {type(graph).__name__}, not a graph.")
-        return graph
-
-    def _choose(self, references: dict[str, str], thread: Frame) -> tuple[str, Any]:
-        if len(references) == 1:
-            ((name, reference),) = references.items()
-            return name, self._load(name, reference)
-        fits: dict[str, tuple[float, Any]] = {}
-        failures = []
-        # A graph whose name the thread mentions is tried first, and spares importing the rest if it fits.
-        for name in sorted(references, key=lambda name: name not in thread["id"]):
-            try:
-                graph = self._load(name, references[name])
-            except Refusal as refusal:
-                if name in thread["id"]:
-                    raise
-                failures.append(refusal)
+        arguments: dict[str, Any] = {}
+        for name, parameter in inspect.signature(factory).parameters.items():
+            needed = parameter.default is parameter.empty or name in ("config", "runtime")
+            if not needed or parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
                 continue
-            shared = set(thread["nodes"]) & set(graph.nodes)
-            if shared == set(thread["nodes"]) and name in thread["id"]:
-                return name, graph
-            if 2 * len(shared) >= len(thread["nodes"]):  # a deploy may have renamed some
-                fits[name] = _likeness(graph, thread), graph
-        ranked = sorted(fits, key=lambda name: -fits[name][0])
-        if ranked and (len(ranked) == 1 or fits[ranked[0]][0] > fits[ranked[1]][0]):
-            return ranked[0], fits[ranked[0]][1]
-        if not ranked and failures:
-            raise Refusal(f"No graph that could be imported has this thread's nodes. {failures[0]}")
-        raise Refusal(f"It is not clear which graph wrote this thread. Choose with --graph: {', '.join(references)}.")
+            if name.endswith(("checkpointer", "saver", "memory")):
+                arguments[name] = Saver()
+            elif name.endswith("store"):
+                arguments[name] = Store() if self._contained else self._production_store(name)
+            elif name == "app":
+                arguments[name] = getattr(module, "app", None) or SimpleNamespace(state=SimpleNamespace())
+            else:
+                is_runtime = name == "runtime" or "Runtime" in str(parameter.annotation)
+                arguments[name] = runtime if is_runtime else self.config(self._job["thread_id"])
+                self._for_this_thread = True
+        return arguments
+
+    def _production_store(self, parameter: str) -> Any:
+        if not self._job["store"]:
+            raise Refusal(f"The graph's factory takes `{parameter}`. Name it with `store` in the production table.")
+        return self.named(self._job["store"])
+
+    def _try_again(self, error: BaseException, scope: scopes.Scope) -> None:
+        """Asks for a new process, if one that is set up a little differently may get further."""
+        if not self._contained:
+            return
+        ask_for_secrets(self._job, error)
+        over_http = type(error).__module__.startswith(("urllib", "requests", "httpx"))
+        if isinstance(error, KeyError) and catalogue.listed is not None and catalogue.form is None:
+            if isinstance(name := error.args[0], str) and name not in catalogue.called:
+                raise Again(called_tools={**catalogue.called, name: []})
+        elif catalogue.form is not None and listed_tools.GUESSED in scope.blocked:
+            raise Again(listing_form=catalogue.form + 1)
+        elif "listing_form" not in self._job and catalogue.called and scope.refusals and over_http:
+            raise Again(listing_form=0, called_tools=catalogue.called)
+
+    def _list_called_tools(self) -> bool:
+        """Adds the thread's tools to the catalogue. True if an earlier thread's import has listed too few for it."""
+        thread = self._job["thread"]
+        called = {name: thread.get("arguments", {}).get(name, []) for name in thread.get("tools", ())}
+        new = called.keys() - catalogue.called.keys() - catalogue.built
+        catalogue.called = {**called, **self._job.get("called_tools", {}), **catalogue.called}
+        if catalogue.form is None and self._job.get("listing_form", listed_tools.FORMS) < listed_tools.FORMS:
+            listed_tools.guess_listings(self._job["listing_form"])
+        return bool(new) and catalogue.listed is not None
+
+    def _check_listing(self, unlisted: bool, tools: set[str]) -> None:
+        """Starts over if the graph may get its tools from a listing that was too short, or was guessed wrongly."""
+        if unlisted and (not tools or tools & (catalogue.listed or set())):
+            raise Again(called_tools=catalogue.called)
+        if catalogue.form is not None and not (catalogue.listed and catalogue.listed <= catalogue.built):
+            raise Again(listing_form=catalogue.form + 1)
+
+    def _context(self) -> tuple[Any, list[str]]:
+        """The runtime context, and the fields without a default that nobody gave. Production gets no defaults."""
+        given, schema = self._job["context"], getattr(self.graph, "context_schema", None)
+        if given is not None or not isinstance(schema, type) or not self._contained:
+            return given, []
+        if dataclasses.is_dataclass(schema):
+            unset = dataclasses.MISSING
+            required = [
+                f.name for f in dataclasses.fields(schema) if f.init and f.default is f.default_factory is unset
+            ]
+        elif hasattr(schema, "model_fields"):
+            required = [name for name, field in schema.model_fields.items() if field.is_required()]
+        else:
+            return {}, sorted(getattr(schema, "__required_keys__", ()))
+        if missing := [name for name in required if name not in self._job["inherited"]]:
+            return None, missing
+        with suppress(Exception):
+            return schema(**{name: self._job["inherited"][name] for name in required}), []
+        return None, required
 
     def _serializer(self) -> Any:
         if reference := self._job.get("serializer"):
@@ -148,65 +218,22 @@ class Agent:
         return EncryptedSerializer.from_pycryptodome_aes(serde, key=self._job["aes_key"].encode())
 
 
-def attribute(reference: str) -> Any:
-    """What `file.py:name` or `module:name` names."""
-    target, _, name = reference.rpartition(":")
-    module = _import(target)
-    if not hasattr(module, name):
-        raise Refusal(f"{target} has no {name!r}.")
-    return getattr(module, name)
+def ask_for_secrets(job: Frame, error: BaseException) -> None:
+    """Starts the job over with placeholders, if the error came of a secret that the project cannot do without."""
+    if missing := failures.missing_secrets(error):
+        raise Again(placeholders=[*job.get("placeholders", ()), *missing])
 
 
-def node_bodies(graph: Any) -> Iterator[tuple[str, Any]]:
-    """Each node's name and runnable, through all subgraphs."""
-    for inner in [graph, *(subgraph for _, subgraph in graph.get_subgraphs(recurse=True))]:
-        for name, node in getattr(inner, "nodes", {}).items():
-            yield name, node.bound
+@contextmanager
+def _compiled_graphs() -> Iterator[list[Any]]:
+    compile_, graphs = StateGraph.compile, []
 
+    def recording(*arguments: Any, **options: Any) -> Any:
+        graphs.append(graph := compile_(*arguments, **options))
+        return graph
 
-def tools_of(body: Any) -> dict[str, Any]:
-    return dict(getattr(body, "tools_by_name", {}))
-
-
-def _likeness(graph: Any, thread: Frame) -> float:
-    tools = {tool for _, body in node_bodies(graph) for tool in tools_of(body)}
-    offered = {*graph.nodes, *graph.channels, *tools}
-    used = {*thread["nodes"], *thread["channels"], *thread["tools"]}
-    return len(offered & used) + len(offered & used) / len(offered | used)
-
-
-def _async_only(graph: Any) -> bool:
-    """Whether some part cannot run synchronously. Trying it would turn that into a tool's error message."""
-    for _, body in node_bodies(graph):
-        for part in (body, *tools_of(body).values()):
-            if getattr(part, "func", True) is None or (hasattr(part, "afunc") and not hasattr(part, "func")):
-                return True
-    middleware = getattr(sys.modules.get("langchain.agents.middleware.types"), "AgentMiddleware", None)
-    return middleware is not None and any(
-        f"a{hook}" in vars(kind) and hook not in vars(kind)
-        for kind in middleware.__subclasses__()
-        for hook in ("wrap_model_call", "wrap_tool_call")
-    )
-
-
-def _import(target: str) -> ModuleType:
-    if "/" not in target and not target.endswith(".py"):
-        return importlib.import_module(target)
-    file = Path(os.path.abspath(target))
-    if not file.is_file():
-        raise Refusal(f"There is no file {target} in the project.")
-    # Under its ordinary name if it has one, since stored classes are looked up by that.
-    root = file.parent
-    while (root / "__init__.py").exists() and str(root) not in sys.path:
-        root = root.parent
-    if str(root) not in sys.path:
-        sys.path.append(str(root))
-    name = ".".join(file.relative_to(root).with_suffix("").parts).removesuffix(".__init__")
-    ordinary = importlib.util.find_spec(name)
-    if ordinary and ordinary.origin == str(file):
-        return importlib.import_module(name)
-    spec = importlib.util.spec_from_file_location(f"{name}_{abs(hash(file)):x}", file)
-    assert spec and spec.loader
-    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    return module
+    StateGraph.compile = recording  # type: ignore[method-assign]
+    try:
+        yield graphs
+    finally:
+        StateGraph.compile = compile_  # type: ignore[method-assign]

@@ -1,212 +1,148 @@
-"""The two passes of a fork.
+"""The first pass of a fork: the source, unedited, under the code that it ran under."""
 
-Checkpoints do not hold what a model was asked. The baseline replays the source unedited, answering by
-position, to learn that. The experiment then gives a recorded answer only to an unchanged request.
-"""
-
-import dataclasses
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections import Counter
 from typing import Any
 
-from langchain_core.messages import AIMessage, ToolMessage
-from langgraph.config import get_config
-from langgraph.errors import GraphBubbleUp, GraphInterrupt, ParentCommand
-from langgraph.types import Command
+from langgraph.errors import GraphBubbleUp, GraphInterrupt
 
-from ..graphs import from_values
-from ..sandbox import containment
+from ..graphs.code import Fingerprints
+from ..graphs.loader import Agent, ask_for_secrets
 from ..wire import Frame
-from .recording import Position, RecordedTask, Recording, ToolResult, digest, essence, messages_in
+from . import recorded_answers, tool_code
+from .attempts import Attempt, Steps, Unanswered
+from .calls import ModelCall, ToolCall
+from .inference import Search, is_genuine
+from .lessons import node_key, nothing_learnt
+from .passes import STORE, Pass, in_a_call
+from .recording import RecordedTask, Recording, digest
 
-
-class Unanswered(BaseException):
-    """No ordinary exception: retry middleware and tool error handling would turn it into a made-up answer."""
-
-    settled = False  # an inner task has already decided not to copy
-
-
-@dataclasses.dataclass
-class Running:
-    position: Position
-    path: tuple[str, ...]  # its name, after those of the tasks around it
-    input: str  # a digest
-    calls: list[Frame] = dataclasses.field(default_factory=list)
-    requests: list[str] = dataclasses.field(default_factory=list)
-    blocked: list[str] = dataclasses.field(default_factory=list)
-    asks: list[Frame] = dataclasses.field(default_factory=list)
-    sent: list[Any] = dataclasses.field(default_factory=list)  # each request, as the model would get it
-    printed: list[str] = dataclasses.field(default_factory=list)
-    remembered: list[Any] = dataclasses.field(default_factory=list)  # where it wrote in the Store
-    going_live: "Frame | None" = None  # what to ask, should the live call be refused
-
-    def note(self, kind: str, name: str, answer: str, **more: str) -> None:
-        self.calls.append({"kind": kind, "name": name, "answer": answer, **more})
-
-    @property
-    def step(self) -> Any:
-        """The same for tasks that run side by side."""
-        return self.position[:-1], self.position[-1][0]
-
-    @property
-    def node(self) -> str:
-        return self.path[-1] if self.path else ""
-
-
-_running: ContextVar[Running] = ContextVar("running")
-
-
-def current() -> Running:
-    """Routers that run during an edit, and threads that drop their context, belong to no task."""
-    return _running.get(None) or Running((), (), "")
-
-
-class Pass:
-    def __init__(self, recording: Recording, tool_nodes: set[str]) -> None:
-        self.recording = recording
-        self.asked_at: dict[str, Position] = {}  # by interrupt id
-        self._tool_nodes = tool_nodes
-
-    @contextmanager
-    def entered(self, task: Any) -> Iterator[Running]:
-        index = str(task.path[1]) if task.path[0] == "__pregel_push" and isinstance(task.path[1], int) else ""
-        outer, step = current(), task.config["metadata"]["langgraph_step"]
-        if in_a_call(task):  # its rows have no name, and lie beside those of its caller
-            position = (*outer.position[:-1], (step, "@task", _path_text(task.path)))
-        else:
-            position = (*outer.position, (step, task.name, index))
-        path = (*outer.path, task.name)
-        running = Running(position, path, digest([path, task.input]))
-        tokens = _running.set(running), containment.blocked.set(running.blocked)
-        try:
-            yield running
-        except GraphInterrupt as stop:
-            for question in stop.args[0]:
-                self.asked_at.setdefault(question.id, running.position)
-            raise
-        finally:
-            _running.reset(tokens[0])
-            containment.blocked.reset(tokens[1])
-
-    def copy_into(self, task: Any, recorded: RecordedTask) -> None:
-        if recorded.route and not recorded.routed:
-            recorded.routing = from_values.routing(task, self.recording.writes(recorded), recorded.route)
-            recorded.routed = True
-        task.writes.clear()
-        task.writes.extend(self.recording.writes(recorded))
-
-    def recorded_tool(self, name: str, arguments: Any, call_id: str | None) -> Any:
-        result = self.recording.tool_result(name, arguments, call_id)
-        if result is None:
-            return None
-        message = result.message.model_copy(update={"tool_call_id": call_id}, deep=True)
-        if result.message.tool_call_id != call_id:
-            message.id = None
-        if current().node in self._tool_nodes and len(result.position) == len(current().position) - 1:
-            return self._hand_over(result, message)
-        if not result.update or current().node not in self._tool_nodes:
-            return message
-        return Command(update={key: [message] if _holds(v, result.message) else v for key, v in result.update.items()})
-
-    def _hand_over(self, result: ToolResult, message: ToolMessage) -> Any:
-        """The result was written by the task around this one, so the tool had sent it to the parent graph."""
-        writes = self.recording.writes(self.recording.tasks[result.position])
-        update = {key: value for key, value in writes if not key.startswith(("branch:", "join:", "__"))}
-        goto = [key.removeprefix("branch:to:") for key, _ in writes if key.startswith("branch:to:")]
-        for key, value in update.items():
-            if any(getattr(item, "tool_call_id", None) == result.message.tool_call_id for item in messages_in(value)):
-                history = (
-                    []
-                    if len(list(messages_in(value))) == 1
-                    else get_config()["configurable"]["__pregel_read"](key, False)
-                )
-                update[key] = [*history, message]
-        return Command(graph=Command.PARENT, goto=goto, update=update)
-
-
-def _holds(value: Any, message: ToolMessage) -> bool:
-    return value is message or (isinstance(value, list) and len(value) == 1 and value[0] is message)
+_misses: Counter[str] = Counter()  # searches in a row that found nothing, by node, among this process's threads
 
 
 class Baseline(Pass):
-    def __init__(self, recording: Recording, tool_nodes: set[str]) -> None:
-        super().__init__(recording, tool_nodes)
-        self.replies: dict[str, list[tuple[Position, AIMessage]]] = {}  # by request
-        self.results: dict[str, RecordedTask] = {}  # by input
-        self.outputs: dict[str, Any] = {}  # what today's code gave, by input
-        self._done: set[Position] = set()
+    def __init__(self, agent: Agent, recording: Recording, job: Frame) -> None:
+        super().__init__(agent, recording, job)
+        self.learnt = nothing_learnt()
+        self.code = Fingerprints(self.learnt["code"])
+        self.requests: dict[str, Frame] = {}  # by digest
+        self._is_base = job.get("is_base", False)
 
-    @contextmanager
-    def task(self, task: Any) -> Iterator[None]:
-        """Each task ends with the source's own writes, so that the next one starts from the source's state."""
-        with self.entered(task) as running:
-            # A subgraph that one task calls twice repeats its positions. Only the first call is recorded.
-            recorded = None if running.position in self._done else self.recording.tasks.get(running.position)
-            try:
-                yield
-            except GraphBubbleUp as bubble:
-                if isinstance(bubble, ParentCommand):
-                    self._learn(running, recorded)
-                # A source of values alone has no answers, but it has what came of them.
-                if not (isinstance(bubble, GraphInterrupt) and recorded and recorded.route):
-                    raise
-            except (Exception, Unanswered):
-                if not (recorded and recorded.finished):
-                    raise
-            else:
-                self._learn(running, recorded)
-                self.outputs[running.input] = output_of(task.writes)
-            if recorded and recorded.finished:
-                self._done.add(running.position)
-                self.results[running.input] = recorded
-                self.copy_into(task, recorded)
-            elif not in_a_call(task):
-                raise Unanswered  # the source went no further
+    def task(self, task: Any) -> Steps[Attempt]:
+        """Each task ends as it did in the source, so that the next one starts from the source's state."""
+        attempt = first = self.begin(task)
+        recorded = self.recording.tasks.get(attempt.position)
+        expected = self.expected(attempt, recorded)
+        if recorded and expected and "error" not in expected:
+            attempt.search = Search(self, attempt, recorded, expected)
+        attempt.scope.hurried = True
+        yield attempt
+        self.claim_run(attempt)
+        recorded = self.recording.tasks.get(attempt.position)
+        outcome, others = self.outcome(attempt), []
+        if "error" in (outcome or {}) and attempt.error and not (recorded and recorded.error):
+            ask_for_secrets(self.job, attempt.error)
+        exactly = reproduced = self.is_equal(attempt, recorded)
+        if recorded and not exactly and attempt.search and attempt.given:
+            attempt, reproduced = yield from self._infer(attempt)
+        elif recorded and not exactly and expected:
+            reproduced = yield from self.matches(attempt, recorded, unchanged=True)
+        if reproduced and attempt.inferred and self._may_have_changed(attempt):
+            others = yield from first.search.alternatives()
+            attempt = first.search.last
+        # Replies that the thread does hold still count if the node made something else of them.
+        taught = attempt if reproduced else first
+        self._learn(taught, self.outcome(attempt) if reproduced else outcome, reproduced, others)
+        return self.end(self._as_the_source(attempt, recorded, keep=reproduced and self.is_equal(attempt, recorded)))
 
-    def _learn(self, running: Running, recorded: RecordedTask | None) -> None:
-        # If the counts differ, some call's reply was never stored, and the rest may be misplaced.
-        replies = self.recording.replies_at(running.position)
-        if recorded and len(running.requests) == len(replies):
-            for request, reply in zip(running.requests, replies, strict=True):
-                self.replies.setdefault(request, []).append((running.position, reply))
+    def _infer(self, attempt: Attempt) -> Steps[tuple[Attempt, bool]]:
+        key = node_key(attempt)
+        last, found = yield from attempt.search.run(attempt, patience=1 if _misses[key] < 3 else 0.1)
+        _misses[key] = 0 if found else _misses[key] + 1
+        return last, found
 
-    def provider(self, request: Frame) -> Frame:
-        raise Unanswered
+    def _may_have_changed(self, attempt: Attempt) -> bool:
+        return bool(self._is_base and self.reach(attempt).files & set(self.job["base"]["changed"]))
 
-    def model(self, model: Any, messages: list[Any], options: dict[str, Any]) -> AIMessage:
-        running = current()
-        replies = self.recording.replies_at(running.position)
-        if len(running.requests) >= len(replies):
-            raise Unanswered
-        running.requests.append(request_digest(model, messages, options))
-        return replies[len(running.requests) - 1].model_copy(deep=True)
+    def _as_the_source(self, attempt: Attempt, recorded: "RecordedTask | None", *, keep: bool) -> Attempt:
+        error = None if attempt.stopped else attempt.error
+        # A source of values alone has no answers to its questions, but it has what came of them.
+        untold = isinstance(error, GraphInterrupt) and recorded and recorded.route and recorded.finished
+        unrecorded = isinstance(error, GraphBubbleUp) and self.expected(attempt, recorded) is None
+        if (keep or unrecorded) and not untold:
+            return attempt
+        if not (recorded and self.repeat(attempt, recorded)) and (attempt.stopped or not in_a_call(attempt.task)):
+            attempt.stopped, attempt.error = True, Unanswered("The source went no further.")
+        return attempt
 
-    def tool(self, tool: Any, arguments: Any, call_id: str | None) -> Any:
-        if (result := self.recorded_tool(tool.name, arguments, call_id)) is None:
-            raise Unanswered
-        return result
+    def _learn(self, attempt: Attempt, outcome: "Frame | None", reproduced: bool, others: list[Attempt]) -> None:
+        models = [call for call in attempt.made if call.kind == "model"]
+        given = attempt.given if reproduced or self._got_its_own_replies(attempt) else []
+        # After a wrong guess, what the node went on to ask says nothing of the source.
+        guessed = next((n for n, (_, answer) in enumerate(attempt.given) if not given and "value" in answer), None)
+        made = attempt.made if guessed is None else attempt.made[: attempt.made.index(attempt.given[guessed][0]) + 1]
+        self.requests |= {call.digest: call.request for call in models}
+        tried = [*attempt.scope.blocked, *[STORE] * attempt.read_store]
+        if reproduced and attempt.error is None:
+            self.learnt["harmless"].setdefault(node_key(attempt), []).extend(tried)
+        if self._is_base:
+            self.code.add(repr(attempt.position), self.reach(attempt))
+        answered = not attempt.stopped and len(given) == len(attempt.given)
+        self.learnt["tasks"].append({
+            "position": attempt.position,
+            "round": len(attempt.resumed_with),
+            "input": attempt.input,
+            "calls": [[call.kind, call.name, call.digest] for call in made],
+            "unanswered": attempt.unanswered,
+            "given": _listed(given),
+            "alternatives": [_listed(other.given) for other in others],
+            "reproduced": reproduced,
+            "ran": answered and not (tried and not reproduced),  # to its end, on nothing but the record
+            "outcome": digest(outcome) if answered else None,
+            "error": (outcome or {}).get("error") if answered else None,
+        })  # fmt: skip
+
+    def _got_its_own_replies(self, attempt: Attempt) -> bool:
+        """If the counts differ, some call's reply was never stored, and the rest may be misplaced."""
+        replies = self.recording.replies_at(attempt.position)
+        stored = [answer for _, answer in attempt.given if "reply" in answer]
+        genuine = attempt.search is None or all(map(is_genuine, replies))
+        return len(stored) == len(replies) and genuine and not attempt.inferred
+
+    def model(self, attempt: Attempt, call: ModelCall) -> Any:
+        attempt.made.append(call)
+        if attempt.script is not None:
+            return recorded_answers.give_again(self, attempt, call)
+        answer, nth = attempt.search and attempt.search.answer(attempt, call), len(attempt.given)
+        if not attempt.search and nth < len(self.recording.replies_at(attempt.position)):
+            answer = {"reply": nth, "position": attempt.position}
+        if not answer:
+            raise attempt.stop(call.digest)
+        return recorded_answers.give(self, attempt, call, answer)
+
+    def embedding(self, attempt: Attempt, request: Frame) -> "Frame | None":
+        return None
+
+    def tool(self, attempt: Attempt, call: ToolCall) -> Steps[Any]:
+        attempt.made.append(call)
+        if self._is_base:
+            self.code.add(f"tool {call.name}", call.reach)
+        contexts = self.learnt["contexts"].setdefault(call.digest, [])
+        if self.contained and attempt.position in self.recording.runs and call.is_subagent:
+            contexts.append(call.context)
+            if run := (yield from tool_code.entered(attempt)):
+                return tool_code.result_of(run)
+        if call.id is None and attempt.script is not None:
+            return recorded_answers.give_again(self, attempt, call)
+        if call.id is None and (answer := attempt.search and attempt.search.answer(attempt, call)):
+            contexts.append(call.context)
+            return recorded_answers.give(self, attempt, call, answer)
+        recorded = self.recording.tasks.get(attempt.position)
+        asks_first = recorded is not None and recorded.rounds > len(attempt.resumed_with)
+        if call.id is None or asks_first or not (result := recorded_answers.tool_result(self, attempt, call)):
+            raise attempt.stop(call.digest)
+        contexts.append(call.context)
+        return recorded_answers.give_result(self, attempt, call, result)
 
 
-def in_a_call(task: Any) -> bool:
-    """A `@task` of the functional API."""
-    return bool(task.path[0] == "__pregel_push" and not isinstance(task.path[1], int))
-
-
-def _path_text(path: Any) -> str:
-    """As the savers store it."""
-    if isinstance(path, tuple | list):
-        return "~" + ", ".join(map(_path_text, path))
-    return f"{path:010d}" if isinstance(path, int) else str(path)
-
-
-def output_of(writes: Iterable[tuple[str, Any]]) -> Any:
-    return essence([write for write in writes if write[0] not in ("__resume__", "__no_writes__")])
-
-
-def model_name(model: Any) -> str:
-    return str(getattr(model, "model_name", None) or getattr(model, "model", None) or type(model).__name__)
-
-
-def request_digest(model: Any, messages: list[Any], options: dict[str, Any]) -> str:
-    return digest([type(model).__name__, model_name(model), messages, options])
+def _listed(given: list[tuple[Any, Frame]]) -> list[list[Any]]:
+    return [[call.digest, answer] for call, answer in given]

@@ -1,230 +1,205 @@
 """The second pass of a fork: the one that the operator sees."""
 
-import json
-import traceback
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+import dataclasses
 from typing import Any
 
-from langchain_core.messages import AIMessage
-from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
-from langgraph.errors import GraphBubbleUp, GraphInterrupt, ParentCommand
+from langchain_core.runnables import RunnableLambda, RunnableSequence
+from langgraph.errors import GraphBubbleUp, GraphInterrupt
+from langgraph.types import Command
 
-from ..wire import Frame, Wire, packed
-from . import model_clients
-from .baseline import Baseline, Pass, Running, Unanswered, current, in_a_call, model_name, output_of, request_digest
-from .fakes import Fakes, model_reply, tool_result
-from .memory_store import SandboxStore
-from .nondeterminism import only_chance
-from .recording import digest
+from ..graphs.code import routes
+from ..graphs.loader import Agent
+from ..graphs.objects import revive
+from ..stand_ins.memory_store import SandboxStore
+from ..stand_ins.tokens import ESTIMATED
+from ..wire import Frame, Wire
+from . import findings
+from .answers import Answers, node_ask
+from .attempts import Attempt, Steps, Unanswered
+from .changes import Changes
+from .checks import Checks
+from .guesses import holds_placeholder
+from .lessons import Lessons
+from .passes import START, Pass, in_a_call
+from .recording import RecordedTask, Recording, digest
+from .values import plain
 
 ONE_STEP = "*"
-_MACHINERY = (__name__.partition(".")[0], "langgraph", "langchain_core", "contextlib", "concurrent", "asyncio")
+GOTO = "__goto__"  # in a written result: where a node that has no edges leads
 
 
 class Experiment(Pass):
-    def __init__(self, baseline: Baseline, tool_nodes: set[str], job: Frame, wire: Wire, store: SandboxStore) -> None:
-        super().__init__(baseline.recording, tool_nodes)
-        self._baseline, self._job, self._wire, self._store = baseline, job, wire, store
-        self._fakes = Fakes(job["fakes"], job["fakes_used"])
-        self._steps_run: set[Any] = set()
+    def __init__(
+        self, agent: Agent, recording: Recording, job: Frame, lessons: Lessons, wire: Wire, store: SandboxStore
+    ) -> None:
+        super().__init__(agent, recording, job)
+        self._lessons, self._wire, self._store = lessons, wire, store
+        self.changes = Changes(job, lessons)
+        self._checks = Checks(self, lessons, self.changes)
+        answers = Answers(self, lessons, self.changes, wire)
+        self.model, self.tool, self.embedding, self._fake = answers.model, answers.tool, answers.embedding, answers.fake
         self.asks: dict[str, Frame] = {}
+        self.findings: list[Frame] = []
         self.paused = False
-        self._last_error: Exception | None = None
-        for result in self.recording.tools.values():
+        self.leaned = False  # something was taken from the record, and not worked out by today's code
+        self._steps_run: set[Any] = set()
+        # While nothing has departed from the source, a task has the input that the source's had in its place.
+        self._on_track = not any(job[name] for name in ("edits", "as_node", "answers", "interrupt_answers", "rows"))
+        for result in recording.tools.values():
             result.used = False
 
-    @contextmanager
-    def task(self, task: Any) -> Iterator[None]:
-        with self.entered(task) as running:
-            try:
-                self._pause_before(task, running)
-                yield
-            except GraphBubbleUp as bubble:
-                if isinstance(bubble, ParentCommand):  # a hand-over, which ends the task
-                    self._report(running, "ran")
-                # A source of values alone has no answer to follow, but it has what came of it.
-                recorded = self._baseline.results.get(running.input)
-                untold = isinstance(bubble, GraphInterrupt) and self._job["follow"] and recorded and recorded.route
-                if not (untold and self._copied(task, running)):
-                    self._keep_memory(running)
-                    raise
-            except Unanswered as stop:
-                if stop.settled or not self._copied(task, running):
-                    stop.settled = True
-                    self.asks.update({ask["key"]: ask for ask in running.asks})
-                    raise
-            except Exception as error:
-                if not (running.blocked and self._copied(task, running)):
-                    trace = "" if error is self._last_error else own_traceback(error)  # once, where it arose
-                    self._last_error = error
-                    self._report(running, "ran", error=type(error).__name__, trace=trace)
-                    raise
-            else:
-                if not (running.blocked and self._copied(task, running)):
-                    self._report(running, "ran", steadied=self._steadied(task, running))
+    def fake(self, attempt: Attempt, name: str) -> Any:
+        return self._fake(attempt, name)
 
-    def _pause_before(self, task: Any, running: Running) -> None:
-        """A fork that goes on from a pause runs at least the step that it was paused before."""
-        until = self._job["until"]
-        moved = bool(self._steps_run) and running.step not in self._steps_run
-        reached = task.name == until and (moved or self._job["rows"] is None)
-        if (reached or (until == ONE_STEP and moved)) and task.name != "__start__" and not in_a_call(task):
+    def task(self, task: Any) -> Steps[Attempt]:
+        attempt = self.begin(task)
+        if self._pauses_before(attempt):
             self.paused = True
-            stop = Unanswered("Paused")
-            stop.settled = True
-            raise stop
+            return self._stop(attempt)
+        attempt.scope.hurried = self.job["replay"]
+        if (key := _result_key(attempt)) in self.job["answers"]:
+            return (yield from self._stand_in(attempt, self.job["answers"][key]))
+        attempt.lesson = self._lessons.of(attempt, on_track=self._on_track)
+        yield attempt
+        if attempt.node == START:
+            self.claim_run(attempt)
+            attempt.lesson = self._lessons.of(attempt, on_track=self._on_track)
+        if attempt.inferred and not attempt.nested and self._shows_a_guess(attempt):
+            yield (attempt := self.again(attempt, guessing=False))
+        return (yield from self._conclude(attempt))
 
-    def _copied(self, task: Any, running: Running) -> bool:
-        """A copy would undo what the operator's own answers changed, so those rule it out."""
-        recorded = self._baseline.results.get(running.input)
-        if recorded is None or any(call["answer"] != "recording" for call in running.calls):
+    def _pauses_before(self, attempt: Attempt) -> bool:
+        """A fork that goes on from a pause runs at least the step that it was paused before."""
+        until, last = self.job["until"], self.job["last_step"]
+        if last is not None and attempt.position[0][0] > last:
+            return True
+        moved = bool(self._steps_run) and attempt.step not in self._steps_run
+        reached = attempt.node == until and (moved or self.job["rows"] is None)
+        return (reached or (until == ONE_STEP and moved)) and attempt.node != START and not in_a_call(attempt.task)
+
+    def _shows_a_guess(self, attempt: Attempt) -> bool:
+        """Whether a part of a reply that the thread does not keep has reached the result, or a new request."""
+        answered = {call.digest for call, _ in attempt.given}
+        new = [call for call in attempt.made if call.digest not in answered]
+        asked = [call.request if call.kind == "model" else plain(call.arguments) for call in new]
+        only_compared = self.job["replay"] and not self.job["live"]
+        return holds_placeholder([self.outcome(attempt), [] if only_compared else asked])
+
+    def _conclude(self, attempt: Attempt) -> Steps[Attempt]:
+        lesson = None if attempt.off_record else attempt.lesson
+        recorded = lesson and self.recording.tasks.get(lesson["position"])
+        if attempt.stopped:
+            known = {*(entry[2] for entry in lesson["calls"]), *lesson["unanswered"]} if lesson else set()
+            if recorded and not self.paused and known.issuperset(attempt.unanswered) and self._copy(attempt, recorded):
+                return self._finish(attempt, "copied")
+            return self._stop(attempt)
+        # A source of values alone has no answer to follow, but it has what came of it.
+        untold = isinstance(attempt.error, GraphInterrupt) and self.job["follow"] and recorded and recorded.route
+        if untold and recorded and recorded.finished and self._copy(attempt, recorded):
+            return self._finish(attempt, "copied")
+        exactly = alike = self.is_equal(attempt, recorded)
+        if lesson and recorded and not exactly:
+            alike = yield from self._checks.differs_by_chance(attempt, lesson, recorded)
+        if not alike and self._checks.is_spoilt(attempt):
+            if recorded and self._copy(attempt, recorded):
+                return self._finish(attempt, "copied")
+            if attempt.scope.refusals:
+                return self._ask_for_result(attempt)
+        if lesson and recorded and alike:
+            yield from self._checks.alike(attempt, lesson, recorded)
+            self.leaned |= bool(set(attempt.scope.blocked) - {ESTIMATED})
+            if not exactly:  # a fresh id or time would make every later request a new one
+                self.repeat(attempt, recorded)
+            return self._finish(attempt, "ran", steadied=not (exactly or attempt.inferred))
+        self._checks.context(attempt)
+        if lesson and recorded:
+            self._checks.different(attempt, lesson, recorded)
+            self._on_track &= self.outcome(attempt) is None or self.expected(attempt, recorded) is None
+        return self._finish(attempt, "ran")
+
+    def _copy(self, attempt: Attempt, recorded: RecordedTask) -> bool:
+        """Ends the task as it ended in the source, if that is known and wanted."""
+        failed = recorded.error and not recorded.finished
+        if (failed and not self._goes_past_errors(attempt)) or not self.repeat(attempt, recorded):
             return False
-        self.copy_into(task, recorded)
-        self._report(running, "copied")
+        self.leaned = True
+        attempt.findings = [found for found in attempt.findings if found["kind"] != "request"]
+        self._checks.not_run(attempt, "it cannot run to its end in the sandbox")
         return True
 
-    def _steadied(self, task: Any, running: Running) -> bool:
-        """A fresh id or time would make every later request a new one, so the recorded one is kept."""
-        recorded, first = self._baseline.results.get(running.input), self._baseline.outputs.get(running.input)
-        if recorded is None or first is None or any(call["answer"] != "recording" for call in running.calls):
-            return False
-        was, second = output_of(self.recording.writes(recorded)), output_of(task.writes)
-        if was == second or not only_chance(was, first, second):
-            return False
-        self.copy_into(task, recorded)
-        return True
+    def _goes_past_errors(self, attempt: Attempt) -> bool:
+        """A recorded error is repeated on the way to what followed it. At the end, the operator would rather answer."""
+        later_turns = any(turn["after_step"] >= attempt.position[0][0] - 1 for turn in self.job["turns"])
+        outer = self.recording.tasks.get(attempt.position[:-1])
+        return bool(self.job["replay"] or (self.job["follow"] and later_turns) or (outer and outer.finished))
 
-    def _keep_memory(self, running: Running) -> None:
-        """Not for a task that stops to ask us: it runs again, and must then find the Store as it did now."""
-        if running.remembered:
-            rows = self._store.rows(running.remembered)
-            running.remembered.clear()
-            self._wire.send("memory", rows=rows, step=running.position[0][0], node=running.node)
+    def _ask_for_result(self, attempt: Attempt) -> Attempt:
+        recorded = self.recording.tasks.get(attempt.position)
+        hint = _as_answer(self.recording.writes(recorded), attempt.task) if recorded and recorded.finished else None
+        attempt.asks.append(node_ask(attempt, _result_key(attempt), hint))
+        attempt.unanswered += (attempt.lesson or {}).get("unanswered", [_result_key(attempt)])
+        attempt.calls, attempt.remembered, attempt.error = [], [], None
+        self._report(attempt, "stopped")
+        return self._stop(attempt)
 
-    def _report(self, running: Running, how: str, error: str = "", trace: str = "", steadied: bool = False) -> None:
-        if running.node == "__start__":
-            return
-        self._keep_memory(running)
-        self._steps_run.add(running.step)
-        step = {"node": running.node, "path": running.path, "step": running.position[0][0]}
-        step |= {"how": how, "calls": running.calls, "blocked": running.blocked, "error": error, "steadied": steadied}
-        detail = {"requests": running.sent, "traceback": trace, "output": "".join(running.printed)}
-        self._wire.send("step", step=step, detail=shown(detail) if any(detail.values()) else None)
+    def _stand_in(self, attempt: Attempt, answer: Any) -> Steps[Attempt]:
+        """The operator's result takes the node's place, and its edges and routers run."""
+        task, attempt.off_record = attempt.task, True
+        if in_a_call(task):
+            task.writes.append(("__return__", revive(answer)))
+            return self._finish(attempt, "answered")
+        update = revive({key: value for key, value in answer.items() if key != GOTO})
+        result = Command(update=update, goto=answer[GOTO]) if GOTO in answer else update
+        attempt.task = dataclasses.replace(task, proc=RunnableSequence(RunnableLambda(lambda _: result), *task.writers))
+        yield attempt
+        return self._stop(attempt) if attempt.stopped else self._finish(attempt, "answered")
 
-    def model(self, model: Any, messages: list[Any], options: dict[str, Any]) -> AIMessage:
-        running, name = current(), model_name(model)
-        key = _next_key(running, request_digest(model, messages, options), _exact(model, messages, options))
-        if key in self._job["answers"]:
-            running.note("model", name, "live" if key in self._job["live_keys"] else "operator")
-            return model_reply(self._job["answers"][key], options)
-        if self._job["live"] != "always" and (candidates := self._baseline.replies.get(running.requests[-1])):
-            # Equal requests got different replies. Each is given once, at its own position if that matches.
-            chosen = next((n for n, (position, _) in enumerate(candidates) if position == running.position), 0)
-            running.note("model", name, "recording")
-            return candidates.pop(chosen)[1].model_copy(deep=True)
-        nearest = self.recording.tasks.get(running.position)
-        ask = _ask(running, "model", key, name, messages, nearest.replies[0] if nearest and nearest.replies else None)
-        if not self._job["live"]:
-            raise self._stop(running, ask)
-        running.going_live = ask
-        try:
-            reply: AIMessage = model._generate(messages, **options).generations[0].message
-        finally:
-            running.going_live = None
-        calls = [{part: call[part] for part in ("name", "args", "id")} for call in reply.tool_calls]
-        self._wire.send("reply", key=key, reply={"content": reply.content, "tool_calls": calls})
-        running.note("model", name, "live")
-        return reply
+    def _stop(self, attempt: Attempt) -> Attempt:
+        """It will run again, and must then find the Store as it did now."""
+        attempt.stopped, attempt.error = True, Unanswered("The fork has stopped to ask.")
+        if self.job["replay"] and not self.was_attempted(attempt):
+            attempt.asks, attempt.findings = [], []
+        self._hand_up(attempt)
+        if not attempt.outer:
+            self.asks.update({ask["key"]: ask for ask in attempt.asks})
+        return self.end(attempt)
 
-    def provider(self, request: Frame) -> Frame:
-        running, body = current(), request["body"]
-        if running.going_live:
-            return self._relayed(running, request, running.going_live)
-        name, key = str(body["model"]), _next_key(running, digest(body), body)
-        if key in self._job["answers"]:
-            live = key in self._job["live_keys"]
-            running.note("model", name, "live" if live else "operator")
-            return self._job["answers"][key] if live else model_clients.written_response(request, self._job["answers"][key])
-        ask = _ask(running, "model", key, name, body.get("messages") or body.get("input"), None)
-        if not self._job["live"]:
-            raise self._stop(running, ask)
-        response = self._relayed(running, request, ask)
-        if response["status"] == 200:
-            self._wire.send("reply", key=key, reply=response)
-            running.note("model", name, "live")
-        return response
+    def _finish(self, attempt: Attempt, how: str, *, steadied: bool = False) -> Attempt:
+        self.leaned |= any(call["answer"] in ("recording", "inferred") for call in attempt.calls)
+        self._on_track &= not attempt.off_record
+        self._hand_up(attempt)
+        if attempt.remembered:
+            rows = self._store.rows(attempt.remembered)
+            self._wire.send("memory", rows=rows, step=attempt.position[0][0], node=attempt.node)
+        if attempt.node != START and not isinstance(attempt.error, GraphInterrupt):
+            self._steps_run.add(attempt.step)
+            self._report(attempt, how, steadied)
+        return self.end(attempt)
 
-    def _relayed(self, running: Running, request: Frame, ask: Frame) -> Frame:
-        """The worker makes the call, with a key that this process never has."""
-        reply = self._wire.send("live", **request)
-        if "refusal" in reply:
-            running.note("model", ask["name"], "refused")  # so that the node is not copied instead
-            raise self._stop(running, {**ask, "why": reply["refusal"]})
-        running.sent[-1] = reply["sent"]
-        response: Frame = reply["response"]
-        return response
+    def _hand_up(self, attempt: Attempt) -> None:
+        (attempt.outer.findings if attempt.outer else self.findings).extend(attempt.findings)
 
-    def tool(self, tool: Any, arguments: Any, call_id: str | None) -> Any:
-        running = current()
-        key = digest(["tool", tool.name, arguments])
-        given = ("", self._job["answers"][key]) if key in self._job["answers"] else None
-        if fake := given or self._fakes.take(tool.name, arguments):
-            running.note("tool", tool.name, "fake", rule=fake[0])
-            return tool_result(tool.name, fake[1], call_id)
-        if (result := self.recorded_tool(tool.name, arguments, call_id)) is not None:
-            running.note("tool", tool.name, "recording")
-            return result
-        nearest = self.recording.tools.get(call_id or "")
-        raise self._stop(running, _ask(running, "tool", key, tool.name, arguments, nearest and nearest.message))
-
-    def _stop(self, running: Running, ask: Frame) -> Unanswered:
-        running.asks.append(ask)
-        if not running.position:
-            self.asks[ask["key"]] = ask
-        return Unanswered(f"No answer for {ask['kind']} {ask['name']}")
+    def _report(self, attempt: Attempt, how: str, steadied: bool = False) -> None:
+        error = None if isinstance(attempt.error, GraphBubbleUp) else attempt.error
+        step = {"node": attempt.node, "path": attempt.path, "step": attempt.position[0][0], "how": how}
+        step |= {"calls": attempt.calls, "blocked": attempt.scope.blocked, "steadied": steadied}
+        step["error"] = type(error).__name__ if error else ""
+        detail = {} if self.job["replay"] else {
+            "requests": [call.exact for call in attempt.made if call.kind == "model"],
+            "traceback": findings.own_traceback(error) if error and attempt.own_error else "",
+            "output": "".join(attempt.printed),
+        }  # fmt: skip
+        self._wire.send("step", step=step, detail=findings.shown(detail) if any(detail.values()) else None)
 
 
-def own_traceback(error: BaseException) -> str:
-    """From the first frame that is neither ours nor LangGraph's."""
-    start = error.__traceback__
-    while start and start.tb_frame.f_globals.get("__name__", "").partition(".")[0] in _MACHINERY:
-        start = start.tb_next
-    return "".join(traceback.format_exception(type(error), error, start or error.__traceback__))
+def _result_key(attempt: Attempt) -> str:
+    return digest(["node", attempt.position])
 
 
-def _next_key(running: Running, request: str, exact: Any) -> str:
-    running.requests.append(request)
-    running.sent.append(exact)
-    return digest(["model", running.position, len(running.requests)])
-
-
-def _ask(running: Running, kind: str, key: str, name: str, request: Any, hint: Any) -> Frame:
-    content = {"request": request, "hint": hint, "exact": running.sent[-1] if kind == "model" else None}
-    return {"kind": kind, "key": key, "node": running.node, "name": name, "content": shown(content)}
-
-
-def _exact(model: Any, messages: list[Any], options: dict[str, Any]) -> Any:
-    """The body that the provider would get, where the model's class can say."""
-    with suppress(Exception):
-        return json.loads(json.dumps(model._get_request_payload(messages, **options), default=_spelt_out))
-    given = json.loads(json.dumps({name: value for name, value in options.items() if value}, default=_spelt_out))
-    return {"model": model_name(model), "messages": messages, **given}
-
-
-def _spelt_out(value: Any) -> Any:
-    return value.model_json_schema() if hasattr(value, "model_json_schema") else repr(value)
-
-
-def shown(parts: Frame) -> Frame:
-    """For the server to decode like any stored value."""
-
-    def storable(value: Any) -> Any:
-        try:
-            serde.dumps_typed(value)
-        except TypeError:
-            return ascii(value)
-        return value
-
-    serde = JsonPlusSerializer()
-    return packed(serde.dumps_typed({name: storable(value) for name, value in parts.items()}))
+def _as_answer(writes: list[tuple[str, Any]], task: Any) -> Any:
+    """Recorded writes, as the operator would write them."""
+    if in_a_call(task):
+        return dict(writes).get("__return__")
+    update = {key: value for key, value in writes if not key.startswith(("branch:", "join:", "__"))}
+    targets = [key.removeprefix("branch:to:") for key, _ in writes if key.startswith("branch:to:")]
+    return {**update, GOTO: targets} if targets and not any(routes(task.writers)) else update

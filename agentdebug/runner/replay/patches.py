@@ -1,77 +1,165 @@
 """Routes every task, model call and tool call of this process through the current pass."""
 
+import asyncio
 import functools
 import sys
-from contextlib import AbstractContextManager
-from typing import Any, Protocol
+import time
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
 
 from langchain_core.language_models import BaseChatModel
-from langchain_core.messages import AIMessage
 from langchain_core.outputs import ChatGeneration, ChatResult
 from langchain_core.tools import BaseTool
 from langgraph.pregel import _runner
 
-from ..wire import Frame, Refusal
-from . import model_clients
-from .baseline import current
+from ..sandbox import scopes
+from ..wire import Again, Frame, Refusal
+from . import live, model_clients
+from .attempts import Attempt, Plan, Unanswered
+from .calls import ModelCall, ToolCall
 
 _PRINTS_KEPT, _PRINTED_CHARACTERS = 200, 2_000
-
-
-class Answerer(Protocol):
-    def task(self, task: Any) -> AbstractContextManager[None]: ...
-
-    def model(self, model: Any, messages: list[Any], options: dict[str, Any]) -> AIMessage: ...
-
-    def tool(self, tool: Any, arguments: Any, call_id: str | None) -> Any: ...
-    def provider(self, request: Frame) -> Frame: ...
+_SIBLING_SECONDS = 10
 
 
 class Interceptor:
-    answerer: Answerer
+    answerer: Any = None
+    """The pass that is running. There is none while the project is imported."""
+
+    def __init__(self) -> None:
+        self._under_way: Counter[Any] = Counter()  # async tasks, by the step that they run side by side in
 
     def install(self) -> None:
         """These names are private. If one has gone, a call could reach the real thing, so refuse."""
+        self._patch_tasks()
+        self._patch_models()
+        self._patch_tools()
+        model_clients.install(self._http)
+        sys.stdout, sys.stderr = _Tee(sys.stdout), _Tee(sys.stderr)
+
+    def _attempt(self) -> Attempt:
+        attempt: Attempt | None = scopes.attempt() or (self.answerer and self.answerer.outside)
+        if attempt is None or ((scope := scopes.active()) and scope.attempt is None):
+            raise RuntimeError("The sandbox has no answer for a model or tool that is called at import.")
+        return attempt
+
+    @contextmanager
+    def _own_work(self, *faults: type[BaseException]) -> Iterator[None]:
+        """An error of ours ends the job. As an ordinary exception, it would become the agent's result."""
+        try:
+            yield
+        except faults as error:
+            self.answerer.fault = self.answerer.fault or error
+            raise self._attempt().stop("") from None
+
+    def _patch_tasks(self) -> None:
         run_task, arun_task = _original(_runner, "run_with_retry"), _original(_runner, "arun_with_retry")
 
         def task(task: Any, *arguments: Any, **options: Any) -> Any:
-            result = None
-            with self.answerer.task(task):
-                result = run_task(task, *arguments, **options)
-            return dict(task.writes).get("__return__", result)  # a `@task` that was copied returns the copy
+            if not (self.answerer and self.answerer.owns(task)):
+                return run_task(task, *arguments, **options)
+            with self._own_work(Exception, Again):
+                for attempt in (plan := Plan(self.answerer.task(task))):
+                    with attempt.running():
+                        attempt.result = run_task(attempt.task, *arguments, **options)
+            return _result(plan.value)
 
         async def atask(task: Any, *arguments: Any, **options: Any) -> Any:
-            result = None
-            with self.answerer.task(task):
-                result = await arun_task(task, *arguments, **options)
-            return dict(task.writes).get("__return__", result)
+            if not (self.answerer and self.answerer.owns(task)):
+                return await arun_task(task, *arguments, **options)
+            step = scopes.attempt()
+            self._under_way[step] += 1
+            try:
+                with self._own_work(Exception, Again):
+                    for attempt in (plan := Plan(self.answerer.task(task))):
+                        with attempt.running():
+                            attempt.result = await arun_task(attempt.task, *arguments, **options)
+            finally:
+                self._under_way[step] -= 1
+            # An error cancels the tasks beside it, and their calls would go unseen.
+            deadline = time.monotonic() + _SIBLING_SECONDS
+            while plan.value.error and (await asyncio.sleep(0.002, True)) and time.monotonic() < deadline:
+                if not self._under_way[step]:
+                    break
+            self._under_way += Counter()
+            return _result(plan.value)
 
-        def model(model: Any, messages: Any, stop: Any = None, run_manager: Any = None, **options: Any) -> Any:
-            reply = self.answerer.model(model, messages, {"stop": stop, **options})
-            return ChatResult(generations=[ChatGeneration(message=reply)])
+        _runner.run_with_retry, _runner.arun_with_retry = task, atask  # type: ignore[attr-defined]
 
-        def tool(tool: Any, tool_input: Any, *_: Any, tool_call_id: str | None = None, **__: Any) -> Any:
-            return self.answerer.tool(tool, _without_injected(tool, tool_input), tool_call_id)
+    def _patch_models(self) -> None:
+        should_stream, agenerate = _original(BaseChatModel, "_should_stream"), BaseChatModel.agenerate
 
-        async def amodel(*arguments: Any, **options: Any) -> Any:
-            return model(*arguments, **options)
+        def generate(model: Any, messages: Any, stop: Any = None, run_manager: Any = None, **options: Any) -> Any:
+            attempt = self._attempt()
+            with self._own_work(Exception):
+                call = ModelCall.of_chat(attempt, model, messages, {"stop": stop, **options})
+            with self._own_work(Refusal):
+                return ChatResult(generations=[ChatGeneration(message=attempt.answerer.model(attempt, call))])
 
-        async def atool(*arguments: Any, **options: Any) -> Any:
-            return tool(*arguments, **options)
+        async def generate_async(*arguments: Any, **options: Any) -> Any:
+            return generate(*arguments, **options)
 
-        for owner, name, replacement in (
-            (_runner, "run_with_retry", task),
-            (_runner, "arun_with_retry", atask),
-            (BaseChatModel, "_generate_with_cache", model),
-            (BaseChatModel, "_agenerate_with_cache", amodel),
-            (BaseChatModel, "_should_stream", lambda *_, **__: False),
-            (BaseTool, "run", tool),
-            (BaseTool, "arun", atool),
+        async def gathered(*arguments: Any, **options: Any) -> Any:
+            """LangChain takes whatever is no `Exception` for a result, and then fails on it."""
+            try:
+                return await agenerate(*arguments, **options)
+            except AttributeError as error:
+                if isinstance(error.obj, Unanswered | scopes.Blocked):
+                    raise error.obj from None
+                raise
+
+        for name, replacement in (
+            ("_generate_with_cache", generate),
+            ("_agenerate_with_cache", generate_async),
+            ("agenerate", gathered),
+            ("_should_stream", lambda *a, **o: bool(live.under_way.get()) and should_stream(*a, **o)),
         ):
-            _original(owner, name)
-            setattr(owner, name, replacement)
-        model_clients.install(lambda request: self.answerer.provider(request))
-        sys.stdout, sys.stderr = _Tee(sys.stdout), _Tee(sys.stderr)
+            _original(BaseChatModel, name)
+            setattr(BaseChatModel, name, replacement)
+
+    def _http(self, request: Frame) -> "Frame | None":
+        if under_way := live.under_way.get():
+            return live.relayed(*under_way, request)
+        if (attempt := scopes.attempt()) is None:
+            return None
+        with self._own_work(Exception):
+            is_embedding, answerer = request["route"] == model_clients.EMBEDDINGS, attempt.answerer
+            call = request if is_embedding else ModelCall.of_http(attempt, request)
+            response: Frame | None = (answerer.embedding if is_embedding else answerer.model)(attempt, call)
+        return response
+
+    def _patch_tools(self) -> None:
+        run, arun = _original(BaseTool, "run"), _original(BaseTool, "arun")
+
+        def plan_for(tool: Any, given: Any, options: Frame) -> Plan[Any]:
+            attempt = self._attempt()
+            with self._own_work(Exception):
+                call = ToolCall(attempt, tool, given, options.get("tool_call_id"))
+            return Plan(attempt.answerer.tool(attempt, call))
+
+        def tool(tool: Any, tool_input: Any, *arguments: Any, **options: Any) -> Any:
+            with self._own_work(Refusal):
+                for attempt in (plan := plan_for(tool, tool_input, options)):
+                    with attempt.running():
+                        attempt.result = run(tool, tool_input, *arguments, **options)
+            return plan.value
+
+        async def atool(tool: Any, tool_input: Any, *arguments: Any, **options: Any) -> Any:
+            with self._own_work(Refusal):
+                for attempt in (plan := plan_for(tool, tool_input, options)):
+                    with attempt.running():
+                        attempt.result = await arun(tool, tool_input, *arguments, **options)
+            return plan.value
+
+        BaseTool.run, BaseTool.arun = tool, atool  # type: ignore[method-assign,assignment]
+
+
+def _result(attempt: Attempt) -> Any:
+    if attempt.error:
+        raise attempt.error
+    return dict(attempt.task.writes).get("__return__", attempt.result)  # a `@task` that was copied returns the copy
 
 
 @functools.cache
@@ -88,9 +176,9 @@ class _Tee:
         self._stream = stream
 
     def write(self, text: str) -> int:
-        printed = current().printed
-        printed.append(text[-_PRINTED_CHARACTERS:])
-        del printed[:-_PRINTS_KEPT]
+        if attempt := scopes.attempt():
+            attempt.printed.append(text[-_PRINTED_CHARACTERS:])
+            del attempt.printed[:-_PRINTS_KEPT]
         return int(self._stream.write(text))
 
     def __getattr__(self, name: str) -> Any:
@@ -101,14 +189,3 @@ def _original(owner: Any, name: str) -> Any:
     if not hasattr(owner, name):
         raise Refusal(f"This LangChain or LangGraph has no {owner.__name__}.{name}, so calls cannot be intercepted.")
     return getattr(owner, name)
-
-
-def _without_injected(tool: Any, arguments: Any) -> Any:
-    """The arguments that the model chose, without the state, store and runtime that LangGraph adds."""
-    if not isinstance(arguments, dict):
-        return arguments
-    offered = getattr(tool.tool_call_schema, "model_fields", None)
-    declared = getattr(tool.args_schema, "model_fields", None)
-    injected = set(declared) - set(offered) if offered is not None and declared is not None else set()
-    injected |= set(getattr(tool, "_injected_args_keys", ()))
-    return {name: value for name, value in arguments.items() if name not in injected}

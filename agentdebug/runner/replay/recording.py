@@ -11,25 +11,35 @@ from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 from langgraph.types import Send
 from pydantic import BaseModel
 
+from ..graphs.edits import NULL_TASK
 from ..graphs.from_values import WENT_TO, triggers_of
 from ..wire import Frame
 
 Position = tuple[tuple[int, str, str], ...]
 """Step, node and Send index at each level of nesting. Task ids change in a replay; this does not."""
 
+RUN = "@"  # follows the Send index, with the run's number, in all but the first subgraph run of a task
 _CLOCK = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[+-]\d\d:?\d\d)?")
-_COUNTDOWNS = ("remaining_steps", "is_last_step")
+COUNTDOWNS = ("remaining_steps", "is_last_step")
 
 
 @dataclasses.dataclass
 class RecordedTask:
     rows: list[Frame]
     finished: bool
-    answers: list[Frame]
+    answers: list[Any]  # to its questions
+    question: "Frame | None" = None  # the row of the last that it asked itself
+    error: str = ""  # the repr of what it raised
     replies: list[AIMessage] = dataclasses.field(default_factory=list)
     route: "Frame | None" = None  # where it went, from a source that keeps no routing writes
     routing: list[tuple[str, Any]] = dataclasses.field(default_factory=list)  # a guess at those, until `routed`
     routed: bool = False
+
+    @property
+    def rounds(self) -> int:
+        """How often it stopped to ask."""
+        waiting = not (self.finished or self.error)
+        return len(self.answers) + waiting if self.question and not (self.route and self.finished) else 0
 
 
 @dataclasses.dataclass
@@ -37,7 +47,7 @@ class ToolResult:
     name: str
     arguments: str  # a digest
     message: ToolMessage
-    update: dict[str, Any]  # what its task wrote beside the message
+    update: "dict[str, Any] | None"  # what its task wrote beside the message; None if other tools may have
     position: Position  # of that task
     used: bool = False
 
@@ -50,19 +60,44 @@ class Recording:
         self.tools: dict[str, ToolResult] = {}
         self._calls: dict[str, Any] = {}
         self._seen: set[str] = set()
+        self.ids: set[str | None] = set()  # of the messages that were stored with one
+        self.runs: dict[Position, set[str]] = {}  # the subgraph runs inside each task, by their numbers
+        askers: set[Any] = set()
         self._news(start_values)
         for task in tasks:
             rows = [row for row in task["writes"] if row["channel"] != WENT_TO]
-            recorded = RecordedTask(rows, task["finished"], task["answers"])
+            recorded = RecordedTask(rows, task["finished"], self._answers(task["answers"]), task.get("question"))
+            recorded.error = self._error(task)
             recorded.route = next((load(row) for row in task["writes"] if row["channel"] == WENT_TO), None)
             recorded.routing = triggers_of(recorded.route)
             position: Position = tuple(tuple(level) for level in task["position"])
             self.tasks[position] = recorded
+            self.runs.setdefault(position[:-1], set()).add(position[-1][2].partition(RUN)[2])
+            if recorded.question:  # a question is repeated on each task around the one that asked it
+                inside = position in askers or (position[:-1], position[-1][0]) in askers
+                askers |= {(position[:-1], position[-1][0]) if position[-1][1] == "@task" else (), position[:-1]}
+                recorded.question = None if inside and position[-1][1] != "@task" else recorded.question
             writes = self.writes(recorded)
             news = self._news([value for _, value in writes])
             if position[-1][1] != "__start__":
                 recorded.replies = [message for message in news if isinstance(message, AIMessage)]
                 self._add_results([message for message in news if isinstance(message, ToolMessage)], writes, position)
+
+    def _answers(self, rows: list[Frame]) -> list[Any]:
+        """A task's own list of answers can lack the last, which then lies under the null task."""
+        answers: list[Any] = []
+        for row in rows:
+            value = self.load(row)
+            if row["task_id"] != NULL_TASK:
+                answers += value
+            elif not answers or answers[-1] != value:
+                answers.append(value)
+        return answers
+
+    def _error(self, task: Frame) -> str:
+        """A task that was cancelled because another failed has no error of its own."""
+        text = str(self.load(task["error"])) if task.get("error") else ""
+        return "" if text.startswith("CancelledError") else text
 
     def writes(self, task: RecordedTask) -> list[tuple[str, Any]]:
         return [(row["channel"], self.load(row)) for row in task.rows] + task.routing
@@ -81,27 +116,22 @@ class Recording:
             if key not in self._seen:
                 news.append(message)
             self._seen.add(key)
+            self.ids.add(message.id)
         return news
 
     def _add_results(self, results: list[ToolMessage], writes: list[tuple[str, Any]], position: Position) -> None:
         update = {name: value for name, value in writes if not name.startswith(("branch:", "join:", "__"))}
         # With several results in one task, nothing tells which tool wrote the other keys.
-        if len(results) > 1 and len(update) > 1:
-            return
+        extra = {} if len(update) <= 1 else update if len(results) == 1 else None
         for message in results:
             if call := self._calls.get(message.tool_call_id):
-                extra = update if len(update) > 1 else {}
                 self.tools[call["id"]] = ToolResult(call["name"], digest(call["args"]), message, extra, position)
 
     def tool_result(self, name: str, arguments: Any, call_id: str | None) -> ToolResult | None:
         wanted = name, digest(arguments)
         own = self.tools.get(call_id or "")
         candidates = [*([own] if own else []), *(result for result in self.tools.values() if not result.used)]
-        for result in candidates if call_id else ():
-            if (result.name, result.arguments) == wanted:
-                result.used = True
-                return result
-        return None
+        return next((result for result in candidates if (result.name, result.arguments) == wanted), None)
 
 
 def messages_in(value: Any) -> Iterator[BaseMessage]:
@@ -112,6 +142,11 @@ def messages_in(value: Any) -> Iterator[BaseMessage]:
             yield from messages_in(part)
     elif type(value).__name__ == "Overwrite":
         yield from messages_in(value.value)
+
+
+def messages_of(state: Any) -> Iterator[BaseMessage]:
+    """Those in a task's input, which may be a pydantic model or a dataclass."""
+    return messages_in(getattr(state, "__dict__", state))
 
 
 def digest(value: Any) -> str:
@@ -127,7 +162,7 @@ def essence(value: Any) -> Any:
         content = _CLOCK.sub("<time>", content) if value.type == "system" else content
         return [value.type, content, calls, getattr(value, "status", None)]
     if isinstance(value, Mapping):
-        pairs = [[str(key), essence(part)] for key, part in value.items() if key not in _COUNTDOWNS]
+        pairs = [[str(key), essence(part)] for key, part in value.items() if key not in COUNTDOWNS]
         return {"map": sorted(pairs, key=lambda pair: str(pair[0]))}
     if isinstance(value, list | tuple):
         return [essence(item) for item in value]

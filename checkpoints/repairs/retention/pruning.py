@@ -92,7 +92,7 @@ def _create(store: Store, reason: str, by: User, wake_worker: bool, **terms: Any
         prune.audit(actor, "requested", reason=prune.reason, **terms_of(prune))
         lock = key_of("plan-prune", str(prune.policy_id or prune.pk))
         return prune, enqueue(
-            "plan-prune", prune.pk, lock, "Its last plan is still being made.", wake_worker=wake_worker
+            "plan-prune", prune.pk, lock, "Its last plan is still being made.", prune.source, wake_worker=wake_worker
         )
 
 
@@ -156,7 +156,14 @@ def approve(prune: Prune, digest: str, *, by: User, wake_worker: bool = True) ->
 
 def _queue(prune: Prune, wake_worker: bool = True) -> None:
     lock = key_of("prune", prune.store, prune.thread_id)
-    enqueue("prune", prune.pk, lock, "Another plan is being carried out on this source.", wake_worker=wake_worker)
+    enqueue(
+        "prune",
+        prune.pk,
+        lock,
+        "Another plan is being carried out on this source.",
+        prune.source,
+        wake_worker=wake_worker,
+    )
 
 
 def stop(prune: Prune, *, by: User) -> None:

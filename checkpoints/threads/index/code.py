@@ -58,7 +58,7 @@ def ask(store: Store, index_id: int, thread: IndexedThread | None = None) -> Non
         thread.code_due = True
         save([thread], "code_due")
     with suppress(Conflict):
-        enqueue("examine", store.name, key_of("examine", str(index_id)), "It is being checked already.")
+        enqueue("examine", store.name, key_of("examine", str(index_id)), "It is being checked already.", store.name)
 
 
 def _check(name: str, claim: Claim) -> None:

@@ -10,8 +10,8 @@ from typing import Any
 from langgraph.store.base import BaseStore, Item, PutOp, SearchOp
 from langgraph.store.memory import InMemoryStore
 
+from ..sandbox import scopes
 from ..wire import Frame
-from .baseline import current
 
 Address = tuple[tuple[str, ...], str]
 _NEVER = datetime.fromtimestamp(0, timezone.utc)
@@ -50,6 +50,8 @@ class SandboxStore(BaseStore):
     def _answer(self, op: Any) -> Any:
         if isinstance(op, PutOp):
             return self._put(op)
+        if attempt := scopes.attempt():
+            attempt.read_store = True
         for namespace in [name for name, items in self._held._data.items() if not items]:
             del self._held._data[namespace]  # a mere read leaves an empty one, which would then be listed
         if isinstance(op, SearchOp):
@@ -64,7 +66,10 @@ class SandboxStore(BaseStore):
         old = self._item(address)
         text = None if op.value is None else json.dumps(dict(op.value), default=_as_json)
         self._keep(address, text, old.created_at if old else now, now)
-        current().remembered.append(address)
+        if attempt := scopes.attempt():
+            before = (json.dumps(old.value), old.created_at, old.updated_at) if old else (None,)
+            attempt.undo.append(lambda: self._keep(address, *before))
+            attempt.remembered.append(address)
 
     def rows(self, addresses: Iterable[Address]) -> list[Frame]:
         """As they are now. One that was deleted has no value."""
@@ -94,9 +99,6 @@ class StoreInUse(BaseStore):
 
     supports_ttl = True
     target = SandboxStore()
-
-    def setup(self) -> None:
-        """There are no tables to make."""
 
     def batch(self, ops: Iterable[Any]) -> list[Any]:
         return StoreInUse.target.batch(ops)

@@ -1,0 +1,53 @@
+"""What a compiled graph is made of."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from langgraph.pregel import _algo
+
+
+def all_graphs(graph: Any) -> list[Any]:
+    """The graph and its subgraphs, at any depth."""
+    return [graph, *(subgraph for _, subgraph in graph.get_subgraphs(recurse=True))]
+
+
+def node_bodies(graph: Any) -> Iterator[tuple[str, Any]]:
+    """Each node's name and runnable, through all subgraphs."""
+    for inner in all_graphs(graph):
+        for name, node in getattr(inner, "nodes", {}).items():
+            yield name, node.bound
+
+
+def tools_of(body: Any) -> dict[str, Any]:
+    return dict(getattr(body, "tools_by_name", {}))
+
+
+@contextmanager
+def unvalidated() -> Iterator[None]:
+    """Lets a state be read and edited although it fails its schema. LangGraph would build each due node's input."""
+    build: Any = _algo._proc_input
+
+    def raw_input(*arguments: Any, **options: Any) -> Any:
+        return build(*arguments, **{**options, "for_execution": False, "input_cache": None})
+
+    _algo._proc_input = raw_input
+    try:
+        yield
+    finally:
+        _algo._proc_input = build
+
+
+def is_async_only(graph: Any) -> bool:
+    """Whether some part cannot run synchronously. Trying it would turn that into a tool's error message."""
+    for _, body in node_bodies(graph):
+        for part in (body, *tools_of(body).values()):
+            if getattr(part, "func", True) is None or (hasattr(part, "afunc") and not hasattr(part, "func")):
+                return True
+    middleware = getattr(sys.modules.get("langchain.agents.middleware.types"), "AgentMiddleware", None)
+    return middleware is not None and any(
+        f"a{hook}" in vars(kind) and hook not in vars(kind)
+        for kind in middleware.__subclasses__()
+        for hook in ("wrap_model_call", "wrap_tool_call")
+    )

@@ -1,0 +1,58 @@
+"""One copy of a thread, in its own saver and Store."""
+
+import asyncio
+from typing import Any
+
+from ..graphs.loader import Agent
+from ..graphs.saver import RowSaver
+from ..graphs.structure import unvalidated
+from ..stand_ins.memory_store import SandboxStore, StoreInUse
+from ..wire import Frame
+from .attempts import Unanswered, forget_operations
+from .recording import Recording, digest
+
+
+class SandboxSaver(RowSaver):
+    def keeps(self, channel: str, value: Any) -> bool:
+        """Stopping to ask is no failure of the node, nor of the siblings cancelled with it."""
+        return not isinstance(value, Unanswered | asyncio.CancelledError)
+
+
+class Thread:
+    def __init__(self, agent: Agent, job: Frame, rows: Frame, store: SandboxStore) -> None:
+        StoreInUse.target = store
+        forget_operations()
+        self._agent, self._job = agent, job
+        self.saver = SandboxSaver(job, rows, agent.serde)
+        self.graph = agent.on(self.saver, store=store, cache=None)
+        # The limit is on the steps beyond those that the source is known to have taken.
+        limit = job["max_steps"] + len({tuple(level[0] for level in task["position"]) for task in job["recording"]})
+        self.config = {**agent.config(job["thread_id"]), "recursion_limit": limit}
+
+    def recording(self) -> Recording:
+        """What the source did from here. Call it before the thread has moved."""
+        places = [{"configurable": {"thread_id": "", "checkpoint_ns": ns}} for ns in self.saver.checkpoints if ns]
+        inner = [saved.checkpoint["channel_values"] for saved in map(self.saver.get_tuple, places) if saved]
+        return Recording(self._job["recording"], [self.snapshot().values, *inner], self.saver.load)
+
+    def advance(self, value: Any) -> BaseException | None:
+        try:
+            self._agent.invoke(self.graph, value, self.config)
+        except BaseException as error:
+            return error
+        return None
+
+    def snapshot(self) -> Any:
+        """Of the stored head. The live view would apply pending writes, and raise if they conflict."""
+        head = self.saver.get_tuple(self.config)
+        with unvalidated():
+            return self.graph.get_state(head.config if head else self.config)
+
+    def questions(self) -> list[Any]:
+        return [question for task in self.snapshot().tasks if task.result is None for question in task.interrupts]
+
+    def closing(self) -> str:
+        """What the user saw when the agent stopped, and so what their next turn was a reply to."""
+        snapshot = self.snapshot()
+        messages = snapshot.values.get("messages") if isinstance(snapshot.values, dict) else None
+        return digest([snapshot.next, messages[-1:] if isinstance(messages, list) else None])

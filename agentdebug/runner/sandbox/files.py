@@ -1,0 +1,117 @@
+"""What the agent writes outside scratch goes to a copy inside it, and its `.env` files hold no secret."""
+
+import builtins
+import io
+import os
+import pathlib
+import shutil
+import sqlite3
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from . import origins, scopes
+
+WRITE_FLAGS = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
+LOGGERS = ("logging", "loguru", "structlog")
+_COPIED_BYTES = 256 * 2**20
+_open, _os_open, _mkdir, _stat, _connect = io.open, os.open, os.mkdir, os.stat, sqlite3.connect
+
+opened: set[str] = set()
+"""The project's data files that have been read."""
+
+
+class Overlay:
+    """Stands over the file system. The kernel's lock lies beneath it, and refuses whatever passes it by."""
+
+    def __init__(self, scratch: str, env_files: dict[str, str]) -> None:
+        self._scratch, self._env_files = os.path.join(scratch, ""), env_files
+        self._copies = os.path.join(scratch, f".written-{os.getpid()}")
+        self._diverted: set[str] = set()
+
+    def install(self) -> None:
+        patched: dict[str, Any] = {"open": self._os_open, "mkdir": self._mkdir, "stat": self._stat}
+        vars(os).update(patched)
+        builtins.open = io.open = self._open
+        sqlite3.connect = sqlite3.dbapi2.connect = self._connect
+        if accessor := getattr(pathlib, "_normal_accessor", None):  # Python 3.10 has bound these already
+            vars(accessor).update(patched, open=self._open)
+
+    def _outside(self, path: Any) -> str:
+        """The absolute path, or an empty string for scratch and for what is no path."""
+        if not isinstance(path, str | bytes | os.PathLike):
+            return ""
+        place = os.path.abspath(os.fsdecode(path))
+        return "" if os.path.join(place, "").startswith((self._scratch, "/dev/", "/proc/")) else place
+
+    def _copy_of(self, place: str) -> str:
+        return self._copies + place
+
+    def _divert(self, place: str, verb: str) -> str:
+        if not origins.called_from(LOGGERS):
+            scopes.note(f"{verb} {place}", refused=False)
+        copy = self._copy_of(place)
+        if place not in self._diverted:
+            os.makedirs(os.path.dirname(copy), exist_ok=True)
+            with suppress(OSError):  # it is new, or hidden
+                if _stat(place).st_size <= _COPIED_BYTES and not origins.called_from(LOGGERS):
+                    with _open(place, "rb") as original, _open(copy, "wb") as written:
+                        shutil.copyfileobj(original, written)
+            self._diverted.add(place)
+        return copy
+
+    def _open(self, file: Any, mode: str = "r", *arguments: Any, **options: Any) -> Any:
+        if not (place := self._outside(file)):
+            return _open(file, mode, *arguments, **options)
+        if set(mode) & set("wax+"):
+            return _open(self._divert(place, "write"), mode, *arguments, **options)
+        if place in self._diverted:
+            return _open(self._copy_of(place), mode, *arguments, **options)
+        if (text := self._env_files.get(os.path.realpath(place))) is not None:
+            return io.BytesIO(text.encode()) if "b" in mode else io.StringIO(text)
+        try:
+            stream = _open(file, mode, *arguments, **options)
+        except PermissionError:
+            if origins.in_project(origins.caller(["pathlib"])):
+                scopes.note(f"read {place}")
+            raise
+        if not place.endswith(".py") and (name := origins.project_name(place)):
+            opened.add(name)
+        return stream
+
+    def _os_open(self, path: Any, flags: int, mode: int = 0o777, *, dir_fd: "int | None" = None) -> int:
+        if dir_fd is None and (place := self._outside(path)) and (flags & WRITE_FLAGS or place in self._diverted):
+            path = self._divert(place, "write") if flags & WRITE_FLAGS else self._copy_of(place)
+        return _os_open(path, flags, mode, dir_fd=dir_fd)
+
+    def _mkdir(self, path: Any, mode: int = 0o777, *, dir_fd: "int | None" = None) -> None:
+        if dir_fd is None and (place := self._outside(path)) and not os.path.exists(place):
+            os.makedirs(self._copy_of(place), exist_ok=True)
+            return self._diverted.add(place)
+        return _mkdir(path, mode, dir_fd=dir_fd)
+
+    def _stat(self, path: Any, **options: Any) -> os.stat_result:
+        if self._diverted and options.get("dir_fd") is None and (place := self._outside(path)) in self._diverted:
+            path = self._copy_of(place)
+        return _stat(path, **options)
+
+    def _connect(self, database: Any, *arguments: Any, **options: Any) -> Any:
+        name = os.fsdecode(database)
+        if name in ("", ":memory:") or name.startswith("file:") or not (place := self._outside(name)):
+            return _connect(database, *arguments, **options)
+        connection = _connect(self._divert(place, "change"), *arguments, **options)
+        connection.set_authorizer(_noting_use(place))
+        return connection
+
+
+def _noting_use(place: str) -> Callable[..., int]:
+    """A connection that was opened at import is used by nodes later, and its copy may be empty or out of date."""
+
+    def authorise(*_: Any) -> int:
+        try:
+            scopes.note(f"change {place}", refused=False)
+        except scopes.Blocked:
+            return sqlite3.SQLITE_DENY
+        return sqlite3.SQLITE_OK
+
+    return authorise

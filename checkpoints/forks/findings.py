@@ -1,0 +1,82 @@
+"""What the runner noticed of today's code against the source, as it is stored and shown."""
+
+import difflib
+import json
+import re
+from collections.abc import Iterator
+from itertools import islice
+
+from agentdebug import config
+from agentdebug.access.masking import mask, mask_text
+from agentdebug.runs.process import Frame
+from checkpoints.forks.rewriting import packed, unpacked
+from checkpoints.history.decoding import Decoder
+from checkpoints.history.rows import Blob
+from checkpoints.history.values import Value, form_of
+
+UNCHECKED = ("unverified", "unknown", "wrong_base")
+"""The kinds of finding that say what could not be checked."""
+_LINES, _LINE_CHARACTERS = 200, 600
+_HEADINGS = {"model": "Model", "parameters": "Parameters", "system": "System prompt", "tools": "Tools"}
+
+
+def sealed(content: Frame, encrypted: bool) -> Frame:
+    """What comes of an encrypted thread stays encrypted."""
+    key = config.aes_key()
+    return packed(Decoder(key).encrypted(unpacked(content))) if encrypted and key else content
+
+
+def kept(finding: Frame, encrypted: bool) -> Frame:
+    """Masked, and with a changed request cut down to its diff."""
+    found = {**finding, "cause": mask_text(finding["cause"]), "text": mask_text(finding["text"])}
+    if "content" in finding:
+        requests = mask(Decoder().value(unpacked(finding["content"])))
+        lines = [] if form_of(requests) else list(islice(_diff(requests["was"], requests["now"]), _LINES))
+        found["content"] = sealed(packed(Blob("json", json.dumps("\n".join(lines)).encode())), encrypted)
+    return found
+
+
+def diff_in(content: Frame | None) -> str:
+    """The diff of a kept finding: lines that begin with a space, `-`, `+`, or `@` for a heading."""
+    text = content and Decoder(config.aes_key()).value(unpacked(content))
+    return mask_text(text) if type(text) is str else ""
+
+
+def diff_lines(diff: str) -> list[Frame]:
+    """For a page."""
+    sides, lines = {"-": "old", "+": "new", "@": "heading"}, filter(None, diff.split("\n"))
+    return [{"side": sides.get(line[0], "same"), "text": line.removeprefix("@@")[1:]} for line in lines]
+
+
+def _diff(was: Frame, now: Frame) -> Iterator[str]:
+    for aspect, heading in {**_HEADINGS, "messages": "Messages"}.items():
+        old, new = (list(_lines(request[aspect])) for request in (was, now))
+        if lines := list(difflib.unified_diff(old, new, n=1, lineterm=""))[3:]:
+            yield f"@@ {heading}"
+            yield from (" …" if line.startswith("@@") else line[:_LINE_CHARACTERS] for line in lines)
+
+
+def _lines(value: Value, key: str = "") -> Iterator[str]:
+    """A value's parts, one a line. Text keeps its own lines, and a long one is broken after each sentence."""
+    if type(value) is dict and "role" in value:
+        yield f"[{value['role']}]"
+        value = {"" if name == "content" else name: part for name, part in value.items() if name != "role"}
+    if type(value) is dict and value:
+        inner = value.get("function") if value.get("type") == "function" and "function" in value else value
+        name = inner.get("name") if type(inner) is dict and type(inner.get("name")) is str and not key else ""
+        for part_key, part in inner.items() if type(inner) is dict else ():
+            yield from _lines(part, ".".join(filter(None, (key or name, part_key))))
+    elif type(value) is list and value:
+        for item in value:
+            yield from _lines(item, key)
+    elif type(value) is str:
+        for line in value.split("\n"):
+            pieces = re.split(r"(?<=[.!?;,] )", line) if len(line) > 160 else [line]
+            for piece in (
+                text[n : n + _LINE_CHARACTERS // 2]
+                for text in pieces
+                for n in range(0, len(text) or 1, _LINE_CHARACTERS // 2)
+            ):
+                yield f"{key}: {piece}" if key else piece
+    elif key:
+        yield f"{key}: {json.dumps(value)}"
