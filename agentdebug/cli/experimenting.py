@@ -127,7 +127,7 @@ def _tell(report: dict[str, Any]) -> None:
     if report["message"]:
         output.say(report["message"])
     if report["base"]:
-        output.say(f"Base: {report['base']}.")
+        output.say(f"Graph: {report['graph']}. Base: {report['base']}.")
     likeness = {True: "the same as", False: "different from", None: "not known to be the same as"}[
         report["same_as_source"]
     ]
@@ -205,7 +205,8 @@ def _tell_replay(results: list[dict[str, Any]], causes: list[dict[str, Any]], ba
         output.say(f"{threads(group['threads'])}: {group['cause']} ({group['verdict']})")
         _say_diff(next((r["diff"] for r in results if r["diff"] and r["cause"] == group["cause"]), ""))
     for used in bases:
-        output.say(f"Base of {threads(used['threads'])}: {used['base']}.")
+        graph = f" of the graph {used['graph']}" if used["graph"] else ""
+        output.say(f"Base of {threads(used['threads'])}{graph}: {used['base']}.")
 
 
 @click.command("test")

@@ -24,7 +24,7 @@ from .replay.threads import Thread
 from .sandbox import files, origins
 from .stand_ins import embeddings, tokens
 from .stand_ins.listed_tools import catalogue
-from .stand_ins.memory_store import SandboxStore
+from .stand_ins.memory_store import SandboxStore, rows_in
 from .wire import Frame, Refusal, Wire
 
 
@@ -50,7 +50,7 @@ def _fork(job: Frame, wire: Wire) -> Frame:
         recording, lessons = baseline.recording, Lessons(baseline.learnt, baseline.requests.get, from_base=False)
     _check_fakes(agent, job)
 
-    store = SandboxStore([*job["memory"], *job["memory_written"]])
+    store = SandboxStore([*rows_in(agent.graph.store), *job["memory"], *job["memory_written"]])
     experiment = interceptor().answerer = Experiment(agent, recording, job, lessons, wire, store)
     thread = Thread(agent, job, job["rows"] or job["start"], store)
     result = _started(thread, experiment, job, wire) or _run(thread, experiment, lessons, job)
@@ -78,7 +78,7 @@ def _check_fakes(agent: Agent, job: Frame) -> None:
     if strangers := set(job.get("own_fakes", ())) - known - {embeddings.FAKE, tokens.FAKE}:
         reach = reach_of(agent.graph)
         named = {label.rpartition(".")[2].rpartition(" ")[2] for label in reach.digests} - set(agent.graph.nodes)
-        for name in sorted(strangers - reach.texts - named):
+        for name in sorted(strangers - reach.texts.keys() - named):
             close = difflib.get_close_matches(name, known, 1)
             hint = f"Did you mean {close[0]!r}?" if close else f"Its tools are: {', '.join(sorted(known)) or 'none'}."
             raise Refusal(f"The agent has no tool {name!r}, so there is nothing to fake. {hint}")

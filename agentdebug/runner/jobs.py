@@ -6,6 +6,7 @@ import tempfile
 import traceback
 from collections.abc import Callable, Collection
 from functools import partial
+from importlib import metadata
 
 from . import priority
 from .sandbox import containment, origins
@@ -69,7 +70,10 @@ def modes() -> dict[str, Work]:
     try:
         from . import drilling, examining, forking, reconciling, resuming, staging
     except ImportError as error:
-        raise Refusal(
+        found = next((found.version for found in metadata.distributions(name="langgraph")), "")
+        if found.startswith(tuple(f"0.{minor}." for minor in range(6))):
+            raise CannotLoad(f"The project has LangGraph {found}. Running its code needs 0.6 or later.") from None
+        raise CannotLoad(
             f"{sys.executable} cannot import a recent LangGraph ({error}). Name the agent's interpreter with --python."
         ) from None
     single: dict[str, Work] = {

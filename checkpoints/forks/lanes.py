@@ -31,7 +31,6 @@ class Lane:
         self._project = load_project(store.config)
         self._bases = Bases(store.config, self._project, replay.base)
         self._trial, self._live_calls = jobs.Trial(), 0
-        self._graph = ""  # that the last thread was replayed on
         self._began: dict[int, float] = {}
 
     def run(self, due: list[Replayed]) -> None:
@@ -91,7 +90,7 @@ class Lane:
             if head.status != "done" and found[-1].name != "cannot_load":
                 check = partial(self._check_resume, item, found)
                 for job, keep in examining.code_job(self._store, item.thread_id, check):
-                    job["graphs"]["chosen"] = self._graph or job["graphs"]["chosen"]
+                    job["graphs"]["chosen"] = item.graph or job["graphs"]["chosen"]
                     yield job, keep
         except NotFound:
             item.delete()
@@ -103,7 +102,7 @@ class Lane:
     def _judge(
         self, item: Replayed, copied: Frame, base: Base, to_the_head: bool, found: list[Verdict], result: Frame
     ) -> None:
-        self._graph = result.get("graph", "")
+        item.graph = result.get("graph", "")
         if "refusal" in result:
             name = "cannot_load" if result.get("cannot_load") else "unverified"
             item.checkpoint_id = copied["sequel"][0][1]
@@ -137,6 +136,7 @@ class Lane:
                 detail=mask_text(verdict.detail)[:2000],
                 cause=mask_text(verdict.cause)[:300],
                 base=item.base,
+                graph=item.graph,
                 diff=verdict.content,
                 checkpoint_id=item.checkpoint_id,
             )

@@ -69,8 +69,10 @@ def relay(fork: Fork, source: SourceConfig, request: Frame) -> Frame:
 def send(source: SourceConfig, request: Frame, choices: Frame | None, spend: Callable[[int], bool]) -> Frame:
     """The response and what was sent, or a refusal. `spend` takes one call out of the budget that it is given."""
     allowed, route = source.sandbox.live, request["route"]
-    if choices is None or not allowed.url or route not in live_requests.FIELDS:
+    if choices is None or not allowed.url:
         return {"refusal": "No live model is allowed."}
+    if route not in live_requests.FIELDS:
+        return {"refusal": "This model cannot be asked live: only the protocols of OpenAI and Anthropic are relayed."}
     body = request["body"] if route == "/embeddings" else _overridden(route, request["body"], choices)
     if objection := live_requests.objection(route, body):
         return {"refusal": f"{objection}, so it was not sent."}

@@ -133,5 +133,6 @@ class Replayed(models.Model):
     detail = AnyText(default="")
     cause = AnyText(default="")
     base = AnyText(default="")  # in words
+    graph = AnyText(default="")
     diff = JsonText(null=True, default=None)  # of a changed request, stored like a row of its thread
     checkpoint_id = AnyText(default="")  # from where a fork would show it

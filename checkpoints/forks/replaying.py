@@ -115,14 +115,14 @@ def causes(replay: Replay) -> list[dict[str, Any]]:
 
 
 def bases(replay: Replay) -> list[dict[str, Any]]:
-    """What the threads were compared with, and how many with each."""
-    rows = replay.replayed_set.exclude(base="").values("base").annotate(threads=Count("pk"))
-    return [dict(row) for row in rows.order_by("-threads", "base")]
+    """The graphs that the threads were run on and the bases that they were compared with, counted."""
+    rows = replay.replayed_set.exclude(base="").values("base", "graph").annotate(threads=Count("pk"))
+    return [dict(row) for row in rows.order_by("-threads", "base", "graph")]
 
 
 def results(replay: Replay) -> list[dict[str, Any]]:
     done = replay.replayed_set.exclude(verdict="").order_by("pk")
-    rows = done.values("thread_id", "verdict", "detail", "checkpoint_id", "cause", "base", "diff")
+    rows = done.values("thread_id", "verdict", "detail", "checkpoint_id", "cause", "base", "graph", "diff")
     return [{**row, "diff": findings.diff_in(row["diff"])} for row in rows]
 
 

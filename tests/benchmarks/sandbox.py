@@ -1,13 +1,15 @@
 """Forks of the `support` agent, which uses LangChain's OpenAI client, with a warm runner and without."""
 
+import shutil
 import statistics
+import subprocess
 import tempfile
 import time
 from pathlib import Path
 
 import psutil
 
-from tests.benchmarks.measuring import faster, once
+from tests.benchmarks.measuring import faster, once, within
 from tests.support import agents as support
 from tests.support.dashboard import Installation
 from tests.support.orders import saver_at
@@ -24,11 +26,21 @@ def clone(store, count):
                 saver.conn.executescript(f"INSERT INTO {table} SELECT * FROM copy; DROP TABLE copy")
 
 
+def committed_copy(project):
+    shutil.copytree(support.PROJECT, project)
+    for command in (["init"], ["add", "-A"], ["commit", "-m", "As it ran"]):
+        identity = ["-c", "user.name=benchmark", "-c", "user.email=benchmark@example.com"]
+        subprocess.run(["git", *identity, *command], cwd=project, check=True, capture_output=True)
+    return project
+
+
 def measure():
     with tempfile.TemporaryDirectory() as name, support.agents(folder := Path(name)) as agents:
         agents.record(store := folder / "threads.sqlite", "support")
         clone(store, REPLAYED)
-        with Installation(folder).serving("serve", store, *agents.options("support")) as dashboard:
+        project = committed_copy(folder / "project")
+        options = [*agents.options("support"), "--project", project]
+        with Installation(folder).serving("serve", store, *options) as dashboard:
             api = dashboard.indexed().api()
             start = api.get("sources/default/history", id="support-1")["steps"][-2]["checkpoint_id"]
 
@@ -46,7 +58,7 @@ def measure():
                     child.kill()
 
             def replay():
-                assert api.create("replays", limit=REPLAYED)["verdicts"]["same"] == REPLAYED
+                assert api.create("replays", limit=REPLAYED, base="HEAD")["verdicts"]["same"] == REPLAYED
 
             cold, warm = [], []
             for _ in range(5):
@@ -57,3 +69,11 @@ def measure():
             yield faster("A fork's first step, warm runner", statistics.median(cold), statistics.median(warm), 5)
             cool_down()
             yield faster(f"One of {REPLAYED} replayed threads", statistics.median(cold), once(replay) / REPLAYED, 5)
+
+            # A change that alters nothing still makes each run import the base, and learn from it.
+            code, alone, with_base = (project / "support.py").read_text(), [], []
+            for _ in range(3):
+                for times, addition in ((alone, ""), (with_base, "\nUNUSED = 1\n")):
+                    (project / "support.py").write_text(code + addition)
+                    times.append(once(replay) / REPLAYED)
+            yield within("A replayed thread, with a base", statistics.median(alone), statistics.median(with_base), 2)

@@ -178,6 +178,23 @@ def test_a_changed_node_that_cannot_run_is_unverified(shop):
     assert shop.verdict().startswith("unverified: Step 1: The code of `pay` has changed (`agent.py: Desk.pay`)")
 
 
+def test_other_calls_to_the_store_are_a_divergence(shop):
+    code = """
+        from langgraph.store.memory import InMemoryStore
+        (memory := InMemoryStore()).put(("rates",), "EUR", {"rate": 2})
+        def note(state, store):
+            store.put(("notes",), str(uuid.uuid4()), {"at": datetime.now().isoformat()}, index=["at"])
+            return {"result": store.get(("rates",), "EUR").value}
+        graph = StateGraph(State).add_node("note", lambda s, runtime: note(s, runtime.store)).add_edge(START, "note")
+        graph = graph.compile(store=memory)
+    """
+    shop.write(code).commit()
+    shop.record().change("    store.put(", "    len(state)\n    store.put(")
+    assert shop.verdict() == "same"
+    shop.change('index=["at"]', "index=False")
+    assert shop.verdict() == "diverged: Step 1: `note` makes other calls to the Store."
+
+
 def test_errors_are_compared_also_inside_a_subgraph(shop):
     code = """
         def score(state):

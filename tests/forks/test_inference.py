@@ -86,6 +86,17 @@ def test_changed_code_after_an_inferred_reply_is_compared_or_is_unverified(shop)
     assert shop.verdict().startswith("diverged")
 
 
+def test_a_dropped_clean_up_of_an_inferred_reply_is_unverified(shop):
+    code = """
+        def work(state):
+            return {"result": chat().invoke("Go").content.rpartition("</think>")[2]}
+        graph = chain(work)
+    """
+    shop.write(code).commit()
+    shop.record(replies=["<think>Hm.</think>Bolts"]).change('.rpartition("</think>")[2]', "")
+    assert shop.verdict().startswith("unverified")
+
+
 def test_a_made_up_part_of_a_reply_never_reaches_a_result(shop):
     body = 'v = chat().with_structured_output(Verdict).invoke("Go")'
     body += '; return {"result": v.level if state["text"] else v.reasoning}'
@@ -114,7 +125,7 @@ graph = chain(plan).add_node(draft).add_node(send).add_conditional_edges("draft"
     assert (fork["state"], fork["asks"][0]["request"]["draft"]) == ("interrupted", "Dear")
 
 
-@pytest.mark.parametrize("call", ["messages", "messages-stream", "responses", "responses-stream"])
+@pytest.mark.parametrize("call", ["messages", "messages-stream", "responses", "responses-stream", "gemini"])
 def test_a_written_reply_reaches_each_providers_own_client(call, shop):
     code = """
         def work(state):
@@ -125,6 +136,9 @@ def test_a_written_reply_reaches_each_providers_own_client(call, shop):
             if state["text"] == "messages-stream":
                 with anthropic.Anthropic().messages.stream(**ask) as stream:
                     return {"result": stream.get_final_text()}
+            if state["text"] == "gemini":
+                client = __import__("google.genai").genai.Client()
+                return {"result": client.models.generate_content(model="m", contents="Go").text}
             if state["text"] == "responses":
                 return {"result": openai.OpenAI().responses.create(model="m", input="Go").output_text}
             if state["text"] == "responses-stream":

@@ -72,6 +72,15 @@ def test_twins_are_told_apart_by_the_threads_metadata_or_not_at_all(shop):
     assert "Choose with --graph './agent.py:sales' or --graph './agent.py:billing'" in shop.verdict("u")
 
 
+def test_neither_the_smaller_nor_the_declared_graph_is_taken_on_a_guess(shop):
+    larger = 'billing = chain(greet).add_node("rare", lambda state: None).compile()'
+    shop.write(f"{GREET}sales = chain(greet).compile()\n{GREET}{larger}")
+    shop.record(graph="billing").record(graph="billing", thread="billing-1")
+    assert "It is not clear which graph" in shop.verdict()
+    shop.file("langgraph.json", json.dumps({"graphs": {"sales": "./agent.py:sales"}}))
+    assert shop.replay("billing-1")["graph"] == "./agent.py:billing"
+
+
 @pytest.mark.parametrize(
     ("line", "advice"),
     [

@@ -13,7 +13,7 @@ from tests.support import reference
 from tests.support.dashboard import COMMAND
 from tests.support.installs import ROOT
 
-PAGES = {file: file.read_text() for file in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]}
+PAGES = {file: file.read_text() for file in [*ROOT.glob("*.md"), *(ROOT / "docs").glob("*.md")]}
 MANUAL = "\n".join(PAGES.values())
 REWRITE = "Run `python -m tests.support.reference`."
 INTERNAL = {"AGENTDEBUG_DEMO", "AGENTDEBUG_SCRATCH_LEDGER", "AGENTDEBUG_LEASE"}  # one process tells another

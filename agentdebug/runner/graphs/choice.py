@@ -22,8 +22,8 @@ class Fit(NamedTuple):
 
     exact: bool  # it has all that the thread used
     mentioned: int  # the length of its name, if the thread's id or metadata holds that
-    likeness: float
     precedence: int
+    likeness: int  # how much of what the thread used it has. What else it has says nothing.
 
 
 class Candidate(NamedTuple):
@@ -45,12 +45,14 @@ class Choice:
         self._long_shots: list[CannotLoad] = []
 
     def among(self, declared: dict[str, str], folder: str, *, as_it_ran: bool) -> tuple[str, Any]:
-        """Searches the folder if no declared graph fits exactly. With `as_it_ran`, no node can have been renamed."""
+        """A declared graph, or else one from the folder's source. With `as_it_ran`, no node can have been renamed."""
         own = self._fitting((name, reference, 0) for name, reference in declared.items())
-        if own and own[0].fit.exact:
+        if own and own[0].fit.exact and own[0].fit.mentioned:
             return self._clear_winner(own)
-        broken = bool(self._failures)
-        found = self._fitting(self._searched(folder, declared))
+        broken, searched = bool(self._failures), self._searched(folder, declared)
+        if own and own[0].fit.exact:  # it gives way only to one that the thread names
+            searched = [entry for entry in searched if _mentioned(entry[0], self._thread)]
+        found = self._fitting(searched)
         # A graph that merely looks right does not displace a declared one that is broken, or was changed.
         if found and (found[0].fit.mentioned or as_it_ran or not (own or broken)):
             own = found if found[0].fit.exact or not own else own
@@ -70,6 +72,8 @@ class Choice:
         """The best first. One that the thread mentions is tried first, and spares importing the rest if it fits."""
         candidates: list[Candidate] = []
         for name, reference, precedence in sorted(references, key=lambda entry: -_mentioned(entry[0], self._thread)):
+            if any(other.fit.exact and other.fit.mentioned > _mentioned(name, self._thread) for other in candidates):
+                break
             try:
                 graph = best_of(self._load(reference), self._thread)
             except CannotLoad as failure:
@@ -82,8 +86,6 @@ class Choice:
                 continue
             if fit := _fit(name, graph, self._thread, precedence):
                 candidates.append(Candidate(name, graph, fit))
-                if fit.exact and _mentioned(name, self._thread):
-                    break
             else:
                 self._tried.append(f"{reference} has {_listed(_nodes(graph))}")
         return sorted(candidates, key=lambda candidate: candidate.fit, reverse=True)
@@ -149,12 +151,6 @@ def _fit(name: str, graph: Any, thread: Frame, precedence: int) -> "Fit | None":
     entries = {end for start, end in getattr(builder, "edges", ()) if start == "__start__"}
     enters_alike = not thread.get("first") or entries <= set(thread["first"])
     has_tools = not tools or set(thread["tools"]) <= tools
-    # Tools that the thread never called say nothing for or against a graph.
-    offered, used = (
-        {*graph.nodes, *graph.channels, *tools.intersection(thread["tools"])},
-        {*nodes, *keys, *thread["tools"]},
-    )
-    likeness = len(offered & used) + len(offered & used) / len(offered | used)
-    return Fit(
-        nodes == shared_nodes and keys == shared_keys and enters_alike and has_tools, mentioned, likeness, precedence
-    )
+    exact = nodes == shared_nodes and keys == shared_keys and enters_alike and has_tools
+    likeness = len(shared_nodes) + len(shared_keys) + len(tools.intersection(thread["tools"]))
+    return Fit(exact, mentioned, precedence, likeness)

@@ -40,8 +40,13 @@ class Reach:
     digests: dict[str, list[str]]  # by label, such as "tools.py: refund"
     files: set[str]
     names: set[str]  # of the variables and attributes in its code
-    texts: set[str]  # its short strings
+    texts: dict[str, None]  # its short strings, the nearest first
     graphs: list[Any]
+
+    @property
+    def words(self) -> set[str]:
+        """Its names, and those of its strings that are no prose, such as keys and patterns."""
+        return self.names | {origins.without_roots(text) for text in self.texts if " " not in text or "\\" in text}
 
     def mentions(self, file: str) -> bool:
         """Whether it is in that file, or may open it."""
@@ -276,7 +281,7 @@ def reach_of(*values: Any) -> Reach:
 
 def _followed(values: tuple[Any, ...]) -> Reach:
     root = _Part("its set-up")
-    reach = Reach({}, set(), set(), set(), [])
+    reach = Reach({}, set(), set(), {}, [])
     due = [root.holding(root.form(values))]
     seen: set[tuple[int, str]] = set()
     owners: dict[int, Any] = {}
@@ -286,7 +291,7 @@ def _followed(values: tuple[Any, ...]) -> Reach:
             reach.digests[part.label] = sorted({*reach.digests.get(part.label, ()), part.digest})
             reach.files.add(part.file)
             reach.names |= part.names
-            reach.texts |= part.texts
+            reach.texts |= dict.fromkeys(sorted(part.texts))
             reach.graphs += part.graphs
             owners |= {id(owner): owner for owner in part.owners}
         links += [member for owner in owners.values() for member in _members(owner, reach.names)]

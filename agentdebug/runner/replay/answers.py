@@ -159,7 +159,7 @@ class Answers:
         if not (self._pass.contained and call.is_subagent):
             return False
         has_steps = (attempt.lesson or {}).get("position", attempt.position) in self._pass.recording.runs
-        return has_steps or not answered or bool(self._job["fakes"].keys() & call.reach.texts)
+        return has_steps or not answered or bool(self._job["fakes"].keys() & call.reach.texts.keys())
 
     def _if_changed(self, attempt: Attempt, call: ToolCall) -> "Steps[Attempt | None]":
         """Tries a tool whose code has changed, since its recorded result says nothing of the new code."""
@@ -170,9 +170,11 @@ class Answers:
             return None
         run = (yield from tool_code.tried(attempt)) if self._pass.contained else None
         if certain:
-            problem = "" if run else "it cannot run in the sandbox"
+            problem = (
+                "it writes to the Store" if run and run.remembered else "" if run else "it cannot run in the sandbox"
+            )
             attempt.findings.append(
-                findings.changed_code("changed" if run else "unverified", attempt, name, certain, problem)
+                findings.changed_code("unverified" if problem else "changed", attempt, name, certain, problem)
             )
         else:
             text = f"The tool {name} uses {findings.listed(possible)}, which changed after the thread ran."

@@ -10,6 +10,7 @@ from contextlib import closing, contextmanager
 from typing import Any, Generic, TypeVar
 
 from langgraph.errors import GraphBubbleUp
+from langgraph.store.base import PutOp
 from pydantic import BaseModel
 
 from ..sandbox import scopes
@@ -49,7 +50,7 @@ class Attempt:
     printed: list[str] = dataclasses.field(default_factory=list)
     remembered: list[Any] = dataclasses.field(default_factory=list)  # where it wrote in the Store
     undo: list[Callable[[], None]] = dataclasses.field(default_factory=list)
-    read_store: bool = False
+    store_calls: list[Any] = dataclasses.field(default_factory=list)
     nested: bool = False  # tasks ran inside it, so it cannot be run again
     stopped: bool = False  # it, or a task inside it, got no answer. It may have swallowed that.
     off_record: bool = False  # it got an answer that the source did not
@@ -99,6 +100,10 @@ class Attempt:
     def resumed_with(self) -> list[Any]:
         """The answers that its questions have had."""
         return list(self.task.config["configurable"][SCRATCHPAD].resume) if self.task else []
+
+    @property
+    def read_store(self) -> bool:
+        return not all(isinstance(call, PutOp) for call in self.store_calls)
 
     @property
     def own_error(self) -> BaseException | None:

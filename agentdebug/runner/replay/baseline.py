@@ -10,7 +10,7 @@ from ..graphs.loader import Agent, ask_for_secrets
 from ..wire import Frame
 from . import recorded_answers, tool_code
 from .attempts import Attempt, Steps, Unanswered
-from .calls import ModelCall, ToolCall
+from .calls import ModelCall, ToolCall, store_use
 from .inference import Search, is_genuine
 from .lessons import node_key, nothing_learnt
 from .passes import STORE, Pass, in_a_call
@@ -93,6 +93,8 @@ class Baseline(Pass):
             "input": attempt.input,
             "calls": [[call.kind, call.name, call.digest] for call in made],
             "unanswered": attempt.unanswered,
+            "store": store_use(attempt),
+            "words": sorted(self.reach(attempt).words) if self._is_base and attempt.inferred else [],
             "given": _listed(given),
             "alternatives": [_listed(other.given) for other in others],
             "reproduced": reproduced,

@@ -32,8 +32,8 @@ _TRANSPORT = re.compile(
     r".*(key|secret|_token|client|timeout|retries|headers|proxy|callbacks?|url|_base|endpoint|organization).*"
     r"|stream.*|disable_streaming|cache|verbose|tags|metadata|name|profile|rate_limiter|model|model_name|model_id"
 )
-_SCHEMAS = ("response_format", "text", "text_format", "output_config", "output_format", "format")
-_SCHEMAS += ("response_json_schema", "response_schema")  # type: ignore[assignment]
+_SCHEMAS: tuple[str, ...] = ("response_format", "text", "text_format", "output_config", "output_format", "format")
+_SCHEMAS += ("response_json_schema", "response_schema", "generationConfig")
 _FRACTION = re.compile(r"(?<=\d\d:\d\d:\d\d)\.\d+")
 
 
@@ -63,10 +63,8 @@ class ModelCall:
     @classmethod
     def of_http(cls, attempt: Attempt, http: Frame) -> "ModelCall":
         body = dict(http["body"])
-        name, messages = (
-            str(body.get("model") or http["deployment"]),
-            body.pop("messages", None) or body.pop("input", []),
-        )
+        name = str(body.get("model") or http["deployment"])
+        messages = body.pop("messages", None) or body.pop("input", [])
         prompts = [{"role": "system", "content": body.pop(key)} for key in ("system", "instructions") if key in body]
         listed = messages if isinstance(messages, list) else [{"role": "user", "content": messages}]
         request = _request(name, [*prompts, *listed], body)
@@ -128,6 +126,11 @@ def _request(model: str, messages: list[Any], settings: Frame) -> Frame:
 
 def _is_transport(key: str) -> bool:
     return bool(_TRANSPORT.fullmatch(key)) and "_tokens" not in key
+
+
+def store_use(attempt: Attempt) -> list[str]:
+    """A digest of each of its calls to the Store."""
+    return sorted(_digest(attempt, [type(call).__name__, plain(call)]) for call in attempt.store_calls)
 
 
 def _digest(attempt: Attempt, request: Any) -> str:

@@ -7,6 +7,7 @@ from ..stand_ins.listed_tools import catalogue
 from ..stand_ins.tokens import ESTIMATED
 from ..wire import CannotLoad, Frame
 from .attempts import Attempt, Steps
+from .calls import store_use
 from .changes import Changes
 from .findings import changed_code, changed_error, finding, listed, where
 from .lessons import Lessons, node_key
@@ -69,12 +70,25 @@ class Checks:
         called = {name for kind, name, _ in lesson["calls"] if kind == "tool"}
         for name in sorted(called - {call.name for call in attempt.made}):
             attempt.findings.append(finding("diverged", attempt, f"{where(attempt)} no longer calls `{name}`"))
+        if (
+            self._lessons.from_base
+            and lesson["ran"]
+            and self._changed(attempt)
+            and store_use(attempt) != lesson["store"]
+        ):
+            attempt.findings.append(finding("diverged", attempt, f"{where(attempt)} makes other calls to the Store"))
         if reached := [action for action in attempt.scope.blocked if action != ESTIMATED]:
             self.not_run(attempt, f"it tries to {reached[0]}")
         elif attempt.inferred and self._changed(attempt):
             # The real reply may have called a tool, on a path that the inferred one does not take.
             offers_tools = any(call.kind == "model" and call.tools and not call.forced_tool for call in attempt.made)
-            if offers_tools or not (yield from self._copes_with(attempt, lesson["alternatives"], recorded)):
+            # And what the base did to it, such as cutting a part out, cannot be seen in what it left.
+            does_less = not self._pass.reach(attempt).words.issuperset(lesson["words"])
+            if (
+                offers_tools
+                or does_less
+                or not (yield from self._copes_with(attempt, lesson["alternatives"], recorded))
+            ):
                 self.not_run(attempt, "its result depends on a part of a reply that the thread does not keep")
 
     def _copes_with(self, attempt: Attempt, alternatives: list[list[Any]], recorded: RecordedTask) -> Steps[bool]:

@@ -3,7 +3,7 @@
 import functools
 import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from ..wire import Frame
@@ -32,7 +32,7 @@ def _distinct(values: Any) -> list[Any]:
 class Clues:
     """The recorded outcome of one task, and the strings in its code."""
 
-    def __init__(self, expected: Frame, words: Callable[[], set[str]]) -> None:
+    def __init__(self, expected: Frame, words: Callable[[], Iterable[str]]) -> None:
         self._expected, self._words = expected, words
 
     @functools.cached_property
@@ -57,9 +57,7 @@ class Clues:
 
     def words(self) -> list[str]:
         """Short constants, which a node compares a reply with or looks up in it."""
-        return sorted(
-            (word for word in self._words() if re.fullmatch(r"\w[\w .:-]{0,30}", word)), key=lambda w: (len(w), w)
-        )[: 2 * _MOST]
+        return [word for word in self._words() if re.fullmatch(r"\w[\w .:-]{0,30}", word)][: 2 * _MOST]
 
     def texts(self) -> list[str]:
         """For a reply that is free text."""
@@ -90,6 +88,7 @@ class Clues:
             each = [self.fitting(name, option, root, nth, text, depth) for option in options]
             return _distinct([*(found[0] for found in each), *(value for found in each for value in found)])
         kind = schema["type"][0] if type(schema.get("type")) is list else schema.get("type")
+        kind = kind and kind.lower()  # Gemini writes it in capitals
         if closed := schema.get("enum") or ([schema["const"]] if "const" in schema else [None] * (kind == "null")):
             return _distinct([*(value for value in self.named(name, nth) if value in closed), *closed])
         kinds = _TYPES.get(kind or "", (str, int, float, bool, list, dict))

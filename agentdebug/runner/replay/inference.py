@@ -82,7 +82,8 @@ class Search:
         def others(text: str) -> list[Any]:
             stored = [*({"reply": n} for n in range(len(self._replies))), *self._clues.replies()]
             forms = [*map(_Form, call.tools), *([] if call.forced_tool else [_Form()])]
-            return [*stored, *forms] if structured else [*stored, text, *self._clues.texts(), *forms]
+            parsed = [_Form()] * ("loads" in self._pass.reach(attempt).names)
+            return [*stored, *forms] if structured else [*stored, text, *parsed, *self._clues.texts(), *forms]
 
         chosen = self._chosen((number, ""), first, others)
         if isinstance(chosen, _Form):

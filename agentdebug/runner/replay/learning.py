@@ -10,7 +10,7 @@ from ..graphs.code import reach_of
 from ..graphs.loader import Agent
 from ..sandbox import files, origins
 from ..stand_ins import embeddings
-from ..stand_ins.memory_store import SandboxStore, StoreInUse
+from ..stand_ins.memory_store import SandboxStore, StoreInUse, rows_in
 from ..wire import Frame
 from .baseline import Baseline
 from .lessons import GRAPH
@@ -34,7 +34,7 @@ def load(job: Frame, suggested: str = "") -> Agent:
 
 
 def learn(agent: Agent, job: Frame) -> Baseline:
-    source = Thread(agent, job, job["start"], SandboxStore(job["memory"]))
+    source = Thread(agent, job, job["start"], SandboxStore([*rows_in(agent.graph.store), *job["memory"]]))
     baseline = interceptor().answerer = Baseline(agent, source.recording(), job)
     if job["recording"] and job["until"] != AT_ONCE:
         _walk(source, baseline, job)

@@ -1,4 +1,4 @@
-"""Catches the HTTP requests that OpenAI's and Anthropic's clients make to a model, whoever made them."""
+"""Catches the HTTP requests that the clients of OpenAI, Anthropic, Gemini and Ollama make to a model."""
 
 import json
 import re
@@ -9,7 +9,8 @@ from ..sandbox.imports import after_import
 from ..wire import Frame
 
 EMBEDDINGS = "/embeddings"
-_PATH = re.compile(r".*?(?:/deployments/([^/]+))?(/chat/completions|/messages|/responses|/embeddings)")
+_PATH = re.compile(r".*?(?:/deployments/([^/]+))?(/chat/completions|/messages|/responses|/embeddings|/api/chat)")
+_GEMINI = re.compile(r".*/models/([^/:]+):(generateContent|streamGenerateContent)")
 _HEADERS = ("anthropic-version", "anthropic-beta")
 
 Answer = Callable[[Frame], "Frame | None"]
@@ -21,13 +22,16 @@ def install(answer: Answer) -> None:
 
 
 def _described(request: Any, content: bytes) -> "Frame | None":
-    if not (path := _PATH.fullmatch(request.url.path)):
-        return None
+    path, gemini = _PATH.fullmatch(request.url.path), _GEMINI.fullmatch(request.url.path)
     try:
-        body = json.loads(content)
+        body = json.loads(content) if path or gemini else None
     except ValueError:
         return None
-    if not (isinstance(body, dict) and ("model" in body or path[1]) and body.keys() & {"messages", "input"}):
+    if gemini and isinstance(body, dict):
+        own = {"model": gemini[1], "messages": body.pop("contents", []), "stream": gemini[2] != "generateContent"}
+        prompt = {"system": body.pop("systemInstruction")} if "systemInstruction" in body else {}
+        return {"route": ":generateContent", "headers": {}, "body": {**own, **prompt, **body}}
+    if not (path and isinstance(body, dict) and ("model" in body or path[1]) and body.keys() & {"messages", "input"}):
         return None
     return {
         "route": path[2],

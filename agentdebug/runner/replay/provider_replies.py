@@ -1,7 +1,7 @@
 """A written or inferred reply as its provider would send it, whole or as a stream."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from ..wire import Frame
@@ -10,6 +10,10 @@ from .fakes import text_of
 
 def written_response(request: Frame, parts: Frame) -> Frame:
     """`parts` has the content and the tool calls, and in `raw` the message itself if the thread kept it."""
+    if request["route"] == "/api/chat":  # a stream of JSON lines, of which one will do
+        calls = [{"function": {"name": c["name"], "arguments": c["args"]}} for c in parts.get("tool_calls", ())]
+        message = {"role": "assistant", "content": text_of(parts["content"]), "tool_calls": calls}
+        return _json({"model": request["body"]["model"], "message": message, "done": True, "done_reason": "stop"})
     whole, events = _PROTOCOLS[request["route"]]
     body = {"id": "written", "model": request["body"].get("model") or "", **whole(parts)}
     if not request["body"].get("stream"):
@@ -119,7 +123,14 @@ def _response_events(body: Frame) -> Iterator[Frame]:
     yield {"type": "response.completed", "response": body}
 
 
-_PROTOCOLS = {
+def _candidates(parts: Frame) -> Frame:
+    said: list[Frame] = [{"text": text_of(parts["content"])}] * bool(parts["content"])
+    said += [{"functionCall": {"name": call["name"], "args": call["args"]}} for call in parts.get("tool_calls", ())]
+    return {"candidates": [{"content": {"role": "model", "parts": said}, "finishReason": "STOP"}]}
+
+
+_PROTOCOLS: dict[str, tuple[Callable[[Frame], Frame], Callable[[Frame], Iterable[Frame]]]] = {
+    ":generateContent": (_candidates, lambda body: [body]),
     "/chat/completions": (_completion, _chunks),
     "/messages": (_message, _message_events),
     "/responses": (_response, _response_events),

@@ -3,7 +3,8 @@
 import copy
 import json
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from datetime import datetime, timezone
 from typing import Any
 
@@ -48,10 +49,10 @@ class SandboxStore(BaseStore):
         return self.batch(ops)
 
     def _answer(self, op: Any) -> Any:
+        if attempt := scopes.attempt():
+            attempt.store_calls.append(op)
         if isinstance(op, PutOp):
             return self._put(op)
-        if attempt := scopes.attempt():
-            attempt.read_store = True
         for namespace in [name for name, items in self._held._data.items() if not items]:
             del self._held._data[namespace]  # a mere read leaves an empty one, which would then be listed
         if isinstance(op, SearchOp):
@@ -64,7 +65,7 @@ class SandboxStore(BaseStore):
     def _put(self, op: PutOp) -> None:
         address, now = (tuple(op.namespace), op.key), datetime.now(timezone.utc)
         old = self._item(address)
-        text = None if op.value is None else json.dumps(dict(op.value), default=_as_json)
+        text = None if op.value is None else json.dumps(op.value, default=_as_json)
         self._keep(address, text, old.created_at if old else now, now)
         if attempt := scopes.attempt():
             before = (json.dumps(old.value), old.created_at, old.updated_at) if old else (None,)
@@ -75,6 +76,14 @@ class SandboxStore(BaseStore):
         """As they are now. One that was deleted has no value."""
         with self._lock:
             return [_row(address, self._item(address)) for address in dict.fromkeys(addresses)]
+
+
+def rows_in(store: Any) -> Iterator[Frame]:
+    """What a project has put into an in-memory Store of its own, as it does with reference data at import."""
+    for namespace, items in store._data.items() if isinstance(store, InMemoryStore) else ():
+        for key, item in items.items():
+            with suppress(TypeError):  # it is no JSON
+                yield _row((namespace, key), item)
 
 
 def _row(address: Address, item: Item | None) -> Frame:
@@ -91,6 +100,8 @@ def _as_json(value: Any) -> Any:
     """Times, ids, enums and dataclasses, as the real stores write them. Anything else fails, as it does there."""
     import orjson
 
+    if isinstance(value, Mapping):
+        return dict(value)
     return orjson.loads(orjson.dumps(value))
 
 
