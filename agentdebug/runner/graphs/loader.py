@@ -177,7 +177,7 @@ class Agent:
 
     def _check_listing(self, unlisted: bool, tools: set[str]) -> None:
         """Starts over if the graph may get its tools from a listing that was too short, or was guessed wrongly."""
-        if unlisted and (not tools or tools & (catalogue.listed or set())):
+        if unlisted and not tools.issuperset(self._job["thread"]["tools"]):
             raise Again(called_tools=catalogue.called)
         if catalogue.form is not None and not (catalogue.listed and catalogue.listed <= catalogue.built):
             raise Again(listing_form=catalogue.form + 1)
