@@ -12,7 +12,7 @@ from .graphs.code import reach_of
 from .graphs.edits import Editor, reason_of
 from .graphs.loader import Agent
 from .graphs.objects import revive
-from .replay import findings, learning
+from .replay import findings, learning, omissions
 from .replay.attempts import Unanswered
 from .replay.base_process import BaseProcess
 from .replay.experiment import Experiment
@@ -53,6 +53,9 @@ def _fork(job: Frame, wire: Wire) -> Frame:
     store = SandboxStore([*rows_in(agent.graph.store), *job["memory"], *job["memory_written"]])
     experiment = interceptor().answerer = Experiment(agent, recording, job, lessons, wire, store)
     thread = Thread(agent, job, job["rows"] or job["start"], store)
+    if lessons.from_base:
+        experiment.findings += omissions.moved_breakpoints(agent.graph, lessons.learnt["breakpoints"], recording)
+        experiment.findings += omissions.lowered_limit(agent.graph, lessons.learnt["step_limit"], recording)
     result = _started(thread, experiment, job, wire) or _run(thread, experiment, lessons, job)
     if experiment.fault:
         raise experiment.fault
@@ -123,7 +126,10 @@ def _run(thread: Thread, experiment: Experiment, lessons: Lessons, job: Frame) -
         stopped, error = isinstance(error, Unanswered), None if isinstance(error, Unanswered) else error
         if experiment.paused or experiment.fault:
             return {"outcome": "paused"}
-        if not error and (answers := answer(questions)):
+        answers = {} if error else answer(questions)
+        if (answers or not questions) and (update := _update_to_follow(thread, head, lessons, job)):
+            value = Command(resume=answers or None, update=update)
+        elif answers:
             value = Command(resume=answers)
         elif turns and turns[0][0] == thread.closing():
             value = thread.saver.load(job["turns"][turns.pop(0)[1]])
@@ -136,6 +142,12 @@ def _run(thread: Thread, experiment: Experiment, lessons: Lessons, job: Frame) -
         else:
             asks = [_ask(question, experiment) for question in questions]
             return {"outcome": "interrupted" if head.next or asks else "finished", "asks": asks}
+
+
+def _update_to_follow(thread: Thread, head: Any, lessons: Lessons, job: Frame) -> list[tuple[str, Any]]:
+    """What the source's caller wrote here, if the fork has stopped in the way that they saw."""
+    seen = job["follow"] and lessons.learnt["updates"].get(str(head.metadata.get("step")))
+    return thread.update_due() if seen and seen == thread.closing() else []
 
 
 def _why(error: BaseException, job: Frame) -> str:
@@ -193,7 +205,8 @@ def _unchecked(experiment: Experiment, lessons: Lessons, job: Frame, base_proble
     gap, reach = job["gap"], experiment.agent.reach
     if gap and reach and (labels := experiment.changes.certain(GRAPH, reach)):
         text = f"{gap} The code has changed ({findings.listed(labels)})."
-        yield findings.finding("unverified", None, "the code changed, and some steps cannot be run again", text)
+        cause = "the code changed, and some steps cannot be run again"
+        yield {**findings.finding("unverified", None, cause, text), "name": cause}
     unknown = experiment.changes.unknown & set(lessons.learnt["files"])
     if unknown and (experiment.leaned or gap):
         names = findings.listed(unknown)

@@ -7,7 +7,7 @@ from agentdebug.access.masking import is_secret_key, mask_text
 
 _WORD = "unused"
 _SECRET_NAME = re.compile(
-    r"(?i)secret|passw|credential|apikey|(?<![a-z])(?:keys?|tokens?|pass|pw|pat|dsn|webhook|hook|auth|salt|pepper|private"
+    r"(?i)secret|passw|credential|apikey|(?:key|token|creds?|psk|pwd)(?![a-z])|(?<![a-z])(?:keys|tokens|pass|pw|pat|dsn|webhook|hook|auth|salt|pepper|private"
     r"|cert|signature|signing|session|bearer|jwt|sid|licen[sc]e|headers|sas)(?![a-z])"
 )
 _ALWAYS_SECRET = re.compile(r"(?i)(?<![a-z])(?:pass|pw|pin|key|pat)$")  # even if it is a small number
@@ -19,6 +19,7 @@ _RANDOM = re.compile(
     r"(?=[A-Za-z+=]*\d)(?=[\d+=]*[A-Za-z])[A-Za-z\d+=]{16,}|[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
 )
 _URL = re.compile(r"(?s)([a-zA-Z][\w+.-]*://)(.*@)?([^/?#]*)([^?#]*)(.*)")
+_LOGIN = re.compile(r"^[\w.-]{1,64}[:/]\S+@(?:tcp\(|unix\(|/|[\w.-]+[:/]|[A-Za-z]\w*$)")  # as MySQL and Oracle write it
 _HARMLESS_OPTIONS = {"sslmode", "ssl", "api-version", "driver", "charset", "replicaSet", "retryWrites", "options"}
 
 
@@ -34,7 +35,7 @@ def _stand_in(name: str, value: str) -> str:
     )
     if url := _URL.fullmatch(value):
         return _url_without_secrets(*url.groups(""), whole=named_secret)
-    if value and (named_secret or mask_text(value) != value or _RANDOM.search(value)):
+    if value and (named_secret or mask_text(value) != value or _RANDOM.search(value) or _LOGIN.search(value)):
         return _like(value)
     return value
 

@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import tempfile
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import cached_property
@@ -73,7 +74,11 @@ class Bases:
         for file in self._project.files():
             with suppress(OSError):  # a dangling link
                 times[self._project.name_of(file)] = os.path.getmtime(file)
-        return {name: time for name, time in times.items() if self._is_code(name)}
+        return {name: moment for name, moment in times.items() if self._is_code(name)}
+
+    @cached_property
+    def _settings_changed_at(self) -> float:
+        return max(map(os.path.getmtime, environments.env_files(self._source, self._project)), default=0)
 
     @cached_property
     def _in_git(self) -> bool:
@@ -88,11 +93,11 @@ class Bases:
             return Base(f"commit {known[:12]}, which the thread's metadata names", tuple(sorted(changed)), known)
         missing = f" (git does not have {commit[:12]}, which the metadata names)" if commit else ""
         if not (known := (self._in_git and self._repository.last_before(began)) or ""):
-            if not any(name.endswith(".py") and time > began for name, time in self._changed_at.items()):
+            if not any(name.endswith(".py") and moment > began for name, moment in self._changed_at.items()):
                 return Base(f"today's code, as none of it is newer than the thread{missing}")
             why = "git has no commit from before it" if self._in_git else "the project is not in git"
             return Base(f"none, as files are newer than the thread and {why}{missing}")
-        changed = {name for name in self._diff(known) - self._vouched(unchanged) if self._is_newer(name, began)}
+        changed = self._newer(self._diff(known) - self._vouched(unchanged), began)
         if not changed and self._diff(known):
             return Base(f"today's code, as none of it is newer than the thread{missing}", commit=known)
         return Base(f"commit {known[:12]}, the last before the thread began{missing}", tuple(sorted(changed)), known)
@@ -120,20 +125,28 @@ class Bases:
             f"the folder {folder}, as given", tuple(sorted(filter(self._is_code, changed))), "", str(folder), True
         )
 
-    def _diff(self, commit: str) -> set[str]:
-        """Beyond the project's own folders only Python files count, which it may import."""
+    def _changed_since(self, commit: str) -> set[str]:
         if commit not in self._diffs:
-            inside = tuple(os.path.join(os.path.realpath(path), "") for path in self._project.paths)
-            names = filter(self._is_code, self._repository.changed_since(commit))
-            self._diffs[commit] = {
-                n for n in names if n.endswith(".py") or str(self._project.root / n).startswith(inside)
-            }
+            self._diffs[commit] = set(filter(self._is_code, self._repository.changed_since(commit)))
         return self._diffs[commit]
 
-    def _is_newer(self, name: str, began: float) -> bool:
+    def _diff(self, commit: str) -> set[str]:
+        """Beyond the project's own folders only Python files count, since the sandbox may read no others there."""
+        inside = tuple(os.path.join(os.path.realpath(path), "") for path in self._project.paths)
+        root = os.path.join(self._project.root, "")
+        return {
+            name for name in self._changed_since(commit) if name.endswith(".py") or (root + name).startswith(inside)
+        }
+
+    def _stat(self, name: str) -> os.stat_result:
         """Deleting a file changes its folder."""
         path = self._project.root / name
-        return next(place for place in (path, *path.parents) if place.exists()).stat().st_mtime > began
+        return next(place for place in (path, *path.parents) if place.exists()).stat()
+
+    def _newer(self, names: set[str], began: float) -> set[str]:
+        """Those that were touched since. Where a file has gone, it may have been moved, which keeps its own time."""
+        moved = not all((self._project.root / name).exists() for name in names)
+        return {name for name in names if getattr(self._stat(name), "st_ctime" if moved else "st_mtime") > began}
 
     def _vouched(self, digests: Mapping[str, str] | None) -> set[str]:
         return {name for name, digest in (digests or {}).items() if digest_of(str(self._project.root / name)) == digest}
@@ -143,12 +156,19 @@ class Bases:
         names = set() if base.exact else self._changed_at.keys() - self._vouched(unchanged)
         if names and self._in_git:
             names &= self._repository.untracked | (set() if base.commit else self._repository.tracked)
-        return {name: self._changed_at[name] for name in names}
+        hidden = self._changed_since(base.commit) - self._diff(base.commit) if base.commit else ()
+        edited = () if base.exact else (unchanged or {}).keys() - self._vouched(unchanged) - set(base.changed)
+        return {
+            **{name: self._stat(name).st_mtime for name in hidden},
+            **{name: self._changed_at[name] for name in names},
+            **dict.fromkeys(edited, time.time()),
+        }
 
     @contextmanager
     def opened(self, base: Base, unchanged: Mapping[str, str] | None = None) -> Iterator[Frame]:
         """What the runner is told of the base. Its files last as long as the context."""
         told: Frame = {"changed": base.changed, "unversioned": self.unversioned(base, unchanged)}
+        told["settings_changed_at"] = 0 if base.folder else self._settings_changed_at
         if not base.changed:
             yield told
             return
@@ -183,7 +203,9 @@ class Bases:
             for name in (folder / entry for entry in (os.listdir(root / folder) if (root / folder).is_dir() else ())):
                 if name in folders or str(name) in changed or name.name in (".git", "__pycache__"):
                     continue
-                if name.suffix == ".py" and (root / name).is_file():
+                if (root / name).is_symlink() and (real := (root / name).resolve()).is_relative_to(root):
+                    (target / name).symlink_to(target / real.relative_to(root))
+                elif name.suffix == ".py" and (root / name).is_file():
                     shutil.copyfile(root / name, target / name)
                 else:
                     (target / name).symlink_to(root / name)

@@ -7,6 +7,7 @@ from typing import Any
 
 from agentdebug.errors import BadInput
 from agentdebug.runs.process import Frame
+from checkpoints.doctor.errors import did_not_route
 from checkpoints.forks.rewriting import packed
 from checkpoints.history import lineage
 from checkpoints.history.decoding import MAX_VALUE_BYTES
@@ -100,7 +101,7 @@ def recording(reader: Reader, steps: Sequence[Step], levels: Sequence[Header]) -
                     inside = _inside(reader, by_caller(ns).get(step.header.ref, []), starts.get(ns))
                     number = ns.rpartition("|")[2]  # of the run, where the task made several
                     yield from tasks(inside, position, f"@{number}" if number.isdigit() else "")
-                yield {"position": position, **_recorded(reader, step, task)}
+                yield {"position": position, **_recorded(reader, step, task, is_last=step is steps[-1])}
 
     return list(tasks(steps, [], ""))
 
@@ -114,14 +115,18 @@ def _inside(reader: Reader, called: list[Header], start: Ref | None) -> list[Ste
     return reader.steps(path[:end], MAX_VALUE_BYTES, as_planned=True)
 
 
-def _recorded(reader: Reader, step: Step, task: Task) -> Frame:
+def _recorded(reader: Reader, step: Step, task: Task, *, is_last: bool) -> Frame:
     stopped = task.questions or task.error is not None
     writes = reader.rows.writes([step.header.ref], 0).get(step.header.ref, []) if stopped else []
     own = {write.channel: _row(write) for write in writes if write.task_id == task.id and write.channel in _CONTROL}
     loose = [_row(write) for write in step.loose_writes if write.channel == RESUME]
+    # A router's error is stored beside its node's output. Where the thread went on, the error is of an earlier try.
+    erred = (
+        is_last and did_not_route(task) and (len(step.tasks) == 1 or reader.rows.erred_last(step.header.ref, task.id))
+    )
     return {
         "writes": list(map(_row, task.output)),
-        "finished": task.state == "finished",
+        "finished": task.state == "finished" and not erred,
         "answers": [*filter(None, [own.get(RESUME)]), *loose] if task.questions else [],
         "question": own.get(INTERRUPT),
         "error": own.get(ERROR),
@@ -137,6 +142,12 @@ def turns(reader: Reader, steps: Sequence[Step]) -> list[Frame]:
             if blob := body.cells.get(START):
                 found.append({"after_step": before.header.step, **packed(blob)})
     return found
+
+
+def updates(steps: Sequence[Step]) -> list[Frame]:
+    """What callers wrote with `Command(update=…)` or `Command(goto=…)`, each with the step that it followed."""
+    loose = ((step.header.step, write) for step in steps for write in step.loose_writes)
+    return [{"after_step": step, **_row(write)} for step, write in loose if write.channel not in _CONTROL]
 
 
 def _row(write: Write) -> Frame:

@@ -57,7 +57,7 @@ def failures(case: Frame, source: SourceConfig, given_base: str = "") -> list[st
             found.append(f"{path} is {'missing' if got is MISSING else line(got)}, not {line(wanted)}.")
     asking = result["outcome"] == "needs_answer"  # otherwise each changed request had a written reply
     noticed = [finding for finding in result["findings"] if asking or finding["kind"] != "request"]
-    return found + _remarks(noticed, expect.get("unverified", ()), explaining=bool(found))
+    return found + _remarks(noticed, expect.get("accepted", ()), explaining=bool(found))
 
 
 def _other_ending(result: Frame, head: Step, expect: Frame) -> Iterator[str]:
@@ -91,12 +91,18 @@ def _run(case: Frame, source: SourceConfig, given_base: str, trial: jobs.Trial) 
         return run_job(job, source, project, None, trial.keep)
 
 
+def fails_a_test(finding: Frame) -> bool:
+    """Changed code that could not run does, and so does a call or a question that is left out."""
+    return finding["kind"] in ("unverified", "diverged") and "name" in finding
+
+
 def _remarks(noticed: list[Frame], accepted: list[str], *, explaining: bool) -> list[str]:
-    """Changed code that could not run fails the test, unless it had changed already when the fork was made."""
+    """What the fork had noticed already is `accepted`."""
     lines = []
     for finding in (findings.kept(finding, encrypted=False) for finding in noticed):
-        if finding["kind"] == "unverified" and finding.get("name") not in accepted:
-            lines.append(f"{finding['text']} So the test cannot check it. Export the fork again, or give --base.")
+        if fails_a_test(finding) and finding["name"] not in accepted:
+            unchecked = " So the test cannot check it." * (finding["kind"] == "unverified")
+            lines.append(f"{finding['text']}{unchecked} If that is meant, export the fork again.")
         elif explaining and finding["kind"] in ("request", "changed"):
             lines += [finding["text"], *findings.diff_in(finding.get("content")).splitlines()]
     return list(dict.fromkeys(lines))

@@ -17,7 +17,7 @@ from agentdebug.errors import BadInput, Conflict, Problem
 from agentdebug.runs.process import Frame
 from checkpoints.forks import jobs, remembering, rewriting
 from checkpoints.forks.expectations import is_steady, values_to_expect
-from checkpoints.forks.exported_tests import FORMAT, OUTCOMES
+from checkpoints.forks.exported_tests import FORMAT, OUTCOMES, fails_a_test
 from checkpoints.forks.models import WORKING, Fork
 from checkpoints.forks.sandbox import Sandbox, copied_job, start_rows
 from checkpoints.forks.stretches import stretches_of
@@ -72,7 +72,7 @@ def archive(fork: Fork, outcome: str, values: Mapping[str, Value], *, by: User) 
     with Sandbox(fork.pk).read() as reader:
         head = reader.head(fork.pk)
     expect = {"outcome": outcome, "step": (head.header.step or 0) + (fork.state == "failed"), "values": dict(values)}
-    expect["unverified"] = [found["name"] for found in fork.findings if found["kind"] == "unverified"]
+    expect["accepted"] = [found["name"] for found in fork.findings if fails_a_test(found)]
     if outcome == fork.state and outcome in ("paused", "interrupted"):
         expect["next"] = head.next
     if outcome == fork.state == "interrupted" and is_steady(

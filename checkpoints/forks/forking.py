@@ -28,6 +28,9 @@ from checkpoints.forks.models import WAITING, WORKING, Fork, Origin, Replay, Ste
 from checkpoints.forks.rewriting import unpacked
 from checkpoints.forks.sandbox import Sandbox, copied_job
 from checkpoints.history.decoding import Decoder
+from checkpoints.history.reader import Reader
+from checkpoints.history.steps import Step
+from checkpoints.history.subgraphs import Subgraphs
 from checkpoints.history.values import Value, fields_of, form_of
 from checkpoints.threads import edits
 from checkpoints.threads.registry import source_of
@@ -76,7 +79,7 @@ def create(
     going_live = None if asked.live is None else live.checked(settings, asked.live)
     with source.read() as reader:
         step = reader.step(reader.locate(thread_id, asked.at)) if asked.at else reader.head(thread_id)
-        changes = edits.edits_for(reader.states.at(step.header.ref), asked.values)
+        changes = _edits(reader, step, asked.values)
         start, job = jobs.copy_of(reader, step.header, origin[1], whole=asked.follow)
     job["own_fakes"] = list(asked.fakes)  # a saved set may also serve the project's other graphs
     if parent:  # its steps ran under the code of their day, on the source's clock
@@ -113,6 +116,23 @@ def create(
         return fork, queueing.enqueue(
             "fork", fork.pk, fork.pk, "It is running already.", fork.source, wake_worker=wake_worker
         )
+
+
+def _edits(reader: Reader, step: Step, values: Mapping[str, Value]) -> list[Frame]:
+    """The value that the user has in mind may not be in this step's own state, and then the error says where it is."""
+    try:
+        return edits.edits_for(reader.states.at(step.header.ref), values)
+    except BadInput as error:
+        subgraphs = Subgraphs(reader, step.header.ref.thread_id)
+        for task in step.tasks:
+            if subgraphs.of(step, task):
+                raise BadInput(
+                    f"{error} To edit the state inside `{task.name}`, fork a step of that subgraph."
+                ) from None
+            if task.output and task.error is not None:
+                hint = f"What `{task.name}` wrote is not in this state. Set the whole key, and route as `{task.name}`."
+                raise BadInput(f"{error} {hint}") from None
+        raise
 
 
 def expiry(source: str) -> datetime:

@@ -32,7 +32,7 @@ _UNEDITED: Frame = {
     "live_keys": [],
     "memory": [],
     "memory_written": [],
-    "base": {"changed": [], "unversioned": {}},
+    "base": {"changed": [], "unversioned": {}, "settings_changed_at": 0},
     "last_step": None,  # the tasks of later steps do not run
     "replay": False,  # it only compares, so it repeats the source's errors and pays for no unchanged call
     "checking": False,  # a tool that may have changed is tried
@@ -60,6 +60,7 @@ def copy_of(
         "due": [name for name in sequel[0].next if name != UNNAMED],
         "recording": copying.recording(reader, sequel, levels),
         "turns": copying.turns(reader, sequel),
+        "updates": copying.updates(sequel),
         "times": copying.times(sequel),
         "began": copying.turn_began(reader, levels[0]),
         "commit": bases.commit_in(levels[0].metadata),
@@ -90,6 +91,7 @@ def runnable(
         # What an earlier release copied lacks these.
         "began": _made_at(start),
         "commit": "",
+        "updates": [],
         "imported_at": copied.get("began"),
         **{key: part for key, part in copied.items() if key != "replaced"},
         **_UNEDITED,

@@ -30,7 +30,7 @@ def unpacked(row: Frame) -> Blob:
 
 def recorded_rows(job: Frame) -> list[Frame]:
     rows = ((*task["writes"], *task["answers"], task.get("question"), task.get("error")) for task in job["recording"])
-    return [*job["turns"], *(row for own in rows for row in own if row)]
+    return [*job["turns"], *job.get("updates", ()), *(row for own in rows for row in own if row)]
 
 
 def rewrite(start: StoredRows, job: Frame, change: Change) -> None:

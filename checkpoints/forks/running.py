@@ -112,7 +112,8 @@ def _against_source(fork: Fork, outcome: str, kinds: set[str]) -> dict[str, Any]
     except Problem:  # the source is down or gone
         return {"same_as_source": None}
     # Changed code that did not run may have given anything.
-    verdict = False if not alike or "diverged" in kinds else None if "unverified" in kinds else True
+    unsure = "unverified" in kinds or outcome == "needs_answer"
+    verdict = False if not alike or "diverged" in kinds else None if unsure else True
     return {"same_as_source": verdict, "divergence": found and {**found, "text": mask_text(found["text"])}}
 
 

@@ -207,3 +207,17 @@ def test_tools_that_a_plain_server_lists_are_rebuilt(shop):
         graph = loop(think, *tools)
     """
     assert shop.write(code).record(replies=[calls("stock", part="bolt")]).verdict() == "same"
+
+
+@pytest.mark.parametrize(
+    ("name", "form"),
+    [
+        ("DB", "app:{}@tcp(db:3306)/x"),
+        ("DB", "scott/{}@db:1521/x"),
+        ("OPENAIKEY", "{}"),
+        ("ACCESSTOKEN", "{}"),
+        ("ADMIN_CREDS", "a:{}"),
+    ],
+)
+def test_a_password_that_reads_like_a_word_is_a_secret_too(name, form):
+    assert "Hunter" not in with_placeholders({name: form.format("Hunter-Two")})[name]

@@ -12,6 +12,7 @@ import zipfile
 from contextlib import contextmanager, nullcontext, suppress
 from unittest.mock import patch
 
+import pytest
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
 
@@ -74,6 +75,12 @@ async def main():
         await agent.graph.compile(saver).ainvoke({"messages": ["hello"]}, {"configurable": {"thread_id": sys.argv[2]}})
 asyncio.run(main())
 """
+
+
+def all_but(names, *quick):
+    """Parameters, of which all but the `quick` ones belong to the full suite."""
+    assert set(quick) <= set(names)
+    return [name if name in quick else pytest.param(name, marks=pytest.mark.full) for name in names]
 
 
 class Workshop:

@@ -10,7 +10,6 @@ import functools
 import hashlib
 import importlib
 import importlib.util
-import os
 import pathlib
 import re
 import sys
@@ -20,6 +19,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
+from langchain_core.messages import BaseMessage
 from langgraph.pregel import Pregel
 
 from ..sandbox import origins, scopes
@@ -30,7 +30,7 @@ _PRINTABLE = (pathlib.PurePath, decimal.Decimal, dt.date, dt.timedelta, uuid.UUI
 _ASIDES = re.compile(r"description|args_schema|callbacks?|metadata|tags|config|cache|profile|.*client|_.*|.*_schema")
 _WHOLE_OBJECT = {"getattr", "vars", "asdict", "model_dump", "model_dump_json", "dict", "__dict__"}
 _PLAIN_BASES = ("builtins", "abc", "typing", "pydantic", "pydantic_settings", "enum")
-_MAX_DEPTH, _MAX_REMEMBERED = 24, 200_000
+_MAX_DEPTH, _MAX_REMEMBERED, _SHORT_TEXT = 24, 200_000, 200
 
 
 @dataclasses.dataclass
@@ -44,14 +44,26 @@ class Reach:
     graphs: list[Any]
 
     @property
+    def has_own_code(self) -> bool:
+        """False for what is all a library's."""
+        return any(self.files)
+
+    @property
     def words(self) -> set[str]:
         """Its names, and those of its strings that are no prose, such as keys and patterns."""
         return self.names | {origins.without_roots(text) for text in self.texts if " " not in text or "\\" in text}
 
     def mentions(self, file: str) -> bool:
         """Whether it is in that file, or may open it."""
-        name = os.path.basename(file)
-        return file in self.files or (not name.endswith(".py") and any(text.endswith(name) for text in self.texts))
+        path = pathlib.PurePath(file)
+        if file in self.files or path.suffix == ".py":
+            return file in self.files
+        # It may build the name, as in `Path("rules").glob("*.md")`.
+        in_folder = path.parent.name and any(path.parent.name in text.split("/") for text in self.texts)
+        patterns = ("*", "*" + path.suffix, "*.*")
+        of_kind = path.suffix in self.texts or any(text.endswith(patterns) for text in self.texts)
+        lists = bool(self.names & {"listdir", "iterdir", "scandir", "walk"})
+        return any(text.endswith(path.name) for text in self.texts) or bool(in_folder and (of_kind or lists))
 
 
 class Fingerprints:
@@ -69,8 +81,11 @@ class Fingerprints:
 
 
 def differences(old: Mapping[str, list[str]], new: Mapping[str, list[str]]) -> list[str]:
-    """The labels of what was changed, added or removed."""
-    return sorted(label for label in old.keys() | new.keys() if old.get(label) != new.get(label))
+    """The labels of what was changed, added or removed. What has only moved to another file is not among them."""
+    sides = [{label: (label.partition(": ")[2], *side[label]) for label in side} for side in (old, new)]
+    moved = set.intersection(*({side[label] for label in side.keys() - other} for side, other in (sides, sides[::-1])))
+    changed = (label for label in old.keys() | new.keys() if old.get(label) != new.get(label))
+    return sorted(label for label in changed if not all(side[label] in moved for side in sides if label in side))
 
 
 def _file_of(value: Any) -> str:
@@ -104,7 +119,7 @@ class _Part:
         kind = type(value)
         if value is None or kind in (str, int, float, bool, bytes) or issubclass(kind, _PRINTABLE):
             text = str(getattr(value, "pattern", value))
-            if kind not in (int, float, bool) and len(text) < 200:
+            if kind not in (int, float, bool) and len(text) < _SHORT_TEXT:
                 self.texts.add(text)
             return kind.__name__, text, str(value.value) if issubclass(kind, enum.Enum) else ""
         if issubclass(kind, types.ModuleType | type | types.FunctionType) and _file_of(value):
@@ -143,6 +158,10 @@ class _Part:
         fields = _fields(value)
         if kind.__module__.startswith(_FRAMEWORKS) or kind is types.SimpleNamespace:
             kept = {name: part for name, part in fields.items() if not _ASIDES.fullmatch(name)}
+            if issubclass(kind, BaseMessage):
+                kept.pop("id", None)
+            if isinstance(schema := fields.get("args_schema"), type) and _file_of(schema):
+                kept["args_schema"] = schema  # its validators run before the tool does
             return [kept, *(fields[name] for name in ("_tools_by_name", "_default_config") if name in fields)]
         wrapped = [fields[name] for name in ("__wrapped__", "func") if name in fields]
         self.opaque |= not wrapped
@@ -159,11 +178,15 @@ class _Part:
                 self.links.append((module, argument))
             elif name == "IMPORT_NAME":
                 self.imports("." * constants[-2] + argument, constants[-1] or (), module)
+            elif name == "BUILD_SET":
+                self.names.add("set")
             if isinstance(argument, types.CodeType):
                 argument = self.code(argument, module)
             elif name in ("LOAD_CONST", "RETURN_CONST", "LOAD_SMALL_INT"):
                 constants.append(argument)
                 self._seen.pop(id(argument), None)
+                if "import_module" in code.co_names and type(argument) is str:
+                    self.imports(argument, (), module)
                 argument = self.form(argument)
             instructions += [] if name in ("NOP", "EXTENDED_ARG") else [name, argument]
         return instructions
@@ -218,6 +241,8 @@ def _made_by(part: _Part, module: Any, name: str) -> Iterator[str]:
             used = [node.id for node in ast.walk(statement) if isinstance(node, ast.Name)]
             part.links += [(module, other) for other in used if other in vars(module)]
             part.names.update(node.attr for node in ast.walk(statement) if isinstance(node, ast.Attribute))
+            constants = (node.value for node in ast.walk(statement) if isinstance(node, ast.Constant))
+            part.texts.update(text for text in constants if type(text) is str and len(text) < _SHORT_TEXT)
             yield ast.dump(statement)
 
 
@@ -233,13 +258,21 @@ def _described(owner: Any, name: str) -> _Part:
         checks = _fields(getattr(owner, "__pydantic_decorators__", None)).values()
         part.names.update(key for check in checks for key in check)
         members = list(owner) if issubclass(owner, enum.Enum) else []
-        return part.holding(part.form([owner.__bases__, fields, members]))
+        return part.holding(part.form([owner.__bases__, fields, members, *_defaults(owner)]))
     form = part.form(_fields(owner)[name] if definer is not owner else vars(owner)[name])
     return part.holding(form, *(_made_by(part, owner, name) if part.opaque and not title else ()))
 
 
 def _field_form(field: Any) -> list[Any]:
-    return [str(field.annotation), field.default, field.default_factory, re.sub(r" at 0x\w+", "", str(field.metadata))]
+    rules = re.sub(r" at 0x\w+", "", str([field.metadata, field.validation_alias, field.serialization_alias]))
+    return [str(field.annotation), field.default, field.default_factory, field.exclude, rules]
+
+
+def _defaults(kind: type) -> list[Any]:
+    """What a dataclass, a named tuple or a pydantic model keeps of its fields outside its own attributes."""
+    fields = {**getattr(kind, "__dataclass_fields__", {}), **getattr(kind, "__private_attributes__", {})}
+    defaults = {name: [field.default, field.default_factory] for name, field in fields.items()}
+    return [defaults, *(getattr(kind, name, None) for name in ("_fields", "_field_defaults", "model_config"))]
 
 
 _parts: dict[tuple[int, str], tuple[Any, _Part]] = {}
@@ -294,7 +327,8 @@ def _followed(values: tuple[Any, ...]) -> Reach:
             reach.texts |= dict.fromkeys(sorted(part.texts))
             reach.graphs += part.graphs
             owners |= {id(owner): owner for owner in part.owners}
-        links += [member for owner in owners.values() for member in _members(owner, reach.names)]
+        names = reach.names | reach.texts.keys() if "getattr" in reach.names else reach.names
+        links += [member for owner in owners.values() for member in _members(owner, names)]
         new = {(id(owner), name): (owner, name) for owner, name in links if (id(owner), name) not in seen}
         seen |= new.keys()
         due = [_part(*link) for link in new.values()]

@@ -22,7 +22,7 @@ from ..wire import Again, CannotLoad, Frame, Refusal
 from . import failures, references
 from .choice import Choice, best_of
 from .code import Reach
-from .structure import is_async_only, node_bodies, tools_of
+from .structure import allow_unsaved_subgraphs, is_async_only, node_bodies, tools_of
 
 
 class _Loaded(NamedTuple):
@@ -64,6 +64,7 @@ class Agent:
         return self.graph.copy({"checkpointer": saver, **replaced})
 
     def invoke(self, graph: Any, value: Any, config: Any, durability: str = "sync", **more: Any) -> None:
+        allow_unsaved_subgraphs()
         options = {"context": self.context, "durability": durability, **more}
         if self._async:
             references.event_loop().run_until_complete(graph.ainvoke(value, config, **options))

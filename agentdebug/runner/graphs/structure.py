@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from langgraph.pregel import _algo
+from langgraph.pregel import _algo, _loop
 
 
 def all_graphs(graph: Any) -> list[Any]:
@@ -22,6 +22,39 @@ def node_bodies(graph: Any) -> Iterator[tuple[str, Any]]:
 
 def tools_of(body: Any) -> dict[str, Any]:
     return dict(getattr(body, "tools_by_name", {}))
+
+
+def handlers_of(body: Any) -> list[Any]:
+    """What a tool node puts between its tools and the state: middleware, and the handling of errors."""
+    return [getattr(body, name, None) for name in ("_wrap_tool_call", "_awrap_tool_call", "_handle_tool_errors")]
+
+
+def breakpoints(graph: Any) -> Iterator[tuple[str, str]]:
+    """Where a run waits for a person, as pairs such as ("before", "tools"), through all subgraphs."""
+    for inner in all_graphs(graph):
+        for side in ("before", "after"):
+            nodes = getattr(inner, f"interrupt_{side}_nodes", ())
+            yield from ((side, node) for node in (inner.nodes if nodes == "*" else nodes) if node != "__start__")
+
+
+def own_step_limit(graph: Any) -> "int | None":
+    """The recursion limit that the graph carries. One that is given with each run is not on record."""
+    return (graph.config or {}).get("recursion_limit")
+
+
+class _NothingToSave:
+    """With `durability="sync"`, LangGraph waits for a save even in a subgraph that keeps no checkpoints, and fails."""
+
+    def result(self) -> None:
+        return None
+
+    def __await__(self) -> Iterator[None]:
+        return iter(())
+
+
+def allow_unsaved_subgraphs() -> None:
+    """Lets a graph whose every step is saved at once run subgraphs that have `checkpointer=False`."""
+    _loop.PregelLoop._put_checkpoint_fut = _NothingToSave()  # type: ignore[assignment]
 
 
 @contextmanager

@@ -10,7 +10,7 @@ from .calls import ModelCall, ToolCall
 from .changes import Changes
 from .fakes import Fakes, reply_parts, tool_result
 from .guesses import holds_placeholder
-from .lessons import Lessons
+from .lessons import Lessons, trial_key
 from .passes import Pass, in_a_call
 from .provider_replies import embedding_response
 from .recording import digest
@@ -21,6 +21,7 @@ class Answers:
     def __init__(self, owner: Pass, lessons: Lessons, changes: Changes, wire: Wire) -> None:
         self._pass, self._lessons, self._changes, self._wire, self._job = owner, lessons, changes, wire, owner.job
         self._fakes = Fakes(self._job["fakes"], self._job["fakes_used"])
+        self._trials: dict[str, str | None] = {}
 
     def fake(self, attempt: Attempt, name: str) -> Any:
         if (fake := self._take_fake(attempt, name, {})) and not any(call["name"] == name for call in attempt.calls):
@@ -41,9 +42,14 @@ class Answers:
         key, answer = digest(["model", attempt.position, nth]), self._lessons.answer(attempt, call)
         known = self._is_known(attempt, call)
         was = None if answer or known else self._compare(attempt, call, nth)
+        if self._changes.is_new_request(attempt, call) and (answer or key in self._job["answers"]):
+            attempt.findings.append(findings.new_request(attempt))
         if key in self._job["answers"]:
             return self._given(attempt, call, key)
         if answer and self._job["live"] != "always":
+            stored = "reply" in answer and recorded_answers.stored_reply(self._pass, answer)
+            if other := stored and self._changes.other_model(call, stored):
+                attempt.findings.append(findings.other_model(attempt, call, other))
             return recorded_answers.give(self._pass, attempt, call, answer)
         nearest = self._pass.recording.replies_at(attempt.position)
         content = {"request": call.messages, "exact": call.exact, "hint": nearest[0] if nearest else None}
@@ -140,8 +146,8 @@ class Answers:
         if by_hand:
             return recorded_answers.give(self._pass, attempt, call, by_hand)
         if result:
-            return recorded_answers.give_result(self._pass, attempt, call, result)
-        nearest = self._pass.recording.tools.get(call.id or "")
+            return recorded_answers.give_result(self._pass, attempt, call, result, self._lessons.answer(attempt, call))
+        nearest = self._pass.recording.result_of(call.id, attempt.position)
         content = {"request": call.arguments, "hint": nearest and nearest.message, "exact": None}
         ask = _ask(attempt, "tool", call.digest, call.name, content)
         if call.context and not as_it_was:
@@ -166,6 +172,8 @@ class Answers:
         name, certain = f"`{call.name}`", self._changes.certain(f"tool {call.name}", call.reach)
         possible = self._changes.possible(call.reach) if self._job["checking"] else []
         self._changes.remember(f"tool {call.name}", call.reach)
+        if not certain and (yield from self._gives_another_result(attempt, call)):
+            certain = ["what it uses"]
         if not (certain or possible):
             return None
         run = (yield from tool_code.tried(attempt)) if self._pass.contained else None
@@ -182,6 +190,15 @@ class Answers:
                 findings.finding("changed" if run else "unknown", attempt, f"the code of {name} may have changed", text)
             )
         return run
+
+    def _gives_another_result(self, attempt: Attempt, call: ToolCall) -> Steps[bool]:
+        """Than in the base. A tool can depend on what no fingerprint finds, such as data that an import loads."""
+        trials, key = self._lessons.learnt["trials"], trial_key((attempt.lesson or {}).get("position", ()), call)
+        if key not in trials:
+            return False
+        if key not in self._trials:  # as often as in the base, since a tool may keep count
+            self._trials[key] = yield from tool_code.steady_result(attempt)
+        return trials[key] is not None and self._trials[key] != trials[key]
 
 
 def _ask(attempt: Attempt, kind: str, key: str, name: str, content: Frame) -> Frame:

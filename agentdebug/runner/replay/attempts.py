@@ -5,6 +5,7 @@ import dataclasses
 import itertools
 import os
 import sqlite3
+import threading
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, contextmanager
 from typing import Any, Generic, TypeVar
@@ -40,6 +41,7 @@ class Attempt:
     script: "list[tuple[Any, Frame]] | None" = None  # another attempt's answers, to give again
     guessing: bool = True  # inferred answers may be given
     trial: bool = False  # it is a tool's own code, tried under the lock
+    lock: Any = dataclasses.field(default_factory=threading.RLock)  # a node may call models from several threads
     # What it did.
     made: list[Any] = dataclasses.field(default_factory=list)  # its calls
     given: list[tuple[Any, Frame]] = dataclasses.field(default_factory=list)  # those answered from the record

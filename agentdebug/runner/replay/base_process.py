@@ -4,6 +4,7 @@ import json
 import os
 import socket
 import sys
+import threading
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -29,11 +30,12 @@ class BaseProcess:
                 os._exit(0)
         theirs.close()
         self._socket, self._lines = ours, ours.makefile("rb")
+        self._lock = threading.Lock()  # tasks and calls that run side by side ask too
         BaseProcess.started = self
 
     def ask(self, **question: object) -> Frame:
         """The lessons of a `job`, or the model `request` with a digest. A base that cannot say gives a `refusal`."""
-        with suppress(OSError, ValueError):
+        with self._lock, suppress(OSError, ValueError):
             self._socket.sendall(json.dumps(question).encode() + b"\n")
             reply: Frame = json.loads(self._lines.readline())
             if "again" in reply:

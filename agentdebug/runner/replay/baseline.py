@@ -12,9 +12,9 @@ from . import recorded_answers, tool_code
 from .attempts import Attempt, Steps, Unanswered
 from .calls import ModelCall, ToolCall, store_use
 from .inference import Search, is_genuine
-from .lessons import node_key, nothing_learnt
+from .lessons import handling_key, node_key, nothing_learnt, trial_key
 from .passes import STORE, Pass, in_a_call
-from .recording import RecordedTask, Recording, digest
+from .recording import RecordedTask, Recording, digest, messages_in
 
 _misses: Counter[str] = Counter()  # searches in a row that found nothing, by node, among this process's threads
 
@@ -86,6 +86,8 @@ class Baseline(Pass):
             self.learnt["harmless"].setdefault(node_key(attempt), []).extend(tried)
         if self._is_base:
             self.code.add(repr(attempt.position), self.reach(attempt))
+            self.code.add(handling_key(attempt), self.handling(attempt))
+        rewrites = self._is_base and _rewrites_replies(attempt)
         answered = not attempt.stopped and len(given) == len(attempt.given)
         self.learnt["tasks"].append({
             "position": attempt.position,
@@ -94,7 +96,8 @@ class Baseline(Pass):
             "calls": [[call.kind, call.name, call.digest] for call in made],
             "unanswered": attempt.unanswered,
             "store": store_use(attempt),
-            "words": sorted(self.reach(attempt).words) if self._is_base and attempt.inferred else [],
+            "words": sorted(self.reach(attempt).words) if self._is_base and (attempt.inferred or rewrites) else [],
+            "handling": sorted(self.handling(attempt).words) if self._is_base else [],
             "given": _listed(given),
             "alternatives": [_listed(other.given) for other in others],
             "reproduced": reproduced,
@@ -112,22 +115,30 @@ class Baseline(Pass):
 
     def model(self, attempt: Attempt, call: ModelCall) -> Any:
         attempt.made.append(call)
-        if attempt.script is not None:
+        if attempt.script is not None or attempt.trial:
             return recorded_answers.give_again(self, attempt, call)
         answer, nth = attempt.search and attempt.search.answer(attempt, call), len(attempt.given)
         if not attempt.search and nth < len(self.recording.replies_at(attempt.position)):
             answer = {"reply": nth, "position": attempt.position}
         if not answer:
             raise attempt.stop(call.digest)
-        return recorded_answers.give(self, attempt, call, answer)
+        reply = recorded_answers.give(self, attempt, call, answer)
+        if self._is_base and not call.http:
+            reply.model_fields_set.discard("content")  # pydantic adds it again if the node sets the content
+        return reply
 
     def embedding(self, attempt: Attempt, request: Frame) -> "Frame | None":
         return None
 
     def tool(self, attempt: Attempt, call: ToolCall) -> Steps[Any]:
+        if attempt.trial:  # one tool that is being tried calls another
+            return tool_code.result_of((yield from tool_code.within(attempt, attempt.scope)))
         attempt.made.append(call)
         if self._is_base:
             self.code.add(f"tool {call.name}", call.reach)
+            key = trial_key(attempt.position, call)
+            if self.contained and call.reach.has_own_code and not call.is_subagent and key not in self.learnt["trials"]:
+                self.learnt["trials"][key] = yield from tool_code.steady_result(attempt)
         contexts = self.learnt["contexts"].setdefault(call.digest, [])
         if self.contained and attempt.position in self.recording.runs and call.is_subagent:
             contexts.append(call.context)
@@ -143,7 +154,17 @@ class Baseline(Pass):
         if call.id is None or asks_first or not (result := recorded_answers.tool_result(self, attempt, call)):
             raise attempt.stop(call.digest)
         contexts.append(call.context)
-        return recorded_answers.give_result(self, attempt, call, result)
+        answer = next((answer for other, answer in attempt.script or () if other.digest == call.digest), None)
+        if attempt.search and self.handling(attempt).has_own_code:
+            answer = attempt.search.answer(attempt, call)
+        return recorded_answers.give_result(self, attempt, call, result, answer)
+
+
+def _rewrites_replies(attempt: Attempt) -> bool:
+    """Whether the node changes a model's message, so that the stored one is not what the model gave."""
+    written = messages_in([value for _, value in attempt.task.writes])
+    has_reply = any("reply" in answer and not call.http for call, answer in attempt.given)
+    return has_reply and all("content" in message.model_fields_set for message in written)
 
 
 def _listed(given: list[tuple[Any, Frame]]) -> list[list[Any]]:

@@ -7,6 +7,7 @@ import json
 import re
 from collections.abc import Mapping
 from contextlib import suppress
+from itertools import takewhile
 from typing import Any
 
 from langchain_core.utils.function_calling import convert_to_openai_tool
@@ -115,12 +116,13 @@ def _request(model: str, messages: list[Any], settings: Frame) -> Frame:
     tools = [
         tool if isinstance(tool, dict) else convert_to_openai_tool(tool) for tool in settings.pop("tools", None) or ()
     ]
+    prompts = list(takewhile(is_system, messages))
     return {
         "model": model,
-        "system": [message.get("content") for message in messages if is_system(message)],
+        "system": [message.get("content") for message in prompts],
         "tools": plain(tools),
         "parameters": plain({key: value for key, value in sorted(settings.items()) if value not in (None, {}, [])}),
-        "messages": [message for message in messages if not is_system(message)],
+        "messages": messages[len(prompts) :],
     }
 
 
@@ -170,8 +172,8 @@ class ToolCall:
         if isinstance(value, BaseStore) or value is self.id or (isinstance(value, str) and value == self.id):
             return None
         if type(value).__name__.endswith("Runtime"):
-            is_ours = self.reach.files - {""}
-            return getattr(value, "state", None) if not is_ours or "state" in self.reach.names else None
+            may_look = not self.reach.has_own_code or "state" in self.reach.names
+            return getattr(value, "state", None) if may_look else None
         return None if isinstance(value, Mapping) and "configurable" in value else value
 
 

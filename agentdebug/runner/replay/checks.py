@@ -6,11 +6,12 @@ from ..graphs import failures
 from ..stand_ins.listed_tools import catalogue
 from ..stand_ins.tokens import ESTIMATED
 from ..wire import CannotLoad, Frame
+from . import omissions
 from .attempts import Attempt, Steps
 from .calls import store_use
 from .changes import Changes
 from .findings import changed_code, changed_error, finding, listed, where
-from .lessons import Lessons, node_key
+from .lessons import Lessons, handling_key, node_key
 from .passes import STORE, Pass
 from .recording import RecordedTask, digest
 from .values import equal, leaves
@@ -33,6 +34,9 @@ class Checks:
             # An error's text can hold a path or a host, which are others here.
             alike_errors = "error" in outcome and type(attempt.error).__name__ in expected.get("error", "")
             return bool(lesson["reproduced"] or alike_errors)
+        as_the_base = digest(outcome) == lesson["outcome"] and lesson["reproduced"]
+        if as_the_base and self._lessons.from_base and "set" in self._pass.reach(attempt).names:
+            return True
         return (yield from self._pass.matches(attempt, recorded, unchanged=unchanged))
 
     def is_spoilt(self, attempt: Attempt) -> bool:
@@ -44,6 +48,8 @@ class Checks:
         scope.blocked += unseen
         scope.refusals += len(unseen)
         tried = {*scope.blocked, *[STORE] * (attempt.read_store and self._job["replay"])}
+        if attempt.lesson and not attempt.lesson["reproduced"] and self._pass.handling(attempt).has_own_code:
+            return error is None  # its middleware got the recorded message, which had been through that already
         if error and scope.refusals and tried - {ESTIMATED, STORE}:
             return True
         return bool(tried - set(self._lessons.learnt["harmless"].get(node_key(attempt), ())))
@@ -52,24 +58,34 @@ class Checks:
         """Those that the source called here and the base lacks too, as when a run's own settings name an MCP server."""
         if (lesson := self._lessons.at(attempt)) is None or lesson["reproduced"]:
             return set()
-        results = self._pass.recording.tools.values()
+        results = self._pass.recording.results
         return {result.name for result in results if result.position == attempt.position} - catalogue.built
 
     def not_run(self, attempt: Attempt, problem: str) -> None:
         """Notes it if the node's code has changed. A tool node's code is its tools', which have been looked at."""
         if attempt.node in self._pass.tool_nodes:
-            return
+            return self._check_handling(attempt, problem)
         self._changes.remember(_code_key(attempt), self._pass.reach(attempt))
         if labels := self._changed(attempt):
+            attempt.findings.append(changed_code("unverified", attempt, where(attempt), labels, problem))
+        elif unread := [file for file in self._changes.possible(self._pass.reach(attempt)) if _hidden(attempt, file)]:
+            text = f"{where(attempt)} uses {listed(unread)}, which changed after the thread ran, and {problem}."
+            attempt.findings.append(finding("unknown", attempt, f"{listed(unread)} changed", text))
+        return None
+
+    def _check_handling(self, attempt: Attempt, problem: str) -> None:
+        """Notes it if the code has changed through which a tool node passes results and errors."""
+        self._changes.remember(key := handling_key(attempt), reach := self._pass.handling(attempt))
+        if labels := self._changes.certain(key, reach):
             attempt.findings.append(changed_code("unverified", attempt, where(attempt), labels, problem))
 
     def alike(self, attempt: Attempt, lesson: Frame, recorded: RecordedTask) -> Steps[None]:
         """For a task that gave what the source did."""
         if self._lessons.from_base:
             self._check_base(attempt, lesson, recorded)
-        called = {name for kind, name, _ in lesson["calls"] if kind == "tool"}
-        for name in sorted(called - {call.name for call in attempt.made}):
-            attempt.findings.append(finding("diverged", attempt, f"{where(attempt)} no longer calls `{name}`"))
+        attempt.findings += omissions.dropped_calls(attempt, lesson)
+        if attempt.node in self._pass.tool_nodes and self._has_lost_results(attempt, lesson):
+            self._check_handling(attempt, "the thread keeps only what the older code made of a tool's result or error")
         if (
             self._lessons.from_base
             and lesson["ran"]
@@ -79,17 +95,29 @@ class Checks:
             attempt.findings.append(finding("diverged", attempt, f"{where(attempt)} makes other calls to the Store"))
         if reached := [action for action in attempt.scope.blocked if action != ESTIMATED]:
             self.not_run(attempt, f"it tries to {reached[0]}")
+        elif not attempt.inferred and self._does_less(attempt, lesson) and self._changed(attempt):
+            self.not_run(attempt, "the thread keeps only what the older code made of the model's reply")
         elif attempt.inferred and self._changed(attempt):
             # The real reply may have called a tool, on a path that the inferred one does not take.
             offers_tools = any(call.kind == "model" and call.tools and not call.forced_tool for call in attempt.made)
-            # And what the base did to it, such as cutting a part out, cannot be seen in what it left.
-            does_less = not self._pass.reach(attempt).words.issuperset(lesson["words"])
             if (
                 offers_tools
-                or does_less
+                or self._does_less(attempt, lesson)
                 or not (yield from self._copes_with(attempt, lesson["alternatives"], recorded))
             ):
                 self.not_run(attempt, "its result depends on a part of a reply that the thread does not keep")
+
+    def _does_less(self, attempt: Attempt, lesson: Frame) -> bool:
+        """What the base did to a reply, such as cutting a part out, cannot be seen in what it left."""
+        return not self._pass.reach(attempt).words.issuperset(lesson["words"])
+
+    def _has_lost_results(self, attempt: Attempt, lesson: Frame) -> bool:
+        """Whether a tool raised an error, or the base's middleware did more to its result than today's does."""
+        results = (
+            self._pass.recording.result_of(call.id, attempt.position) for call in attempt.made if call.kind == "tool"
+        )
+        failed = any(result and result.message.status == "error" for result in results)
+        return failed or not self._pass.handling(attempt).words.issuperset(lesson["handling"])
 
     def _copes_with(self, attempt: Attempt, alternatives: list[list[Any]], recorded: RecordedTask) -> Steps[bool]:
         """Whether it gives the recorded result for every answer that the source may have got."""
@@ -108,6 +136,9 @@ class Checks:
         outcome, expected = self._pass.outcome(attempt), self._pass.expected(attempt, recorded)
         if outcome is None or attempt.error in attempt.inner_errors:
             return
+        is_new = digest(outcome) != lesson["outcome"] or not (self._lessons.from_base or self._job["as_it_ran"])
+        if "writes" in outcome and is_new:
+            attempt.findings += omissions.dropped_question(attempt, recorded)
         if expected is None:  # the source never got to the end of it, so only the base can be the measure
             if "error" in outcome and lesson["error"] is None and self._lessons.from_base:
                 attempt.findings.append(changed_error(attempt, "", outcome["error"]))
@@ -138,6 +169,11 @@ class Checks:
                 f" {type(error).__name__}: {error}, at {failures.own_frame(error)}."
                 f" Give it with --context '{{{example}}}'."
             )
+
+
+def _hidden(attempt: Attempt, file: str) -> bool:
+    """Whether the task tried to read that file, which lies beyond what the sandbox may."""
+    return any(action.startswith("read ") and action.endswith(file) for action in attempt.scope.blocked)
 
 
 def _code_key(attempt: Attempt) -> str:

@@ -45,7 +45,7 @@ class Experiment(Pass):
         self._steps_run: set[Any] = set()
         # While nothing has departed from the source, a task has the input that the source's had in its place.
         self._on_track = not any(job[name] for name in ("edits", "as_node", "answers", "interrupt_answers", "rows"))
-        for result in recording.tools.values():
+        for result in recording.results:
             result.used = False
 
     def fake(self, attempt: Attempt, name: str) -> Any:

@@ -38,6 +38,16 @@ def changed_request(attempt: Attempt, call: ModelCall) -> Frame:
     return {**finding("request", attempt, cause), "content": shown({"was": was, "now": call.request})}
 
 
+def new_request(attempt: Attempt) -> Frame:
+    cause = f"what {where(attempt)} asks the model has changed since the export"
+    return {**finding("unverified", attempt, cause), "name": cause}
+
+
+def other_model(attempt: Attempt, call: ModelCall, was: str) -> Frame:
+    cause = f"`.env` now names the model `{call.name}`, where `{was}` answered"
+    return finding("unverified", attempt, cause, f"{cause}. To replay with that model, name it with --env.")
+
+
 def changed_error(attempt: Attempt, was: str, now: str) -> Frame:
     if not now:
         return finding("diverged", attempt, f"{where(attempt)} no longer fails")
@@ -49,7 +59,7 @@ def changed_error(attempt: Attempt, was: str, now: str) -> Frame:
 def changed_code(kind: str, attempt: Attempt, name: str, labels: list[str], problem: str = "") -> Frame:
     """Labels are places in the project, such as "tools.py: refund"."""
     cause = f"the code of {name} changed"
-    places = listed([label for label in labels if ": " in label] or labels)
+    places = listed(label for label in labels if ": " in label) or labels[0]
     text = f"The code of {name} has changed ({places}){problem and ', and '}{problem}."
     return {**finding(kind, attempt, cause, text), "name": name}
 

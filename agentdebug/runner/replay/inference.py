@@ -97,7 +97,7 @@ class Search:
         return {"value": chosen, "inferred": True}
 
     def _result(self, number: int, call: Any) -> Frame:
-        stored = self._pass.recording.tool_result(call.name, call.arguments, None)
+        stored = self._pass.recording.tool_result(call, self._last.position)
         known: list[Any] = [stored.message.content] if stored else []
         with suppress(ValueError, TypeError, IndexError):
             known.append(json.loads(known[0]))

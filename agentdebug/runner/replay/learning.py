@@ -8,6 +8,7 @@ from langgraph.types import Command
 from ..graphs import from_values
 from ..graphs.code import reach_of
 from ..graphs.loader import Agent
+from ..graphs.structure import breakpoints, own_step_limit
 from ..sandbox import files, origins
 from ..stand_ins import embeddings
 from ..stand_ins.memory_store import SandboxStore, StoreInUse, rows_in
@@ -42,6 +43,7 @@ def learn(agent: Agent, job: Frame) -> Baseline:
         raise baseline.fault
     baseline.learnt["files"] = sorted(origins.imported_files() | files.opened)
     if job.get("is_base") and agent.reach:
+        baseline.learnt |= {"breakpoints": list(breakpoints(agent.graph)), "step_limit": own_step_limit(agent.graph)}
         baseline.code.add(GRAPH, agent.reach)
     return baseline
 
@@ -62,7 +64,10 @@ def _walk(source: Thread, baseline: Baseline, job: Frame) -> None:
                 answers[question.id] = recorded.answers[given[position]]
                 baseline.learnt["answers"].setdefault(digest(question.value), []).append([position, given[position]])
                 given[position] += 1
-        if answers:
+        if (answers or not source.questions()) and (update := source.update_due()):
+            baseline.learnt["updates"][str(head.metadata["step"])] = source.closing()
+            value = Command(resume=answers or None, update=update)
+        elif answers:
             value = Command(resume=answers)
         elif turns and turns[0][1]["after_step"] == head.metadata.get("step"):
             baseline.learnt["turns"].append([source.closing(), turns[0][0]])

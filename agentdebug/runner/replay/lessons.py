@@ -17,6 +17,10 @@ def nothing_learnt() -> Frame:
         "contexts": {},  # what each tool call was given beside its arguments, when it was answered
         "harmless": {},  # what each node tried outside, where that did not change its result
         "answers": {},  # to the source's questions: a task's position and a number, by the question's digest
+        "trials": {},  # what each tool call's own code gives in the sandbox, where that is always the same
+        "breakpoints": [],
+        "step_limit": None,
+        "updates": {},  # what the user saw before they sent an update with a `Command`, by step
         "turns": [],  # the user's later input, after what it followed
         "files": [],  # the project's, that were used
     }
@@ -24,6 +28,14 @@ def nothing_learnt() -> Frame:
 
 def position_of(levels: Any) -> Position:
     return tuple(tuple(level) for level in levels)
+
+
+def handling_key(attempt: Attempt) -> str:
+    return "handling " + " > ".join(attempt.path)
+
+
+def trial_key(position: Position, call: Any) -> str:
+    return repr((position, call.digest))
 
 
 def node_key(attempt: Attempt) -> str:
@@ -51,6 +63,8 @@ class Lessons:
     def of(self, attempt: Attempt, *, on_track: bool) -> "Frame | None":
         """The lesson of a task with the same input. While a run is `on_track`, that is the one in the same place."""
         alike, own = self._by_input.get(attempt.input, []), self.at(attempt)
+        # The arguments of a `@task` are in no state, so they can change while the run stays on track.
+        on_track = on_track and not (self.from_base and attempt.position[-1][1] == "@task")
         return own if own and (on_track or own["input"] == attempt.input) else next(iter(alike), None)
 
     def answer(self, attempt: Attempt, call: Any) -> "Frame | None":

@@ -16,11 +16,10 @@ from langchain_core.messages import RemoveMessage, convert_to_messages
 from langgraph.errors import GraphBubbleUp, GraphInterrupt
 from langgraph.types import Interrupt
 
-from ..graphs import from_values
+from ..graphs import defaults, from_values
 from ..graphs.code import Reach, reach_of, routes
 from ..graphs.loader import Agent, import_scope
-from ..graphs.saver import RowSaver
-from ..graphs.structure import all_graphs, node_bodies, tools_of
+from ..graphs.structure import all_graphs, handlers_of, node_bodies, tools_of
 from ..sandbox import origins, scopes
 from ..stand_ins.chance import ID_START
 from ..stand_ins.clock import Clock
@@ -28,6 +27,7 @@ from ..wire import Frame
 from .attempts import Attempt, Steps, restorer
 from .nondeterminism import ENOUGH_DRAWS, Luck, only_chance
 from .recording import RUN, Position, RecordedTask, Recording, digest, messages_in, messages_of
+from .threads import SandboxSaver
 from .values import leaves, plain, without_addresses
 
 START, RESUME = "__start__", "__resume__"
@@ -55,18 +55,21 @@ class Pass:
 
     def owns(self, task: Any) -> bool:
         """False for a task of a graph that keeps no checkpoints in this thread. It is part of the task around it."""
-        return isinstance(task.config["configurable"].get("__pregel_checkpointer"), RowSaver)
+        saver = task.config["configurable"].get("__pregel_checkpointer")
+        return isinstance(saver, SandboxSaver) and (in_a_call(task) or _graph_ns(task) in saver.opened)
 
     def begin(self, task: Any) -> Attempt:
         """The first attempt at a task."""
         outer = scopes.attempt()
         attempt = Attempt(self, task, self._position(task, outer), (*(outer.path if outer else ()), task.name))
-        attempt.input = digest([attempt.path, task.input, attempt.resumed_with])
         attempt.outer, attempt.scope = outer, self._scope(attempt, 0)
         if outer:
             outer.nested = True
             attempt.scope.fresh = outer.scope.fresh
         self._restorers[attempt.position] = restorer(task)
+        with scopes.entered(attempt.scope):
+            defaults.make_again(task)
+        attempt.input = digest([attempt.path, task.input, attempt.resumed_with])
         return attempt
 
     def again(self, last: Attempt, *, draw: int = 0, **choices: Any) -> Attempt:
@@ -77,6 +80,8 @@ class Pass:
         vars(attempt).update(choices)
         attempt.scope = self._scope(attempt, draw)
         attempt.scope.hurried, attempt.scope.fresh = True, last.scope.fresh
+        with scopes.entered(attempt.scope):
+            defaults.make_again(attempt.task)
         return attempt
 
     def end(self, attempt: Attempt) -> Attempt:
@@ -134,8 +139,11 @@ class Pass:
 
     def reach(self, attempt: Attempt) -> Reach:
         """The project's code that the task can run, with its routers."""
-        body = getattr(attempt.task.proc, "steps", [attempt.task.proc])[0]
-        return reach_of(body, self.agent.context, *routes(attempt.task.writers))
+        return reach_of(_body(attempt.task), self.agent.context, *routes(attempt.task.writers))
+
+    def handling(self, attempt: Attempt) -> Reach:
+        """The code through which a tool node passes its tools' results and errors."""
+        return reach_of(*handlers_of(attempt.task and _body(attempt.task)))
 
     def outcome(self, attempt: Attempt, *, exact: bool = False) -> "Frame | None":
         """Its writes, its question or its error. None if it was stopped, or handed over to the parent graph."""
@@ -229,6 +237,10 @@ class Pass:
     def _could_give(self, attempt: Attempt, recorded: RecordedTask, draws: list[Any], **rules: bool) -> bool:
         if (expected := self.expected(attempt, recorded, exact=not attempt.inferred)) is None:
             return False
+        # Each process has its own order for the items of a set.
+        reordered = rules["unchanged"] and "set" in self.reach(attempt).names
+        if reordered and _letters(leaves(expected)) == _letters(draws[0]):
+            return True
         clock, given = attempt.scope.clock, attempt.task.input
         fresh = {*attempt.scope.fresh, *import_scope.fresh, *(m.id[:ID_START] for m in messages_of(given) if m.id)}
         luck = Luck(fresh, json.dumps(plain(given)), clock.reads and clock.end - clock.start + 2)
@@ -273,6 +285,11 @@ class Pass:
                 message.id = next(unnamed, message.id)
 
 
+def _letters(found: dict[Any, Any]) -> list[str]:
+    """Equal for two results that hold the same items in another order, in lists or joined into a text."""
+    return sorted(json.dumps(list(found.values())))
+
+
 def _recorded_error(text: str) -> Exception:
     """Stands for an error of which the thread keeps only the repr."""
     name = text.partition("(")[0] if text.partition("(")[0].isidentifier() else "Error"
@@ -281,6 +298,10 @@ def _recorded_error(text: str) -> Exception:
     members = {"__repr__": lambda _: text, "__str__": lambda _: text.removeprefix(name), "__init__": lambda _: None}
     error: Exception = type(name, (base,), members)()
     return error
+
+
+def _body(task: Any) -> Any:
+    return getattr(task.proc, "steps", [task.proc])[0]
 
 
 def in_a_call(task: Any) -> bool:

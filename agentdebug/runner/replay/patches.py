@@ -95,7 +95,7 @@ class Interceptor:
             attempt = self._attempt()
             with self._own_work(Exception):
                 call = ModelCall.of_chat(attempt, model, messages, {"stop": stop, **options})
-            with self._own_work(Refusal):
+            with attempt.lock, self._own_work(Refusal):
                 return ChatResult(generations=[ChatGeneration(message=attempt.answerer.model(attempt, call))])
 
         async def generate_async(*arguments: Any, **options: Any) -> Any:
@@ -124,7 +124,7 @@ class Interceptor:
             return live.relayed(*under_way, request)
         if (attempt := scopes.attempt()) is None:
             return None
-        with self._own_work(Exception):
+        with attempt.lock, self._own_work(Exception):
             is_embedding, answerer = request["route"] == model_clients.EMBEDDINGS, attempt.answerer
             call = request if is_embedding else ModelCall.of_http(attempt, request)
             response: Frame | None = (answerer.embedding if is_embedding else answerer.model)(attempt, call)

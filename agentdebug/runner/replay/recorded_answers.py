@@ -48,17 +48,21 @@ def give_again(owner: Pass, attempt: Attempt, call: Any) -> Any:
 
 def tool_result(owner: Pass, attempt: Attempt, call: ToolCall) -> "ToolResult | None":
     """The recorded result of a model's tool call, if all that the tool did can be told from it."""
-    result = owner.recording.tool_result(call.name, call.arguments, call.id)
+    result = owner.recording.tool_result(call, attempt.position)
     return None if result is None or (result.update is None and attempt.node in owner.tool_nodes) else result
 
 
-def give_result(owner: Pass, attempt: Attempt, call: ToolCall, result: ToolResult) -> Any:
-    attempt.note("tool", call.name, "recording")
+def give_result(owner: Pass, attempt: Attempt, call: ToolCall, result: ToolResult, answer: "Frame | None") -> Any:
+    """The `answer` is what the tool gave, where middleware then made the recorded message of that."""
+    attempt.note("tool", call.name, "inferred" if answer and answer["inferred"] else "recording")
     result.used = True
     attempt.undo.append(lambda: setattr(result, "used", False))
     message = result.message.model_copy(update={"tool_call_id": call.id}, deep=True)
     if result.message.tool_call_id != call.id:
         message.id = None
+    if answer:
+        attempt.given.append((call, answer))
+        message.content = answer["value"] if answer["inferred"] and type(answer["value"]) is str else message.content
     if attempt.node in owner.tool_nodes and len(result.position) == len(attempt.position) - 1:
         return _hand_over(owner, result, message)
     if not result.update or attempt.node not in owner.tool_nodes:

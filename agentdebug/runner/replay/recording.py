@@ -57,7 +57,8 @@ class Recording:
         """`tasks` come in the order they ended, so a message is credited to the innermost that wrote it."""
         self.load = load
         self.tasks: dict[Position, RecordedTask] = {}
-        self.tools: dict[str, ToolResult] = {}
+        self.results: list[ToolResult] = []
+        self._by_call: dict[str | None, list[ToolResult]] = {}  # some providers give the same ids in each reply
         self._calls: dict[str, Any] = {}
         self._seen: set[str] = set()
         self.ids: set[str | None] = set()  # of the messages that were stored with one
@@ -115,6 +116,7 @@ class Recording:
             key = getattr(message, "tool_call_id", None) or message.id or digest(message)
             if key not in self._seen:
                 news.append(message)
+                self._seen -= {call["id"] for call in getattr(message, "tool_calls", ())}
             self._seen.add(key)
             self.ids.add(message.id)
         return news
@@ -125,12 +127,20 @@ class Recording:
         extra = {} if len(update) <= 1 else update if len(results) == 1 else None
         for message in results:
             if call := self._calls.get(message.tool_call_id):
-                self.tools[call["id"]] = ToolResult(call["name"], digest(call["args"]), message, extra, position)
+                self.results.append(ToolResult(call["name"], digest(call["args"]), message, extra, position))
+                self._by_call.setdefault(call["id"], []).append(self.results[-1])
 
-    def tool_result(self, name: str, arguments: Any, call_id: str | None) -> ToolResult | None:
-        wanted = name, digest(arguments)
-        own = self.tools.get(call_id or "")
-        candidates = [*([own] if own else []), *(result for result in self.tools.values() if not result.used)]
+    def result_of(self, call_id: str | None, position: Position) -> ToolResult | None:
+        """Of the call with that id. Among several, the first that was written from that position on."""
+        results = self._by_call.get(call_id, [])
+        steps = [level[0] for level in position]
+        later = (r for r in results if [level[0] for level in r.position] >= steps[: len(r.position)])
+        return next(later, results[-1] if results else None)
+
+    def tool_result(self, call: Any, position: Position) -> ToolResult | None:
+        """The call's own result, or else an unused one of the same tool and arguments."""
+        wanted, own = (call.name, digest(call.arguments)), self.result_of(call.id, position)
+        candidates = [*([own] if own else []), *(result for result in self.results if not result.used)]
         return next((result for result in candidates if (result.name, result.arguments) == wanted), None)
 
 

@@ -3,6 +3,7 @@
 import asyncio
 from typing import Any
 
+from ..graphs.edits import NULL_TASK
 from ..graphs.loader import Agent
 from ..graphs.saver import RowSaver
 from ..graphs.structure import unvalidated
@@ -13,6 +14,15 @@ from .recording import Recording, digest
 
 
 class SandboxSaver(RowSaver):
+    def __init__(self, job: Frame, rows: Frame, serde: Any) -> None:
+        super().__init__(job, rows, serde)
+        self.opened: set[str] = set()
+        """The namespaces whose graphs have asked for a checkpoint. One that keeps none never does."""
+
+    def get_tuple(self, config: Any) -> Any:
+        self.opened.add(config["configurable"].get("checkpoint_ns", ""))
+        return super().get_tuple(config)
+
     def keeps(self, channel: str, value: Any) -> bool:
         """Stopping to ask is no failure of the node, nor of the siblings cancelled with it."""
         return not isinstance(value, Unanswered | asyncio.CancelledError)
@@ -50,6 +60,15 @@ class Thread:
 
     def questions(self) -> list[Any]:
         return [question for task in self.snapshot().tasks if task.result is None for question in task.interrupts]
+
+    def update_due(self) -> list[tuple[str, Any]]:
+        """What the source's caller wrote at this step with a `Command`, unless this copy has it already."""
+        if not (self._job["updates"] and (head := self.saver.get_tuple(self.config))):
+            return []
+        if any(task == NULL_TASK and channel != "__resume__" for task, channel, _ in head.pending_writes or ()):
+            return []
+        due = (row for row in self._job["updates"] if row["after_step"] == head.metadata.get("step"))
+        return [(row["channel"], self.saver.load(row)) for row in due]
 
     def closing(self) -> str:
         """What the user saw when the agent stopped, and so what their next turn was a reply to."""

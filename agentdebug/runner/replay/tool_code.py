@@ -1,10 +1,16 @@
-"""The two cases in which a tool's own code runs, under the kernel's lock: it has changed, or it is a subagent."""
+"""Runs a tool's own code, under the kernel's lock: if it may have changed, or if it is a subagent."""
 
 import dataclasses
+import random
 from typing import Any
 
-from ..sandbox import scopes
+from ..sandbox import origins, scopes
+from ..stand_ins.clock import Clock
 from .attempts import Attempt, Steps
+from .recording import digest
+from .values import plain
+
+CANNOT_RUN = "cannot run"
 
 
 def tried(attempt: Attempt) -> "Steps[Attempt | None]":
@@ -22,6 +28,22 @@ def tried(attempt: Attempt) -> "Steps[Attempt | None]":
     attempt.remembered += trial.remembered
     attempt.undo += trial.undo
     return trial
+
+
+def steady_result(attempt: Attempt) -> "Steps[str | None]":
+    """A digest of what the tool gives, to compare two forms of the project. None if it varies with time or chance."""
+    found = set()
+    for draw in range(2):
+        clock, chance = Clock(attempt.scope.clock.start, attempt.scope.clock.end + draw), random.Random(draw)
+        scope = scopes.Scope(stops_at=scopes.ANYTHING, hurried=True, clock=clock, chance=chance)
+        trial = Attempt(attempt.answerer, attempt.task, attempt.position, attempt.path, scope=scope, trial=True)
+        yield trial
+        while trial.undo:
+            trial.undo.pop()()
+        if scope.blocked or trial.stopped:
+            return CANNOT_RUN
+        found.add(digest(origins.without_roots(repr(plain([trial.result, repr(trial.error)])))))
+    return found.pop() if len(found) == 1 else None
 
 
 def entered(attempt: Attempt) -> "Steps[Attempt | None]":

@@ -31,6 +31,7 @@ class Overlay:
 
     def install(self) -> None:
         patched: dict[str, Any] = {"open": self._os_open, "mkdir": self._mkdir, "stat": self._stat}
+        patched |= {name: self._listing(getattr(os, name)) for name in ("listdir", "scandir")}
         vars(os).update(patched)
         builtins.open = io.open = self._open
         sqlite3.connect = sqlite3.dbapi2.connect = self._connect
@@ -94,6 +95,22 @@ class Overlay:
         if self._diverted and options.get("dir_fd") is None and (place := self._outside(path)) in self._diverted:
             path = self._copy_of(place)
         return _stat(path, **options)
+
+    def _listing(self, real: Callable[..., Any]) -> Callable[..., Any]:
+        """A hidden folder would seem empty to `glob`, and one that the agent has written to would lack that file."""
+
+        def listed(path: Any = ".") -> Any:
+            if not ((place := self._outside(path)) and origins.in_project(origins.caller(["pathlib", "glob", "os"]))):
+                return real(path)
+            if place in self._diverted or any(os.path.dirname(file) == place for file in tuple(self._diverted)):
+                scopes.note(f"read {place}")
+            try:
+                return real(path)
+            except PermissionError:
+                scopes.note(f"read {place}")
+                raise
+
+        return listed
 
     def _connect(self, database: Any, *arguments: Any, **options: Any) -> Any:
         name = os.fsdecode(database)
