@@ -31,6 +31,12 @@ class Call:
     strictly: bool = False  # the ledger itself asked for the approval
     compensates: "str | None" = None
     thread_id: "str | None" = None  # for a call that is made outside its thread
+    first_identity: str = ""  # under which version 1 would have stored it
+
+    @property
+    def identities(self) -> tuple[str, str]:
+        """An operation with the first is this call's. One with the second may be."""
+        return self.identity, self.first_identity
 
     @property
     def site(self) -> Site:
@@ -57,14 +63,10 @@ def decide(session: Session, call: Call, *, patient: bool, resend: bool) -> Deci
     if call.key is not None:
         decision, found = _by_key(session, call), None
     elif call.place and call.run:
-        found = identities.find(session, call.scope, call.slot, call.identity, call.place, call.run)
+        found = identities.find(session, call.scope, call.slot, call.identities, call.place, call.run)
         decision = _by_place(session, call, found, patient)
     else:
-        clause = "WHERE owed_in = ? AND identity = ? ORDER BY created_at LIMIT 1"
-        decision, found = (
-            Decision(next(iter(tables.operations(session, clause, [call.scope, call.identity])), None)),
-            None,
-        )
+        decision, found = _by_arguments(session, call), None
     if decision.held:
         return decision
 
@@ -133,6 +135,20 @@ def _by_key(session: Session, call: Call) -> Decision:
         return _declared_the_same(found[0], call)
     call.key = keys[1]
     return Decision()
+
+
+def _by_arguments(session: Session, call: Call) -> Decision:
+    """Outside a graph, a call repeats only an operation whose outcome its caller has not been given."""
+    clause = "WHERE owed_in = ? AND identity IN (?, ?) ORDER BY created_at"
+    found = tables.operations(session, clause, [call.scope, *call.identities])
+    own = next((operation for operation in found if operation.identity == call.identity), None)
+    if own or not found:
+        return Decision(own)
+    subject = digest("place", call.scope, call.identity)
+    if (hold := holds.take_decision(session, subject, once=True)) is None:
+        reason = f"{call.tool} was already sent with arguments that look like these."
+        return _held(session, call, subject, "place", reason, [found[0].id])
+    return _declared_the_same(found[0], call) if hold.state == "same" else Decision()
 
 
 def _by_place(session: Session, call: Call, found: identities.Finding, patient: bool) -> Decision:

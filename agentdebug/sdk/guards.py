@@ -14,8 +14,9 @@ from contextlib import suppress
 from contextvars import ContextVar
 from typing import Any
 
-from . import admission, identities, tables, values
+from . import admission, identities, results, tables, values
 from .admission import Call, Decision
+from .arguments import first_identity_of, identity_of, stored
 from .errors import Held, Refused
 from .places import NotReadYet, Run
 from .storage import Storage
@@ -59,11 +60,12 @@ class Guard:
     approval: "bool | Callable[..., object]" = False
     returns: Any = None  # the function's annotation
     wraps_a_tool: bool = False
+    closed_over: "dict[str, Any] | None" = None  # what a factory built into the function
 
     def run(self, arguments: dict[str, Any], send: Callable[[str], Any], **more: Any) -> Any:
         ticket = self.admit(self._call(arguments, **more))
         if ticket.attempt_id is None:
-            return values.restored(ticket.operation.result, ticket.operation.typed_result)
+            return results.restored(ticket.operation)
         token = _operation_id.set(ticket.operation.id)
         try:
             result = self.sender(ticket, send)(ticket.operation.id)
@@ -78,7 +80,7 @@ class Guard:
     async def arun(self, arguments: dict[str, Any], send: Callable[[str], Any]) -> Any:
         ticket = await asyncio.to_thread(self.admit, self._call(arguments))
         if ticket.attempt_id is None:
-            return values.restored(ticket.operation.result, ticket.operation.typed_result)
+            return results.restored(ticket.operation)
         token = _operation_id.set(ticket.operation.id)
         try:
             result = self.sender(ticket, send)(ticket.operation.id)
@@ -99,9 +101,10 @@ class Guard:
         counted = arguments if self.identity is None else {name: arguments.get(name) for name in self.identity}
         abilities = ",".join(name for name in ("lookup", "compensate") if getattr(self, name))
         call = Call(
-            self.tool, arguments, values.as_json(arguments), values.digest(counted), self.idempotent, abilities,
-            self.timeout, Run.current(), self._business_key(arguments), **more,
+            self.tool, arguments, stored(arguments), identity_of(self.tool, counted, self.closed_over), self.idempotent,
+            abilities, self.timeout, Run.current(), self._business_key(arguments), **more,
         )  # fmt: skip
+        call.first_identity = first_identity_of(counted)
         if self.approval is True or (self.approval and invoke(self.approval, arguments)):
             call.strictly = True
             answer = sys.modules["langgraph.types"].interrupt(_question(call))
@@ -118,6 +121,8 @@ class Guard:
             key = invoke(self.key, arguments)
         if key is None or key == "":
             raise ValueError(f"The business key of {self.tool}() is empty.")
+        if values.loses_content(str(key)):
+            raise ValueError(f"The business key of {self.tool}() is made of a secret, or of an object's address.")
         return str(key)
 
     def admit(self, call: Call) -> Ticket:
@@ -161,7 +166,7 @@ class Guard:
         assert call.run and call.place
         call.run.may_read = True
         with self.storage.transaction(None) as session:
-            identities.find(session, call.scope, call.slot, call.identity, call.place, call.run)
+            identities.find(session, call.scope, call.slot, call.identities, call.place, call.run)
         return None
 
     def record(self, ticket: Ticket, result: Any = None, error: "BaseException | None" = None) -> None:
@@ -170,8 +175,7 @@ class Guard:
             ticket.release()  # whoever calls again with these arguments is trying again
         with self.storage.transaction(ticket.call.scope) as session:
             if error is None:
-                text = values.as_json(result, sort_keys=False)
-                tables.succeed(session, ticket.operation.id, ticket.attempt_id, text, values.with_types(result, text))
+                tables.succeed(session, ticket.operation.id, ticket.attempt_id, *results.stored(result))
             else:
                 tables.fail(session, ticket.operation.id, ticket.attempt_id, repr(error), isinstance(error, Refused))
 
@@ -181,14 +185,13 @@ class Guard:
         named = {**json.loads(operation.arguments), "operation_id": operation.id}
         if (result := _finished(invoke(self.lookup, named, sole="operation_id"))) is None or result is False:
             return False
-        text = values.as_json(result, sort_keys=False)
         with self.storage.transaction(operation.id) as session:
-            tables.confirm_by_lookup(session, operation.id, text, values.with_types(result, text))
+            tables.confirm_by_lookup(session, operation.id, *results.stored(result))
         return True
 
     def undo(self, operation: Operation) -> Any:
         """As an operation of its own, keyed by the one that it undoes."""
-        compensate, result = self.compensate, values.restored(operation.result, operation.typed_result)
+        compensate, result = self.compensate, results.restored(operation)
         assert compensate
         arguments = json.loads(operation.arguments)
 

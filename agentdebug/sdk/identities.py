@@ -55,8 +55,8 @@ def _place(text: str) -> Place:
     return Place([Level(*level) for level in levels], *rest)
 
 
-def find(session: Session, scope: str, slot: str, identity: str, place: Place, run: Run) -> Finding:
-    """`scope` names the thread and the tool."""
+def find(session: Session, scope: str, slot: str, identities: tuple[str, str], place: Place, run: Run) -> Finding:
+    """`scope` names the thread and the tool. The call's own identity is the first of the `identities`."""
     picks = [
         f"b.scope = ? ORDER BY b.seq DESC LIMIT {_AT_FIRST}",
         "b.slot = ? ORDER BY b.seq DESC LIMIT 1",
@@ -87,13 +87,13 @@ def find(session: Session, scope: str, slot: str, identity: str, place: Place, r
         how, latest = max(how for how, _ in relations), relations[0][1]
         if how == Relation.ABSORBED and latest.owed and latest.state == "confirmed":
             found.absorbed.append(operation_id)
-        elif _is_orphan(how, latest, horizon, identity, place):
+        elif _is_orphan(how, latest, horizon, identities, place):
             orphans.append((latest.born, how, latest))
         elif how == Relation.UNCLEAR_IF_EQUAL:
             found.all_clear = False
     orphans.sort(key=lambda orphan: orphan[0])
     for born, how, binding in orphans:
-        if (binding.identity, binding.place.path) == (identity, place.path) and (
+        if (binding.identity, binding.place.path) == (identities[0], place.path) and (
             how == Relation.FORGOTTEN or (binding.owed and how >= Relation.BEFORE)
         ):
             found.operation_id, found.born = binding.operation_id, born
@@ -103,14 +103,14 @@ def find(session: Session, scope: str, slot: str, identity: str, place: Place, r
     return found
 
 
-def _is_orphan(how: Relation, binding: Binding, horizon: int, identity: str, place: Place) -> bool:
+def _is_orphan(how: Relation, binding: Binding, horizon: int, identities: tuple[str, str], place: Place) -> bool:
     if binding.state == "failed" or how == Relation.BESIDE:
         return False
     if binding.owed and how >= Relation.BEFORE:  # the agent got an error, and may be trying again in other words
         return not (binding.place.execution == place.execution and binding.state == "prepared")
     if binding.born <= horizon and not binding.owed:
         return False
-    return how <= Relation.UNCLEAR or (how == Relation.UNCLEAR_IF_EQUAL and binding.identity == identity)
+    return how <= Relation.UNCLEAR or (how == Relation.UNCLEAR_IF_EQUAL and binding.identity in identities)
 
 
 def _newest_first(session: Session, scope: str, known: list[Binding]) -> Iterator[Binding]:

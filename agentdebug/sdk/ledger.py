@@ -7,26 +7,26 @@ import os
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-from . import tables
+from . import names, tables
 from .admission import refuse_if_quarantined
+from .arguments import is_injected
 from .guards import GUARDS, Guard
 from .storage import Storage
 
 T = TypeVar("T")
 
-# What LangChain injects into a tool. It says nothing about the effect.
-_INJECTED = ("config", "runtime", "callbacks", "run_manager", "store", "state", "tool_call_id", "self")
-
 
 class Ledger:
     def __init__(self, url: "str | os.PathLike[str]") -> None:
         """`url` is a SQLite path or a postgresql:// URL. The tables are made on first use."""
+        self._url = os.fspath(url)
         # A fork must never see production's operations.
-        self._storage = Storage(os.environ.get("AGENTDEBUG_SCRATCH_LEDGER") or os.fspath(url))
+        self._storage = Storage(os.environ.get("AGENTDEBUG_SCRATCH_LEDGER") or self._url)
 
     def operation(
         self,
         *,
+        name: "str | None" = None,
         key: "str | Callable[..., object] | None" = None,
         idempotent: bool = False,
         identity: "Sequence[str] | None" = None,
@@ -37,6 +37,7 @@ class Ledger:
     ) -> Callable[[Callable[..., T]], Callable[..., T]]:
         """Makes a call happen once, however often its step is run.
 
+        name: what the ledger calls the function; by default its own name. No other function may have it.
         key: an argument's name, a template such as "refund-{order}", or a function of the arguments. Without one,
             a call is recognised by its place in the thread.
         idempotent: the provider honours `operation_id`, so a call of unknown outcome may be sent again.
@@ -49,15 +50,16 @@ class Ledger:
 
         def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
             full = inspect.signature(function)
-            visible = full.replace(parameters=[p for name, p in full.parameters.items() if name != "operation_id"])
-            name = function.__name__
+            visible = full.replace(parameters=[p for p in full.parameters.values() if p.name != "operation_id"])
+            tool = name or function.__name__
             plain_key = [key] if isinstance(key, str) and "{" not in key else []
-            for option, names in (("identity", identity or ()), ("key", plain_key)):
-                if unknown := set(names) - set(visible.parameters):
-                    raise TypeError(f"{option} names {min(unknown)!r}, which {name}() does not take.")
-            guard = GUARDS[name] = Guard(
+            for option, given in (("identity", identity or ()), ("key", plain_key)):
+                if unknown := set(given) - set(visible.parameters):
+                    raise TypeError(f"{option} names {min(unknown)!r}, which {tool}() does not take.")
+            names.claim(self._url, tool, function)
+            guard = GUARDS[tool] = Guard(
                 self._storage,
-                name,
+                tool,
                 key,
                 idempotent,
                 identity,
@@ -66,6 +68,7 @@ class Ledger:
                 compensate,
                 approval,
                 full.return_annotation,
+                closed_over=None if identity is not None else names.closed_over(function),
             )
 
             def prepared(args: Any, kwargs: Any) -> tuple[dict[str, Any], Callable[[str], Any]]:
@@ -78,7 +81,10 @@ class Ledger:
                     call.arguments.update({"operation_id": operation_id} if "operation_id" in full.parameters else {})
                     return function(*call.args, **call.kwargs)
 
-                return {name: value for name, value in bound.arguments.items() if not _injected(name, value)}, send
+                def counts(argument: str, value: Any) -> bool:
+                    return argument in (identity or ()) or not is_injected(function, full.parameters[argument], value)
+
+                return {argument: value for argument, value in bound.arguments.items() if counts(argument, value)}, send
 
             def call(*args: Any, **kwargs: Any) -> Any:
                 return guard.run(*prepared(args, kwargs))
@@ -100,7 +106,7 @@ class Ledger:
 
         guards = {name: Guard(self._storage, name, **options, wraps_a_tool=True) for name in tools}
         GUARDS.update(guards)
-        return LedgerMiddleware(guards)
+        return LedgerMiddleware(guards, self._url)
 
     def quarantine(self, thread_id: str, reason: str) -> None:
         """Until it is released, the thread sends no operation, and a guarded saver stores nothing for it."""
@@ -137,8 +143,3 @@ class Ledger:
             kind.__name__, (kind,), {n: checked(n) for n in ("put", "put_writes", "aput", "aput_writes")}
         )
         return saver
-
-
-def _injected(name: str, value: Any) -> bool:
-    """A plain string under such a name, as in state="CA", is a real argument."""
-    return name in _INJECTED and (name == "tool_call_id" or not isinstance(value, str | int | float))

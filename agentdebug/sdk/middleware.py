@@ -7,6 +7,7 @@ from langchain.agents.middleware import AgentMiddleware
 from langchain_core.messages import ToolMessage
 from langgraph.types import Command
 
+from . import names
 from .guards import Guard
 from .values import as_json
 
@@ -16,8 +17,8 @@ class _ToolFailed(Exception):
 
 
 class LedgerMiddleware(AgentMiddleware):
-    def __init__(self, guards: dict[str, Guard]) -> None:
-        self._guards = guards
+    def __init__(self, guards: dict[str, Guard], ledger: str) -> None:
+        self._guards, self._ledger = guards, ledger
 
     @property
     def name(self) -> str:
@@ -45,6 +46,9 @@ class LedgerMiddleware(AgentMiddleware):
     def _guard_for(self, request: Any) -> "Guard | None":
         """A call that does not fit the tool's schema never reaches the tool."""
         guard = self._guards.get(request.tool_call["name"]) if request.tool else None
+        if guard:
+            own = getattr(request.tool, "func", None) or getattr(request.tool, "coroutine", None) or type(request.tool)
+            names.claim(self._ledger, guard.tool, own)
         if guard and hasattr(schema := request.tool.tool_call_schema, "model_validate"):
             try:
                 schema.model_validate(request.tool_call["args"])

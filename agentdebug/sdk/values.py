@@ -1,13 +1,14 @@
-"""Arguments and results, as the ledger stores them."""
+"""Values as JSON."""
 
-import base64
 import dataclasses
 import hashlib
 import json
-import sys
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
+
+_JSON_TYPES = (str, int, float, bool, list, type(None))
 
 
 def as_json(value: Any, sort_keys: bool = True) -> str:
@@ -20,7 +21,7 @@ def as_json(value: Any, sort_keys: bool = True) -> str:
 
     try:
         return json.dumps(value, default=plain, sort_keys=sort_keys)
-    except (TypeError, ValueError):  # keys that JSON cannot hold or order; a receipt must be recorded anyway
+    except Exception:  # such as keys that JSON cannot hold or order; a receipt must be recorded anyway
         return json.dumps(repr(value))
 
 
@@ -28,26 +29,19 @@ def digest(*parts: Any) -> str:
     return hashlib.sha256(as_json(parts).encode()).hexdigest()
 
 
-def _serializer() -> Any:
-    return sys.modules["langgraph.checkpoint.serde.jsonplus"].JsonPlusSerializer()
+def is_plain(value: Any) -> bool:
+    """Whether JSON holds all of it, types included."""
+    with suppress(RecursionError):
+        return all(
+            all(type(key) is str for key in part) if type(part) is dict else type(part) in _JSON_TYPES
+            for part in _parts(value)
+        )
+    return False
 
 
-def with_types(result: Any, text: str) -> "str | None":
-    """Where JSON would lose its types, the result as a checkpoint would keep it."""
-    with suppress(Exception):
-        if json.loads(text) != result:
-            kind, data = _serializer().dumps_typed(result)
-            return json.dumps([kind, base64.b64encode(data).decode(), type(result) is tuple])
-    return None
-
-
-def restored(text: "str | None", typed: "str | None") -> Any:
-    with suppress(KeyError):  # outside LangGraph
-        if typed:
-            kind, data, is_tuple = json.loads(typed)
-            value = _serializer().loads_typed((kind, base64.b64decode(data)))
-            return tuple(value) if is_tuple else value
-    return json.loads(text or "null")
+def loses_content(text: str) -> bool:
+    """Whether the text has an object's address or a hidden secret, where the value had content."""
+    return bool(re.search(r" at 0x[0-9a-fA-F]+>|\*{10}", text))
 
 
 def contradiction(arguments: dict[str, Any], question: Any, answers: Any) -> "str | None":

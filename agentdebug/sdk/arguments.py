@@ -1,0 +1,112 @@
+"""Which of a call's arguments count, how two calls are told apart by them, and what of them is stored."""
+
+import inspect
+import json
+import re
+import types
+import typing
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from typing import Any
+
+from .values import as_json, digest, is_plain
+
+_FRAMEWORK_TYPES = {"Runtime", "ToolRuntime", "BaseStore", "BaseCallbackManager", "BaseRunManager", "RunnableConfig"}
+_FRAMEWORK_MARKS = {"InjectedState", "InjectedStore", "InjectedToolCallId"}
+_SECRET = re.compile(
+    r"(?i)(passw(or)?d|passphrase|secret|(api|private|access|secret).?key|(access|refresh|auth|api|bearer).?token"
+    r"|authorization|credentials?|cookie)$"
+)
+_LEFT_OUT_IN_VERSION_1 = ("config", "runtime", "callbacks", "run_manager", "store", "state", "tool_call_id", "self")
+
+
+def _framework_names(thing: Any) -> set[str]:
+    """Of the classes of LangChain and LangGraph that it is, or derives from."""
+    kinds = (thing if isinstance(thing, type) else type(thing)).__mro__
+    return {kind.__name__ for kind in kinds if kind.__module__.startswith(("langchain", "langgraph"))}
+
+
+def _marks_injection(hint: Any) -> bool:
+    names = _framework_names(typing.get_origin(hint) or hint)
+    # One field of the state, such as the account, does say what the effect is.
+    is_mark = names & _FRAMEWORK_MARKS and not getattr(hint, "field", None)
+    parts = (
+        typing.get_args(hint) if typing.get_origin(hint) in (typing.Annotated, typing.Union, types.UnionType) else ()
+    )
+    return bool(names & _FRAMEWORK_TYPES or is_mark) or any(map(_marks_injection, parts))
+
+
+def is_injected(function: Callable[..., Any], parameter: inspect.Parameter, value: Any) -> bool:
+    """Whether LangChain or LangGraph supplied the argument. Its type says so, and its name says nothing."""
+    hint = parameter.annotation
+    if isinstance(hint, str):
+        with suppress(Exception):  # its type may be imported only for the type checker
+            hint = eval(hint, getattr(inspect.unwrap(function), "__globals__", {}))
+    configurable = value.get("configurable") if type(value) is dict else None
+    is_config = isinstance(configurable, dict) and "__pregel_task_id" in configurable
+    return is_config or bool(_framework_names(value) & _FRAMEWORK_TYPES) or _marks_injection(hint)
+
+
+def identity_of(tool: str, arguments: dict[str, Any], bound: "Mapping[str, Any] | None" = None) -> str:
+    """Equal only for arguments that are equal in type and content. `bound` is what the function has closed over."""
+    if is_plain(arguments) and not bound:
+        return digest(arguments)
+    forms = {}
+    for name, value in arguments.items():
+        try:
+            forms[name] = _whole(value, ())
+        except Exception:
+            raise TypeError(
+                f"{tool}() was not sent: the ledger cannot tell one `{name}` (a {type(value).__name__}) from another."
+                " Name the arguments that count with identity=[...]."
+            ) from None
+    return digest(forms, bound or {})
+
+
+def first_identity_of(arguments: dict[str, Any]) -> str:
+    """What version 1 stored as the identity of these arguments. It could be the same for different ones."""
+
+    def counts(name: str, value: Any) -> bool:
+        return name not in _LEFT_OUT_IN_VERSION_1 or (name != "tool_call_id" and isinstance(value, str | int | float))
+
+    return digest({name: value for name, value in arguments.items() if counts(name, value)})
+
+
+def _whole(value: Any, around: tuple[int, ...]) -> Any:
+    """JSON that holds all of a value. Raises for what has no content to read, such as a connection."""
+    kind = type(value)
+    if value is None or kind in (str, int, float, bool):
+        return value
+    if kind in (bytes, bytearray):
+        return [kind.__name__, value.hex()]
+    if id(value) in around:
+        return ["itself", around.index(id(value))]
+    if isinstance(value, type | types.FunctionType | types.BuiltinFunctionType):
+        if getattr(value, "__closure__", None) or value.__name__ == "<lambda>":
+            raise TypeError
+        owner = getattr(value, "__self__", None)
+        return ["name", value.__qualname__, None if inspect.ismodule(owner) else _whole(owner, around)]
+    inner = (*around, id(value))
+    if kind in (list, tuple):
+        return [kind.__name__, *(_whole(item, inner) for item in value)]
+    if kind in (dict, set, frozenset, types.MappingProxyType):
+        items = value.items() if isinstance(value, Mapping) else value
+        return [kind.__name__, *sorted(json.dumps(_whole(item, inner)) for item in items)]
+    if hasattr(kind, "__pydantic_fields_set__"):
+        # Which of its fields were given, and which are defaults, does not survive a checkpoint.
+        parts = [kind, vars(value), value.__pydantic_extra__, value.__pydantic_private__]
+    else:
+        reduced = value.__reduce_ex__(4)
+        parts = [reduced] if isinstance(reduced, str) else [*reduced[:3], *(list(rest or ()) for rest in reduced[3:5])]
+    return ["object", kind.__qualname__, _whole(parts, inner)]
+
+
+def stored(arguments: dict[str, Any]) -> str:
+    """As JSON, for people and for lookups. A value under the name of a secret is left out."""
+
+    def hidden(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: "**********" if _SECRET.search(key) and part else hidden(part) for key, part in value.items()}
+        return [hidden(item) for item in value] if isinstance(value, list) else value
+
+    return as_json(hidden({name: json.loads(as_json(value, sort_keys=False)) for name, value in arguments.items()}))
