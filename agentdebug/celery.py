@@ -1,6 +1,7 @@
 """Celery only wakes workers. The database owns the work, so a lost message loses nothing."""
 
 import logging
+import ssl
 import threading
 import time
 from collections.abc import Callable
@@ -25,6 +26,8 @@ class DatabaseTask(Task):  # type: ignore[type-arg]
 
 app = Celery("agentdebug", broker=settings.BROKER_URL, task_cls=DatabaseTask, fixups=[])
 app.conf.update(
+    # Celery would otherwise take any certificate. Options in the URL go before these.
+    broker_use_ssl=settings.BROKER_URL.startswith("rediss:") and {"ssl_cert_reqs": ssl.CERT_REQUIRED},
     task_ignore_result=True,
     task_publish_retry=False,
     broker_connection_retry_on_startup=True,

@@ -20,6 +20,7 @@ from agentdebug.fields import escaped
 from agentdebug.typed import parse_time
 
 WORKER = "worker"
+_PAGE = 2_000
 _NEVER_MASKED = ("time", "actor", "action", "source", "thread_id", "user", "id", "digest", "expires_at")
 _MEMORY_NAMES = ("namespace", "namespaces", "key", "memory")
 _NAMING_MEMORY = (
@@ -117,14 +118,22 @@ def entries(
     return [{"seq": entry.seq, **_shown(entry, memory_sources)} for entry in found[:limit]]
 
 
+def _in_pages(entries: QuerySet[AuditEntry]) -> Iterator[AuditEntry]:
+    """Oldest first. A cursor on the server would not last behind a pooler such as PgBouncer."""
+    page = list(entries.order_by("seq")[:_PAGE])
+    while page:
+        yield from page
+        page = list(entries.filter(seq__gt=page[-1].seq).order_by("seq")[:_PAGE])
+
+
 def export(search: Search, *, by: User) -> Iterator[str]:
     """JSON lines, oldest first. `signed` is what the MAC covers; it is left out where some of that is hidden."""
     memory_sources = _memory_sources(by)
-    found = search.found(by).filter(seq__lte=AuditHead.objects.get(pk=1).seq).order_by("seq")
+    found = search.found(by).filter(seq__lte=AuditHead.objects.get(pk=1).seq)
     record(by, "audit.exported", search={name: value for name, value in asdict(search).items() if value})
 
     def lines() -> Iterator[str]:
-        for entry in found.iterator():
+        for entry in _in_pages(found):
             shown = _shown(entry, memory_sources)
             signed = entry.body if json.dumps(shown) == entry.body else None
             yield json.dumps({"seq": entry.seq, **shown, "mac": entry.mac, "signed": signed}) + "\n"
@@ -143,7 +152,7 @@ def verify(anchor: str | None = None) -> Verification:
     """A cut tail verifies by itself. `anchor`, a head that was saved earlier, exposes it."""
     head = AuditHead.objects.get(pk=1)
     seq, mac, anchored = 0, "", anchor is None
-    for entry in AuditEntry.objects.filter(seq__lte=head.seq).order_by("seq").iterator():
+    for entry in _in_pages(AuditEntry.objects.filter(seq__lte=head.seq)):
         if entry.seq != seq + 1:
             break
         if problem := _fault(entry, mac):

@@ -144,14 +144,14 @@ def redis():
 
 
 @contextmanager
-def pgbouncer(server):
-    """One server connection shared by every client, a transaction at a time."""
+def pgbouncer(server, connections=1):
+    """By default one server connection, shared by every client, a transaction at a time."""
     port = free_port()
     with server_folder() as folder:
         (folder / "pgbouncer.ini").write_text(
             f"[databases]\n* = host=127.0.0.1 port={server.port} user=postgres password={PASSWORD}\n"
             f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\nauth_type = any\n"
-            "pool_mode = transaction\ndefault_pool_size = 1\nunix_socket_dir =\n"
+            f"pool_mode = transaction\ndefault_pool_size = {connections}\nunix_socket_dir =\n"
         )
         with running([program("pgbouncer", "pgbouncer"), folder / "pgbouncer.ini"], port, **unprivileged()):
             yield port
