@@ -71,3 +71,11 @@ def parse_labels(entries: Iterable[str], what: str) -> dict[str, str]:
             raise BadInput(f"Write {what} as name=value, not {entry!r}.")
         labels[name.strip()] = value.strip()
     return labels
+
+
+def parse_context(text: str) -> dict[str, Any] | None:
+    """A graph's runtime context. None for an empty field."""
+    context = parse_json(text, "The context") if text.strip() else None
+    if context is not None and type(context) is not dict:
+        raise BadInput('The context must be a JSON object, such as {"account_id": "acct-7"}.')
+    return context

@@ -1,13 +1,19 @@
 """What the SDK is told through the ledger: which threads are quarantined, and which resume may still send."""
 
 from contextlib import suppress
+from typing import Any
 
+from agentdebug.addresses import SqliteAddress
 from agentdebug.config import SourceConfig
+from agentdebug.databases import connect
 from agentdebug.errors import Problem
 from agentdebug.sdk import tables
 from ledger import operations
 
 _REVOKED = "revoked"
+_DATABASE = (
+    "SELECT system_identifier::text || '/' || current_database() FROM pg_control_system()"  # as a replica has it
+)
 
 
 def grant(source: SourceConfig, thread_id: str, lease: str) -> None:
@@ -15,6 +21,21 @@ def grant(source: SourceConfig, thread_id: str, lease: str) -> None:
     with suppress(Problem), operations.opened(source, write=True) as session:
         if session:
             tables.set_fence(session, thread_id, "lease", lease)
+
+
+def description(source: SourceConfig) -> dict[str, Any]:
+    """By which a runner knows whether the agent's ledger is the one that is read here."""
+    found = {"name": "none", "file": "", "database": "", "latest": "", "own_table": bool(source.ledger_query)}
+    if source.ledger_query or not source.may_have_ledger:
+        return found
+    address = source.ledger_address(write=False)
+    if isinstance(address, SqliteAddress):
+        return {**found, "name": str(address), "file": str(address.path)}
+    with connect(address) as session:
+        found |= {"name": str(address), "database": session.rows(_DATABASE)[0][0]}
+    with operations.opened(source) as session:
+        latest = tables.operations(session, "ORDER BY created_at DESC LIMIT 1") if session else []
+    return {**found, "latest": latest[0].id if latest else "", "query": _DATABASE}
 
 
 def revoke(source: SourceConfig, thread_id: str) -> None:

@@ -11,26 +11,33 @@ from langgraph.types import Command
 from .examining import misfits, verdicts
 from .graphs.loader import Agent
 from .graphs.objects import revive
+from .graphs.ownership import must_be_the_threads_own
 from .graphs.saver import RowSaver
-from .graphs.structure import unvalidated
+from .graphs.structure import context_schema, unvalidated
+from .ledgers import LedgerCheck, guarded_nodes
 from .wire import Frame, Wire
 
 
 def check(job: Frame, wire: Wire) -> Frame:
     agent = Agent(job)
+    must_be_the_threads_own(agent, job)
     graph = agent.on(RowSaver(job, job["rows"], agent.serde))
     with unvalidated():
         snapshot = graph.get_state(agent.config(job["thread_id"]))
     return {
         "graph": agent.name,
         "tasks": [task.name for task in snapshot.tasks],
+        "context": context_schema(graph),
+        "guarded": guarded_nodes(graph),
         **misfits(graph, job),
         **verdicts(graph, snapshot.values, snapshot.values, job["invariants"]),
     }
 
 
 def resume(job: Frame, wire: Wire) -> Frame:
+    ledgers = LedgerCheck(job)
     agent = Agent(job)
+    ledgers.before_the_first_step()
 
     def store(rows: Frame) -> None:
         if wire.send("rows", rows=rows) == "drain" and control:

@@ -10,6 +10,7 @@ from pydantic import ValidationError
 from .examining import pauses_of, verdicts
 from .graphs.edits import NULL_TASK, REMOVED, Editor, reason_of, without_counters
 from .graphs.loader import Agent
+from .graphs.ownership import must_be_the_threads_own
 from .graphs.references import attribute
 from .graphs.saver import RowSaver, no_rows
 from .wire import Frame, Refusal, Wire, packed
@@ -29,6 +30,7 @@ def stage(job: Frame, wire: Wire) -> Frame:
 class _Staging:
     def __init__(self, job: Frame) -> None:
         self._job, self._agent = job, Agent(job)
+        must_be_the_threads_own(self._agent, job)
         self._ns, self._base_id, self._node = job["ns"], job["parent_id"], job["as_node"]
         self._saver, self._editor = self._copy(job["rows"])
         self._tasks = self._editor.snapshot().tasks

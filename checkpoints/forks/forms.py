@@ -6,7 +6,7 @@ from typing import Any
 from django.http import HttpRequest
 
 from agentdebug.errors import BadInput
-from agentdebug.typed import json_or_text, parse_json
+from agentdebug.typed import json_or_text, parse_context
 from checkpoints.forks import bases, fakes
 from checkpoints.forks.forking import Experiment
 from checkpoints.history.values import Value
@@ -19,16 +19,13 @@ def fake_rows(request: HttpRequest) -> list[fakes.Row]:
 
 def experiment(request: HttpRequest, at: str) -> Experiment:
     typed = request.POST
-    context = parse_json(typed["context"], "The context") if typed.get("context", "").strip() else None
-    if context is not None and type(context) is not dict:
-        raise BadInput('The context must be a JSON object, such as {"account_id": "acct-7"}.')
     return Experiment(
         at=at,
         values=editor.typed_values(request),
         as_node=typed.get("as_node", "").strip(),
         fakes=fakes.from_rows(fake_rows(request)),
         follow="follow" in typed,
-        context=context,
+        context=parse_context(typed.get("context", "")),
         live=_live(request) if "live" in typed else None,
         until=until(request),
         base=bases.ref(typed.get("base", "")),

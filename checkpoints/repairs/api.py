@@ -46,6 +46,7 @@ class RepairRequest(Thread):
 
 class ResumeRequest(Thread):
     answers: dict[str, Any] = {}
+    context: dict[str, Any] | None = None
     reason: str = ""
     head: str | None = None
 
@@ -120,9 +121,15 @@ def get_preflight(request: HttpRequest, source: str, id: str) -> dict[str, Any]:
 @router.post("/resumes", response={201: dict[str, Any]})
 @requires("operator", on=places.thread)
 def propose_resume(request: HttpRequest, body: ResumeRequest) -> Any:
-    """`answers` maps interrupt ids to values. 409 if the preflight blocks it."""
+    """`answers` maps interrupt ids to values. `context` is the graph's. 409 if the preflight blocks it."""
     resume = resuming.propose(
-        body.source, body.thread_id, body.answers, body.reason, head=body.head or "", by=user_of(request)
+        body.source,
+        body.thread_id,
+        body.answers,
+        body.reason,
+        head=body.head or "",
+        context=body.context,
+        by=user_of(request),
     )
     return Status(201, resuming.describe(resume))
 

@@ -90,6 +90,8 @@ class Staged(models.Model):
 
 class Resume(Intervention):
     answers = JsonText(default=dict)  # by interrupt id
+    context = JsonText(null=True)  # the graph's runtime context, as far as the proposer gave it
+    guarded = JsonText(default=dict)  # the nodes whose effects all go through the ledger, with the tools that do
     plan = JsonText(default=dict)  # the preflight that the approver saw
     started = models.BooleanField(default=False)  # from here on, the agent's code may have had effects
     started_at = models.FloatField(default=0)

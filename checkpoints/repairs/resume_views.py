@@ -13,6 +13,7 @@ from agentdebug.access.roles import require, requires, user_of
 from agentdebug.approvals import review
 from agentdebug.errors import Conflict
 from agentdebug.pages import link
+from agentdebug.typed import parse_context
 from checkpoints.history.paths import MISSING
 from checkpoints.repairs import answering, interventions, resuming, reviewing, running
 from checkpoints.repairs.models import Resume
@@ -43,7 +44,13 @@ def new_resume(request: HttpRequest) -> HttpResponse:
             if typed.get("asked", asked) != asked:  # a node's next question has the same id, at the same head
                 raise Conflict("The thread now asks something else than this form showed. Look at it again.")
             made = resuming.propose(
-                source, thread_id, answers, typed.get("reason", ""), head=typed.get("head", ""), by=user
+                source,
+                thread_id,
+                answers,
+                typed.get("reason", ""),
+                head=typed.get("head", ""),
+                context=parse_context(typed.get("context", "")),
+                by=user,
             )
             return redirect("resume", made.pk)
         except reviewing.FORM_PROBLEMS as refusal:

@@ -20,7 +20,7 @@ from agentdebug.runs.queueing import Claim, Kind, enqueue, register
 from checkpoints.doctor.case import Case
 from checkpoints.history.planning import UNNAMED
 from checkpoints.history.values import Value
-from checkpoints.repairs import interventions, running, writing
+from checkpoints.repairs import contexts, interventions, running, writing
 from checkpoints.repairs.models import Batch, Resume
 from checkpoints.repairs.preflight import code_reasons, must_be_clear
 from checkpoints.threads import examining
@@ -36,6 +36,7 @@ def propose(
     reason: str = "",
     *,
     head: str = "",
+    context: Mapping[str, Value] | None = None,
     by: User,
     batch: Batch | None = None,
 ) -> Resume:
@@ -56,6 +57,7 @@ def propose(
             reason=mask_text(reason.strip()),
             store=writing.store_key(store),
             answers=dict(answers),
+            context=None if context is None else dict(context),
             plan=plan.as_json(),
             batch=batch,
             **seen,
@@ -89,12 +91,16 @@ def _check(subject: str, claim: Claim) -> None:
     with store.read() as reader:
         plan = must_be_clear(store, reader, resume.thread_id, resume.answers, resume)
         case = Case(reader, resume.thread_id, mask, code=_as_report(resume, result))
-        plan = replace(plan, reasons=[*plan.reasons, *code_reasons(case)])
+        plan = replace(
+            plan,
+            reasons=[*plan.reasons, *code_reasons(case), *contexts.reasons(resume, store.config, result["context"])],
+        )
     if plan.obstacle:
         raise Conflict(plan.obstacle.text)
-    resume.plan = plan.as_json()
-    about = resume.store, resume.thread_id, resume.fingerprint, resume.answers, resume.plan, revision
+    resume.plan = {**plan.as_json(), "context": contexts.shown(resume, store.config)}
+    about = resume.store, resume.thread_id, resume.fingerprint, resume.answers, resume.context, resume.plan, revision
     learnt = {"graph": result["graph"], "containment": result["containment"], "revision": revision, "plan": resume.plan}
+    learnt["guarded"] = result["guarded"]
     with claim.finishing():
         interventions.open_review(resume, "checking", review.digest_of("resume", resume.pk, *about), **learnt)
 
@@ -133,7 +139,7 @@ def cancel(resume: Resume, *, by: User) -> None:
 
 
 def describe(resume: Resume) -> dict[str, Any]:
-    own = {"answers": resume.answers, "preflight": resume.plan, "steps": resume.steps}
+    own = {"answers": resume.answers, "context": resume.context, "preflight": resume.plan, "steps": resume.steps}
     people = {"runs_as": running.identity_of(resume), "cancelled_by": resume.stopped_by and resume.stopped_by.name}
     return {**interventions.describe(resume), **mask(own), **people}
 

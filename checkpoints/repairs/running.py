@@ -16,16 +16,18 @@ from agentdebug.runs.clock import stopping
 from agentdebug.runs.process import Frame, run_job
 from agentdebug.runs.queueing import OUTAGES, Claim, HandBack, Kind, register
 from checkpoints.history.fingerprints import fingerprint
+from checkpoints.history.messages import calls_of
 from checkpoints.history.reader import Reader
 from checkpoints.history.rows import Ref, StoredRows
 from checkpoints.history.steps import Step
 from checkpoints.history.subgraphs import Subgraphs
-from checkpoints.repairs import interventions, writing
+from checkpoints.history.values import fields_of, is_message, walk
+from checkpoints.repairs import contexts, interventions, writing
 from checkpoints.repairs.models import Resume
 from checkpoints.repairs.preflight import must_be_clear, preflight
 from checkpoints.sources.stores import Store
 from checkpoints.threads import handover
-from ledger import fencing, operations
+from ledger import fencing
 
 WORKING = ("checking", "approved", "running", "cancelling")
 SERVICE = "agentdebug"
@@ -65,6 +67,12 @@ class _Run:
         revision = revision_of(project)
         if resume.revision and not same_code(revision, resume.revision):
             raise Conflict("The agent's code has changed since this was checked and approved.")
+        if "context" not in resume.plan:
+            raise Conflict(
+                "An earlier release checked this resume, and not its context or its graph. Propose it again."
+            )
+        if resume.plan["context"] != contexts.shown(resume, source):
+            raise Conflict("The source's production context has changed since this was checked and approved.")
         with self._store.read() as reader:
             if not self._again and interventions.went_stale(resume, reader, self._claim):
                 return None
@@ -78,6 +86,7 @@ class _Run:
         }
         # An answer is given once. The same id may by now stand for the node's next question.
         job |= {"mode": "resume", "answers": {} if self._again else resume.answers, "lease": self._lease}
+        job |= {"context": contexts.to_run_with(resume, source), "ledger": fencing.description(source)}
         job["metadata"] = {f"agentdebug_{name}": value for name, value in stamps.items()}
         try:
             result = run_job(job, source, project, self._claim, self._on_frame, stop=self._must_stop, grace=math.inf)
@@ -188,9 +197,7 @@ class _Run:
             plan = preflight(self._store, reader, resume.thread_id, {}, resume)
             # A pause inside a subgraph is in the middle of the node that called it.
             paused = self._seen == resume.paused_at and not Subgraphs(reader, resume.thread_id).live(head)
-            begun = set() if paused else _under_way(reader, head)
-        recorded = operations.of_thread(self._store.config, resume.thread_id) or ()
-        unproven = begun - {op.node for op in recorded if op.state == "confirmed" and op.checkpoint_id == head.id}
+            unproven = set() if paused else _unrecorded(reader, head, resume.guarded)
         if not self._is_ours(head):
             return "held", f"Its worker stopped, and another run has written to the thread since. {_CUT_OFF}"
         if head.status == "done":
@@ -205,7 +212,7 @@ class _Run:
         if unproven:
             return (
                 "held",
-                f"Its worker stopped, and nothing records what `{min(unproven)}` had done by then. {_CUT_OFF}",
+                f"Its worker stopped, and nothing records all that `{min(unproven)}` had done by then. {_CUT_OFF}",
             )
         return None
 
@@ -221,10 +228,23 @@ class _Run:
             )
 
 
-def _under_way(reader: Reader, head: Step) -> set[str]:
-    """The nodes that may have been running. One that calls a subgraph may have done anything before or after."""
-    steps = head, *Subgraphs(reader, head.header.ref.thread_id).live(head)
-    return {task.name for step in steps for task in step.tasks if task.planned and task.state != "finished"}
+def _unrecorded(reader: Reader, head: Step, guarded: Frame) -> set[str]:
+    """The nodes that may have been running, and may have had an effect that the ledger does not know of.
+
+    One that calls a subgraph may have done anything before or after, so it is always among them.
+    """
+    found = set()
+    for step in (head, *Subgraphs(reader, head.header.ref.thread_id).live(head)):
+        messages = [item for item in walk(reader.states.at(step.header.ref).channels) if is_message(item)]
+        answered = {(fields_of(message) or {}).get("tool_call_id") for message in messages}
+        latest = next((calls for message in reversed(messages) if (calls := calls_of(message))), [])
+        open_calls = [call for message in messages for call in calls_of(message) if call.get("id") not in answered]
+        called = {call["name"] for call in (*latest, *open_calls)}
+        for task in (task for task in step.tasks if task.planned and task.state != "finished"):
+            tools = guarded.get(task.name, [])
+            if not (tools is None or (called and called <= set(tools))):
+                found.add(task.name)
+    return found
 
 
 def steps_of(resume: Resume, reader: Reader) -> list[dict[str, Any]]:

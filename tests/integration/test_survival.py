@@ -99,7 +99,7 @@ def test_a_resume_that_is_not_provably_safe_is_held(fault, team):
     assert team.orders.effects(thread) == ["charge 7"] * 2
 
 
-def test_a_resume_that_is_provably_safe_goes_on(team):
+def test_a_confirmed_operation_does_not_vouch_for_the_rest_of_its_node(team):
     team.worker("sandbox")
     doomed = team.worker("production")
     thread, resume, linger = team.lingering()
@@ -107,8 +107,8 @@ def test_a_resume_that_is_provably_safe_goes_on(team):
     doomed.kill()
     wait_for(lambda: team.run_of("resume", resume)[1] == 2)
     linger.unlink()
-    assert team.operator.settled("resumes", resume)["state"] == "finished"
-    assert len(team.orders.effects(thread)) == 2  # the wage and the bonus
+    assert team.operator.settled("resumes", resume)["state"] == "held"
+    assert len(team.orders.effects(thread)) == 1
 
 
 def test_only_a_worker_of_its_own_queue_gives_a_run_up(team):

@@ -37,6 +37,11 @@ def best_of(graphs: list[Any], thread: Frame) -> Any:
     return max(reversed(graphs), key=lambda graph: (thread and _fit("", graph, thread, 0)) or Fit(False, 0, 0, 0))
 
 
+def fits(graph: Any, thread: Frame) -> bool:
+    """Whether the graph has enough in common with the thread to have written it."""
+    return _fit("", graph, thread, 0) is not None
+
+
 class Choice:
     def __init__(self, thread: Frame, load: Load) -> None:
         self._thread, self._load = thread, load

@@ -22,7 +22,7 @@ from ..wire import Again, CannotLoad, Frame, Refusal
 from . import failures, references
 from .choice import Choice, best_of
 from .code import Reach
-from .structure import allow_unsaved_subgraphs, is_async_only, node_bodies, tools_of
+from .structure import allow_unsaved_subgraphs, context_schema, is_async_only, node_bodies, tools_of
 
 
 class _Loaded(NamedTuple):
@@ -188,15 +188,9 @@ class Agent:
         given, schema = self._job["context"], getattr(self.graph, "context_schema", None)
         if given is not None or not isinstance(schema, type) or not self._contained:
             return given, []
-        if dataclasses.is_dataclass(schema):
-            unset = dataclasses.MISSING
-            required = [
-                f.name for f in dataclasses.fields(schema) if f.init and f.default is f.default_factory is unset
-            ]
-        elif hasattr(schema, "model_fields"):
-            required = [name for name, field in schema.model_fields.items() if field.is_required()]
-        else:
-            return {}, sorted(getattr(schema, "__required_keys__", ()))
+        required = (context_schema(self.graph) or {})["required"]
+        if not (dataclasses.is_dataclass(schema) or hasattr(schema, "model_fields")):
+            return {}, sorted(required)
         if missing := [name for name in required if name not in self._job["inherited"]]:
             return None, missing
         with suppress(Exception):

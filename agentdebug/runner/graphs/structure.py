@@ -1,5 +1,6 @@
 """What a compiled graph is made of."""
 
+import dataclasses
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -35,6 +36,22 @@ def breakpoints(graph: Any) -> Iterator[tuple[str, str]]:
         for side in ("before", "after"):
             nodes = getattr(inner, f"interrupt_{side}_nodes", ())
             yield from ((side, node) for node in (inner.nodes if nodes == "*" else nodes) if node != "__start__")
+
+
+def context_schema(graph: Any) -> "dict[str, list[str]] | None":
+    """The fields of its context, or else of a subgraph's, and those without a default. None if it takes none."""
+    schema = next(filter(None, (getattr(inner, "context_schema", None) for inner in all_graphs(graph))), None)
+    if schema is None:
+        return None
+    if dataclasses.is_dataclass(schema):
+        unset = dataclasses.MISSING
+        fields = {f.name: f.default is f.default_factory is unset for f in dataclasses.fields(schema) if f.init}
+    elif hasattr(schema, "model_fields"):
+        fields = {name: field.is_required() for name, field in schema.model_fields.items()}
+    else:
+        required = getattr(schema, "__required_keys__", ())
+        fields = {name: name in required for name in getattr(schema, "__annotations__", ())}
+    return {"fields": list(fields), "required": [name for name, is_required in fields.items() if is_required]}
 
 
 def own_step_limit(graph: Any) -> "int | None":

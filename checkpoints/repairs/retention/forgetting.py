@@ -66,8 +66,8 @@ def forget(store: Store, thread_ids: Sequence[str]) -> None:
     Staged.objects.filter(repair__in=Repair.objects.filter(**theirs)).delete()
     Repair.objects.filter(**theirs).update(edits=[], rehearsal={}, **blank)
     for resume in Resume.objects.filter(**theirs):
-        plan = {**resume.plan, "questions": [], "reasons": []}
-        Resume.objects.filter(pk=resume.pk).update(answers={}, plan=plan, **blank)
+        plan: dict[str, object] = {**resume.plan, "questions": [], "reasons": [], "context": None}
+        Resume.objects.filter(pk=resume.pk).update(answers={}, context=None, plan=plan, **blank)
     Member.objects.filter(batch__source__in=names, thread_id__in=thread_ids).exclude(left_out="").update(
         left_out=_ERASED
     )

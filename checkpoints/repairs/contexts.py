@@ -1,0 +1,63 @@
+"""The runtime context of a resume. Checkpoints do not hold the one that the thread ran with."""
+
+import json
+from collections.abc import Iterator
+
+from agentdebug.access.masking import mask
+from agentdebug.config import SourceConfig
+from agentdebug.runs.process import Frame
+from checkpoints.repairs.models import Resume
+from checkpoints.repairs.preflight import Reason
+
+
+def as_written(resume: Resume, source: SourceConfig) -> Frame | None:
+    """The proposal's fields over the source's, whose variables are not filled in. None if neither has any."""
+    if resume.context is None and source.production.context is None:
+        return None
+    return {**(source.production.context or {}), **(resume.context or {})}
+
+
+def to_run_with(resume: Resume, source: SourceConfig) -> Frame | None:
+    """Only the source's own variables are filled in. What an operator typed stays text."""
+    if as_written(resume, source) is None:
+        return None
+    return {**(source.expand(source.production.context) or {}), **(resume.context or {})}
+
+
+def reasons(resume: Resume, source: SourceConfig, schema: Frame | None) -> Iterator[Reason]:
+    """`schema` has the `fields` of the graph's context and those that are `required`. None if it takes no context."""
+    if schema is None:
+        return
+    if (given := as_written(resume, source)) is None:
+        example = json.dumps(dict.fromkeys(schema["fields"], "…"), ensure_ascii=False)
+        text = (
+            f"The graph takes a runtime context, which checkpoints do not hold. Propose the resume with one: {example}."
+        )
+        yield Reason("blocked", "Its context is not known", text, about="context")
+    elif strangers := (resume.context or {}).keys() - set(schema["fields"]) if schema["fields"] else set():
+        yield Reason("blocked", "The context does not fit", f"The graph's context has no field `{min(strangers)}`.")
+    elif missing := set(schema["required"]) - given.keys():
+        yield Reason("blocked", "The context does not fit", f"The graph's context needs `{min(missing)}`.")
+    else:
+        yield _what_is_assumed(resume, given, schema["fields"])
+
+
+def _what_is_assumed(resume: Resume, given: Frame, fields: list[str]) -> Reason:
+    shared, defaults = given.keys() - (resume.context or {}).keys(), set(fields) - given.keys()
+    notes = [
+        f"{heading}: {', '.join(f'`{name}`' for name in sorted(names))}."
+        for heading, names in (
+            ("From the source's config, for every thread", shared),
+            ("Left at the default", defaults),
+        )
+        if names
+    ]
+    if notes:
+        return Reason("cannot_tell", "Its context may not be the thread's", " ".join(notes), about="context")
+    return Reason("safe", "Its context is given", "The proposal names each of its fields.", about="context")
+
+
+def shown(resume: Resume, source: SourceConfig) -> Frame | None:
+    """What the approver sees."""
+    masked: Frame | None = mask(as_written(resume, source))
+    return masked
