@@ -50,10 +50,10 @@ def pauses_of(graph: Any) -> Frame:
 def verdicts(graph: Any, before: Any, after: Any, invariants: list[str]) -> Frame:
     """What the schema and each invariant make of a new state, beside what they made of the one before."""
     schema = getattr(getattr(graph, "builder", None), "state_schema", None)
-    known = list(_schema_errors(graph, before))
+    known = list(_schema_errors(graph, before, edited=True))
     return {
         "schema_enforced": isinstance(schema, type) and issubclass(schema, BaseModel),
-        "schema_errors": [{**error, "new": error not in known} for error in _schema_errors(graph, after)],
+        "schema_errors": [{**error, "new": error not in known} for error in _schema_errors(graph, after, edited=True)],
         "invariants": [
             {
                 "name": reference.rpartition(":")[2],
@@ -89,18 +89,21 @@ def _exists(module: str, name: str) -> bool:
         return False
 
 
-def _schema_errors(graph: Any, values: Any) -> Iterator[Frame]:
+def _schema_errors(graph: Any, values: Any, *, edited: bool = False) -> Iterator[Frame]:
     """Key by key, as a thread need not have set them all."""
     schema = getattr(getattr(graph, "builder", None), "state_schema", None)
     if not isinstance(values, dict) or not isinstance(schema, type):
         return
     validators = [schema.model_validate] if issubclass(schema, BaseModel) else _validators(schema, values)
+    # A pydantic state cannot be built without its required keys. That matters once the thread has any state.
+    takers = [getattr(node, "input_schema", schema) is schema for node in graph.builder.nodes.values()]
+    whole = issubclass(schema, BaseModel) and bool(values) and (any if edited else all)(takers)
     for validate in validators:
         try:
             validate(values)
         except ValidationError as error:
             for item in error.errors()[:3]:
-                if item["type"] != "missing" or len(item["loc"]) > 1:
+                if item["type"] != "missing" or len(item["loc"]) > 1 or whole:
                     yield {"path": ".".join(map(str, item["loc"])), "message": item["msg"]}
 
 

@@ -143,7 +143,7 @@ def _refuse_unsound(repair: Repair, shown: preview.Preview, result: Frame) -> No
         raise Conflict(objection)
     for error in result["schema_errors"]:
         if error["new"] and result["schema_enforced"]:
-            raise Conflict(f"The graph would refuse this state: `{error['path']}`: {error['message']}.")
+            raise Conflict(f"The graph would refuse this state: {error['path']}: {error['message']}.")
     if repair.migration and not shown.difference.changes:
         raise Conflict("The migration changes nothing in this thread.")
 

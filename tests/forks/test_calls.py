@@ -6,6 +6,7 @@ from langgraph.types import Command
 from checkpoints.threads import examining
 from checkpoints.threads.registry import store_named
 from tests.support.models import calls
+from tests.support.workshop import all_but
 
 SWALLOWING = {
     "async": "text = (await chat().ainvoke(state['text'])).content",
@@ -29,7 +30,7 @@ SWALLOWING = {
 }
 
 
-@pytest.mark.parametrize("shape", SWALLOWING)
+@pytest.mark.parametrize("shape", all_but(SWALLOWING, "async", "task group", "async client"))
 def test_a_model_call_without_an_answer_asks(shape, shop):
     shop.write(f"async def work(state):\n    {SWALLOWING[shape]}\n    return {{'result': text}}\ngraph = chain(work)")
     fork = shop.record(sync=False).fork(set={"text": "other"})

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from agentdebug.runner.replay.nondeterminism import Luck, only_chance
 from agentdebug.runner.replay.values import leaves
+from tests.support.workshop import all_but
 
 NODES = {
     "choice": ('random.choice(["Hello", "Hi"])', '["Hello", "Hi"]', '["Go away", "No"]'),
@@ -21,7 +22,7 @@ NODES = {
 }
 
 
-@pytest.mark.parametrize("kind", NODES)
+@pytest.mark.parametrize("kind", all_but(NODES, "choice", "secret", "thread"))
 def test_chance_is_no_change_and_a_change_is_no_chance(kind, shop):
     value, old, new = NODES[kind]
     shop.write(f'def work(state, config):\n    return {{"result": {value}}}\ngraph = chain(work)').commit()

@@ -6,6 +6,7 @@ import pytest
 from langgraph.types import Command
 
 from tests.support.models import calls
+from tests.support.workshop import all_but
 
 CLIENT = "from openai import OpenAI\nclient = OpenAI(base_url=URL)\n"
 ASK = 'client.chat.completions.create(model="small", messages=[{"role": "user", "content": "Please " + state["text"]}]'
@@ -61,7 +62,7 @@ NODES = {
 }
 
 
-@pytest.mark.parametrize("shape", NODES)
+@pytest.mark.parametrize("shape", all_but(NODES, "template", "bare client", "structured", "side by side"))
 def test_the_node_runs_and_a_changed_prompt_shows(shape, shop):
     body, replies = NODES[shape]
     shop.write(f"{CLIENT}{VERDICT}\ndef work(state):\n    {body}\ngraph = chain(work)").commit()

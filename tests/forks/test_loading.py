@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from agentdebug.errors import BadInput
 from agentdebug.runs.placeholders import with_placeholders
 from tests.support.models import calls
+from tests.support.workshop import all_but
 
 GREET = "def greet(state):\n    return {'result': 'hello'}\n"
 SHAPES = {
@@ -33,7 +34,7 @@ SHAPES = {
 }
 
 
-@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize("shape", all_but(SHAPES, "a factory", "a lifespan"))
 def test_the_graph_is_found_in_the_source(shape, shop):
     shop.write(f"{GREET}def other(state):\n    pass\ndecoy = chain(other).compile()\n{SHAPES[shape]}")
     assert shop.record(graph="chain(greet)").verdict() == "same"

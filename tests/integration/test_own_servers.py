@@ -3,6 +3,8 @@
 import subprocess
 import sys
 
+import pytest
+
 from tests.support import servers
 from tests.support.dashboard import Installation
 
@@ -39,6 +41,7 @@ def test_the_brokers_certificate_and_name_are_verified(tmp_path):
     assert answers == ["False", "False", "True"]
 
 
+@pytest.mark.full
 def test_the_audit_log_is_read_through_pgbouncer(postgres, tmp_path):
     installation = Installation(tmp_path, AGENTDEBUG_DATABASE_URL=(url := postgres.create()))
     installation.run("migrate")

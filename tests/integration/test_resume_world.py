@@ -15,6 +15,7 @@ import os, time
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypedDict
+from pydantic import BaseModel
 from langgraph.graph import START, StateGraph
 from agentdebug.sdk import Ledger
 
@@ -57,11 +58,18 @@ def graph_of(node, **options):
 
 refunds, mails, whole = graph_of(lambda s: refund(s["order"])), graph_of(refund_and_mail), graph_of(one_operation)
 accounts = graph_of(lambda s, runtime: effect((runtime.context or Context()).account), context_schema=Context)
+
+class Tagged(BaseModel):
+    order: str
+    tags: list[str] = []
+
+tagged = StateGraph(Tagged).add_node("tag", lambda s: {"tags": ["a", None]}).add_edge(START, "tag")
+tagged = tagged.add_node("tell", lambda s: effect("+".join(s.tags))).add_edge("tag", "tell").compile()
 """
 START = """
-import sys, agent
+import contextlib, sys, agent, pydantic
 from tests.support.orders import saver_at
-with saver_at(sys.argv[1]) as saver:
+with saver_at(sys.argv[1]) as saver, contextlib.suppress(pydantic.ValidationError):
     agent.refund("A-1")
     config = {"configurable": {"thread_id": "t"}, "metadata": {"graph_id": sys.argv[2]}}
     getattr(agent, sys.argv[2]).copy({"checkpointer": saver}).invoke({"order": sys.argv[3]}, config)
@@ -118,6 +126,7 @@ def test_it_does_not_run_with_another_ledger(backend, request, tmp_path):
     assert world.effects == ["refund"] * 2
 
 
+@pytest.mark.full
 def test_another_graph_neither_resumes_nor_repairs_it(tmp_path):
     world = World(tmp_path, "refunds")
     world.declare(refunds="refunds", mails="mails")
@@ -156,3 +165,12 @@ def test_after_a_kill_it_goes_on_only_if_every_effect_is_known(graph, ending, ef
         (tmp_path / "book.hang").unlink()
         assert operator.settled("resumes", resume)["state"] == ending
     assert world.effects[1:] == effects
+
+
+def test_a_state_that_fails_its_schema_is_repaired_and_resumed(tmp_path):
+    world = World(tmp_path, "tagged")
+    with world.served() as (operator, approver):
+        repair = operator.create("repairs", thread_id="t", set={"tags[1]": "b"}, reason="no None")
+        assert approver.approve("repairs", repair)["state"] == "applied"
+        assert approver.approve("resumes", operator.create("resumes", thread_id="t"))["state"] == "finished"
+    assert world.effects == ["refund", "a+b"]

@@ -95,7 +95,7 @@ def test_an_edit_reaches_the_code_but_not_the_world(forking):
     assert [ask["request"] for ask in fork["asks"]] == [{"cents": 5}]
     api.post(f"forks/{fork['id']}/answer", answers={fork["asks"][0]["key"]: "yes"})
     fork = api.settled("forks", fork)
-    assert fork["state"] == "failed"
+    assert fork["state"] == "finished"  # it wrote to a copy of the book
     assert next(step for step in fork["steps"] if step["node"] == "charge")["blocked"]
     assert agent.book.read_text() == book
 
