@@ -40,8 +40,8 @@ def is_plain(value: Any) -> bool:
 
 
 def loses_content(text: str) -> bool:
-    """Whether the text has an object's address or a hidden secret, where the value had content."""
-    return bool(re.search(r" at 0x[0-9a-fA-F]+>|\*{10}", text))
+    """Whether the text has an object's address or a secret as pydantic hides it, in place of content."""
+    return bool(re.search(r" at 0x[0-9a-fA-F]+>|(?<![*\d])\*{10}(?![*\d])", text))
 
 
 def contradiction(arguments: dict[str, Any], question: Any, answers: Any) -> "str | None":

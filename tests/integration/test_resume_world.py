@@ -149,9 +149,10 @@ def test_it_runs_with_the_context_that_the_approver_saw(tmp_path):
     assert world.effects == ["refund", "${HOME}"]
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     ("graph", "ending", "effects"),
-    [("mails", "held", ["refund", "mail"]), pytest.param("whole", "finished", ["refund"], marks=pytest.mark.full)],
+    [("mails", "held", ["refund", "mail"]), ("whole", "finished", ["refund"])],
 )
 def test_after_a_kill_it_goes_on_only_if_every_effect_is_known(graph, ending, effects, tmp_path):
     world = World(tmp_path, graph, order="B-2")
@@ -167,6 +168,7 @@ def test_after_a_kill_it_goes_on_only_if_every_effect_is_known(graph, ending, ef
     assert world.effects[1:] == effects
 
 
+@pytest.mark.full
 def test_a_state_that_fails_its_schema_is_repaired_and_resumed(tmp_path):
     world = World(tmp_path, "tagged")
     with world.served() as (operator, approver):

@@ -148,7 +148,9 @@ def test_a_second_function_of_a_name_is_refused_and_a_factorys_are_told_apart(le
     assert ledger.operation(key="order", name="payout")(send)("A") == "paid"
 
 
-@pytest.mark.parametrize("result", [{1: (2, {3})}, b"x", Decimal("1.10"), [Receipt("r")], "<Thing at 0x1f>"])
+@pytest.mark.parametrize(
+    "result", [{1: (2, {3})}, b"x", Decimal("1.10"), [Receipt("************4242")], "<Thing at 0x1f>"]
+)
 def test_a_result_comes_back_whole(result, ledger):
     pay = ledger.operation(key="order")(lambda order: result)
     assert repr(pay("A")) == repr(pay("A")) == repr(result)
