@@ -3,6 +3,7 @@ import re
 
 from agentdebug import config
 from agentdebug.access import accounts
+from checkpoints.threads.index.heads import index_of
 from checkpoints.threads.index.refreshing import refresh
 from tests.support.stores import store_at
 
@@ -27,6 +28,12 @@ class Site:
     def serve(self, url, **options):
         self.store = store_at(url, **options)
         config.use_sources({"default": self.store.config})
+        # The index rests between two looks at a source, for longer on a slow machine. A test needs it to look now.
+        index = index_of(self.store)
+        for mark in index.marks.values():
+            if isinstance(mark, dict) and "costs" in mark:
+                mark.update(at=0, pulse=None)
+        index.save(update_fields=["marks"])
         while refresh(self.store):
             pass
 
