@@ -17,14 +17,21 @@ from checkpoints.history.summaries import line, shortened
 from checkpoints.sources.stores import Store
 
 _BATCH = 500
+_CAVEATS = {
+    "reconstructed": "is reconstructed",
+    "updates": "is shown as its updates, since its value takes --project",
+    "incomplete": "is incomplete",
+    "withheld": "is too large to compare",
+}
 
 
 def opened(source: SourceConfig) -> Store:
-    store = Store(source)
-    store.check()
+    Store(source).check()
     start()
+    from checkpoints.threads.registry import store_named
+
     config.use_sources({**config.config().sources, source.name: source})
-    return store
+    return store_named(source.name)
 
 
 @contextmanager
@@ -75,6 +82,7 @@ def listed(store: Store, status: str | None, limit: int | None) -> list[dict[str
 @click.argument("thread")
 @click.option("--ns", default="", metavar="NAMESPACE", help="A subgraph's namespace.")
 @click.option("--values", is_flag=True, help="Include each step's state.")
+@options.project
 @options.reveal
 @options.as_json
 def history(source: str, thread: str, ns: str, values: bool, reveal: bool, as_json: bool, **given: Any) -> None:
@@ -94,7 +102,7 @@ def history(source: str, thread: str, ns: str, values: bool, reveal: bool, as_js
 def _remarks(entry: dict[str, Any]) -> str:
     remarks = [f"{task['name']} raised {line(task['error'])}" for task in entry["tasks"] if task["error"]]
     remarks += [f"{task['name']} asked {line(question)}" for task in entry["tasks"] for question in task["interrupts"]]
-    remarks += [f"{key} is {caveat}" for key, caveat in entry.get("caveats", {}).items()]
+    remarks += [f"{key} {_CAVEATS[caveat]}" for key, caveat in entry.get("caveats", {}).items()]
     return "; ".join(
         [*(shortened(remark, 200) for remark in remarks), *([line(entry["values"])] if "values" in entry else [])]
     )
@@ -105,17 +113,18 @@ def _remarks(entry: dict[str, Any]) -> str:
 @click.argument("thread")
 @click.argument("old", metavar="CHECKPOINT")
 @click.argument("new", metavar="CHECKPOINT")
+@options.project
 @options.reveal
 @options.as_json
 def diff(source: str, thread: str, old: str, new: str, reveal: bool, as_json: bool, **given: Any) -> None:
     """Show what differs between two checkpoints of a thread."""
     with _reading(options.chosen_source(source, **given), thread, reveal) as reader:
-        from checkpoints.threads.reading import change_json
+        from checkpoints.threads.reading import changes_json
 
         difference = reader.states.between(reader.locate(thread, old), reader.locate(thread, new))
-    changes = [change_json(change, reveal=reveal) for change in difference.changes]
-    for key, caveat in [*difference.caveats.items(), *((key, "too large to compare") for key in difference.withheld)]:
-        click.echo(output.plain(f"{key} is {caveat}."), err=True)
+        changes = changes_json(difference, reveal=reveal)
+    for key, caveat in [*difference.caveats.items(), *((key, "withheld") for key in difference.withheld)]:
+        click.echo(output.plain(f"{key} {_CAVEATS[caveat]}."), err=True)
     if as_json:
         return output.document(changes)
     for change in changes:

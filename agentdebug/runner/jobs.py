@@ -68,7 +68,7 @@ def _contain(job: Frame, wire: Wire) -> str:
 
 def modes() -> dict[str, Work]:
     try:
-        from . import drilling, examining, forking, reconciling, resuming, staging
+        from . import drilling, examining, forking, rebuilding, reconciling, resuming, staging
     except ImportError as error:
         found = next((found.version for found in metadata.distributions(name="langgraph")), "")
         if found.startswith(tuple(f"0.{minor}." for minor in range(6))):
@@ -82,6 +82,7 @@ def modes() -> dict[str, Work]:
         "check": resuming.check,
         "resume": resuming.resume,
         "examine": examining.examine,
+        "rebuild": rebuilding.rebuild,
         "reconcile": reconciling.reconcile,
         "drill": drilling.drill,
     }

@@ -55,7 +55,7 @@ def loops(case: Case) -> Iterator[Finding]:
 
 def doubled_lists(case: Case) -> Iterator[Finding]:
     """A reducer appends, so a write that holds the whole list doubles it."""
-    for key, items in case.state.channels.items():
+    for key, items in case.state.known.items():
         if type(items) is list and _has_twins(items):
             suspects = [
                 (step, child, node, written)
@@ -133,7 +133,7 @@ def bloat(case: Case) -> Iterator[Finding]:
         return
     key = max(sizes if total >= _LARGE_STATE else heavy, key=lambda name: sizes[name])
     first = next(step for step in case.lineage if step.header.source != "input" or step is case.head)
-    earlier = sum(case.reader.states.at(first.header.ref, max_bytes=0).sizes.values())
+    earlier = sum(case.reader.stored_states.at(first.header.ref, max_bytes=0).sizes.values())
     yield Finding(
         "bloat",
         "note",

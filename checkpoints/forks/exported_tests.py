@@ -47,7 +47,7 @@ def failures(case: Frame, source: SourceConfig, given_base: str = "") -> list[st
         return [str(stopped)]
     if result["outcome"] == "failed":
         return [*result["traceback"].splitlines(), f"The run failed: {result['error']}"]
-    reader = trial.reader(case["copied"]["layout"])
+    reader = trial.reader(case["copied"]["layout"], source, result["graph"])
     head = reader.head(trial.ID)
     found = list(_other_ending(result, head, expect))
     state: Any = reader.states.at(head.header.ref).channels

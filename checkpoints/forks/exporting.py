@@ -35,10 +35,10 @@ def suggested(fork: Fork) -> Frame:
     if fork.state == "failed":
         return {"outcome": "no_error", "values": {}}
     start, copied, _ = _material(fork)
-    first = jobs.reader_of(fork.pk, fork.layout, start)
+    first = Sandbox(fork.pk).reader_of(start)
     before = first.states.at(first.head(fork.pk).header.ref).channels
     with Sandbox(fork.pk).read() as reader:
-        after = reader.states.at(reader.head(fork.pk).header.ref).channels
+        after = reader.states.at(reader.head(fork.pk).header.ref).known
     recorded = [reader.decoder.value(rewriting.unpacked(row)) for row in rewriting.recorded_rows(copied)]
     known = json.dumps([before, recorded, fork.edits, fork.fakes, fork.answers])
     return {

@@ -16,7 +16,7 @@ from checkpoints.history.planning import UNNAMED
 from checkpoints.history.reader import Reader
 from checkpoints.history.rows import Header, Layout, StoredRows
 from checkpoints.sources.memory import MemoryRows
-from checkpoints.threads import handover
+from checkpoints.threads import handover, rebuilding
 
 _UNEDITED: Frame = {
     "ns": "",
@@ -69,7 +69,7 @@ def copy_of(
     written = (
         {row.get("channel", ""): reader.decoder.value(rewriting.unpacked(row))} for row in rewriting.recorded_rows(job)
     )
-    states = (reader.states.at(level.ref).channels for level in levels)
+    states = (reader.stored_states.at(level.ref).channels for level in levels)
     if replaced := rewriting.stand_ins([*states, *written]):
         rewriting.rewrite(start, job, rewriting.replacing(replaced, reader.decoder))
     return start, {**job, "replaced": replaced}
@@ -115,9 +115,11 @@ def _turns(rows: StoredRows) -> int:
     return sum(not row.ns and read_metadata(row.metadata).get("source") == "input" for row in rows.checkpoints)
 
 
-def reader_of(fork_id: str, layout: str, rows: StoredRows) -> Reader:
+def reader_of(fork_id: str, layout: str, rows: StoredRows, source: SourceConfig | None, graph: str) -> Reader:
+    """`source` and `graph` name the code that ran, if it is still configured."""
     decoder = Decoder(config.aes_key())
-    return Reader(MemoryRows(fork_id, cast(Layout, layout), rows, decoder), decoder)
+    reader = Reader(MemoryRows(fork_id, cast(Layout, layout), rows, decoder), decoder)
+    return rebuilding.with_reducers(reader, source, graph) if source else reader
 
 
 class Trial:
@@ -135,5 +137,5 @@ class Trial:
         elif frame["type"] == "step":
             self.steps.append(frame["step"])
 
-    def reader(self, layout: str) -> Reader:
-        return reader_of(self.ID, layout, StoredRows.merged(self._batches))
+    def reader(self, layout: str, source: SourceConfig, graph: str) -> Reader:
+        return reader_of(self.ID, layout, StoredRows.merged(self._batches), source, graph)

@@ -109,7 +109,8 @@ class Lane:
             return found.append(Verdict.because(name, result["refusal"]))
         noticed = [findings.kept(finding, copied["encrypted"]) for finding in result["findings"]]
         with self._store.read() as reader:
-            comparison = Comparison(self._trial.reader(copied["layout"]), jobs.Trial.ID, reader, item.thread_id, copied)
+            ours = self._trial.reader(copied["layout"], self._store.config, item.graph)
+            comparison = Comparison(ours, jobs.Trial.ID, reader, item.thread_id, copied)
             if not comparison.source:
                 return found.append(Verdict.because("unverified", "Its history was pruned while it was replayed."))
             result = {**result, "findings": noticed, "to_the_head": to_the_head}

@@ -43,7 +43,11 @@ class Sandbox:
 
     @contextmanager
     def read(self) -> Iterator[Reader]:
-        yield reader_of(self.fork.pk, self.fork.layout, written_rows(self.fork) or start_rows(self.fork))
+        yield self.reader_of(written_rows(self.fork) or start_rows(self.fork))
+
+    def reader_of(self, rows: StoredRows) -> Reader:
+        fork = self.fork
+        return reader_of(fork.pk, fork.layout, rows, config.sources().get(fork.source), fork.graph)
 
 
 @contextmanager

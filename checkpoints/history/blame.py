@@ -8,10 +8,10 @@ from itertools import islice, pairwise
 from msgspec import Struct
 
 from checkpoints.history import deltas, lineage
+from checkpoints.history.deltas import delta_channels
 from checkpoints.history.paths import MISSING, lookup
 from checkpoints.history.reader import Reader
 from checkpoints.history.rows import Blob, Header, Ref
-from checkpoints.history.states import delta_channels
 from checkpoints.history.values import Path, Value, fields_of, same
 
 _BATCH_BYTES = 16 * 2**20

@@ -1,10 +1,42 @@
-"""Rebuilds a DeltaChannel from its writes. The reducer is not stored, so this is a guess."""
+"""What a DeltaChannel's writes say by themselves. Its reducer is not stored, so they need not tell its value."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
+from typing import Literal, NamedTuple, TypeAlias, get_args
 
 from checkpoints.history.messages import messages_in
 from checkpoints.history.paths import MISSING
+from checkpoints.history.rows import Header
 from checkpoints.history.values import Value, fields_of, form_of, is_message, mapping
+
+Caveat: TypeAlias = Literal["reconstructed", "updates", "incomplete"]
+
+_DEEPAGENTS_CHANNELS = ("messages", "files")
+
+
+class Trail(NamedTuple):
+    """The last value that was stored or overwritten whole, and the updates since."""
+
+    start: Value = MISSING
+    updates: tuple[Value, ...] = ()
+    complete: bool = True  # False if earlier checkpoints are gone
+
+    def after(self, writes: Iterable[Value]) -> "Trail":
+        trail = self
+        for write in writes:
+            if (replacement := overwritten(write)) is MISSING:
+                trail = trail._replace(updates=(*trail.updates, write))
+            else:
+                trail = Trail(MISSING if replacement is None else replacement)
+        return trail
+
+
+def delta_channels(header: Header) -> Collection[str]:
+    counters = header.metadata.get("counters_since_delta_snapshot")
+    return counters if type(counters) is dict else ()
+
+
+def gravest(caveats: Iterable[Caveat]) -> Caveat:
+    return max(caveats, key=get_args(Caveat).index)
 
 
 def unwrap(value: Value) -> Value:
@@ -19,32 +51,35 @@ def overwritten(write: Value) -> Value:
     return fields["__overwrite__"] if fields.keys() == {"__overwrite__"} else MISSING
 
 
-def fold(channel: str, value: Value, writes: Iterable[Value]) -> Value:
-    """`value` (MISSING at first) after these writes. It is not changed in place."""
-    for write in writes:
-        if (replacement := overwritten(write)) is not MISSING:
-            value = replacement
-        elif form_of(value) == "$opaque" or form_of(write) == "$opaque":
-            value = value if form_of(value) == "$opaque" else write
-        elif messages := messages_in(channel, write):
-            value = _merge_messages(value if type(value) is list else [], messages)
-        elif form_of(write) in (None, "$map") and type(value) is not list and fields_of(write) is not None:
-            merged = {**(fields_of(value) or {}), **(fields_of(write) or {})}
-            value = mapping([(key, part) for key, part in merged.items() if part is not None])
-        else:
-            value = [*(value if type(value) is list else []), *(write if type(write) is list else [write])]
-    return value
+def is_of_deepagents(header: Header, channel: str) -> bool:
+    return channel in _DEEPAGENTS_CHANNELS and header.metadata.get("ls_integration") == "deepagents"
 
 
-def _merge_messages(current: list[Value], updates: list[Value]) -> list[Value]:
-    merged = list(current)
-    for update in updates:
-        key = update["id"]
-        found = [n for n, old in enumerate(merged) if key is not None and is_message(old) and old["id"] == key]
-        if update["$message"] == "remove":
-            merged = [] if key == "__remove_all__" else [old for n, old in enumerate(merged) if n not in found]
-        elif found:
-            merged[found[0]] = update
+def without_code(channel: str, trail: Trail, *, of_deepagents: bool) -> tuple[Value, Caveat]:
+    """The value if the trail leaves no doubt, or the reducer is one that we know. Otherwise the list of updates."""
+    parts = [*([] if trail.start is MISSING else [trail.start]), *trail.updates]
+    sure: Caveat = "reconstructed" if trail.complete else "incomplete"
+    unsure: Caveat = "updates" if trail.complete else "incomplete"
+    if trail.start is not MISSING and not trail.updates:
+        return trail.start, sure
+    if of_deepagents and channel == "files" and all(fields_of(part) is not None for part in parts):
+        files = {name: file for part in parts for name, file in (fields_of(part) or {}).items()}
+        return mapping([(name, file) for name, file in files.items() if file is not None]), sure
+    written = [[] if part == [] else messages_in(channel, part) for part in parts]
+    if None in written:
+        return parts, unsure
+    return _standing(message for messages in written for message in messages or ()), sure if of_deepagents else unsure
+
+
+def _standing(updates: Iterable[Value]) -> list[Value]:
+    """The messages, without those that a later one has replaced or removed by its id."""
+    standing: dict[object, Value] = {}
+    for update in filter(is_message, updates):
+        key = update["id"] if type(update["id"]) is str else object()
+        if update["$message"] != "remove":
+            standing[key] = update
+        elif key == "__remove_all__":
+            standing.clear()
         else:
-            merged.append(update)
-    return merged
+            standing.pop(key, None)
+    return list(standing.values())

@@ -38,6 +38,7 @@ class Reader:
         self.rows = rows
         self.decoder = decoder
         self.states = States(rows, decoder)
+        self.stored_states = States(rows, decoder)  # for a look at what was written: it never runs the agent's code
 
     def extent(self, thread_id: str, ns: str = "") -> Extent:
         if extent := self.rows.extent(thread_id, ns):

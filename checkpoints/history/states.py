@@ -1,19 +1,17 @@
 """The state at a checkpoint, and what changed between two."""
 
-from collections.abc import Collection, Sequence
-from typing import Literal, TypeAlias
+from collections.abc import Callable, Collection, Container, Sequence
 
 from msgspec import Struct
 
 from checkpoints.history import deltas
 from checkpoints.history.decoding import MAX_VALUE_BYTES, Decoder
+from checkpoints.history.deltas import Caveat, Trail, delta_channels
 from checkpoints.history.diffing import Change, diff, diff_items
 from checkpoints.history.paths import MISSING
 from checkpoints.history.planning import TRIGGER_PREFIXES
 from checkpoints.history.rows import NOT_LOADED, Blob, Body, Header, Ref, Rows
 from checkpoints.history.values import Value, mapping
-
-Caveat: TypeAlias = Literal["reconstructed", "incomplete"]
 
 _WHOLE_STATE = ("__root__", "__end__")  # a state that is no dict; the functional API's result
 _WALK = 100
@@ -36,6 +34,11 @@ class State(Struct):
                 return self.channels[channel]
         return mapping(list(self.channels.items()))
 
+    @property
+    def known(self) -> dict[str, Value]:
+        """Without the channels of which only the updates are known."""
+        return {key: value for key, value in self.channels.items() if self.caveats.get(key) != "updates"}
+
 
 class Difference(Struct):
     changes: list[Change] = []
@@ -55,7 +58,9 @@ class States:
     def __init__(self, rows: Rows, decoder: Decoder) -> None:
         self._rows = rows
         self._decoder = decoder
-        self._rebuilt: dict[tuple[Ref, str], tuple[Value, Caveat]] = {}
+        self.reducers: Callable[[Ref, str], Blob | None] | None = None  # a DeltaChannel's value, from the agent's code
+        self._trails: dict[str, dict[Ref, Trail]] = {}
+        self._headers: dict[Ref, Header] = {}
         self._delta_channels: dict[Ref, set[str]] = {}
 
     def at(self, ref: Ref, only: Collection[str] | None = None, max_bytes: int = MAX_VALUE_BYTES) -> State:
@@ -102,8 +107,8 @@ class States:
             before, after = (self._state(body, [channel], max_bytes) for body in (left, right))
             if not before.channels and not after.channels:
                 return
-            for caveat in sorted([*before.caveats.values(), *after.caveats.values()])[:1]:
-                result.caveats[channel] = caveat
+            if caveats := [*before.caveats.values(), *after.caveats.values()]:
+                result.caveats[channel] = deltas.gravest(caveats)
             if type(value := after.channels.get(channel)) is list:
                 result.lengths[channel] = len(value)
             changes = _channel_changes(channel, before.channels.get(channel, MISSING), after.channels)
@@ -134,8 +139,7 @@ class States:
                 state.channels[channel] = deltas.unwrap(self._decoder.value(blob))
                 state.sizes[channel] = blob.size
             elif channel in body.versions and channel in self._deltas_near(body.ref):
-                value, state.caveats[channel] = self._rebuild(body.ref, channel)
-                state.channels[channel] = [] if value is MISSING else value
+                state.channels[channel], state.caveats[channel] = self._rebuilt(body.ref, channel)
         return state
 
     def _deltas_near(self, ref: Ref) -> set[str]:
@@ -146,26 +150,41 @@ class States:
             }
         return self._delta_channels[ref]
 
-    def _rebuild(self, ref: Ref, channel: str) -> tuple[Value, Caveat]:
-        value, caveat, chain = self._seed(ref, channel)
+    def needed_for(self, refs: Sequence[Ref]) -> list[Ref]:
+        """These checkpoints, and the ancestors that their DeltaChannels are rebuilt from."""
+        needed = dict.fromkeys(refs)
+        for channel in {channel for ref in refs for channel in self._deltas_near(ref)}:
+            walked: dict[Ref, None] = {}
+            for ref in refs:
+                walked |= dict.fromkeys(self._seed(ref, channel, walked)[1])
+            needed |= walked
+        return list(needed)
+
+    def _rebuilt(self, ref: Ref, channel: str) -> tuple[Value, Caveat]:
+        trail = self._trail(ref, channel)
+        if self.reducers and (trail.updates or trail.start is MISSING) and (blob := self.reducers(ref, channel)):
+            return self._decoder.value(blob), "reconstructed" if trail.complete else "incomplete"
+        header = self._header(ref)
+        return deltas.without_code(
+            channel, trail, of_deepagents=header is not None and deltas.is_of_deepagents(header, channel)
+        )
+
+    def _trail(self, ref: Ref, channel: str) -> Trail:
+        known = self._trails.setdefault(channel, {})
+        trail, chain = self._seed(ref, channel, known)
+        trail = known.get(chain[-1], trail)
         writes = self._rows.writes(chain[1:], MAX_VALUE_BYTES)
         for parent, child in zip(chain[:0:-1], chain[-2::-1], strict=True):
             rows = sorted(writes.get(parent, ()), key=lambda w: (w.task_path, w.task_id, w.idx))
-            value = deltas.fold(channel, value, [self._decoder.value(w.blob) for w in rows if w.channel == channel])
-            self._rebuilt[child, channel] = value, caveat
-        return value, caveat
+            trail = known[child] = trail.after(self._decoder.value(w.blob) for w in rows if w.channel == channel)
+        return trail
 
-    def _seed(self, ref: Ref, channel: str) -> tuple[Value, Caveat, list[Ref]]:
-        """The nearest known value among the ancestors, and the way there, newest first."""
+    def _seed(self, ref: Ref, channel: str, known: Container[Ref]) -> tuple[Trail, list[Ref]]:
+        """The nearest stored value among the ancestors, and the way there or to a `known` one, newest first."""
         chain: dict[Ref, None] = {}
-        nearby: dict[Ref, Header] = {}
         while ref not in chain:
             chain[ref] = None
-            if (ref, channel) in self._rebuilt:
-                return *self._rebuilt[ref, channel], list(chain)
-            if ref not in nearby:
-                nearby = {header.ref: header for header in self._rows.window(*ref, _WALK)}
-            if (header := nearby.get(ref)) is None:
+            if ref in known or (header := self._header(ref)) is None:
                 break
             # A checkpoint that counts updates since the last snapshot holds none itself.
             if channel not in delta_channels(header):
@@ -174,22 +193,18 @@ class States:
                 if body.unreadable:
                     break
                 if channel in body.cells:
-                    return (
-                        deltas.unwrap(self._decoder.value(body.cells[channel])),
-                        "reconstructed",
-                        list(chain),
-                    )
+                    return Trail(deltas.unwrap(self._decoder.value(body.cells[channel]))), list(chain)
                 if channel not in body.versions:
-                    return MISSING, "reconstructed", list(chain)
+                    return Trail(), list(chain)
             if header.parent_id is None:
-                return MISSING, "reconstructed" if (header.step or 0) < 0 else "incomplete", list(chain)
+                return Trail(complete=(header.step or 0) < 0), list(chain)
             ref = ref._replace(id=header.parent_id)
-        return MISSING, "incomplete", list(chain)
+        return Trail(complete=False), list(chain)
 
-
-def delta_channels(header: Header) -> Collection[str]:
-    counters = header.metadata.get("counters_since_delta_snapshot")
-    return counters if type(counters) is dict else ()
+    def _header(self, ref: Ref) -> Header | None:
+        if ref not in self._headers:
+            self._headers |= {header.ref: header for header in self._rows.window(*ref, _WALK)}
+        return self._headers.get(ref)
 
 
 def _surely_equal(left: Body, right: Body, channel: str) -> bool:

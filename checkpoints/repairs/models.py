@@ -86,6 +86,7 @@ class Staged(models.Model):
     repair = models.OneToOneField(Repair, models.CASCADE, primary_key=True)
     base = models.BinaryField()
     rows = models.BinaryField()
+    rebuilt = models.BinaryField(default=b"")  # the DeltaChannels of the base, as the agent's reducers made them
 
 
 class Resume(Intervention):

@@ -6,6 +6,8 @@ from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 from typing import Any, cast
 
+from msgspec import msgpack
+
 from agentdebug.access.masking import mask
 from agentdebug.config import aes_key
 from agentdebug.errors import BadInput
@@ -21,7 +23,8 @@ from checkpoints.history.summaries import question_line
 from checkpoints.history.values import Value, classes_in, form_of, walk
 from checkpoints.repairs.models import Repair, Staged
 from checkpoints.sources.memory import MemoryRows
-from checkpoints.threads.reading import change_json
+from checkpoints.threads import edits
+from checkpoints.threads.reading import changes_json
 
 ENDS = "Nothing will be due afterwards: this ends the thread."
 _LANGGRAPH_MODULES = ("langgraph.types", "langgraph.checkpoint.serde.types")
@@ -132,7 +135,7 @@ class Preview:
 
     def as_json(self) -> dict[str, Any]:
         return {
-            "changes": [change_json(change) for change in self.difference.changes],
+            "changes": changes_json(self.difference),
             "next_before": self.before.next,
             "next": self.after.next,
             "lost_work": self.lost_work,
@@ -144,13 +147,29 @@ class Preview:
         }
 
 
-def reader_of(repair: Repair, rows: StoredRows) -> Reader:
+def reader_of(repair: Repair, rows: StoredRows, rebuilt: bytes = b"") -> Reader:
     decoder = Decoder(aes_key())
-    return Reader(MemoryRows(repair.thread_id, cast(Layout, repair.layout), rows, decoder), decoder)
+    reader = Reader(MemoryRows(repair.thread_id, cast(Layout, repair.layout), rows, decoder), decoder)
+    stored = msgpack.decode(rebuilt, type=list[tuple[Ref, str, str, bytes]]) if rebuilt else []
+    values = {(ref, channel): Blob(kind, data) for ref, channel, kind, data in stored}
+    reader.states.reducers = lambda ref, channel: values.get((ref, channel))
+    return reader
 
 
-def preview(repair: Repair, base: StoredRows, staged: StoredRows) -> Preview:
-    reader = reader_of(repair, base + staged)
+def rebuilt_for(repair: Repair, reader: Reader) -> bytes:
+    """The real values of the DeltaChannels that its review shows, so that the review never needs the code."""
+    found = []
+    for ref in {Ref(repair.thread_id, repair.ns, repair.replaced_id), Ref(repair.thread_id, "", repair.head_id)}:
+        state = reader.states.at(ref, max_bytes=0)
+        edits.must_be_known(state, state.channels)
+        for channel in state.caveats:
+            if reader.states.reducers and (blob := reader.states.reducers(ref, channel)):
+                found.append((ref, channel, blob.type, blob.data))
+    return msgpack.encode(sorted(found)) if found else b""
+
+
+def preview(repair: Repair, base: StoredRows, staged: StoredRows, rebuilt: bytes) -> Preview:
+    reader = reader_of(repair, base + staged, rebuilt)
     old, new = (Ref(repair.thread_id, repair.ns, id_) for id_ in (repair.replaced_id, repair.checkpoint_id))
     difference = reader.states.between(old, new)
     decided = [*repair.decided, *(str(change.path[0]) for change in difference.changes if change.path)]
@@ -168,8 +187,9 @@ def _displaced(reader: Reader, shown: Preview) -> Iterator[Change]:
 
 
 def preview_of(repair: Repair) -> Preview | None:
-    staged = Staged.objects.filter(repair=repair).first()
-    return preview(repair, StoredRows.unpack(staged.base), StoredRows.unpack(staged.rows)) if staged else None
+    if staged := Staged.objects.filter(repair=repair).first():
+        return preview(repair, StoredRows.unpack(staged.base), StoredRows.unpack(staged.rows), bytes(staged.rebuilt))
+    return None
 
 
 def check(repair: Repair, base: StoredRows, staged: StoredRows, project: Project | None = None) -> None:

@@ -29,10 +29,12 @@ _RUN_SECONDS = 20
 _STEPS_LISTED = 500
 
 
-def digest_of(repair: Repair, rows: bytes) -> str:
+def digest_of(repair: Repair, rows: bytes, rebuilt: bytes) -> str:
     place = repair.store, repair.thread_id, repair.fingerprint
     seen = [repair.rehearsal] if repair.rehearsal else []
-    return review.digest_of("repair", repair.pk, place, repair.reason, hashlib.sha256(rows).hexdigest(), *seen)
+    return review.digest_of(
+        "repair", repair.pk, place, repair.reason, hashlib.sha256(rows + rebuilt).hexdigest(), *seen
+    )
 
 
 def rehearse(subject: str, claim: Claim) -> None:
@@ -57,6 +59,8 @@ def rehearse(subject: str, claim: Claim) -> None:
         with claim.finishing():
             repair.move(["rehearsing"], "refused", message=str(refusal), details=refusal.details)
         return
+    with store.read() as reader:
+        rebuilt = preview.rebuilt_for(repair, reader)
     staged = msgspec.convert(result["rows"], StoredRows)
     preview.check(repair, base, staged, project)
     if result["absorbs"]:
@@ -64,7 +68,7 @@ def rehearse(subject: str, claim: Claim) -> None:
         staged.checkpoints[0].metadata = json.dumps(metadata)
     repair.rehearsal = mask({key: result[key] for key in ("schema_errors", "invariants")}) | {"rewound": rewound}
     repair.rehearsal |= {key: result[key] for key in ("replaced", "overruled", "breakpoints")}
-    shown = preview.preview(repair, base, staged)
+    shown = preview.preview(repair, base, staged, rebuilt)
     _refuse_unsound(repair, shown, result)
     repair.rehearsal["run"] = (
         shown.after.next and _run(repair, store, project, base + staged, result["graph"], claim)
@@ -77,8 +81,8 @@ def rehearse(subject: str, claim: Claim) -> None:
     }
     with claim.finishing():
         if Repair.objects.filter(pk=repair.pk, state="rehearsing").exists():
-            Staged.objects.create(repair=repair, base=base.pack(), rows=packed)
-            interventions.open_review(repair, "rehearsing", digest_of(repair, packed), **learnt)
+            Staged.objects.create(repair=repair, base=base.pack(), rows=packed, rebuilt=rebuilt)
+            interventions.open_review(repair, "rehearsing", digest_of(repair, packed, rebuilt), **learnt)
 
 
 def _staging(job: Frame, repair: Repair, store: Store, project: Project) -> Frame:

@@ -43,6 +43,8 @@ def _approvals_under_policy(repair: Repair) -> int:
     """The policy may have changed since the rehearsal."""
     shown = preview.preview_of(repair)
     assert shown
+    if "updates" in shown.difference.caveats.values():
+        raise Conflict("It was rehearsed without the real value of a DeltaChannel. Propose it again.")
     if objection := policy.objection(repair.source, shown.touched):
         raise Conflict(objection)
     return policy.approvals_for(repair.source, shown.touched)
@@ -53,8 +55,8 @@ def _apply(subject: str, claim: Claim) -> None:
     if repair.state not in ("approved", "applying"):
         return
     store = writing.store_for(repair)
-    packed = bytes(Staged.objects.values_list("rows", flat=True).get(repair=repair))
-    if rehearsing.digest_of(repair, packed) != repair.digest:
+    packed, rebuilt = map(bytes, Staged.objects.values_list("rows", "rebuilt").get(repair=repair))
+    if rehearsing.digest_of(repair, packed, rebuilt) != repair.digest:
         raise Conflict("The staged rows are no longer those that were approved.")
     review.must_still_hold(repair)
     review.must_have_approvals(repair, _approvals_under_policy(repair))

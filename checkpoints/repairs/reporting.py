@@ -70,13 +70,14 @@ def report(source: str, thread_id: str, since: str = "", *, by: User) -> dict[st
 
 
 def _state(reader: Reader, ref: Ref) -> dict[str, Any]:
-    step, values = reader.step(ref), reader.states.at(ref, max_bytes=VALUE_BYTES).values
+    step, state = reader.step(ref), reader.states.at(ref, max_bytes=VALUE_BYTES)
     return {
         "checkpoint_id": ref.id,
         "step": step.header.step,
         "status": step.status,
         **mask({"next": step.next}),
-        "values": mask(values),
+        "values": mask(state.values),
+        **({"caveats": state.caveats} if state.caveats else {}),
     }
 
 
@@ -84,7 +85,7 @@ def _state_before(first: Intervention, reader: Reader) -> dict[str, Any] | None:
     """A repair keeps its own copy. A resume writes to the step that it starts from, which then looks finished."""
     ref = Ref(first.thread_id, "", first.head_id)
     if isinstance(first, Repair) and (staged := Staged.objects.filter(repair=first).first()):
-        reader = preview.reader_of(first, StoredRows.unpack(staged.base))
+        reader = preview.reader_of(first, StoredRows.unpack(staged.base), bytes(staged.rebuilt))
     if not reader.rows.headers([ref]):
         return None
     return {**_state(reader, ref), **({"status": first.status_before} if first.status_before else {})}

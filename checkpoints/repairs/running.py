@@ -235,7 +235,7 @@ def _unrecorded(reader: Reader, head: Step, guarded: Frame) -> set[str]:
     """
     found = set()
     for step in (head, *Subgraphs(reader, head.header.ref.thread_id).live(head)):
-        messages = [item for item in walk(reader.states.at(step.header.ref).channels) if is_message(item)]
+        messages = [item for item in walk(reader.stored_states.at(step.header.ref).channels) if is_message(item)]
         answered = {(fields_of(message) or {}).get("tool_call_id") for message in messages}
         latest = next((calls for message in reversed(messages) if (calls := calls_of(message))), [])
         open_calls = [call for message in messages for call in calls_of(message) if call.get("id") not in answered]

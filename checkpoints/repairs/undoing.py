@@ -10,7 +10,7 @@ from checkpoints.history.rows import Ref
 from checkpoints.history.values import same
 from checkpoints.repairs import preview, proposing, repairing, writing
 from checkpoints.repairs.models import Repair
-from checkpoints.threads.edits import as_changes
+from checkpoints.threads import edits
 from checkpoints.threads.reading import label_of
 
 
@@ -46,13 +46,18 @@ def _is_untouched(repair: Repair, reader: Reader) -> bool:
 def _reversed(repair: Repair, reader: Reader) -> list[Change]:
     ids = repair.replaced_id, repair.checkpoint_id, reader.head(repair.thread_id, repair.ns).id
     refs = [reader.header(Ref(repair.thread_id, repair.ns, id_)).ref for id_ in ids]
-    before, after, now = (reader.states.at(ref).channels for ref in refs)
+    states = [reader.states.at(ref) for ref in refs]
+    for state in states:
+        edits.must_be_known(state, state.channels)
+    before, after, now = (state.channels for state in states)
     if repair.rewind_to or not (repair.edits or repair.migration):
         raise Conflict("The thread has run since, and this repair changed more than values. Rewind to before it.")
     # Only its own edits: where it completed a step, its checkpoint also holds the results of other nodes.
-    own = as_changes(repair.edits)
+    own = edits.as_changes(repair.edits)
     changes = list(diff(apply(before, own) if own else after, before))
     for change in changes:
+        if change.path and states[0].caveats.get(str(change.path[0])) == "incomplete":
+            raise Conflict(f"Part of the history of {change.path[0]} is gone, so its old value is not known.")
         # A list's items are found by position, so it may have grown since, but not changed otherwise.
         path = next((change.path[:n] for n, key in enumerate(change.path) if type(key) is int), change.path)
         ours, theirs = lookup(after, path), lookup(now, path)

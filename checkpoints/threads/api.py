@@ -162,7 +162,7 @@ def get_diff(
         else:
             parent = reader.header(ref).parent_id
             difference = reader.states.between(_ref(reader, id, old) if old else ref._replace(id=parent or ""), ref)
-    return [reading.change_json(change, reveal=reveal) for change in difference.changes]
+    return reading.changes_json(difference, reveal=reveal)
 
 
 @router.get("/sources/{source}/blame")
@@ -173,12 +173,14 @@ def get_blame(
     """The steps that changed one value, newest first."""
     keys = parse_path(path)
     with _opened(request, source, id) as reader:
-        revisions = blame(reader, _ref(reader, id, at), keys, limit)
+        revisions = blame(reader, ref := _ref(reader, id, at), keys, limit)
+        unsure = reader.states.at(ref, [str(keys[0])], 0).caveats.get(str(keys[0])) == "updates"
     return [
         {
             "checkpoint_id": revision.header.ref.id,
             "step": revision.header.step,
             "nodes": revision.nodes,
+            **({"caveat": "updates"} if unsure else {}),
             **{side: mask(v, keys) for side, v in (("old", revision.old), ("new", revision.new)) if v is not MISSING},
         }
         for revision in revisions

@@ -8,7 +8,7 @@ from agentdebug.errors import BadInput
 from checkpoints.history.diffing import Change, apply, diff
 from checkpoints.history.paths import MISSING, format_path, lookup, parse_path
 from checkpoints.history.states import State, is_state
-from checkpoints.history.values import Path, Value, canonical, fields_of, form_of, same, walk
+from checkpoints.history.values import Key, Path, Value, canonical, fields_of, form_of, same, walk
 from checkpoints.threads.reading import label_of
 
 Edit = dict[str, Any]
@@ -42,10 +42,12 @@ def edits_for(
         path = _absolute(current, parse_path(text))
         if not is_state(str(path[0])):
             raise BadInput(f"{path[0]} is LangGraph's own bookkeeping, not state.")
+        must_be_known(state, path[:1])
         if state.caveats.get(str(path[0])) == "incomplete" and not (whole_will_do and len(path) == 1):
             raise BadInput(f"Part of the history of {path[0]} is gone, so its value is not known. Set it as a whole.")
         return path
 
+    must_be_known(state, [change.path[0] for change in first if change.path])
     make(first)
     for text, new in values.items():
         path = parsed(text, whole_will_do=True)
@@ -83,6 +85,14 @@ def unmasked(real: Value, typed: Value, what: str) -> Value:
     for change in changes:
         _refuse_stand_ins(change)
     return apply({what: real}, changes)[what]
+
+
+def must_be_known(state: State, keys: Iterable[Key]) -> None:
+    for key in (key for key in keys if state.caveats.get(str(key)) == "updates"):
+        raise BadInput(
+            f"{key} is a DeltaChannel, and the project's code could not rebuild its value. Check that the project"
+            " loads and has this thread's graph: `agentdebug doctor SOURCE THREAD` says if it does not."
+        )
 
 
 def _absolute(state: Value, path: Path) -> Path:

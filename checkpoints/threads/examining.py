@@ -136,7 +136,7 @@ def needs_of(reader: Reader, head: Step) -> Frame:
     """What the code must have, beyond the nodes that are due at the root, for the thread to go on."""
     live = Subgraphs(reader, head.header.ref.thread_id).live(head)
     return {
-        "classes": sorted(classes_in(reader.states.at(head.header.ref).channels)),
+        "classes": sorted(classes_in(reader.stored_states.at(head.header.ref).channels)),
         "due_inside": [
             [*node_path(step.header.ref.ns), node] for step in live for node in step.next if node != UNNAMED
         ],

@@ -4,11 +4,11 @@ import re
 
 from agentdebug.runs.process import Frame
 from checkpoints.history import lineage
+from checkpoints.history.deltas import delta_channels
 from checkpoints.history.messages import calls_of
 from checkpoints.history.planning import START, UNNAMED
 from checkpoints.history.reader import Reader
 from checkpoints.history.rows import Header, Ref, StoredRows
-from checkpoints.history.states import delta_channels
 from checkpoints.history.steps import Step
 from checkpoints.history.subgraphs import Subgraphs
 from checkpoints.history.values import fields_of, is_message, walk
@@ -42,7 +42,7 @@ def job_for(reader: Reader, head: Step, rows: StoredRows) -> Frame:
     ref = head.header.ref
     recent = reader.page(ref.thread_id, limit=50).steps
     nodes = {task.name for step in (head, *recent) for task in step.tasks if task.planned} - {START, UNNAMED}
-    channels = reader.states.at(ref, max_bytes=2**20).channels
+    channels = reader.stored_states.at(ref, max_bytes=2**20).channels
     calls = [call for item in walk(channels) if is_message(item) for call in calls_of(item)]
     arguments: dict[str, set[str]] = {}
     for call in calls:

@@ -11,6 +11,7 @@ from checkpoints.history.entries import entries
 from checkpoints.history.paths import format_path
 from checkpoints.history.reader import Reader, batched
 from checkpoints.history.rows import Header
+from checkpoints.history.states import Difference
 from checkpoints.history.values import Path
 from checkpoints.threads.index.heads import Summary
 from checkpoints.threads.index.listing import Listed
@@ -36,6 +37,15 @@ def history(reader: Reader, headers: list[Header], *, values: bool, reveal: bool
 
 def label_of(path: Path) -> str:
     return format_path(tuple(mask_text(key) if isinstance(key, str) else key for key in path))
+
+
+def changes_json(difference: Difference, *, reveal: bool = False) -> list[dict[str, Any]]:
+    """A change between two lists of updates says so."""
+    unsure = {key for key, caveat in difference.caveats.items() if caveat == "updates"}
+    return [
+        change_json(change, reveal=reveal) | ({"caveat": "updates"} if unsure & set(change.path[:1]) else {})
+        for change in difference.changes
+    ]
 
 
 def change_json(change: Change, *, reveal: bool = False) -> dict[str, Any]:

@@ -32,6 +32,23 @@ def comparable(entry):
     return {**fields, "next": sorted(entry["next"]), "tasks": tasks, "values": values}
 
 
+REDUCERS = {
+    "messages": lambda updates: updates,
+    "extend": lambda updates: sum(updates, []),
+    "custom": lambda updates: sum(updates, [])[-2:],
+    "merge": lambda updates: {
+        k: v for k, v in dict(sum((list(u.items()) for u in updates), [])).items() if v is not None
+    },
+}
+
+
+def with_reducers(entry, thread):
+    """Where we show a DeltaChannel's updates, the thread's own reducer must turn them into the library's value."""
+    unsure = [key for key, caveat in entry.get("caveats", {}).items() if caveat == "updates"]
+    reduced = {key: REDUCERS[thread["facts"]["delta_reducers"][key]](entry["values"][key]) for key in unsure}
+    return {**entry, "values": {**entry["values"], **reduced}} if unsure else entry
+
+
 def excused(store, thread, ns, checkpoint_id):
     here = {"store": store, "thread": thread, "namespace": ns, "checkpoint_id": checkpoint_id}
     fields = {field for known in KNOWN if here.items() <= known.items() for field in known["fields"]}
@@ -63,7 +80,8 @@ def test_it_agrees_with_the_library(name, request, tmp_path, monkeypatch):
                     assert sorted(reader.step(step.header.ref).next) == sorted(entry["next"])
                     # The quick timeline names what ran. Only a join saved late makes the plan differ.
                     assert sorted(step.next) == sorted(entry["next"]) or thread == "deferred_join"
-                for got, wanted in zip(map(comparable, ours), map(comparable, namespace["history"]), strict=True):
+                for entry, theirs in zip(ours, namespace["history"], strict=True):
+                    got, wanted = comparable(with_reducers(entry, about)), comparable(theirs)
                     skipped = excused(name, thread, ns, wanted["checkpoint_id"])
                     differences += [
                         (thread, ns, wanted["step"], field, got[field], wanted[field])

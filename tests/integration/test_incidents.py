@@ -62,7 +62,7 @@ CASES = {
     ),
     "pruned-delta-history": (
         ["problem missing-ancestors"],
-        {"tab=state&at=1f2001df-afe8-6f8d-800a-fa3245b25409": ['notes incomplete ["pays by card"]', "count 4"]},
+        {"tab=state&at=1f2001df-afe8-6f8d-800a-fa3245b25409": ['notes incomplete [["pays by card"]]', "count 4"]},
     ),
     "renamed-node": ([], {"": ["approve waiting", "pay_cents: 120000"]}),
     "router-raised": (["problem router-raised"], {"": ["rota service unreachable", 'Wrote category "billing"']}),

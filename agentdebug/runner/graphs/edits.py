@@ -55,7 +55,7 @@ class Editor:
         for edit in edits:
             channel, *path = edit["path"]
             if edit["kind"] == "removed" and not path:
-                if self._is_delta(channel):
+                if self.is_delta(channel):
                     raise Refusal(
                         f"{channel} is rebuilt from earlier steps, so it cannot be removed. Empty it instead."
                     )
@@ -72,11 +72,11 @@ class Editor:
     def settled_values(self) -> dict[str, Any]:
         """Channels that a new checkpoint must spell out, as they live in the writes of older ones."""
         loose = {channel for task, channel, _ in self.saved().pending_writes if task == NULL_TASK}
-        return {name: value for name, value in self.values().items() if name in loose or self._is_delta(name)}
+        return {name: value for name, value in self.values().items() if name in loose or self.is_delta(name)}
 
     def with_values(self, checkpoint: Any, values: dict[str, Any]) -> Any:
         version = self._saver.get_next_version(max(checkpoint["channel_versions"].values(), default=None))
-        stored = {name: _snapshot(value) if self._is_delta(name) else value for name, value in values.items()}
+        stored = {name: _snapshot(value) if self.is_delta(name) else value for name, value in values.items()}
         stored = {
             name: value for name, value in {**checkpoint["channel_values"], **stored}.items() if value is not REMOVED
         }
@@ -122,7 +122,7 @@ class Editor:
         shown = self.snapshot().values
         stored = self.saved().checkpoint["channel_values"]
         values = {
-            name: value.value if self._is_delta(name) and hasattr(value, "value") else value
+            name: value.value if self.is_delta(name) and hasattr(value, "value") else value
             for name, value in stored.items()
         }
         if "__root__" in self.graph.channels:
@@ -133,9 +133,9 @@ class Editor:
         """Keys whose values live in older steps, and that today's graph cannot rebuild."""
         saved = self.saved()
         counted = saved.metadata.get("counters_since_delta_snapshot", {})
-        return [name for name in counted if name in saved.checkpoint["channel_versions"] and not self._is_delta(name)]
+        return [name for name in counted if name in saved.checkpoint["channel_versions"] and not self.is_delta(name)]
 
-    def _is_delta(self, channel: str) -> bool:
+    def is_delta(self, channel: str) -> bool:
         return any(kind.__name__ == "DeltaChannel" for kind in type(self.graph.channels.get(channel)).__mro__)
 
 

@@ -13,9 +13,9 @@ from agentdebug.fields import key_of
 from checkpoints.doctor import branches, dropped, errors
 from checkpoints.doctor.case import Case
 from checkpoints.history import lineage
+from checkpoints.history.deltas import delta_channels
 from checkpoints.history.reader import Reader, batched
 from checkpoints.history.rows import Header, Ref
-from checkpoints.history.states import delta_channels
 from checkpoints.history.subgraphs import enclosing, task_ids
 from checkpoints.repairs import fence, repairing, resuming, writing
 from checkpoints.repairs.models import Doomed, Hold, Quarantine, Repair, Resume, lock_of

@@ -124,6 +124,7 @@ class Detail:
         found = tree.branch(self.reader, self.ref, path, self.view, 0)
         return {
             "branch": found,
+            "caveat": self.reader.states.at(self.ref, [str(path[0])], 0).caveats.get(str(path[0])),
             "path": self.view.path,
             "whole_state": self.view.url(path=""),
             "history": self.view.url(tab="history"),
@@ -134,6 +135,7 @@ class Detail:
             raise BadInput("Name the value, as in &path=refund.cents.")
         path = parse_path(self.view.path)
         revisions = blame(self.reader, self.ref, path, _REVISIONS_SHOWN + 1)
+        caveat = self.reader.states.at(self.ref, [str(path[0])], 0).caveats.get(str(path[0]))
         found = []
         for revision in revisions[:_REVISIONS_SHOWN]:
             kind: Any = "added" if revision.old is MISSING else "removed" if revision.new is MISSING else "changed"
@@ -145,6 +147,7 @@ class Detail:
         last = revisions[-1].header.ref if len(revisions) > _REVISIONS_SHOWN else None
         return {
             "path": self.view.path,
+            "caveat": caveat,
             "revisions": found,
             "earlier": last and self.view.to(last, tab="history", path=self.view.path),
         }
