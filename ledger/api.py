@@ -45,7 +45,7 @@ def list_operations(
 ) -> list[dict[str, Any]]:
     """`state` is unsettled, confirmed or failed. `q` is an operation id, business key, tool or thread id."""
     found = operations.search(config.source(source), state, q, offset, limit)
-    return [operations.describe(operation) for operation in found or []]
+    return [operations.describe(source, operation) for operation in found or []]
 
 
 @router.get("/sources/{source}/operations/{operation_id}")
@@ -54,7 +54,7 @@ def get_operation(request: HttpRequest, source: str, operation_id: str) -> dict[
     operation, attempts = operations.find(config.source(source), operation_id)
     if operation.thread_id:
         note_read(user_of(request), source, operation.thread_id)
-    return {**operations.describe(operation), "attempts": operations.describe_attempts(attempts)}
+    return operations.describe(source, operation, attempts)
 
 
 @router.post("/sources/{source}/operations/{operation_id}/settle", response={202: dict[str, Any]})
@@ -76,7 +76,7 @@ def look_up_operation(request: HttpRequest, source: str, operation_id: str) -> A
 @requires("viewer", on=places.source)
 def list_holds(request: HttpRequest, source: str) -> list[dict[str, Any]]:
     """Calls that wait for a person's decision, oldest first."""
-    return [operations.describe_hold(hold) for hold in operations.open_holds(config.source(source))]
+    return [operations.describe_hold(source, hold) for hold in operations.open_holds(config.source(source))]
 
 
 @router.post("/sources/{source}/holds/{hold_id}/decide", response={202: dict[str, Any]})

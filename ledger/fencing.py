@@ -11,9 +11,10 @@ from agentdebug.sdk import tables
 from ledger import operations
 
 _REVOKED = "revoked"
-_DATABASE = (
-    "SELECT system_identifier::text || '/' || current_database() FROM pg_control_system()"  # as a replica has it
-)
+# Two ways to tell one database from another. A replica shares the first, but a server may deny it.
+_CLUSTER = "SELECT system_identifier::text || '/' || current_database() FROM pg_control_system()"
+_SERVER = "SELECT extract(epoch FROM pg_postmaster_start_time())::text || '/' || current_database()"
+_MAY_ASK_CLUSTER = "SELECT has_function_privilege('public', 'pg_control_system()', 'execute')"
 
 
 def grant(source: SourceConfig, thread_id: str, lease: str) -> None:
@@ -31,11 +32,11 @@ def description(source: SourceConfig) -> dict[str, Any]:
     address = source.ledger_address(write=False)
     if isinstance(address, SqliteAddress):
         return {**found, "name": str(address), "file": str(address.path)}
-    with connect(address) as session:
-        found |= {"name": str(address), "database": session.rows(_DATABASE)[0][0]}
-    with operations.opened(source) as session:
+    with connect(address) as server, operations.opened(source) as session:
+        query = _CLUSTER if server.rows(_MAY_ASK_CLUSTER)[0][0] else _SERVER
+        found |= {"name": str(address), "database": server.rows(query)[0][0], "query": query}
         latest = tables.operations(session, "ORDER BY created_at DESC LIMIT 1") if session else []
-    return {**found, "latest": latest[0].id if latest else "", "query": _DATABASE}
+    return {**found, "latest": latest[0].id if latest else ""}
 
 
 def revoke(source: SourceConfig, thread_id: str) -> None:

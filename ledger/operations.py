@@ -6,7 +6,10 @@ from contextlib import contextmanager
 from dataclasses import asdict
 from typing import Any
 
+from agentdebug.access import places, repeats
 from agentdebug.access.masking import mask
+from agentdebug.access.places import Place
+from agentdebug.access.secret_values import secrets_in
 from agentdebug.addresses import SqliteAddress
 from agentdebug.config import SourceConfig
 from agentdebug.databases import PostgresSession, Session, connect
@@ -115,16 +118,26 @@ def find(source: SourceConfig, operation_id: str) -> tuple[Operation, list[Attem
     raise NotFound(f"The ledger of {source.name!r} has no operation {operation_id!r}.")
 
 
-def describe(operation: Operation) -> dict[str, Any]:
+@contextmanager
+def _hiding(source: str, call: Operation | Hold) -> Iterator[None]:
+    """The secrets of its thread, and its own."""
+    own = {"arguments": _plain(call.arguments), "result": _plain(call.result) if isinstance(call, Operation) else None}
+    with places.hiding(Place(source, call.thread_id)), repeats.hiding(lambda: secrets_in(own)):
+        yield
+
+
+def describe(source: str, operation: Operation, attempts: Sequence[Attempt] | None = None) -> dict[str, Any]:
     """Masked, for pages and the API."""
     fields = {**asdict(operation), "state": operation.status, "idempotent": bool(operation.idempotent)}
     fields |= {"arguments": _plain(operation.arguments), "result": _plain(operation.result)}
     fields["abilities"] = [name for name in operation.abilities.split(",") if name]
     del fields["identity"], fields["thread_id"], fields["typed_result"], fields["owed_in"]
-    if fields.pop("attempts", None) is not None:
-        # As in the state, where a result stands under its activity's name.
-        fields |= {"recorded": True, "result": mask(fields["result"], [operation.tool])}
-    return {**mask(fields), "thread_id": operation.thread_id, "settled": operation.settled}
+    with _hiding(source, operation):
+        if fields.pop("attempts", None) is not None:
+            # As in the state, where a result stands under its activity's name.
+            fields |= {"recorded": True, "result": mask(fields["result"], [operation.tool])}
+        fields |= {} if attempts is None else {"attempts": list(map(asdict, attempts))}
+        return {**mask(fields), "thread_id": operation.thread_id, "settled": operation.settled}
 
 
 def result_of(operation: Operation) -> Any:
@@ -132,14 +145,11 @@ def result_of(operation: Operation) -> Any:
     return _plain(operation.result)
 
 
-def describe_hold(hold: Hold) -> dict[str, Any]:
+def describe_hold(source: str, hold: Hold) -> dict[str, Any]:
     fields = {**asdict(hold), "arguments": _plain(hold.arguments), "candidates": json.loads(hold.candidates)}
     del fields["subject"], fields["used"]
-    return {**mask(fields), "thread_id": hold.thread_id, "state": "held" if hold.state == "open" else hold.state}
-
-
-def describe_attempts(attempts: list[Attempt]) -> list[dict[str, Any]]:
-    return [mask(asdict(attempt)) for attempt in attempts]
+    with _hiding(source, hold):
+        return {**mask(fields), "thread_id": hold.thread_id, "state": "held" if hold.state == "open" else hold.state}
 
 
 def _plain(text: str | None) -> Any:

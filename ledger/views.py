@@ -26,9 +26,9 @@ def operation_list(request: HttpRequest, source: str) -> HttpResponse:
     state, query = request.GET.get("state", ""), request.GET.get("q", "").strip()
     offset, settings = whole_number(request, "offset"), config.source(source)
     found = operations.search(settings, state, query, offset, _PAGE + 1)
-    rows = [operations.describe(operation) for operation in (found or [])[:_PAGE]]
+    rows = [operations.describe(source, operation) for operation in (found or [])[:_PAGE]]
     if state == "unsettled" and not offset:
-        held = [operations.describe_hold(hold) for hold in operations.open_holds(settings)]
+        held = [operations.describe_hold(source, hold) for hold in operations.open_holds(settings)]
         rows += [hold for hold in held if query in ("", hold["id"], hold["tool"], hold["thread_id"])]
         rows.sort(key=lambda row: row["created_at"])
     context = {
@@ -80,17 +80,18 @@ def _operation(source: SourceConfig, operation_id: str) -> dict[str, Any]:
     operation, attempts = operations.find(source, operation_id)
     undone_by = operations.compensation_of(source, operation)
     return {
-        "operation": operations.describe(operation),
-        "attempts": operations.describe_attempts(attempts),
-        "undone_by": undone_by and operations.describe(undone_by),
+        "operation": operations.describe(source.name, operation, attempts),
+        "undone_by": undone_by and operations.describe(source.name, undone_by),
     }
 
 
 def _hold(source: SourceConfig, hold_id: str) -> dict[str, Any]:
-    hold = operations.describe_hold(operations.find_hold(source, hold_id))
+    hold = operations.describe_hold(source.name, operations.find_hold(source, hold_id))
     return {
         "hold": hold,
-        "candidates": [operations.describe(operations.find(source, id_)[0]) for id_ in hold["candidates"][:20]],
+        "candidates": [
+            operations.describe(source.name, operations.find(source, id_)[0]) for id_ in hold["candidates"][:20]
+        ],
     }
 
 

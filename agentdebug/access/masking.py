@@ -1,51 +1,29 @@
 """The one place where secrets are hidden. It works on plain values, before anything is shown or indexed."""
 
+import base64
 import logging
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
 from msgspec import msgpack
 
+from agentdebug.access import secret_forms
+from agentdebug.access.repeats import without_repeats
+from agentdebug.access.secret_forms import ASSIGNED, NAMES, blank, is_card, without_secrets
+from agentdebug.access.secret_forms import MASKED_TEXT as MASKED_TEXT
 from agentdebug.config import config
 from agentdebug.errors import Problem
 
 MASKED = {"$masked": True}
-MASKED_TEXT = "[masked]"
 _OBJECTS, _ARRAY = range(6), 6  # the msgpack extensions of LangGraph
 
-_NAMES = (
-    r"pass(?:word|wd|phrase)|pwd|secret|token|(?:api|access|private|secret|signing|encryption|aes)[_ -]?key"
-    r"|authorization|credentials?|cookie|cvv|cvc|card[_ -]?number|ssn"
-)
-_SECRET_KEY = re.compile(rf"(?:^|_)(?:{_NAMES}|passwords|secrets|api_?keys|cookies)(?:_?(?:hash|value|\d+))?$")
-# The last group that matches is what gets hidden. Each pattern is tried only on text that holds one of its clues.
-_ASSIGNED = (
-    r"""\\?["']?\s?[:=]\s?"""
-    r"""(?:\\?"([^"\\]+)|'([^']+)|(?!bearer |basic )([^\s"'\\,;&<>)\]}\[{]{3,}))"""
-)
-_PATTERNS = [
-    (clues.split(), re.compile(pattern))
-    for clues, pattern in (
-        ("-----begin", r"(-----BEGIN [A-Z ]*PRIVATE KEY-----[\s\S]*?(?:-----END [A-Z ]*PRIVATE KEY-----|\Z))"),
-        ("sk- _live_ _test_ whsec_", r"\b(sk-[\w-]{12,}|[sr]k_(?:live|test)_\w{6,}|whsec_\w{12,})"),
-        ("ghp_ gho_ ghs_ ghu_ github_pat_ glpat-", r"\b((?:gh[posu]_|github_pat_|glpat-)[\w-]{16,})"),
-        ("xox lsv2_ hf_ adb_", r"\b(xox[abprs]-[\w-]{10,}|(?:lsv2|hf|adb)_[\w-]{30,})"),
-        ("akia asia aiza", r"\b((?:AKIA|ASIA)[A-Z0-9]{16}\b|AIza[\w-]{30,})"),
-        ("eyj", r"(?<![\w-])(eyJ[\w-]{8,}\.[\w-]{8,}(?:\.[\w-]*)?)"),
-        ("bearer basic", r"\b(?:[Bb]earer|Basic) +((?=[\w.~+/=-]{0,80}[\d=_])[\w.~+/=-]{8,})"),
-        # pydantic quotes what it refused, with the field's name a line above or, in a long value, cut out.
-        ("input_value=", r"input_value=((?:(?!input_value=)[^\n]){0,60}?\.\.\.[^\n]{0,60}?), input_type="),
-        ("input_value=", rf"(?i)(?:{_NAMES})(?:\n|\\n)[^\n]{{0,200}}?input_value=([^\n]{{1,80}}?), input_type="),
-        ("://", r"://[^\s/:@]*:([^\s/]+)@"),
-        (
-            "pass pwd secret token key authorization credential cookie cvv cvc card ssn",
-            rf"(?i)(?:{_NAMES}){_ASSIGNED}",
-        ),
-    )
-]
-_CARD = re.compile(r"[3-6]\d{3}(?<![\w.-]\d{4})([ -]?)\d{4}\1\d{4}\1\d{4}(?![\w-])")
+_SECRET_KEY = re.compile(rf"(?:^|_)(?:{NAMES}|passwords|secrets|api_?keys|cookies)(?:_?(?:hash|value|\d+))?$")
+_NAME_AND_VALUE = (("name", "value"), ("key", "value"), ("Name", "Value"), ("Key", "Value"), ("header", "value"))
+_LEAST_CARD = 10**13
+_TEXT_BYTES = 2**16
 _PERSONAL = {
     "email": r"(?<![\w.+%-])[\w.+%-]+@[\w-]+(?:\.[\w-]+)+",
     "phone": r"(?<![\w.+-])(?:\+\d{1,3}(?:[ .-]?\(?\d\)?){7,12}|(?:\(\d{3}\) ?|\d{3}[ .-])\d{3}[ .-]\d{4})(?![\w-])",
@@ -59,23 +37,23 @@ def is_secret_key(key: Any) -> bool:
 
 @lru_cache(maxsize=4096)
 def _is_secret_key(key: str, extra: tuple[str, ...]) -> bool:
-    return bool(_SECRET_KEY.search(_snake(key))) or _snake(key) in map(_snake, extra)
+    return bool(_SECRET_KEY.search(snake(key))) or snake(key) in map(snake, extra)
 
 
-def _snake(key: str) -> str:
+def snake(key: str) -> str:
     return re.sub(r"[\W_]+|(?<=[a-z])(?=[A-Z])", "_", key).lower()
 
 
 @lru_cache(maxsize=8)
 def _nested(keys: tuple[str, ...]) -> list[str]:
-    return [f".{'.'.join(map(_snake, key.replace('[*]', '').split('.')))}." for key in keys if "." in key]
+    return [f".{'.'.join(map(snake, key.replace('[*]', '').split('.')))}." for key in keys if "." in key]
 
 
 @lru_cache(maxsize=8)
 def _assignments(keys: tuple[str, ...]) -> re.Pattern[str]:
     """A configured field inside text: in JSON that a tool returned, or in an error. Text shows no nesting."""
-    names = ("[_ -]?".join(map(re.escape, _snake(key.rpartition(".")[2]).split("_"))) for key in keys)
-    return re.compile(rf"(?i)(?<![^\W_])(?:{'|'.join(names)}){_ASSIGNED}")
+    names = ("[_ -]?".join(map(re.escape, snake(key.rpartition(".")[2]).split("_"))) for key in keys)
+    return re.compile(rf"(?i)(?<![^\W_])(?:{'|'.join(names)}){ASSIGNED}")
 
 
 def under_secret(path: Sequence[Any]) -> bool:
@@ -83,7 +61,7 @@ def under_secret(path: Sequence[Any]) -> bool:
         return True
     if not (path and (fields := _nested(tuple(config().masking.keys)))):
         return False
-    trail = f".{'.'.join(_snake(key[-80:]) for key in path if type(key) is str)}."
+    trail = f".{'.'.join(snake(key[-80:]) for key in path if type(key) is str)}."
     return any(field in trail for field in fields)
 
 
@@ -104,14 +82,14 @@ def _without_nested(value: Any, path: tuple[Any, ...]) -> Any:
     def part_at(key: Any, part: Any) -> Any:
         return _hidden(part) if under_secret((*path, key)) else _without_nested(part, (*path, key))
 
-    if _is_map(value):
+    if is_map(value):
         return {"$map": [[key, part_at(key, part)] for key, part in value["$map"]]}
     if "$object" in value:
         return {**value, "fields": _without_nested(value.get("fields"), path)}
     return {key: _without_nested(part, path) if key == "$set" else part_at(key, part) for key, part in value.items()}
 
 
-def _is_map(value: dict[Any, Any]) -> bool:
+def is_map(value: dict[Any, Any]) -> bool:
     pairs = value.get("$map")
     return type(pairs) is list and all(type(pair) in (list, tuple) and len(pair) == 2 for pair in pairs)
 
@@ -125,16 +103,20 @@ def _mask(value: Any) -> Any:
     if type(value) is str:
         return mask_text(value)
     if type(value) is list:
-        return [_mask(item) for item in value]
+        return [value[0], _hidden(value[1])] if named_part(value) else [_mask(item) for item in value]
     if type(value) is not dict:
-        return value
+        return dict(MASKED) if type(value) is int and _is_secret_number(value) else value
     if "$secret" in value:
         return dict(MASKED)
-    if _is_map(value):
+    if is_map(value):
         return {"$map": [[_mask(key), mask(part, [key])] for key, part in value["$map"]]}
     if "$bytes" in value:
-        return value
-    return {mask_text(key): _hidden(part) if is_secret_key(key) else _mask(part) for key, part in value.items()}
+        return value if mask_text(text := text_in_bytes(value)) == text else dict(MASKED)
+    named = named_part(value)
+    return {
+        mask_text(key): _hidden(part) if is_secret_key(key) or key == named else _mask(part)
+        for key, part in value.items()
+    }
 
 
 def scrub(value: Any, path: Sequence[Any] = ()) -> Any:
@@ -145,18 +127,19 @@ def scrub(value: Any, path: Sequence[Any] = ()) -> Any:
     if type(value) is bytes:
         return b"" if secret else mask_text(value.decode("latin-1")).encode("latin-1")
     if type(value) in (int, float):
-        return type(value)() if secret else value
+        return type(value)() if secret or (type(value) is int and _is_secret_number(value)) else value
     inside = ["secret"] if secret else list(path)
     if type(value) in (list, tuple):
-        return [scrub(item, inside) for item in value]
-    if type(value) is dict and _is_map(value):
+        return [scrub(item, ["secret"] if n == named_part(value) else inside) for n, item in enumerate(value)]
+    if type(value) is dict and is_map(value):
         return {"$map": [[scrub(key), scrub(part, [*inside, key])] for key, part in value["$map"]]}
     if type(value) is dict and "$object" in value and not secret:
         return {**value, "fields": scrub(value.get("fields"), path)}
     if type(value) is dict:
-        named = ["secret"] * (value.get("type") == "constructor" and "Secret" in str(value.get("id")))
+        is_secret_class = value.get("type") == "constructor" and "Secret" in str(value.get("id"))
+        hidden = "args" if is_secret_class else named_part(value) or ()
         return {
-            mask_text(key) if type(key) is str else key: scrub(part, [*inside, key, *named * (key == "args")])
+            mask_text(key) if type(key) is str else key: scrub(part, [*inside, key, *["secret"] * (key == hidden)])
             for key, part in value.items()
         }
     if type(value) is msgpack.Ext and value.code != _ARRAY:
@@ -168,37 +151,58 @@ def scrub(value: Any, path: Sequence[Any] = ()) -> Any:
 
 
 def mask_text(text: str) -> str:
+    if len(text) >= 3:
+        text = without_repeats(text)
     if len(text) >= 7:
-        text = _without_known_short(text) if len(text) < 32 else _without_known(text)
+        text = without_secrets(text)
     rules = config().masking
     if rules.keys and (":" in text or "=" in text):
-        text = _assignments(tuple(rules.keys)).sub(_blank, text)
+        text = _assignments(tuple(rules.keys)).sub(blank, text)
     for custom in (*rules.patterns, *map(_PERSONAL.__getitem__, rules.personal)) if rules.personal else rules.patterns:
         text = re.sub(custom, lambda found: MASKED_TEXT if found[0] else "", text)
     return text
 
 
-def _without_known(text: str) -> str:
-    holds = text.lower().__contains__
-    for clues, pattern in _PATTERNS:
-        if any(map(holds, clues)):
-            text = pattern.sub(_blank, text)
-    return _CARD.sub(lambda found: MASKED_TEXT if _passes_luhn(found[0]) else found[0], text)
+def named_in(text: str) -> Iterator[str]:
+    """The values that the text gives a secret's name to, be it one of ours or a configured one."""
+    yield from secret_forms.named_in(text)
+    if keys := config().masking.keys:
+        yield from (found[found.lastindex or 0] for found in _assignments(tuple(keys)).finditer(text))
 
 
-_without_known_short = lru_cache(maxsize=4096)(_without_known)  # keys and names, which repeat
+def named_part(value: Any) -> Any:
+    """The key of the secret in ["x-api-key", "..."] or {"name": "PASSWORD", "value": "..."}. Otherwise None."""
+    if type(value) is dict:
+        if "value" in value or "Value" in value:
+            return next(
+                (part for name, part in _NAME_AND_VALUE if part in value and _names_secret(value.get(name))), None
+            )
+    elif len(value) == 2 and _names_secret(value[0]) and not _names_secret(value[1]):
+        # A list of two field names looks the same, but a field's name is all letters.
+        return None if type(value[1]) is str and value[1].replace("_", "").isalpha() and value[1].islower() else 1
+    return None
 
 
-def _blank(found: re.Match[str]) -> str:
-    start, end = (position - found.start() for position in found.span(found.lastindex or 0))
-    if found[found.lastindex or 0] in ("None", "null", "true", "false", "True", "False"):
-        return found[0]
-    return found[0][:start] + MASKED_TEXT + found[0][end:]
+def _names_secret(name: Any) -> bool:
+    text = name if type(name) is str else name.decode("latin-1") if type(name) is bytes else text_in_bytes(name)
+    return " " not in text and len(text) < 80 and is_secret_key(text)
 
 
-def _passes_luhn(number: str) -> bool:
-    digits = [int(digit) for digit in reversed(number) if digit.isdigit()]
-    return (sum(digits[::2]) + sum(sum(divmod(2 * digit, 10)) for digit in digits[1::2])) % 10 == 0
+def text_in_bytes(value: Any) -> str:
+    """Bytes are shown in base64, which hides nothing."""
+    if type(value) is dict and type(encoded := value.get("$bytes")) is str and len(encoded) < _TEXT_BYTES:
+        with suppress(ValueError):
+            return base64.b64decode(encoded).decode()
+    return ""
+
+
+def _is_secret_number(number: int) -> bool:
+    if not 100 <= number < 10**30:
+        return False
+    # An amount that happens to equal a short code is no repeat of it.
+    return (number >= _LEAST_CARD and is_card(str(number))) or (
+        number >= 10**5 and MASKED_TEXT in without_repeats(str(number))
+    )
 
 
 class MaskingFormatter(logging.Formatter):

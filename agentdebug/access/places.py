@@ -1,10 +1,15 @@
 """What a right is about: a source or one of its threads. The apps above say what a thread is."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
+from contextlib import AbstractContextManager, suppress
+from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 from django.db.models.expressions import RawSQL
 from django.http import HttpRequest
+
+from agentdebug.access import repeats
+from agentdebug.errors import Problem
 
 
 class Place(NamedTuple):
@@ -23,6 +28,9 @@ class Directory(Protocol):
 
     def labelled(self, source: str, labels: Mapping[str, str]) -> RawSQL:
         """A query for the ids of the threads that have them all."""
+
+    def secrets(self, source: str, thread_id: str) -> Collection[str]:
+        """Every value that the thread has held under a secret's name."""
 
 
 _directories: list[Directory] = []
@@ -48,6 +56,22 @@ def is_copy(place: Place) -> bool:
 
 def original(place: Place) -> Place:
     return _origins[place.source](place.thread_id or "") if is_copy(place) else place
+
+
+def secrets_of(place: Place | None) -> set[str]:
+    """Those of a thread, and of the one that it is a copy of. A source that is down or gone adds none."""
+    found: set[str] = set()
+    if place and place.thread_id:
+        with suppress(Problem):
+            found.update(directory().secrets(place.source, place.thread_id))
+            if is_copy(place):
+                found |= secrets_of(original(place))
+    return found
+
+
+def hiding(place: Place, *, at_once: bool = False) -> AbstractContextManager[None]:
+    """Inside, masking also hides the thread's secrets wherever they are repeated."""
+    return repeats.hiding(partial(secrets_of, place), at_once=at_once)
 
 
 # Locators tell a route's rule which place a request is about. They get the request and the view's arguments.

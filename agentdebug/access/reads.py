@@ -1,11 +1,12 @@
-"""Every read of a thread passes here: it is allowed, and it is audited."""
+"""Every read of a thread passes here: it is allowed and audited, and its secrets are masked from here on."""
 
 import time
+from functools import partial
 from typing import Any
 
-from agentdebug.access import audit
+from agentdebug.access import audit, repeats
 from agentdebug.access.models import User
-from agentdebug.access.places import Place
+from agentdebug.access.places import Place, secrets_of
 from agentdebug.access.roles import require
 
 _AUDIT_AGAIN_SECONDS = 600
@@ -15,6 +16,7 @@ _audited: dict[tuple[int, str, str], float] = {}
 def note_read(user: User, source: str, thread_id: str, *, reveal: bool = False, **what: Any) -> None:
     """Stepping through a thread is one read, not hundreds. Every reveal is recorded, with `what` it showed."""
     require(user, "viewer", "read this thread", Place(source, thread_id))
+    repeats.hide_too(partial(secrets_of, Place(source, thread_id)))
     if reveal:
         require(user, "reveal", "reveal secrets", Place(source, thread_id))
         audit.record(user, "thread.revealed", source=source, thread_id=thread_id, **what)

@@ -7,7 +7,7 @@ from typing import Any, NoReturn, TypeVar, cast
 from django.contrib.auth.decorators import login_not_required
 from django.http import HttpRequest, HttpResponse
 
-from agentdebug.access import audit, places, reach
+from agentdebug.access import audit, places, reach, repeats
 from agentdebug.access.models import NO_ROLE, PERMISSIONS, User
 from agentdebug.access.places import Locator, Place
 from agentdebug.errors import Denied, NotFound
@@ -65,7 +65,9 @@ def requires(role: str, on: Locator | None = None) -> Callable[[Route], Route]:
             request.locate = partial(_located, on, request, kwargs)  # type: ignore[attr-defined]
             if not user_of(request).has_role(role):
                 require(user_of(request), role, f"use {request.path}", place_of(request))
-            return view(request, *args, **kwargs)
+            # A view that writes may mask inside a transaction, which must not wait for the source.
+            with repeats.hiding(lambda: places.secrets_of(place_of(request)), at_once=request.method != "GET"):
+                return view(request, *args, **kwargs)
 
         checked.role = role  # type: ignore[attr-defined]
         return cast(Route, checked)

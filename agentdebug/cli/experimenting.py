@@ -56,8 +56,10 @@ def fork(
     """Replay a thread from one of its steps in the sandbox, where nothing real is touched. Exits with 1 if it fails."""
     values, faked = dict(map(_setting, settings)), dict(map(_fake, fakes))
     store = opened(options.chosen_source(source, **given))
+    from agentdebug.access import places
     from agentdebug.access.accounts import shell_user
     from agentdebug.access.masking import mask
+    from agentdebug.access.places import Place
     from agentdebug.runs.queueing import execute
     from checkpoints.forks import forking, remembering
     from checkpoints.forks.sandbox import Sandbox
@@ -67,7 +69,8 @@ def fork(
     asked = forking.Experiment(
         at, values, as_node, faked, fake_set, follow, live={} if live else None, memory=memory, base=base
     )
-    made, run = forking.create(store.name, thread, asked, by=user, wake_worker=False)
+    with places.hiding(Place(store.name, thread), at_once=True):
+        made, run = forking.create(store.name, thread, asked, by=user, wake_worker=False)
     execute(run.pk)
     sandbox = Sandbox(made.pk)
     if sandbox.fork.state in ("refused", "queued", "running"):
@@ -76,9 +79,10 @@ def fork(
         state = reader.states.at(reader.head(made.pk).header.ref).values
     if reveal:
         note_read(user, store.name, thread, reveal=True)
-    report = forking.describe(sandbox.fork)
-    report |= {"fork_id": report.pop("id"), "outcome": report.pop("state"), "values": state if reveal else mask(state)}
-    report["memory_writes"] = remembering.changes(sandbox.fork)
+    with places.hiding(Place(sandbox.name, made.pk)):
+        report = forking.describe(sandbox.fork)
+        report |= {"values": state if reveal else mask(state), "memory_writes": remembering.changes(sandbox.fork)}
+    report |= {"fork_id": report.pop("id"), "outcome": report.pop("state")}
     report["expires_at"] = report["expires_at"].isoformat()
     if as_json:
         output.document(report)

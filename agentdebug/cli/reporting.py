@@ -36,14 +36,16 @@ def opened(source: SourceConfig) -> Store:
 
 @contextmanager
 def _reading(source: SourceConfig, thread_id: str, reveal: bool) -> Iterator[Reader]:
-    with opened(source).read() as reader:
+    with (store := opened(source)).read() as reader:
         from agentdebug.access.accounts import shell_user
+        from checkpoints.threads import secrets
         from checkpoints.threads.reading import note_read
 
         reader.head(thread_id)
         if reveal:
             note_read(shell_user(), source.name, thread_id, reveal=True)
-        yield reader
+        with secrets.hiding(reader, store.identity, thread_id):
+            yield reader
 
 
 @click.command()

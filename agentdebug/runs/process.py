@@ -15,8 +15,10 @@ from typing import IO, Any
 import msgspec
 from django.conf import settings
 
+from agentdebug.access import places
 from agentdebug.access.masking import MASKED_TEXT, is_secret_key, mask_text
-from agentdebug.config import SandboxConfig, SourceConfig, aes_key
+from agentdebug.access.places import Place
+from agentdebug.config import SANDBOX_SOURCE, SandboxConfig, SourceConfig, aes_key
 from agentdebug.errors import BadInput
 from agentdebug.projects import Project
 from agentdebug.runs import environments, nurseries
@@ -164,7 +166,10 @@ def _run_once(
         result = result or {"refusal": f"The agent's process ended without a result ({ending}).", "stopped": True}
         output.seek(max(0, output.seek(0, os.SEEK_END) - _OUTPUT_BYTES))
         result["output"] = output.read().decode(errors="replace")
-    result = _clean({**dict.fromkeys(_TEXTS, ""), **result}, secrets)
+    # Looked for afresh, as the job may have written new ones.
+    fork_id, thread_id = job.get("metadata", {}).get("agentdebug_fork"), job.get("thread", {}).get("id")
+    with places.hiding(Place(SANDBOX_SOURCE, fork_id)), places.hiding(Place(source.name, thread_id)):
+        result = _clean({**dict.fromkeys(_TEXTS, ""), **result}, secrets)
     if result["refusal"]:
         kind = RunnerStopped if result.get("stopped") else CannotLoad if result.get("cannot_load") else RunnerRefused
         raise kind(result["refusal"], f"{result['traceback']}\n{result['output']}".strip())

@@ -5,7 +5,7 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import Any, TypeVar
@@ -15,7 +15,9 @@ from django.db.models import F, Q, QuerySet
 from django.db.models.functions import Now
 
 from agentdebug import config
+from agentdebug.access import places
 from agentdebug.access.masking import mask_text
+from agentdebug.access.records import Record
 from agentdebug.celery import app, wake
 from agentdebug.errors import Conflict, Problem, Rejected, Unavailable
 from agentdebug.queries import built_once
@@ -93,6 +95,7 @@ class Kind:
     queue: str
     work: Callable[[str, Claim], None]
     give_up: Callable[[str, str], Any]  # the subject, and why
+    about: type[Record] | None = None  # the subject's model, if the work stores text that may repeat a thread's secret
 
 
 _kinds: dict[str, Kind] = {}
@@ -190,7 +193,9 @@ def _attempt(claim: Claim) -> None:
     if _keeps_crashing(claim):
         return _fail(claim, f"Its worker died {MAX_CLAIMS} times, so it was stopped.")
     try:
-        _kinds[run.kind].work(run.subject, claim)
+        kind = _kinds[run.kind]
+        with places.hiding(kind.about.find(run.subject).place, at_once=True) if kind.about else nullcontext():
+            kind.work(run.subject, claim)
         claim.mine().update(state="succeeded")
         return None
     except LeaseLost:

@@ -10,8 +10,10 @@ import msgspec
 from django.template.loader import render_to_string
 
 from agentdebug import config
+from agentdebug.access import places
 from agentdebug.access.masking import scrub
 from agentdebug.access.models import User
+from agentdebug.access.places import Place
 from agentdebug.access.roles import require
 from agentdebug.errors import BadInput, Conflict, Problem
 from agentdebug.runs.process import Frame
@@ -58,6 +60,11 @@ def _material(fork: Fork) -> tuple[StoredRows, Frame, bool]:
 
 
 def archive(fork: Fork, outcome: str, values: Mapping[str, Value], *, by: User) -> bytes:
+    with places.hiding(Place(config.SANDBOX_SOURCE, fork.pk)):
+        return _archive(fork, outcome, values, by)
+
+
+def _archive(fork: Fork, outcome: str, values: Mapping[str, Value], by: User) -> bytes:
     start, copied, rewound = _material(fork)
     require(by, "admin" if copied["encrypted"] else "operator", "export this fork", fork.place)
     if fork.state in WORKING:

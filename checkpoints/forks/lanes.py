@@ -3,7 +3,9 @@
 from collections.abc import Callable, Iterator
 from functools import partial
 
+from agentdebug.access import places
 from agentdebug.access.masking import mask, mask_text
+from agentdebug.access.places import Place
 from agentdebug.errors import NotFound
 from agentdebug.projects import load_project
 from agentdebug.runs.process import Frame, run_series
@@ -19,7 +21,7 @@ from checkpoints.forks.verdicts import Verdict
 from checkpoints.history.ids import time_of
 from checkpoints.history.rows import Ref
 from checkpoints.sources.stores import Store
-from checkpoints.threads import examining
+from checkpoints.threads import examining, secrets
 
 Job = tuple[Frame, Callable[[Frame], None]]
 _REPLAYING = dict.fromkeys(("follow", "replay", "checking", "own_thread_id"), True)
@@ -107,8 +109,8 @@ class Lane:
             name = "cannot_load" if result.get("cannot_load") else "unverified"
             item.checkpoint_id = copied["sequel"][0][1]
             return found.append(Verdict.because(name, result["refusal"]))
-        noticed = [findings.kept(finding, copied["encrypted"]) for finding in result["findings"]]
-        with self._store.read() as reader:
+        with self._store.read() as reader, secrets.hiding(reader, self._store.identity, item.thread_id):
+            noticed = [findings.kept(finding, copied["encrypted"]) for finding in result["findings"]]
             ours = self._trial.reader(copied["layout"], self._store.config, item.graph)
             comparison = Comparison(ours, jobs.Trial.ID, reader, item.thread_id, copied)
             if not comparison.source:
@@ -120,7 +122,7 @@ class Lane:
         return found.append(verdict)
 
     def _check_resume(self, item: Replayed, found: list[Verdict], report: Frame) -> None:
-        with self._store.read() as reader:
+        with self._store.read() as reader, secrets.hiding(reader, self._store.identity, item.thread_id):
             case = Case(reader, item.thread_id, mask, code=report)
             for finding in (f for f in against_code(case) if f.severity == "problem" and f.check != "invariant"):
                 item.checkpoint_id = case.head.id
@@ -130,12 +132,14 @@ class Lane:
         return None
 
     def _decide(self, item: Replayed, verdict: Verdict) -> None:
+        with places.hiding(Place(self._store.name, item.thread_id)):
+            detail, cause = mask_text(verdict.detail), mask_text(verdict.cause)
         with self._claim.transaction():
             # Not `save`, which would bring back the row of a thread that has been erased since.
             Replayed.objects.filter(pk=item.pk).update(
                 verdict=verdict.name,
-                detail=mask_text(verdict.detail)[:2000],
-                cause=mask_text(verdict.cause)[:300],
+                detail=detail[:2000],
+                cause=cause[:300],
                 base=item.base,
                 graph=item.graph,
                 diff=verdict.content,

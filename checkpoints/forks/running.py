@@ -122,6 +122,6 @@ def _give_up(fork_id: str, reason: str) -> None:
         fork.move(WORKING, "refused", message=reason)
 
 
-register("fork", Kind("sandbox", _run, _give_up))
+register("fork", Kind("sandbox", _run, _give_up, Fork))
 add_source(config.SANDBOX_SOURCE, Sandbox)
 places.stands_for(config.SANDBOX_SOURCE, lambda fork_id: Fork.find(fork_id).place)

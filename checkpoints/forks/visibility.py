@@ -1,10 +1,14 @@
 """Who sees what. A fork belongs to its origin thread; a replay and a set of fakes belong to a whole source."""
 
+from functools import partial
+
 from django.db.models import Q, QuerySet
 
-from agentdebug.access import reach
+from agentdebug.access import reach, repeats
 from agentdebug.access.models import User
+from agentdebug.access.places import Place, secrets_of
 from agentdebug.access.roles import require
+from agentdebug.config import SANDBOX_SOURCE
 from checkpoints.forks.models import Fork, Replay
 
 
@@ -12,6 +16,7 @@ def fork_for(user: User, fork_id: str) -> Fork:
     """A route's rule is not enough: a fork with long-term memory takes that permission as well."""
     fork = Fork.find(fork_id)
     require(user, "viewer", "open this fork", fork.place)
+    repeats.hide_too(partial(secrets_of, Place(SANDBOX_SOURCE, fork.pk)))
     return fork
 
 

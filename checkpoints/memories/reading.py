@@ -3,14 +3,16 @@
 import json
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 from agentdebug import config
-from agentdebug.access import audit
+from agentdebug.access import audit, repeats
 from agentdebug.access.masking import mask
 from agentdebug.access.models import User
 from agentdebug.access.places import Place
 from agentdebug.access.roles import require
+from agentdebug.access.secret_values import secrets_in
 from agentdebug.errors import BadInput, NotFound
 from checkpoints.history.decoding import MAX_VALUE_BYTES
 from checkpoints.memories import names, tables
@@ -31,11 +33,14 @@ def _opened(user: User, source: str, action: str, **what: Any) -> Iterator[Table
 
 
 def described(item: Item, *, reveal: bool = False) -> dict[str, Any]:
+    value = item.value()
+    with repeats.hiding(partial(secrets_in, value, item.path)):
+        shown = value if reveal else mask(value, item.path)
     return {
         "namespace": item.namespace if reveal else names.shown(item.namespace),
         "key": item.key if reveal else names.shown(item.key),
         "ref": {"namespace": names.reference(item.namespace), "key": names.reference(item.key)},
-        "value": item.value() if reveal else mask(item.value(), item.path),
+        "value": shown,
         **{name: getattr(item, name) for name in ("size", "created_at", "updated_at", "expires_at")},
     }
 

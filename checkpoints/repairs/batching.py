@@ -8,6 +8,7 @@ from typing import Any
 from django.db import transaction
 from django.db.models import QuerySet
 
+from agentdebug.access import places
 from agentdebug.access.masking import mask, mask_text
 from agentdebug.access.models import User
 from agentdebug.access.places import Place
@@ -152,7 +153,8 @@ def _prepare(subject: str, claim: Claim) -> None:
         busy = _records(batch).filter(state__in=_PREPARING).count()
         waiting = list(batch.members.filter(left_out="", repair=None, resume=None).order_by("pk")[:_PREPARED_AT_ONCE])
         for member in waiting[: max(0, _PREPARED_AT_ONCE - busy)]:
-            _propose_member(batch, member, claim)
+            with places.hiding(Place(batch.source, member.thread_id), at_once=True):
+                _propose_member(batch, member, claim)
         if not (busy or waiting):
             _open_review(batch, claim)
         return not (busy or waiting)

@@ -3,6 +3,8 @@
 import json
 from collections.abc import Iterator
 
+from django.utils.crypto import salted_hmac
+
 from agentdebug.access.masking import mask
 from agentdebug.config import SourceConfig
 from agentdebug.runs.process import Frame
@@ -55,6 +57,12 @@ def _what_is_assumed(resume: Resume, given: Frame, fields: list[str]) -> Reason:
     if notes:
         return Reason("cannot_tell", "Its context may not be the thread's", " ".join(notes), about="context")
     return Reason("safe", "Its context is given", "The proposal names each of its fields.", about="context")
+
+
+def seal(resume: Resume, source: SourceConfig) -> str:
+    """Changes with any field, also with one that is masked, and gives none away."""
+    text = json.dumps(as_written(resume, source), sort_keys=True, default=str)
+    return salted_hmac("context of a resume", text, algorithm="sha256").hexdigest()
 
 
 def shown(resume: Resume, source: SourceConfig) -> Frame | None:

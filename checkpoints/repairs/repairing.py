@@ -176,6 +176,6 @@ def _give_up(subject: str, reason: str) -> None:
     repair.move(WORKING, interventions.state_for(reason), message=reason)
 
 
-register("stage", Kind("sandbox", rehearsing.rehearse, _give_up))
+register("stage", Kind("sandbox", rehearsing.rehearse, _give_up, Repair))
 register("apply", Kind("production", _apply, _give_up))
 clock.every(10, watch_recent, queue="index")

@@ -101,10 +101,7 @@ def _revision(store: Store) -> str | None:
 def _ledger(store: Store, thread_id: str) -> list[dict[str, Any]] | None:
     if (recorded := operations.of_thread(store.config, thread_id)) is None:
         return None
-    return [
-        {**operations.describe(op), "attempts": operations.describe_attempts(operations.find(store.config, op.id)[1])}
-        for op in recorded
-    ]
+    return [operations.describe(store.name, op, operations.find(store.config, op.id)[1]) for op in recorded]
 
 
 def _invariants(store: Store, case: Case) -> list[dict[str, Any]]:

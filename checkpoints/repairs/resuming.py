@@ -98,6 +98,7 @@ def _check(subject: str, claim: Claim) -> None:
     if plan.obstacle:
         raise Conflict(plan.obstacle.text)
     resume.plan = {**plan.as_json(), "context": contexts.shown(resume, store.config)}
+    resume.plan["context_seal"] = contexts.seal(resume, store.config)
     about = resume.store, resume.thread_id, resume.fingerprint, resume.answers, resume.context, resume.plan, revision
     learnt = {"graph": result["graph"], "containment": result["containment"], "revision": revision, "plan": resume.plan}
     learnt["guarded"] = result["guarded"]
@@ -144,4 +145,4 @@ def describe(resume: Resume) -> dict[str, Any]:
     return {**interventions.describe(resume), **mask(own), **people}
 
 
-register("check", Kind("sandbox", _check, running.give_up))
+register("check", Kind("sandbox", _check, running.give_up, Resume))

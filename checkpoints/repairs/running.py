@@ -67,11 +67,11 @@ class _Run:
         revision = revision_of(project)
         if resume.revision and not same_code(revision, resume.revision):
             raise Conflict("The agent's code has changed since this was checked and approved.")
-        if "context" not in resume.plan:
+        if "context_seal" not in resume.plan:
             raise Conflict(
                 "An earlier release checked this resume, and not its context or its graph. Propose it again."
             )
-        if resume.plan["context"] != contexts.shown(resume, source):
+        if resume.plan["context_seal"] != contexts.seal(resume, source):
             raise Conflict("The source's production context has changed since this was checked and approved.")
         with self._store.read() as reader:
             if not self._again and interventions.went_stale(resume, reader, self._claim):
@@ -274,4 +274,4 @@ def give_up(subject: str, reason: str, details: str = "") -> None:
         resume.move(WORKING, interventions.state_for(reason), message=reason, details=details)
 
 
-register("resume", Kind("production", _run, give_up))
+register("resume", Kind("production", _run, give_up, Resume))

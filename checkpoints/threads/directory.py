@@ -1,13 +1,14 @@
-"""Tells the access rules what a thread's metadata is."""
+"""Tells the access rules what a thread's metadata and secrets are."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from django.db.models.expressions import RawSQL
 
 from agentdebug.errors import NotFound
-from checkpoints.threads import inbox
+from checkpoints.sources.stores import Store
+from checkpoints.threads import inbox, secrets
 from checkpoints.threads.index import listing, words
-from checkpoints.threads.registry import store_named
+from checkpoints.threads.registry import source_of, store_named
 
 
 class Directory:
@@ -17,6 +18,11 @@ class Directory:
             for header in reader.rows.window(thread_id, "", None, 1):
                 return words.labels_in(header.metadata)
         raise NotFound(f"There is no thread {thread_id!r} in this source.")
+
+    def secrets(self, source: str, thread_id: str) -> Collection[str]:
+        opened = source_of(source, thread_id)
+        with opened.read() as reader:
+            return secrets.of_thread(reader, opened.identity if isinstance(opened, Store) else "", thread_id)
 
     def labelled(self, source: str, labels: Mapping[str, str]) -> RawSQL:
         return RawSQL(*listing.labelled(inbox.standing(source).index, labels))

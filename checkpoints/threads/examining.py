@@ -5,7 +5,9 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import islice
 
+from agentdebug.access import places
 from agentdebug.access.masking import mask
+from agentdebug.access.places import Place
 from agentdebug.errors import BadInput, NotFound, Problem
 from agentdebug.projects import load_project
 from agentdebug.runs.process import Frame, run_series
@@ -23,7 +25,7 @@ from checkpoints.history.subgraphs import Subgraphs, node_path
 from checkpoints.history.values import classes_in
 from checkpoints.sources.source import Catalogue, Source
 from checkpoints.sources.stores import Store
-from checkpoints.threads import handover
+from checkpoints.threads import handover, secrets
 from ledger import operations
 
 _MAX_UNKNOWN = 5_000
@@ -97,7 +99,8 @@ def diagnose_all(store: Store, thread_ids: Iterator[str]) -> list[Finding]:
         with store.catalogue() as (catalogue, reader):
             for case in cases(catalogue, reader, batch):
                 case.operations, case.code = recorded[case.thread_id], report
-                findings.extend(diagnose(case))
+                with secrets.hiding(reader, store.identity, case.thread_id):
+                    findings.extend(diagnose(case))
 
     if not store.capabilities.fork:  # it has a project, and is of a kind that the code can run on
         against_code(store, thread_ids, lambda thread_id, report: examine([thread_id], report))
@@ -129,7 +132,13 @@ def code_job(
         "mode": "examine",
         "graphs": load_project(store.config).graphs_for(store.config.graph, hint=job["graph_hint"]),
     }
-    yield job, lambda report: keep(mask({key: part for key, part in report.items() if key != "traceback"}))
+
+    def keep_masked(report: Frame) -> None:
+        with places.hiding(Place(store.name, thread_id)):
+            masked = mask({key: part for key, part in report.items() if key != "traceback"})
+        keep(masked)
+
+    yield job, keep_masked
 
 
 def needs_of(reader: Reader, head: Step) -> Frame:

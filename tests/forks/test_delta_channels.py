@@ -5,7 +5,6 @@ import pytest
 from agentdebug.errors import BadInput
 from checkpoints.threads import rebuilding
 from tests.support.dashboard import Installation
-from tests.support.site import text_of
 
 AGENT = """
     from langgraph.channels import DeltaChannel
@@ -67,10 +66,8 @@ def test_without_code_that_loads_it_shows_the_updates(site, shop, code):
     assert site.api("blame", id="t", path="refunded")[0]["caveat"] == "updates"
     for tab in ("state", "changes", "conversation"):
         assert "updates, not the value" in site.thread("t", tab=tab)
-    assert "updates, not the value" in site.thread("t", tab="history", path="refunded")
-    assert "updates, not the value" in text_of(
-        site.get("/sources/default/thread", id="t", tab="state", path="refunded")
-    )
+    for tab in ("state", "history"):
+        assert "updates, not the value" in site.thread("t", tab=tab, path="refunded")
     assert site.api("thread", id="t")["findings"] == []
     if code == "broken":
         with pytest.raises(BadInput, match="refunded is a DeltaChannel"):

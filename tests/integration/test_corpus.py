@@ -1,6 +1,8 @@
 """Every store of the corpus reads as the LangGraph version that wrote it reads it."""
 
 import json
+from collections import ChainMap
+from itertools import chain
 
 import pytest
 
@@ -34,11 +36,9 @@ def comparable(entry):
 
 REDUCERS = {
     "messages": lambda updates: updates,
-    "extend": lambda updates: sum(updates, []),
-    "custom": lambda updates: sum(updates, [])[-2:],
-    "merge": lambda updates: {
-        k: v for k, v in dict(sum((list(u.items()) for u in updates), [])).items() if v is not None
-    },
+    "extend": lambda updates: list(chain(*updates)),
+    "custom": lambda updates: list(chain(*updates))[-2:],
+    "merge": lambda updates: {k: v for k, v in ChainMap(*updates[::-1]).items() if v is not None},
 }
 
 

@@ -82,7 +82,7 @@ keys = ["passport", "customer.name"]
 patterns = ['CUST-\\d+']
 personal = ["email"]
 """
-PERSONAL = {"name": "Zebulon", "passport": "P9988776", "note": "CUST-424242 wrote from zq@example.org"}
+PERSONAL = {"name": "Zebulon", "passport": "P9988776", "note": "CUST-424242 wrote from zq@example.org of P9988776"}
 HIDDEN = ("zebulon", "p9988776", "424242", "zq@example")
 TABS = ("changes", "conversation", "state", "tasks", "operations", "raw", "history")
 
@@ -95,7 +95,7 @@ def tenants(tmp_path_factory):
     for tenant in ("acme", "globex"):
         threads[tenant] = f"payroll-{tenant}"
         with orders.graph(threads[tenant]) as (graph, config), pytest.raises(ValueError, match="payslip"):
-            values = {"order": f"{tenant} CUST-424242", "cents": 5, "customer": {**PERSONAL, "firm": tenant}}
+            values = {"order": f"{tenant} CUST-424242 P9988776", "cents": 5, "customer": {**PERSONAL, "firm": tenant}}
             graph.invoke(values, {**config, "metadata": {**config["metadata"], "tenant": tenant}})
     file = folder / "agentdebug.toml"
     orders.config_file()

@@ -1,11 +1,14 @@
 import json
 from contextlib import suppress
+from urllib.parse import quote
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from agentdebug.access import repeats
 from agentdebug.access.masking import mask, scrub
+from agentdebug.access.secret_values import secrets_in
 from agentdebug.errors import BadInput
 from checkpoints.threads.edits import unmasked
 
@@ -36,6 +39,57 @@ def test_a_secret_is_hidden(value):
     assert SECRET not in json.dumps(mask(value))
 
 
+@pytest.mark.parametrize(
+    "form",
+    [
+        "Authorization: Token {}",
+        "Cookie: theme=dark; sessionid={}",
+        'password  = "{}"',
+        "DB_PASS={}",
+        "**API key:** {}",
+        "<ns:password>{}</ns:password>",
+        "mysql --password {} shop",
+        "curl -s -u bob:{} https://example.com",
+        "My password is {}.",
+        "- name: DB_PASSWORD\n  value: {}",
+        "[('x-api-key', '{}')]",
+        "https://files.example.com/a?sv=1&sig=Ab{}",
+        "https://hooks.slack.com/services/T0/B0/{}",
+        *(f"use {prefix}{{}} here" for prefix in ("gsk_", "hf_", "npm_", "shpat_", "SG.", "github_pat_", "AIza")),
+    ],
+)
+def test_a_secret_is_known_in_text_however_deeply_that_is_quoted(form):
+    text = form.format(SECRET)
+    assert SECRET not in json.dumps(mask([text, json.dumps({"result": text}), repr(ValueError(text))]))
+
+
+@pytest.mark.parametrize(
+    "value", [[["x-api-key", SECRET]], {"name": "DB_PASSWORD", "value": SECRET}, {"Key": "token", "Value": SECRET}]
+)
+def test_a_secret_is_known_beside_its_name(value):
+    assert SECRET not in json.dumps([mask(value), scrub(value)])
+
+
+@pytest.mark.parametrize("card", ["3782 822463 10005", "2223-0031-2200-3222", "6011111111111117", "3056 930902 5904"])
+def test_cards_of_every_network_are_hidden(card):
+    assert mask(f"My card is {card}.") == "My card is [masked]."
+
+
+@given(st.text(st.characters(exclude_categories=["Cs", "Z", "Cc"]), min_size=6, max_size=30))
+def test_a_repeat_is_hidden_however_code_quotes_it(middle):
+    secret = f"Q7{middle}Z9"
+    with repeats.hiding(lambda: secrets_in({"user": {"password": secret}})):
+        for quoted in (str, json.dumps, repr, quote, lambda text: json.dumps(json.dumps(text))):
+            assert mask(quoted(secret)).strip("\"'\\") == "[masked]"
+
+
+def test_what_a_secrets_field_says_about_itself_stays_readable_elsewhere():
+    state = {"token": "expired", "credentials": {"type": "service_account"}, "pin": "4821"}
+    with repeats.hiding(lambda: secrets_in(state)):
+        shown = mask("The service_account expired. Order 148210 costs 4821.50. You typed 4821.")
+    assert shown == "The service_account expired. Order 148210 costs 4821.50. You typed [masked]."
+
+
 def test_a_part_of_a_secret_is_secret():
     assert mask(SECRET, ("credentials", 0, "x")) == {"$masked": True}
     assert mask("pay with 4242 4242 4242 4242") == "pay with [masked]"
@@ -48,6 +102,8 @@ def test_a_part_of_a_secret_is_secret():
         "the task-management-service is down",
         "order 4242424242424241, id 1f2001df-4d11-6b9a-8002-6d6c8386012a",
         "I forgot my password. Basic plans have no token limit.",
+        "Set npm_config_registry_of_the_project, as the password is required. Shipping: 3 days. At 1735430400123456.",
+        ["password", "username"],
     ],
 )
 def test_ordinary_data_is_left_alone(value):

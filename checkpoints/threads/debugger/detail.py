@@ -204,7 +204,8 @@ class Detail:
         end = self.offset + _OPERATIONS_SHOWN
         return {
             "operations": [
-                {**operations.describe(op), "here": op.checkpoint_id == here} for op in listed[self.offset : end]
+                {**operations.describe(self.source, op), "here": op.checkpoint_id == here}
+                for op in listed[self.offset : end]
             ],
             "more": len(listed) > end and {"count": len(listed) - end, "url": self.view.url(offset=end)},
         }

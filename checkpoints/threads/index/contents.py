@@ -20,6 +20,7 @@ from checkpoints.history.steps import Step
 from checkpoints.history.summaries import question_line, shortened
 from checkpoints.history.values import Value, form_of, is_message
 from checkpoints.sources.source import Catalogue
+from checkpoints.threads import secrets
 from checkpoints.threads.examining import cases
 from checkpoints.threads.index import groups, words
 from checkpoints.threads.index.heads import AT_ONCE
@@ -44,13 +45,12 @@ def index_text(index: SourceIndex, catalogue: Catalogue, reader: Reader, seconds
     for step, state in reader.with_states(steps, None, MAX_INDEXED_BYTES):
         give_way()
         thread = threads[step.header.ref.thread_id]
-        found[thread.pk] = [*words.words_in(mask_text(thread.thread_id)), *_labels(step)]
-        if not reader.decoder.met_encryption:
-            errors = [task.error_text for task in step.tasks]
-            questions = [question.value for question in step.open_questions]
-            shown = mask([errors, questions, step.next, {key: _said(part) for key, part in state.channels.items()}])
-            found[thread.pk] += words.words_in("\n".join(_texts(shown)))
-            thread.summary = shortened(_summary(shown[0], shown[1], State(shown[3])), 160)
+        found[thread.pk] = [*words.words_in(mask_text(thread.thread_id))]
+        with secrets.hiding(reader, index.key, thread.thread_id):
+            found[thread.pk] += _labels(step)
+            if not reader.decoder.met_encryption:
+                text, thread.summary = _text_of(step, state)
+                found[thread.pk] += words.words_in(text)
         if time.monotonic() > until:
             break
     else:
@@ -59,6 +59,14 @@ def index_text(index: SourceIndex, catalogue: Catalogue, reader: Reader, seconds
         done = save([thread for thread in threads.values() if thread.pk in found], "text_due", "summary")
         words.store({thread.pk: found[thread.pk] for thread in done})
     return bool(threads)
+
+
+def _text_of(step: Step, state: State) -> tuple[str, str]:
+    """What the thread says, and its line in the list."""
+    errors = [task.error_text for task in step.tasks]
+    questions = [question.value for question in step.open_questions]
+    shown = mask([errors, questions, step.next, {key: _said(part) for key, part in state.channels.items()}])
+    return "\n".join(_texts(shown)), shortened(_summary(shown[0], shown[1], State(shown[3])), 160)
 
 
 def save(threads: Sequence[IndexedThread], *names: str) -> list[IndexedThread]:
@@ -135,7 +143,8 @@ def examine(
         give_way()
         thread = threads[case.thread_id]
         case.operations, case.code = recorded[thread.thread_id], report_on(thread)
-        findings = diagnose(case)
+        with secrets.hiding(reader, index.key, thread.thread_id):
+            findings = diagnose(case)
         found = [finding for finding in findings if finding.severity == "problem"]
         thread.undecodable = any(finding.check == "unreadable" for finding in findings)
         problems[thread] = [f.without_text() for f in found] if reader.decoder.met_encryption else found

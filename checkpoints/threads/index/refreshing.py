@@ -24,7 +24,7 @@ from checkpoints.threads.index import changes, code, contents, counting, heads
 from checkpoints.threads.models import IndexedThread, SourceIndex
 from checkpoints.threads.registry import store_named
 
-_VERSION = "2"  # raise it when the passes would give other rows, and every thread is read again
+_VERSION = "3"  # raise it when the passes would give other rows, and every thread is read again
 _POLL_SECONDS = 0.7
 _RETRY_SECONDS = 3.0
 _LEASE_SECONDS = LEASE.total_seconds()

@@ -1,0 +1,106 @@
+"""The secrets of a thread: every value that it has ever held under a secret's name."""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
+from functools import partial
+from typing import NamedTuple
+
+from agentdebug import config
+from agentdebug.access import repeats
+from agentdebug.access.masking import under_secret
+from agentdebug.access.secret_values import may_hold_any, secrets_in
+from checkpoints.history.decoding import MAX_VALUE_BYTES
+from checkpoints.history.reader import Reader, batched
+from checkpoints.history.rows import Blob, Header, Ref
+from checkpoints.history.states import is_state
+
+_THREADS_KEPT = 20_000
+_STEPS_AT_ONCE = 25
+
+
+class _Read(NamedTuple):
+    """How far a thread has been read. It is kept in memory only."""
+
+    secrets: frozenset[str] = frozenset()
+    ends: dict[str, tuple[int, str]] = {}
+
+
+_read: OrderedDict[tuple[str, str, str], _Read] = OrderedDict()
+_lock = threading.Lock()
+
+
+def hiding(reader: Reader, store_key: str, thread_id: str) -> AbstractContextManager[None]:
+    return repeats.hiding(partial(of_thread, reader, store_key, thread_id))
+
+
+def of_thread(reader: Reader, store_key: str, thread_id: str) -> frozenset[str]:
+    """Only what is new since the last call is read. `store_key` is empty for rows that can change in place."""
+    key = store_key, thread_id, repr((config.config().masking, bool(config.aes_key())))
+    known = _read.get(key, _Read())
+    if (extent := reader.rows.extent(thread_id, "")) is None:
+        return known.secrets
+    secrets, ends = set(known.secrets), dict(known.ends)
+    last_root_id = known.ends.get("", (0, ""))[1]
+    for ns, size in {"": extent.checkpoints, **reader.rows.subgraphs(thread_id)}.items():
+        old_size, old_head = known.ends.get(ns, (0, ""))
+        if size == old_size and old_head < last_root_id:  # the thread had left this subgraph behind
+            continue
+        headers = reader.rows.window(thread_id, ns, None, max(0, size - old_size) + 1)
+        if old_head and not (headers and headers[-1].ref.id == old_head):  # pruned, or written out of order
+            headers, old_head = reader.rows.window(thread_id, ns, None, size), ""
+        secrets.update(_in_steps(reader, headers, old_head, every_state=not store_key))
+        ends[ns] = size, headers[0].ref.id if headers else ""
+    found = _Read(frozenset(secrets), ends)
+    if store_key:
+        with _lock:
+            _read[key] = found
+            _read.move_to_end(key)
+            if len(_read) > _THREADS_KEPT:
+                _read.popitem(last=False)
+    return found.secrets
+
+
+def _in_steps(reader: Reader, headers: Sequence[Header], read_before: str, *, every_state: bool) -> Iterator[str]:
+    """Every write is looked into. A state is only where the writes before it do not account for it."""
+    wrote_state: set[str] = set()
+    wrote: dict[str | None, int | None] = {}  # each checkpoint that has writes, with its step
+    for batch in batched(headers, _STEPS_AT_ONCE):
+        writes = reader.rows.writes([header.ref for header in batch], MAX_VALUE_BYTES)
+        for header in batch:
+            if may_hold_any(repr(header.metadata).encode(errors="replace")):
+                yield from secrets_in(header.metadata)
+            for write in writes.get(header.ref, ()):
+                yield from _in_blob(reader, write.channel, write.blob)
+                if write.idx >= 0:
+                    wrote[header.ref.id] = header.step
+                if is_state(write.channel):
+                    wrote_state.add(header.ref.id)
+    steps = {header.ref.id: header.step for header in headers}
+
+    def is_accounted_for(header: Header) -> bool:
+        if every_state or header.tasks is not None or header.step is None:
+            return False
+        if header.source == "input":  # it has its parent's state, and the input
+            return header.ref.id in wrote_state and (header.step < 0 or header.parent_id in steps)
+        return header.source == "loop" and wrote.get(header.parent_id) == header.step - 1
+
+    unclear = [header.ref for header in headers if header.ref.id != read_before and not is_accounted_for(header)]
+    for refs in batched(unclear, 4):
+        yield from _in_states(reader, refs)
+
+
+def _in_states(reader: Reader, refs: Sequence[Ref]) -> Iterator[str]:
+    bodies = list(reader.rows.bodies(refs))
+    reader.rows.fill([(body, channel) for body in bodies for channel in body.versions], MAX_VALUE_BYTES)
+    for body in bodies:
+        for channel, blob in body.cells.items():
+            yield from _in_blob(reader, channel, blob)
+
+
+def _in_blob(reader: Reader, channel: str, blob: Blob) -> set[str]:
+    blob = reader.decoder.decrypted(blob)
+    if under_secret([channel]) or may_hold_any(bytes(blob.data)):
+        return secrets_in(reader.decoder.value(blob), [channel])
+    return set()

@@ -1,0 +1,102 @@
+"""A value that is masked under its key is masked wherever the thread repeats it."""
+
+import base64
+import io
+import json
+import zipfile
+from contextlib import suppress
+from unittest.mock import patch
+
+import pytest
+
+from agentdebug.access.accounts import shell_user
+from checkpoints.forks import exporting
+from checkpoints.forks.models import Fork
+from checkpoints.threads import secrets
+from tests.support.site import text_of
+
+KEY, PASSWORD = "9f8e7d6c5b4a39281706f5e4d3c2b1a0", 'Tr0ub4"dor horse'
+CLUES = ("9f8e7d6c", "tr0ub4")
+AGENT = """
+    class Account(State):
+        api_key: str
+        password: str
+
+    def log_in(state):
+        said = f"Logging in with {state['password']}"
+        quoted = requests.utils.quote(state["password"])
+        return {"messages": [AIMessage(said)], "result": [json.dumps(said), quoted], "password": ""}
+
+    def call(state):
+        print("Calling with", state["api_key"])
+        raise RuntimeError(f"401 Unauthorized: {state['api_key']} is not valid")
+
+    graph = StateGraph(Account).add_sequence([log_in, call]).add_edge(START, "log_in")
+"""
+
+
+def everything_shown(shop, site):
+    site.serve(shop.source.url, project=str(shop.folder))
+    fork = shop.fork(at=None)
+    shown = {tab: site.thread("t", tab=tab) for tab in ("changes", "conversation", "state", "tasks", "raw")}
+    shown |= {path: json.dumps(site.api(path, id="t")) for path in ("thread", "state", "threads")}
+    shown |= {path: text_of(site.client.get(path, follow=True)) for path in ("/", f"/forks/{fork['id']}")}
+    shown |= {path: site.get(f"/api/v1/{path}").content.decode() for path in ("inbox", f"forks/{fork['id']}")}
+    shown["a search"] = str([site.api("search", id="t", q=clue)["hits"] for clue in CLUES])
+    shown["the index"] = str([clue for clue in CLUES if site.api("threads", q=clue)["threads"]])
+    return {name for name, text in shown.items() if any(clue in text.lower() for clue in CLUES)}, shown
+
+
+@pytest.mark.parametrize("durability", ["sync", pytest.param("exit", marks=pytest.mark.full)])
+def test_no_page_or_reply_repeats_a_secret(shop, site, durability):
+    agent = AGENT if durability == "sync" else AGENT.replace(', "password": ""', "")
+    shop.write(agent).record({"api_key": KEY, "password": PASSWORD}, fails=RuntimeError, durability=durability)
+    leaks, shown = everything_shown(shop, site)
+    assert leaks == set()
+    assert "Logging in with [masked]" in shown["conversation"]
+    assert "401 Unauthorized: [masked] is not valid" in shown["tasks"]
+    assert site.api("state", id="t", path="api_key", reveal=True)["value"] == KEY
+
+
+@pytest.mark.full
+def test_without_the_threads_secrets_they_do(shop, site):
+    shop.write(AGENT).record({"api_key": KEY, "password": PASSWORD}, fails=RuntimeError)
+    with patch.object(secrets, "of_thread", return_value=frozenset()):
+        assert everything_shown(shop, site)[0] >= {"conversation", "state", "tasks", "a search", "the index"}
+
+
+def test_a_secret_of_a_later_turn_or_a_subgraph_is_masked_in_earlier_steps(shop, site):
+    shop.write("""
+        class Inner(State):
+            token: str
+
+        def keep(state):
+            return {"token": state["messages"][0].content.split()[-1]} if state["text"] == "go on" else {}
+
+        inner = StateGraph(Inner).add_node(keep).add_edge(START, "keep").compile()
+        graph = StateGraph(State).add_node("inner", inner).add_edge(START, "inner")
+    """).record(f"Please use {KEY}")
+    site.serve(shop.source.url)
+    assert KEY in site.thread("t", tab="conversation")
+    shop.record("go on")
+    assert "Please use [masked]" in site.thread("t", tab="conversation", at=0)
+
+
+def test_an_exported_test_holds_no_repeat(shop, site):
+    shop.write(AGENT.replace("raise RuntimeError", "print")).record({"api_key": KEY, "password": PASSWORD})
+    fork = Fork.find(shop.fork(at=1)["id"])
+    archive = zipfile.ZipFile(io.BytesIO(exporting.archive(fork, **exporting.suggested(fork), by=shell_user())))
+    case = archive.read(archive.namelist()[0])
+    assert b"Tr0ub4" not in b"".join(_bytes_in(json.loads(case)))
+    assert b"Logging in with" in b"".join(_bytes_in(json.loads(case)))
+
+
+def _bytes_in(value):
+    """Every text of a case, and what it decodes to."""
+    if isinstance(value, str):
+        yield value.encode()
+        with suppress(ValueError):
+            yield base64.b64decode(value)
+    elif isinstance(value, dict | list):
+        for part in value.values() if isinstance(value, dict) else value:
+            yield from _bytes_in(part)
