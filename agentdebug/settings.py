@@ -43,7 +43,7 @@ def _database() -> dict[str, Any]:
         name, password = options.pop("dbname", options.get("user", "")), options.pop("password", "")
         return {"ENGINE": "agentdebug.postgresql", "NAME": name, "PASSWORD": password, "OPTIONS": options}
     # In WAL mode, a transaction that reads and then writes fails at once unless it begins IMMEDIATE.
-    pragmas = "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL"
+    pragmas = "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; PRAGMA secure_delete=ON"
     options = {"transaction_mode": "IMMEDIATE", "timeout": 20, "init_command": pragmas}
     return {"ENGINE": "django.db.backends.sqlite3", "NAME": address.path, "OPTIONS": options}
 

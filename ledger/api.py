@@ -16,7 +16,7 @@ router = Router(tags=["ledger"])
 
 
 class SettlementRequest(Body):
-    outcome: Literal["confirmed", "failed"]
+    outcome: Literal["confirmed", "failed", "unknown"]
     evidence: str
     result: Any = None
 
@@ -60,16 +60,17 @@ def get_operation(request: HttpRequest, source: str, operation_id: str) -> dict[
 @router.post("/sources/{source}/operations/{operation_id}/settle", response={202: dict[str, Any]})
 @requires("operator", on=locating.call)
 def settle_operation(request: HttpRequest, source: str, operation_id: str, body: SettlementRequest) -> Any:
-    """A worker applies it. `result` is what the agent gets when it makes the call again."""
-    settlement = settling.settle(source, operation_id, body.outcome, body.result, body.evidence, by=user_of(request))
-    return Status(202, _describe(settlement))
+    """`confirmed` needs the `result` that the agent is to get, `failed` an approval. `unknown` takes one back."""
+    result = body.result if "result" in body.model_fields_set else settling.NO_RESULT
+    settlement = settling.settle(source, operation_id, body.outcome, result, body.evidence, by=user_of(request))
+    return Status(202, settling.describe(settlement))
 
 
 @router.post("/sources/{source}/operations/{operation_id}/lookup", response={202: dict[str, Any]})
 @requires("operator", on=locating.call)
 def look_up_operation(request: HttpRequest, source: str, operation_id: str) -> Any:
     """A worker runs the agent's own lookup, which can only confirm."""
-    return Status(202, _describe(settling.look_up(source, operation_id, by=user_of(request))))
+    return Status(202, settling.describe(settling.look_up(source, operation_id, by=user_of(request))))
 
 
 @router.get("/sources/{source}/holds")
@@ -82,24 +83,30 @@ def list_holds(request: HttpRequest, source: str) -> list[dict[str, Any]]:
 @router.post("/sources/{source}/holds/{hold_id}/decide", response={202: dict[str, Any]})
 @requires("operator", on=locating.call)
 def decide_hold(request: HttpRequest, source: str, hold_id: str, body: DecisionRequest) -> Any:
-    """`operation_id` says which of several `candidates` it is the same as."""
-    return Status(
-        202,
-        _describe(
-            settling.decide(source, hold_id, body.decision, body.operation_id, body.evidence, by=user_of(request))
-        ),
-    )
+    """`operation_id` says which of several `candidates` it is the same as. `new` needs an approval."""
+    decided = settling.decide(source, hold_id, body.decision, body.operation_id, body.evidence, by=user_of(request))
+    return Status(202, settling.describe(decided))
 
 
 @router.get("/settlements/{settlement_id}")
 @requires("viewer", on=places.record(Settlement, "settlement_id"))
 def get_settlement(request: HttpRequest, settlement_id: str) -> dict[str, Any]:
-    """A settling, lookup or decision: queued, applied or refused."""
-    return _describe(Settlement.find(settlement_id))
+    """A settling, lookup or decision. It is `queued` or `proposed` at first, and `applied` once it is in the ledger."""
+    return settling.describe(Settlement.find(settlement_id))
 
 
-def _describe(settlement: Settlement) -> dict[str, Any]:
-    return {"id": settlement.pk, "state": settlement.state, "message": settlement.message}
+@router.post("/settlements/{settlement_id}/approve")
+@requires("approver", on=places.record(Settlement, "settlement_id"))
+def approve_settlement(request: HttpRequest, settlement_id: str, body: Approval) -> dict[str, Any]:
+    settling.approve(found := Settlement.find(settlement_id), body.digest, by=user_of(request))
+    return settling.describe(found)
+
+
+@router.post("/settlements/{settlement_id}/reject")
+@requires("operator", on=places.record(Settlement, "settlement_id"))
+def reject_settlement(request: HttpRequest, settlement_id: str, body: Rejection) -> dict[str, Any]:
+    review.reject(found := Settlement.find(settlement_id), body.note, user_of(request))
+    return settling.describe(found)
 
 
 @router.post("/compensations", response={201: dict[str, Any]})

@@ -1,4 +1,6 @@
+import json
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from django.http import HttpRequest, HttpResponse
@@ -12,7 +14,7 @@ from agentdebug.access.reads import note_read
 from agentdebug.access.roles import may, requires, user_of
 from agentdebug.approvals import review
 from agentdebug.config import SourceConfig
-from agentdebug.errors import BadInput, Conflict, Denied, Unavailable
+from agentdebug.errors import BadInput, Conflict, Denied, NotFound, Unavailable
 from agentdebug.pages import link, target_of, whole_number
 from agentdebug.typed import json_or_text
 from ledger import compensating, locating, operations, production, settling
@@ -36,9 +38,26 @@ def operation_list(request: HttpRequest, source: str) -> HttpResponse:
         "operations": rows,
         "filters": [(name, link("ledger", source, state=name, q=query)) for name in ("", *operations.FILTERS)],
         "more": found and len(found) > _PAGE and link("ledger", source, state=state, q=query, offset=offset + _PAGE),
-        "to_approve": Compensation.objects.filter(source=source, state="proposed", expires_at__gt=timezone.now()),
+        "to_approve": [
+            proposal
+            for model in (Settlement, Compensation)
+            for proposal in model.objects.filter(source=source, state="proposed", expires_at__gt=timezone.now())
+        ],
     }
     return render(request, "ledger/list.html", {**context, "source": source, "state": state, "query": query})
+
+
+@requires("viewer", on=places.record(Settlement))
+def settlement_page(request: HttpRequest, id: str) -> HttpResponse:
+    """It is reviewed beside its call."""
+    settlement = Settlement.find(id)
+    return redirect("operation", settlement.source, settlement.operation_id)
+
+
+@requires("viewer", on=places.record(Compensation))
+def compensation_page(request: HttpRequest, id: str) -> HttpResponse:
+    compensation = Compensation.find(id)
+    return redirect("operation", compensation.source, compensation.operation_id)
 
 
 @requires("viewer", on=locating.call)
@@ -46,9 +65,11 @@ def operation_page(request: HttpRequest, source: str, operation_id: str) -> Http
     """Or that of a held call."""
     mine = {"source": source, "operation_id": operation_id.replace("\0", "")}
     # Read first: what is applied by now then shows in the ledger too.
-    settlement = Settlement.objects.filter(**mine).order_by("pk").last()
+    settlements = Settlement.objects.filter(**mine).order_by("pk")
+    for proposed in settlements.filter(state="proposed"):
+        review.expire_if_due(proposed)
     compensation = Compensation.objects.filter(**mine).order_by("pk").last()
-    working = (settlement and settlement.state == "queued") or (
+    working = settlements.filter(state__in=settling.WORKING).exists() or (
         compensation and compensation.state in compensating.WORKING
     )
     if target_of(request) is not None:
@@ -58,7 +79,7 @@ def operation_page(request: HttpRequest, source: str, operation_id: str) -> Http
     if request.method == "POST":
         try:
             act: Callable[[HttpRequest, str, str], Any] = _decide if is_hold else _act_on_operation
-            act(request, source, operation_id)
+            (_review if "verdict" in request.POST else act)(request, source, operation_id)
             return redirect(request.path)
         except (BadInput, Conflict, Denied, Unavailable) as refusal:
             problem = refusal
@@ -70,7 +91,9 @@ def operation_page(request: HttpRequest, source: str, operation_id: str) -> Http
         context |= {"compensation": compensation, "obstacle": review.obstacle(compensation, user_of(request))}
     barred = production.why_read_only(settings) or (not may(request, "operator") and "It takes the operator role.")
     context |= {"source": source, "typed": request.POST, "problem": problem, "barred": barred}
-    context |= {"settlement": settlement, "working": working}
+    context |= {"latest": settlements.last(), "working": working}
+    if settlement := settlements.filter(state="proposed").last():
+        context |= {"settlement": settlement, "settlement_obstacle": review.obstacle(settlement, user_of(request))}
     return render(
         request, f"ledger/{'hold' if is_hold else 'operation'}.html", context, status=problem.status if problem else 200
     )
@@ -81,18 +104,26 @@ def _operation(source: SourceConfig, operation_id: str) -> dict[str, Any]:
     undone_by = operations.compensation_of(source, operation)
     return {
         "operation": operations.describe(source.name, operation, attempts),
+        "final": settling.why_final(source, operation),
         "undone_by": undone_by and operations.describe(source.name, undone_by),
     }
 
 
 def _hold(source: SourceConfig, hold_id: str) -> dict[str, Any]:
-    hold = operations.describe_hold(source.name, operations.find_hold(source, hold_id))
-    return {
-        "hold": hold,
-        "candidates": [
-            operations.describe(source.name, operations.find(source, id_)[0]) for id_ in hold["candidates"][:20]
-        ],
-    }
+    hold, candidates = operations.find_hold(source, hold_id), []
+    for operation_id in json.loads(hold.candidates)[:20]:
+        with suppress(NotFound):  # erased with its thread
+            candidates.append(operations.describe(source.name, operations.find(source, operation_id)[0]))
+    shown = operations.describe_hold(source.name, hold)
+    return {"hold": shown, "candidates": candidates, "final": settling.why_final(source, hold)}
+
+
+def _review(request: HttpRequest, *_: str) -> None:
+    settlement = Settlement.find(request.POST.get("settlement", ""))
+    if request.POST["verdict"] == "approve":
+        settling.approve(settlement, request.POST.get("digest", ""), by=user_of(request))
+    else:
+        review.reject(settlement, "", user_of(request))
 
 
 def _decide(request: HttpRequest, source: str, hold_id: str) -> None:
@@ -112,5 +143,6 @@ def _act_on_operation(request: HttpRequest, source: str, operation_id: str) -> N
         review.reject(Compensation.find(typed["reject"]), "", user)
     else:
         outcome = typed.get("outcome", "")
-        result = json_or_text(typed.get("result", ""), "The result") if outcome == "confirmed" else None
+        text = typed.get("result", "").strip() if outcome == "confirmed" else ""
+        result = json_or_text(text, "The result") if text else settling.NO_RESULT
         settling.settle(source, operation_id, outcome, result, typed.get("evidence", ""), by=user)

@@ -4,24 +4,24 @@ import getpass
 import hashlib
 import re
 import secrets
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import Any
 
 from django.conf import settings
 from django.contrib.auth.backends import ModelBackend
 from django.db import IntegrityError, transaction
-from django.db.models import Q
 from django.utils import timezone
 
 from agentdebug import home
 from agentdebug.access import audit
 from agentdebug.access.models import NO_ROLE, ROLES, Credential, User
 from agentdebug.access.roles import require
+from agentdebug.config import config
 from agentdebug.errors import BadInput, Conflict, NotFound
 from agentdebug.fields import escaped
 from agentdebug.typed import parse_age
 
-LINK_LIFETIME = timedelta(hours=24)
+LIFETIMES = {"link": "24h", "token": "90d"}
 DEMO_ROLES = ("operator", "approver")
 
 
@@ -96,8 +96,16 @@ def describe(user: User) -> dict[str, Any]:
 
 
 def tokens_of(user: User) -> list[dict[str, Any]]:
-    found = Credential.objects.filter(user=user, kind="token").order_by("-pk")
-    return [dict(token) for token in found.values("id", "created_at", "expires_at")]
+    found = Credential.objects.filter(user=user, kind="token").select_related("user").order_by("-pk")
+    return [{"id": token.pk, "created_at": token.created_at, "expires_at": _end_of(token)} for token in found]
+
+
+def _end_of(token: Credential) -> datetime:
+    """The provider does not say when someone leaves, so their tokens last only as long as a sign-in does."""
+    if token.user.vouched_at is None:
+        return token.expires_at
+    hours = sign_on.session_hours if (sign_on := config().sign_on) else 0
+    return min(token.expires_at, token.user.vouched_at + timedelta(hours=hours))
 
 
 def revoke_token(token_id: int, *, by: User) -> None:
@@ -116,8 +124,7 @@ def issue(kind: str, user: User, *, by: User, lasts: str = "") -> str:
     """A new `token` or `link` secret. It cannot be read again."""
     require(by, "admin", f"issue a {kind}")
     secret = f"adb_{secrets.token_urlsafe(32)}"
-    lifetime = parse_age(lasts, "The time that it lasts") if lasts else LINK_LIFETIME if kind == "link" else None
-    expires_at = None if lifetime is None else timezone.now() + lifetime
+    expires_at = timezone.now() + parse_age(lasts or LIFETIMES[kind], "The time that it lasts")
     with transaction.atomic():
         made = Credential.objects.create(user=user, kind=kind, digest=_digest(secret), expires_at=expires_at)
         audit.record(by, f"{kind}.issued", user=user.name, id=made.pk)
@@ -134,9 +141,8 @@ def sign_in_link(user: User, *, by: User) -> str:
 
 
 def token_owner(secret: str) -> User | None:
-    live = Q(expires_at=None) | Q(expires_at__gt=timezone.now())
-    token = Credential.objects.select_related("user").filter(live, kind="token", digest=_digest(secret)).first()
-    return token.user if token and may_sign_in(token.user) else None
+    token = Credential.objects.select_related("user").filter(kind="token", digest=_digest(secret)).first()
+    return token.user if token and _end_of(token) > timezone.now() and may_sign_in(token.user) else None
 
 
 def redeem_link(secret: str) -> User | None:

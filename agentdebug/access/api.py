@@ -122,7 +122,7 @@ def issue_link(request: HttpRequest, name: str) -> Any:
 @router.post("/tokens", response={201: dict[str, Any]})
 @requires("admin")
 def issue_token(request: HttpRequest, body: NewToken) -> Any:
-    """`lasts` is an age such as 90d. The token cannot be read again."""
+    """`lasts` is an age, by default 90d. The token cannot be read again."""
     token = accounts.issue("token", accounts.find_user(body.user), by=user_of(request), lasts=body.lasts)
     return Status(201, {"token": token})
 

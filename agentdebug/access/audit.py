@@ -3,7 +3,7 @@
 import hashlib
 import hmac
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -22,6 +22,17 @@ from agentdebug.typed import parse_time
 WORKER = "worker"
 _PAGE = 2_000
 _NEVER_MASKED = ("time", "actor", "action", "source", "thread_id", "user", "id", "digest", "expires_at")
+_NEVER_ERASED = (
+    *_NEVER_MASKED,
+    "operation",
+    "outcome",
+    "checkpoint_id",
+    "verdict",
+    "revision",
+    "role",
+    "threads",
+    "of",
+)
 _MEMORY_NAMES = ("namespace", "namespaces", "key", "memory")
 _NAMING_MEMORY = (
     Q(action__startswith="memory.")
@@ -54,6 +65,23 @@ def record(actor: User | str, action: str, **details: Any) -> None:
 
 def _masked(entry: dict[str, Any]) -> dict[str, Any]:
     return {key: value if key in _NEVER_MASKED else mask(value) for key, value in entry.items()}
+
+
+def details_of(entry: AuditEntry) -> dict[str, Any]:
+    details: dict[str, Any] = json.loads(entry.body)
+    return details
+
+
+def erase(entries: Iterable[AuditEntry]) -> None:
+    """Takes out all text but who did what. An entry that did not verify before does not afterwards."""
+    for entry in entries:
+        body = details_of(entry)
+        if gone := [key for key, value in body.items() if key not in _NEVER_ERASED and type(value) not in (bool, int)]:
+            previous = AuditEntry.objects.filter(seq=entry.seq - 1).values_list("mac", flat=True).first() or ""
+            was_sound = not _fault(entry, previous)
+            entry.body = json.dumps({**{key: body[key] for key in body if key not in gone}, "erased": gone})
+            entry.seal = _seal(entry, previous) if was_sound else "unsound"
+            entry.save(update_fields=["body", "seal"])
 
 
 def _memory_sources(reader: User | None) -> set[str]:
@@ -127,7 +155,7 @@ def _in_pages(entries: QuerySet[AuditEntry]) -> Iterator[AuditEntry]:
 
 
 def export(search: Search, *, by: User) -> Iterator[str]:
-    """JSON lines, oldest first. `signed` is what the MAC covers; it is left out where some of that is hidden."""
+    """JSON lines, oldest first. `signed` is what the MAC covers; it is left out where some is hidden or erased."""
     memory_sources = _memory_sources(by)
     found = search.found(by).filter(seq__lte=AuditHead.objects.get(pk=1).seq)
     record(by, "audit.exported", search={name: value for name, value in asdict(search).items() if value})
@@ -135,7 +163,7 @@ def export(search: Search, *, by: User) -> Iterator[str]:
     def lines() -> Iterator[str]:
         for entry in _in_pages(found):
             shown = _shown(entry, memory_sources)
-            signed = entry.body if json.dumps(shown) == entry.body else None
+            signed = entry.body if json.dumps(shown) == entry.body and not entry.seal else None
             yield json.dumps({"seq": entry.seq, **shown, "mac": entry.mac, "signed": signed}) + "\n"
 
     return lines()
@@ -171,7 +199,10 @@ def verify(anchor: str | None = None) -> Verification:
 def _fault(entry: AuditEntry, previous: str) -> str | None:
     if entry.key_id != _key_id():
         return "was signed with another key: set AGENTDEBUG_AUDIT_KEY"
-    if not hmac.compare_digest(entry.mac.encode(), _mac(entry.seq, previous, entry.body).encode()):
+    stored, due = (
+        (entry.seal, _seal(entry, previous)) if entry.seal else (entry.mac, _mac(entry.seq, previous, entry.body))
+    )
+    if not hmac.compare_digest(stored.encode(), due.encode()):
         return "has been altered"
     body = json.loads(entry.body)
     same_actor = entry.actor == body["actor"] or MASKED_TEXT in body["actor"]  # older entries masked names too
@@ -182,6 +213,10 @@ def _fault(entry: AuditEntry, previous: str) -> str | None:
 
 def _mac(seq: int, previous: str, body: str) -> str:
     return hmac.new(settings.AUDIT_KEY.encode(), f"{seq}\n{previous}\n{body}".encode(), "sha256").hexdigest()
+
+
+def _seal(entry: AuditEntry, previous: str) -> str:
+    return _mac(entry.seq, f"erased {previous} {entry.mac}", entry.body)
 
 
 def _key_id() -> str:

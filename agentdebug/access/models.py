@@ -29,6 +29,7 @@ class User(AbstractBaseUser):
     role = models.CharField(max_length=20, choices=[(role, role) for role in (NO_ROLE, *ROLES)])
     is_active = models.BooleanField(default=True)
     demo = models.BooleanField(default=False)  # can sign in to the demo only
+    vouched_at = models.DateTimeField(null=True)  # for a user of single sign-on: their last sign-in at the provider
 
     USERNAME_FIELD = "name"
     objects: ClassVar[Users] = Users()
@@ -70,7 +71,7 @@ class Credential(models.Model):
     kind = models.CharField(max_length=10)
     digest = models.CharField(max_length=64, unique=True)
     created_at = models.DateTimeField(auto_now_add=True)
-    expires_at = models.DateTimeField(null=True)
+    expires_at = models.DateTimeField()
 
 
 class AuditEntry(models.Model):
@@ -80,6 +81,8 @@ class AuditEntry(models.Model):
     body = models.TextField()
     mac = models.CharField(max_length=64)
     key_id = models.CharField(max_length=16)
+    # Set once text has been erased from the body. It signs what is left, and `mac` still carries the chain.
+    seal = models.CharField(max_length=64, default="", db_default="")
     actor = models.CharField(max_length=150, db_index=True)
     action = models.CharField(max_length=60, db_index=True)
     thread_id = AnyText(default="")

@@ -6,11 +6,12 @@ from typing import Any, ClassVar, Self
 from django.db import models, transaction
 from django.utils import timezone
 
+from agentdebug import encryption
 from agentdebug.access.audit import WORKER, record
 from agentdebug.access.masking import mask_text
 from agentdebug.access.models import User
 from agentdebug.access.places import Place
-from agentdebug.errors import NotFound
+from agentdebug.errors import Conflict, NotFound
 from agentdebug.fields import AnyText
 
 
@@ -22,6 +23,8 @@ class Record(models.Model):
     created_by = models.ForeignKey(User, models.PROTECT, related_name="+")
     created_at = models.DateTimeField(auto_now_add=True)
     updated_at = models.DateTimeField(auto_now=True)
+
+    encrypted_with: str = ""  # a model with private fields makes this a field: the id of their key
 
     objects: ClassVar[models.Manager[Self]] = models.Manager()
 
@@ -52,14 +55,21 @@ class Record(models.Model):
     def audit(self, actor: User | str, event: str, **details: Any) -> None:
         record(actor, f"{self.kind}.{event}", source=self.source, thread_id=self.thread_id, id=self.pk, **details)
 
+    def must_be_readable(self) -> None:
+        """Without their key, its private fields read as empty."""
+        if self.encrypted_with and not encryption.has_key(self.encrypted_with):
+            raise Conflict(encryption.NO_KEY)
+
     def move(self, sources: Collection[str], state: str, by: User | str = WORKER, **changes: Any) -> bool:
         """False if it is no longer in one of the `sources` states."""
         changes |= {"state": state, "message": mask_text(changes.get("message", "")), "updated_at": timezone.now()}
         with transaction.atomic():
-            moved = type(self).objects.filter(pk=self.pk, state__in=sources).update(**changes)
+            moved = (
+                type(self).objects.filter(pk=self.pk, state__in=sources).update(**encryption.as_stored(self, changes))
+            )
             if moved:
-                # What the agent's code said must go when its thread is erased, and the log is for ever.
-                theirs = state == "failed" or changes.get("details")
+                # The log outlives threads and is not encrypted, so it keeps nothing that the agent's code said.
+                theirs = state == "failed" or changes.get("details") or self.encrypted_with
                 self.audit(by, state, message="" if theirs else changes["message"][:300])
         self.refresh_from_db()
         return bool(moved)

@@ -69,6 +69,7 @@ def approve(proposal: Proposal, digest: str, by: User, check: Callable[[], None]
     if reason := obstacle(proposal, by):
         deny(by, f"approve {proposal.kind} {proposal.pk}", reason, proposal.place)
     _must_be_open(proposal)
+    proposal.must_be_readable()
     if digest != proposal.digest:
         raise Conflict(f"That is not the digest of this {proposal.kind}. Look at it again before you approve.")
     check()

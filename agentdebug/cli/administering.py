@@ -30,7 +30,7 @@ def user() -> None:
 @click.option(
     "--role", required=True, type=click.Choice(_ROLES), help="On every source. With none, grants give access."
 )
-@click.option("--token", is_flag=True, help="Print an API token, as the last line.")
+@click.option("--token", is_flag=True, help="Print an API token for 90 days, as the last line.")
 def add(name: str, role: str, token: bool) -> None:
     """Add a user. They sign in with the printed link, and can then set a password."""
     start()
@@ -55,12 +55,13 @@ def link(name: str | None) -> None:
 
 @user.command()
 @click.argument("name")
-def token(name: str) -> None:
+@click.option("--for", "lasts", default="", metavar="AGE", help="How long it works. Default: 90d.")
+def token(name: str, lasts: str) -> None:
     """Print a new API token for a user."""
     start()
     from agentdebug.access import accounts
 
-    output.say(accounts.issue("token", accounts.find_user(name), by=accounts.shell_user()))
+    output.say(accounts.issue("token", accounts.find_user(name), by=accounts.shell_user(), lasts=lasts))
 
 
 @user.command()

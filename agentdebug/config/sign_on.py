@@ -10,11 +10,17 @@ Filled = Annotated[str, Meta(min_length=1)]
 
 
 class GroupRole(Struct, kw_only=True):
-    """What the members of one group at the provider get here."""
+    """What some people at the provider get here: a group, the owner of an address, or a Google Workspace domain."""
 
-    group: Filled
+    group: str = ""
+    email: str = ""
+    domain: str = ""
     role: Literal["viewer", "operator", "approver", "admin", "reveal", "memory"]
     source: str = ""  # every source
+
+    def __post_init__(self) -> None:
+        if sum(map(bool, (self.group, self.email, self.domain))) != 1:
+            raise ValueError("a role is for one of group, email and domain")
 
 
 class SignOnConfig(Struct, kw_only=True):

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from django.apps import apps
 from django.db.models import Q
-from django.urls import NoReverseMatch, reverse
+from django.urls import NoReverseMatch
 from django.utils import timezone
 
 from agentdebug.access.masking import mask_text
@@ -89,15 +89,7 @@ def _proposals() -> Iterator[Occurrence]:
             name = str(model._meta.verbose_name).capitalize()
             text = f"{name} {proposal.pk} in {proposal.source} is waiting for approval."
             key = f"{proposal.kind} {proposal.pk} {proposal.digest}"
-            yield Occurrence(key, proposal.source, text, partial(_proposal_path, proposal))
-
-
-def _proposal_path(proposal: Proposal) -> str:
-    try:
-        return reverse(proposal.kind, args=[proposal.pk])
-    except NoReverseMatch:
-        operation_id = getattr(proposal, "operation_id", None)
-        return _operation_path(proposal.source, operation_id) if operation_id else reverse("repairs")
+            yield Occurrence(key, proposal.source, text, partial(link, proposal.kind, proposal.pk))
 
 
 _FINDERS: dict[Event, Callable[[], Iterator[Occurrence]]] = {

@@ -192,9 +192,12 @@ def _attempt(claim: Claim) -> None:
     run = claim.run
     if _keeps_crashing(claim):
         return _fail(claim, f"Its worker died {MAX_CLAIMS} times, so it was stopped.")
+    record = None
     try:
         kind = _kinds[run.kind]
-        with places.hiding(kind.about.find(run.subject).place, at_once=True) if kind.about else nullcontext():
+        if record := kind.about.find(run.subject) if kind.about else None:
+            record.must_be_readable()
+        with places.hiding(record.place, at_once=True) if record else nullcontext():
             kind.work(run.subject, claim)
         claim.mine().update(state="succeeded")
         return None
@@ -214,7 +217,7 @@ def _attempt(claim: Claim) -> None:
             reason, tries = f"An internal error stopped it ({type(error).__name__}). The worker's log has more.", 0
     if run.epoch < tries:
         raise _Setback(reason)
-    return _fail(claim, reason)
+    return _fail(claim, reason, private=bool(record and record.encrypted_with))
 
 
 def _keeps_crashing(claim: Claim) -> bool:
@@ -226,9 +229,10 @@ def _keeps_crashing(claim: Claim) -> bool:
     return Run.objects.filter(pk=claim.run.pk, lapses__gt=MAX_CLAIMS).exists()
 
 
-def _fail(claim: Claim, reason: str) -> None:
+def _fail(claim: Claim, reason: str, *, private: bool = False) -> None:
+    error = "Its thread is encrypted, so only its record says why." if private else mask_text(reason)
     with transaction.atomic():
-        if claim.mine().update(state="failed", error=mask_text(reason), due_at=Now()):
+        if claim.mine().update(state="failed", error=error, due_at=Now()):
             try:
                 with transaction.atomic():
                     _kinds[claim.run.kind].give_up(claim.run.subject, reason)

@@ -1,6 +1,6 @@
 """Calls that were not sent, and what a person decided about them.
 
-open -> same | new | dismissed
+open -> same | new | dismissed, and from one of those to another until it is used
 """
 
 import dataclasses
@@ -50,16 +50,18 @@ def ensure(
 
 
 def take_decision(session: Session, subject: str, *, once: bool) -> "Hold | None":
-    for hold in select(session, "WHERE subject = ? AND state IN ('same', 'new') AND used = 0", [subject]):
-        if once:
-            session.rows(f"UPDATE {HOLDS} SET used = 1 WHERE id = ?", [hold.id])
-        return hold
+    decided = "state IN ('same', 'new')"
+    for hold in select(session, f"WHERE subject = ? AND {decided}{' AND used = 0' * once}", [subject]):
+        # It is read again once it is marked, as a person may just have corrected it.
+        session.rows(f"UPDATE {HOLDS} SET used = 1 WHERE id = ? AND {decided}", [hold.id])
+        return next(iter(select(session, f"WHERE id = ? AND {decided}", [hold.id])), None)
     return None
 
 
-def decide(session: Session, hold_id: str, state: str, operation_id: "str | None", by: str, evidence: str) -> None:
-    session.rows(
+def decide(session: Session, hold: Hold, state: str, operation_id: "str | None", by: str, evidence: str) -> bool:
+    """False if the hold has been used or decided since it was read."""
+    sql = (
         f"UPDATE {session.table(HOLDS)} SET state = ?, operation_id = ?, decided_by = ?, evidence = ?"
-        " WHERE id = ? AND state = 'open'",
-        [state, operation_id, by, evidence, hold_id],
+        " WHERE id = ? AND state = ? AND used = 0 RETURNING id"
     )
+    return bool(session.rows(sql, [state, operation_id, by, evidence, hold.id, hold.state]))

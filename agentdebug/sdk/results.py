@@ -12,6 +12,7 @@ from .tables import Operation
 from .values import as_json, is_plain, loses_content
 
 _LITERAL, _LOST = "literal", "lost"
+ERASED = json.dumps([_LOST, "erased", False])
 
 
 def _serializer() -> Any:
@@ -55,6 +56,9 @@ def _from_typed(typed: str) -> Any:
 
 def restored(operation: Operation) -> Any:
     """The result of a confirmed operation. Raises Held if the ledger has only a description of it."""
+    if operation.typed_result == ERASED:
+        text = f"{operation.tool} has happened as {operation.id}, and its result was erased with its thread."
+        raise Held(f"{text} Repair this thread with a result.", operation.id)
     with suppress(Exception):
         if operation.typed_result:
             return _from_typed(operation.typed_result)

@@ -16,6 +16,11 @@ from .errors import LedgerUnavailable
 _WAIT_SECONDS = 20
 
 
+def locking(lock: str) -> str:
+    """The statement by which PostgreSQL's transactions take turns."""
+    return f"SELECT pg_advisory_xact_lock({zlib.crc32(f'agentdebug {lock}'.encode())})"
+
+
 class Storage:
     def __init__(self, url: str) -> None:
         scheme = re.match(r"postgres(?:ql)?(?:\+\w+)?://", url)
@@ -81,7 +86,7 @@ class Storage:
             return
         self.rows(f"BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL statement_timeout = '{_WAIT_SECONDS}s'")
         if lock:
-            self._local.waiting.append(f"SELECT pg_advisory_xact_lock({zlib.crc32(f'agentdebug {lock}'.encode())})")
+            self._local.waiting.append(locking(lock))
 
     def _connect(self) -> Any:
         if self._postgres:

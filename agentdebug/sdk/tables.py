@@ -4,6 +4,7 @@ operation  prepared -> confirmed | failed | unknown
            unknown  -> confirmed | failed, or prepared again for an idempotent resend
            failed   -> prepared, for another try
            confirmed is final, and a late receipt always gets there
+           what a person or a lookup settled can be corrected, until the agent acts on it
 attempt    started -> succeeded | rejected | errored | abandoned
 """
 
@@ -101,7 +102,12 @@ class Operation:
     @property
     def status(self) -> str:
         """The state, counting that a killed process cannot say so: past its deadline a call is unknown."""
-        return "unknown" if self.state == "prepared" and self.deadline < time.time() else self.state
+        return "unknown" if self.state == "prepared" and not self.is_awaited else self.state
+
+    @property
+    def is_awaited(self) -> bool:
+        """Its last attempt has not raised, and is within its timeout."""
+        return self.error is None and self.deadline >= time.time()
 
     @property
     def settled(self) -> bool:
@@ -212,18 +218,21 @@ def _end_attempt(session: Session, attempt_id: str, state: str, error: str | Non
     session.rows(sql, [state, error, time.time(), attempt_id])
 
 
-def _confirm(session: Session, operation_id: str, result: str, typed: str | None, **more: Any) -> None:
+def _confirm(session: Session, operation_id: str, only: str, result: str, typed: str | None, **more: Any) -> None:
     changes = {"result": result, "typed_result": typed, "error": None, "updated_at": time.time(), **more}
-    _update(session, operation_id, "state <> 'confirmed'", state="confirmed", **changes)
+    _update(session, operation_id, only, state="confirmed", **changes)
 
 
 def succeed(session: Session, operation_id: str, attempt_id: str, result: str, typed: str | None) -> None:
     _end_attempt(session, attempt_id, "succeeded", None)
-    _confirm(session, operation_id, result, typed, owed_in=None)
+    # A receipt takes the place of what a person supposed.
+    only = "(state <> 'confirmed' OR settled_by <> 'lookup')"
+    _confirm(session, operation_id, only, result, typed, owed_in=None, settled_by=None, evidence=None)
 
 
 def confirm_by_lookup(session: Session, operation_id: str, result: str, typed: str | None) -> None:
-    _confirm(session, operation_id, result, typed, settled_by="lookup", evidence="The provider has it.")
+    said = {"settled_by": "lookup", "evidence": "The provider has it."}
+    _confirm(session, operation_id, "state <> 'confirmed'", result, typed, **said)
     _abandon_attempts(session, operation_id)
 
 
@@ -252,9 +261,9 @@ def set_fence(session: Session, thread_id: str, part: Literal["quarantine", "lea
 def settle(session: Session, operation: Operation, state: str, result: str | None, by: str, evidence: str) -> bool:
     """Records what a person found out. False if the operation has changed since they looked at it."""
     changed = session.rows(
-        f"UPDATE {session.table(OPERATIONS)} SET state = ?, result = ?, settled_by = ?, evidence = ?, updated_at = ?"
-        " WHERE id = ? AND state IN ('prepared', 'unknown') AND deadline = ? RETURNING id",
-        [state, result, by, evidence, time.time(), operation.id, operation.deadline],
+        f"UPDATE {session.table(OPERATIONS)} SET state = ?, result = ?, typed_result = NULL, settled_by = ?,"
+        " evidence = ?, updated_at = ? WHERE id = ? AND updated_at = ? AND owed_in IS NOT NULL RETURNING id",
+        [state, result, by, evidence, time.time(), operation.id, operation.updated_at],
     )
     if changed:
         _abandon_attempts(session, operation.id)

@@ -5,6 +5,7 @@ import re
 from itertools import count
 
 from django.db import IntegrityError, transaction
+from django.utils import timezone
 
 from agentdebug import config
 from agentdebug.access import accounts, audit, granting, places
@@ -18,6 +19,11 @@ from agentdebug.sign_on.provider import Claims, claim
 
 ORIGIN = "oidc"
 _NO_ROLE = "None of your groups at the provider has a role here. Ask an administrator."
+_TOO_MANY_GROUPS = (
+    "You are in too many groups for the provider to send them, so your roles could not be checked and were left as"
+    " they are. Ask an administrator to have it send only the groups that are assigned to this application."
+)
+_GOOGLE = "https://accounts.google.com"
 _RESERVED = (audit.WORKER, "anonymous")
 logger = logging.getLogger(__name__)
 
@@ -39,6 +45,8 @@ def user_for(sign_on: SignOnConfig, claims: Claims) -> User:
         raise Denied("Your account here has been disabled.")
     if not rights and not allowed(user, "viewer", places.ANYWHERE):
         raise Denied(_why_none(sign_on, claims))
+    user.vouched_at = timezone.now()
+    user.save(update_fields=["vouched_at"])
     return user
 
 
@@ -46,13 +54,43 @@ def _rights(sign_on: SignOnConfig, claims: Claims) -> list[tuple[str, str]]:
     for name in {entry.source for entry in sign_on.roles} - {"", *config.sources()}:
         logger.warning("[sign_on] gives a role on %r, and there is no such source.", name)
     groups = claim(claims, sign_on.groups_claim)
+    if groups is None and _were_left_out(sign_on, claims) and any(entry.group for entry in sign_on.roles):
+        raise Denied(_TOO_MANY_GROUPS)
     groups = groups if type(groups) in (list, dict) else [groups]
-    return sorted({(entry.role, entry.source) for entry in sign_on.roles if entry.group in groups})
+    email, domain = _proven_email(claims), str(claims.get("hd") or "").lower()
+    return sorted(
+        {
+            (entry.role, entry.source)
+            for entry in sign_on.roles
+            if (entry.group and entry.group in groups)
+            or (entry.email and entry.email.lower() == email)
+            or (entry.domain and entry.domain.lower() == domain)
+        }
+    )
+
+
+def _were_left_out(sign_on: SignOnConfig, claims: Claims) -> bool:
+    """Above 200 groups, Entra ID sends a note in their place. That says nothing about which they are."""
+    elsewhere = claims.get("_claim_names")
+    named = type(elsewhere) is dict and sign_on.groups_claim in elsewhere
+    return named or (sign_on.groups_claim == "groups" and claims.get("hasgroups") in (True, "true"))
+
+
+def _proven_email(claims: Claims) -> str:
+    """A private Google account keeps its verified work address after its owner has left that work."""
+    email = str(claims.get("email") or "").lower()
+    is_private = claims["iss"] == _GOOGLE and not claims.get("hd") and not email.endswith("@gmail.com")
+    return email if claims.get("email_verified") in (True, "true") and not is_private else ""
 
 
 def _why_none(sign_on: SignOnConfig, claims: Claims) -> str:
+    if sign_on.roles and not any(entry.group for entry in sign_on.roles):
+        return "No role here is for your verified address or your domain. Ask an administrator."
     if claim(claims, sign_on.groups_claim) is None:
-        return f"The provider did not send your groups as {sign_on.groups_claim!r}. Ask an administrator."
+        return (
+            f"The provider did not send your groups as {sign_on.groups_claim!r}. Ask an administrator."
+            " For a provider without groups, such as Google, they can give roles by email or domain."
+        )
     return _NO_ROLE
 
 
@@ -62,7 +100,7 @@ def _added(sign_on: SignOnConfig, claims: Claims, key: str) -> User:
     wanted = re.sub(r"[^\w.@+-]", "-", next(name for name in offered if name and type(name) is str))[:140]
     names = (wanted if number == 1 else f"{wanted}-{number}" for number in count(1))
     name = next(name for name in names if name not in _RESERVED and not User.objects.filter(name__iexact=name).exists())
-    user = User.objects.create(name=name, role="none", password="!")
+    user = User.objects.create(name=name, role="none", password="!", vouched_at=timezone.now())
     Identity.objects.create(user=user, key=key, issuer=claims["iss"], subject=claims["sub"])
     audit.record(user, "user.added", user=name, issuer=claims["iss"], subject=claims["sub"])
     return user

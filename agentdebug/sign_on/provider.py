@@ -81,7 +81,11 @@ def finish(sign_on: SignOnConfig, request: HttpRequest) -> tuple[Claims, str]:
         claims = dict(token["userinfo"]) if "id_token" in token else {}
         if type(claims.get("sub")) is not str or not claims["sub"]:
             raise Denied("The provider sent no ID token that says who you are.")
-        if claim(claims, sign_on.groups_claim) is None and client.server_metadata.get("userinfo_endpoint"):
+        by_group = any(entry.group for entry in sign_on.roles)
+        lacking = (by_group and claim(claims, sign_on.groups_claim) is None) or (
+            "email" not in claims and any(entry.email for entry in sign_on.roles)
+        )
+        if lacking and client.server_metadata.get("userinfo_endpoint"):
             more = dict(client.userinfo(token=token))
             claims = {**more, **claims} if more.get("sub") == claims["sub"] else claims
         return claims, attempt["destination"]

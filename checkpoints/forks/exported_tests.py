@@ -99,7 +99,7 @@ def fails_a_test(finding: Frame) -> bool:
 def _remarks(noticed: list[Frame], accepted: list[str], *, explaining: bool) -> list[str]:
     """What the fork had noticed already is `accepted`."""
     lines = []
-    for finding in (findings.kept(finding, encrypted=False) for finding in noticed):
+    for finding in map(findings.kept, noticed):
         if fails_a_test(finding) and finding["name"] not in accepted:
             unchecked = " So the test cannot check it." * (finding["kind"] == "unverified")
             lines.append(f"{finding['text']}{unchecked} If that is meant, export the fork again.")

@@ -67,6 +67,7 @@ def archive(fork: Fork, outcome: str, values: Mapping[str, Value], *, by: User) 
 def _archive(fork: Fork, outcome: str, values: Mapping[str, Value], by: User) -> bytes:
     start, copied, rewound = _material(fork)
     require(by, "admin" if copied["encrypted"] else "operator", "export this fork", fork.place)
+    fork.must_be_readable()
     if fork.state in WORKING:
         raise Conflict("The fork is still running.")
     if outcome not in OUTCOMES:

@@ -20,19 +20,13 @@ _LINES, _LINE_CHARACTERS = 200, 600
 _HEADINGS = {"model": "Model", "parameters": "Parameters", "system": "System prompt", "tools": "Tools"}
 
 
-def sealed(content: Frame, encrypted: bool) -> Frame:
-    """What comes of an encrypted thread stays encrypted."""
-    key = config.aes_key()
-    return packed(Decoder(key).encrypted(unpacked(content))) if encrypted and key else content
-
-
-def kept(finding: Frame, encrypted: bool) -> Frame:
+def kept(finding: Frame) -> Frame:
     """Masked, and with a changed request cut down to its diff."""
     found = {**finding, "cause": mask_text(finding["cause"]), "text": mask_text(finding["text"])}
     if "content" in finding:
         requests = mask(Decoder().value(unpacked(finding["content"])))
         lines = [] if form_of(requests) else list(islice(_diff(requests["was"], requests["now"]), _LINES))
-        found["content"] = sealed(packed(Blob("json", json.dumps("\n".join(lines)).encode())), encrypted)
+        found["content"] = packed(Blob("json", json.dumps("\n".join(lines)).encode()))
     return found
 
 

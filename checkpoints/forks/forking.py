@@ -10,7 +10,7 @@ import msgspec
 from django.db import transaction
 from django.utils import timezone
 
-from agentdebug import config
+from agentdebug import config, encryption
 from agentdebug.access.audit import WORKER
 from agentdebug.access.masking import mask, mask_text
 from agentdebug.access.models import User
@@ -97,6 +97,7 @@ def create(
             checkpoint_id=step.id,
             step=step.header.step,
             layout=job["layout"],
+            encrypted_with=encryption.key_id() if job["encrypted"] else "",
             edits=changes,
             as_node=asked.as_node,
             fakes=faked,
@@ -142,6 +143,7 @@ def expiry(source: str) -> datetime:
 def answer(fork: Fork, answers: Mapping[str, Value], until: str = "", *, by: User) -> None:
     """With no answers, a fork that is paused or at a breakpoint goes on."""
     require(by, "operator", "answer a fork", fork.place)
+    fork.must_be_readable()
     if fork.state not in WAITING:
         raise Conflict(f"This fork is {fork.state}, not waiting for an answer.")
     if strangers := answers.keys() - {ask["key"] for ask in fork.asks}:
@@ -179,6 +181,7 @@ def remove(record: Fork | Replay, by: User | str, event: str) -> bool:
     """With all its rows. False if it was gone already."""
     with transaction.atomic():
         queueing.cancel(record.kind, record.pk)
+        Run.objects.filter(kind=record.kind, subject=str(record.pk)).update(error="")
         if removed := bool(type(record).objects.filter(pk=record.pk).delete()[0]):
             record.audit(by, event)
     return removed
@@ -223,7 +226,7 @@ def step_detail(fork: Fork, number: int) -> Frame:
         "requests": [],
         "traceback": "",
         "output": "",
-        **(_opened(stored.content) if stored else {}),
+        **(_opened(stored.content) if stored and stored.content else {}),
     }
 
 

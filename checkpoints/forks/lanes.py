@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from functools import partial
 
+from agentdebug import encryption
 from agentdebug.access import places
 from agentdebug.access.masking import mask, mask_text
 from agentdebug.access.places import Place
@@ -105,12 +106,13 @@ class Lane:
         self, item: Replayed, copied: Frame, base: Base, to_the_head: bool, found: list[Verdict], result: Frame
     ) -> None:
         item.graph = result.get("graph", "")
+        item.encrypted_with = encryption.key_id() if copied["encrypted"] else ""
         if "refusal" in result:
             name = "cannot_load" if result.get("cannot_load") else "unverified"
             item.checkpoint_id = copied["sequel"][0][1]
             return found.append(Verdict.because(name, result["refusal"]))
         with self._store.read() as reader, secrets.hiding(reader, self._store.identity, item.thread_id):
-            noticed = [findings.kept(finding, copied["encrypted"]) for finding in result["findings"]]
+            noticed = list(map(findings.kept, result["findings"]))
             ours = self._trial.reader(copied["layout"], self._store.config, item.graph)
             comparison = Comparison(ours, jobs.Trial.ID, reader, item.thread_id, copied)
             if not comparison.source:
@@ -122,6 +124,7 @@ class Lane:
         return found.append(verdict)
 
     def _check_resume(self, item: Replayed, found: list[Verdict], report: Frame) -> None:
+        item.encrypted_with = encryption.key_id() if report.get("encrypted") else item.encrypted_with
         with self._store.read() as reader, secrets.hiding(reader, self._store.identity, item.thread_id):
             case = Case(reader, item.thread_id, mask, code=report)
             for finding in (f for f in against_code(case) if f.severity == "problem" and f.check != "invariant"):
@@ -133,15 +136,13 @@ class Lane:
 
     def _decide(self, item: Replayed, verdict: Verdict) -> None:
         with places.hiding(Place(self._store.name, item.thread_id)):
-            detail, cause = mask_text(verdict.detail), mask_text(verdict.cause)
+            said = {"detail": mask_text(verdict.detail)[:2000], "cause": mask_text(verdict.cause)[:300]}
         with self._claim.transaction():
             # Not `save`, which would bring back the row of a thread that has been erased since.
             Replayed.objects.filter(pk=item.pk).update(
                 verdict=verdict.name,
-                detail=detail[:2000],
-                cause=cause[:300],
+                **encryption.as_stored(item, {**said, "diff": verdict.content}),
                 base=item.base,
                 graph=item.graph,
-                diff=verdict.content,
                 checkpoint_id=item.checkpoint_id,
             )

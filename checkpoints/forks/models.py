@@ -7,6 +7,7 @@ from agentdebug.access.models import User
 from agentdebug.access.places import Place
 from agentdebug.access.records import Record
 from agentdebug.config import SANDBOX_SOURCE
+from agentdebug.encryption import PrivateJson, PrivateText
 from agentdebug.fields import AnyText, JsonText, escaped
 
 WORKING = ("queued", "running")
@@ -28,30 +29,32 @@ class Fork(Record):
     checkpoint_id = AnyText()
     step = models.IntegerField(null=True)
     layout = models.CharField(max_length=10)
+    encrypted_with = models.CharField(max_length=16, default="")
+    message = PrivateText(default="")
     # What the operator asked for.
-    edits = JsonText(default=list)
+    edits = PrivateJson(default=list)
     as_node = AnyText(default="")
-    fakes = JsonText(default=dict)
+    fakes = PrivateJson(default=dict)
     follow = models.BooleanField(default=False)
-    context = JsonText(null=True, default=None)
+    context = PrivateJson(null=True, default=None)
     live = JsonText(null=True, default=None)
     memory = JsonText(default=list)  # the namespaces of long-term memory that it has a copy of, masked
     base = AnyText(default="")  # a git ref or a folder; empty to have it found
     until = AnyText(default="")  # where to pause: AT_ONCE, ONE_STEP, or before a node
-    answers = JsonText(default=dict)
-    interrupt_answers = JsonText(default=list)  # those that were used: a digest of the question, and the answer
+    answers = PrivateJson(default=dict)
+    interrupt_answers = PrivateJson(default=list)  # those that were used: a digest of the question, and the answer
     # What running it gave.
-    steps = JsonText(default=list)
-    asks = JsonText(default=list)
+    steps = PrivateJson(default=list)
+    asks = PrivateJson(default=list)
     live_keys = JsonText(default=list)  # the answers that a live model gave
     live_calls = models.IntegerField(default=0)
     graph = AnyText(default="")
     revision = AnyText(default="")  # of the code that last ran it
     containment = models.CharField(max_length=10, default="")
     same_as_source = models.BooleanField(null=True)
-    divergence = JsonText(null=True, default=None)
-    details = AnyText(default="")
-    findings = JsonText(default=list)
+    divergence = PrivateJson(null=True, default=None)
+    details = PrivateText(default="")
+    findings = PrivateJson(default=list)
     base_used = JsonText(default=dict)  # its words and commit, and digests of the code that the fork used
 
     @classmethod
@@ -91,7 +94,11 @@ class MemoryWrite(models.Model):
     fork = models.ForeignKey(Fork, models.CASCADE)
     step = models.IntegerField()
     node = AnyText()
-    content = JsonText()
+    content = PrivateJson()
+
+    @property
+    def encrypted_with(self) -> str:
+        return self.fork.encrypted_with
 
 
 class StepDetail(models.Model):
@@ -99,7 +106,11 @@ class StepDetail(models.Model):
 
     fork = models.ForeignKey(Fork, models.CASCADE)
     number = models.IntegerField()
-    content = JsonText()
+    content = PrivateJson()
+
+    @property
+    def encrypted_with(self) -> str:
+        return self.fork.encrypted_with
 
 
 class FakeSet(models.Model):
@@ -130,9 +141,11 @@ class Replayed(models.Model):
     lane = models.IntegerField()  # the run that it belongs to
     thread_id = AnyText()
     verdict = models.CharField(max_length=20, default="")
-    detail = AnyText(default="")
-    cause = AnyText(default="")
+    detail = PrivateText(default="")
+    cause = PrivateText(default="")
     base = AnyText(default="")  # in words
     graph = AnyText(default="")
-    diff = JsonText(null=True, default=None)  # of a changed request, stored like a row of its thread
+    diff = PrivateJson(null=True, default=None)  # of a changed request, stored like a row of its thread
     checkpoint_id = AnyText(default="")  # from where a fork would show it
+
+    encrypted_with = ""  # set while it is replayed, if its thread is encrypted

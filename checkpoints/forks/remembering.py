@@ -56,7 +56,7 @@ def given(fork: Fork) -> list[Frame]:
 def _writes(fork: Fork) -> list[tuple[MemoryWrite, Frame]]:
     """Without its key, nothing of an encrypted thread can be read, and so neither can these."""
     decoder, stored = Decoder(config.aes_key()), MemoryWrite.objects.filter(fork=fork).order_by("pk")
-    opened = ((write, decoder.decrypted(rewriting.unpacked(write.content))) for write in stored)
+    opened = ((write, decoder.decrypted(rewriting.unpacked(write.content))) for write in stored if write.content)
     return [(write, row) for write, blob in opened if blob.type == "json" for row in json.loads(bytes(blob.data))]
 
 
@@ -64,10 +64,8 @@ def written(fork: Fork, up_to_step: int | None = None) -> list[Frame]:
     return [row for write, row in _writes(fork) if up_to_step is None or write.step <= up_to_step]
 
 
-def keep(fork: Fork, frame: Frame, encrypted: bool) -> None:
-    """What comes of an encrypted thread stays encrypted."""
-    blob, key = Blob("json", json.dumps(frame["rows"]).encode()), config.aes_key()
-    content = rewriting.packed(Decoder(key).encrypted(blob) if encrypted and key else blob)
+def keep(fork: Fork, frame: Frame) -> None:
+    content = rewriting.packed(Blob("json", json.dumps(frame["rows"]).encode()))
     MemoryWrite.objects.create(fork=fork, step=frame["step"], node=mask_text(frame["node"]), content=content)
 
 

@@ -16,7 +16,7 @@ from agentdebug.runs.process import Frame, RunnerRefused, RunnerStopped, run_job
 from agentdebug.runs.queueing import Claim, Kind, register
 from checkpoints.forks import jobs, live, remembering
 from checkpoints.forks.bases import Bases
-from checkpoints.forks.findings import kept, sealed
+from checkpoints.forks.findings import kept
 from checkpoints.forks.models import WORKING, Batch, Fork, StepDetail
 from checkpoints.forks.sandbox import Sandbox, compared, copied_job, start_rows, written_rows
 from checkpoints.history.rows import StoredRows
@@ -42,7 +42,7 @@ def _run(fork_id: str, claim: Claim) -> None:
     base = bases.of(job["began"], job["commit"])
     try:
         with bases.opened(base) as job["base"]:
-            result = run_job(job, source, project, claim, partial(_keep, fork, source, claim, job["encrypted"]))
+            result = run_job(job, source, project, claim, partial(_keep, fork, source, claim))
     except RunnerRefused as refusal:
         state = "failed" if isinstance(refusal, RunnerStopped) else "refused"
         with claim.finishing():
@@ -50,7 +50,7 @@ def _run(fork_id: str, claim: Claim) -> None:
         return
     # The same question may come again, and must then be asked again.
     spent = {ask["key"]: ask["asked"] for ask in fork.asks if ask["kind"] == "interrupt" and ask["key"] in fork.answers}
-    noticed = _noticed(fork, result["findings"], job["encrypted"])
+    noticed = _noticed(fork, result["findings"])
     digests = {name: digest_of(str(project.root / name)) for name in result["files"] if name not in base.changed}
     # A fork that has stopped to ask runs in several parts.
     code = {python: {**fork.base_used.get("code", {}).get(python, {}), **new} for python, new in result["code"].items()}
@@ -60,7 +60,7 @@ def _run(fork_id: str, claim: Claim) -> None:
         "base_used": {"words": base.words, "commit": base.commit, "files": digests, "code": code},
         "message": result["error"],
         "details": f"{result['traceback']}\n{result['output']}".strip(),
-        "asks": [{**ask, "content": sealed(ask["content"], job["encrypted"])} for ask in result.get("asks", ())],
+        "asks": result.get("asks", []),
         "answers": {key: value for key, value in fork.answers.items() if key not in spent},
         "interrupt_answers": [*fork.interrupt_answers, *([asked, fork.answers[key]] for key, asked in spent.items())],
         "graph": result["graph"],
@@ -71,29 +71,29 @@ def _run(fork_id: str, claim: Claim) -> None:
         fork.move(WORKING, result["outcome"], **outcome)
 
 
-def _keep(fork: Fork, source: SourceConfig, claim: Claim, encrypted: bool, frame: Frame) -> Frame | None:
+def _keep(fork: Fork, source: SourceConfig, claim: Claim, frame: Frame) -> Frame | None:
     if frame["type"] == "live":
         return live.relay(fork, source, frame)
     with claim.transaction():
         if frame["type"] == "rows":
             Batch.objects.create(fork=fork, rows=msgspec.convert(frame["rows"], StoredRows).pack())
         elif frame["type"] == "memory":
-            remembering.keep(fork, frame, encrypted)
+            remembering.keep(fork, frame)
         elif frame["type"] == "reply":  # should its node run again, the call is not paid for twice
             fork.answers[frame["key"]] = frame["reply"]
             fork.live_keys.append(frame["key"])
             fork.save(update_fields=["answers", "live_keys"])
         else:
             if frame["detail"]:
-                StepDetail.objects.create(fork=fork, number=len(fork.steps), content=sealed(frame["detail"], encrypted))
+                StepDetail.objects.create(fork=fork, number=len(fork.steps), content=frame["detail"])
             fork.steps.append({**mask(frame["step"]), "has_detail": bool(frame["detail"])})
             fork.save(update_fields=["steps"])
     return None
 
 
-def _noticed(fork: Fork, found: list[Frame], encrypted: bool) -> list[Frame]:
+def _noticed(fork: Fork, found: list[Frame]) -> list[Frame]:
     """With those of its earlier runs. What is said again of another step is kept once, unless it has a diff."""
-    every = [*fork.findings, *(kept(finding, encrypted) for finding in found)]
+    every = [*fork.findings, *map(kept, found)]
     distinct: dict[Any, Frame] = {}
     for finding in every:
         distinct.setdefault((finding["text"], "content" in finding and finding["step"]), finding)

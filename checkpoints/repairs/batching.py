@@ -8,6 +8,7 @@ from typing import Any
 from django.db import transaction
 from django.db.models import QuerySet
 
+from agentdebug import config, encryption
 from agentdebug.access import places
 from agentdebug.access.masking import mask, mask_text
 from agentdebug.access.models import User
@@ -115,6 +116,7 @@ def propose(
             action=action,
             origin=mask_text(origin),
             request=request,
+            encrypted_with=encryption.key_id() if config.aes_key() else "",
             include_uncertain=include_uncertain,
             **pace,
         )
@@ -196,8 +198,10 @@ def _open_review(batch: Batch, claim: Claim) -> None:
             with claim.transaction():
                 # The doubt can quote the thread, so it stays out of the audit log.
                 if member.record.move(["proposed"], "rejected", message="It was left out of its batch."):
-                    _records(batch).filter(pk=member.record.pk).update(message=f"It was left out of its batch. {doubt}")
-                Member.objects.filter(pk=member.pk).update(left_out=doubt)
+                    said = {"message": f"It was left out of its batch. {doubt}"}
+                    _records(batch).filter(pk=member.record.pk).update(**encryption.as_stored(member.record, said))
+                member.left_out = doubt
+                member.save(update_fields=["left_out"])
     ready = list(_records(batch).filter(state="proposed"))
     with claim.finishing():
         if not ready:

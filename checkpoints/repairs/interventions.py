@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
+from agentdebug import encryption
 from agentdebug.access.masking import mask
 from agentdebug.approvals import review
 from agentdebug.errors import Conflict, NotFound, Problem
@@ -105,7 +106,9 @@ def as_seen(case: Case) -> dict[str, Any]:
     found = [finding for finding in diagnose(case) if finding.severity == "problem" or finding.check == "stalled"]
     kept = [(finding.without_text() if case.reader.decoder.met_encryption else finding).as_json() for finding in found]
     seen = fingerprint(case.reader, case.thread_id)
-    return {"head_id": case.head.id, "fingerprint": seen, "status_before": case.status, "findings": kept}
+    key = encryption.key_id() if case.reader.decoder.met_encryption else ""
+    stood = {"status_before": case.status, "findings": kept}
+    return {"head_id": case.head.id, "fingerprint": seen, **stood, "encrypted_with": key}
 
 
 def describe(intervention: Intervention) -> dict[str, Any]:

@@ -12,6 +12,7 @@ from agentdebug.access.models import User
 from agentdebug.access.roles import user_of
 from agentdebug.queries import built_once
 from checkpoints.repairs.models import Batch, Prune, Repair, Resume
+from ledger.models import Compensation, Settlement
 
 
 def proposals(within: Q, source: str = "", thread_id: str = "") -> list[QuerySet[Any]]:
@@ -19,7 +20,8 @@ def proposals(within: Q, source: str = "", thread_id: str = "") -> list[QuerySet
     alone = Q() if thread_id else Q(batch=None)
     return [
         *(model.latest(source, thread_id).filter(within, alone) for model in (Repair, Resume)),
-        *(model.latest(source, thread_id).filter(within) for model in (Batch, Prune)),
+        *(model.latest(source, thread_id).filter(within) for model in (Batch, Prune, Compensation)),
+        Settlement.latest(source, thread_id).filter(within).exclude(digest=""),
     ]
 
 

@@ -5,15 +5,17 @@ from agentdebug.access.models import User
 from agentdebug.access.places import Place
 from agentdebug.access.records import Record
 from agentdebug.approvals.models import Proposal
+from agentdebug.encryption import PrivateJson, PrivateText
 from agentdebug.fields import AnyText, JsonText, key_of
 
 
 class Batch(Proposal):
     """One approval for the repairs or the resumes of a frozen set of threads. Its own `thread_id` is empty."""
 
+    encrypted_with = models.CharField(max_length=16, default="")
     action = models.CharField(max_length=10)  # `repair` or `resume`
     origin = AnyText()  # where the set came from
-    request = JsonText(default=dict)  # what each member is proposed with
+    request = PrivateJson(default=dict)  # what each member is proposed with
     include_uncertain = models.BooleanField(default=False)
     per_minute = models.FloatField()
     failures_allowed = models.IntegerField(default=0)
@@ -33,9 +35,11 @@ class Intervention(Proposal):
     store = models.CharField(max_length=32)  # which database the source's name stood for
     head_id = AnyText()
     fingerprint = models.CharField(max_length=32)
+    encrypted_with = models.CharField(max_length=16, default="")
+    message = PrivateText(default="")
     graph = AnyText(default="")
     containment = models.CharField(max_length=10, default="")
-    details = AnyText(default="")
+    details = PrivateText(default="")
     revision = models.CharField(max_length=80, default="")  # of the agent's code
     # How the thread stood when it was proposed.
     status_before = models.CharField(max_length=12, default="")
@@ -55,7 +59,7 @@ def lock_of(store: str, thread_id: str) -> str:
 
 
 class Repair(Intervention):
-    edits = JsonText(default=list)
+    edits = PrivateJson(default=list)
     as_node = AnyText(default="")
     send_index = models.IntegerField(null=True)  # of the one task of that node which it stands in for
     goto = JsonText(default=list)
@@ -68,7 +72,7 @@ class Repair(Intervention):
     rewind_to = AnyText(default="")
     origin = AnyText(default="")
     undoes = models.ForeignKey("self", models.PROTECT, null=True, related_name="undone_by")
-    rehearsal = JsonText(default=dict)
+    rehearsal = PrivateJson(default=dict)
 
     @property
     def replaced_id(self) -> str:
@@ -90,15 +94,15 @@ class Staged(models.Model):
 
 
 class Resume(Intervention):
-    answers = JsonText(default=dict)  # by interrupt id
-    context = JsonText(null=True)  # the graph's runtime context, as far as the proposer gave it
+    answers = PrivateJson(default=dict)  # by interrupt id
+    context = PrivateJson(null=True)  # the graph's runtime context, as far as the proposer gave it
     guarded = JsonText(default=dict)  # the nodes whose effects all go through the ledger, with the tools that do
-    plan = JsonText(default=dict)  # the preflight that the approver saw
+    plan = PrivateJson(default=dict)  # the preflight that the approver saw
     started = models.BooleanField(default=False)  # from here on, the agent's code may have had effects
     started_at = models.FloatField(default=0)
     paused_at = models.CharField(max_length=32, default="")  # the fingerprint, if it was stopped between two steps
     stopped_by = models.ForeignKey(User, models.PROTECT, null=True, related_name="+")
-    steps = JsonText(default=list)  # those that it made
+    steps = PrivateJson(default=list)  # those that it made
 
 
 class Member(models.Model):
@@ -107,9 +111,13 @@ class Member(models.Model):
     batch = models.ForeignKey(Batch, models.CASCADE, related_name="members")
     thread_id = AnyText()
     head_id = AnyText()
-    left_out = AnyText(default="")
+    left_out = PrivateText(default="")
     repair = models.ForeignKey(Repair, models.PROTECT, null=True, related_name="+")
     resume = models.ForeignKey(Resume, models.PROTECT, null=True, related_name="+")
+
+    @property
+    def encrypted_with(self) -> str:
+        return self.batch.encrypted_with
 
     @property
     def record(self) -> Repair | Resume | None:

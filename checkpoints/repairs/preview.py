@@ -164,6 +164,11 @@ def rebuilt_for(repair: Repair, reader: Reader) -> bytes:
         edits.must_be_known(state, state.channels)
         for channel in state.caveats:
             if reader.states.reducers and (blob := reader.states.reducers(ref, channel)):
+                blob = (
+                    reader.decoder.encrypted(blob)
+                    if repair.encrypted_with and aes_key() and "+" not in blob.type
+                    else blob
+                )
                 found.append((ref, channel, blob.type, blob.data))
     return msgpack.encode(sorted(found)) if found else b""
 

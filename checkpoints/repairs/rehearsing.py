@@ -167,10 +167,9 @@ def _run(repair: Repair, store: Store, project: Project, rows: StoredRows, graph
             "outcome": "stopped",
             "error": f"It ran for over {_RUN_SECONDS} s." if time.monotonic() > deadline else str(refusal),
         }
-    encrypted = copied["encrypted"] and result.get("error") and "The thread is encrypted, so the error is not kept."
     return {
         "outcome": result["outcome"],
         "nodes": [step["node"] for step in trial.steps][:50],
         "stopped_at": next((ask["name"] for ask in result.get("asks", ())), None),
-        "error": encrypted or result.get("error") or None,
+        "error": result.get("error") or None,
     }

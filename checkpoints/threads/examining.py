@@ -136,7 +136,7 @@ def code_job(
     def keep_masked(report: Frame) -> None:
         with places.hiding(Place(store.name, thread_id)):
             masked = mask({key: part for key, part in report.items() if key != "traceback"})
-        keep(masked)
+        keep({**masked, "encrypted": True} if job["encrypted"] else masked)
 
     yield job, keep_masked
 

@@ -2,6 +2,7 @@
 
 from django.db import models
 
+from agentdebug.encryption import PrivateJson
 from agentdebug.fields import AnyText, JsonText
 
 
@@ -38,7 +39,7 @@ class IndexedThread(models.Model):
     text_due = models.BooleanField(default=True)
     examine_at = models.FloatField(null=True)
     code_due = models.BooleanField(default=False)
-    code_report = JsonText(null=True, default=None)
+    code_report = PrivateJson(null=True, default=None)
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["index", "key"], name="one_row_a_thread")]

@@ -53,7 +53,7 @@ def test_each_event_is_announced_once_with_a_link_and_no_state(site, receiver, a
     site.serve(orders.url)
     (operation,) = site.api("operations")
     resume = proposed()
-    proposed(Compensation, operation_id=operation["id"])
+    compensation = proposed(Compensation, operation_id=operation["id"])
     proposed(expires_at=timezone.now() - timedelta(seconds=1))
     for _ in range(3):
         announce()
@@ -62,7 +62,9 @@ def test_each_event_is_announced_once_with_a_link_and_no_state(site, receiver, a
     its_page = f"https://debug.example.com/sources/default/ledger/{operation['id']}"
     assert [message["url"] for message in receiver.of("unknown_operation")] == [its_page]
     reviews = {message["url"] for message in receiver.of("awaiting_review")}
-    assert reviews == {f"https://debug.example.com/resumes/{resume.pk}", its_page}
+    paths = f"/resumes/{resume.pk}", f"/compensations/{compensation.pk}"
+    assert reviews == {f"https://debug.example.com{path}" for path in paths}
+    assert its_page.endswith(site.get(paths[1], 302).url)
     assert len(set(receiver.attempts)) == len(receiver.attempts)
     for state in (*threads, "Atlantis", "lost on the way", "ana@", "her card"):
         assert state not in json.dumps(receiver.taken)
@@ -94,7 +96,9 @@ def test_an_operation_that_is_unknown_again_is_announced_again(site, receiver, a
     thread = (orders := Orders(tmp_path)).start("payroll", cents=13)
     site.serve(orders.url, allow_writes=True)
     announce()
-    settling.settle("default", site.api("operations")[0]["id"], "failed", None, "not sent", by=accounts.shell_user())
+    by = accounts.shell_user()
+    asked = settling.settle("default", site.api("operations")[0]["id"], "failed", None, "not sent", by=by)
+    settling.approve(asked, asked.digest, by=accounts.find_user("admin"))
     queueing.execute(Run.objects.get(kind="settle").pk)
     orders.invoke(thread, None)
     SourceIndex.objects.update(marks={})

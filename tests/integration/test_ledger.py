@@ -56,10 +56,15 @@ def test_a_held_call_waits_for_a_decision(decision, wanted, shop, orders, operat
     decided = operator.post(
         f"sources/default/holds/{hold['id']}/decide", 202, decision=decision, evidence="asked payroll"
     )
+    if decision == "new":
+        assert "A call is held" in operator.post("resumes", 409, source="default", thread_id=thread)["detail"]
+        decided = approver.approve("settlements", decided)
     assert operator.settled("settlements", decided)["state"] == "applied"
     assert approver.approve("resumes", operator.create("resumes", thread_id=thread))["state"] == "finished"
     assert wires(orders, thread) == wanted
     assert checks(operator, thread) == ["unrecorded-effect"] * (decision == "new")  # the first wage was paid too
+    late = operator.post(f"sources/default/holds/{hold['id']}/decide", 409, decision="dismissed", evidence="oh")
+    assert "has made the call again" in late["detail"]
 
 
 def test_a_repair_that_stands_in_for_a_payment_does_not_swallow_the_next_one(orders, operator, approver):

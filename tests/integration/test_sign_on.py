@@ -3,6 +3,7 @@
 import json
 import time
 from datetime import timedelta
+from unittest.mock import patch
 from urllib.parse import urlsplit
 
 import pytest
@@ -91,6 +92,47 @@ def test_a_role_lost_at_the_provider_is_lost_here_for_sessions_and_tokens_too(pr
     granting.grant(user_of(client), "viewer", "bank", by=accounts.shell_user())
     assert sign_on().status_code == 302
     assert allowed(user_of(client), "viewer", Place("bank"))
+
+
+def status_with(token):
+    return Client().get("/api/v1/forks", headers={"Authorization": f"Bearer {token}"}).status_code
+
+
+def test_a_token_works_only_while_the_provider_has_lately_vouched_for_its_owner(provider, client, bo):
+    sign_on(client)
+    theirs, local = (accounts.issue("token", user, by=accounts.shell_user()) for user in (user_of(client), bo))
+    with patch("django.utils.timezone.now", return_value=timezone.now() + timedelta(hours=13)):
+        assert [status_with(theirs), status_with(local)] == [401, 200]
+        Client().get(urlsplit(accounts.sign_in_link(accounts.find_user("ana"), by=accounts.shell_user())).path)
+        assert status_with(theirs) == 401
+        sign_on()
+        assert status_with(theirs) == 200
+    with patch("django.utils.timezone.now", return_value=timezone.now() + timedelta(days=91)):
+        sign_on()
+        assert [status_with(theirs), status_with(local)] == [401, 401]
+
+
+@pytest.mark.parametrize("note", [{"_claim_names": {"groups": "src1"}}, {"hasgroups": True}])
+def test_groups_that_were_too_many_to_send_strip_no_role(provider, client, note):
+    sign_on(client)
+    provider.claims |= {"groups": None, **note}
+    assert "too many groups" in text_of(sign_on(other := Client()))
+    assert (user_of(other), user_of(client).role) == (None, "operator")
+
+
+def test_a_provider_without_groups_gives_roles_by_domain_and_address(provider, configure):
+    def role(issuer=provider.url, **claims):
+        provider.claims = {"sub": str(claims) + issuer, **claims}
+        with patch("agentdebug.sign_on.identities._GOOGLE", issuer):
+            sign_on(client := Client())
+        return user_of(client) and user_of(client).role
+
+    table = provider.table().replace('group = "staff"', 'domain = "Example.com"')
+    configure(table.replace('group = "on-call"', 'email = "lead@example.com"'))
+    lead = {"email": "Lead@example.com", "email_verified": True}
+    assert role(hd="example.com", **lead) == role("another", **lead) == "operator"
+    assert role(hd="example.com", email="lead@example.com", email_verified=False) == "viewer"
+    assert role(**lead) is role(hd="example.org") is role(groups=[""]) is None
 
 
 def test_a_session_lasts_its_hours_even_after_a_one_time_link(provider, client):

@@ -1,5 +1,6 @@
 """One database can be a source under several names, each with its own forks, quarantines and ledger."""
 
+from collections.abc import Collection
 from contextlib import suppress
 
 from agentdebug import config
@@ -24,3 +25,21 @@ def names(store: Store) -> set[str]:
         if (namesake := config.config().sources.get(store.name)) and Store(namesake).identity != store.identity:
             found.discard(store.name)
     return found
+
+
+def is_anothers(store: Store, name: str, thread_id: str, checkpoint_ids: Collection[str] = ()) -> bool:
+    """Whether the name stands for another database, which has this thread and one of these checkpoints.
+
+    What was stored under any other name counts as the store's own, as it may have had that name then.
+    """
+    for source in (*config.sources().values(), *config.config().sources.values()):
+        try:
+            if source.name == name and (other := Store(source)).identity != store.identity:
+                with other.read() as reader:
+                    levels = ("", *reader.rows.subgraphs(thread_id))
+                    known = {checkpoint_id for ns in levels for checkpoint_id in reader.rows.links(thread_id, ns)}
+                if known and (not checkpoint_ids or known.intersection(checkpoint_ids)):
+                    return True
+        except Problem:  # it cannot be asked
+            return True
+    return False

@@ -1,13 +1,9 @@
 """Removes what we ourselves kept of a deleted thread. Who did what stays, in the records and in the audit log."""
 
 from collections.abc import Sequence
-from itertools import product
-
-from django.db import connection
 
 from agentdebug.sdk import tables
-from checkpoints.forks.erasing import erase_forks
-from checkpoints.forks.models import Fork, Replayed
+from checkpoints.forks.erasing import copies_of, erase_forks
 from checkpoints.repairs import fence, writing
 from checkpoints.repairs.models import Hold, Member, Repair, Resume, Staged
 from checkpoints.repairs.retention import aliases
@@ -16,7 +12,7 @@ from checkpoints.threads.index import counting, heads
 from ledger import operations
 from ledger.models import Settlement
 
-_ERASED = "Its thread has been erased."
+ERASED = "Its thread has been erased."
 
 
 def update_index(store: Store, thread_ids: Sequence[str]) -> None:
@@ -39,48 +35,41 @@ def update_ledger(store: Store, thread_ids: Sequence[str]) -> None:
     _forget_places(store, oldest)
 
 
+def writing_ledgers(store: Store) -> list[Store]:
+    """An alias without a ledger of its own has it in this database, and may lack the credentials."""
+    return [a for a in aliases.of(store) if a is store or (a.config.ledger and a.config.allow_writes)]
+
+
 def _forget_places(store: Store, oldest: dict[str, str | None]) -> None:
-    for alias in aliases.of(store):
-        # One without a ledger of its own has it in this database, and may lack the credentials.
-        if alias is store or (alias.config.ledger and alias.config.allow_writes):
-            with operations.opened(alias.config, write=True) as session:
-                for thread_id, checkpoint_id in oldest.items():
-                    if session:
-                        tables.forget_places(session, thread_id, checkpoint_id)
+    for alias in writing_ledgers(store):
+        with operations.opened(alias.config, write=True) as session:
+            for thread_id, checkpoint_id in oldest.items():
+                if session:
+                    tables.forget_places(session, thread_id, checkpoint_id)
 
 
-def holds_copies(store: Store, thread_id: str) -> bool:
-    names, theirs = aliases.names(store), {"thread_id": thread_id}
-    kept = (
-        *(model.objects.filter(**theirs, store=writing.store_key(store)) for model in (Repair, Resume)),
-        *(model.objects.filter(**theirs, source__in=names) for model in (Fork, Settlement)),
-        Replayed.objects.filter(**theirs, replay__source__in=names),
-    )
-    return any(rows.exists() for rows in kept)
+def sandbox_copies(store: Store, thread_ids: Sequence[str]) -> list[tuple[str, str]]:
+    """Each source name and thread under which the sandbox has copies of these threads."""
+    # A hold on these threads would have kept them, so this one is on a namesake in another database.
+    holds = Hold.objects.filter(state="active").exclude(store=writing.store_key(store))
+    held = set(holds.values_list("source", "thread_id"))
+    return [
+        place
+        for place, checkpoint_ids in copies_of(thread_ids).items()
+        if place not in held and not aliases.is_anothers(store, *place, checkpoint_ids)
+    ]
 
 
-def forget(store: Store, thread_ids: Sequence[str]) -> None:
+def forget(store: Store, thread_ids: Sequence[str], copies: list[tuple[str, str]]) -> None:
+    Settlement.objects.filter(source__in=aliases.names(store), thread_id__in=thread_ids).update(result=None)
     theirs = {"store": writing.store_key(store), "thread_id__in": thread_ids}
-    names = aliases.names(store)
-    blank = {"findings": [], "details": "", "message": _ERASED}
+    blank = {"findings": [], "details": "", "message": ERASED}
     Staged.objects.filter(repair__in=Repair.objects.filter(**theirs)).delete()
-    Repair.objects.filter(**theirs).update(edits=[], rehearsal={}, **blank)
+    Repair.objects.filter(**theirs).update(edits=[], rehearsal={}, decided=[], **blank)
     for resume in Resume.objects.filter(**theirs):
         plan: dict[str, object] = {**resume.plan, "questions": [], "reasons": [], "context": None}
-        Resume.objects.filter(pk=resume.pk).update(answers={}, context=None, plan=plan, **blank)
-    Member.objects.filter(batch__source__in=names, thread_id__in=thread_ids).exclude(left_out="").update(
-        left_out=_ERASED
-    )
-    # These go by the source's name, which may once have stood for another database.
-    held = set(Hold.objects.filter(state="active", source__in=names).values_list("source", "thread_id"))
-    for name, thread_id in set(product(names, thread_ids)) - held:
-        Settlement.objects.filter(source=name, thread_id=thread_id).update(result=None)
-        erase_forks(name, thread_id)
-
-
-def compact_index() -> None:
-    """SQLite's full-text index keeps a deleted row's words until it is merged."""
-    if connection.vendor == "sqlite":
-        with connection.cursor() as cursor:
-            cursor.execute("PRAGMA secure_delete = ON")
-            cursor.execute("INSERT INTO threads_text (threads_text) VALUES ('optimize')")
+        Resume.objects.filter(pk=resume.pk).update(answers={}, context=None, plan=plan, steps=[], **blank)
+    members = Member.objects.filter(batch__source__in=aliases.names(store), thread_id__in=thread_ids)
+    members.exclude(left_out="").update(left_out=ERASED)
+    for source, thread_id in copies:
+        erase_forks(source, thread_id)

@@ -19,19 +19,20 @@ from checkpoints.history.rows import Header, Ref
 from checkpoints.history.subgraphs import enclosing, task_ids
 from checkpoints.repairs import fence, repairing, resuming, writing
 from checkpoints.repairs.models import Doomed, Hold, Quarantine, Repair, Resume, lock_of
-from checkpoints.repairs.retention import aliases, deleting, forgetting
+from checkpoints.repairs.retention import aliases, deleting, erasing
 from checkpoints.sources.stores import Store
 from checkpoints.threads import examining
 from checkpoints.threads.index.heads import Summary, summarise
 from ledger import fencing
 from ledger.locating import unsettled_threads
+from ledger.models import Compensation, Settlement
 
 REASONS = {
     "recent": "was active too recently",
     "unfinished": "has not finished",
     "cut_short": "only looks finished: the doctor finds work that never ran",
     "quarantined": "is quarantined",
-    "unsettled": "has an unsettled operation or a held call",
+    "unsettled": "has an unsettled operation, a held call or an open compensation",
     "open_repair": "has an open repair or resume",
     "hold": "is on hold",
     "delta": "needs its ancestors for a DeltaChannel",
@@ -39,6 +40,7 @@ REASONS = {
     "moved": "has moved since the plan was made",
 }
 _CUT_SHORT = (dropped.dead_joins, dropped.edits, errors.routers, branches.clock_skew)
+_LEDGER_WORK = ("proposed", "queued", "approved", "running")
 _AT_ONCE = 200
 ANY_AGE = math.inf
 
@@ -71,7 +73,16 @@ def protected(store: Store) -> dict[str, str]:
             .exclude(_lapsed())
             .values_list("thread_id", flat=True)
         ],
-        "unsettled": [thread_id for source in configs for thread_id in unsettled_threads(source)],
+        "unsettled": [
+            *(thread_id for source in configs for thread_id in unsettled_threads(source)),
+            *(
+                thread_id
+                for model in (Settlement, Compensation)
+                for thread_id in model.objects.filter(source__in=aliases.names(store), state__in=_LEDGER_WORK)
+                .exclude(_lapsed())
+                .values_list("thread_id", flat=True)
+            ),
+        ],
         "quarantined": [
             *(thread_id for key, thread_id in marks if key == lock_of(ours["store"], thread_id)),
             *(thread_id for source in configs for thread_id in fencing.quarantined(source) or ()),
@@ -132,7 +143,7 @@ def plan(
 def plan_erasure(store: Store, thread_id: str) -> Plan:
     """Of a thread that its application has deleted, our own copies are left to erase."""
     made = plan(store, ANY_AGE, thread_ids=[thread_id])
-    if made.doomed or made.kept or not forgetting.holds_copies(store, thread_id):
+    if made.doomed or made.kept or not erasing.holds_anything(store, thread_id):
         return made
     if reason := protected(store).get(thread_id):
         return Plan(kept=Counter([reason]))

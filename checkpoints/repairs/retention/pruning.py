@@ -23,7 +23,7 @@ from agentdebug.typed import parse_age
 from checkpoints.history.reader import Reader
 from checkpoints.repairs import fence, interventions, writing
 from checkpoints.repairs.models import Doomed, Hold, Prune
-from checkpoints.repairs.retention import deleting, forgetting, planning
+from checkpoints.repairs.retention import deleting, erasing, forgetting, planning
 from checkpoints.sources.stores import Store
 from checkpoints.threads.index.heads import summarise
 from checkpoints.threads.registry import store_named
@@ -76,7 +76,7 @@ def propose_erasure(
 
 
 def must_be_known(store: Store, thread_id: str) -> None:
-    if not forgetting.holds_copies(store, thread_id):
+    if not erasing.holds_anything(store, thread_id):
         with store.read() as reader:
             reader.extent(thread_id)
 
@@ -195,10 +195,14 @@ def _delete(subject: str, claim: Claim) -> None:
         review.recheck_people(prune)
         claim.renew()
         forgetting.check_ledger(store)
+        if prune.erases:
+            erasing.check_ledgers(store, prune.thread_id)
         done, missing = _delete_some(store, prune.keep_last, waiting)
         gone = [thread.thread_id for thread in done if thread.outcome == DELETED]
         forgetting.update_ledger(store, gone)
         forgetting.update_index(store, gone)
+        whole = [] if prune.keep_last else gone
+        copies = forgetting.sandbox_copies(store, whole)
         with claim.transaction():
             Doomed.objects.bulk_update(done, ["outcome"])
             if gone:
@@ -206,15 +210,15 @@ def _delete(subject: str, claim: Claim) -> None:
             # A worker that died after its commit may have deleted them, before anything protected them.
             if unrecorded := sorted(missing - set(gone)):
                 prune.audit("worker", "found_deleted", threads=unrecorded)
-            forgetting.forget(store, [] if prune.keep_last else gone)
+            forgetting.forget(store, whole, copies)
         if clock.stopping.wait(_LOCK_SECONDS):
             raise HandBack
         prune.refresh_from_db()
-    if prune.erases:
-        forgetting.compact_index()
+    erased = prune.erases and prune.threads.filter(outcome=DELETED).exists()
+    left_to_do = erasing.erase(store, prune.thread_id) if erased else ""
     spared = prune.threads.exclude(outcome__in=("", DELETED)).first() if prune.erases else None
     with claim.finishing():
-        message = f"The thread {planning.REASONS[spared.outcome]}, so it was not erased." if spared else ""
+        message = f"The thread {planning.REASONS[spared.outcome]}, so it was not erased." if spared else left_to_do
         prune.move(["deleting"], "stale" if spared else "finished", message=message)
 
 

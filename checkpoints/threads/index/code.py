@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
 
+from agentdebug import encryption
 from agentdebug.errors import Conflict, Problem
 from agentdebug.fields import key_of
 from agentdebug.projects import load_project
@@ -73,7 +74,8 @@ def _check(name: str, claim: Claim) -> None:
     def keep(thread_id: str, report: Frame) -> None:
         thread = taken[thread_id]
         thread.code_due, thread.examine_at = False, heads.AT_ONCE
-        thread.code_report = {"head_id": thread.head_id, **report}
+        report = {"head_id": thread.head_id, **report}
+        thread.code_report = encryption.encrypted(report) if report.get("encrypted") else report
         save([thread], "code_due", "code_report", "examine_at")
 
     examining.against_code(store, ids(), keep, claim)

@@ -1,0 +1,163 @@
+"""Erasure: beyond what any deleted thread takes along, all that the ledger and people have said of it goes."""
+
+from pathlib import Path
+from typing import Any
+
+from django.conf import settings
+from django.db import connection, transaction
+from django.db.models import Q, QuerySet
+
+from agentdebug import wiping
+from agentdebug.access import audit
+from agentdebug.access.models import AuditEntry
+from agentdebug.access.records import Record
+from agentdebug.addresses import SqliteAddress
+from agentdebug.errors import Conflict
+from agentdebug.runs.models import Run
+from checkpoints.repairs import fence, writing
+from checkpoints.repairs.models import Batch, Hold, Member, Prune, Quarantine, Repair, Resume, lock_of
+from checkpoints.repairs.retention import aliases, forgetting
+from checkpoints.sources.stores import Store
+from ledger import erasing
+from ledger.models import Compensation, Settlement
+
+_MAX_REWRITTEN_BYTES = 100 * 10**6  # LangGraph's saver gives up after waiting 5 s to write
+_OF_A_STORE = (Repair, Resume, Hold, Prune)
+_RUNS: dict[type[Record], tuple[str, ...]] = {
+    Repair: ("stage", "apply"),
+    Resume: ("check", "resume"),
+    Settlement: ("settle",),
+    Compensation: ("compensate",),
+}
+
+
+def holds_anything(store: Store, thread_id: str) -> bool:
+    """Whether there is something to erase of a thread that is no longer in its source."""
+    records = _records(store, thread_id, _names(store, thread_id))
+    return (
+        any(rows.exclude(message=forgetting.ERASED, reason="").exists() for rows in records if rows.model is not Prune)
+        or Prune.objects.filter(store=writing.store_key(store), thread_id=thread_id, state="stopped").exists()
+        or bool(forgetting.sandbox_copies(store, [thread_id]))
+        or any(erasing.knows(alias.config, thread_id) for alias in aliases.of(store))
+    )
+
+
+def check_ledgers(store: Store, thread_id: str) -> None:
+    """Raises now, with nothing deleted, if a ledger would have to keep the thread's text."""
+    written = [alias.config.ledger_address() for alias in forgetting.writing_ledgers(store)]
+    for alias in aliases.of(store):
+        if (
+            alias.config.ledger
+            and alias.config.ledger_address() not in written
+            and erasing.knows(alias.config, thread_id)
+        ):
+            raise Conflict(f"The ledger of {alias.name!r} has calls of this thread. Give that source allow_writes.")
+
+
+def erase(store: Store, thread_id: str) -> str:
+    """For a thread that has been deleted. It can be repeated. Gives what the owner of a file has left to do."""
+    for alias in forgetting.writing_ledgers(store):
+        erasing.erase(alias.config, thread_id)
+    names = _names(store, thread_id)
+    batches = _spent_batches(store, thread_id)
+    with transaction.atomic():
+        for rows in (*_records(store, thread_id, names), batches):
+            _blank(rows)
+        Settlement.objects.filter(source__in=names, thread_id=thread_id).update(result=None)
+        Compensation.objects.filter(source__in=names, thread_id=thread_id).update(details="")
+        Repair.objects.filter(store=writing.store_key(store), thread_id=thread_id).update(origin="")
+        Member.objects.filter(batch__source__in=names, thread_id=thread_id).exclude(left_out="").update(
+            left_out=forgetting.ERASED
+        )
+        batches.update(request={}, origin="")
+        audit.erase(_entries(store, thread_id, names, batches))
+    return _wipe_files(store)
+
+
+def _names(store: Store, thread_id: str) -> set[str]:
+    """What the database is called, and what it was called when the thread's records were made."""
+    ours = {"store": writing.store_key(store), "thread_id": thread_id}
+    found = aliases.names(store)
+    for model in _OF_A_STORE:
+        found.update(model.objects.filter(**ours).values_list("source", flat=True))
+    used = {audit.details_of(entry).get("source", "") for entry in AuditEntry.objects.filter(thread_id=thread_id)}
+    theirs = {
+        source
+        for model in _OF_A_STORE
+        for source in model.objects.filter(thread_id=thread_id).exclude(**ours).values_list("source", flat=True)
+    }
+    return found | {name for name in used - theirs if not aliases.is_anothers(store, name, thread_id)}
+
+
+def _records(store: Store, thread_id: str, names: set[str]) -> list[QuerySet[Any]]:
+    key = writing.store_key(store)
+    return [
+        *(model.objects.filter(store=key, thread_id=thread_id) for model in _OF_A_STORE),
+        Quarantine.objects.filter(key=lock_of(key, thread_id)),
+        *(model.objects.filter(source__in=names, thread_id=thread_id) for model in (Settlement, Compensation)),
+    ]
+
+
+def _spent_batches(store: Store, thread_id: str) -> QuerySet[Batch]:
+    """A batch's reason and values belong to all of its threads, so they go with the last."""
+    ours = Q(repair__store=writing.store_key(store)) | Q(resume__store=writing.store_key(store))
+    members = Member.objects.filter(ours | Q(batch__source__in=aliases.names(store)), thread_id=thread_id)
+    with fence.connected(store, write=True) as (_, rows):  # a replica may lag
+        spent = [
+            batch_id
+            for batch_id in members.values_list("batch_id", flat=True)
+            if not any(
+                rows.extent(other, "")
+                for other in Member.objects.filter(batch_id=batch_id).values_list("thread_id", flat=True)
+            )
+        ]
+    return Batch.objects.filter(pk__in=spent)
+
+
+def _blank(rows: QuerySet[Any]) -> None:
+    """Why a run failed may quote the thread as well."""
+    rows.update(reason="", message=forgetting.ERASED)
+    subjects = [str(pk) for pk in rows.values_list("pk", flat=True)]
+    Run.objects.filter(kind__in=_RUNS.get(rows.model, ()), subject__in=subjects).update(error="")
+
+
+def _entries(store: Store, thread_id: str, names: set[str], batches: QuerySet[Batch]) -> list[AuditEntry]:
+    """A name may have stood for another database too, whose records keep their entries."""
+    theirs = {
+        (model._meta.model_name, pk)
+        for model in _OF_A_STORE
+        for pk in model.objects.filter(thread_id=thread_id)
+        .exclude(store=writing.store_key(store))
+        .values_list("pk", flat=True)
+    }
+    spent = {("batch", pk) for pk in batches.values_list("pk", flat=True)}
+    found = []
+    for entry in AuditEntry.objects.filter(Q(thread_id=thread_id) | Q(action__startswith="batch.")):
+        details = audit.details_of(entry)
+        record = entry.action.partition(".")[0], details.get("id")
+        if record in spent or (
+            entry.thread_id == thread_id and details.get("source", "") in names and record not in theirs
+        ):
+            found.append(entry)
+    return found
+
+
+def _wipe_files(store: Store) -> str:
+    if connection.vendor == "sqlite":
+        with connection.cursor() as cursor:  # the text index keeps a deleted row's words until it is merged
+            cursor.execute("INSERT INTO threads_text (threads_text) VALUES ('optimize')")
+        wiping.wipe(Path(str(settings.DATABASES["default"]["NAME"])))
+    ledgers = (alias.config.ledger_address(write=True) for alias in forgetting.writing_ledgers(store))
+    addresses = store.config.address(write=True), *ledgers
+    too_large = []
+    for path in {address.path for address in addresses if isinstance(address, SqliteAddress) and address.path.exists()}:
+        if path.stat().st_size > _MAX_REWRITTEN_BYTES:
+            too_large.append(path.name)
+            wiping.empty_log(path)
+        else:
+            wiping.wipe(path)
+    return " ".join(
+        f"{name} is too large to rewrite while the agent runs, and may hold older copies of the deleted rows."
+        " Run VACUUM on it when the agent is idle."
+        for name in too_large
+    )
