@@ -256,6 +256,7 @@ def _begin(address: PostgresAddress, begin: str, deadline: float) -> _Connection
     defaults = {
         "connect_timeout": _CONNECT_SECONDS,
         "application_name": "agentdebug",
+        "client_encoding": "utf8",  # from a SQL_ASCII database, text would come as bytes
         "tcp_user_timeout": int(DEADLINE_SECONDS * 1000),
         "keepalives_idle": 10,
     }

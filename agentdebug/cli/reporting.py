@@ -55,11 +55,20 @@ def _reading(source: SourceConfig, thread_id: str, reveal: bool) -> Iterator[Rea
 @options.as_json
 def threads(source: str, status: str | None, limit: int | None, as_json: bool, **given: Any) -> None:
     """List a source's threads, newest first."""
-    found = listed(opened(options.chosen_source(source, **given)), status, limit)
+    found = listed(store := opened(options.chosen_source(source, **given)), status, limit)
+    say_skipped(store)
     if as_json:
         return output.document(found)
     rows = [(t["thread_id"], t["status"], t["node"], t["checkpoint_count"], t["updated_at"][:19]) for t in found]
     return output.table(("THREAD", "STATUS", "AT", "CHECKPOINTS", "UPDATED (UTC)"), rows)
+
+
+def say_skipped(store: Store) -> bool:
+    """Whether threads are among what is skipped."""
+    lines = store.skipped()
+    for skipped in lines:
+        click.echo(output.plain(skipped.text), err=True)
+    return any(skipped.has_threads for skipped in lines)
 
 
 def listed(store: Store, status: str | None, limit: int | None) -> list[dict[str, Any]]:
@@ -144,7 +153,7 @@ def diff(source: str, thread: str, old: str, new: str, reveal: bool, as_json: bo
 @options.ledger
 @options.as_json
 def doctor(source: str, thread: str | None, as_json: bool, **given: Any) -> None:
-    """Say what is wrong with one thread, or with all. Exits with 1 if there is a problem."""
+    """Say what is wrong with one thread, or with all. Exits with 1 if there is a problem, or threads were skipped."""
     store = opened(options.chosen_source(source, **given))
     from checkpoints.threads import examining
 
@@ -160,7 +169,8 @@ def doctor(source: str, thread: str | None, as_json: bool, **given: Any) -> None
             for text in (f"at {finding.at.id}", *finding.evidence, finding.advice):
                 output.say(f"    {text}")
         output.say(f"Threads: {len(thread_ids):,}. Problems: {problems:,}. Notes: {len(findings) - problems:,}.")
-    sys.exit(1 if problems else 0)
+    incomplete = thread is None and say_skipped(store)
+    sys.exit(1 if problems or incomplete else 0)
 
 
 COMMANDS = [threads, history, diff, doctor]

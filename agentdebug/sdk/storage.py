@@ -92,7 +92,10 @@ class Storage:
         if self._postgres:
             import psycopg  # there wherever PostgresSaver is
 
-            connection = psycopg.connect(self._postgres, autocommit=True, prepare_threshold=None, connect_timeout=10)
+            # From a SQL_ASCII database, text would otherwise come as bytes.
+            connection = psycopg.connect(
+                self._postgres, autocommit=True, prepare_threshold=None, connect_timeout=10, client_encoding="utf8"
+            )
             self._local.cursor = psycopg.ClientCursor(connection)
             return connection
         new = not os.path.exists(self._path)

@@ -4,7 +4,7 @@ import hashlib
 
 from checkpoints.history.reader import Reader
 from checkpoints.history.rows import Extent
-from checkpoints.history.steps import Step
+from checkpoints.history.steps import SIGNALS, Step
 from checkpoints.history.subgraphs import Subgraphs
 
 
@@ -15,7 +15,7 @@ def fingerprint(reader: Reader, thread_id: str, known: tuple[Extent, Step, Subgr
     writes = reader.rows.writes(refs, 0)
     # Results are written once, so their size will do. Errors, questions and answers are replaced.
     rows = [
-        (ref, w.task_id, w.idx, w.blob.size, w.idx < 0 and bytes(w.blob.data))
+        (ref, w.task_id, w.idx, w.blob.size, (w.idx < 0 or w.channel in SIGNALS) and bytes(w.blob.data))
         for ref in refs
         for w in writes.get(ref, ())
     ]

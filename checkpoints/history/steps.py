@@ -16,6 +16,7 @@ Status: TypeAlias = Literal["failed", "interrupted", "pending", "done", "unreada
 STATUSES: tuple[Status, ...] = ("failed", "interrupted", "pending", "done", "unreadable")
 
 ERROR, INTERRUPT, RESUME = "__error__", "__interrupt__", "__resume__"
+SIGNALS = (ERROR, INTERRUPT, RESUME)  # told by their channel: older JavaScript savers give them no index of their own
 CALL = "@task"
 _PULLED = f"~{PULL}, "
 _HANDLER = "node_error_handler"

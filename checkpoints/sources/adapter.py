@@ -10,6 +10,7 @@ from agentdebug.addresses import Location, PathAddress, ServerAddress
 from agentdebug.config import SourceConfig
 from agentdebug.sdk.tables import Operation
 from checkpoints.history.decoding import Decoder
+from checkpoints.sources.skipped import Skipped
 from checkpoints.sources.source import Capabilities, Catalogue
 
 
@@ -40,6 +41,10 @@ class Adapter(ABC):
 
     def operations(self, thread_ids: Sequence[str] | None) -> list[Operation]:
         """If it `records_operations`: the side effects of these threads, or of all, as its own history has them."""
+        return []
+
+    def skipped(self, deadline: float) -> list[Skipped]:
+        """The files, keys or threads that are there and that `open` leaves out."""
         return []
 
     @property

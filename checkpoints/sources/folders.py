@@ -1,17 +1,26 @@
 """JSON files that a framework wrote, alone or in a folder."""
 
 import os
-from collections.abc import Iterator
+import re
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import NamedTuple
 
 from agentdebug.errors import Unavailable
+from checkpoints.sources.skipped import Skipped, skipped
 
 _DEPTH = 3  # of folders below the one that was named
 _MAX_BYTES = 256 * 2**20
 _OPENING_BYTES = 4096
+_CREWAI_DEFAULT = ".checkpoints"
+_BESIDE_THE_POINT = re.compile(r"^\.|-(?:wal|shm|journal)$")
+_SIGNS = {
+    b"SQLite format 3": "a SQLite database",
+    b'"crewai_version"': "a CrewAI checkpoint",
+    b'"workflowExecutionStartedEventAttributes"': "a Temporal history",
+}
 
 
 class File(NamedTuple):
@@ -24,6 +33,10 @@ class File(NamedTuple):
     @property
     def name(self) -> str:
         return os.fsencode(os.path.basename(self.path)).decode(errors="replace")
+
+    @property
+    def stem(self) -> str:
+        return re.sub(r"(?i)\.json$", "", self.name)
 
     @property
     def time(self) -> datetime:
@@ -44,23 +57,57 @@ class File(NamedTuple):
 
 def json_files(path: Path) -> Iterator[File]:
     """The file itself, whatever its name, or those in the folder."""
+    return (file for file in _files(path, []) if file.path == str(path) or file.path.lower().endswith(".json"))
+
+
+def _files(path: Path, closed: list[str]) -> Iterator[File]:
+    """The folders that are not entered are added to `closed`."""
     try:
         if path.is_file():
             yield File(str(path), path.stat().st_size, path.stat().st_mtime_ns)
         else:
-            yield from _inside(str(path), _DEPTH)
+            yield from _inside(str(path), _DEPTH, closed)
     except OSError as error:
         raise Unavailable(f"{path} cannot be read: {error.strerror}.") from None
 
 
-def _inside(folder: str, depth: int) -> Iterator[File]:
+def _inside(folder: str, depth: int, closed: list[str]) -> Iterator[File]:
     with os.scandir(folder) as entries:
         for entry in entries:
             with suppress(FileNotFoundError):  # pruned just now
-                if entry.name.endswith(".json") and entry.is_file():
+                if entry.is_file():
                     yield File(entry.path, entry.stat().st_size, entry.stat().st_mtime_ns)
-                elif depth and not entry.name.startswith(".") and entry.is_dir() and os.access(entry, os.R_OK):
-                    yield from _inside(entry.path, depth - 1)
+                elif entry.is_dir() and (not entry.name.startswith(".") or entry.name == _CREWAI_DEFAULT):
+                    if depth and os.access(entry, os.R_OK):
+                        yield from _inside(entry.path, depth - 1, closed)
+                    else:
+                        closed.append(entry.path)
+
+
+def skipped_in(path: Path, read: Collection[str]) -> list[Skipped]:
+    """Whatever lies in the folder besides the files at these paths."""
+
+    def name(file: str) -> str:
+        return os.fsencode(os.path.relpath(file, path)).decode(errors="replace")
+
+    closed: list[str] = []
+    found: dict[str | None, list[str]] = {}
+    for file in _files(path, closed):
+        if file.path not in read and file.size and not _BESIDE_THE_POINT.search(file.name):
+            opening = file.opening()
+            found.setdefault(next((kind for sign, kind in _SIGNS.items() if sign in opening), None), []).append(
+                name(file.path)
+            )
+    return [
+        *(
+            line
+            for kind, names in found.items()
+            if kind
+            for line in skipped(names, f"That is {kind}. Give it as a source of its own.")
+        ),
+        *skipped(list(map(name, closed)), f"A folder is read if it may be, and at most {_DEPTH} levels down."),
+        *skipped(found.get(None, []), "That is not a history of this source's kind.", has_threads=False),
+    ]
 
 
 def why_unreadable(name: str, error: Exception) -> str:

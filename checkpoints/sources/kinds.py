@@ -10,6 +10,7 @@ from checkpoints.sources.agent_server import AgentServer
 from checkpoints.sources.crewai.folder import CrewaiFolder
 from checkpoints.sources.crewai.persisted import CrewaiPersist
 from checkpoints.sources.crewai.table import CrewaiTable
+from checkpoints.sources.folders import skipped_in
 from checkpoints.sources.mongodb import MongoDb
 from checkpoints.sources.redis import Redis
 from checkpoints.sources.relational import Postgres, Sqlite
@@ -62,8 +63,10 @@ def _kind_of_file(address: PathAddress) -> type[Adapter]:
         return Sqlite
     kind = next((adapter for adapter in ADAPTERS if adapter.recognises(address.path, tables)), Sqlite)
     if kind is Sqlite and address.path.is_dir():
+        inside = "".join(f" {line.text}" for line in skipped_in(address.path, ()) if line.has_threads)
         raise BadInput(
             f"{address} is a folder with no CrewAI checkpoints or Temporal histories in it. For SQLite, name the file."
+            + inside
         )
     return kind
 

@@ -21,6 +21,7 @@ from checkpoints.history.rows import (
     StoredWrite,
     Write,
 )
+from checkpoints.history.steps import SIGNALS
 from checkpoints.history.values import Value
 from checkpoints.sources.source import Head, Probe, Tally
 from checkpoints.sources.sql import blob_of
@@ -143,7 +144,7 @@ class MongoRows:
 
     def writes(self, refs: Sequence[Ref], max_bytes: int) -> dict[Ref, list[Write]]:
         size = {"$binarySize": "$value"}
-        fits = {"$or": [{"$lt": ["$idx", 0]}, {"$lte": [size, max_bytes]}]}
+        fits = {"$or": [{"$in": ["$channel", list(SIGNALS)]}, {"$lte": [size, max_bytes]}]}
         shown = {"_id": 0, **dict.fromkeys(_WRITE, 1), "size": size, "value": {"$cond": [fits, "$value", None]}}
         found: dict[Ref, list[Write]] = {}
         for batch in batched(list(dict.fromkeys(refs)), _REFS_AT_ONCE):

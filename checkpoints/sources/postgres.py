@@ -23,7 +23,7 @@ from checkpoints.history.rows import (
     Write,
 )
 from checkpoints.sources.source import Head, Probe, Tally
-from checkpoints.sources.sql import NAMESPACE, SqlRows, blob_of, within
+from checkpoints.sources.sql import NAMESPACE, OLD_LAYOUT, SqlRows, blob_of, within
 
 # A plain join is planned for an average thread, and turns quadratic on a long one. LATERAL with a limit
 # or an order keeps each look-up on the primary key.
@@ -45,6 +45,10 @@ def find_shape(session: PostgresSession, place: str) -> Shape:
     """Columns tell the saver's version; its migration numbers do not."""
     checkpoints, writes = session.schemas_with("checkpoints"), session.schemas_with("checkpoint_writes")
     schemas = sorted(name for name, columns in checkpoints.items() if "checkpoint_ns" in columns and name in writes)
+    if session.schema not in schemas and any(
+        "thread_ts" in columns for name, columns in checkpoints.items() if name == session.schema or not schemas
+    ):
+        raise BadInput(f"{place} {OLD_LAYOUT}")
     elsewhere = f" They are in: {', '.join(schemas)}. Choose one with --schema." if schemas else ""
     if session.schema and session.schema not in schemas:
         raise BadInput(f"Schema {session.schema!r} of {place} has no LangGraph checkpoint tables.{elsewhere}")

@@ -1,6 +1,7 @@
 """LangGraph's RedisSaver. It is read with SCAN, GET, JSON.GET and ZRANGE, which need no index and renew no key."""
 
 import atexit
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
@@ -13,11 +14,13 @@ from checkpoints.sources.adapter import Adapter
 from checkpoints.sources.memory import MemoryRows
 from checkpoints.sources.redis_keys import Keys, Keyspace
 from checkpoints.sources.redis_thread import RedisThread
+from checkpoints.sources.skipped import Skipped, skipped
 from checkpoints.sources.source import Capabilities, Catalogue
 from checkpoints.sources.threadwise import Threadwise
 
 _CONNECT_SECONDS = 4
 _PREFIXES = {"checkpoint_prefix": "checkpoint", "checkpoint_write_prefix": "checkpoint_write"}
+_JAVASCRIPT_KEY = re.compile(r"(.*)::(?:[\da-f-]{36}|shallow)")  # its root namespace is empty
 _DRIVER_OPTIONS = ("db", "username", "password", "ssl_")
 
 
@@ -32,11 +35,26 @@ class Redis(Adapter):
 
     @contextmanager
     def open(self, decoder: Decoder, deadline: float) -> Iterator[Catalogue]:
+        with self._keyspace(deadline) as keyspace:
+            yield RedisRows(keyspace, decoder)
+
+    def skipped(self, deadline: float) -> list[Skipped]:
+        with self._keyspace(deadline) as keyspace:
+            keys = keyspace.strays()
+        of_js = {found[1] for key in keys if (found := _JAVASCRIPT_KEY.fullmatch(key))}
+        others = [key for key in keys if not any(key[: colon.start()] in of_js for colon in re.finditer(":", key))]
+        return [
+            *skipped(list(of_js), "These threads have the keys of LangGraph.js, whose Redis layout is not read."),
+            *skipped(others, "These keys are of no thread with a root checkpoint.", has_threads=False),
+        ]
+
+    @contextmanager
+    def _keyspace(self, deadline: float) -> Iterator[Keyspace]:
         from redis import RedisError
 
         prefixes = (dict(self.server.options).get(option, default) for option, default in _PREFIXES.items())
         try:
-            yield RedisRows(Keyspace(_client(self.server, deadline), self.server, deadline, *prefixes), decoder)
+            yield Keyspace(_client(self.server, deadline), self.server, deadline, *prefixes)
         except (RedisError, TimeoutError) as error:
             raise _problem(error, self.server, deadline) from None
 

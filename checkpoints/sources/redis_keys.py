@@ -61,6 +61,12 @@ class Keyspace:
         _surveys[self._address] = time.monotonic() + (time.monotonic() - started) / _SURVEY_SHARE, self._surveyed
         return self._surveyed
 
+    def strays(self) -> list[str]:
+        """Keys with the checkpoints' prefix that belong to no thread, without that prefix."""
+        keys = {key for key in self._scan(b"") if key.startswith(self._checkpoint)}
+        keys -= {key for thread in self._sorted(list(keys)).values() for key in thread.checkpoints}
+        return [key.removeprefix(self._checkpoint).decode(errors="replace") for key in keys]
+
     def recent_keys(self, thread_id: str) -> Keys:
         """From the last survey, unless the thread has a newer head than that knew."""
         if self._surveyed is None:

@@ -9,6 +9,7 @@ from agentdebug.databases import Session, SqliteSession, connect
 from checkpoints.history.decoding import Decoder
 from checkpoints.sources.adapter import Adapter
 from checkpoints.sources.postgres import PostgresRows, Shape, find_shape
+from checkpoints.sources.skipped import Skipped, skipped
 from checkpoints.sources.source import Capabilities, Catalogue
 from checkpoints.sources.sqlite import SqliteRows
 
@@ -34,6 +35,12 @@ class Relational(Adapter):
         assert not isinstance(self.location, ServerAddress)
         with connect(self.location, deadline=deadline) as session:
             yield rows_of(session, self.location, decoder)
+
+    def skipped(self, deadline: float) -> list[Skipped]:
+        assert not isinstance(self.location, ServerAddress)
+        with connect(self.location, deadline=deadline) as session:
+            found = rows_of(session, self.location, Decoder()).rootless()
+        return skipped(found, "These threads have checkpoints only in a namespace, and none of a root graph.")
 
 
 class Sqlite(Relational):

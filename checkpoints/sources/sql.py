@@ -6,9 +6,14 @@ from typing import Any
 from agentdebug.databases import Session
 from checkpoints.history.decoding import MAX_VALUE_BYTES, Decoder, read_metadata
 from checkpoints.history.rows import NOT_LOADED, Blob, Extent, Header, Ref
+from checkpoints.history.steps import SIGNALS
 from checkpoints.sources.source import Tally
 
 NAMESPACE = "thread_id = ? AND checkpoint_ns = ?"
+OLD_LAYOUT = (
+    "has checkpoints in the layout of LangGraph before 0.2, with a thread_ts column. That layout is not read,"
+    " by agentdebug or by any later LangGraph."
+)
 
 
 def blob_of(kind: str | None, data: bytes | None, size: int | None) -> Blob:
@@ -16,8 +21,8 @@ def blob_of(kind: str | None, data: bytes | None, size: int | None) -> Blob:
 
 
 def within(column: str, binary: str, max_bytes: int) -> str:
-    """A write's value if it is small enough, then its size. Negative indexes are errors, questions and answers."""
-    limit = f"CASE WHEN idx < 0 THEN {MAX_VALUE_BYTES} ELSE {int(max_bytes)} END"
+    """A write's value if it is small enough, then its size. Errors, questions and answers are always wanted."""
+    limit = f"CASE WHEN channel IN {SIGNALS!r} THEN {MAX_VALUE_BYTES} ELSE {int(max_bytes)} END"
     return f"CASE WHEN length({column}) <= {limit} THEN CAST({column} AS {binary}) END, length({column})"
 
 
@@ -77,6 +82,10 @@ class SqlRows:
             " GROUP BY 1 ORDER BY max(checkpoint_id) DESC"
         )
         return [thread_id for (thread_id,) in self.query(sql)]
+
+    def rootless(self) -> list[str]:
+        sql = f"SELECT thread_id FROM {self.checkpoints_table} GROUP BY 1 HAVING min(checkpoint_ns) > ''"
+        return [str(thread_id) for (thread_id,) in self.query(sql)]
 
     def census(self) -> dict[str, Tally]:
         checkpoints, writes = (

@@ -20,7 +20,7 @@ from checkpoints.history.rows import (
     Write,
 )
 from checkpoints.sources.source import Head, Probe, Tally
-from checkpoints.sources.sql import NAMESPACE, SqlRows, blob_of, within
+from checkpoints.sources.sql import NAMESPACE, OLD_LAYOUT, SqlRows, blob_of, within
 
 _MAX_PARAMETERS = 500
 _LARGE_BYTES, _TAIL_BYTES = 2**20, 2**16
@@ -32,8 +32,13 @@ class SqliteRows(SqlRows):
     metadata_column = "CAST(metadata AS BLOB)"
 
     def __init__(self, session: SqliteSession, decoder: Decoder) -> None:
-        writes = session.columns("writes")
-        if "task_id" not in writes or not {"checkpoint_ns", "checkpoint_id"} <= session.columns("checkpoints"):
+        writes, checkpoints = session.columns("writes"), session.columns("checkpoints")
+        if "thread_ts" in checkpoints:
+            raise BadInput(f"{session.path} {OLD_LAYOUT}")
+        if "checkpoint_id" in checkpoints and not ("checkpoint_ns" in checkpoints and writes):
+            lacking = "writes table" if "checkpoint_ns" in checkpoints else "checkpoint_ns column"
+            raise BadInput(f"{session.path} has checkpoints but no {lacking}, which every saver since 0.2 makes.")
+        if "task_id" not in writes or not {"checkpoint_ns", "checkpoint_id"} <= checkpoints:
             raise BadInput(
                 f"{session.path} has no LangGraph checkpoint tables. Give the file that the agent's SqliteSaver writes."
             )

@@ -15,6 +15,7 @@ from checkpoints.sources.adapter import Adapter
 from checkpoints.sources.kinds import kind_of
 from checkpoints.sources.relational import Relational
 from checkpoints.sources.relational import rows_of as rows_of
+from checkpoints.sources.skipped import Skipped
 from checkpoints.sources.source import Capabilities, Catalogue
 
 _NO_CODE = "This needs the agent's code. Start with --project, or set project."
@@ -67,6 +68,9 @@ class Store:
         """Raises the problem that reading would run into."""
         with self.catalogue() as (catalogue, _):
             catalogue.ping()
+
+    def skipped(self) -> list[Skipped]:
+        return self.adapter.skipped(databases.DEADLINE_SECONDS)
 
     def check_ledger(self) -> None:
         if self.config.may_have_ledger:

@@ -11,6 +11,7 @@ from django.db.models import F, Sum
 
 from agentdebug import config
 from agentdebug.access import audit, reach
+from agentdebug.access.masking import mask_text
 from agentdebug.access.models import Grant, User
 from agentdebug.access.places import ANYWHERE, Place
 from agentdebug.access.roles import allowed, require
@@ -57,13 +58,23 @@ class Standing:
         return None
 
     @property
+    def skipped(self) -> list[str]:
+        """What the source holds and we do not read."""
+        return list(map(mask_text, self.index.marks.get("skipped", {}).get("lines", ()))) if self.within is None else []
+
+    @property
     def unattended(self) -> bool:
         """No worker has picked up the index's work for a while."""
         silent = time.time() - max(self.index.due_at, self.index.checked_at or 0) > _UNATTENDED_SECONDS
         return silent and bool(self.index.due_at)
 
     def as_json(self) -> dict[str, Any]:
-        known = {"checked_at": self.index.checked_at, "threads": self.statuses, "progress": self.progress}
+        known: dict[str, Any] = {
+            "checked_at": self.index.checked_at,
+            "threads": self.statuses,
+            "progress": self.progress,
+        }
+        known["skipped"] = self.skipped
         return {"name": self.name, "down": bool(self.index.error), "error": self.index.error or None, **known}
 
 

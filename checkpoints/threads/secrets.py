@@ -15,6 +15,7 @@ from checkpoints.history.decoding import MAX_VALUE_BYTES
 from checkpoints.history.reader import Reader, batched
 from checkpoints.history.rows import Blob, Header, Ref
 from checkpoints.history.states import is_state
+from checkpoints.history.steps import SIGNALS
 
 _THREADS_KEPT = 20_000
 _STEPS_AT_ONCE = 25
@@ -73,7 +74,7 @@ def _in_steps(reader: Reader, headers: Sequence[Header], read_before: str, *, ev
                 yield from secrets_in(header.metadata)
             for write in writes.get(header.ref, ()):
                 yield from _in_blob(reader, write.channel, write.blob)
-                if write.idx >= 0:
+                if write.channel not in SIGNALS:
                     wrote[header.ref.id] = header.step
                 if is_state(write.channel):
                     wrote_state.add(header.ref.id)

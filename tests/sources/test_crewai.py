@@ -11,6 +11,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from checkpoints.sources.crewai.events import NO_END
 from checkpoints.threads.debugger.view import TABS
 from tests.support.histories import damaged, findings, operations, read_everything, statuses, steps
 from tests.support.servers import installed
@@ -21,7 +22,7 @@ SAMPLES = FIXTURES / "crewai"
 KEY = "placeholder-not-a-key"
 CREW = "9daf77d2-b9b0-458a-8cb5-45733d261a5a"
 INCIDENTS = {
-    "approvals.db": (["pending", "done", "interrupted"], []),
+    "approvals.db": (["pending", "pending", "interrupted"], []),
     "crew-in-flow": (["done"], ["confirmed"]),
     "killed": (["pending"], ["unknown"]),
     "lone-agent": (["done"], []),
@@ -63,7 +64,7 @@ def test_so_do_the_files_that_crewai_writes_today(site, tmp_path):
 
 def test_a_flow_has_the_state_after_each_method_and_its_restores_as_branches(site, samples):
     site.serve(samples / "flow-checkpoints")
-    assert statuses(site) == {"order-17": "done"}
+    assert statuses(site) == {"order-17": "pending"}  # its end is not among the events that make a checkpoint
     history = steps(site, "order-17")
     # No file holds this state: the checkpoint after `plan` was written once `refund` had finished.
     assert history[2]["values"] == {"id": "order-17", "amount": 40, "log": ["plan 40"]}
@@ -90,7 +91,8 @@ def test_a_method_that_only_the_state_has_caught_up_with_counts_as_finished(site
     (first,) = samples.glob("flow-checkpoints/main/*_p-none.json")
     site.serve(first)
     *_, before, last = steps(site, "order-17")
-    assert (before["next"], last["next"], last["values"]["log"]) == (["refund"], [], ["plan 40", "refund 40"])
+    assert (before["next"], last["next"], last["values"]["log"]) == (["refund"], [NO_END], ["plan 40", "refund 40"])
+    assert statuses(site) == {"order-17": "pending"}
 
 
 def test_a_crew_shows_its_tool_calls_on_each_branch(site, samples):
@@ -118,7 +120,7 @@ def test_a_crew_with_a_task_to_go_is_pending_until_its_next_file_is_whole(site, 
 def test_a_damaged_file_leaves_the_other_threads(site, samples):
     (samples / "flow-checkpoints/main/20261225T050000_0badf00d_p-none.json").write_text("{")
     site.serve(samples / "flow-checkpoints")
-    assert statuses(site) == {"order-17": "done", "20261225T050000_0badf00d_p-none": "unreadable"}
+    assert statuses(site) == {"order-17": "pending", "20261225T050000_0badf00d_p-none": "unreadable"}
     assert "cut short or damaged" in site.thread("20261225T050000_0badf00d_p-none")
 
 
@@ -140,9 +142,9 @@ def test_persist_rows_are_steps_and_a_second_kickoff_is_pointed_out(site, sample
     database = samples / "flow_states.db"
     before = database.read_bytes()
     site.serve(database, allow_writes=True, project=str(samples))
-    assert list(statuses(site).values()) == ["done"] * 3
+    assert list(statuses(site).values()) == ["pending"] * 3
     ran = [name for step in steps(site, "order-17") for name in step["next"]]
-    assert ran == ["plan", "refund", "plan", "refund", "notify", "notify"]
+    assert ran == ["plan", "refund", "plan", "refund", "notify", "notify", NO_END]
     assert sorted(findings(site, "order-17")) == [("no-ending", "note"), ("repeated-effect", "note")]
     assert b"own fork is no sandbox" in site.get("/sources/default/thread", id="order-17").content
     assert database.read_bytes() == before

@@ -103,3 +103,15 @@ def test_a_shallow_saver_shows_its_one_checkpoint(fake_redis, tmp_path):
             assert (reader.extent("a:b").checkpoints, reader.head("a:b").status) == (1, status)
             tallies.append(catalogue.census()["a:b"])
     assert tallies[0] != tallies[1]
+
+
+def test_the_threads_of_langgraph_js_are_named_as_not_read(fake_redis, keys, site):
+    load_redis(fake_redis)
+    assert store_at(fake_redis).skipped() == []
+    checkpoint = "1f0e4d11-6b9a-6000-8002-6d6c8386012a"
+    for key in (f"js:1::{checkpoint}", f"js:1:tools:abc:{checkpoint}", "js-2::shallow", f"left:tools:abc:{checkpoint}"):
+        keys.json().set(f"checkpoint:{key}", "$", {})
+    site.serve(fake_redis)
+    of_js, other = site.get("/api/v1/sources").json()[0]["skipped"]
+    assert of_js.startswith("Not read: js-2, js:1. These threads have the keys of LangGraph.js")
+    assert other.startswith(f"Not read: left:tools:abc:{checkpoint}. ")

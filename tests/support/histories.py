@@ -47,6 +47,6 @@ def read_everything(store):
         for thread_id in catalogue.thread_ids():
             found = list(entries(reader, catalogue.window(thread_id, "", None, 1000), values=True))
             found += [finding.as_json() for finding in diagnose(Case(reader, thread_id, mask))]
-            found += map(ledger.describe, ledger.of_thread(store.config, thread_id))
+            found += [ledger.describe(store.name, call) for call in ledger.of_thread(store.config, thread_id)]
             json.dumps(found, ensure_ascii=False, allow_nan=False).encode()
         return len(catalogue.thread_ids())

@@ -17,7 +17,7 @@ AFTER_FAILURE = (
     "Fix the cause, and restore the last checkpoint. A kickoff with the same id runs every method again, and a"
     " fork calls the real tools."
 )
-UNNAMED_NEXT = "(next method)"
+UNNAMED_NEXT, NO_END = "(next method)", "(no end on record)"
 _MESSAGES, _OUTPUTS = "agent_messages", "task_outputs"
 _ROLES = {"user": "human", "assistant": "ai", "system": "system", "developer": "system"}
 _NEVER_RAN = ("usage_limit", "unknown_tool", "invalid_input", "repeated_call")
@@ -230,14 +230,23 @@ class _Replay:
             begun = max((n for n, (id_, _) in enumerate(tasks) if id_ in self._tasks_begun), default=-1)
             following = [Work(*task) for task in tasks[begun + 1 : begun + 2]]
             if self._flow and not self._record.records_end:
-                message = "The flow's end is not on record. A crash after this step would look the same."
+                message = "The flow's end is not on record. It may have finished, or crashed after this step."
                 advice = "Add flow_finished and method_execution_failed to the checkpoint's on_events."
-                self._chronicle.remark(Remark("no-ending", self._at.id, message, advice))
+                no_ending(self._chronicle, self._at, message, advice)
                 return
             if not (self._flow or following):
+                if not tasks:  # a crew whose last task is complete has nothing left to do
+                    message = "The run's end is not on record. It may have finished, or crashed after this step."
+                    no_ending(self._chronicle, self._at, message, "Add the event of its end to on_events.")
                 return
             self._chronicle.ran(self._at, following[0] if following else Work("next", UNNAMED_NEXT))
         self._chronicle.remark(stalled(self._at, self._at.tasks[0].name))
+
+
+def no_ending(chronicle: Chronicle, at: Moment, message: str, advice: str) -> None:
+    """With a task due, the thread is `pending`. Only an end that is on record makes it `done`."""
+    chronicle.ran(at, Work("next", NO_END))
+    chronicle.remark(Remark("no-ending", at.id, message, advice))
 
 
 def stalled(at: Moment, name: str, evidence: Sequence[str] = ()) -> Remark:

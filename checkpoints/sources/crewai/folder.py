@@ -9,9 +9,10 @@ from pathlib import Path
 from checkpoints.history.decoding import Decoder
 from checkpoints.sources.chronicles import Chronicler, Chronicles
 from checkpoints.sources.crewai.checkpoints import CAPABILITIES, Checkpoints, Saved
-from checkpoints.sources.folders import File, json_files
+from checkpoints.sources.folders import File, json_files, skipped_in
+from checkpoints.sources.skipped import Skipped
 
-_NAME = re.compile(r"(\d{8}T\d{6}_[0-9a-f]+)(?:_p-(.+))?\.json")
+_NAME = re.compile(r"(\d{8}T\d{6}_[0-9a-f]+)(?:_p-(.+))?\.(?i:json)")
 
 
 def _is_checkpoint(file: File) -> bool:
@@ -38,3 +39,6 @@ class CrewaiFolder(Chronicler):
     @contextmanager
     def open(self, decoder: Decoder, deadline: float) -> Iterator[Chronicles]:
         yield Folder(decoder, self.path)
+
+    def skipped(self, deadline: float) -> list[Skipped]:
+        return skipped_in(self.path, {file.path for file in filter(_is_checkpoint, json_files(self.path))})

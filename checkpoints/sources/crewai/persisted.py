@@ -96,9 +96,9 @@ class Flows(Chronicles):
             basis = f"A guess: {name} followed {run[-1]} {count:,} time{'s' * (count > 1)} in this file."
             chronicle.remark(events.stalled(at, name, [basis]))
         else:
-            message = "@persist records no failure and no end. A crash after this step would look the same."
+            message = "@persist records no failure and no end. The flow may have finished, or crashed here."
             advice = "To tell them apart, add checkpoints on flow_finished and method_execution_failed."
-            chronicle.remark(Remark("no-ending", at.id, message, advice))
+            events.no_ending(chronicle, at, message, advice)
 
 
 def _state(data: bytes | None) -> dict[str, Any]:

@@ -20,7 +20,8 @@ from checkpoints.sources.chronicles import (
     told,
     unreadable_chronicle,
 )
-from checkpoints.sources.folders import File, json_files, why_unreadable
+from checkpoints.sources.folders import File, json_files, skipped_in, why_unreadable
+from checkpoints.sources.skipped import Skipped
 from checkpoints.sources.temporal import runs
 from checkpoints.sources.temporal.events import Run, events_in
 
@@ -49,7 +50,7 @@ def _run_in(document: Any) -> Run:
 @lru_cache(maxsize=200_000)
 def _label(file: File) -> _Label | None:
     """None for JSON of another kind. Old histories do not name their workflow, so the file's name stands in."""
-    opening, stem = file.opening(), file.name.removesuffix(".json")
+    opening, stem = file.opening(), file.stem
     try:
         if opening and _HISTORY not in opening and _DESCRIPTION not in opening:
             return None
@@ -94,7 +95,7 @@ class Exports(Chronicles):
         self._path = path
 
     @cached_property
-    def _files(self) -> dict[str, list[File]]:
+    def files(self) -> dict[str, list[File]]:
         found: dict[str, list[File]] = {}
         with_history = set()
         for file in json_files(self._path):
@@ -104,11 +105,11 @@ class Exports(Chronicles):
         return {thread_id: files for thread_id, files in found.items() if thread_id in with_history}
 
     def stamps(self) -> dict[str, str]:
-        order = sorted(self._files, key=lambda thread_id: -max(file.modified for file in self._files[thread_id]))
-        return {thread_id: repr(sorted(self._files[thread_id])) for thread_id in order}
+        order = sorted(self.files, key=lambda thread_id: -max(file.modified for file in self.files[thread_id]))
+        return {thread_id: repr(sorted(self.files[thread_id])) for thread_id in order}
 
     def tell(self, thread_id: str) -> Chronicle:
-        if not (files := self._files.get(thread_id)):
+        if not (files := self.files.get(thread_id)):
             return Chronicle(thread_id)
         try:
             stamp, size = tuple(sorted(files)), sum(file.size for file in files)
@@ -128,3 +129,7 @@ class TemporalExports(Chronicler):
     @contextmanager
     def open(self, decoder: Decoder, deadline: float) -> Iterator[Chronicles]:
         yield Exports(decoder, self.path)
+
+    def skipped(self, deadline: float) -> list[Skipped]:
+        read = {file.path for files in Exports(Decoder(), self.path).files.values() for file in files}
+        return skipped_in(self.path, read)

@@ -18,19 +18,21 @@ from agentdebug.runs.clock import on_every_tick, stopping
 from agentdebug.runs.queueing import LEASE, OUTAGES, renewing
 from checkpoints.doctor.case import Entry
 from checkpoints.history.reader import batched
+from checkpoints.sources.relational import Relational
 from checkpoints.sources.stores import Store
 from checkpoints.threads import examining
 from checkpoints.threads.index import changes, code, contents, counting, heads
 from checkpoints.threads.models import IndexedThread, SourceIndex
 from checkpoints.threads.registry import store_named
 
-_VERSION = "3"  # raise it when the passes would give other rows, and every thread is read again
+_VERSION = "4"  # raise it when the passes would give other rows, and every thread is read again
 _POLL_SECONDS = 0.7
 _RETRY_SECONDS = 3.0
 _LEASE_SECONDS = LEASE.total_seconds()
 _MAX_THREADS = 8
 _SLICE_SECONDS = 0.5  # for each slow pass, between two looks for new threads
 _LEDGER_SECONDS = 3
+_SKIPPED_SHARE = 0.001  # of a core on the source
 _BATCH = 500
 
 
@@ -105,8 +107,21 @@ def _refresh(store: Store, index: SourceIndex) -> bool:
         busy = contents.examine(index, catalogue, reader, ledger, _SLICE_SECONDS)
         busy |= contents.index_text(index, catalogue, reader, _SLICE_SECONDS)
     counting.update(index, moved=changed or busy)
+    _note_skipped(store, index, changed)
     code.ask_if_due(store, index)
     return busy
+
+
+def _note_skipped(store: Store, index: SourceIndex, changed: bool) -> None:
+    """A database is asked again only once something has been committed to it."""
+    last = index.marks.setdefault("skipped", {"next": 0, "due": True, "lines": []})
+    last["due"] |= changed or not isinstance(store.adapter, Relational)
+    if last["due"] and (began := time.time()) >= last["next"]:
+        try:
+            lines = [line.text for line in store.skipped()]
+        except Problem as problem:
+            lines = [f"What this source holds besides its threads could not be checked. {problem}"]
+        last.update(lines=lines, due=bool(lines), next=time.time() + max(10, (time.time() - began) / _SKIPPED_SHARE))
 
 
 def _build(store: Store, index: SourceIndex) -> None:
