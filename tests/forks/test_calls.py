@@ -218,3 +218,32 @@ def test_a_state_that_fails_its_schema_is_examined_and_forked(shop):
     assert shop.fork(None, set={"tags[1]": "b"})["values"]["tags"] == ["A", "B"]
     assert "tags.1: Input should be a valid string" in shop.fork(None)["message"]
     assert [row["verdict"] for row in shop.replay_all("t", "good")] == ["cannot_resume", "same"]
+
+
+@pytest.mark.parametrize("call", ["dial()", pytest.param("in_a_thread_of_its_own()", marks=pytest.mark.full)])
+def test_a_connection_from_native_code_is_no_error_of_the_agents(shop, call):
+    shop.write(f"""
+        import ctypes
+        libc = ctypes.CDLL(None)
+
+        def dial():
+            return libc.socket(2, 1, 0) >= 0
+
+        def in_a_thread_of_its_own():
+            thread, result = ctypes.c_ulong(), ctypes.c_int64()
+            run = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)(lambda _: dial())
+            libc.pthread_create(ctypes.byref(thread), None, run, None)
+            libc.pthread_join(thread, ctypes.byref(result))
+            return result.value
+
+        def search(state):
+            return {{"result": "found " + state["text"] if {call} else "The search is down."}}
+
+        graph = chain(search)
+    """).record("lamps")
+    unedited, edited = shop.fork(), shop.fork(set={"text": "chairs"})
+    if unedited["containment"] != "kernel":
+        pytest.skip("Only the kernel sees native code.")
+    assert unedited["values"]["result"] == "found lamps"
+    assert edited["state"] == "needs_answer"
+    assert "connect from native code" in edited["asks"][0]["why"]

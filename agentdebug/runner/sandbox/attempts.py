@@ -7,7 +7,7 @@ import subprocess
 import sys
 from typing import Any
 
-from . import files, origins, scopes
+from . import files, native, origins, scopes
 
 _FILE_CHANGES = {"os.remove", "os.rename", "os.rmdir", "os.mkdir", "os.truncate", "sqlite3.connect"}
 _PROGRAMS = {"subprocess.Popen", "os.system", "os.exec", "os.posix_spawn"}
@@ -24,6 +24,8 @@ def watch(scratch: str, *, enforce: bool) -> None:
         if event == "os.utime" and arguments[-1] == -1:
             os.stat(arguments[0])  # the call is made to do nothing, and Path.touch() relies on its error
             return
+        if event.startswith("socket."):
+            native.announce()
         if event == "socket.getaddrinfo":
             attempt = f"connect to {arguments[0]}:{arguments[1]}"
         elif event in ("socket.connect", "socket.sendto"):

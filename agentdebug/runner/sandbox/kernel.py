@@ -4,14 +4,18 @@ import ctypes
 import errno
 import os
 import platform
+import socket
 import struct
 import sys
 from collections.abc import Iterable
 
+from . import native
+
 _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
 _EXECUTE, _WRITE_FILE, _READ_FILE, _READ_DIR, _TRUNCATE = 1, 2, 4, 8, 1 << 14
 _FILE_RIGHTS = _EXECUTE | _WRITE_FILE | _READ_FILE | _TRUNCATE
-_NO_NEW_PRIVILEGES, _SET_SECCOMP, _SECCOMP_FILTER = 38, 22, 2
+_NO_NEW_PRIVILEGES, _SET_FILTER, _NEW_LISTENER = 38, 1, 8
+_SECCOMP = {"x86_64": 317, "aarch64": 277}
 
 # By machine: its audit id, the calls that fail, and the calls that do nothing.
 # socket, connect, io_uring_setup | the chmod, chown, utime and xattr families, which Landlock lets through.
@@ -68,16 +72,29 @@ def _confine_files(
 
 
 def _filter_syscalls(libc: ctypes.CDLL) -> None:
+    try:
+        listener = _install_filter(libc, watched=True)
+    except OSError:  # a process has one listener at most, and its container may have it
+        _install_filter(libc, watched=False)
+    else:
+        native.start_watcher(listener)
+
+
+def _install_filter(libc: ctypes.CDLL, *, watched: bool) -> int:
     load, if_equal, if_at_least, answer = 0x20, 0x15, 0x35, 0x06
-    allow, fail_with = 0x7FFF0000, 0x00050000
+    allow, ask, fail_with = 0x7FFF0000, 0x7FC00000, 0x00050000
     architecture, denied, ignored = _SYSCALLS[platform.machine()]
     deny = (answer, 0, 0, fail_with | errno.EPERM)
     program = [(load, 0, 0, 4), (if_equal, 1, 0, architecture), deny]
     program += [(load, 0, 0, 0), (if_at_least, 0, 1, 0x40000000), deny]  # the x32 numbering
+    if watched:  # socket() for a network, which its first argument says
+        families = [(if_equal, 2, 0, socket.AF_INET), (if_equal, 1, 0, socket.AF_INET6)]
+        program += [(if_equal, 0, 5, denied[0]), (load, 0, 0, 16), *families, deny, (answer, 0, 0, ask)]
     for number in denied:
         program += [(if_equal, 0, 1, number), deny]
     for number in ignored:  # copying a file within scratch calls these, and should not fail
         program += [(if_equal, 0, 1, number), (answer, 0, 0, fail_with)]
     program.append((answer, 0, 0, allow))
     code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *line) for line in program))
-    _call(libc.prctl, _SET_SECCOMP, _SECCOMP_FILTER, struct.pack("HP", len(program), ctypes.addressof(code)), 0, 0)
+    described = struct.pack("HP", len(program), ctypes.addressof(code))
+    return _call(libc.syscall, _SECCOMP[platform.machine()], _SET_FILTER, _NEW_LISTENER * watched, described)

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
-from . import origins
+from . import native, origins
 
 _REFUSALS_BEFORE_STOP = 50  # or a loop that retries for ever would use up the time limit
 
@@ -31,6 +31,7 @@ class Scope:
     fresh: set[str] = dataclasses.field(default_factory=set)  # how the random ids that it made begin
     drew: bool = False  # it made a random choice
     attempt: Any = None  # None while the project is imported
+    inner_sockets: set[int] = dataclasses.field(default_factory=set)  # native ones that a scope inside it answers for
 
 
 _scope: ContextVar["Scope | None"] = ContextVar("scope", default=None)
@@ -50,16 +51,22 @@ def attempt() -> Any:
 
 @contextmanager
 def entered(scope: "Scope | None") -> Iterator[None]:
+    outer, sockets = active(), native.count()
     token = _scope.set(scope)
     try:
         yield
     finally:
         _scope.reset(token)
+        if scope and (opened := native.unannounced(sockets) - scope.inner_sockets):
+            scope.blocked += [native.ACTION] * (native.ACTION not in scope.blocked)
+            scope.refusals += 1
+            if outer and outer is not scope:
+                outer.inner_sockets |= opened
 
 
 def stopping_at(verbs: tuple[str, ...]) -> Scope:
     """A scope inside the active one, for a call that is given up as soon as it reaches out."""
-    return dataclasses.replace(active() or Scope(), blocked=[], refusals=0, stops_at=verbs)
+    return dataclasses.replace(active() or Scope(), blocked=[], refusals=0, inner_sockets=set(), stops_at=verbs)
 
 
 def note(action: str, *, refused: bool = True) -> None:
