@@ -79,6 +79,7 @@ class BatchRequest(Body):
     failures_allowed: int = 0
     include_uncertain: bool = False
     pause_after_first: bool = False
+    contexts: dict[str, dict[str, Any]] = {}
 
 
 @router.get("/sources/{source}/fixes")
@@ -201,7 +202,9 @@ def propose_batch(request: HttpRequest, body: BatchRequest) -> Any:
         :2
     ]
     asked = body.model_dump(include={"set", "as_node", "fix", "migration"})
-    pace = body.model_dump(include={"per_minute", "failures_allowed", "include_uncertain", "pause_after_first"})
+    pace = body.model_dump(
+        include={"per_minute", "failures_allowed", "include_uncertain", "pause_after_first", "contexts"}
+    )
     batch = batching.propose(body.source, *threads, body.action, body.reason, asked, **pace, by=user_of(request))
     return Status(201, batching.describe(batch))
 

@@ -12,6 +12,7 @@ from agentdebug.access.reads import note_read
 from agentdebug.access.roles import requires, user_of
 from agentdebug.errors import BadInput
 from agentdebug.pages import link, whole_number
+from agentdebug.typed import parse_context
 from checkpoints.doctor.fixes import FIXABLE
 from checkpoints.repairs import batching, preview, repairing, reviewing, shapes
 from checkpoints.repairs.models import Batch, Member
@@ -35,6 +36,7 @@ def new_batch(request: HttpRequest) -> HttpResponse:
             action, asked = _asked(request, group.kind if group else "")
             pace: dict[str, Any] = {name: name in typed for name in ("include_uncertain", "pause_after_first")}
             pace |= {name: whole_number(request, name, typed) for name in ("per_minute", "failures_allowed")}
+            pace["contexts"] = parse_context(typed.get("contexts", "")) if action == "resume" else None
             made = batching.propose(
                 source, threads, origin, action, typed.get("reason", ""), asked, **pace, by=user_of(request)
             )
@@ -125,4 +127,10 @@ def _row(request: HttpRequest, batch: Batch, member: Member) -> dict[str, Any]:
         return {**row, "cards": cards, "next": shown.after.next, "doubts": repairing.doubts_about(member.repair)}
     plan = mask(member.resume.plan) if member.resume else {}
     doubts = [reason["text"] for reason in plan.get("reasons", ()) if reason["verdict"] != "safe"]
-    return {**row, "next": plan.get("will_run"), "verdict": plan.get("verdict"), "doubts": doubts}
+    return {
+        **row,
+        "next": plan.get("will_run"),
+        "verdict": plan.get("verdict"),
+        "doubts": doubts,
+        "context": plan.get("context"),
+    }

@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from django.db import transaction
@@ -85,9 +85,13 @@ def propose(
     failures_allowed: int = 0,
     include_uncertain: bool = False,
     pause_after_first: bool = False,
+    contexts: Mapping[str, Mapping[str, Any]] | None = None,
     by: User,
 ) -> Batch:
-    """`request` has what each repair is proposed with: `set`, `as_node`, `fix` or `migration`."""
+    """`request` has what each repair is proposed with: `set`, `as_node`, `fix` or `migration`.
+
+    `contexts` has the runtime context of each thread's resume.
+    """
     require(by, "operator", "propose a batch", Place(source))
     project = load_project(writing.writable(source).config)
     review.require_reason(reason)
@@ -105,6 +109,12 @@ def propose(
         )
     if not 0 < len(heads := dict(threads)) <= MAX_THREADS:
         raise BadInput(f"A batch takes from 1 to {MAX_THREADS:,} threads, and this has {len(heads):,}.")
+    if (contexts := contexts or {}) and action != "resume":
+        raise BadInput("Only a batch of resumes takes contexts.")
+    if strangers := contexts.keys() - heads.keys():
+        raise BadInput(f"There is a context for {min(strangers)!r}, which is not a thread of this batch.")
+    if not all(type(context) is dict for context in contexts.values()):
+        raise BadInput('Give each thread\'s context under its id, as in {"support-7": {"account": "acme"}}.')
     pace = {"per_minute": per_minute, "failures_allowed": failures_allowed, "pause_after_first": pause_after_first}
     with transaction.atomic():
         batch = Batch.objects.create(
@@ -120,7 +130,9 @@ def propose(
             include_uncertain=include_uncertain,
             **pace,
         )
-        Member.objects.bulk_create(Member(batch=batch, thread_id=id_, head_id=head) for id_, head in heads.items())
+        Member.objects.bulk_create(
+            Member(batch=batch, thread_id=id_, head_id=head, context=contexts.get(id_)) for id_, head in heads.items()
+        )
         batch.audit(by, "requested", reason=batch.reason, of=action, threads=len(heads), origin=batch.origin)
         enqueue(
             "prepare-batch",
@@ -169,7 +181,9 @@ def _propose_member(batch: Batch, member: Member, claim: Claim) -> None:
     try:
         record = _records(batch).filter(thread_id=member.thread_id).first()  # from a worker that died just then
         if batch.action == "resume":
-            member.resume = record or resuming.propose(batch.source, member.thread_id, {}, **common)
+            member.resume = record or resuming.propose(
+                batch.source, member.thread_id, {}, context=member.context, **common
+            )
         else:
             asked = {"values": {}, **{_REPAIR_KEYS[key]: value for key, value in batch.request.items()}}
             member.repair = record or proposing.propose(batch.source, member.thread_id, **asked, **common)

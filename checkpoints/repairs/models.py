@@ -112,6 +112,7 @@ class Member(models.Model):
     thread_id = AnyText()
     head_id = AnyText()
     left_out = PrivateText(default="")
+    context = PrivateJson(null=True, default=None)  # the runtime context of its resume
     repair = models.ForeignKey(Repair, models.PROTECT, null=True, related_name="+")
     resume = models.ForeignKey(Resume, models.PROTECT, null=True, related_name="+")
 

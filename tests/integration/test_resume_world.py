@@ -9,6 +9,7 @@ import pytest
 
 from tests.support.dashboard import Installation
 from tests.support.servers import wait_for
+from tests.support.team import approved, reached
 
 AGENT = """
 import os, time
@@ -147,6 +148,22 @@ def test_it_runs_with_the_context_that_the_approver_saw(tmp_path):
         assert resume["preflight"]["context"] == {"account": "${HOME}"}
         assert approver.approve("resumes", resume)["state"] == "finished"
     assert world.effects == ["refund", "${HOME}"]
+
+
+@pytest.mark.full
+def test_a_batch_carries_a_context_for_each_thread(tmp_path):
+    world, asked = (
+        World(tmp_path, "accounts"),
+        {"source": "default", "action": "resume", "reason": "x", "thread_ids": ["t"]},
+    )
+    with world.served() as (operator, approver):
+        operator.post("batches", 400, **asked, contexts={"other": {}})
+        assert reached(operator, "batches", operator.post("batches", 201, **asked), "refused")
+        made = operator.post("batches", 201, **asked, contexts={"t": {"account": "acme"}}, include_uncertain=True)
+        batch = reached(operator, "batches", made, "proposed")
+        assert "acme" in world.dashboard.session().get(f"{world.dashboard.url}/batches/{batch['id']}").text
+        approved(approver, "batches", batch, "finished")
+    assert world.effects == ["refund", "acme"]
 
 
 @pytest.mark.full

@@ -66,9 +66,8 @@ def erase(store: Store, thread_id: str) -> str:
         Settlement.objects.filter(source__in=names, thread_id=thread_id).update(result=None)
         Compensation.objects.filter(source__in=names, thread_id=thread_id).update(details="")
         Repair.objects.filter(store=writing.store_key(store), thread_id=thread_id).update(origin="")
-        Member.objects.filter(batch__source__in=names, thread_id=thread_id).exclude(left_out="").update(
-            left_out=forgetting.ERASED
-        )
+        (members := Member.objects.filter(batch__source__in=names, thread_id=thread_id)).update(context=None)
+        members.exclude(left_out="").update(left_out=forgetting.ERASED)
         batches.update(request={}, origin="")
         audit.erase(_entries(store, thread_id, names, batches))
     return _wipe_files(store)

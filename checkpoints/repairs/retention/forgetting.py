@@ -70,6 +70,7 @@ def forget(store: Store, thread_ids: Sequence[str], copies: list[tuple[str, str]
         plan: dict[str, object] = {**resume.plan, "questions": [], "reasons": [], "context": None}
         Resume.objects.filter(pk=resume.pk).update(answers={}, context=None, plan=plan, steps=[], **blank)
     members = Member.objects.filter(batch__source__in=aliases.names(store), thread_id__in=thread_ids)
+    members.update(context=None)
     members.exclude(left_out="").update(left_out=ERASED)
     for source, thread_id in copies:
         erase_forks(source, thread_id)
