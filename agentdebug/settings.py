@@ -103,6 +103,9 @@ TEMPLATES = [
     }
 ]
 
+# What a lower app needs to know from a higher one.
+CONTEXT_SECRETS = "checkpoints.repairs.contexts.secrets_given"
+
 AUTH_USER_MODEL = "access.User"
 AUTHENTICATION_BACKENDS = ["agentdebug.sign_on.passwords.Backend"]
 AUTH_PASSWORD_VALIDATORS = [

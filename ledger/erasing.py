@@ -18,12 +18,22 @@ def knows(source: SourceConfig, thread_id: str) -> bool:
         )
 
 
+def operation_ids(source: SourceConfig, thread_id: str) -> list[str]:
+    """Those that the thread started or tried again."""
+    with operations.opened(source, write=True) as session:  # a replica may lag
+        return [operation.id for operation in _touched(session, thread_id)] if session else []
+
+
+def _touched(session: Session, thread_id: str) -> list[tables.Operation]:
+    tried = f"SELECT operation_id FROM {session.table(tables.ATTEMPTS)} WHERE thread_id = ?"
+    return tables.operations(session, f"WHERE thread_id = ? OR id IN ({tried})", [thread_id] * 2)
+
+
 def erase(source: SourceConfig, thread_id: str) -> None:
     with operations.opened(source, write=True) as session:
         if session is None:
             return
-        tried = f"SELECT operation_id FROM {session.table(tables.ATTEMPTS)} WHERE thread_id = ?"
-        for operation in tables.operations(session, f"WHERE thread_id = ? OR id IN ({tried})", [thread_id] * 2):
+        for operation in _touched(session, thread_id):
             _erase_operation(session, operation, thread_id)
         for table in (tables.ATTEMPTS, tables.HOLDS):
             session.rows(f"DELETE FROM {session.table(table)} WHERE thread_id = ?", [thread_id])

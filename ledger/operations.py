@@ -137,7 +137,7 @@ def describe(source: str, operation: Operation, attempts: Sequence[Attempt] | No
             # As in the state, where a result stands under its activity's name.
             fields |= {"recorded": True, "result": mask(fields["result"], [operation.tool])}
         fields |= {} if attempts is None else {"attempts": list(map(asdict, attempts))}
-        return {**mask(fields), "thread_id": operation.thread_id, "settled": operation.settled}
+        return {**mask(fields), "id": operation.id, "thread_id": operation.thread_id, "settled": operation.settled}
 
 
 def result_of(operation: Operation) -> Any:
@@ -149,7 +149,12 @@ def describe_hold(source: str, hold: Hold) -> dict[str, Any]:
     fields = {**asdict(hold), "arguments": _plain(hold.arguments), "candidates": json.loads(hold.candidates)}
     del fields["subject"], fields["used"]
     with _hiding(source, hold):
-        return {**mask(fields), "thread_id": hold.thread_id, "state": "held" if hold.state == "open" else hold.state}
+        return {
+            **mask(fields),
+            "candidates": fields["candidates"],
+            "thread_id": hold.thread_id,
+            "state": "held" if hold.state == "open" else hold.state,
+        }
 
 
 def _plain(text: str | None) -> Any:

@@ -123,6 +123,8 @@ def revoke_token(token_id: int, *, by: User) -> None:
 def issue(kind: str, user: User, *, by: User, lasts: str = "") -> str:
     """A new `token` or `link` secret. It cannot be read again."""
     require(by, "admin", f"issue a {kind}")
+    if kind == "link" and user.vouched_at and by != shell_user():
+        raise Conflict(f"{user.name} signs in through the provider. Only `agentdebug user link` can go round it.")
     secret = f"adb_{secrets.token_urlsafe(32)}"
     expires_at = timezone.now() + parse_age(lasts or LIFETIMES[kind], "The time that it lasts")
     with transaction.atomic():

@@ -22,6 +22,7 @@ _OBJECTS, _ARRAY = range(6), 6  # the msgpack extensions of LangGraph
 
 _SECRET_KEY = re.compile(rf"(?:^|_)(?:{NAMES}|passwords|secrets|api_?keys|cookies)(?:_?(?:hash|value|\d+))?$")
 _NAME_AND_VALUE = (("name", "value"), ("key", "value"), ("Name", "Value"), ("Key", "Value"), ("header", "value"))
+_NAMING_FIELDS = {"state", "status", "type", "kind", "role", "name", "tool", "node", "check", "severity", "verdict"}
 _LEAST_CARD = 10**13
 _TEXT_BYTES = 2**16
 _PERSONAL = {
@@ -114,16 +115,24 @@ def _mask(value: Any) -> Any:
         return value if mask_text(text := text_in_bytes(value)) == text else dict(MASKED)
     named = named_part(value)
     return {
-        mask_text(key): _hidden(part) if is_secret_key(key) or key == named else _mask(part)
+        mask_text(key, is_name=True): _hidden(part) if is_secret_key(key) or key == named else _mask_field(key, part)
         for key, part in value.items()
     }
+
+
+def _mask_field(key: str, value: Any) -> Any:
+    return mask_text(value, is_name=True) if type(value) is str and _holds_a_name(key) else _mask(value)
+
+
+def _holds_a_name(key: Any) -> bool:
+    return key in _NAMING_FIELDS or (type(key) is str and key.startswith("$"))
 
 
 def scrub(value: Any, path: Sequence[Any] = ()) -> Any:
     """Like `mask`, for a value that code will load: each secret leaves a blank of its own type. Takes msgpack too."""
     secret = under_secret(path)
     if type(value) is str:
-        return MASKED_TEXT if secret and value else mask_text(value)
+        return MASKED_TEXT if secret and value else mask_text(value, is_name=bool(path) and _holds_a_name(path[-1]))
     if type(value) is bytes:
         return b"" if secret else mask_text(value.decode("latin-1")).encode("latin-1")
     if type(value) in (int, float):
@@ -139,7 +148,9 @@ def scrub(value: Any, path: Sequence[Any] = ()) -> Any:
         is_secret_class = value.get("type") == "constructor" and "Secret" in str(value.get("id"))
         hidden = "args" if is_secret_class else named_part(value) or ()
         return {
-            mask_text(key) if type(key) is str else key: scrub(part, [*inside, key, *["secret"] * (key == hidden)])
+            mask_text(key, is_name=True) if type(key) is str else key: scrub(
+                part, [*inside, key, *["secret"] * (key == hidden)]
+            )
             for key, part in value.items()
         }
     if type(value) is msgpack.Ext and value.code != _ARRAY:
@@ -150,9 +161,9 @@ def scrub(value: Any, path: Sequence[Any] = ()) -> Any:
     return value
 
 
-def mask_text(text: str) -> str:
+def mask_text(text: str, *, is_name: bool = False) -> str:
     if len(text) >= 3:
-        text = without_repeats(text)
+        text = without_repeats(text, is_name=is_name)
     if len(text) >= 7:
         text = without_secrets(text)
     rules = config().masking
@@ -167,7 +178,7 @@ def named_in(text: str) -> Iterator[str]:
     """The values that the text gives a secret's name to, be it one of ours or a configured one."""
     yield from secret_forms.named_in(text)
     if keys := config().masking.keys:
-        yield from (found[found.lastindex or 0] for found in _assignments(tuple(keys)).finditer(text))
+        yield from secret_forms.values_of(_assignments(tuple(keys)), text)
 
 
 def named_part(value: Any) -> Any:

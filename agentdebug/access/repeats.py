@@ -53,10 +53,16 @@ def hide_too(find: Finder) -> None:
         known.add(find)
 
 
-def without_repeats(text: str) -> str:
+def is_word(text: str) -> bool:
+    """Whether it could as well be the name of a field or a state."""
+    return bool(re.fullmatch(r"\$?[a-z_]{1,24}", text))
+
+
+def without_repeats(text: str, *, is_name: bool = False) -> str:
+    """In a name, a secret that is an ordinary word is left alone. Code reads names, and "content" is a common one."""
     for known in _known.get():
         for secret in known.spellings():
-            if secret in text:
+            if secret in text and not (is_name and is_word(secret)):
                 alone = len(secret) < _STANDS_ALONE_BELOW
                 text = _whole_word(secret).sub(MASKED_TEXT, text) if alone else text.replace(secret, MASKED_TEXT)
     return text

@@ -121,7 +121,15 @@ def named_in(text: str) -> Iterator[str]:
     holds = text.lower().__contains__
     for clues, pattern in _NAMINGS:
         if any(map(holds, clues)):
-            yield from (found[found.lastindex or 0] for found in pattern.finditer(text))
+            yield from values_of(pattern, text)
+
+
+def values_of(naming: re.Pattern[str], text: str) -> Iterator[str]:
+    """Text is loose with names: neither `token: expired` nor `$token = $input` says anything secret."""
+    for found in naming.finditer(text):
+        value, start = found[found.lastindex or 0], found.start(found.lastindex or 0)
+        if text[start - 1 : start] in ("'", '"', ">") or not re.fullmatch(r"[A-Za-z_]{1,11}|\$[A-Za-z_]+", value):
+            yield value
 
 
 def blank(found: re.Match[str]) -> str:

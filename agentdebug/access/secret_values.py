@@ -6,6 +6,7 @@ from functools import lru_cache
 from typing import Any
 
 from agentdebug.access import masking, secret_forms
+from agentdebug.access.repeats import is_word
 from agentdebug.config import config
 
 # What a field under a secret's name says while it holds no secret. Masking these words would hide a thread's story.
@@ -14,7 +15,9 @@ _ORDINARY = re.compile(
     r"|rejected|expired|revoked|(?:in)?valid|failed|string|bearer|password|secret|token|\W*(?:redacted|masked)?\W*"
 )
 # Parts that describe a secret, as in a credential's type or a JSON schema.
-_ABOUT_IT = re.compile(r"(?i)\$.*|module|(?:.*_)?(?:type|kind|title|description|format|scopes?|status|state|provider)")
+_ABOUT_IT = re.compile(
+    r"(?i)\$.*|module|(?:.*_)?(?:type|kind|title|description|format|scopes?|status|state|provider|file|path)"
+)
 _SHORTEST, _SHORTEST_PART, _SHORTEST_NUMBER = 4, 6, 3
 
 
@@ -26,8 +29,7 @@ def _found(value: Any, path: tuple[Any, ...]) -> Iterator[str]:
     if masking.under_secret(path):
         yield from _leaves(value, _SHORTEST)
     elif type(value) is str:
-        # Text is loose with names: "token: expired" says nothing secret.
-        yield from (part for text in masking.named_in(value) for part in _parts(text, _SHORTEST) if not part.isalpha())
+        yield from (part for text in masking.named_in(value) for part in _parts(text, _SHORTEST))
     elif type(value) in (list, dict):
         if (hidden := masking.named_part(value)) is not None:
             yield from _leaves(value[hidden], _SHORTEST)
@@ -56,7 +58,7 @@ def _leaves(value: Any, shortest: int) -> Iterator[str]:
         for key, part in _children(value):
             if key in (None, "$secret") or masking.is_secret_key(key):
                 yield from _leaves(part, _SHORTEST if key else shortest)
-            elif not _ABOUT_IT.fullmatch(key):
+            elif not _ABOUT_IT.fullmatch(key) and not (type(part) is str and len(part) < 12 and is_word(part)):
                 yield from _leaves(part, _SHORTEST_PART)
 
 

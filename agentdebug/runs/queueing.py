@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from datetime import timedelta
+from functools import partial
 from typing import Any, TypeVar
 
 from django.db import IntegrityError, InterfaceError, InternalError, OperationalError, connection, transaction
@@ -15,9 +16,10 @@ from django.db.models import F, Q, QuerySet
 from django.db.models.functions import Now
 
 from agentdebug import config
-from agentdebug.access import places
+from agentdebug.access import places, repeats
 from agentdebug.access.masking import mask_text
 from agentdebug.access.records import Record
+from agentdebug.access.secret_values import secrets_in
 from agentdebug.celery import app, wake
 from agentdebug.errors import Conflict, Problem, Rejected, Unavailable
 from agentdebug.queries import built_once
@@ -198,6 +200,7 @@ def _attempt(claim: Claim) -> None:
         if record := kind.about.find(run.subject) if kind.about else None:
             record.must_be_readable()
         with places.hiding(record.place, at_once=True) if record else nullcontext():
+            repeats.hide_too(partial(secrets_in, getattr(record, "context", None)))
             kind.work(run.subject, claim)
         claim.mine().update(state="succeeded")
         return None

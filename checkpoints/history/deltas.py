@@ -62,13 +62,19 @@ def without_code(channel: str, trail: Trail, *, of_deepagents: bool) -> tuple[Va
     unsure: Caveat = "updates" if trail.complete else "incomplete"
     if trail.start is not MISSING and not trail.updates:
         return trail.start, sure
-    if of_deepagents and channel == "files" and all(fields_of(part) is not None for part in parts):
+    if of_deepagents and channel == "files" and all(map(_are_files, parts)):
         files = {name: file for part in parts for name, file in (fields_of(part) or {}).items()}
         return mapping([(name, file) for name, file in files.items() if file is not None]), sure
     written = [[] if part == [] else messages_in(channel, part) for part in parts]
     if None in written:
         return parts, unsure
     return _standing(message for messages in written for message in messages or ()), sure if of_deepagents else unsure
+
+
+def _are_files(update: Value) -> bool:
+    """A subagent inherits the metadata of deepagents, and may have a key `files` of its own."""
+    files = fields_of(update)
+    return files is not None and all(file is None or "content" in (fields_of(file) or {}) for file in files.values())
 
 
 def _standing(updates: Iterable[Value]) -> list[Value]:

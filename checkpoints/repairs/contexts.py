@@ -1,13 +1,21 @@
 """The runtime context of a resume. Checkpoints do not hold the one that the thread ran with."""
 
 import json
+import time
 from collections.abc import Iterator
+from contextlib import suppress
+from functools import lru_cache
 
 from django.utils.crypto import salted_hmac
 
+from agentdebug import config
 from agentdebug.access.masking import mask
+from agentdebug.access.secret_values import secrets_in
 from agentdebug.config import SourceConfig
+from agentdebug.errors import Problem
+from agentdebug.fields import escaped, key_of
 from agentdebug.runs.process import Frame
+from checkpoints.forks.models import Fork
 from checkpoints.repairs.models import Resume
 from checkpoints.repairs.preflight import Reason
 
@@ -69,3 +77,26 @@ def shown(resume: Resume, source: SourceConfig) -> Frame | None:
     """What the approver sees."""
     masked: Frame | None = mask(as_written(resume, source))
     return masked
+
+
+def secrets_given(store_identity: str, thread_id: str) -> frozenset[str]:
+    """The secrets in the contexts that a thread or a fork was run with, which its errors may quote."""
+    if not store_identity:
+        contexts = Fork.objects.filter(pk=escaped(thread_id)).values_list("context", flat=True)
+        return frozenset(secrets_in(list(contexts)))
+    of_resumes, configured = _recent_secrets(int(time.monotonic()))
+    return configured.union(of_resumes.get((key_of(store_identity), thread_id), ()))
+
+
+@lru_cache(maxsize=1)
+def _recent_secrets(second: int) -> tuple[dict[tuple[str, str], set[str]], frozenset[str]]:
+    """The index asks for every thread, so this is read once a second."""
+    of_resumes: dict[tuple[str, str], set[str]] = {}
+    for store, thread_id, context in Resume.objects.exclude(context=None).values_list("store", "thread_id", "context"):
+        of_resumes.setdefault((store, thread_id), set()).update(secrets_in(context))
+    configured: set[str] = set()
+    for source in config.sources().values():
+        for options in (source.production, source.sandbox):
+            with suppress(Problem):  # it needs a variable that this process was not given
+                configured |= secrets_in(source.expand([options.context, options.configurable]))
+    return of_resumes, frozenset(configured)

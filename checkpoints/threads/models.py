@@ -57,6 +57,13 @@ class IndexedThread(models.Model):
         ]
 
 
+class DroppedThread(models.Model):
+    """A thread that has left the index. Its text may be in SQLite's file until an erasure rewrites that."""
+
+    index = models.ForeignKey(SourceIndex, models.CASCADE, db_index=False)
+    key = models.CharField(max_length=32, db_index=True)
+
+
 class _Occupied(models.Manager["Group"]):
     def get_queryset(self) -> models.QuerySet["Group"]:
         return super().get_queryset().filter(count__gt=0)

@@ -7,6 +7,9 @@ from contextlib import AbstractContextManager
 from functools import partial
 from typing import NamedTuple
 
+from django.conf import settings
+from django.utils.module_loading import import_string
+
 from agentdebug import config
 from agentdebug.access import repeats
 from agentdebug.access.masking import under_secret
@@ -37,7 +40,13 @@ def hiding(reader: Reader, store_key: str, thread_id: str) -> AbstractContextMan
 
 
 def of_thread(reader: Reader, store_key: str, thread_id: str) -> frozenset[str]:
-    """Only what is new since the last call is read. `store_key` is empty for rows that can change in place."""
+    """`store_key` is empty for rows that can change in place."""
+    given: frozenset[str] = import_string(settings.CONTEXT_SECRETS)(store_key, thread_id)
+    return _stored(reader, store_key, thread_id) | given
+
+
+def _stored(reader: Reader, store_key: str, thread_id: str) -> frozenset[str]:
+    """Only what is new since the last call is read."""
     key = store_key, thread_id, repr((config.config().masking, bool(config.aes_key())))
     known = _read.get(key, _Read())
     if (extent := reader.rows.extent(thread_id, "")) is None:

@@ -35,6 +35,12 @@ def test_the_queue_is_worked_off(page, shop):
     page.get_by_label("A new operation").check()
     page.get_by_label("Why").fill("It is a second wage.")
     click(page, "Decide")
+    expect(page.get_by_role("button", name="Approve and allow the send")).to_be_disabled()
+    assert accessible(page)
+    (waiting,) = page.locator("[name=settlement]").all()
+    approver = dashboard.api("approver")
+    approver.approve("settlements", approver.get(f"settlements/{waiting.input_value()}"))
+    page.reload()
     expect(page.locator("#state")).to_have_text("a new operation")
 
     click(page, "Ledger")

@@ -227,6 +227,7 @@ def test_a_connection_from_native_code_is_no_error_of_the_agents(shop, call):
         libc = ctypes.CDLL(None)
 
         def dial():
+            __import__("socket").gethostname()
             return libc.socket(2, 1, 0) >= 0
 
         def in_a_thread_of_its_own():

@@ -100,3 +100,22 @@ def _bytes_in(value):
     elif isinstance(value, dict | list):
         for part in value.values() if isinstance(value, dict) else value:
             yield from _bytes_in(part)
+
+
+@pytest.mark.parametrize("word", ["content", "message", "$message", "human"])
+def test_a_secret_that_is_an_ordinary_word_breaks_no_page(shop, site, word):
+    said = f'My code has $token = {word}; and {{"password": "correcthorsebattery"}}, so correcthorsebattery it is.'
+    shop.write(f"def keep(state): return {{'result': {{'authorization': {word!r}}}}}\ngraph = chain(keep)")
+    site.serve(shop.record(said).source.url)
+    assert "so [masked] it is" in site.thread("t", tab="conversation")
+    assert [thread["thread_id"] for thread in site.api("threads", q="code")["threads"]] == ["t"]
+
+
+def test_a_fork_shows_the_error_of_its_own_context_without_its_secret(shop):
+    shop.write("""
+        def call(state, runtime):
+            raise ValueError(f"401: {runtime.context['api_key']} is not valid")
+
+        graph = chain(call)
+    """).record(fails=ValueError, context={"api_key": "old"})
+    assert shop.fork(context={"api_key": KEY})["message"] == "ValueError: 401: [masked] is not valid"

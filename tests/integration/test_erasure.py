@@ -89,6 +89,7 @@ def repair_and_resume(dashboard, source, reason):
     approver.approve("resumes", operator.create("resumes", **place, answers={question["id"]: f"yes, {WORD}"}))
 
 
+@pytest.mark.full
 def test_an_erased_thread_is_in_no_file_and_its_keyed_call_is_not_repeated(tmp_path, workshop):
     workshop.write(AGENT % (str(workshop.store), "pay, check, confirm, notify")).record(WORD, fails=ValueError)
     with installation(tmp_path, workshop, "former").serving("serve") as dashboard:
@@ -130,7 +131,8 @@ def test_an_erased_thread_is_in_no_file_and_its_keyed_call_is_not_repeated(tmp_p
     assert "has been altered" in ours.run("audit", "verify", status=1).stdout
 
 
-@pytest.mark.parametrize("encrypted", [True, pytest.param(False, marks=pytest.mark.full)])
+@pytest.mark.parametrize("encrypted", [True, False])
+@pytest.mark.full
 def test_nothing_of_an_encrypted_thread_is_kept_in_clear(tmp_path, workshop, encrypted):
     workshop.write(AGENT % (str(workshop.store), "check, confirm"))
     with workshop.imported() as agent, workshop.saver() as saver, suppress(ValueError):
@@ -147,3 +149,25 @@ def test_nothing_of_an_encrypted_thread_is_kept_in_clear(tmp_path, workshop, enc
     with installation(tmp_path, workshop, "shop").serving("serve") as dashboard:
         assert (WORD in json.dumps(dashboard.api().get(f"forks/{fork['id']}"))) is not encrypted
         assert dashboard.session().get(f"{dashboard.url}/sources/sandbox/thread?id={fork['id']}").status_code == 200
+
+
+def test_a_thread_that_tried_anothers_operation_and_was_deleted_is_erased(tmp_path, workshop):
+    workshop.write(AGENT % (str(workshop.store), "pay")).change(
+        "    effect()", '    raise Refused if note == "hello" else OSError'
+    )
+    workshop.record(thread="first", fails=Exception).record(WORD, fails=OSError).change("pay)", "check)")
+    workshop.record("fixed quillfeather", thread="only indexed")
+    with (ours := installation(tmp_path, workshop, "shop")).serving("serve") as dashboard:
+        operator = dashboard.indexed().api()
+        (lost,) = operator.get("sources/shop/operations")
+        said = {"outcome": "confirmed", "result": WORD, "evidence": WORD}
+        operator.settled("settlements", operator.post(f"sources/shop/operations/{lost['id']}/settle", 202, **said))
+        for thread, word in (("only indexed", "quillfeather"), ("t", WORD)):
+            with workshop.saver() as saver:
+                saver.delete_thread(thread)
+            wait_for(lambda word=word: not operator.get("sources/shop/threads", q=word)["threads"])
+            assert files_with(word, tmp_path)
+            erasure = operator.post("erasures", 201, source="shop", thread_id=thread, reason="asked for")
+            approved(dashboard.api("approver"), "prunes", reached(operator, "prunes", erasure, "proposed"), "finished")
+            assert files_with(word, tmp_path) == []
+    ours.run("audit", "verify")

@@ -39,6 +39,7 @@ PAGES = {
     "protection protection-summary": "GET ~/protection, POST ~/fence",
     "ledger": "GET ~/operations, GET ~/holds, GET compensations, POST ~/holds/#/decide, POST ~/operations/#/settle",
     "operation": f"POST ~/operations/#/lookup, POST compensations, {REVIEW.format('compensations')}",
+    "settlement compensation": "POST settlements/#/approve, POST settlements/#/reject",
     "audit audit-export": "GET audit, GET audit/export, GET audit/verify",
     "account": "GET account, POST tokens/#/revoke",
     "users": "GET users, POST users",

@@ -193,3 +193,17 @@ def test_a_state_that_fails_its_schema_is_repaired_and_resumed(tmp_path):
         assert approver.approve("repairs", repair)["state"] == "applied"
         assert approver.approve("resumes", operator.create("resumes", thread_id="t"))["state"] == "finished"
     assert world.effects == ["refund", "a+b"]
+
+
+@pytest.mark.full
+def test_a_secret_of_its_context_is_masked_where_the_thread_repeats_it(tmp_path):
+    world = World(tmp_path, "accounts")
+    code = tmp_path / "agent/agent.py"
+    code.write_text(
+        code.read_text().replace("effect((runtime.context or Context()).account)", "int(runtime.context.account)")
+    )
+    (tmp_path / "agentdebug.toml").write_text('[masking]\nkeys = ["account"]')
+    with world.served() as (operator, approver):
+        resume = approver.approve("resumes", operator.create("resumes", thread_id="t", context={"account": "q7Zp4Lm9"}))
+        shown = str([resume, operator.get("sources/default/history", id="t"), operator.get("inbox")])
+    assert ("invalid literal" in shown, "q7Zp4Lm9" in shown) == (True, False)

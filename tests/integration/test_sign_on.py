@@ -19,7 +19,7 @@ from agentdebug.access import accounts, audit, granting
 from agentdebug.access.models import User
 from agentdebug.access.places import Place
 from agentdebug.access.roles import allowed
-from agentdebug.errors import BadInput
+from agentdebug.errors import BadInput, Conflict
 from tests.support import provider as providers
 from tests.support.site import text_of
 
@@ -139,6 +139,8 @@ def test_a_session_lasts_its_hours_even_after_a_one_time_link(provider, client):
     sign_on(client)
     (other := Client()).get(urlsplit(accounts.sign_in_link(user_of(client), by=accounts.shell_user())).path)
     assert user_of(other) == user_of(client)
+    with pytest.raises(Conflict, match="through the provider"):
+        accounts.sign_in_link(user_of(client), by=accounts.add_user("boss", "admin", None, by=accounts.shell_user()))
     assert max(browser.session.get_expiry_age() for browser in (client, other)) <= 12 * 3600
 
 

@@ -9,7 +9,7 @@ from tests.support.stores import FIXTURES
 from tests.support.temporal import INCIDENTS, REFUNDS, statuses_in
 
 QUICK = {
-    "crewai/flow-checkpoints": {"order-17": "done"},
+    "crewai/flow-checkpoints": {"order-17": "pending"},
     "temporal/refunds/timeout.json": {"order-timeout": "failed"},
 }
 OTHERS = {

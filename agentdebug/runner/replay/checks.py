@@ -33,7 +33,10 @@ class Checks:
         if unchanged and digest(outcome) == lesson["outcome"]:
             # An error's text can hold a path or a host, which are others here.
             alike_errors = "error" in outcome and type(attempt.error).__name__ in expected.get("error", "")
-            return bool(lesson["reproduced"] or alike_errors)
+            # A fork that is given a context is there to show what comes of it.
+            return bool(
+                lesson["reproduced"] or (alike_errors and (self._job["replay"] or not self._job.get("context")))
+            )
         as_the_base = digest(outcome) == lesson["outcome"] and lesson["reproduced"]
         if as_the_base and self._lessons.from_base and "set" in self._pass.reach(attempt).names:
             return True

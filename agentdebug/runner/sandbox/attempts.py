@@ -25,7 +25,7 @@ def watch(scratch: str, *, enforce: bool) -> None:
             os.stat(arguments[0])  # the call is made to do nothing, and Path.touch() relies on its error
             return
         if event.startswith("socket."):
-            native.announce()
+            native.announce(event, arguments)
         if event == "socket.getaddrinfo":
             attempt = f"connect to {arguments[0]}:{arguments[1]}"
         elif event in ("socket.connect", "socket.sendto"):

@@ -9,16 +9,21 @@ import fcntl
 import mmap
 import os
 import select
+import socket
 import struct
 import threading
 from contextlib import suppress
+from typing import Any
 
 ACTION = "connect from native code"
 
 _RECEIVE, _SEND, _REQUEST_BYTES = 0xC0502100, 0xC0182101, 80
+_LOOKUPS = ("socket.getaddrinfo", "socket.gethostbyname", "socket.gethostbyaddr", "socket.getnameinfo")
 _SLOTS = 4096
 _board = memoryview(mmap.mmap(-1, 8 * (1 + _SLOTS))).cast("Q")  # a count, then a ring of thread ids
-_announced: dict[int, int] = {}  # by thread, the count when Python last said that it would open a socket
+# By thread, the count when Python said that it would open one socket, or look a name up, which may take several.
+_opening: dict[int, set[int]] = {}
+_looking_up: dict[int, int] = {}
 
 
 def start_watcher(listener: int) -> None:
@@ -50,15 +55,29 @@ def _watch(listener: int, ended: int) -> None:
             fcntl.ioctl(listener, _SEND, struct.pack("QqiI", request, 0, -errno.EPERM, 0))
 
 
-def announce() -> None:
-    _announced[threading.get_native_id()] = count()
+def announce(event: str, arguments: tuple[Any, ...]) -> None:
+    """Takes Python's audit events."""
+    thread = threading.get_native_id()
+    if event == "socket.__new__" and arguments[1] in (-1, socket.AF_INET, socket.AF_INET6):
+        _opening.setdefault(thread, set()).add(_board[0])
+    elif event in _LOOKUPS:
+        _looking_up[thread] = _board[0]
 
 
-def count() -> int:
+def begin() -> int:
+    """The count from which this thread's next piece of work answers for sockets."""
+    if _looking_up.get(thread := threading.get_native_id()) == _board[0]:  # that lookup took no socket
+        del _looking_up[thread]
     return _board[0]
 
 
 def unannounced(since: int) -> set[int]:
-    """The numbers of the sockets that were asked for after this count, by threads that announced none."""
-    numbers = range(max(since, count() - _SLOTS), count())
-    return {number for number in numbers if _announced.get(_board[1 + number % _SLOTS], -1) < since}
+    """The numbers of the sockets that were asked for after this count, and not by Python."""
+    found, last = set(), dict[int, int]()
+    for number in range(max(since, _board[0] - _SLOTS), _board[0]):
+        thread = _board[1 + number % _SLOTS]
+        opened = any(last.get(thread, since - 1) < count <= number for count in list(_opening.get(thread, ())))
+        if not opened and _looking_up.get(thread, -1) < since:
+            found.add(number)
+        last[thread] = number
+    return found

@@ -51,7 +51,7 @@ def attempt() -> Any:
 
 @contextmanager
 def entered(scope: "Scope | None") -> Iterator[None]:
-    outer, sockets = active(), native.count()
+    outer, sockets = active(), native.begin()
     token = _scope.set(scope)
     try:
         yield

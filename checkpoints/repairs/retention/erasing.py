@@ -1,11 +1,13 @@
 """Erasure: beyond what any deleted thread takes along, all that the ledger and people have said of it goes."""
 
+from functools import reduce
+from operator import or_
 from pathlib import Path
 from typing import Any
 
 from django.conf import settings
 from django.db import connection, transaction
-from django.db.models import Q, QuerySet
+from django.db.models import Max, Q, QuerySet
 
 from agentdebug import wiping
 from agentdebug.access import audit
@@ -13,11 +15,14 @@ from agentdebug.access.models import AuditEntry
 from agentdebug.access.records import Record
 from agentdebug.addresses import SqliteAddress
 from agentdebug.errors import Conflict
+from agentdebug.fields import key_of
 from agentdebug.runs.models import Run
 from checkpoints.repairs import fence, writing
 from checkpoints.repairs.models import Batch, Hold, Member, Prune, Quarantine, Repair, Resume, lock_of
 from checkpoints.repairs.retention import aliases, forgetting
 from checkpoints.sources.stores import Store
+from checkpoints.threads.index import heads
+from checkpoints.threads.models import DroppedThread, IndexedThread
 from ledger import erasing
 from ledger.models import Compensation, Settlement
 
@@ -37,9 +42,15 @@ def holds_anything(store: Store, thread_id: str) -> bool:
     return (
         any(rows.exclude(message=forgetting.ERASED, reason="").exists() for rows in records if rows.model is not Prune)
         or Prune.objects.filter(store=writing.store_key(store), thread_id=thread_id, state="stopped").exists()
+        or _was_indexed(store, thread_id)
         or bool(forgetting.sandbox_copies(store, [thread_id]))
         or any(erasing.knows(alias.config, thread_id) for alias in aliases.of(store))
     )
+
+
+def _was_indexed(store: Store, thread_id: str) -> bool:
+    place = {"index": heads.index_of(store), "key": key_of(thread_id)}
+    return any(model.objects.filter(**place).exists() for model in (IndexedThread, DroppedThread))
 
 
 def check_ledgers(store: Store, thread_id: str) -> None:
@@ -56,20 +67,24 @@ def check_ledgers(store: Store, thread_id: str) -> None:
 
 def erase(store: Store, thread_id: str) -> str:
     """For a thread that has been deleted. It can be repeated. Gives what the owner of a file has left to do."""
-    for alias in forgetting.writing_ledgers(store):
-        erasing.erase(alias.config, thread_id)
-    names = _names(store, thread_id)
-    batches = _spent_batches(store, thread_id)
+    ledgers = [alias.config for alias in forgetting.writing_ledgers(store)]
+    names, batches = _names(store, thread_id), _spent_batches(store, thread_id)
+    # These are filed under the thread that began the operation, which may be another.
+    theirs = Q(source__in=names, thread_id=thread_id)
+    theirs |= Q(operation_id__in=[id_ for ledger in ledgers for id_ in erasing.operation_ids(ledger, thread_id)])
+    settlements, compensations = Settlement.objects.filter(theirs), Compensation.objects.filter(theirs)
     with transaction.atomic():
-        for rows in (*_records(store, thread_id, names), batches):
+        for rows in (*_records(store, thread_id, names), batches, settlements, compensations):
             _blank(rows)
-        Settlement.objects.filter(source__in=names, thread_id=thread_id).update(result=None)
-        Compensation.objects.filter(source__in=names, thread_id=thread_id).update(details="")
+        settlements.update(result=None)
+        compensations.update(details="")
         Repair.objects.filter(store=writing.store_key(store), thread_id=thread_id).update(origin="")
         (members := Member.objects.filter(batch__source__in=names, thread_id=thread_id)).update(context=None)
         members.exclude(left_out="").update(left_out=forgetting.ERASED)
         batches.update(request={}, origin="")
-        audit.erase(_entries(store, thread_id, names, batches))
+        audit.erase(_entries(store, thread_id, names, [batches, settlements, compensations]))
+    for ledger in ledgers:
+        erasing.erase(ledger, thread_id)
     return _wipe_files(store)
 
 
@@ -120,8 +135,11 @@ def _blank(rows: QuerySet[Any]) -> None:
     Run.objects.filter(kind__in=_RUNS.get(rows.model, ()), subject__in=subjects).update(error="")
 
 
-def _entries(store: Store, thread_id: str, names: set[str], batches: QuerySet[Batch]) -> list[AuditEntry]:
-    """A name may have stood for another database too, whose records keep their entries."""
+def _entries(store: Store, thread_id: str, names: set[str], also: list[QuerySet[Any]]) -> list[AuditEntry]:
+    """The thread's, and those of the records in `also`.
+
+    A name may have stood for another database too, whose records keep their entries.
+    """
     theirs = {
         (model._meta.model_name, pk)
         for model in _OF_A_STORE
@@ -129,9 +147,12 @@ def _entries(store: Store, thread_id: str, names: set[str], batches: QuerySet[Ba
         .exclude(store=writing.store_key(store))
         .values_list("pk", flat=True)
     }
-    spent = {("batch", pk) for pk in batches.values_list("pk", flat=True)}
+    spent = {(record.kind, record.pk) for rows in also for record in rows}
+    kinds = {f"{kind}." for kind, _ in spent}
     found = []
-    for entry in AuditEntry.objects.filter(Q(thread_id=thread_id) | Q(action__startswith="batch.")):
+    for entry in AuditEntry.objects.filter(
+        reduce(or_, (Q(action__startswith=kind) for kind in kinds), Q(thread_id=thread_id))
+    ):
         details = audit.details_of(entry)
         record = entry.action.partition(".")[0], details.get("id")
         if record in spent or (
@@ -143,9 +164,11 @@ def _entries(store: Store, thread_id: str, names: set[str], batches: QuerySet[Ba
 
 def _wipe_files(store: Store) -> str:
     if connection.vendor == "sqlite":
+        dropped = DroppedThread.objects.aggregate(last=Max("pk"))["last"] or 0
         with connection.cursor() as cursor:  # the text index keeps a deleted row's words until it is merged
             cursor.execute("INSERT INTO threads_text (threads_text) VALUES ('optimize')")
         wiping.wipe(Path(str(settings.DATABASES["default"]["NAME"])))
+        DroppedThread.objects.filter(pk__lte=dropped).delete()
     ledgers = (alias.config.ledger_address(write=True) for alias in forgetting.writing_ledgers(store))
     addresses = store.config.address(write=True), *ledgers
     too_large = []

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import NamedTuple
 
-from django.db import transaction
+from django.db import connection, transaction
 from django.db.models import QuerySet
 
 from agentdebug.access.masking import mask_text
@@ -16,7 +16,7 @@ from checkpoints.history.steps import Step
 from checkpoints.sources.source import Catalogue
 from checkpoints.sources.stores import Store
 from checkpoints.threads.index import groups, words
-from checkpoints.threads.models import IndexedThread, SourceIndex
+from checkpoints.threads.models import DroppedThread, IndexedThread, SourceIndex
 
 # Values of `examine_at` that are always due. Unfinished threads go first.
 AT_ONCE, AFTERWARDS = 0.0, 1.0
@@ -96,6 +96,8 @@ def update(index: SourceIndex, catalogue: Catalogue, reader: Reader, thread_ids:
             leaving = IndexedThread.objects.filter(index=index, key__in=[key_of(thread_id) for thread_id in gone])
             groups.record(index, {thread: [] for thread in leaving})
             words.forget([thread.pk for thread in leaving])
+            if connection.vendor == "sqlite":
+                DroppedThread.objects.bulk_create(DroppedThread(index=index, key=thread.key) for thread in leaving)
             leaving.delete()
 
 
