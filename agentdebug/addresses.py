@@ -109,10 +109,6 @@ def identity(address: Location) -> str:
     return hashlib.sha256(f"{address}\n{schema or ''}".encode()).hexdigest()[:32]
 
 
-def looks_like_server(text: str) -> bool:
-    return bool(_URL.fullmatch(text.strip()) or _DSN.search(text))
-
-
 def speaks_sql(address: Location) -> bool:
     """A file that is missing or empty counts, as it may become a database."""
     if not isinstance(address, PathAddress):

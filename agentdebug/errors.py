@@ -3,6 +3,7 @@
 
 class Problem(Exception):
     status = 400
+    ending = "refused"  # the state of a proposal that it stops before anything was done
 
 
 class BadInput(Problem):
@@ -21,6 +22,18 @@ class Conflict(Problem):
     """The request was fine, but things have moved on or are not ready."""
 
     status = 409
+
+
+class Stale(Conflict):
+    """The thread has moved since the proposal was made."""
+
+    ending = "stale"
+
+
+class Expired(Conflict):
+    """The approval was not used in time."""
+
+    ending = "expired"
 
 
 class Unavailable(Problem):

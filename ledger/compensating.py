@@ -8,7 +8,7 @@ from agentdebug.access.masking import mask_text
 from agentdebug.access.models import User
 from agentdebug.access.roles import require
 from agentdebug.approvals import review
-from agentdebug.errors import Conflict
+from agentdebug.errors import Conflict, Problem
 from agentdebug.fields import key_of
 from agentdebug.runs.process import Frame, RunnerRefused
 from agentdebug.runs.queueing import Claim, Kind, enqueue, register
@@ -86,16 +86,19 @@ def _run(subject: str, claim: Claim) -> None:
         production.run(source, operation, "compensate", claim, starting)
     except RunnerRefused as refusal:
         with claim.finishing():
-            _give_up(subject, str(refusal), refusal.details)
+            _give_up(subject, refusal)
         return
     with claim.finishing():
         compensation.move(WORKING, "applied")
 
 
-def _give_up(subject: str, reason: str, details: str = "") -> None:
+def _give_up(subject: str, problem: Problem) -> None:
     compensation = Compensation.find(subject)
     compensation.move(
-        WORKING, "failed" if compensation.state == "running" else "refused", message=reason, details=details
+        WORKING,
+        "failed" if compensation.state == "running" else "refused",
+        message=str(problem),
+        details=getattr(problem, "details", ""),
     )
 
 

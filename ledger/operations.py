@@ -140,11 +140,6 @@ def describe(source: str, operation: Operation, attempts: Sequence[Attempt] | No
         return {**mask(fields), "id": operation.id, "thread_id": operation.thread_id, "settled": operation.settled}
 
 
-def result_of(operation: Operation) -> Any:
-    """Not masked: it is for writing into the thread."""
-    return _plain(operation.result)
-
-
 def describe_hold(source: str, hold: Hold) -> dict[str, Any]:
     fields = {**asdict(hold), "arguments": _plain(hold.arguments), "candidates": json.loads(hold.candidates)}
     del fields["subject"], fields["used"]

@@ -14,7 +14,7 @@ from agentdebug.access.roles import allowed, require
 from agentdebug.approvals import review
 from agentdebug.config import SourceConfig
 from agentdebug.databases import PostgresSession, Session
-from agentdebug.errors import BadInput, Conflict
+from agentdebug.errors import BadInput, Conflict, Problem
 from agentdebug.fields import key_of
 from agentdebug.runs.queueing import Claim, Kind, enqueue, register
 from agentdebug.sdk import holds, storage, tables
@@ -228,8 +228,8 @@ def describe(settlement: Settlement) -> dict[str, Any]:
     return {**review.describe(settlement), "operation_id": settlement.operation_id, "outcome": settlement.outcome}
 
 
-def _give_up(subject: str, reason: str) -> None:
-    Settlement.find(subject).move(WORKING, "refused", message=reason)
+def _give_up(subject: str, problem: Problem) -> None:
+    Settlement.find(subject).move(WORKING, "refused", message=str(problem))
 
 
 register("settle", Kind("production", _apply, _give_up))

@@ -22,7 +22,6 @@ from agentdebug.fields import escaped
 from agentdebug.typed import parse_age
 
 LIFETIMES = {"link": "24h", "token": "90d"}
-DEMO_ROLES = ("operator", "approver")
 
 
 def may_sign_in(user: User) -> bool:

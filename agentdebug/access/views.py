@@ -12,7 +12,6 @@ from django.utils.http import url_has_allowed_host_and_scheme
 from django.views.decorators.http import require_GET, require_POST
 
 from agentdebug.access import accounts, audit
-from agentdebug.access.audit_views import audit_log as audit_log
 from agentdebug.access.models import NO_ROLE, User
 from agentdebug.access.roles import public, requires, user_of
 from agentdebug.access.user_views import holdings

@@ -16,10 +16,8 @@ from agentdebug.access.models import User
 from agentdebug.access.roles import allowed, deny, require
 from agentdebug.approvals.models import Proposal
 from agentdebug.config.policy import PolicyConfig
-from agentdebug.errors import BadInput, Conflict
+from agentdebug.errors import BadInput, Conflict, Expired
 
-LIFETIME = timedelta(minutes=PolicyConfig().expire_minutes)
-LAPSED = "Its approval expired before a worker took it up, so nothing was done. Propose it again."
 _TIME_TO_START = timedelta(minutes=5)  # for an approval that was given at the last moment
 
 
@@ -124,7 +122,7 @@ def must_have_approvals(proposal: Proposal, needed: int) -> None:
 def must_still_hold(proposal: Proposal) -> None:
     """The last look before the act. Work that no worker took up in time is not done hours later, unwatched."""
     if _is_overdue(proposal) and proposal.decided_at and timezone.now() > proposal.decided_at + _TIME_TO_START:
-        raise Conflict(LAPSED)
+        raise Expired("Its approval expired before a worker took it up, so nothing was done. Propose it again.")
     recheck_people(proposal)
 
 

@@ -60,10 +60,10 @@ def fork(
     from agentdebug.access.accounts import shell_user
     from agentdebug.access.masking import mask
     from agentdebug.access.places import Place
+    from agentdebug.access.reads import note_read
     from agentdebug.runs.queueing import execute
     from checkpoints.forks import forking, remembering
     from checkpoints.forks.sandbox import Sandbox
-    from checkpoints.threads.reading import note_read
 
     user = shell_user()
     asked = forking.Experiment(

@@ -38,8 +38,8 @@ def opened(source: SourceConfig) -> Store:
 def _reading(source: SourceConfig, thread_id: str, reveal: bool) -> Iterator[Reader]:
     with (store := opened(source)).read() as reader:
         from agentdebug.access.accounts import shell_user
+        from agentdebug.access.reads import note_read
         from checkpoints.threads import secrets
-        from checkpoints.threads.reading import note_read
 
         reader.head(thread_id)
         if reveal:

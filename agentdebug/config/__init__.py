@@ -15,7 +15,7 @@ from agentdebug import home
 from agentdebug.addresses import Address, Location, locate, parse_address, speaks_sql
 from agentdebug.config.alerts import AlertsConfig
 from agentdebug.config.buckets import BucketConfig
-from agentdebug.config.masking import MaskingConfig as MaskingConfig
+from agentdebug.config.masking import MaskingConfig
 from agentdebug.config.policy import PolicyConfig
 from agentdebug.config.sign_on import SignOnConfig
 from agentdebug.config.variables import expand

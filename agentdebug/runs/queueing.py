@@ -96,7 +96,7 @@ class Claim:
 class Kind:
     queue: str
     work: Callable[[str, Claim], None]
-    give_up: Callable[[str, str], Any]  # the subject, and why
+    give_up: Callable[[str, Problem], Any]  # the subject, and why
     about: type[Record] | None = None  # the subject's model, if the work stores text that may repeat a thread's secret
 
 
@@ -193,7 +193,7 @@ class _Setback(Exception):
 def _attempt(claim: Claim) -> None:
     run = claim.run
     if _keeps_crashing(claim):
-        return _fail(claim, f"Its worker died {MAX_CLAIMS} times, so it was stopped.")
+        return _fail(claim, Problem(f"Its worker died {MAX_CLAIMS} times, so it was stopped."))
     record = None
     try:
         kind = _kinds[run.kind]
@@ -207,17 +207,20 @@ def _attempt(claim: Claim) -> None:
     except LeaseLost:
         raise
     except OUTAGES:
-        reason, tries = _OUR_DATABASE, MAX_TRIES
+        reason, tries = Problem(_OUR_DATABASE), MAX_TRIES
     except Unavailable as problem:
-        reason, tries = str(problem), MAX_CLAIMS if isinstance(problem, Rejected) else MAX_TRIES
+        reason, tries = problem, MAX_CLAIMS if isinstance(problem, Rejected) else MAX_TRIES
     except Problem as problem:
-        reason, tries = str(problem), 0
+        reason, tries = problem, 0
     except Exception as error:
         if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
-            reason, tries = "The worker's disk is full.", MAX_TRIES
+            reason, tries = Problem("The worker's disk is full."), MAX_TRIES
         else:
             logger.exception("Run %s failed", run.pk)
-            reason, tries = f"An internal error stopped it ({type(error).__name__}). The worker's log has more.", 0
+            reason, tries = (
+                Problem(f"An internal error stopped it ({type(error).__name__}). The worker's log has more."),
+                0,
+            )
     if run.epoch < tries:
         raise _Setback(reason)
     return _fail(claim, reason, private=bool(record and record.encrypted_with))
@@ -232,8 +235,8 @@ def _keeps_crashing(claim: Claim) -> bool:
     return Run.objects.filter(pk=claim.run.pk, lapses__gt=MAX_CLAIMS).exists()
 
 
-def _fail(claim: Claim, reason: str, *, private: bool = False) -> None:
-    error = "Its thread is encrypted, so only its record says why." if private else mask_text(reason)
+def _fail(claim: Claim, reason: Problem, *, private: bool = False) -> None:
+    error = "Its thread is encrypted, so only its record says why." if private else mask_text(str(reason))
     with transaction.atomic():
         if claim.mine().update(state="failed", error=error, due_at=Now()):
             try:
@@ -315,4 +318,6 @@ def end_orphans() -> None:
     for run in waiting.exclude(needs__in=sources.available())[:100]:
         if waiting.filter(pk=run.pk).update(state="running", epoch=F("epoch") + 1, due_at=Now() + LEASE):
             run.refresh_from_db()
-            _fail(Claim(run), "No worker has its source as it was named. If a command began it, run that again.")
+            _fail(
+                Claim(run), Problem("No worker has its source as it was named. If a command began it, run that again.")
+            )

@@ -171,7 +171,11 @@ def _standing_in(node: str, editable: Sequence[str] = ()) -> Fix:
 
 
 def _stalled(case: Case, finding: Finding) -> Iterator[Fix]:
-    if finding.node in case.head.next and finding.node not in (START, UNNAMED) and "breakpoint" not in finding.message:
+    if (
+        finding.node in case.head.next
+        and finding.node not in (START, UNNAMED)
+        and not finding.facts.get("at_breakpoint")
+    ):
         yield _standing_in(finding.node, [format_path((key,)) for key in _unset_keys(case)[:1]])
 
 

@@ -28,7 +28,9 @@ def stalls(case: Case) -> Iterator[Finding]:
         before = [task.name for step in case.lineage[-2:-1] for task in step.tasks]
         if due[0].name in pauses["before"] or set(before) & set(pauses["after"]):
             message = f"The thread is paused at the graph's breakpoint before `{node}`."
-            yield Finding("stalled", "note", at, message, "Resume it when it should go on.", node)
+            yield Finding(
+                "stalled", "note", at, message, "Resume it when it should go on.", node, facts={"at_breakpoint": True}
+            )
             return
         late = case.idle_seconds > STALLED_AFTER_SECONDS
         if turns := _turns(case):

@@ -6,13 +6,14 @@ from ninja import Router, Status
 
 from agentdebug.access import places
 from agentdebug.access.masking import mask
+from agentdebug.access.reads import note_read
 from agentdebug.access.roles import requires, user_of
 from agentdebug.parameters import Body, Limit, Offset
 from checkpoints.forks import bases, exporting, fakes, forking, remembering, replaying, visibility
 from checkpoints.forks.models import AT_ONCE, ONE_STEP, Fork, Replay
 from checkpoints.forks.sandbox import compared
 from checkpoints.forks.views import download
-from checkpoints.threads.reading import change_json, note_read
+from checkpoints.threads.reading import change_json
 
 router = Router(tags=["sandbox"])
 _FORK, _REPLAY = places.record(Fork, "fork_id"), places.record(Replay, "replay_id")

@@ -10,7 +10,7 @@ from django.db.models import Count
 from agentdebug.access.models import User
 from agentdebug.access.places import Place
 from agentdebug.access.roles import require
-from agentdebug.errors import BadInput, Conflict
+from agentdebug.errors import BadInput, Conflict, Problem
 from agentdebug.fields import key_of
 from agentdebug.filters import words
 from agentdebug.projects import load_project, revision_of
@@ -138,9 +138,9 @@ def _run(subject: str, claim: Claim) -> None:
             replay.move(WORKING, "finished")
 
 
-def _give_up(subject: str, reason: str) -> None:
+def _give_up(subject: str, problem: Problem) -> None:
     for replay in Replay.objects.filter(pk=int(subject.partition("/")[0])):
-        replay.move(WORKING, "refused", message=reason)
+        replay.move(WORKING, "refused", message=str(problem))
 
 
 register("replay", Kind("sandbox", _run, _give_up))

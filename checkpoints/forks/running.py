@@ -117,9 +117,9 @@ def _against_source(fork: Fork, outcome: str, kinds: set[str]) -> dict[str, Any]
     return {"same_as_source": verdict, "divergence": found and {**found, "text": mask_text(found["text"])}}
 
 
-def _give_up(fork_id: str, reason: str) -> None:
+def _give_up(fork_id: str, problem: Problem) -> None:
     for fork in Fork.objects.filter(pk=fork_id):
-        fork.move(WORKING, "refused", message=reason)
+        fork.move(WORKING, "refused", message=str(problem))
 
 
 register("fork", Kind("sandbox", _run, _give_up, Fork))

@@ -10,6 +10,7 @@ from agentdebug import config
 from agentdebug.access import places
 from agentdebug.access.masking import mask, scrub
 from agentdebug.access.places import Place
+from agentdebug.access.reads import note_read
 from agentdebug.access.roles import allowed, require, requires, user_of
 from agentdebug.errors import BadInput, Conflict, Unavailable
 from agentdebug.pages import link, target_of, whole_number
@@ -29,7 +30,6 @@ from checkpoints.threads.debugger import changes, page
 from checkpoints.threads.debugger.conversation import bubble
 from checkpoints.threads.debugger.timeline import Timeline
 from checkpoints.threads.debugger.values import as_text
-from checkpoints.threads.reading import note_read
 
 _PAGE = 50
 _FORM_PROBLEMS = (BadInput, Conflict, Unavailable, NoStore)

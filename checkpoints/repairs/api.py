@@ -98,7 +98,7 @@ def list_fixes(request: HttpRequest, source: str, id: str) -> list[dict[str, Any
 def propose_repair(request: HttpRequest, body: RepairRequest) -> Any:
     """It is rehearsed first. Its `digest` and `changes` appear once it is `proposed`. `at` rewinds."""
     more = body.model_dump(exclude={"source", "thread_id", "set", "reason"}, exclude_none=True)
-    repair = repairing.propose(body.source, body.thread_id, body.set, body.reason, **more, by=user_of(request))
+    repair = proposing.propose(body.source, body.thread_id, body.set, body.reason, **more, by=user_of(request))
     return Status(201, repairing.describe(repair))
 
 

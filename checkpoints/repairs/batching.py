@@ -363,9 +363,9 @@ def request_of(batch: Batch) -> dict[str, Any]:
     return {**batch.request, **({"set": values} if values else {})}
 
 
-def _give_up(subject: str, reason: str) -> None:
+def _give_up(subject: str, problem: Problem) -> None:
     batch = Batch.find(subject)
-    batch.move(WORKING, "stopped" if batch.state == "running" else interventions.state_for(reason), message=reason)
+    batch.move(WORKING, "stopped" if batch.state == "running" else problem.ending, message=str(problem))
     _withdraw(batch)
 
 

@@ -12,8 +12,9 @@ from agentdebug.errors import Conflict
 from checkpoints.history.decoding import Decoder
 from checkpoints.repairs import locking
 from checkpoints.sources.postgres import PostgresRows
+from checkpoints.sources.relational import rows_of
 from checkpoints.sources.sqlite import SqliteRows
-from checkpoints.sources.stores import Store, rows_of
+from checkpoints.sources.stores import Store
 
 TABLE, TRIGGER = "agentdebug_quarantined", "agentdebug_fence"
 _QUARANTINED = "agentdebug: this thread is quarantined"

@@ -7,7 +7,7 @@ from typing import Any
 from agentdebug import encryption
 from agentdebug.access.masking import mask
 from agentdebug.approvals import review
-from agentdebug.errors import Conflict, NotFound, Problem
+from agentdebug.errors import Conflict, NotFound, Problem, Stale
 from agentdebug.runs.queueing import Claim
 from checkpoints.doctor.case import Case
 from checkpoints.doctor.diagnosis import diagnose
@@ -51,7 +51,7 @@ def must_be_current(intervention: Intervention) -> None:
         moved = has_moved(intervention, reader)
     if moved:
         intervention.move(["proposed"], "stale", message=MOVED)
-        raise Conflict(MOVED)
+        raise Stale(MOVED)
 
 
 @contextmanager
@@ -84,11 +84,6 @@ def open_review(intervention: Intervention, after: str, digest: str, **changes: 
 def must_stand_alone(intervention: Intervention) -> None:
     if intervention.batch_id:
         raise Conflict(f"This {intervention.kind} is approved with batch {intervention.batch_id}, not by itself.")
-
-
-def state_for(reason: str) -> str:
-    """Of one that was given up before it did anything."""
-    return {MOVED: "stale", review.LAPSED: "expired"}.get(reason, "refused")
 
 
 def case_of(store: Store, reader: Reader, thread_id: str) -> Case:

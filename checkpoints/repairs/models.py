@@ -73,6 +73,7 @@ class Repair(Intervention):
     origin = AnyText(default="")
     undoes = models.ForeignKey("self", models.PROTECT, null=True, related_name="undone_by")
     rehearsal = PrivateJson(default=dict)
+    lost_to_a_writer = models.BooleanField(default=False)  # it was superseded by a run, and not by a later repair
 
     @property
     def replaced_id(self) -> str:

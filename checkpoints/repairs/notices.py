@@ -51,7 +51,7 @@ def of_thread(store: Store, thread_id: str, user: User) -> dict[str, Any]:
         "mark": quarantining.of_thread(store, thread_id),
         "forks": Fork.objects.filter(**its).exists() and visibility.forks_for(user).filter(**its)[:_LISTED],
     }
-    context |= {"items": items, "overtaken": last if last and repairing.was_overtaken(last) else None}
+    context |= {"items": items, "overtaken": last if last and last.lost_to_a_writer else None}
     if mark := context["mark"]:
         there = quarantining.protection(store)
         layers = [layer for layer in ("sdk", "fence") if there[layer] and layer not in mark["reaches"]]

@@ -141,7 +141,7 @@ def _history(case: Case, recorded: list[Operation] | None) -> Iterator[Reason]:
     # A repair forgets that a task had failed or asked. The step before it remembers.
     first = next((step for step in reversed(case.lineage) if step.header.source != "update"), case.head)
     earlier = {task.name: task for task in first.tasks if not task.edited}
-    paused = any(finding.check == "stalled" and "breakpoint" in finding.message for finding in stalls(case))
+    paused = any(finding.facts.get("at_breakpoint") for finding in stalls(case))
     calls = [call for messages in case.conversations.values() for call in calls_of(messages[-1])]
     holding = f" It holds the call {case.shown(calls[0], render=call_line)}." if calls else ""
     for name in dict.fromkeys(task.name for task in case.head.tasks if task.planned and task.state != "finished"):
@@ -168,7 +168,7 @@ def _stops(store: Store, thread_id: str, own: Resume | None) -> Iterator[Reason]
         yield Reason("blocked", "It is being resumed", f"Resume {other.pk} is under way. Wait for it, or cancel it.")
     if last := Repair.objects.filter(**place, state__in=("applied", "superseded")).order_by("pk").last():
         repairing.bring_up_to_date(last)
-        if repairing.was_overtaken(last):
+        if last.lost_to_a_writer:
             yield Reason("cannot_tell", f"Repair {last.pk} was superseded", last.message)
     for hold in operations.open_holds(store.config, thread_id):
         yield Reason("blocked", "A call is held", f"{mask(hold.reason)} Decide what it is first.", hold.id)

@@ -97,9 +97,9 @@ def _mirror(subject: str, claim: Claim) -> None:
                 return
 
 
-def _not_mirrored(subject: str, reason: str) -> None:
+def _not_mirrored(subject: str, problem: Problem) -> None:
     mark = Quarantine.find(subject)
-    if mark.message != (message := mask_text(f"The source could not be told. {reason}")):
+    if mark.message != (message := mask_text(f"The source could not be told. {problem}")):
         mark.move(["active", "releasing"], "active", message=message)
 
 
@@ -184,6 +184,8 @@ def of_source(store: Store) -> list[dict[str, Any]]:
 register("quarantine", Kind("production", _mirror, _not_mirrored))
 register(
     "fence",
-    Kind("production", _change_fence, lambda pk, why: FenceChange.find(pk).move(["queued"], "refused", message=why)),
+    Kind(
+        "production", _change_fence, lambda pk, why: FenceChange.find(pk).move(["queued"], "refused", message=str(why))
+    ),
 )
 clock.every(15, catch_up, queue="production")

@@ -10,7 +10,7 @@ from agentdebug.access import audit
 from agentdebug.access.masking import mask
 from agentdebug.access.models import User
 from agentdebug.approvals import review
-from agentdebug.errors import Conflict
+from agentdebug.errors import Conflict, Problem
 from agentdebug.runs import clock
 from agentdebug.runs.queueing import Claim, Kind, enqueue, register
 from checkpoints.history import lineage
@@ -18,7 +18,6 @@ from checkpoints.history.reader import Reader
 from checkpoints.history.rows import Ref, StoredRows
 from checkpoints.repairs import interventions, policy, preview, rehearsing, writing
 from checkpoints.repairs.models import Repair, Staged
-from checkpoints.repairs.proposing import propose as propose
 from checkpoints.threads import edits
 
 WORKING = ("rehearsing", "approved", "applying")
@@ -81,28 +80,25 @@ def _apply(subject: str, claim: Claim) -> None:
     with claim.finishing():
         repair.move(["applying"], "applied" if applied else "stale", message="" if applied else interventions.MOVED)
         if overtaken:
-            repair.move(["applied"], "superseded", message=overtaken)
+            repair.move(["applied"], "superseded", **overtaken)
 
 
 def _is_written(repair: Repair, reader: Reader) -> bool:
     return bool(reader.rows.headers([Ref(repair.thread_id, repair.ns, repair.checkpoint_id)]))
 
 
-def _overtaken(repair: Repair, reader: Reader) -> str | None:
-    """Why the thread's head no longer descends from it."""
+def _overtaken(repair: Repair, reader: Reader) -> dict[str, Any] | None:
+    """If the thread's head no longer descends from the repair: the fields that say why."""
     links = reader.rows.links(repair.thread_id, repair.ns)
     # A replica may not have the repair yet, and retention may have taken it.
     if repair.checkpoint_id not in links or repair.checkpoint_id in (line := lineage.ancestry(links, max(links))):
         return None
     later = Repair.objects.filter(store=repair.store, thread_id=repair.thread_id, pk__gt=repair.pk).order_by("pk")
     for other in (other for other in later if other.checkpoint_id in line and other.rewind_to):
-        return f"Repair {other.pk} {'undid it' if other.undoes_id == repair.pk else 'went back to before it'}."
-    return _LATE_WRITER
-
-
-def was_overtaken(repair: Repair) -> bool:
-    """By a writer that did not know of it, and not by a later repair."""
-    return repair.state == "superseded" and repair.message == _LATE_WRITER
+        return {
+            "message": f"Repair {other.pk} {'undid it' if other.undoes_id == repair.pk else 'went back to before it'}."
+        }
+    return {"message": _LATE_WRITER, "lost_to_a_writer": True}
 
 
 def bring_up_to_date(repair: Repair) -> None:
@@ -112,7 +108,7 @@ def bring_up_to_date(repair: Repair) -> None:
         with interventions.reader_if_up(repair) as reader:
             overtaken = reader and _overtaken(repair, reader)
         if overtaken:
-            repair.move(["applied"], "superseded", message=overtaken)
+            repair.move(["applied"], "superseded", **overtaken)
 
 
 def watch_recent() -> None:
@@ -162,8 +158,8 @@ def describe(repair: Repair) -> dict[str, Any]:
     return {**interventions.describe(repair), **own, **(shown.as_json() if shown else {})}
 
 
-def _give_up(subject: str, reason: str) -> None:
-    repair = Repair.find(subject)
+def _give_up(subject: str, problem: Problem) -> None:
+    repair, reason = Repair.find(subject), str(problem)
     if repair.state == "applying":  # the write may have been committed just before the answer was lost
         with interventions.reader_if_up(repair) as reader:
             if reader is None:
@@ -173,7 +169,7 @@ def _give_up(subject: str, reason: str) -> None:
             elif _is_written(repair, reader):
                 repair.move(["applying"], "applied")
                 return
-    repair.move(WORKING, interventions.state_for(reason), message=reason)
+    repair.move(WORKING, problem.ending, message=reason)
 
 
 register("stage", Kind("sandbox", rehearsing.rehearse, _give_up, Repair))

@@ -10,7 +10,7 @@ import msgspec
 
 from agentdebug import config
 from agentdebug.approvals import review
-from agentdebug.errors import Conflict, Problem, Unavailable
+from agentdebug.errors import Conflict, Problem, Stale, Unavailable
 from agentdebug.projects import Project, load_project, revision_of, same_code
 from agentdebug.runs.clock import stopping
 from agentdebug.runs.process import Frame, run_job
@@ -96,7 +96,7 @@ class _Run:
                 raise
             if not resume.started:
                 with self._claim.finishing():
-                    return give_up(str(resume.pk), str(problem), getattr(problem, "details", ""))
+                    return give_up(str(resume.pk), problem)
             self._disown()
             state = "cancelled" if resume.state == "cancelling" else "held"
             return self._end(state, f"{problem} {_CUT_OFF}", getattr(problem, "details", ""))
@@ -119,7 +119,7 @@ class _Run:
         with writing.writing(self._store) as writer:
             moved = fingerprint(writer.reader, resume.thread_id) != self._seen
         if moved:
-            raise Conflict(interventions.MOVED)
+            raise Stale(interventions.MOVED)
         with self._store.read() as reader:
             must_be_clear(self._store, reader, resume.thread_id, {} if self._again else resume.answers, resume)
         (review.recheck_people if self._again else review.must_still_hold)(resume)
@@ -264,14 +264,14 @@ def _run(subject: str, claim: Claim) -> None:
         _Run(resume, claim).run()
 
 
-def give_up(subject: str, reason: str, details: str = "") -> None:
-    resume = Resume.find(subject)
+def give_up(subject: str, problem: Problem) -> None:
+    resume, reason, details = Resume.find(subject), str(problem), getattr(problem, "details", "")
     if resume.started:
         with suppress(Problem):
             fencing.revoke(config.source(resume.source), resume.thread_id)
         resume.move(WORKING, "held", message=f"{reason} {_CUT_OFF}", details=details)
     else:
-        resume.move(WORKING, interventions.state_for(reason), message=reason, details=details)
+        resume.move(WORKING, problem.ending, message=reason, details=details)
 
 
 register("resume", Kind("production", _run, give_up, Resume))

@@ -19,8 +19,6 @@ from checkpoints.history.paths import MISSING, lookup, parse_path
 from checkpoints.history.reader import Reader
 from checkpoints.repairs import interventions, listing, preview, proposing, repairing, reviewing, undoing
 from checkpoints.repairs.models import Repair
-from checkpoints.repairs.resume_views import new_resume as new_resume
-from checkpoints.repairs.resume_views import resume_page as resume_page
 from checkpoints.threads import editor, edits
 from checkpoints.threads.debugger import changes
 from checkpoints.threads.registry import store_named
@@ -96,7 +94,7 @@ def _propose(request: HttpRequest, source: str, thread_id: str, at: str) -> Repa
     lists = {name: request.POST.get(name, "").splitlines() for name in ("remove", "goto")}
     more: dict[str, Any] = {name: [line.strip() for line in lines if line.strip()] for name, lines in lists.items()}
     values = {} if typed["fork"] else editor.typed_values(request)
-    return repairing.propose(
+    return proposing.propose(
         source, thread_id, values, request.POST.get("reason", ""), **typed, **more, at=at, by=user_of(request)
     )
 

@@ -22,8 +22,9 @@ from checkpoints.sources.mongodb import MongoDb
 from checkpoints.sources.mongodb_rows import MongoRows
 from checkpoints.sources.packing import pack
 from checkpoints.sources.postgres import PostgresRows
+from checkpoints.sources.relational import rows_of
 from checkpoints.sources.sqlite import SqliteRows
-from checkpoints.sources.stores import Store, rows_of
+from checkpoints.sources.stores import Store
 from checkpoints.threads.registry import store_named
 
 

@@ -14,7 +14,6 @@ from checkpoints.history.reader import Reader
 from checkpoints.sources.adapter import Adapter
 from checkpoints.sources.kinds import kind_of
 from checkpoints.sources.relational import Relational
-from checkpoints.sources.relational import rows_of as rows_of
 from checkpoints.sources.skipped import Skipped
 from checkpoints.sources.source import Capabilities, Catalogue
 

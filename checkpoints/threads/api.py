@@ -8,6 +8,7 @@ from pydantic import Field
 
 from agentdebug.access import places, reach
 from agentdebug.access.masking import mask
+from agentdebug.access.reads import note_read
 from agentdebug.access.roles import require, requires, user_of
 from agentdebug.parameters import Body, Limit, Offset
 from checkpoints.doctor.case import Case
@@ -37,7 +38,7 @@ def _opened(request: HttpRequest, source: str, thread_id: str, reveal: bool = Fa
     with source_of(source, thread_id).read() as reader:
         reader.head(thread_id)
         what = {name: request.GET.get(name) for name in ("path", "at")}
-        reading.note_read(user_of(request), source, thread_id, reveal=reveal, **what)
+        note_read(user_of(request), source, thread_id, reveal=reveal, **what)
         yield reader
 
 

@@ -8,6 +8,7 @@ from typing import Any
 from django.http import HttpRequest, HttpResponse
 
 from agentdebug.access.masking import mask, under_secret
+from agentdebug.access.reads import note_read
 from agentdebug.access.roles import user_of
 from agentdebug.errors import BadInput, NotFound
 from agentdebug.pages import link
@@ -33,7 +34,7 @@ def context(request: HttpRequest, source: str, thread_id: str, at: str) -> dict[
         channels = reader.states.at(ref, max_bytes=2**20).channels
         nodes = {name for seen in reader.page(thread_id, ref.ns).steps for name in seen.next} - {START, UNNAMED}
         latest = reader.states.at(reader.head(thread_id).header.ref, max_bytes=2**20).channels
-    reading.note_read(user_of(request), source, thread_id)
+    note_read(user_of(request), source, thread_id)
     rows = list(zip(request.POST.getlist("path"), request.POST.getlist("value"), strict=False))
     return {
         "source": source,
@@ -78,7 +79,7 @@ def respond(request: HttpRequest, source: str, thread_id: str, at: str) -> HttpR
             text = json.dumps(mask(tree.value_at(reader, ref, path), path), indent=2, ensure_ascii=False)
         except (BadInput, NotFound):
             text = ""
-    reading.note_read(user_of(request), source, thread_id)
+    note_read(user_of(request), source, thread_id)
     return HttpResponse(
         text.encode(errors="backslashreplace") if len(text) < _MAX_EDITED_CHARACTERS else "",
         "text/plain; charset=utf-8",

@@ -5,7 +5,6 @@ from datetime import UTC, datetime
 from typing import Any
 
 from agentdebug.access.masking import mask, mask_text
-from agentdebug.access.reads import note_read as note_read
 from checkpoints.history.diffing import Change
 from checkpoints.history.entries import entries
 from checkpoints.history.paths import format_path

@@ -32,7 +32,7 @@ def play(db, monkeypatch):
                 raise left.pop(0)
 
         monkeypatch.setitem(
-            queueing._kinds, "test", Kind("sandbox", work, give_up or (lambda _, why: reasons.append(why)))
+            queueing._kinds, "test", Kind("sandbox", work, give_up or (lambda _, why: reasons.append(str(why))))
         )
         run = queueing.enqueue("test", 1, "lock", "busy", wake_worker=False)
         while claim := queueing.take(run.pk):

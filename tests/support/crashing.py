@@ -17,7 +17,7 @@ from agentdebug.access import accounts  # noqa: E402
 from agentdebug.access.models import AuditEntry  # noqa: E402
 from agentdebug.runs import queueing  # noqa: E402
 from agentdebug.runs.models import Run  # noqa: E402
-from checkpoints.repairs import fence, repairing  # noqa: E402
+from checkpoints.repairs import fence, proposing, repairing  # noqa: E402
 from checkpoints.repairs.models import Repair  # noqa: E402
 from checkpoints.threads.registry import store_named  # noqa: E402
 
@@ -49,7 +49,7 @@ def killed_at(line_number, claim):
 
 def main(thread_id):
     admin, store = accounts.shell_user(), store_named("default")
-    repair = repairing.propose("default", thread_id, {"city": "Lisbon"}, "a test", by=admin)
+    repair = proposing.propose("default", thread_id, {"city": "Lisbon"}, "a test", by=admin)
     queueing.execute(Run.objects.get(kind="stage").pk)
     repair.refresh_from_db()
     repairing.approve(repair, repair.digest, by=accounts.add_user("second", "approver", None, by=admin))

@@ -28,6 +28,9 @@ from ledger.models import Compensation, Settlement
 
 _MAX_REWRITTEN_BYTES = 100 * 10**6  # LangGraph's saver gives up after waiting 5 s to write
 _OF_A_STORE = (Repair, Resume, Hold, Prune)
+_BLANK: dict[type[Record], Q] = {
+    Resume: Q(reason="", answers={}, context=None, steps=[])
+}  # it may never have had a reason
 _RUNS: dict[type[Record], tuple[str, ...]] = {
     Repair: ("stage", "apply"),
     Resume: ("check", "resume"),
@@ -40,7 +43,7 @@ def holds_anything(store: Store, thread_id: str) -> bool:
     """Whether there is something to erase of a thread that is no longer in its source."""
     records = _records(store, thread_id, _names(store, thread_id))
     return (
-        any(rows.exclude(message=forgetting.ERASED, reason="").exists() for rows in records if rows.model is not Prune)
+        any(rows.exclude(_BLANK.get(rows.model, Q(reason=""))).exists() for rows in records if rows.model is not Prune)
         or Prune.objects.filter(store=writing.store_key(store), thread_id=thread_id, state="stopped").exists()
         or _was_indexed(store, thread_id)
         or bool(forgetting.sandbox_copies(store, [thread_id]))

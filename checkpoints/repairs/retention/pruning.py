@@ -21,7 +21,7 @@ from agentdebug.runs.models import Run
 from agentdebug.runs.queueing import Claim, HandBack, Kind, enqueue, register
 from agentdebug.typed import parse_age
 from checkpoints.history.reader import Reader
-from checkpoints.repairs import fence, interventions, writing
+from checkpoints.repairs import fence, writing
 from checkpoints.repairs.models import Doomed, Hold, Prune
 from checkpoints.repairs.retention import deleting, erasing, forgetting, planning
 from checkpoints.sources.stores import Store
@@ -319,9 +319,9 @@ def describe(prune: Prune) -> dict[str, Any]:
     return {**brief(prune), "deleted": deleted, "spared": dict(spared)}
 
 
-def _give_up(subject: str, reason: str) -> None:
+def _give_up(subject: str, problem: Problem) -> None:
     prune = Prune.find(subject)
-    prune.move(WORKING, "stopped" if prune.state == "deleting" else interventions.state_for(reason), message=reason)
+    prune.move(WORKING, "stopped" if prune.state == "deleting" else problem.ending, message=str(problem))
 
 
 register("plan-prune", Kind("index", _plan, _give_up))

@@ -7,6 +7,7 @@ from typing import Any
 
 from agentdebug.access.masking import mask
 from agentdebug.access.models import User
+from agentdebug.access.reads import note_read
 from agentdebug.errors import BadInput, NotFound
 from agentdebug.filters import size, visible
 from agentdebug.sdk.tables import Operation
@@ -85,7 +86,7 @@ class Detail:
             with source_of(name, view.other).read() as other:
                 ref = other.locate(view.other, view.against) if view.against else other.head(view.other).header.ref
                 old = other.states.at(ref)
-            reading.note_read(self.user, name, view.other)
+            note_read(self.user, name, view.other)
             return changes.across_threads(old, states.at(self.ref)), f"thread {visible(view.other)}"
         if view.against:
             header = self.reader.header(self._named_step(view.against))

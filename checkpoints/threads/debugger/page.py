@@ -9,6 +9,7 @@ from django_htmx.http import HttpResponseClientRedirect
 
 from agentdebug.access.masking import mask
 from agentdebug.access.places import Place
+from agentdebug.access.reads import note_read
 from agentdebug.access.roles import require, user_of
 from agentdebug.errors import BadInput, NotFound, Problem
 from agentdebug.pages import link, target_of, whole_number
@@ -25,7 +26,7 @@ from checkpoints.history.steps import Step
 from checkpoints.history.subgraphs import Subgraphs, enclosing, node_path
 from checkpoints.sources.source import Source
 from checkpoints.sources.stores import Store
-from checkpoints.threads import examining, reading
+from checkpoints.threads import examining
 from checkpoints.threads.debugger import graph, layout, tree
 from checkpoints.threads.debugger.detail import Detail
 from checkpoints.threads.debugger.timeline import Row, Timeline, named
@@ -78,7 +79,7 @@ def respond(request: HttpRequest, name: str, template: str = "threads/thread.htm
                 context["has_notices"] = isinstance(source, Store) and (
                     bool(context["ledger_problem"]) or any(find(source, view.id) for find in notice_finders)
                 )
-    reading.note_read(user_of(request), name, view.id)
+    note_read(user_of(request), name, view.id)
     common: dict[str, Any] = {
         "source": name,
         "view": view,

@@ -10,7 +10,6 @@ from django.db import close_old_connections
 from django.db.models import F
 
 from agentdebug import config
-from agentdebug.celery import app
 from agentdebug.courtesy import give_way
 from agentdebug.errors import Problem
 from agentdebug.fields import key_of
@@ -171,5 +170,4 @@ def _unknown_operations(store: Store, index: SourceIndex) -> dict[str, list[Entr
     return {thread: [Entry(*fields) for fields in found] for thread, found in last["unknown"].items()}
 
 
-app.task(name="agentdebug.refresh")(refresh_task)  # for messages that an earlier version left with the broker
 on_every_tick(schedule, queue="index")
