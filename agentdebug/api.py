@@ -10,14 +10,14 @@ from ninja.errors import AuthenticationError, ValidationError
 
 from agentdebug.access import api as access
 from agentdebug.access.roles import public
-from agentdebug.errors import Problem
+from agentdebug.core.errors import Problem
 from agentdebug.health import api as health
-from agentdebug.openapi import DescribedApi
+from agentdebug.web.openapi import DescribedApi
 from checkpoints.forks import api as forks
 from checkpoints.memories import api as memories
 from checkpoints.objects import api as objects
-from checkpoints.repairs import api as repairs
-from checkpoints.repairs.retention import api as retention
+from checkpoints.production import api as repairs
+from checkpoints.production.retention import api as retention
 from checkpoints.threads import api as threads
 from ledger import api as ledger
 

@@ -8,8 +8,8 @@ from django.shortcuts import render
 
 from agentdebug import config
 from agentdebug.access.roles import requires
-from agentdebug.errors import NotFound
-from agentdebug.pages import link
+from agentdebug.core.errors import NotFound
+from agentdebug.web.shortcuts import link
 
 WRONG_AMOUNT, KILLED = "support-1030", "support-1031"
 

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from agentdebug import environment, home
-from agentdebug.addresses import PostgresAddress, parse_address
+from agentdebug.core import environment, home
+from agentdebug.core.addresses import PostgresAddress, parse_address
 
 PACKAGE = Path(__file__).parent
 ASSETS = PACKAGE if (PACKAGE / "templates").is_dir() else PACKAGE.parent
@@ -28,7 +28,7 @@ SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = SECURE_SSL_REDIRECT = PUBLIC_URL.st
 SECURE_SSL_HOST = urlsplit(PUBLIC_URL).netloc or None
 SECURE_HSTS_SECONDS = environment.whole_number("AGENTDEBUG_HSTS_SECONDS", 365 * 86_400) if SECURE_SSL_REDIRECT else 0
 SECURE_HSTS_INCLUDE_SUBDOMAINS = SECURE_HSTS_PRELOAD = True
-CSRF_FAILURE_VIEW = "agentdebug.pages.stale_form"
+CSRF_FAILURE_VIEW = "agentdebug.web.shortcuts.stale_form"
 DATA_UPLOAD_MAX_MEMORY_SIZE = 32 * 2**20
 
 
@@ -41,7 +41,7 @@ def _database() -> dict[str, Any]:
         if address.schema:
             options["options"] = f"{options.get('options', '')} -c search_path={address.schema}"
         name, password = options.pop("dbname", options.get("user", "")), options.pop("password", "")
-        return {"ENGINE": "agentdebug.postgresql", "NAME": name, "PASSWORD": password, "OPTIONS": options}
+        return {"ENGINE": "agentdebug.core.postgresql", "NAME": name, "PASSWORD": password, "OPTIONS": options}
     # In WAL mode, a transaction that reads and then writes fails at once unless it begins IMMEDIATE.
     pragmas = "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; PRAGMA secure_delete=ON"
     options = {"transaction_mode": "IMMEDIATE", "timeout": 20, "init_command": pragmas}
@@ -65,13 +65,13 @@ INSTALLED_APPS = [
     "ledger",
     "checkpoints.threads",
     "checkpoints.forks",
-    "checkpoints.repairs",
+    "checkpoints.production",
     "agentdebug.health",
     "agentdebug.sign_on",
 ]
 MIDDLEWARE = [
-    "agentdebug.proxies.ProxyMiddleware",
-    "agentdebug.logs.RequestLogMiddleware",
+    "agentdebug.web.proxies.ProxyMiddleware",
+    "agentdebug.web.logs.RequestLogMiddleware",
     "django.middleware.security.SecurityMiddleware",
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
     "whitenoise.middleware.WhiteNoiseMiddleware",
@@ -80,7 +80,7 @@ MIDDLEWARE = [
     "django.middleware.csrf.CsrfViewMiddleware",
     "django.contrib.auth.middleware.AuthenticationMiddleware",
     "django_htmx.middleware.HtmxMiddleware",
-    "agentdebug.pages.PageMiddleware",
+    "agentdebug.web.middleware.PageMiddleware",
     "agentdebug.health.outages.OutageMiddleware",
     "django.contrib.auth.middleware.LoginRequiredMiddleware",
     "axes.middleware.AxesMiddleware",
@@ -94,17 +94,17 @@ TEMPLATES = [
         "OPTIONS": {
             "context_processors": [
                 "django.template.context_processors.request",
-                "agentdebug.pages.frame",
+                "agentdebug.access.context_processors.frame",
                 "agentdebug.sign_on.views.offer",
-                "checkpoints.repairs.listing.frame",
+                "checkpoints.production.lists.frame",
             ],
-            "builtins": ["agentdebug.filters"],
+            "builtins": ["agentdebug.web.filters"],
         },
     }
 ]
 
 # What a lower app needs to know from a higher one.
-CONTEXT_SECRETS = "checkpoints.repairs.contexts.secrets_given"
+CONTEXT_SECRETS = "checkpoints.production.resumes.contexts.secrets_given"
 
 AUTH_USER_MODEL = "access.User"
 AUTHENTICATION_BACKENDS = ["agentdebug.sign_on.passwords.Backend"]
@@ -137,11 +137,14 @@ TIME_ZONE = "UTC"
 
 _LOG_FORMAT = environment.choice("AGENTDEBUG_LOG_FORMAT", ("text", "json"), "text" if EMBEDDED_WORKER else "json")
 _LOG_LEVEL = environment.choice("AGENTDEBUG_LOG_LEVEL", ("debug", "info", "warning", "error"), "warning").upper()
-LOGGING_CONFIG = "agentdebug.logs.configure"
+LOGGING_CONFIG = "agentdebug.web.logs.configure"
 LOGGING = {
     "version": 1,
     "disable_existing_loggers": False,
-    "formatters": {"text": {"()": "agentdebug.logs.TextFormatter"}, "json": {"()": "agentdebug.logs.JsonFormatter"}},
+    "formatters": {
+        "text": {"()": "agentdebug.web.logs.TextFormatter"},
+        "json": {"()": "agentdebug.web.logs.JsonFormatter"},
+    },
     "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": _LOG_FORMAT}},
     "root": {"handlers": ["stderr"], "level": "WARNING"},
     "loggers": {

@@ -2,7 +2,7 @@ from django.urls import include, path
 
 from agentdebug import api, guide
 
-handler404 = "agentdebug.pages.not_found"
+handler404 = "agentdebug.web.shortcuts.not_found"
 
 urlpatterns = [
     path("", include("agentdebug.health.urls")),
@@ -12,7 +12,7 @@ urlpatterns = [
     path("", include("agentdebug.access.urls")),
     path("", include("checkpoints.memories.urls")),
     path("", include("checkpoints.objects.urls")),
-    path("", include("checkpoints.repairs.urls")),
+    path("", include("checkpoints.production.urls")),
     path("", include("checkpoints.forks.urls")),  # before threads: it serves the source `sandbox`
     path("", include("checkpoints.threads.urls")),
     path("", include("ledger.urls")),

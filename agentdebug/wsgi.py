@@ -3,15 +3,15 @@ import os
 from django.conf import settings
 from django.core.wsgi import get_wsgi_application
 
-from agentdebug import memory
+from agentdebug.core import gc_tuning
 
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "agentdebug.settings")
 application = get_wsgi_application()
-memory.tune()
+gc_tuning.tune()
 
 embedded_worker = None
 if settings.EMBEDDED_WORKER:
-    from agentdebug.runs.working import Working
+    from agentdebug.runs.worker import Working
 
     embedded_worker = Working()
     embedded_worker.start()

@@ -8,8 +8,8 @@ from agentdebug.access import places
 from agentdebug.access.reads import note_read
 from agentdebug.access.roles import requires, user_of
 from agentdebug.approvals import review
-from agentdebug.parameters import Approval, Body, Limit, Offset, Rejection
-from ledger import compensating, locating, operations, settling
+from agentdebug.web.schemas import Approval, Body, Limit, Offset, Rejection
+from ledger import compensations, operations, owners, settlements
 from ledger.models import Compensation, Settlement
 
 router = Router(tags=["ledger"])
@@ -49,7 +49,7 @@ def list_operations(
 
 
 @router.get("/sources/{source}/operations/{operation_id}")
-@requires("viewer", on=locating.call)
+@requires("viewer", on=owners.call)
 def get_operation(request: HttpRequest, source: str, operation_id: str) -> dict[str, Any]:
     operation, attempts = operations.find(config.source(source), operation_id)
     if operation.thread_id:
@@ -58,19 +58,19 @@ def get_operation(request: HttpRequest, source: str, operation_id: str) -> dict[
 
 
 @router.post("/sources/{source}/operations/{operation_id}/settle", response={202: dict[str, Any]})
-@requires("operator", on=locating.call)
+@requires("operator", on=owners.call)
 def settle_operation(request: HttpRequest, source: str, operation_id: str, body: SettlementRequest) -> Any:
     """`confirmed` needs the `result` that the agent is to get, `failed` an approval. `unknown` takes one back."""
-    result = body.result if "result" in body.model_fields_set else settling.NO_RESULT
-    settlement = settling.settle(source, operation_id, body.outcome, result, body.evidence, by=user_of(request))
-    return Status(202, settling.describe(settlement))
+    result = body.result if "result" in body.model_fields_set else settlements.NO_RESULT
+    settlement = settlements.settle(source, operation_id, body.outcome, result, body.evidence, by=user_of(request))
+    return Status(202, settlements.describe(settlement))
 
 
 @router.post("/sources/{source}/operations/{operation_id}/lookup", response={202: dict[str, Any]})
-@requires("operator", on=locating.call)
+@requires("operator", on=owners.call)
 def look_up_operation(request: HttpRequest, source: str, operation_id: str) -> Any:
     """A worker runs the agent's own lookup, which can only confirm."""
-    return Status(202, settling.describe(settling.look_up(source, operation_id, by=user_of(request))))
+    return Status(202, settlements.describe(settlements.look_up(source, operation_id, by=user_of(request))))
 
 
 @router.get("/sources/{source}/holds")
@@ -81,40 +81,40 @@ def list_holds(request: HttpRequest, source: str) -> list[dict[str, Any]]:
 
 
 @router.post("/sources/{source}/holds/{hold_id}/decide", response={202: dict[str, Any]})
-@requires("operator", on=locating.call)
+@requires("operator", on=owners.call)
 def decide_hold(request: HttpRequest, source: str, hold_id: str, body: DecisionRequest) -> Any:
     """`operation_id` says which of several `candidates` it is the same as. `new` needs an approval."""
-    decided = settling.decide(source, hold_id, body.decision, body.operation_id, body.evidence, by=user_of(request))
-    return Status(202, settling.describe(decided))
+    decided = settlements.decide(source, hold_id, body.decision, body.operation_id, body.evidence, by=user_of(request))
+    return Status(202, settlements.describe(decided))
 
 
 @router.get("/settlements/{settlement_id}")
 @requires("viewer", on=places.record(Settlement, "settlement_id"))
 def get_settlement(request: HttpRequest, settlement_id: str) -> dict[str, Any]:
     """A settling, lookup or decision. It is `queued` or `proposed` at first, and `applied` once it is in the ledger."""
-    return settling.describe(Settlement.find(settlement_id))
+    return settlements.describe(Settlement.find(settlement_id))
 
 
 @router.post("/settlements/{settlement_id}/approve")
 @requires("approver", on=places.record(Settlement, "settlement_id"))
 def approve_settlement(request: HttpRequest, settlement_id: str, body: Approval) -> dict[str, Any]:
-    settling.approve(found := Settlement.find(settlement_id), body.digest, by=user_of(request))
-    return settling.describe(found)
+    settlements.approve(found := Settlement.find(settlement_id), body.digest, by=user_of(request))
+    return settlements.describe(found)
 
 
 @router.post("/settlements/{settlement_id}/reject")
 @requires("operator", on=places.record(Settlement, "settlement_id"))
 def reject_settlement(request: HttpRequest, settlement_id: str, body: Rejection) -> dict[str, Any]:
     review.reject(found := Settlement.find(settlement_id), body.note, user_of(request))
-    return settling.describe(found)
+    return settlements.describe(found)
 
 
 @router.post("/compensations", response={201: dict[str, Any]})
-@requires("operator", on=locating.call)
+@requires("operator", on=owners.call)
 def propose_compensation(request: HttpRequest, body: CompensationRequest) -> Any:
     return Status(
         201,
-        compensating.describe(compensating.propose(body.source, body.operation_id, body.reason, by=user_of(request))),
+        compensations.describe(compensations.propose(body.source, body.operation_id, body.reason, by=user_of(request))),
     )
 
 
@@ -125,24 +125,24 @@ def list_compensations(
 ) -> list[dict[str, Any]]:
     """Newest first."""
     found = Compensation.latest(config.source(source).name)[offset : offset + limit]
-    return [compensating.describe(compensation) for compensation in found]
+    return [compensations.describe(compensation) for compensation in found]
 
 
 @router.get("/compensations/{id}")
 @requires("viewer", on=places.record(Compensation))
 def get_compensation(request: HttpRequest, id: str) -> dict[str, Any]:
-    return compensating.describe(Compensation.find(id))
+    return compensations.describe(Compensation.find(id))
 
 
 @router.post("/compensations/{id}/approve")
 @requires("approver", on=places.record(Compensation))
 def approve_compensation(request: HttpRequest, id: str, body: Approval) -> dict[str, Any]:
-    compensating.approve(found := Compensation.find(id), body.digest, by=user_of(request))
-    return compensating.describe(found)
+    compensations.approve(found := Compensation.find(id), body.digest, by=user_of(request))
+    return compensations.describe(found)
 
 
 @router.post("/compensations/{id}/reject")
 @requires("operator", on=places.record(Compensation))
 def reject_compensation(request: HttpRequest, id: str, body: Rejection) -> dict[str, Any]:
     review.reject(found := Compensation.find(id), body.note, user_of(request))
-    return compensating.describe(found)
+    return compensations.describe(found)

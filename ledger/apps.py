@@ -5,4 +5,4 @@ class LedgerConfig(AppConfig):
     name = "ledger"
 
     def ready(self) -> None:
-        from ledger import compensating, settling  # noqa: F401  (they register their runs)
+        from ledger import compensations, settlements  # noqa: F401  (they register their runs)

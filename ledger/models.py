@@ -1,7 +1,7 @@
 from django.db import models
 
 from agentdebug.approvals.models import Proposal
-from agentdebug.fields import AnyText, JsonText
+from agentdebug.core.fields import AnyText, JsonText
 
 
 class Settlement(Proposal):

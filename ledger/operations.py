@@ -6,18 +6,18 @@ from contextlib import contextmanager
 from dataclasses import asdict
 from typing import Any
 
-from agentdebug.access import places, repeats
-from agentdebug.access.masking import mask
+from agentdebug.access import places
 from agentdebug.access.places import Place
-from agentdebug.access.secret_values import secrets_in
-from agentdebug.addresses import SqliteAddress
 from agentdebug.config import SourceConfig
-from agentdebug.databases import PostgresSession, Session, connect
-from agentdebug.errors import BadInput, NotFound
+from agentdebug.core.addresses import SqliteAddress
+from agentdebug.core.databases import PostgresSession, Session, connect
+from agentdebug.core.errors import BadInput, NotFound
+from agentdebug.masking import mask, repeats
+from agentdebug.masking.secret_values import secrets_in
 from agentdebug.sdk import holds, tables
 from agentdebug.sdk.holds import Hold
 from agentdebug.sdk.tables import Attempt, Operation
-from ledger import mapped, recorded
+from ledger import custom_table, recorded
 from ledger.supplied import supplier_of
 
 FILTERS = ("unsettled", "confirmed", "failed")
@@ -47,7 +47,7 @@ def opened(source: SourceConfig, *, write: bool = False) -> Iterator[Session | N
 def _select(source: SourceConfig, clause: str, params: list[Any]) -> list[Operation] | None:
     """None if there is no ledger."""
     if source.ledger_query:
-        return mapped.select(source, clause, params)
+        return custom_table.select(source, clause, params)
     with opened(source) as session:
         return tables.operations(session, clause, params) if session else None
 

@@ -14,10 +14,11 @@ from agentdebug.access.reads import note_read
 from agentdebug.access.roles import may, requires, user_of
 from agentdebug.approvals import review
 from agentdebug.config import SourceConfig
-from agentdebug.errors import BadInput, Conflict, Denied, NotFound, Unavailable
-from agentdebug.pages import link, target_of, whole_number
-from agentdebug.typed import json_or_text
-from ledger import compensating, locating, operations, production, settling
+from agentdebug.core.errors import BadInput, Conflict, Denied, NotFound, Unavailable
+from agentdebug.core.parsing import json_or_text
+from agentdebug.web.shortcuts import link, target_of, whole_number
+from ledger import compensations, operations, owners, reconciliation
+from ledger import settlements as ledger_settlements
 from ledger.models import Compensation, Settlement
 
 _PAGE = 50
@@ -60,7 +61,7 @@ def compensation_page(request: HttpRequest, id: str) -> HttpResponse:
     return redirect("operation", compensation.source, compensation.operation_id)
 
 
-@requires("viewer", on=locating.call)
+@requires("viewer", on=owners.call)
 def operation_page(request: HttpRequest, source: str, operation_id: str) -> HttpResponse:
     """Or that of a held call."""
     mine = {"source": source, "operation_id": operation_id.replace("\0", "")}
@@ -69,13 +70,13 @@ def operation_page(request: HttpRequest, source: str, operation_id: str) -> Http
     for proposed in settlements.filter(state="proposed"):
         review.expire_if_due(proposed)
     compensation = Compensation.objects.filter(**mine).order_by("pk").last()
-    working = settlements.filter(state__in=settling.WORKING).exists() or (
-        compensation and compensation.state in compensating.WORKING
+    working = settlements.filter(state__in=ledger_settlements.WORKING).exists() or (
+        compensation and compensation.state in compensations.WORKING
     )
     if target_of(request) is not None:
         return HttpResponse(status=204) if working else HttpResponseClientRefresh()
     settings, problem = config.source(source), None
-    is_hold = locating.is_hold(source, operation_id)
+    is_hold = owners.is_hold(source, operation_id)
     if request.method == "POST":
         try:
             act: Callable[[HttpRequest, str, str], Any] = _decide if is_hold else _act_on_operation
@@ -89,7 +90,7 @@ def operation_page(request: HttpRequest, source: str, operation_id: str) -> Http
     if compensation:
         review.expire_if_due(compensation)
         context |= {"compensation": compensation, "obstacle": review.obstacle(compensation, user_of(request))}
-    barred = production.why_read_only(settings) or (not may(request, "operator") and "It takes the operator role.")
+    barred = reconciliation.why_read_only(settings) or (not may(request, "operator") and "It takes the operator role.")
     context |= {"source": source, "typed": request.POST, "problem": problem, "barred": barred}
     context |= {"latest": settlements.last(), "working": working}
     if settlement := settlements.filter(state="proposed").last():
@@ -104,7 +105,7 @@ def _operation(source: SourceConfig, operation_id: str) -> dict[str, Any]:
     undone_by = operations.compensation_of(source, operation)
     return {
         "operation": operations.describe(source.name, operation, attempts),
-        "final": settling.why_final(source, operation),
+        "final": ledger_settlements.why_final(source, operation),
         "undone_by": undone_by and operations.describe(source.name, undone_by),
     }
 
@@ -115,34 +116,36 @@ def _hold(source: SourceConfig, hold_id: str) -> dict[str, Any]:
         with suppress(NotFound):  # erased with its thread
             candidates.append(operations.describe(source.name, operations.find(source, operation_id)[0]))
     shown = operations.describe_hold(source.name, hold)
-    return {"hold": shown, "candidates": candidates, "final": settling.why_final(source, hold)}
+    return {"hold": shown, "candidates": candidates, "final": ledger_settlements.why_final(source, hold)}
 
 
 def _review(request: HttpRequest, *_: str) -> None:
     settlement = Settlement.find(request.POST.get("settlement", ""))
     if request.POST["verdict"] == "approve":
-        settling.approve(settlement, request.POST.get("digest", ""), by=user_of(request))
+        ledger_settlements.approve(settlement, request.POST.get("digest", ""), by=user_of(request))
     else:
         review.reject(settlement, "", user_of(request))
 
 
 def _decide(request: HttpRequest, source: str, hold_id: str) -> None:
     decision, _, operation_id = request.POST.get("decision", "").partition(" ")
-    settling.decide(source, hold_id, decision, operation_id, request.POST.get("evidence", ""), by=user_of(request))
+    ledger_settlements.decide(
+        source, hold_id, decision, operation_id, request.POST.get("evidence", ""), by=user_of(request)
+    )
 
 
 def _act_on_operation(request: HttpRequest, source: str, operation_id: str) -> None:
     typed, user = request.POST, user_of(request)
     if "lookup" in typed:
-        settling.look_up(source, operation_id, by=user)
+        ledger_settlements.look_up(source, operation_id, by=user)
     elif "compensate" in typed:
-        compensating.propose(source, operation_id, typed.get("reason", ""), by=user)
+        compensations.propose(source, operation_id, typed.get("reason", ""), by=user)
     elif "approve" in typed:
-        compensating.approve(Compensation.find(typed["approve"]), typed.get("digest", ""), by=user)
+        compensations.approve(Compensation.find(typed["approve"]), typed.get("digest", ""), by=user)
     elif "reject" in typed:
         review.reject(Compensation.find(typed["reject"]), "", user)
     else:
         outcome = typed.get("outcome", "")
         text = typed.get("result", "").strip() if outcome == "confirmed" else ""
-        result = json_or_text(text, "The result") if text else settling.NO_RESULT
-        settling.settle(source, operation_id, outcome, result, typed.get("evidence", ""), by=user)
+        result = json_or_text(text, "The result") if text else ledger_settlements.NO_RESULT
+        ledger_settlements.settle(source, operation_id, outcome, result, typed.get("evidence", ""), by=user)

@@ -4,6 +4,8 @@ from hypothesis import HealthCheck, settings
 from agentdebug import config
 from tests.support import servers
 from tests.support.dashboard import Installation
+from tests.support.faults import Deployment
+from tests.support.orders import served
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -35,3 +37,31 @@ def site(db, client):
 
     yield Site(client)
     config.use_sources(None)
+
+
+@pytest.fixture(scope="module", params=[pytest.param("sqlite", marks=pytest.mark.full), "postgres"])
+def shop(request, tmp_path_factory):
+    with served(request.param, request, tmp_path_factory.mktemp("orders")) as pair:
+        yield pair
+
+
+@pytest.fixture
+def orders(shop):
+    return shop[0]
+
+
+@pytest.fixture
+def operator(shop):
+    return shop[1].api("operator")
+
+
+@pytest.fixture
+def approver(shop):
+    return shop[1].api("approver")
+
+
+@pytest.fixture
+def team(tmp_path):
+    with Deployment(tmp_path) as deployment:
+        yield deployment
+        deployment.installation.run("audit", "verify")

@@ -12,14 +12,14 @@ from django.contrib.auth.backends import ModelBackend
 from django.db import IntegrityError, transaction
 from django.utils import timezone
 
-from agentdebug import home
 from agentdebug.access import audit
 from agentdebug.access.models import NO_ROLE, ROLES, Credential, User
 from agentdebug.access.roles import require
 from agentdebug.config import config
-from agentdebug.errors import BadInput, Conflict, NotFound
-from agentdebug.fields import escaped
-from agentdebug.typed import parse_age
+from agentdebug.core import home
+from agentdebug.core.errors import BadInput, Conflict, NotFound
+from agentdebug.core.fields import escaped
+from agentdebug.core.parsing import parse_age
 
 LIFETIMES = {"link": "24h", "token": "90d"}
 

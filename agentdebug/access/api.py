@@ -4,10 +4,11 @@ from django.http import HttpRequest, StreamingHttpResponse
 from ninja import Query, Router, Schema, Status
 from ninja.security import HttpBearer
 
-from agentdebug.access import accounts, audit, audit_views, granting, reach
+from agentdebug.access import accounts, audit, audit_views, visibility
+from agentdebug.access import grants as access_grants
 from agentdebug.access.models import NO_ROLE, Grant, User
 from agentdebug.access.roles import requires, user_of
-from agentdebug.parameters import Body, Limit, Offset
+from agentdebug.web.schemas import Body, Limit, Offset
 
 router = Router(tags=["access and audit"])
 
@@ -82,7 +83,7 @@ def get_account(request: HttpRequest) -> dict[str, Any]:
 
 
 def _whole(user: User) -> dict[str, Any]:
-    grants = [granting.describe(held) for held in reach.grants(user)]
+    grants = [access_grants.describe(held) for held in visibility.grants(user)]
     return {**accounts.describe(user), "grants": grants, "tokens": accounts.tokens_of(user)}
 
 
@@ -139,7 +140,7 @@ def revoke_token(request: HttpRequest, token_id: int) -> dict[str, Any]:
 @requires("admin")
 def list_grants(request: HttpRequest, offset: Offset = 0, limit: Limit = 50) -> list[dict[str, Any]]:
     found = Grant.objects.select_related("user").order_by("-pk")[offset : offset + limit]
-    return [granting.describe(held) for held in found]
+    return [access_grants.describe(held) for held in found]
 
 
 @router.post("/grants", response={201: dict[str, Any]})
@@ -148,11 +149,11 @@ def give_grant(request: HttpRequest, body: NewGrant) -> Any:
     """For a source, one `thread_id`, or threads with this `metadata`. `permissions` are reveal and memory."""
     given = body.model_dump()
     user = accounts.find_user(given.pop("user"))
-    return Status(201, granting.describe(granting.grant(user, **given, by=user_of(request))))
+    return Status(201, access_grants.describe(access_grants.grant(user, **given, by=user_of(request))))
 
 
 @router.post("/grants/{int:grant_id}/revoke")
 @requires("admin")
 def revoke_grant(request: HttpRequest, grant_id: int) -> dict[str, Any]:
-    granting.revoke(grant_id, by=user_of(request))
+    access_grants.revoke(grant_id, by=user_of(request))
     return {"id": grant_id, "revoked": True}

@@ -13,11 +13,11 @@ from django.db.models import Q, QuerySet
 from django.db.models.functions import Substr
 from django.utils import timezone
 
-from agentdebug.access import reach
-from agentdebug.access.masking import MASKED_TEXT, mask
+from agentdebug.access import visibility
 from agentdebug.access.models import AuditEntry, AuditHead, User
-from agentdebug.fields import escaped
-from agentdebug.typed import parse_time
+from agentdebug.core.fields import escaped
+from agentdebug.core.parsing import parse_time
+from agentdebug.masking import MASKED_TEXT, mask
 
 WORKER = "worker"
 _PAGE = 2_000
@@ -85,7 +85,7 @@ def erase(entries: Iterable[AuditEntry]) -> None:
 
 
 def _memory_sources(reader: User | None) -> set[str]:
-    return reach.whole_sources(reader, "memory") if reader else {""}
+    return visibility.whole_sources(reader, "memory") if reader else {""}
 
 
 def _shown(entry: AuditEntry, memory_sources: set[str]) -> dict[str, Any]:

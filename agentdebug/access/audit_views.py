@@ -10,8 +10,8 @@ from django.shortcuts import render
 from agentdebug.access import audit
 from agentdebug.access.models import User
 from agentdebug.access.roles import requires, user_of
-from agentdebug.errors import BadInput
-from agentdebug.pages import link, whole_number
+from agentdebug.core.errors import BadInput
+from agentdebug.web.shortcuts import link, whole_number
 
 _PAGE = 50
 

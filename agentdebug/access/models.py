@@ -3,7 +3,7 @@ from typing import Any, ClassVar
 from django.contrib.auth.base_user import AbstractBaseUser, BaseUserManager
 from django.db import models
 
-from agentdebug.fields import AnyText, JsonText
+from agentdebug.core.fields import AnyText, JsonText
 
 ROLES = ("viewer", "operator", "approver", "admin")  # each includes those before it
 NO_ROLE = "none"  # for someone who has only what they were granted

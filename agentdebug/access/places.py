@@ -8,8 +8,8 @@ from typing import Any, NamedTuple, Protocol
 from django.db.models.expressions import RawSQL
 from django.http import HttpRequest
 
-from agentdebug.access import repeats
-from agentdebug.errors import Problem
+from agentdebug.core.errors import Problem
+from agentdebug.masking import repeats
 
 
 class Place(NamedTuple):

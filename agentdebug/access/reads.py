@@ -4,10 +4,11 @@ import time
 from functools import partial
 from typing import Any
 
-from agentdebug.access import audit, repeats
+from agentdebug.access import audit
 from agentdebug.access.models import User
 from agentdebug.access.places import Place, secrets_of
 from agentdebug.access.roles import require
+from agentdebug.masking import repeats
 
 _AUDIT_AGAIN_SECONDS = 600
 _audited: dict[tuple[int, str, str], float] = {}

@@ -6,13 +6,13 @@ from typing import Any, ClassVar, Self
 from django.db import models, transaction
 from django.utils import timezone
 
-from agentdebug import encryption
 from agentdebug.access.audit import WORKER, record
-from agentdebug.access.masking import mask_text
 from agentdebug.access.models import User
 from agentdebug.access.places import Place
-from agentdebug.errors import Conflict, NotFound
-from agentdebug.fields import AnyText
+from agentdebug.core import encryption
+from agentdebug.core.errors import Conflict, NotFound
+from agentdebug.core.fields import AnyText
+from agentdebug.masking import mask_text
 
 
 class Record(models.Model):

@@ -7,10 +7,11 @@ from typing import Any, NoReturn, TypeVar, cast
 from django.contrib.auth.decorators import login_not_required
 from django.http import HttpRequest, HttpResponse
 
-from agentdebug.access import audit, places, reach, repeats
+from agentdebug.access import audit, places, visibility
 from agentdebug.access.models import NO_ROLE, PERMISSIONS, User
 from agentdebug.access.places import Locator, Place
-from agentdebug.errors import Denied, NotFound
+from agentdebug.core.errors import Denied, NotFound
+from agentdebug.masking import repeats
 
 View = Callable[..., HttpResponse]
 Route = TypeVar("Route", bound=Callable[..., Any])
@@ -29,7 +30,7 @@ def allowed(user: User, right: str, on: Place | None = None) -> bool:
 
 
 def _lacking(user: User, right: str, on: Place | None) -> str | None:
-    if not (user.has_role(right) or (on is not None and reach.covers(reach.grants(user, right), on))):
+    if not (user.has_role(right) or (on is not None and visibility.covers(visibility.grants(user, right), on))):
         return right
     if on is None or user.has_role("admin"):
         return None
@@ -48,7 +49,7 @@ def require(user: User, role: str, attempt: str, on: Place | None = None) -> Non
 def _refuse(user: User, right: str, attempt: str, on: Place | None) -> NoReturn:
     needed = f"the {right} permission or the admin role" if right in PERMISSIONS else f"the {right} role"
     has = "no role" if user.role == NO_ROLE else f"the {user.role} role"
-    granted = " and no grant that covers this" if reach.grants(user) else ""
+    granted = " and no grant that covers this" if visibility.grants(user) else ""
     deny(user, attempt, f"It takes {needed} to {attempt}, and {user.name} has {has}{granted}.", on)
 
 
@@ -91,7 +92,7 @@ def place_of(request: HttpRequest) -> Place | None:
 
 def may(request: HttpRequest, right: str) -> bool:
     user = user_of(request)
-    return user.has_role(right) or (bool(reach.grants(user, right)) and allowed(user, right, place_of(request)))
+    return user.has_role(right) or (bool(visibility.grants(user, right)) and allowed(user, right, place_of(request)))
 
 
 def public(view: Route) -> Route:

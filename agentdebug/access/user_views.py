@@ -8,12 +8,13 @@ from django.shortcuts import redirect, render
 from django.utils import timezone
 
 from agentdebug import config
-from agentdebug.access import accounts, granting
+from agentdebug.access import accounts
+from agentdebug.access import grants as access_grants
 from agentdebug.access.models import NO_ROLE, PERMISSIONS, ROLES, User
 from agentdebug.access.roles import requires, user_of
-from agentdebug.errors import BadInput, Conflict, NotFound
-from agentdebug.pages import link, whole_number
-from agentdebug.typed import parse_labels
+from agentdebug.core.errors import BadInput, Conflict, NotFound
+from agentdebug.core.parsing import parse_labels
+from agentdebug.web.shortcuts import link, whole_number
 
 
 @requires("admin")
@@ -65,7 +66,7 @@ def _act(request: HttpRequest, person: User) -> str | None:
         case "change":
             accounts.change_user(person, role=typed.get("role", ""), active="active" in typed, by=by)
         case "grant":
-            granting.grant(
+            access_grants.grant(
                 person,
                 typed.get("granted", ""),
                 typed.get("source", ""),
@@ -80,7 +81,7 @@ def _act(request: HttpRequest, person: User) -> str | None:
         case "link":
             return accounts.sign_in_link(person, by=by)
         case _ if "revoke_grant" in typed:
-            granting.revoke(whole_number(request, "revoke_grant", typed), by=by)
+            access_grants.revoke(whole_number(request, "revoke_grant", typed), by=by)
         case _:
             accounts.revoke_token(whole_number(request, "revoke_token", typed), by=by)
     return None

@@ -15,8 +15,8 @@ from agentdebug.access import accounts, audit
 from agentdebug.access.models import NO_ROLE, User
 from agentdebug.access.roles import public, requires, user_of
 from agentdebug.access.user_views import holdings
-from agentdebug.errors import Denied, NotFound
-from agentdebug.pages import link, whole_number
+from agentdebug.core.errors import Denied, NotFound
+from agentdebug.web.shortcuts import link, whole_number
 
 
 @receiver(user_logged_in)

@@ -4,7 +4,7 @@ from django.db import models
 
 from agentdebug.access.models import User
 from agentdebug.access.records import Record
-from agentdebug.fields import AnyText, JsonText
+from agentdebug.core.fields import AnyText, JsonText
 
 
 class Proposal(Record):

@@ -11,12 +11,12 @@ from django.db import transaction
 from django.utils import timezone
 
 from agentdebug import config
-from agentdebug.access.masking import mask_text
 from agentdebug.access.models import User
 from agentdebug.access.roles import allowed, deny, require
 from agentdebug.approvals.models import Proposal
 from agentdebug.config.policy import PolicyConfig
-from agentdebug.errors import BadInput, Conflict, Expired
+from agentdebug.core.errors import BadInput, Conflict, Expired
+from agentdebug.masking import mask_text
 
 _TIME_TO_START = timedelta(minutes=5)  # for an approval that was given at the last moment
 

@@ -5,8 +5,8 @@ import sys
 
 import click
 
-from agentdebug.cli import administering, experimenting, maintaining, reporting, serving
-from agentdebug.errors import Problem
+from agentdebug.cli import maintenance, sandbox, servers, threads, users
+from agentdebug.core.errors import Problem
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
@@ -15,7 +15,7 @@ def cli() -> None:
     """Browse, fork and repair the threads of LangGraph agents. Try `agentdebug demo` first."""
 
 
-for module in (serving, reporting, experimenting, maintaining, administering):
+for module in (servers, threads, sandbox, maintenance, users):
     for command in module.COMMANDS:
         cli.add_command(command)
 

@@ -11,9 +11,9 @@ import msgspec
 
 from agentdebug import config
 from agentdebug.config import SourceConfig
-from agentdebug.errors import BadInput
-from agentdebug.projects import load_project
-from agentdebug.typed import parse_json
+from agentdebug.core.errors import BadInput
+from agentdebug.core.parsing import parse_json
+from agentdebug.launcher.projects import load_project
 
 Decorator = Callable[[Any], Any]
 

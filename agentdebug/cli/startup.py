@@ -4,14 +4,16 @@ import fcntl
 import os
 from pathlib import Path
 
-from agentdebug import config, home
-from agentdebug.errors import BadInput, Unavailable
+from agentdebug import config
+from agentdebug.core import home
+from agentdebug.core.environment import aes_key
+from agentdebug.core.errors import BadInput, Unavailable
 
 
 def start(*, migrate: bool = False) -> None:
     """An embedded database is migrated unasked. A shared one only by `agentdebug migrate`."""
     config.config()
-    config.aes_key()
+    aes_key()
     os.environ["AGENTDEBUG_HOME"] = str(home.created())
     if path := config.config_path():
         os.environ["AGENTDEBUG_CONFIG"] = str(path)

@@ -11,9 +11,9 @@ from contextlib import suppress
 from multiprocessing.connection import Connection, Pipe
 
 from agentdebug import config
-from agentdebug.cli import output, stopping, webserver
+from agentdebug.cli import output, shutdown, webserver
 from agentdebug.cli.startup import start
-from agentdebug.errors import Problem, Unavailable
+from agentdebug.core.errors import Problem, Unavailable
 
 _RESTART_SECONDS = 1
 _GIVE_UP_SECONDS = 10
@@ -99,7 +99,7 @@ class WebProcesses:
 
 def answer(listener_file: int, pipe_file: int) -> None:
     """What each of the processes runs."""
-    stop, pipe = stopping.Stop(), Connection(pipe_file)
+    stop, pipe = shutdown.Stop(), Connection(pipe_file)
     sources, drain_seconds = pipe.recv()
     threading.Thread(target=_obey, args=[pipe, stop], daemon=True).start()
     try:
@@ -119,7 +119,7 @@ def _report(pipe: Connection, problem: str) -> None:
         pipe.send(problem)
 
 
-def _obey(pipe: Connection, stop: stopping.Stop) -> None:
+def _obey(pipe: Connection, stop: shutdown.Stop) -> None:
     """The pipe ends with the command, however that dies, and no process may keep its port then."""
     with suppress(EOFError, OSError):
         while pipe.recv():

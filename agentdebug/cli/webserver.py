@@ -13,7 +13,7 @@ from waitress.channel import HTTPChannel
 from waitress.server import TcpWSGIServer
 from waitress.task import WSGITask
 
-from agentdebug.cli import stopping
+from agentdebug.cli import shutdown
 
 THREADS = 8
 _PAGE_SECONDS = 0.04  # what takes longer is probably waiting, and leaves the interpreter free
@@ -90,4 +90,4 @@ def start(listener: socket.socket, *, shared: bool = False) -> list[Callable[[fl
         clear_untrusted_proxy_headers=False,  # our own middleware decides whom to believe
     )
     threading.Thread(target=server.run, name="serving", daemon=True).start()
-    return [partial(stopping.drain_requests, server), *([embedded_worker.drain] if embedded_worker else [])]
+    return [partial(shutdown.drain_requests, server), *([embedded_worker.drain] if embedded_worker else [])]

@@ -11,16 +11,16 @@ from typing import Annotated, Any, get_args, get_origin
 import msgspec
 from msgspec import Struct
 
-from agentdebug import home
-from agentdebug.addresses import Address, Location, locate, parse_address, speaks_sql
 from agentdebug.config.alerts import AlertsConfig
 from agentdebug.config.buckets import BucketConfig
 from agentdebug.config.masking import MaskingConfig
 from agentdebug.config.policy import PolicyConfig
 from agentdebug.config.sign_on import SignOnConfig
 from agentdebug.config.variables import expand
-from agentdebug.errors import BadInput, NotFound
-from agentdebug.textfiles import read_text
+from agentdebug.core import home
+from agentdebug.core.addresses import Address, Location, locate, parse_address, speaks_sql
+from agentdebug.core.errors import BadInput, NotFound
+from agentdebug.core.files import read_text
 
 SANDBOX_SOURCE = "sandbox"
 _SOURCE_NAME = re.compile(r"\w[\w.-]{0,63}")
@@ -159,13 +159,6 @@ def use_sources(given: dict[str, SourceConfig] | None) -> None:
 def publish(given: dict[str, SourceConfig]) -> None:
     """Lets workers that share the data directory find sources that were named on a command line."""
     home.write_private("sources.json", msgspec.json.encode(given))
-
-
-def aes_key() -> bytes | None:
-    key = os.environ.get("LANGGRAPH_AES_KEY", "").encode()
-    if key and len(key) not in (16, 24, 32):
-        raise BadInput(f"LANGGRAPH_AES_KEY must be 16, 24 or 32 bytes long, and it has {len(key)}.")
-    return key or None
 
 
 def _published() -> dict[str, SourceConfig]:

@@ -4,7 +4,7 @@ from urllib.parse import urlsplit
 from msgspec import Meta, Struct
 
 from agentdebug.config.variables import expand
-from agentdebug.errors import BadInput
+from agentdebug.core.errors import BadInput
 
 Filled = Annotated[str, Meta(min_length=1)]
 

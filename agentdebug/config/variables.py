@@ -4,7 +4,7 @@ import os
 import re
 from typing import Any
 
-from agentdebug.errors import BadInput
+from agentdebug.core.errors import BadInput
 
 
 def expand(value: Any, owner: str) -> Any:

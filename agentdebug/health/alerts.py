@@ -10,14 +10,14 @@ from django.db.models import Q
 from django.urls import NoReverseMatch
 from django.utils import timezone
 
-from agentdebug.access.masking import mask_text
 from agentdebug.approvals.models import Proposal
 from agentdebug.config.alerts import Event
-from agentdebug.fields import key_of
-from agentdebug.filters import visible
+from agentdebug.core.fields import key_of
 from agentdebug.health.models import Alert
-from agentdebug.health.surveying import DAY, open_calls
-from agentdebug.pages import link
+from agentdebug.health.surveys import DAY, open_calls
+from agentdebug.masking import mask_text
+from agentdebug.web.filters import visible
+from agentdebug.web.shortcuts import link
 from checkpoints.doctor.findings import TITLES
 from checkpoints.history.reader import batched
 from checkpoints.threads import inbox

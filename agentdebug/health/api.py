@@ -6,7 +6,7 @@ from pydantic import Field
 
 from agentdebug.access import places
 from agentdebug.access.roles import requires, user_of
-from agentdebug.health import figures, report
+from agentdebug.health import report, source_stats
 
 router = Router(tags=["health"])
 
@@ -17,5 +17,5 @@ def health(request: HttpRequest, days: Annotated[int, Field(ge=1, le=90)] = 1) -
     """What the health page shows, for each source that you may see. `days` is how far `history` goes back."""
     found = report.report(user_of(request))
     for source in found["sources"]:
-        source["history"] = figures.history(source["name"], days)
+        source["history"] = source_stats.history(source["name"], days)
     return found

@@ -5,4 +5,4 @@ class HealthConfig(AppConfig):
     name = "agentdebug.health"
 
     def ready(self) -> None:
-        from agentdebug.health import surveying, webhook  # noqa: F401  (they register their duties)
+        from agentdebug.health import surveys, webhook  # noqa: F401  (they register their duties)

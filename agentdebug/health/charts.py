@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-from agentdebug.health.figures import AGES, Figures
+from agentdebug.health.source_stats import AGES, Figures
 
 WIDTH, HEIGHT = 1000, 100
 _AGE_LABELS = ("under 1 h", "to 6 h", "to 1 day", "to 7 days", "to 30 days", "older")

@@ -7,8 +7,8 @@ from functools import partial
 from prometheus_client import CollectorRegistry, Metric, generate_latest
 from prometheus_client.registry import Collector
 
-from agentdebug.filters import visible
-from agentdebug.health.figures import AGES, FAILURE_OUTCOMES, Figures
+from agentdebug.health.source_stats import AGES, FAILURE_OUTCOMES, Figures
+from agentdebug.web.filters import visible
 
 _AGED = {
     "stalled": ("stalled_threads", "Threads with a node due and no activity for 15 minutes"),

@@ -3,7 +3,7 @@
 from django.db import models
 from django.db.models import Q
 
-from agentdebug.fields import AnyText, JsonText
+from agentdebug.core.fields import AnyText, JsonText
 from checkpoints.threads.models import IndexedThread, SourceIndex
 
 

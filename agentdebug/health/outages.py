@@ -8,8 +8,8 @@ from django.db import connection
 from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.template.loader import render_to_string
 
-from agentdebug.pages import target_of
-from agentdebug.runs.queueing import OUTAGES
+from agentdebug.runs.leases import OUTAGES
+from agentdebug.web.shortcuts import target_of
 
 _DOWN = "agentdebug's own database did not answer. Once it is back, see whether this went through before you repeat it."
 _FULL = "The disk of agentdebug's own database is full, so this was not done. Free some space and try again."

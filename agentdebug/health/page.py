@@ -4,11 +4,11 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-from agentdebug.filters import number, span
-from agentdebug.health import charts, figures
-from agentdebug.health.figures import Figures
-from agentdebug.health.surveying import SAMPLE_SECONDS
-from agentdebug.pages import link
+from agentdebug.health import charts, source_stats
+from agentdebug.health.source_stats import Figures
+from agentdebug.health.surveys import SAMPLE_SECONDS
+from agentdebug.web.filters import number, span
+from agentdebug.web.shortcuts import link
 
 PERIODS = {1: "24 hours", 7: "7 days", 30: "30 days", 90: "90 days"}
 _LATE_SECONDS = 60
@@ -22,11 +22,11 @@ def in_bytes(count: float) -> str:
 def of_source(source: Figures, days: int) -> dict[str, Any]:
     name, storage, lag = source["name"], source["storage"], source["index"]["lag_seconds"]
     now = {"at": time.time(), "threads": source["threads"], "bytes": storage["bytes"]}
-    samples = [*figures.history(name, days), now] if lag is not None else []
+    samples = [*source_stats.history(name, days), now] if lag is not None else []
     gap = 3 * (SAMPLE_SECONDS if days == 1 else 3600)
     unfinished = [
         charts.Series(status, [(sample["at"], sample["threads"].get(status, 0)) for sample in samples])
-        for status in figures.STATUSES[:-1]
+        for status in source_stats.STATUSES[:-1]
     ]
     stored = charts.Series("stored", [(s["at"], s["bytes"]) for s in samples if s["bytes"] is not None])
     growth = storage["growth_bytes_a_day"]
@@ -57,7 +57,7 @@ def _ages(source: Figures) -> Iterator[dict[str, Any]]:
 def _nodes(source: Figures) -> Iterator[tuple[Figures, charts.Bar, str]]:
     rows = source["nodes"]
     for row, bar in zip(rows, charts.bars([(row["node"], row["failed"]) for row in rows]), strict=True):
-        named = row["node"] not in ("", figures.OTHER_NODES)
+        named = row["node"] not in ("", source_stats.OTHER_NODES)
         yield row, bar, link("threads", source["name"], status="failed", node=row["node"]) if named else ""
 
 

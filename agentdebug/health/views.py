@@ -7,12 +7,12 @@ from agentdebug.access import places
 from agentdebug.access.api import TokenAuth
 from agentdebug.access.models import User
 from agentdebug.access.roles import public, require, requires, user_of
-from agentdebug.errors import BadInput, Denied
-from agentdebug.health import figures, page, report
+from agentdebug.core.errors import BadInput, Denied
+from agentdebug.health import page, report, source_stats
 from agentdebug.health.metrics import exposition
-from agentdebug.health.workload import workload
-from agentdebug.pages import whole_number
-from agentdebug.runs.queueing import OUTAGES
+from agentdebug.health.worker_stats import workload
+from agentdebug.runs.leases import OUTAGES
+from agentdebug.web.shortcuts import whole_number
 
 
 @public
@@ -36,7 +36,7 @@ def health_page(request: HttpRequest) -> HttpResponse:
     if name and name not in names:
         require(user, "viewer", "see a source's health", places.Place(name))
         config.source(name)  # says which there are
-    source = figures.of_source(name) if name else None
+    source = source_stats.of_source(name) if name else None
     work = workload() if report.sees_workload(user) else None
     context = {"names": names, "days": days, "periods": page.PERIODS, "warnings": list(page.warnings(source, work))}
     context |= (page.of_source(source, days) if source else {}) | (page.of_workload(work) if work else {})

@@ -15,12 +15,12 @@ from agentdebug import config
 from agentdebug.access.accounts import site_url
 from agentdebug.config.alerts import AlertsConfig
 from agentdebug.config.variables import expand
-from agentdebug.errors import BadInput, Problem
+from agentdebug.core.errors import BadInput, Problem
 from agentdebug.health import alerts
 from agentdebug.health.models import Alert
-from agentdebug.health.surveying import DAY
+from agentdebug.health.surveys import DAY
 from agentdebug.runs import clock
-from agentdebug.runs.queueing import LEASE, renewing
+from agentdebug.runs.leases import LEASE, renewing
 
 _TIMEOUT_SECONDS = 5
 _LONGEST_PAUSE_SECONDS = 300

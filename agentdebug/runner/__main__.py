@@ -14,4 +14,4 @@ if __name__ == "__main__":
     )
     assert spec is not None
     sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    importlib.import_module(f"{spec.name}.nursery").serve(int(sys.argv[1]))
+    importlib.import_module(f"{spec.name}.forkserver").serve(int(sys.argv[1]))

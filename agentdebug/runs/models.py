@@ -2,7 +2,7 @@ from django.db import models
 from django.db.models import Q
 from django.db.models.functions import Now
 
-from agentdebug.fields import AnyText
+from agentdebug.core.fields import AnyText
 
 ACTIVE = ("queued", "running")
 

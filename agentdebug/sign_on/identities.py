@@ -8,12 +8,12 @@ from django.db import IntegrityError, transaction
 from django.utils import timezone
 
 from agentdebug import config
-from agentdebug.access import accounts, audit, granting, places
+from agentdebug.access import accounts, audit, grants, places
 from agentdebug.access.models import ROLES, User
 from agentdebug.access.roles import allowed
 from agentdebug.config.sign_on import SignOnConfig
-from agentdebug.errors import Conflict, Denied
-from agentdebug.fields import key_of
+from agentdebug.core.errors import Conflict, Denied
+from agentdebug.core.fields import key_of
 from agentdebug.sign_on.models import Identity
 from agentdebug.sign_on.provider import Claims, claim
 
@@ -113,6 +113,4 @@ def _give(user: User, rights: list[tuple[str, str]]) -> None:
         audit.record(user, "user.role_set", user=user.name, role=role, was=user.role, origin=ORIGIN)
         user.role = role
         user.save(update_fields=["role"])
-    granting.replace_granted(
-        user, ORIGIN, [(right, source) for right, source in rights if source or right not in ROLES]
-    )
+    grants.replace_granted(user, ORIGIN, [(right, source) for right, source in rights if source or right not in ROLES])

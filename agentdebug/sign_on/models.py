@@ -1,7 +1,7 @@
 from django.db import models
 
 from agentdebug.access.models import User
-from agentdebug.fields import AnyText
+from agentdebug.core.fields import AnyText
 
 
 class Identity(models.Model):

@@ -13,7 +13,7 @@ from django.http import HttpRequest
 from joserfc.errors import JoseError
 
 from agentdebug.config.sign_on import SignOnConfig
-from agentdebug.errors import Denied, Unavailable
+from agentdebug.core.errors import Denied, Unavailable
 
 _ANSWER_SECONDS = 10
 _CLOCK_SKEW_SECONDS = 60

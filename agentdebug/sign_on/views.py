@@ -12,12 +12,12 @@ from django.utils.http import url_has_allowed_host_and_scheme
 from django.views.decorators.http import require_GET
 
 from agentdebug.access import audit
-from agentdebug.access.masking import mask_text
 from agentdebug.access.models import User
 from agentdebug.access.roles import public
 from agentdebug.config import config
 from agentdebug.config.sign_on import SignOnConfig
-from agentdebug.errors import NotFound, Problem
+from agentdebug.core.errors import NotFound, Problem
+from agentdebug.masking import mask_text
 from agentdebug.sign_on import identities, provider
 from agentdebug.sign_on.models import Identity
 

@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 
 from checkpoints.history import lineage
 from checkpoints.history.messages import as_message, messages_in
+from checkpoints.history.queries.summaries import clipped, line, shortened
 from checkpoints.history.reader import Reader
-from checkpoints.history.rows import Extent, Ref
 from checkpoints.history.states import State, is_state
 from checkpoints.history.steps import Step, Task
+from checkpoints.history.storage.rows import Extent, Ref
 from checkpoints.history.subgraphs import Subgraphs, node_path
-from checkpoints.history.summaries import clipped, line, shortened
 from checkpoints.history.values import Path, Value
 
 STEPS_EXAMINED = 200

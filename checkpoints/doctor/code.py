@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from checkpoints.doctor.case import Case
 from checkpoints.doctor.findings import Finding, Severity
-from checkpoints.history.planning import UNNAMED
+from checkpoints.history.due_tasks import UNNAMED
 
 
 def against_code(case: Case) -> Iterator[Finding]:

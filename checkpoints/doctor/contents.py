@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from checkpoints.doctor.case import Case
 from checkpoints.doctor.findings import Finding
-from checkpoints.history.rows import NOT_LOADED
+from checkpoints.history.storage.rows import NOT_LOADED
 from checkpoints.history.values import form_of, walk
 
 

@@ -4,7 +4,7 @@ import logging
 import re
 from collections import Counter
 
-from agentdebug.errors import Problem
+from agentdebug.core.errors import Problem
 from checkpoints.doctor import (
     branches,
     code,
@@ -13,16 +13,16 @@ from checkpoints.doctor import (
     effects,
     errors,
     hazards,
-    pairing,
     recorded,
     repetition,
     stalls,
+    tool_results,
 )
 from checkpoints.doctor.case import Case
 from checkpoints.doctor.findings import Finding
 
 # Causes come before the symptoms that they explain.
-_FAMILIES = (code, branches, pairing, effects, stalls, errors, dropped, repetition, hazards, contents)
+_FAMILIES = (code, branches, tool_results, effects, stalls, errors, dropped, repetition, hazards, contents)
 _PER_CHECK = 5
 _PARTICULAR = [
     (re.compile(r"\b[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}\b|\b0x[0-9a-f]+\b", re.IGNORECASE), "<id>"),

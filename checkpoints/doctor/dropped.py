@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from checkpoints.doctor.case import Case, named
 from checkpoints.doctor.findings import Finding
-from checkpoints.history.planning import join_sources
+from checkpoints.history.due_tasks import join_sources
+from checkpoints.history.queries.summaries import question_line
 from checkpoints.history.steps import Step, Task
-from checkpoints.history.summaries import question_line
 from checkpoints.history.values import Value, form_of, same
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from checkpoints.doctor.case import Case
 from checkpoints.doctor.findings import Finding
-from checkpoints.history.planning import SENDS, TRIGGER_PREFIXES
+from checkpoints.history.due_tasks import SENDS, TRIGGER_PREFIXES
 from checkpoints.history.steps import Task
 from checkpoints.history.values import form_of, walk
 

@@ -2,7 +2,7 @@ from typing import Any, Literal, TypeAlias
 
 from msgspec import Struct
 
-from checkpoints.history.rows import Ref
+from checkpoints.history.storage.rows import Ref
 
 Severity: TypeAlias = Literal["problem", "note"]
 

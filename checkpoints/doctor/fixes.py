@@ -8,10 +8,10 @@ from msgspec import Struct
 
 from checkpoints.doctor.case import Case
 from checkpoints.doctor.findings import Finding
-from checkpoints.history.diffing import Change
+from checkpoints.history.diffs import Change
+from checkpoints.history.due_tasks import START, UNNAMED
 from checkpoints.history.messages import calls_of, messages_in, text_of
 from checkpoints.history.paths import format_path
-from checkpoints.history.planning import START, UNNAMED
 from checkpoints.history.states import is_state
 from checkpoints.history.values import Path, Value, canonical, children, form_of, is_message
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from checkpoints.doctor.case import Case
 from checkpoints.doctor.findings import Finding
 from checkpoints.history.messages import calls_of, messages_in, text_of
+from checkpoints.history.queries.summaries import call_line, question_line
 from checkpoints.history.steps import RESUME
-from checkpoints.history.summaries import call_line, question_line
 
 
 def stale_answers(case: Case) -> Iterator[Finding]:

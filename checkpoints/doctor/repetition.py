@@ -7,8 +7,8 @@ from itertools import takewhile
 from checkpoints.doctor.case import Case
 from checkpoints.doctor.findings import Finding
 from checkpoints.history.messages import calls_of, text_of
+from checkpoints.history.queries.summaries import call_line
 from checkpoints.history.steps import Step
-from checkpoints.history.summaries import call_line
 from checkpoints.history.values import Value, canonical, same
 
 _LOOP_CALLS = 4

@@ -5,15 +5,19 @@ from django.http import HttpRequest, HttpResponse
 from ninja import Router, Status
 
 from agentdebug.access import places
-from agentdebug.access.masking import mask
 from agentdebug.access.reads import note_read
 from agentdebug.access.roles import requires, user_of
-from agentdebug.parameters import Body, Limit, Offset
-from checkpoints.forks import bases, exporting, fakes, forking, remembering, replaying, visibility
+from agentdebug.masking import mask
+from agentdebug.web.schemas import Body, Limit, Offset
+from checkpoints.forks import lifecycle as forks
+from checkpoints.forks import visibility
+from checkpoints.forks.exports import archives
+from checkpoints.forks.inputs import bases, fakes, fork_store
 from checkpoints.forks.models import AT_ONCE, ONE_STEP, Fork, Replay
+from checkpoints.forks.replays import lifecycle as replays
 from checkpoints.forks.sandbox import compared
 from checkpoints.forks.views import download
-from checkpoints.threads.reading import change_json
+from checkpoints.threads.documents import change_json
 
 router = Router(tags=["sandbox"])
 _FORK, _REPLAY = places.record(Fork, "fork_id"), places.record(Replay, "replay_id")
@@ -76,7 +80,7 @@ class ReplayRequest(Body):
 @requires("operator", on=places.thread)
 def create_fork(request: HttpRequest, body: ForkRequest) -> Any:
     """Its history is read like any thread's, from the source `sandbox`."""
-    asked = forking.Experiment(
+    asked = forks.Experiment(
         at=body.at or "",
         values=body.set,
         as_node=body.as_node or "",
@@ -89,7 +93,7 @@ def create_fork(request: HttpRequest, body: ForkRequest) -> Any:
         memory=body.memory,
         base=bases.ref(body.base),
     )
-    return Status(201, forking.describe(forking.create(body.source, body.thread_id, asked, by=user_of(request))[0]))
+    return Status(201, forks.describe(forks.create(body.source, body.thread_id, asked, by=user_of(request))[0]))
 
 
 @router.get("/forks")
@@ -98,20 +102,20 @@ def list_forks(
     request: HttpRequest, source: str = "", thread_id: str = "", offset: Offset = 0, limit: Limit = 50
 ) -> list[dict[str, Any]]:
     found = visibility.forks_for(user_of(request), source, thread_id)
-    return [forking.describe(fork) for fork in found[offset : offset + limit]]
+    return [forks.describe(fork) for fork in found[offset : offset + limit]]
 
 
 @router.get("/forks/{fork_id}")
 @requires("viewer", on=_FORK)
 def get_fork(request: HttpRequest, fork_id: str) -> dict[str, Any]:
-    return forking.describe(visibility.fork_for(user_of(request), fork_id))
+    return forks.describe(visibility.fork_for(user_of(request), fork_id))
 
 
 @router.delete("/forks/{fork_id}")
 @requires("operator", on=_FORK)
 def delete_fork(request: HttpRequest, fork_id: str) -> dict[str, Any]:
     """Another person's takes the approver role."""
-    forking.delete(visibility.fork_for(user_of(request), fork_id), by=user_of(request))
+    forks.delete(visibility.fork_for(user_of(request), fork_id), by=user_of(request))
     return {"id": fork_id, "state": "deleted"}
 
 
@@ -119,7 +123,7 @@ def delete_fork(request: HttpRequest, fork_id: str) -> dict[str, Any]:
 @requires("viewer", on=_FORK)
 def get_step(request: HttpRequest, fork_id: str, number: int) -> dict[str, Any]:
     """One of its `steps`, counted from 0, with its model requests, traceback and output."""
-    detail = forking.step_detail(visibility.fork_for(user_of(request), fork_id), number)
+    detail = forks.step_detail(visibility.fork_for(user_of(request), fork_id), number)
     note_read(user_of(request), "sandbox", fork_id)
     return detail
 
@@ -130,7 +134,7 @@ def get_memory(request: HttpRequest, fork_id: str) -> dict[str, Any]:
     """The namespaces that it was given, and what it has put into its own Store or deleted there."""
     fork = visibility.fork_for(user_of(request), fork_id)
     note_read(user_of(request), "sandbox", fork_id)
-    return {"namespaces": fork.memory, "writes": remembering.changes(fork)}
+    return {"namespaces": fork.memory, "writes": fork_store.changes(fork)}
 
 
 @router.get("/forks/{fork_id}/comparison")
@@ -151,15 +155,15 @@ def get_comparison(request: HttpRequest, fork_id: str) -> dict[str, Any]:
 def answer_fork(request: HttpRequest, fork_id: str, body: Answers) -> dict[str, Any]:
     """`answers` maps the `key` of each of its `asks` to a value. A paused fork needs none."""
     fork = visibility.fork_for(user_of(request), fork_id)
-    forking.answer(fork, body.answers, body.place(), by=user_of(request))
-    return forking.describe(fork)
+    forks.answer(fork, body.answers, body.place(), by=user_of(request))
+    return forks.describe(fork)
 
 
 @router.post("/forks/{fork_id}/cancel")
 @requires("operator", on=_FORK)
 def cancel_fork(request: HttpRequest, fork_id: str) -> dict[str, Any]:
-    forking.cancel(fork := visibility.fork_for(user_of(request), fork_id), by=user_of(request))
-    return forking.describe(fork)
+    forks.cancel(fork := visibility.fork_for(user_of(request), fork_id), by=user_of(request))
+    return forks.describe(fork)
 
 
 @router.post("/forks/{fork_id}/export")
@@ -167,8 +171,8 @@ def cancel_fork(request: HttpRequest, fork_id: str) -> dict[str, Any]:
 def export_fork(request: HttpRequest, fork_id: str, body: Expectation) -> HttpResponse:
     """A zip of the masked thread and a pytest. By default it expects what the fork did, or no error if it failed."""
     fork = visibility.fork_for(user_of(request), fork_id)
-    expected = {**exporting.suggested(fork), **body.model_dump(exclude_none=True)}
-    return download(fork, exporting.archive(fork, **expected, by=user_of(request)))
+    expected = {**archives.suggested(fork), **body.model_dump(exclude_none=True)}
+    return download(fork, archives.archive(fork, **expected, by=user_of(request)))
 
 
 @router.get("/sources/{source}/fakes")
@@ -191,26 +195,26 @@ def create_replay(request: HttpRequest, body: ReplayRequest) -> Any:
     """Runs the newest threads, or those named, again under today's code."""
     choices: dict[str, Any] = {"by": user_of(request), "base": bases.ref(body.base), "live": body.live}
     if body.threads:
-        return Status(201, replaying.describe(replaying.of_named(body.source, body.threads, **choices)))
-    return Status(201, replaying.describe(replaying.of_listed(body.source, body.status, body.limit, **choices)))
+        return Status(201, replays.describe(replays.of_named(body.source, body.threads, **choices)))
+    return Status(201, replays.describe(replays.of_listed(body.source, body.status, body.limit, **choices)))
 
 
 @router.get("/replays")
 @requires("viewer", on=places.anywhere)
 def list_replays(request: HttpRequest, offset: Offset = 0, limit: Limit = 50) -> list[dict[str, Any]]:
-    return [replaying.describe(replay) for replay in visibility.replays_for(user_of(request))[offset : offset + limit]]
+    return [replays.describe(replay) for replay in visibility.replays_for(user_of(request))[offset : offset + limit]]
 
 
 @router.get("/replays/{replay_id}")
 @requires("viewer", on=_REPLAY)
 def get_replay(request: HttpRequest, replay_id: str) -> dict[str, Any]:
     replay = Replay.find(replay_id)
-    found = {"causes": replaying.causes(replay), "bases": replaying.bases(replay), "results": replaying.results(replay)}
-    return {**replaying.describe(replay), **found}
+    found = {"causes": replays.causes(replay), "bases": replays.bases(replay), "results": replays.results(replay)}
+    return {**replays.describe(replay), **found}
 
 
 @router.post("/replays/{replay_id}/cancel")
 @requires("operator", on=_REPLAY)
 def cancel_replay(request: HttpRequest, replay_id: str) -> dict[str, Any]:
-    forking.cancel(replay := Replay.find(replay_id), by=user_of(request))
-    return replaying.describe(replay)
+    forks.cancel(replay := Replay.find(replay_id), by=user_of(request))
+    return replays.describe(replay)

@@ -5,4 +5,5 @@ class ForksConfig(AppConfig):
     name = "checkpoints.forks"
 
     def ready(self) -> None:
-        from checkpoints.forks import replaying, running  # noqa: F401  (they register their runs)
+        from checkpoints.forks import execution  # noqa: F401
+        from checkpoints.forks.replays import lifecycle  # noqa: F401

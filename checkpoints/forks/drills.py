@@ -9,11 +9,11 @@ from pathlib import Path
 import msgspec
 
 from agentdebug.config import SourceConfig
-from agentdebug.errors import BadInput
-from agentdebug.projects import load_project
-from agentdebug.runs.process import Frame, blank_job, run_job
-from checkpoints.forks import live
-from checkpoints.history.rows import StoredRows
+from agentdebug.core.errors import BadInput
+from agentdebug.launcher.client import Frame, blank_job, run_job
+from agentdebug.launcher.projects import load_project
+from checkpoints.forks.inputs import live
+from checkpoints.history.storage.rows import StoredRows
 from checkpoints.history.values import Value
 
 POINTS = ("before the effect", "after the remote success", "after the record")

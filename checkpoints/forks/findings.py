@@ -6,12 +6,12 @@ import re
 from collections.abc import Iterator
 from itertools import islice
 
-from agentdebug import config
-from agentdebug.access.masking import mask, mask_text
-from agentdebug.runs.process import Frame
-from checkpoints.forks.rewriting import packed, unpacked
-from checkpoints.history.decoding import Decoder
-from checkpoints.history.rows import Blob
+from agentdebug.core.environment import aes_key
+from agentdebug.launcher.client import Frame
+from agentdebug.masking import mask, mask_text
+from checkpoints.forks.inputs.stored_rows import packed, unpacked
+from checkpoints.history.storage.decoder import Decoder
+from checkpoints.history.storage.rows import Blob
 from checkpoints.history.values import Value, form_of
 
 UNCHECKED = ("unverified", "unknown", "wrong_base")
@@ -32,7 +32,7 @@ def kept(finding: Frame) -> Frame:
 
 def diff_in(content: Frame | None) -> str:
     """The diff of a kept finding: lines that begin with a space, `-`, `+`, or `@` for a heading."""
-    text = content and Decoder(config.aes_key()).value(unpacked(content))
+    text = content and Decoder(aes_key()).value(unpacked(content))
     return mask_text(text) if type(text) is str else ""
 
 

@@ -5,12 +5,12 @@ from typing import Any
 
 from django.http import HttpRequest
 
-from agentdebug.errors import BadInput
-from agentdebug.typed import json_or_text, parse_context
-from checkpoints.forks import bases, fakes
-from checkpoints.forks.forking import Experiment
+from agentdebug.core.errors import BadInput
+from agentdebug.core.parsing import json_or_text, parse_context
+from checkpoints.forks.inputs import bases, fakes
+from checkpoints.forks.lifecycle import Experiment
 from checkpoints.history.values import Value
-from checkpoints.threads import editor
+from checkpoints.threads.debugger import editor
 
 
 def fake_rows(request: HttpRequest) -> list[fakes.Row]:

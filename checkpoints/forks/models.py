@@ -7,8 +7,8 @@ from agentdebug.access.models import User
 from agentdebug.access.places import Place
 from agentdebug.access.records import Record
 from agentdebug.config import SANDBOX_SOURCE
-from agentdebug.encryption import PrivateJson, PrivateText
-from agentdebug.fields import AnyText, JsonText, escaped
+from agentdebug.core.encryption import PrivateJson, PrivateText
+from agentdebug.core.fields import AnyText, JsonText, escaped
 
 WORKING = ("queued", "running")
 WAITING = ("needs_answer", "interrupted", "paused")

@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from agentdebug import config
-from agentdebug.runs.process import Frame
-from checkpoints.forks.comparing import Comparison
-from checkpoints.forks.jobs import reader_of
+from agentdebug.launcher.client import Frame
+from checkpoints.forks.comparison import Comparison
+from checkpoints.forks.inputs.jobs import reader_of
 from checkpoints.forks.models import Batch, Fork, Origin
 from checkpoints.history.reader import Reader
-from checkpoints.history.rows import StoredRows
-from checkpoints.sources.source import Capabilities
+from checkpoints.history.storage.rows import StoredRows
+from checkpoints.sources.base.protocols import Capabilities
 from checkpoints.threads.registry import source_of, store_named
 
 

@@ -1,6 +1,7 @@
 from django.urls import path
 
-from checkpoints.forks import replay_views, views
+from checkpoints.forks import views
+from checkpoints.forks.replays import views as replay_views
 
 urlpatterns = [
     path("sources/sandbox/threads", views.fork_list, name="forks"),

@@ -8,25 +8,28 @@ from django_htmx.http import HttpResponseClientRefresh
 
 from agentdebug import config
 from agentdebug.access import places
-from agentdebug.access.masking import mask, scrub
 from agentdebug.access.places import Place
 from agentdebug.access.reads import note_read
 from agentdebug.access.roles import allowed, require, requires, user_of
-from agentdebug.errors import BadInput, Conflict, Unavailable
-from agentdebug.pages import link, target_of, whole_number
+from agentdebug.core.errors import BadInput, Conflict, Unavailable
+from agentdebug.masking import mask, scrub
+from agentdebug.web.shortcuts import link, target_of, whole_number
 from checkpoints.doctor.case import WRITE_BYTES
-from checkpoints.forks import exporting, fakes, findings, forking, forms, remembering, visibility
+from checkpoints.forks import findings, forms, visibility
+from checkpoints.forks import lifecycle as fork_lifecycle
+from checkpoints.forks.exports import archives
+from checkpoints.forks.inputs import fakes, fork_store
 from checkpoints.forks.models import WAITING, WORKING, Fork
 from checkpoints.forks.sandbox import compared, copied_job
 from checkpoints.history.messages import messages_in
+from checkpoints.history.queries.summaries import line, question_line
 from checkpoints.history.reader import Reader
 from checkpoints.history.steps import Step
 from checkpoints.history.subgraphs import Subgraphs
-from checkpoints.history.summaries import line, question_line
 from checkpoints.history.values import form_of, is_message
 from checkpoints.memories.tables import NoStore
-from checkpoints.threads import editor, edits
-from checkpoints.threads.debugger import changes, page
+from checkpoints.threads import edits
+from checkpoints.threads.debugger import changes, editor, page
 from checkpoints.threads.debugger.conversation import bubble
 from checkpoints.threads.debugger.timeline import Timeline
 from checkpoints.threads.debugger.values import as_text
@@ -61,7 +64,7 @@ def new_fork(request: HttpRequest) -> HttpResponse:
     if target_of(request) is not None:
         return editor.respond(request, source, thread_id, at)
     context, status = editor.context(request, source, thread_id, at), 200
-    production, rows = forking.production_of(source, thread_id)[0], forms.fake_rows(request)
+    production, rows = fork_lifecycle.production_of(source, thread_id)[0], forms.fake_rows(request)
     try:
         if name := request.POST.get("use_set"):
             saved = scrub(fakes.named_set(production, name, by=user))
@@ -70,7 +73,7 @@ def new_fork(request: HttpRequest) -> HttpResponse:
             asked = forms.experiment(request, context["ref"].id)
             if name := request.POST.get("save_as", "").strip():
                 fakes.save_set(production, name, asked.fakes, by=user)
-            return redirect(link("fork", id=forking.create(source, thread_id, asked, by=user)[0].pk))
+            return redirect(link("fork", id=fork_lifecycle.create(source, thread_id, asked, by=user)[0].pk))
         if not context["capabilities"].fork and allowed(user, "viewer", Place(production)):
             context["sets"] = list(fakes.sets_of(production, by=user))
     except _FORM_PROBLEMS as problem:
@@ -91,7 +94,7 @@ def fork_page(request: HttpRequest) -> HttpResponse:
         return render(request, "forks/_progress.html", {"fork": fork, "working": True})
     if request.GET.get("part") == "step":
         note_read(user_of(request), config.SANDBOX_SOURCE, fork.pk)
-        return render(request, "forks/_step.html", forking.step_detail(fork, whole_number(request, "number")))
+        return render(request, "forks/_step.html", fork_lifecycle.step_detail(fork, whole_number(request, "number")))
     if request.method == "POST":
         try:
             return _steer(request, fork)
@@ -103,17 +106,19 @@ def fork_page(request: HttpRequest) -> HttpResponse:
         "fork": fork,
         "working": fork.state in WORKING,
         "waiting": fork.state in WAITING,
-        "asks": [_ask(ask, request.POST.get(f"answer-{ask['key']}")) for ask in forking.asks_of(fork)],
+        "asks": [_ask(ask, request.POST.get(f"answer-{ask['key']}")) for ask in fork_lifecycle.asks_of(fork)],
         "edits": [{**edit, "new": as_text(edit["new"])[0]} for edit in edits.described(fork.edits)],
         "fakes": fakes.as_rows(scrub(fork.fakes)),
         "live": mask(fork.live),
-        "findings": [{**found, "lines": findings.diff_lines(found["diff"])} for found in forking.findings_of(fork)],
-        "unused_fakes": forking.unused_fakes(fork),
+        "findings": [
+            {**found, "lines": findings.diff_lines(found["diff"])} for found in fork_lifecycle.findings_of(fork)
+        ],
+        "unused_fakes": fork_lifecycle.unused_fakes(fork),
         "nodes": fork.state in WAITING and copied_job(fork)["thread"]["nodes"],
         "origin": {"id": thread_id, "url": link("thread", name, id=thread_id, ns=fork.ns, at=fork.checkpoint_id)},
         "repair_url": repairable and link("new-repair", source=fork.source, id=fork.thread_id, fork=fork.pk),
         "answer_problem": problem,
-        "remembered": remembering.changes(fork)[-_WRITES_SHOWN:],
+        "remembered": fork_store.changes(fork)[-_WRITES_SHOWN:],
     }
     response = page.respond(request, config.SANDBOX_SOURCE, "forks/fork.html", **context)
     response.status_code = problem.status if problem else response.status_code
@@ -122,12 +127,12 @@ def fork_page(request: HttpRequest) -> HttpResponse:
 
 def _steer(request: HttpRequest, fork: Fork) -> HttpResponse:
     if "delete" in request.POST:
-        forking.delete(fork, by=user_of(request))
+        fork_lifecycle.delete(fork, by=user_of(request))
         return redirect("forks")
     if "cancel" in request.POST:
-        forking.cancel(fork, by=user_of(request))
+        fork_lifecycle.cancel(fork, by=user_of(request))
     else:
-        forking.answer(fork, forms.answers(request), forms.until(request), by=user_of(request))
+        fork_lifecycle.answer(fork, forms.answers(request), forms.until(request), by=user_of(request))
     return redirect(link("fork", id=fork.pk))
 
 
@@ -176,13 +181,13 @@ def export_page(request: HttpRequest) -> HttpResponse:
         outcome = request.POST.get("outcome", "")
         rows = list(zip(request.POST.getlist("path"), request.POST.getlist("value"), strict=False))
         try:
-            return download(fork, exporting.archive(fork, outcome, editor.typed_values(request), by=user_of(request)))
+            return download(fork, archives.archive(fork, outcome, editor.typed_values(request), by=user_of(request)))
         except _FORM_PROBLEMS as refusal:
             problem = refusal
     elif target_of(request) is not None:
         return editor.respond(request, config.SANDBOX_SOURCE, fork.pk, "")
     else:
-        expected = exporting.suggested(fork)
+        expected = archives.suggested(fork)
         outcome = expected["outcome"]
         rows = [(path, json.dumps(value, ensure_ascii=False)) for path, value in expected["values"].items()]
     context = editor.context(request, config.SANDBOX_SOURCE, fork.pk, "")

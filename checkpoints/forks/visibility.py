@@ -4,11 +4,12 @@ from functools import partial
 
 from django.db.models import Q, QuerySet
 
-from agentdebug.access import reach, repeats
+from agentdebug.access import visibility
 from agentdebug.access.models import User
 from agentdebug.access.places import Place, secrets_of
 from agentdebug.access.roles import require
 from agentdebug.config import SANDBOX_SOURCE
+from agentdebug.masking import repeats
 from checkpoints.forks.models import Fork, Replay
 
 
@@ -21,7 +22,9 @@ def fork_for(user: User, fork_id: str) -> Fork:
 
 
 def forks_for(user: User, source: str = "", thread_id: str = "") -> QuerySet[Fork]:
-    return Fork.latest(source, thread_id).filter(reach.records(user), Q(memory=[]) | _whole_sources(user, "memory"))
+    return Fork.latest(source, thread_id).filter(
+        visibility.records(user), Q(memory=[]) | _whole_sources(user, "memory")
+    )
 
 
 def replays_for(user: User) -> QuerySet[Replay]:
@@ -29,5 +32,5 @@ def replays_for(user: User) -> QuerySet[Replay]:
 
 
 def _whole_sources(user: User, right: str) -> Q:
-    named = reach.whole_sources(user, right)
+    named = visibility.whole_sources(user, right)
     return Q(pk__isnull=False) if "" in named else Q(source__in=named)

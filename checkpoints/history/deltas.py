@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple, TypeAlias, get_args
 
 from checkpoints.history.messages import messages_in
 from checkpoints.history.paths import MISSING
-from checkpoints.history.rows import Header
+from checkpoints.history.storage.rows import Header
 from checkpoints.history.values import Value, fields_of, form_of, is_message, mapping
 
 Caveat: TypeAlias = Literal["reconstructed", "updates", "incomplete"]

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from checkpoints.history.forms import message
+from checkpoints.history.storage.forms import message
 from checkpoints.history.values import Value, fields_of, form_of, is_message
 
 _ROLES = {

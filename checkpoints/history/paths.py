@@ -3,7 +3,7 @@
 import json
 import re
 
-from agentdebug.errors import BadInput
+from agentdebug.core.errors import BadInput
 from checkpoints.history.values import Key, Path, Value, fields_of
 
 _NAME = re.compile(r"[^\W\d][\w-]*")

@@ -7,13 +7,13 @@ from typing import TypeVar
 
 from msgspec import Struct
 
-from agentdebug.errors import NotFound
-from checkpoints.history import lineage, planning
-from checkpoints.history.decoding import MAX_VALUE_BYTES, Decoder
-from checkpoints.history.planning import SENDS, START
-from checkpoints.history.rows import NOT_LOADED, Blob, Body, Extent, Header, Ref, Rows
+from agentdebug.core.errors import NotFound
+from checkpoints.history import due_tasks, lineage
+from checkpoints.history.due_tasks import SENDS, START
 from checkpoints.history.states import State, States
 from checkpoints.history.steps import Step, assemble, names_itself
+from checkpoints.history.storage.decoder import MAX_VALUE_BYTES, Decoder
+from checkpoints.history.storage.rows import NOT_LOADED, Blob, Body, Extent, Header, Ref, Rows
 
 T = TypeVar("T")
 
@@ -144,7 +144,9 @@ class Reader:
         steps = []
         for header in headers:
             body = outlines.get(header.ref)
-            planned = planning.plan(header, body, triggers[header.ref[:2]], self.decoder) if body else _declared(header)
+            planned = (
+                due_tasks.plan(header, body, triggers[header.ref[:2]], self.decoder) if body else _declared(header)
+            )
             step = assemble(header, writes.get(header.ref, ()), planned, self.decoder)
             step.unreadable = body.unreadable if body else None
             if step.id in edited and step.id not in completed:
@@ -155,7 +157,7 @@ class Reader:
     def outlines(self, refs: Sequence[Ref]) -> dict[Ref, Body]:
         """Bodies that hold the scheduling channels only."""
         bodies = [self._trimmed(body, ()) for body in self.rows.outlines(refs)]
-        steering = [(body, channel) for body in bodies for channel in body.versions if planning.steers(body, channel)]
+        steering = [(body, channel) for body in bodies for channel in body.versions if due_tasks.steers(body, channel)]
         # Only the presence of the input matters, and it can be huge.
         self.rows.fill([pair for pair in steering if pair[1] != SENDS], 64 * 1024)
         self.rows.fill([pair for pair in steering if pair[1] == SENDS], MAX_VALUE_BYTES)
@@ -167,11 +169,11 @@ class Reader:
             body.cells = {
                 channel: Blob(NOT_LOADED, withheld=blob.size) if channel == START else Blob(blob.type, bytes(blob.data))
                 for channel, blob in body.cells.items()
-                if channel in keep or planning.steers(body, channel)
+                if channel in keep or due_tasks.steers(body, channel)
             }
         return body
 
-    def _triggers(self, outlines: dict[Ref, Body]) -> dict[tuple[str, str], planning.Triggers]:
+    def _triggers(self, outlines: dict[Ref, Body]) -> dict[tuple[str, str], due_tasks.Triggers]:
         by_namespace: dict[tuple[str, str], list[Body]] = {}
         for ref, body in outlines.items():
             by_namespace.setdefault(ref[:2], []).append(body)
@@ -182,11 +184,11 @@ class Reader:
                 others = self.rows.window(thread_id, ns, None, _OLD_FORMAT_LOOKAROUND if old else 1)
                 refs = [header.ref for header in others if header.ref not in outlines]
                 bodies += [self._trimmed(body, ()) for body in self.rows.outlines(refs)]
-        return {namespace: planning.known_triggers(bodies) for namespace, bodies in by_namespace.items()}
+        return {namespace: due_tasks.known_triggers(bodies) for namespace, bodies in by_namespace.items()}
 
 
-def _declared(header: Header) -> list[planning.Planned]:
-    return [planning.Planned(task.name, task.send_index, [task.id]) for task in header.tasks or ()]
+def _declared(header: Header) -> list[due_tasks.Planned]:
+    return [due_tasks.Planned(task.name, task.send_index, [task.id]) for task in header.tasks or ()]
 
 
 def _mark_edits(step: Step) -> None:

@@ -5,12 +5,12 @@ from collections.abc import Callable, Collection, Container, Sequence
 from msgspec import Struct
 
 from checkpoints.history import deltas
-from checkpoints.history.decoding import MAX_VALUE_BYTES, Decoder
 from checkpoints.history.deltas import Caveat, Trail, delta_channels
-from checkpoints.history.diffing import Change, diff, diff_items
+from checkpoints.history.diffs import Change, diff, diff_items
+from checkpoints.history.due_tasks import TRIGGER_PREFIXES
 from checkpoints.history.paths import MISSING
-from checkpoints.history.planning import TRIGGER_PREFIXES
-from checkpoints.history.rows import NOT_LOADED, Blob, Body, Header, Ref, Rows
+from checkpoints.history.storage.decoder import MAX_VALUE_BYTES, Decoder
+from checkpoints.history.storage.rows import NOT_LOADED, Blob, Body, Header, Ref, Rows
 from checkpoints.history.values import Value, mapping
 
 _WHOLE_STATE = ("__root__", "__end__")  # a state that is no dict; the functional API's result

@@ -6,10 +6,10 @@ from typing import Literal, TypeAlias
 
 from msgspec import Struct
 
-from checkpoints.history.decoding import Decoder
-from checkpoints.history.ids import time_of
-from checkpoints.history.planning import PULL, PUSH, UNNAMED, Planned
-from checkpoints.history.rows import NULL_TASK, Header, Write
+from checkpoints.history.due_tasks import PULL, PUSH, UNNAMED, Planned
+from checkpoints.history.storage.decoder import Decoder
+from checkpoints.history.storage.ids import time_of
+from checkpoints.history.storage.rows import NULL_TASK, Header, Write
 from checkpoints.history.values import Value, fields_of, form_of
 
 Status: TypeAlias = Literal["failed", "interrupted", "pending", "done", "unreadable"]

@@ -1,8 +1,8 @@
 """Which namespace belongs to which task."""
 
 from checkpoints.history.reader import Reader
-from checkpoints.history.rows import Header, Ref
 from checkpoints.history.steps import Step, Task
+from checkpoints.history.storage.rows import Header, Ref
 
 
 def node_path(ns: str) -> list[str]:

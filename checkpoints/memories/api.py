@@ -5,8 +5,8 @@ from ninja import Router
 
 from agentdebug.access import places
 from agentdebug.access.roles import requires, user_of
-from agentdebug.parameters import Limit, Offset
-from checkpoints.memories import reading
+from agentdebug.web.schemas import Limit, Offset
+from checkpoints.memories import items
 
 router = Router(tags=["memory"])
 
@@ -17,7 +17,7 @@ def list_namespaces(
     request: HttpRequest, source: str, namespace: str = "", offset: Offset = 0, limit: Limit = 100
 ) -> list[dict[str, Any]]:
     """Those one level below `namespace`, whose labels are joined by dots. Where a name is masked, pass its `ref`."""
-    return reading.namespaces(source, namespace, offset, limit, by=user_of(request))
+    return items.namespaces(source, namespace, offset, limit, by=user_of(request))
 
 
 @router.get("/sources/{source}/memory/items")
@@ -26,11 +26,11 @@ def list_items(
     request: HttpRequest, source: str, namespace: str = "", q: str = "", offset: Offset = 0, limit: Limit = 50
 ) -> dict[str, Any]:
     """In and below `namespace`, newest first. Pass `next` as `offset`: a search goes on in parts."""
-    return reading.items(source, namespace, q, offset, limit, by=user_of(request))
+    return items.items(source, namespace, q, offset, limit, by=user_of(request))
 
 
 @router.get("/sources/{source}/memory/item")
 @requires("memory", on=places.source)
 def get_item(request: HttpRequest, source: str, namespace: str, key: str, reveal: bool = False) -> dict[str, Any]:
     """With its value, even one that is too large for a list."""
-    return reading.item(source, namespace, key, reveal=reveal, by=user_of(request))
+    return items.item(source, namespace, key, reveal=reveal, by=user_of(request))

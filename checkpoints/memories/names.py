@@ -6,8 +6,8 @@ import hashlib
 from Crypto.Cipher import AES
 from django.conf import settings
 
-from agentdebug.access.masking import mask_text
-from agentdebug.errors import NotFound
+from agentdebug.core.errors import NotFound
+from agentdebug.masking import mask_text
 
 _SEALED = "~~"
 _TAG_BYTES = 16

@@ -6,14 +6,14 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from agentdebug.addresses import Address, parse_address, speaks_sql
 from agentdebug.config import SourceConfig
-from agentdebug.databases import PostgresSession, Session, connect
-from agentdebug.errors import BadInput, NotFound
-from checkpoints.history.decoding import Decoder
-from checkpoints.history.rows import Blob
+from agentdebug.core.addresses import Address, parse_address, speaks_sql
+from agentdebug.core.databases import PostgresSession, Session, connect
+from agentdebug.core.errors import BadInput, NotFound
+from checkpoints.history.storage.decoder import Decoder
+from checkpoints.history.storage.rows import Blob
 from checkpoints.history.values import Value, opaque
-from checkpoints.sources.postgres import find_shape
+from checkpoints.sources.sql.postgres import find_shape
 
 _COLUMNS = {"prefix", "key", "value", "created_at", "updated_at"}
 _ELSEWHERE = "If the agent keeps its Store elsewhere, set memory_url or give --memory-url."

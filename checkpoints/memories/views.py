@@ -8,9 +8,9 @@ from django.views.decorators.http import require_GET
 
 from agentdebug.access import places
 from agentdebug.access.roles import requires, user_of
-from agentdebug.pages import link, whole_number
-from checkpoints.history.summaries import clipped, line, shortened
-from checkpoints.memories import names, reading
+from agentdebug.web.shortcuts import link, whole_number
+from checkpoints.history.queries.summaries import clipped, line, shortened
+from checkpoints.memories import items, names
 from checkpoints.memories.tables import NoStore
 
 _PAGE = 50
@@ -23,8 +23,8 @@ def memories(request: HttpRequest, source: str) -> HttpResponse:
     namespace, query, user = request.GET.get("namespace", ""), request.GET.get("q", "").strip(), user_of(request)
     offset, skipped = whole_number(request, "offset"), whole_number(request, "namespaces")
     try:
-        below = reading.namespaces(source, namespace, skipped, _PAGE + 1, by=user)
-        found = reading.items(source, namespace, query, offset, _PAGE, by=user)
+        below = items.namespaces(source, namespace, skipped, _PAGE + 1, by=user)
+        found = items.items(source, namespace, query, offset, _PAGE, by=user)
     except NoStore as reason:
         return render(request, "memories/list.html", {"source": source, "no_store": reason})
     here = {"namespace": names.reference(names.referred(namespace)), "q": query}
@@ -46,7 +46,7 @@ def memories(request: HttpRequest, source: str) -> HttpResponse:
 def memory_item(request: HttpRequest, source: str) -> HttpResponse:
     """A POST reveals it, so that no link or reload does."""
     namespace, key, reveal = request.GET.get("namespace", ""), request.GET.get("key", ""), request.method == "POST"
-    item = reading.item(source, namespace, key, reveal=reveal, by=user_of(request))
+    item = items.item(source, namespace, key, reveal=reveal, by=user_of(request))
     text = json.dumps(item["value"], indent=2, ensure_ascii=False)
     context = {
         "source": source,

@@ -9,9 +9,9 @@ import zlib
 from contextlib import suppress
 from typing import NamedTuple
 
-from agentdebug.access.masking import MASKED_TEXT, is_secret_key, mask, mask_text
-from checkpoints.history.decoding import Decoder
-from checkpoints.history.rows import Blob
+from agentdebug.masking import MASKED_TEXT, is_secret_key, mask, mask_text
+from checkpoints.history.storage.decoder import Decoder
+from checkpoints.history.storage.rows import Blob
 from checkpoints.history.values import Value, form_of
 
 BYTES_READ = 2**18

@@ -8,10 +8,11 @@ from urllib.parse import quote, unquote, urlsplit
 
 import urllib3
 
-from agentdebug import config, databases
+from agentdebug import config
 from agentdebug.config.variables import expand
-from agentdebug.errors import BadInput, Denied, NotFound, Problem, Unavailable
-from agentdebug.extras import require_extra
+from agentdebug.core import databases
+from agentdebug.core.errors import BadInput, Denied, NotFound, Problem, Unavailable
+from agentdebug.core.extras import require_extra
 from checkpoints.history.pointers import Pointer
 
 _CONNECT_SECONDS = 5

@@ -6,17 +6,17 @@ from django.views.decorators.http import require_POST
 
 from agentdebug.access import places
 from agentdebug.access.roles import requires, user_of
-from agentdebug.errors import Problem
-from agentdebug.pages import link, target_of
-from checkpoints.objects import opening
-from checkpoints.threads.reading import label_of
+from agentdebug.core.errors import Problem
+from agentdebug.web.shortcuts import link, target_of
+from checkpoints.objects import contents
+from checkpoints.threads.documents import label_of
 
 _CHECKED_UNASKED_BYTES = 32 * 2**20
 
 
-def _found(request: HttpRequest, source: str) -> opening.Found:
+def _found(request: HttpRequest, source: str) -> contents.Found:
     thread_id, at, path = (request.GET.get(name, "") for name in ("id", "at", "path"))
-    return opening.find(source, thread_id, at, path, by=user_of(request))
+    return contents.find(source, thread_id, at, path, by=user_of(request))
 
 
 @requires("viewer", on=places.thread)
@@ -24,7 +24,7 @@ def object_page(request: HttpRequest, source: str) -> HttpResponse:
     found = _found(request, source)
     where = {"id": found.place.thread_id, "at": found.checkpoint_id, "path": request.GET["path"]}
     context: dict[str, Any] = {
-        **opening.promised(found),
+        **contents.promised(found),
         "thread_id": found.place.thread_id,
         "path": label_of(found.path),
         "back": link("thread", source, **where, tab="state"),
@@ -33,8 +33,8 @@ def object_page(request: HttpRequest, source: str) -> HttpResponse:
     }
     partial, checking, status = target_of(request) is not None, bool(request.GET.get("verify")), 200
     try:
-        context |= {} if partial and checking else opening.describe(found)
-        context |= opening.verify(found) if checking else {}
+        context |= {} if partial and checking else contents.describe(found)
+        context |= contents.verify(found) if checking else {}
     except Problem as problem:
         context["problem"], status = problem, problem.status
     context["check_now"] = (size := context.get("size")) is not None and size <= _CHECKED_UNASKED_BYTES
@@ -45,4 +45,4 @@ def object_page(request: HttpRequest, source: str) -> HttpResponse:
 @requires("viewer", on=places.thread)
 @require_POST
 def download_object(request: HttpRequest, source: str) -> StreamingHttpResponse:
-    return opening.download(_found(request, source))
+    return contents.download(_found(request, source))

@@ -2,18 +2,18 @@
 
 from pathlib import Path
 
-from agentdebug.addresses import Location, PathAddress, PostgresAddress, speaks_sql
-from agentdebug.databases import connect
-from agentdebug.errors import BadInput
-from checkpoints.sources.adapter import Adapter
-from checkpoints.sources.agent_server import AgentServer
+from agentdebug.core.addresses import Location, PathAddress, PostgresAddress, speaks_sql
+from agentdebug.core.databases import connect
+from agentdebug.core.errors import BadInput
+from checkpoints.sources.agent_server.adapter import AgentServer
+from checkpoints.sources.base.adapter import Adapter
+from checkpoints.sources.base.folders import skipped_in
 from checkpoints.sources.crewai.folder import CrewaiFolder
 from checkpoints.sources.crewai.persisted import CrewaiPersist
 from checkpoints.sources.crewai.table import CrewaiTable
-from checkpoints.sources.folders import skipped_in
-from checkpoints.sources.mongodb import MongoDb
-from checkpoints.sources.redis import Redis
-from checkpoints.sources.relational import Postgres, Sqlite
+from checkpoints.sources.mongodb.adapter import MongoDb
+from checkpoints.sources.redis.adapter import Redis
+from checkpoints.sources.sql.adapters import Postgres, Sqlite
 from checkpoints.sources.temporal.exports import TemporalExports
 from checkpoints.sources.temporal.server import TemporalServer
 

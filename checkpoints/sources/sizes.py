@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from agentdebug.errors import BadInput
-from checkpoints.history.rows import Ref
-from checkpoints.sources.postgres import PostgresRows
-from checkpoints.sources.relational import Relational
-from checkpoints.sources.sqlite import SqliteRows
+from agentdebug.core.errors import BadInput
+from checkpoints.history.storage.rows import Ref
+from checkpoints.sources.sql.adapters import Relational
+from checkpoints.sources.sql.postgres import PostgresRows
+from checkpoints.sources.sql.sqlite import SqliteRows
 from checkpoints.sources.stores import Store
 
 TOP = 10

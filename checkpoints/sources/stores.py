@@ -5,17 +5,18 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
 
-from agentdebug import databases
-from agentdebug.addresses import identity
-from agentdebug.config import SourceConfig, aes_key
-from agentdebug.errors import Problem
-from checkpoints.history.decoding import Decoder
+from agentdebug.config import SourceConfig
+from agentdebug.core import databases
+from agentdebug.core.addresses import identity
+from agentdebug.core.environment import aes_key
+from agentdebug.core.errors import Problem
 from checkpoints.history.reader import Reader
-from checkpoints.sources.adapter import Adapter
+from checkpoints.history.storage.decoder import Decoder
+from checkpoints.sources.base.adapter import Adapter
+from checkpoints.sources.base.protocols import Capabilities, Catalogue
+from checkpoints.sources.base.skipped import Skipped
 from checkpoints.sources.kinds import kind_of
-from checkpoints.sources.relational import Relational
-from checkpoints.sources.skipped import Skipped
-from checkpoints.sources.source import Capabilities, Catalogue
+from checkpoints.sources.sql.adapters import Relational
 
 _NO_CODE = "This needs the agent's code. Start with --project, or set project."
 _NO_WRITES = "This source is read-only. Enable it with --allow-writes."

@@ -6,23 +6,23 @@ from django.http import HttpRequest
 from ninja import Query, Router
 from pydantic import Field
 
-from agentdebug.access import places, reach
-from agentdebug.access.masking import mask
+from agentdebug.access import places, visibility
 from agentdebug.access.reads import note_read
 from agentdebug.access.roles import require, requires, user_of
-from agentdebug.parameters import Body, Limit, Offset
+from agentdebug.masking import mask
+from agentdebug.web.schemas import Body, Limit, Offset
 from checkpoints.doctor.case import Case
 from checkpoints.doctor.diagnosis import diagnose
-from checkpoints.history.blame import blame
 from checkpoints.history.paths import MISSING, parse_path
+from checkpoints.history.queries.blame import blame
+from checkpoints.history.queries.search import search
 from checkpoints.history.reader import Reader
-from checkpoints.history.rows import Ref
-from checkpoints.history.searching import search
+from checkpoints.history.storage.rows import Ref
 from checkpoints.sources.stores import Store
-from checkpoints.threads import examining, inbox, reading
+from checkpoints.threads import documents, examination, inbox
 from checkpoints.threads.debugger import changes, tree
-from checkpoints.threads.index import contents, heads, listing
-from checkpoints.threads.index.listing import Selection
+from checkpoints.threads.index import contents, heads, thread_list
+from checkpoints.threads.index.thread_list import Selection
 from checkpoints.threads.registry import source_of
 
 router = Router(tags=["threads"])
@@ -51,7 +51,7 @@ def _ref(reader: Reader, thread_id: str, at: str) -> Ref:
 def list_sources(request: HttpRequest) -> list[dict[str, Any]]:
     """Each with whether it is down, when it last answered, and how far its index has got."""
     user = user_of(request)
-    return [inbox.standing(name, user).as_json() for name in reach.sources(user, in_part=True)]
+    return [inbox.standing(name, user).as_json() for name in visibility.sources(user, in_part=True)]
 
 
 @router.get("/inbox")
@@ -88,9 +88,9 @@ def list_threads(
     """From the index. `metadata` is name=value. Pass `next` as `after` for the following page."""
     standing = inbox.standing(source, user_of(request))
     selection = Selection(status, graph, node, metadata, since, until, q, group, sort)
-    threads, following = listing.page(standing.index, selection, after, limit, standing.within)
+    threads, following = thread_list.page(standing.index, selection, after, limit, standing.within)
     return {
-        "threads": [reading.thread_json(thread) for thread in threads],
+        "threads": [documents.thread_json(thread) for thread in threads],
         "next": following or None,
         "source": standing.as_json(),
     }
@@ -102,7 +102,7 @@ def get_thread(request: HttpRequest, source: str, id: str) -> dict[str, Any]:
     """Read live, with the doctor's findings and the questions that are open."""
     opened = source_of(source, id)
     with _opened(request, source, id) as reader:
-        case = Case(reader, id, mask, examining.ledger_of(opened, id)[1])
+        case = Case(reader, id, mask, examination.ledger_of(opened, id)[1])
         if isinstance(opened, Store) and (row := heads.row_for(opened, case.head, case.extent.checkpoints)):
             case.code = contents.report_on(row)
         return {
@@ -132,7 +132,7 @@ def get_history(
     """Newest first. Pass `next` as `start` for the following page. `reveal` takes that permission."""
     with _opened(request, source, id, reveal) as reader:
         headers = reader.ordered(id, ns, start or None, limit + 1, skewed=reader.extent(id, ns).skewed)
-        steps = list(reading.history(reader, headers[:limit], values=values, reveal=reveal))
+        steps = list(documents.history(reader, headers[:limit], values=values, reveal=reveal))
     return {"steps": steps, "next": headers[limit].ref.id if len(headers) > limit else None}
 
 
@@ -163,7 +163,7 @@ def get_diff(
         else:
             parent = reader.header(ref).parent_id
             difference = reader.states.between(_ref(reader, id, old) if old else ref._replace(id=parent or ""), ref)
-    return reading.changes_json(difference, reveal=reveal)
+    return documents.changes_json(difference, reveal=reveal)
 
 
 @router.get("/sources/{source}/blame")

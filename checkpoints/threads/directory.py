@@ -4,10 +4,10 @@ from collections.abc import Collection, Mapping
 
 from django.db.models.expressions import RawSQL
 
-from agentdebug.errors import NotFound
+from agentdebug.core.errors import NotFound
 from checkpoints.sources.stores import Store
 from checkpoints.threads import inbox, secrets
-from checkpoints.threads.index import listing, words
+from checkpoints.threads.index import thread_list, words
 from checkpoints.threads.registry import source_of, store_named
 
 
@@ -25,4 +25,4 @@ class Directory:
             return secrets.of_thread(reader, opened.identity if isinstance(opened, Store) else "", thread_id)
 
     def labelled(self, source: str, labels: Mapping[str, str]) -> RawSQL:
-        return RawSQL(*listing.labelled(inbox.standing(source).index, labels))
+        return RawSQL(*thread_list.labelled(inbox.standing(source).index, labels))

@@ -3,13 +3,13 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from agentdebug.access.masking import MASKED, MASKED_TEXT, mask
-from agentdebug.errors import BadInput
-from checkpoints.history.diffing import Change, apply, diff
+from agentdebug.core.errors import BadInput
+from agentdebug.masking import MASKED, MASKED_TEXT, mask
+from checkpoints.history.diffs import Change, apply, diff
 from checkpoints.history.paths import MISSING, format_path, lookup, parse_path
 from checkpoints.history.states import State, is_state
 from checkpoints.history.values import Key, Path, Value, canonical, fields_of, form_of, same, walk
-from checkpoints.threads.reading import label_of
+from checkpoints.threads.documents import label_of
 
 Edit = dict[str, Any]
 

@@ -10,12 +10,12 @@ from django.db import transaction
 from django.db.models import F, Sum
 
 from agentdebug import config
-from agentdebug.access import audit, reach
-from agentdebug.access.masking import mask_text
+from agentdebug.access import audit, visibility
 from agentdebug.access.models import Grant, User
 from agentdebug.access.places import ANYWHERE, Place
 from agentdebug.access.roles import allowed, require
-from agentdebug.errors import BadInput, NotFound, Problem
+from agentdebug.core.errors import BadInput, NotFound, Problem
+from agentdebug.masking import mask_text
 from checkpoints.doctor.findings import TITLES
 from checkpoints.threads.index.heads import index_of
 from checkpoints.threads.models import Group, SourceIndex
@@ -80,7 +80,7 @@ class Standing:
 
 def standing(name: str, user: User | None = None) -> Standing:
     within = None
-    if user and not allowed(user, "viewer", Place(name)) and not (within := reach.grants(user, source=name)):
+    if user and not allowed(user, "viewer", Place(name)) and not (within := visibility.grants(user, source=name)):
         require(user, "viewer", "list these threads", Place(name))
     store = store_named(name)
     try:
@@ -91,7 +91,7 @@ def standing(name: str, user: User | None = None) -> Standing:
 
 def standings(user: User | None = None) -> list[Standing]:
     """Of the sources that the user may see whole."""
-    return [standing(name) for name in (reach.sources(user) if user else config.sources())]
+    return [standing(name) for name in (visibility.sources(user) if user else config.sources())]
 
 
 def totals(sources: Sequence[Standing]) -> dict[str, int]:

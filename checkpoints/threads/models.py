@@ -2,8 +2,8 @@
 
 from django.db import models
 
-from agentdebug.encryption import PrivateJson
-from agentdebug.fields import AnyText, JsonText
+from agentdebug.core.encryption import PrivateJson
+from agentdebug.core.fields import AnyText, JsonText
 
 
 class SourceIndex(models.Model):

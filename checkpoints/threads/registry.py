@@ -5,9 +5,9 @@ from contextlib import contextmanager
 
 from agentdebug import config
 from checkpoints.history.reader import Reader
-from checkpoints.sources.source import Source
+from checkpoints.sources.base.protocols import Source
 from checkpoints.sources.stores import Store
-from checkpoints.threads import rebuilding
+from checkpoints.threads import reducers
 
 _added: dict[str, Callable[[str], Source]] = {}
 
@@ -22,7 +22,7 @@ class ProjectStore(Store):
     @contextmanager
     def read(self) -> Iterator[Reader]:
         with super().read() as reader:
-            yield reader if self.capabilities.fork else rebuilding.with_reducers(reader, self.config)
+            yield reader if self.capabilities.fork else reducers.with_reducers(reader, self.config)
 
 
 def store_named(name: str) -> Store:

@@ -11,14 +11,14 @@ from django.conf import settings
 from django.utils.module_loading import import_string
 
 from agentdebug import config
-from agentdebug.access import repeats
-from agentdebug.access.masking import under_secret
-from agentdebug.access.secret_values import may_hold_any, secrets_in
-from checkpoints.history.decoding import MAX_VALUE_BYTES
+from agentdebug.core.environment import aes_key
+from agentdebug.masking import repeats, under_secret
+from agentdebug.masking.secret_values import may_hold_any, secrets_in
 from checkpoints.history.reader import Reader, batched
-from checkpoints.history.rows import Blob, Header, Ref
 from checkpoints.history.states import is_state
 from checkpoints.history.steps import SIGNALS
+from checkpoints.history.storage.decoder import MAX_VALUE_BYTES
+from checkpoints.history.storage.rows import Blob, Header, Ref
 
 _THREADS_KEPT = 20_000
 _STEPS_AT_ONCE = 25
@@ -47,7 +47,7 @@ def of_thread(reader: Reader, store_key: str, thread_id: str) -> frozenset[str]:
 
 def _stored(reader: Reader, store_key: str, thread_id: str) -> frozenset[str]:
     """Only what is new since the last call is read."""
-    key = store_key, thread_id, repr((config.config().masking, bool(config.aes_key())))
+    key = store_key, thread_id, repr((config.config().masking, bool(aes_key())))
     known = _read.get(key, _Read())
     if (extent := reader.rows.extent(thread_id, "")) is None:
         return known.secrets

@@ -1,11 +1,12 @@
 from django.urls import path
 
-from checkpoints.threads import revealing, views
+from checkpoints.threads import views
+from checkpoints.threads.debugger import reveal_views
 
 urlpatterns = [
     path("", views.inbox_page, name="inbox"),
     path("groups/<int:group_id>/mute", views.mute_group, name="mute"),
     path("sources/<str:source>/threads", views.thread_list, name="threads"),
     path("sources/<str:source>/thread", views.thread_page, name="thread"),
-    path("sources/<str:source>/reveal", revealing.reveal_page, name="reveal"),
+    path("sources/<str:source>/reveal", reveal_views.reveal_page, name="reveal"),
 ]

@@ -5,18 +5,18 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.views.decorators.http import require_POST
 
-from agentdebug.access import places, reach
+from agentdebug.access import places, visibility
 from agentdebug.access.places import Place
 from agentdebug.access.roles import allowed, requires, user_of
-from agentdebug.errors import BadInput, Problem
-from agentdebug.filters import ago, badge, visible
-from agentdebug.pages import link, target_of, whole_number
+from agentdebug.core.errors import BadInput, Problem
+from agentdebug.web.filters import ago, badge, visible
+from agentdebug.web.shortcuts import link, target_of, whole_number
 from checkpoints.history.steps import STATUSES
 from checkpoints.threads import inbox
 from checkpoints.threads.debugger import page
 from checkpoints.threads.debugger.view import View
-from checkpoints.threads.index import listing
-from checkpoints.threads.index.listing import Listed, Selection
+from checkpoints.threads.index import thread_list as index_thread_list
+from checkpoints.threads.index.thread_list import Listed, Selection
 from checkpoints.threads.registry import store_named
 
 
@@ -32,7 +32,7 @@ def inbox_page(request: HttpRequest) -> HttpResponse:
         group["bars"] = "".join(f"M{2 + 5 * n} 22v-{height}" for n, height in enumerate(heights))
         group["url"] = link("threads", group["source"], group=group["id"])
     context = {"sources": sources, "totals": inbox.totals(sources), "groups": groups, "muted": muted, "trend": trend}
-    context["grants"] = [] if user.has_role("viewer") else [g for g in reach.grants(user) if not g.whole_source]
+    context["grants"] = [] if user.has_role("viewer") else [g for g in visibility.grants(user) if not g.whole_source]
     context["unfinished"] = any(source.progress or source.index.error for source in sources)
     return render(request, "threads/_inbox.html" if target_of(request) else "threads/inbox.html", context)
 
@@ -54,10 +54,17 @@ def thread_list(request: HttpRequest, source: str) -> HttpResponse:
     named = Place(source, request.GET.get("q", ""))
     if request.GET.get("open") and allowed(user, "viewer", named) and _exists(source, request.GET.get("q", "")):
         return redirect(link("thread", source, id=request.GET["q"]))
-    context: dict[str, Any] = {"source": source, "standing": standing, "selection": selection, "sorts": listing.SORTS}
+    context: dict[str, Any] = {
+        "source": source,
+        "standing": standing,
+        "selection": selection,
+        "sorts": index_thread_list.SORTS,
+    }
     query = asdict(selection)
     try:
-        threads, following = listing.page(standing.index, selection, request.GET.get("after", ""), 50, standing.within)
+        threads, following = index_thread_list.page(
+            standing.index, selection, request.GET.get("after", ""), 50, standing.within
+        )
         context["rows"] = [_row(thread, link("thread", source)) for thread in threads]
         context["more"] = following and link("threads", source, **query, after=following)
     except BadInput as problem:

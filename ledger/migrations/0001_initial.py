@@ -4,7 +4,7 @@ import django.db.models.deletion
 from django.conf import settings
 from django.db import migrations, models
 
-import agentdebug.fields
+import agentdebug.core.fields
 
 
 class Migration(migrations.Migration):
@@ -20,17 +20,17 @@ class Migration(migrations.Migration):
             fields=[
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
                 ("source", models.CharField(max_length=64)),
-                ("thread_id", agentdebug.fields.AnyText()),
+                ("thread_id", agentdebug.core.fields.AnyText()),
                 ("state", models.CharField(db_index=True, max_length=20)),
-                ("message", agentdebug.fields.AnyText(default="")),
+                ("message", agentdebug.core.fields.AnyText(default="")),
                 ("created_at", models.DateTimeField(auto_now_add=True)),
                 ("updated_at", models.DateTimeField(auto_now=True)),
-                ("reason", agentdebug.fields.AnyText()),
+                ("reason", agentdebug.core.fields.AnyText()),
                 ("digest", models.CharField(default="", max_length=64)),
                 ("expires_at", models.DateTimeField(null=True)),
                 ("decided_at", models.DateTimeField(null=True)),
                 ("operation_id", models.CharField(db_index=True, max_length=100)),
-                ("details", agentdebug.fields.AnyText(default="")),
+                ("details", agentdebug.core.fields.AnyText(default="")),
                 (
                     "created_by",
                     models.ForeignKey(
@@ -56,16 +56,16 @@ class Migration(migrations.Migration):
             fields=[
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
                 ("source", models.CharField(max_length=64)),
-                ("thread_id", agentdebug.fields.AnyText()),
+                ("thread_id", agentdebug.core.fields.AnyText()),
                 ("state", models.CharField(db_index=True, max_length=20)),
-                ("message", agentdebug.fields.AnyText(default="")),
+                ("message", agentdebug.core.fields.AnyText(default="")),
                 ("created_at", models.DateTimeField(auto_now_add=True)),
                 ("updated_at", models.DateTimeField(auto_now=True)),
                 ("operation_id", models.CharField(db_index=True, max_length=100)),
                 ("seen_deadline", models.FloatField(default=0)),
                 ("outcome", models.CharField(max_length=20)),
-                ("result", agentdebug.fields.JsonText(default=None, null=True)),
-                ("evidence", agentdebug.fields.AnyText()),
+                ("result", agentdebug.core.fields.JsonText(default=None, null=True)),
+                ("evidence", agentdebug.core.fields.AnyText()),
                 (
                     "created_by",
                     models.ForeignKey(

@@ -2,7 +2,7 @@
 
 from django.db import migrations, models
 
-import agentdebug.fields
+import agentdebug.core.fields
 
 
 class Migration(migrations.Migration):
@@ -19,6 +19,6 @@ class Migration(migrations.Migration):
         migrations.AddField(
             model_name="compensation",
             name="approver_ids",
-            field=agentdebug.fields.JsonText(default=list),
+            field=agentdebug.core.fields.JsonText(default=list),
         ),
     ]

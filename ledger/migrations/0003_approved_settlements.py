@@ -4,7 +4,7 @@ import django.db.models.deletion
 from django.conf import settings
 from django.db import migrations, models
 
-import agentdebug.fields
+import agentdebug.core.fields
 
 
 class Migration(migrations.Migration):
@@ -31,7 +31,7 @@ class Migration(migrations.Migration):
         migrations.AddField(
             model_name="settlement",
             name="approver_ids",
-            field=agentdebug.fields.JsonText(default=list),
+            field=agentdebug.core.fields.JsonText(default=list),
         ),
         migrations.AddField(
             model_name="settlement",

@@ -13,9 +13,8 @@ import django
 
 
 def main(path):
-    from agentdebug.access import repeats
-    from agentdebug.access.masking import mask
-    from agentdebug.access.secret_values import secrets_in
+    from agentdebug.masking import mask, repeats
+    from agentdebug.masking.secret_values import secrets_in
 
     conversations = [run["traj"] for run in json.loads(Path(path).read_text())]
     changed = []

@@ -2,9 +2,9 @@
 
 from deepdiff import DeepDiff
 
-from checkpoints.history import decoding
-from checkpoints.history.blame import blame
+from checkpoints.history.queries.blame import blame
 from checkpoints.history.reader import Reader
+from checkpoints.history.storage import decoder
 from tests.benchmarks.measuring import compared, faster
 from tests.fixtures import make_fleet
 from tests.support.orders import saver_at
@@ -29,7 +29,7 @@ def measure(url, column):
     with saver_at(url) as saver, store_at(url).catalogue(deadline=600) as (rows, opened):
 
         def reader():
-            decoding._from_recent_extension.cache_clear()
+            decoder._from_recent_extension.cache_clear()
             getattr(rows, "_last_filled", {}).clear()
             return Reader(rows, opened.decoder)
 

@@ -4,7 +4,7 @@ import pytest
 from axe_playwright_python.sync_playwright import Axe
 from playwright.sync_api import expect
 
-from tests.integration.test_memories import PROJECT, fill
+from tests.memories.test_memories import PROJECT, fill
 from tests.support import provider as providers
 from tests.support.dashboard import Installation
 

@@ -11,5 +11,5 @@ def provider():
 
 
 @pytest.fixture
-def shop(site, tmp_path, provider):
+def workshop(site, tmp_path, provider):
     return Workshop(tmp_path, provider)

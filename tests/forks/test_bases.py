@@ -5,8 +5,8 @@ import shutil
 import pytest
 from langgraph.types import Command
 
-from agentdebug.errors import BadInput
-from checkpoints.forks import replaying
+from agentdebug.core.errors import BadInput
+from checkpoints.forks.replays import lifecycle as replays
 from tests.support.models import calls
 from tests.support.site import text_of
 
@@ -43,10 +43,10 @@ PRICES = 'CURRENCY = " EUR"\nUNUSED = 1\n\ndef cents(part):\n    return len(part
 
 
 @pytest.fixture
-def parts(shop):
-    shop.write(AGENT, prices__py=PRICES, rule__txt="Always help.", README__md="Parts")
-    shop.first = shop.commit()
-    return shop.record(replies=[calls("quote", part="bolt"), calls("order", part="bolt"), "Ordered."])
+def parts(workshop):
+    workshop.write(AGENT, prices__py=PRICES, rule__txt="Always help.", README__md="Parts")
+    workshop.first = workshop.commit()
+    return workshop.record(replies=[calls("quote", part="bolt"), calls("order", part="bolt"), "Ordered."])
 
 
 def test_what_the_thread_did_not_use_may_change(parts):
@@ -86,7 +86,7 @@ def test_threads_are_grouped_by_cause_and_the_diff_is_on_the_pages(parts, site):
     parts.change("Always help", "Use token=abc123456 <b>", "rule.txt")
     parts.replay_all("t", "u")
     cause = "the system prompt changed in `think`"
-    assert replaying.causes(parts.last) == [{"verdict": "needs_answer", "cause": cause, "threads": 2}]
+    assert replays.causes(parts.last) == [{"verdict": "needs_answer", "cause": cause, "threads": 2}]
     fork = parts.fork()
     assert (fork["state"], fork["findings"][0]["kind"]) == ("needs_answer", "request")
     for page in (site.get(f"/replays/{parts.last.pk}"), site.get("/sources/sandbox/thread", id=fork["id"])):
@@ -141,24 +141,24 @@ def test_without_git_a_newer_file_is_unverified_only_if_the_thread_used_it(parts
     assert parts.verdict(base=str(parts.folder)) == "same"
 
 
-def test_a_base_that_does_not_reproduce_the_thread_is_called_wrong(shop):
-    shop.write("def count(state):\n    return {'result': 1}\ngraph = chain(count)").commit()
-    shop.change("'result': 1", "'result': 2")  # deployed without a commit
-    shop.record()
-    shop.change("def count", "\ndef count")
-    assert shop.verdict().startswith("unverified: Step 1: The base does not reproduce `count`. Name the code")
+def test_a_base_that_does_not_reproduce_the_thread_is_called_wrong(workshop):
+    workshop.write("def count(state):\n    return {'result': 1}\ngraph = chain(count)").commit()
+    workshop.change("'result': 1", "'result': 2")  # deployed without a commit
+    workshop.record()
+    workshop.change("def count", "\ndef count")
+    assert workshop.verdict().startswith("unverified: Step 1: The base does not reproduce `count`. Name the code")
 
 
-def test_a_base_that_does_not_load_leaves_the_thread_unverified(shop):
-    shop.write(f"import gone\n{AGENT}".replace("\n    ", "\n"), prices__py=PRICES, rule__txt="Help.").commit()
-    shop.change("import gone\n", "")
-    shop.record()
-    shop.change("Help", "Refuse", "rule.txt")
-    shop.change("RULE =", "\nRULE =")
-    assert "the base does not load" in (verdict := shop.verdict()) and verdict.startswith("unverified")
+def test_a_base_that_does_not_load_leaves_the_thread_unverified(workshop):
+    workshop.write(f"import gone\n{AGENT}".replace("\n    ", "\n"), prices__py=PRICES, rule__txt="Help.").commit()
+    workshop.change("import gone\n", "")
+    workshop.record()
+    workshop.change("Help", "Refuse", "rule.txt")
+    workshop.change("RULE =", "\nRULE =")
+    assert "the base does not load" in (verdict := workshop.verdict()) and verdict.startswith("unverified")
 
 
-def test_a_changed_node_that_cannot_run_is_unverified(shop):
+def test_a_changed_node_that_cannot_run_is_unverified(workshop):
     code = """
         class Desk:
             def __init__(self):
@@ -169,16 +169,16 @@ def test_a_changed_node_that_cannot_run_is_unverified(shop):
                 return 1
         graph = chain(Desk().pay)
     """
-    shop.write(code).commit()
-    shop.record()
-    shop.change("return 1", "return 2")
-    shop.change("text: str", "text: str\n    extra: int")
-    assert shop.verdict() == "same: Copied, not run: pay."
-    shop.change("+ self.suffix", "+ self.suffix * 2")
-    assert shop.verdict().startswith("unverified: Step 1: The code of `pay` has changed (`agent.py: Desk.pay`)")
+    workshop.write(code).commit()
+    workshop.record()
+    workshop.change("return 1", "return 2")
+    workshop.change("text: str", "text: str\n    extra: int")
+    assert workshop.verdict() == "same: Copied, not run: pay."
+    workshop.change("+ self.suffix", "+ self.suffix * 2")
+    assert workshop.verdict().startswith("unverified: Step 1: The code of `pay` has changed (`agent.py: Desk.pay`)")
 
 
-def test_other_calls_to_the_store_are_a_divergence(shop):
+def test_other_calls_to_the_store_are_a_divergence(workshop):
     code = """
         from langgraph.store.memory import InMemoryStore
         (memory := InMemoryStore()).put(("rates",), "EUR", {"rate": 2})
@@ -188,14 +188,14 @@ def test_other_calls_to_the_store_are_a_divergence(shop):
         graph = StateGraph(State).add_node("note", lambda s, runtime: note(s, runtime.store)).add_edge(START, "note")
         graph = graph.compile(store=memory)
     """
-    shop.write(code).commit()
-    shop.record().change("    store.put(", "    len(state)\n    store.put(")
-    assert shop.verdict() == "same"
-    shop.change('index=["at"]', "index=False")
-    assert shop.verdict() == "diverged: Step 1: `note` makes other calls to the Store."
+    workshop.write(code).commit()
+    workshop.record().change("    store.put(", "    len(state)\n    store.put(")
+    assert workshop.verdict() == "same"
+    workshop.change('index=["at"]', "index=False")
+    assert workshop.verdict() == "diverged: Step 1: `note` makes other calls to the Store."
 
 
-def test_errors_are_compared_also_inside_a_subgraph(shop):
+def test_errors_are_compared_also_inside_a_subgraph(workshop):
     code = """
         def score(state):
             return {"result": 1}
@@ -203,21 +203,21 @@ def test_errors_are_compared_also_inside_a_subgraph(shop):
             return {"result": state["currency"]}
         graph = StateGraph(State).add_node("policy", chain(score, decide).compile()).add_edge(START, "policy")
     """
-    shop.write(code).commit()
-    shop.record(fails=KeyError)
-    assert shop.verdict() == "same: It gets as far as the source did."
+    workshop.write(code).commit()
+    workshop.record(fails=KeyError)
+    assert workshop.verdict() == "same: It gets as far as the source did."
     for old, new, expected in (
         ('{"result": 1}', "1 / 0", "`policy > score` now raises ZeroDivisionError"),
         ('"currency"', '"rate"', "`policy > decide` now raises KeyError('rate'), where it raised KeyError('currency')"),
         ('state["currency"]', "2", "`policy > decide` no longer fails"),
         ('{"result": 1}', '{"result": 2}', "`policy > score` left another value in `result`"),
     ):
-        shop.change(old, new)
-        assert shop.verdict().startswith(f"diverged: Step 1: {expected}")
-        shop.git("checkout", "agent.py")
+        workshop.change(old, new)
+        assert workshop.verdict().startswith(f"diverged: Step 1: {expected}")
+        workshop.git("checkout", "agent.py")
 
 
-def test_a_thread_goes_on_past_a_call_that_failed(shop):
+def test_a_thread_goes_on_past_a_call_that_failed(workshop):
     code = """
         @tool
         def track() -> str:
@@ -228,15 +228,15 @@ def test_a_thread_goes_on_past_a_call_that_failed(shop):
             return {"messages": [chat().invoke(state["text"])]}
         graph = loop(think, track)
     """
-    shop.write(code).commit()
-    shop.record("where?", "hello?", "now?", replies=[calls("track"), "Sorry.", calls("track")], fails=TimeoutError)
-    assert shop.verdict().startswith("same")
-    assert shop.fork(None)["asks"][0]["name"] == "track"
-    shop.change('    effect()\n    raise TimeoutError("down")', '    return "here"')
-    assert shop.verdict().startswith("diverged: Step 2: `tools` no longer fails. The code of `track` has changed")
+    workshop.write(code).commit()
+    workshop.record("where?", "hello?", "now?", replies=[calls("track"), "Sorry.", calls("track")], fails=TimeoutError)
+    assert workshop.verdict().startswith("same")
+    assert workshop.fork(None)["asks"][0]["name"] == "track"
+    workshop.change('    effect()\n    raise TimeoutError("down")', '    return "here"')
+    assert workshop.verdict().startswith("diverged: Step 2: `tools` no longer fails. The code of `track` has changed")
 
 
-def test_steps_before_an_edit_are_replayed_and_unsaved_ones_are_not_called_fine(shop):
+def test_steps_before_an_edit_are_replayed_and_unsaved_ones_are_not_called_fine(workshop):
     code = """
         def first(state):
             return {"result": 1}
@@ -244,25 +244,27 @@ def test_steps_before_an_edit_are_replayed_and_unsaved_ones_are_not_called_fine(
             return {"text": interrupt("Sure?")}
         graph = chain(first, second)
     """
-    shop.write(code).commit()
-    shop.record().record("hello", Command(resume="yes"), thread="exit", durability="exit")
-    with shop.imported() as agent, shop.saver() as saver:
+    workshop.write(code).commit()
+    workshop.record().record("hello", Command(resume="yes"), thread="exit", durability="exit")
+    with workshop.imported() as agent, workshop.saver() as saver:
         agent.graph.compile(saver).update_state({"configurable": {"thread_id": "t"}}, {"result": 5}, "first")
-    assert [row["verdict"] for row in shop.replay_all("t", "exit")] == ["same", "same"]
-    shop.change('"result": 1', '"result": 2')
-    assert [row["verdict"] for row in shop.replay_all("t", "exit")] == ["diverged", "unverified"]
+    assert [row["verdict"] for row in workshop.replay_all("t", "exit")] == ["same", "same"]
+    workshop.change('"result": 1', '"result": 2')
+    assert [row["verdict"] for row in workshop.replay_all("t", "exit")] == ["diverged", "unverified"]
 
 
 @pytest.mark.full
-def test_the_base_is_not_taken_from_an_editable_install(shop, tmp_path):
-    shop.write(
+def test_the_base_is_not_taken_from_an_editable_install(workshop, tmp_path):
+    workshop.write(
         "from desk import RULE\ndef think(state):\n    return {'messages': [chat().invoke(RULE)]}\ngraph = chain(think)"
     )
-    shop.file("lib/inner/desk/__init__.py", "RULE = 'Help.'")
+    workshop.file("lib/inner/desk/__init__.py", "RULE = 'Help.'")
     setup = "[project]\nname = 'desk'\nversion = '1'\n[tool.setuptools]\npackage-dir = {desk = 'inner/desk'}"
-    shop.file("lib/pyproject.toml", setup)
-    shop.install("langgraph", "langgraph-checkpoint-sqlite", "langchain-openai", "--editable", str(shop.folder / "lib"))
-    shop.commit()
-    shop.record_apart("t", [])
-    shop.change("Help", "Refuse", "lib/inner/desk/__init__.py")
-    assert "+Refuse." in shop.replay()["diff"]
+    workshop.file("lib/pyproject.toml", setup)
+    workshop.install(
+        "langgraph", "langgraph-checkpoint-sqlite", "langchain-openai", "--editable", str(workshop.folder / "lib")
+    )
+    workshop.commit()
+    workshop.record_apart("t", [])
+    workshop.change("Help", "Refuse", "lib/inner/desk/__init__.py")
+    assert "+Refuse." in workshop.replay()["diff"]

@@ -3,7 +3,7 @@
 import pytest
 from langgraph.types import Command
 
-from checkpoints.threads import examining
+from checkpoints.threads import examination
 from checkpoints.threads.registry import store_named
 from tests.support.models import calls
 from tests.support.workshop import all_but
@@ -31,14 +31,16 @@ SWALLOWING = {
 
 
 @pytest.mark.parametrize("shape", all_but(SWALLOWING, "async", "task group", "async client"))
-def test_a_model_call_without_an_answer_asks(shape, shop):
-    shop.write(f"async def work(state):\n    {SWALLOWING[shape]}\n    return {{'result': text}}\ngraph = chain(work)")
-    fork = shop.record(sync=False).fork(set={"text": "other"})
+def test_a_model_call_without_an_answer_asks(shape, workshop):
+    workshop.write(
+        f"async def work(state):\n    {SWALLOWING[shape]}\n    return {{'result': text}}\ngraph = chain(work)"
+    )
+    fork = workshop.record(sync=False).fork(set={"text": "other"})
     assert [ask["kind"] for ask in fork["asks"]] == ["model"], fork["message"]
-    assert shop.answer(fork, "Written")["values"]["result"] == "Written"
+    assert workshop.answer(fork, "Written")["values"]["result"] == "Written"
 
 
-def test_a_node_that_needs_the_outside_is_asked_for_even_if_it_swallows_the_error(shop):
+def test_a_node_that_needs_the_outside_is_asked_for_even_if_it_swallows_the_error(workshop):
     code = """
         def pay(state):
             try:
@@ -53,14 +55,14 @@ def test_a_node_that_needs_the_outside_is_asked_for_even_if_it_swallows_the_erro
             return {"text": "Thanks for " + state["result"]}
         graph = chain(pay, thank)
     """
-    fork = shop.write(code).record().fork(set={"text": "other"})
+    fork = workshop.write(code).record().fork(set={"text": "other"})
     (ask,) = fork["asks"]
     assert (ask["kind"], ask["hint"], "connect to 127.0.0.1" in ask["why"]) == ("node", {"result": "r-1"}, True)
-    done = shop.answer(fork, {"result": "r-9"})
+    done = workshop.answer(fork, {"result": "r-9"})
     assert (done["state"], done["values"]["text"]) == ("finished", "Thanks for r-9")
 
 
-def test_a_tool_that_reads_the_state_or_an_answer_is_asked_for_when_that_changes(shop):
+def test_a_tool_that_reads_the_state_or_an_answer_is_asked_for_when_that_changes(workshop):
     code = """
         @tool
         def refund(text: Annotated[str, InjectedState("text")]) -> str:
@@ -70,12 +72,12 @@ def test_a_tool_that_reads_the_state_or_an_answer_is_asked_for_when_that_changes
             return {"messages": [chat().invoke(state["messages"])]}
         graph = loop(think, refund)
     """
-    shop.write(code).record("pay", Command(resume="yes"), replies=[calls("refund"), "Done."])
-    assert shop.verdict().startswith("same")
-    assert shop.fork(1, set={"text": "other"})["asks"][0]["name"] == "refund"
-    asking = shop.fork(1)
-    assert shop.answer(asking, "no")["asks"][0]["kind"] == "tool"
-    assert shop.answer(shop.fork(1), "yes")["values"]["messages"][2]["content"] == "pay: yes"
+    workshop.write(code).record("pay", Command(resume="yes"), replies=[calls("refund"), "Done."])
+    assert workshop.verdict().startswith("same")
+    assert workshop.fork(1, set={"text": "other"})["asks"][0]["name"] == "refund"
+    asking = workshop.fork(1)
+    assert workshop.answer(asking, "no")["asks"][0]["kind"] == "tool"
+    assert workshop.answer(workshop.fork(1), "yes")["values"]["messages"][2]["content"] == "pay: yes"
 
 
 SUBAGENT = """
@@ -97,24 +99,24 @@ SUBAGENT = """
 """
 
 
-def test_a_fork_enters_a_subagent_that_a_tool_calls(shop, site):
-    shop.write(SUBAGENT).commit()
-    shop.record(replies=[calls("delegate", job="bolts"), calls("stock", part="bolt"), "Twelve.", "We have twelve."])
-    fork = shop.fork(1, fakes={"stock": "0"})
+def test_a_fork_enters_a_subagent_that_a_tool_calls(workshop, site):
+    workshop.write(SUBAGENT).commit()
+    workshop.record(replies=[calls("delegate", job="bolts"), calls("stock", part="bolt"), "Twelve.", "We have twelve."])
+    fork = workshop.fork(1, fakes={"stock": "0"})
     assert ([step["path"] for step in fork["steps"]], fork["asks"][0]["node"]) == (
         [["tools", "think"], ["tools", "tools"]],
         "think",
     )
-    assert shop.answer(fork, "None.")["values"]["messages"][2]["content"] == "None."
+    assert workshop.answer(fork, "None.")["values"]["messages"][2]["content"] == "None."
     (ns,) = site.api("thread", id="t")["namespaces"]
     inner = next(step for step in site.api("history", id="t", ns=ns)["steps"] if step["next"] == ["tools"])
-    edited = shop.fork(inner["checkpoint_id"], set={"messages[1].tool_calls[0].args.part": "nut"})
+    edited = workshop.fork(inner["checkpoint_id"], set={"messages[1].tool_calls[0].args.part": "nut"})
     assert edited["asks"][0]["request"] == {"part": "nut"}
-    shop.change("You count.", "You guess.")
-    assert shop.replay()["cause"] == "the system prompt changed in `tools > think`"
+    workshop.change("You count.", "You guess.")
+    assert workshop.replay()["cause"] == "the system prompt changed in `tools > think`"
 
 
-def test_subgraphs_that_one_node_runs_side_by_side_are_told_apart(shop):
+def test_subgraphs_that_one_node_runs_side_by_side_are_told_apart(workshop):
     code = """
         async def study(state):
             return {"messages": [await chat().ainvoke(state["text"])]}
@@ -126,10 +128,10 @@ def test_subgraphs_that_one_node_runs_side_by_side_are_told_apart(shop):
             return {"result": await asyncio.gather(one("a", 0.2), one("b", 0), one("c", 0.1))}
         graph = chain(spread)
     """
-    assert shop.write(code).record(sync=False).verdict() == "same"
+    assert workshop.write(code).record(sync=False).verdict() == "same"
 
 
-def test_embeddings_are_faked_or_asked_about_and_do_not_stop_the_import(shop):
+def test_embeddings_are_faked_or_asked_about_and_do_not_stop_the_import(workshop):
     code = """
         from langchain_openai import OpenAIEmbeddings
         embeddings = OpenAIEmbeddings(base_url=URL, check_embedding_ctx_length=False)
@@ -138,12 +140,12 @@ def test_embeddings_are_faked_or_asked_about_and_do_not_stop_the_import(shop):
             return {"result": embeddings.embed_query(state["text"])}
         graph = chain(find)
     """
-    assert shop.write(code).record().verdict() == "same: Copied, not run: find."
-    assert "embedded" in shop.fork(set={"text": "other"})["asks"][0]["why"]
-    assert shop.fork(set={"text": "other"}, fakes={"embeddings": [0.5]})["values"]["result"] == [0.5]
+    assert workshop.write(code).record().verdict() == "same: Copied, not run: find."
+    assert "embedded" in workshop.fork(set={"text": "other"})["asks"][0]["why"]
+    assert workshop.fork(set={"text": "other"}, fakes={"embeddings": [0.5]})["values"]["result"] == [0.5]
 
 
-def test_a_token_count_is_estimated_only_where_that_does_no_harm(shop):
+def test_a_token_count_is_estimated_only_where_that_does_no_harm(workshop):
     code = """
         class Counted(ChatOpenAI):
             def get_num_tokens(self, text):
@@ -154,20 +156,20 @@ def test_a_token_count_is_estimated_only_where_that_does_no_harm(shop):
             return {"result": Counted().get_num_tokens(state["text"])}
         graph = chain(trim, count)
     """
-    assert shop.write(code).record().verdict() == "same: Copied, not run: count."
-    assert [ask["node"] for ask in shop.fork(set={"text": "other"})["asks"]] == ["count"]
-    assert shop.fork(set={"text": "other"}, fakes={"token_count": 7})["values"]["result"] == 7
+    assert workshop.write(code).record().verdict() == "same: Copied, not run: count."
+    assert [ask["node"] for ask in workshop.fork(set={"text": "other"})["asks"]] == ["count"]
+    assert workshop.fork(set={"text": "other"}, fakes={"token_count": 7})["values"]["result"] == 7
 
 
-def test_a_fake_that_was_never_used_is_reported_and_one_for_no_tool_is_refused(shop):
-    shop.write(SUBAGENT).record()
-    fork = shop.fork(fakes={"stock": "0"})
+def test_a_fake_that_was_never_used_is_reported_and_one_for_no_tool_is_refused(workshop):
+    workshop.write(SUBAGENT).record()
+    fork = workshop.fork(fakes={"stock": "0"})
     assert (fork["state"], fork["unused_fakes"]) == ("finished", ["stock"]), fork["message"]
-    refused = shop.fork(fakes={"stok": "0"})
+    refused = workshop.fork(fakes={"stok": "0"})
     assert (refused["state"], "Did you mean 'stock'?" in refused["message"]) == ("refused", True)
 
 
-def test_a_fake_that_cannot_be_built_is_no_result_of_the_agents(shop):
+def test_a_fake_that_cannot_be_built_is_no_result_of_the_agents(workshop):
     code = """
         @tool
         def stock() -> str:
@@ -179,11 +181,11 @@ def test_a_fake_that_cannot_be_built_is_no_result_of_the_agents(shop):
                 return {"result": str(error)}
         graph = chain(work)
     """
-    fork = shop.write(code).record().fork(fakes={"stock": {"$object": "Nope", "fields": {}}})
+    fork = workshop.write(code).record().fork(fakes={"stock": {"$object": "Nope", "fields": {}}})
     assert (fork["state"], "no class named Nope" in fork["message"]) == ("refused", True)
 
 
-def test_a_long_thread_is_forked_from_its_start_and_replayed_whole(shop):
+def test_a_long_thread_is_forked_from_its_start_and_replayed_whole(workshop):
     code = """
         @tool
         def tick(n: int) -> int:
@@ -193,13 +195,13 @@ def test_a_long_thread_is_forked_from_its_start_and_replayed_whole(shop):
             return {"result": tick.invoke({"n": state.get("result", 0)})}
         graph = chain(work).add_conditional_edges("work", lambda s: END if s["result"] >= 260 else "work")
     """
-    fork = shop.write(code).record().fork()
+    fork = workshop.write(code).record().fork()
     assert (fork["state"], fork["values"]["result"], fork["same_as_source"]) == ("finished", 260, True)
-    shop.change('"result", 0', '"result", 1')
-    assert shop.verdict().startswith("diverged: Step 1")
+    workshop.change('"result", 0', '"result", 1')
+    assert workshop.verdict().startswith("diverged: Step 1")
 
 
-def test_a_state_that_fails_its_schema_is_examined_and_forked(shop):
+def test_a_state_that_fails_its_schema_is_examined_and_forked(workshop):
     code = """
         class Tagged(BaseModel):
             tags: list[str] = []
@@ -210,19 +212,19 @@ def test_a_state_that_fails_its_schema_is_examined_and_forked(shop):
             return {"tags": [tag.upper() for tag in state.tags]}
         graph = StateGraph(Tagged).add_sequence([tag, shout]).add_edge(START, "tag")
     """
-    shop.write(code).record({"good": False}, fails=ValueError).record({"good": True}, thread="good")
-    findings = examining.diagnose_all(store_named(shop.source.name), iter(["t", "good"]))
+    workshop.write(code).record({"good": False}, fails=ValueError).record({"good": True}, thread="good")
+    findings = examination.diagnose_all(store_named(workshop.source.name), iter(["t", "good"]))
     assert [(found.at.thread_id, found.message[:8]) for found in findings if found.check == "schema"] == [
         ("t", "`tags.1`")
     ]
-    assert shop.fork(None, set={"tags[1]": "b"})["values"]["tags"] == ["A", "B"]
-    assert "tags.1: Input should be a valid string" in shop.fork(None)["message"]
-    assert [row["verdict"] for row in shop.replay_all("t", "good")] == ["cannot_resume", "same"]
+    assert workshop.fork(None, set={"tags[1]": "b"})["values"]["tags"] == ["A", "B"]
+    assert "tags.1: Input should be a valid string" in workshop.fork(None)["message"]
+    assert [row["verdict"] for row in workshop.replay_all("t", "good")] == ["cannot_resume", "same"]
 
 
 @pytest.mark.parametrize("call", ["dial()", pytest.param("in_a_thread_of_its_own()", marks=pytest.mark.full)])
-def test_a_connection_from_native_code_is_no_error_of_the_agents(shop, call):
-    shop.write(f"""
+def test_a_connection_from_native_code_is_no_error_of_the_agents(workshop, call):
+    workshop.write(f"""
         import ctypes
         libc = ctypes.CDLL(None)
 
@@ -242,7 +244,7 @@ def test_a_connection_from_native_code_is_no_error_of_the_agents(shop, call):
 
         graph = chain(search)
     """).record("lamps")
-    unedited, edited = shop.fork(), shop.fork(set={"text": "chairs"})
+    unedited, edited = workshop.fork(), workshop.fork(set={"text": "chairs"})
     if unedited["containment"] != "kernel":
         pytest.skip("Only the kernel sees native code.")
     assert unedited["values"]["result"] == "found lamps"

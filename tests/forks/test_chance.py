@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from agentdebug.runner.replay.nondeterminism import Luck, only_chance
+from agentdebug.runner.replay.comparison.nondeterminism import Luck, only_chance
 from agentdebug.runner.replay.values import leaves
 from tests.support.workshop import all_but
 
@@ -23,20 +23,20 @@ NODES = {
 
 
 @pytest.mark.parametrize("kind", all_but(NODES, "choice", "secret", "thread"))
-def test_chance_is_no_change_and_a_change_is_no_chance(kind, shop):
+def test_chance_is_no_change_and_a_change_is_no_chance(kind, workshop):
     value, old, new = NODES[kind]
-    shop.write(f'def work(state, config):\n    return {{"result": {value}}}\ngraph = chain(work)').commit()
+    workshop.write(f'def work(state, config):\n    return {{"result": {value}}}\ngraph = chain(work)').commit()
     threads = ["one", "two", "three"]
     for thread in threads:
-        shop.record(thread=thread)
-    assert {row["verdict"] for row in shop.replay_all(*threads)} == {"same"}
-    shop.change('    return {"result"', '    len(state)\n    return {"result"')
-    assert [row["detail"] for row in shop.replay_all(*threads) if row["verdict"] != "same"] == []
-    shop.change(old, new)
-    assert {row["verdict"] for row in shop.replay_all(*threads)} == {"diverged"}
+        workshop.record(thread=thread)
+    assert {row["verdict"] for row in workshop.replay_all(*threads)} == {"same"}
+    workshop.change('    return {"result"', '    len(state)\n    return {"result"')
+    assert [row["detail"] for row in workshop.replay_all(*threads) if row["verdict"] != "same"] == []
+    workshop.change(old, new)
+    assert {row["verdict"] for row in workshop.replay_all(*threads)} == {"diverged"}
 
 
-def test_a_fresh_id_may_be_renamed_but_must_still_pair_up(shop):
+def test_a_fresh_id_may_be_renamed_but_must_still_pair_up(workshop):
     code = """
         inner = chain(lambda state: None).compile()
         def hand_over(state):
@@ -46,31 +46,31 @@ def test_a_fresh_id_may_be_renamed_but_must_still_pair_up(shop):
             return {"messages": [call, ToolMessage("done", tool_call_id=key)]}
         graph = chain(hand_over)
     """
-    shop.write(code).commit()
-    assert shop.record().verdict() == "same"
-    shop.change("tool_call_id=key", "tool_call_id=str(uuid.uuid4())")
-    assert shop.verdict().startswith("diverged")
+    workshop.write(code).commit()
+    assert workshop.record().verdict() == "same"
+    workshop.change("tool_call_id=key", "tool_call_id=str(uuid.uuid4())")
+    assert workshop.verdict().startswith("diverged")
 
 
-def test_an_old_thread_runs_at_its_own_time(shop):
+def test_an_old_thread_runs_at_its_own_time(workshop):
     then = datetime.now() - timedelta(days=40)
     code = f'def work(state):\n    return {{"result": (datetime.now() - {then!r}).days}}\ngraph = chain(work)'
-    shop.write(code.replace("datetime.datetime", "datetime"))
+    workshop.write(code.replace("datetime.datetime", "datetime"))
 
     class Then(datetime):
         now = classmethod(lambda _, tz=None: then + timedelta(minutes=1))
 
-    shop.change("def work", "datetime = __import__('builtins').__dict__.get('THEN', datetime)\ndef work")
+    workshop.change("def work", "datetime = __import__('builtins').__dict__.get('THEN', datetime)\ndef work")
     with (
         patch("builtins.THEN", Then, create=True),
         patch("time.time_ns", lambda: int((then.timestamp() + 60) * 1e9)),
         patch("langgraph.checkpoint.base.id._last_v6_timestamp", None),
     ):
-        shop.record()
-    assert (shop.verdict(), shop.fork(set={"text": "edited"})["values"]["result"]) == ("same", 0)
+        workshop.record()
+    assert (workshop.verdict(), workshop.fork(set={"text": "edited"})["values"]["result"]) == ("same", 0)
 
 
-def test_messages_that_came_without_an_id_can_be_removed(shop):
+def test_messages_that_came_without_an_id_can_be_removed(workshop):
     code = """
         def answer(state):
             return {"messages": [chat().invoke(state["messages"])]}
@@ -80,7 +80,7 @@ def test_messages_that_came_without_an_id_can_be_removed(shop):
             return {"messages": [RemoveMessage(id=message.id) for message in state["messages"][:-2]]}
         graph = chain(answer, forget)
     """
-    assert shop.write(code).record("one", "two", "three").verdict() == "same: Copied, not run: forget."
+    assert workshop.write(code).record("one", "two", "three").verdict() == "same: Copied, not run: forget."
 
 
 VALUES = st.recursive(

@@ -2,8 +2,8 @@
 
 import pytest
 
-from agentdebug.errors import BadInput
-from checkpoints.threads import rebuilding
+from agentdebug.core.errors import BadInput
+from checkpoints.threads import reducers
 from tests.support.dashboard import Installation
 
 AGENT = """
@@ -31,8 +31,8 @@ AGENT = """
 TURNS = [{"messages": [{"role": "user", "content": f"turn {n}", "id": str(n)}]} for n in range(7)]
 
 
-def real_history(shop, graph="graph", ns=""):
-    with shop.imported() as module, shop.saver() as saver:
+def real_history(workshop, graph="graph", ns=""):
+    with workshop.imported() as module, workshop.saver() as saver:
         compiled = getattr(module, graph).compile(saver)
         config = {"configurable": {"thread_id": "t", "checkpoint_ns": ns}}
         return [state.values for state in compiled.get_state_history(config)]
@@ -42,22 +42,24 @@ def said(messages):
     return [dict(message)["content"] for message in messages]
 
 
-def test_with_a_project_every_step_has_the_value_that_langgraph_gives(site, shop, monkeypatch):
-    monkeypatch.setattr(rebuilding, "_NEIGHBOURS", 8)
-    shop.write(AGENT).record(*TURNS)
-    site.serve(shop.store, project=str(shop.folder), graph="agent.py:graph")
+def test_with_a_project_every_step_has_the_value_that_langgraph_gives(site, workshop, monkeypatch):
+    monkeypatch.setattr(reducers, "_NEIGHBOURS", 8)
+    workshop.write(AGENT).record(*TURNS)
+    site.serve(workshop.store, project=str(workshop.folder), graph="agent.py:graph")
     steps = site.api("history", id="t", values=True)["steps"]
-    wanted = [(values["refunded"], said(values["messages"])) for values in real_history(shop)]
+    wanted = [(values["refunded"], said(values["messages"])) for values in real_history(workshop)]
     assert [(s["values"].get("refunded", {}), said(s["values"].get("messages", []))) for s in steps] == wanted
     assert wanted[0] == ({"a": 700, "b": 35}, ["turn 5", "turn 6"])
     assert site.api("diff", id="t")[0] == {"kind": "changed", "path": "refunded.a", "old": 600, "new": 700}
 
 
 @pytest.mark.parametrize("code", ["none", "broken"])
-def test_without_code_that_loads_it_shows_the_updates(site, shop, code):
-    shop.write(AGENT).record(*TURNS)
-    shop.change("def refund(", "raise ImportError\ndef refund(")
-    site.serve(shop.store, **({"project": str(shop.folder), "graph": "agent.py:graph"} if code == "broken" else {}))
+def test_without_code_that_loads_it_shows_the_updates(site, workshop, code):
+    workshop.write(AGENT).record(*TURNS)
+    workshop.change("def refund(", "raise ImportError\ndef refund(")
+    site.serve(
+        workshop.store, **({"project": str(workshop.folder), "graph": "agent.py:graph"} if code == "broken" else {})
+    )
     state = site.api("state", id="t")
     assert state["value"]["refunded"] == [{"a": 500, "b": 25}, {"a": 100, "b": 5}, {"a": 100, "b": 5}]
     assert len(state["value"]["messages"]) == 7
@@ -71,40 +73,40 @@ def test_without_code_that_loads_it_shows_the_updates(site, shop, code):
     assert site.api("thread", id="t")["findings"] == []
     if code == "broken":
         with pytest.raises(BadInput, match="refunded is a DeltaChannel"):
-            shop.fork(at=None, set={"refunded[0].a": 1})
+            workshop.fork(at=None, set={"refunded[0].a": 1})
 
 
-def test_a_fork_edits_and_compares_real_values(shop):
-    shop.options["graph"] = "agent.py:graph"
-    shop.write(AGENT).record(*TURNS[:3])
-    fork = shop.fork(at=6, set={"refunded.b": 7})
+def test_a_fork_edits_and_compares_real_values(workshop):
+    workshop.options["graph"] = "agent.py:graph"
+    workshop.write(AGENT).record(*TURNS[:3])
+    fork = workshop.fork(at=6, set={"refunded.b": 7})
     assert fork["values"]["refunded"] == {"a": 300, "b": 12}
     assert [edit["path"] for edit in fork["edits"]] == ["refunded.b"]
-    assert shop.export(fork)() == []
-    assert shop.verdict() == "same"
+    assert workshop.export(fork)() == []
+    assert workshop.verdict() == "same"
 
 
 @pytest.mark.full
-def test_a_subgraph_has_its_own_values(site, shop):
-    shop.write(AGENT).record(*TURNS[:2], graph="outer")
-    site.serve(shop.store, project=str(shop.folder), graph="agent.py:outer")
+def test_a_subgraph_has_its_own_values(site, workshop):
+    workshop.write(AGENT).record(*TURNS[:2], graph="outer")
+    site.serve(workshop.store, project=str(workshop.folder), graph="agent.py:outer")
     for ns in site.api("thread", id="t")["namespaces"]:
         head = site.api("history", id="t", ns=ns, values=True)["steps"][0]
-        assert head["values"]["refunded"] == real_history(shop, "outer", ns)[0]["refunded"]
+        assert head["values"]["refunded"] == real_history(workshop, "outer", ns)[0]["refunded"]
 
 
 @pytest.mark.full
-def test_a_review_and_an_undo_use_the_real_value(shop, tmp_path):
-    shop.write(AGENT).record(*TURNS[:3])
-    options = ("--project", shop.folder, "--graph", "agent.py:graph", "--allow-writes")
-    with Installation(tmp_path).serving("serve", shop.store, *options) as dashboard:
+def test_a_review_and_an_undo_use_the_real_value(workshop, tmp_path):
+    workshop.write(AGENT).record(*TURNS[:3])
+    options = ("--project", workshop.folder, "--graph", "agent.py:graph", "--allow-writes")
+    with Installation(tmp_path).serving("serve", workshop.store, *options) as dashboard:
         operator, approver = dashboard.api("operator"), dashboard.api("approver")
         repair = operator.create("repairs", thread_id="t", set={"refunded.b": 7}, reason="b is wrong")
         assert repair["changes"] == [{"kind": "changed", "path": "refunded.b", "old": 15, "new": 7}]
         approver.approve("repairs", repair)
-        shop.change('{"a": 100, "b": 5}', '{"a": 100}')
-        shop.record(TURNS[3])
+        workshop.change('{"a": 100, "b": 5}', '{"a": 100}')
+        workshop.record(TURNS[3])
         approver.approve("repairs", operator.settled("repairs", operator.post(f"repairs/{repair['id']}/undo", 201)))
-        assert real_history(shop)[0]["refunded"] == {"a": 400, "b": 15}
-        shop.change("def refund(", "raise ImportError\ndef refund(")
+        assert real_history(workshop)[0]["refunded"] == {"a": 400, "b": 15}
+        workshop.change("def refund(", "raise ImportError\ndef refund(")
         assert operator.get(f"repairs/{repair['id']}")["changes"] == repair["changes"]

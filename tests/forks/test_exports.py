@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from agentdebug.config import SourceConfig
-from checkpoints.forks import exported_tests
+from checkpoints.forks.exports import exported_tests
 from tests.support.models import calls
 from tests.support.stores import FIXTURES
 
@@ -22,18 +22,18 @@ AGENT = """
 """
 WRITTEN = {"tool_calls": [{"name": "refund", "args": {"cents": 5}}]}
 FORKS = {
-    "unedited": lambda shop: shop.fork(),
-    "of the end": lambda shop: shop.fork(None),
-    "paused": lambda shop: shop.fork(until="tools"),
-    "written": lambda shop: shop.answer(
-        shop.answer(shop.fork(set={"messages[0].content": "Less"}, fakes={"refund": "ok"}), WRITTEN), "Done."
+    "unedited": lambda workshop: workshop.fork(),
+    "of the end": lambda workshop: workshop.fork(None),
+    "paused": lambda workshop: workshop.fork(until="tools"),
+    "written": lambda workshop: workshop.answer(
+        workshop.answer(workshop.fork(set={"messages[0].content": "Less"}, fakes={"refund": "ok"}), WRITTEN), "Done."
     ),
 }
 
 
 @pytest.fixture
-def refunds(shop):
-    return shop.write(AGENT).record(replies=[calls("refund", cents=4200), "Done."])
+def refunds(workshop):
+    return workshop.write(AGENT).record(replies=[calls("refund", cents=4200), "Done."])
 
 
 @pytest.mark.parametrize("kind", FORKS)
@@ -46,26 +46,26 @@ def test_it_passes_on_unchanged_code_and_fails_on_a_changed_result(kind, refunds
 
 
 @pytest.mark.parametrize("in_git", [True, False])
-def test_it_fails_on_a_changed_tool(in_git, shop):
-    shop.write(AGENT).commit()
-    failures = shop.export(shop.record(replies=[calls("refund", cents=4200), "Done."]).fork())
+def test_it_fails_on_a_changed_tool(in_git, workshop):
+    workshop.write(AGENT).commit()
+    failures = workshop.export(workshop.record(replies=[calls("refund", cents=4200), "Done."]).fork())
     if not in_git:
-        shutil.rmtree(shop.folder / ".git")
-    shop.change("{cents} cents", "1 USD")
+        shutil.rmtree(workshop.folder / ".git")
+    workshop.change("{cents} cents", "1 USD")
     assert "Refunded 1 USD" in " ".join(failures())
 
 
 @pytest.mark.parametrize("in_git", [True, False])
-def test_it_does_not_pass_on_changed_code_that_it_cannot_run(in_git, shop):
-    shop.write('def pay(state):\n    return {"result": effect()}\ngraph = chain(pay)').commit()
-    failures = shop.export(shop.record().fork())
+def test_it_does_not_pass_on_changed_code_that_it_cannot_run(in_git, workshop):
+    workshop.write('def pay(state):\n    return {"result": effect()}\ngraph = chain(pay)').commit()
+    failures = workshop.export(workshop.record().fork())
     if not in_git:
-        shutil.rmtree(shop.folder / ".git")
-    shop.change("def effect", "def unused():\n    pass\ndef effect")
+        shutil.rmtree(workshop.folder / ".git")
+    workshop.change("def effect", "def unused():\n    pass\ndef effect")
     assert failures() == []
-    shop.change("effect()}", 'effect() and "1 USD"}')
+    workshop.change("effect()}", 'effect() and "1 USD"}')
     assert "So the test cannot check it" in failures()[0]
-    assert shop.export(shop.fork())() == failures(str(shop.folder)) == []
+    assert workshop.export(workshop.fork())() == failures(str(workshop.folder)) == []
 
 
 def test_a_test_that_the_last_release_exported_still_runs(db, tmp_path):

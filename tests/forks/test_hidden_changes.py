@@ -30,10 +30,10 @@ def pay(body, decorator="@tool"):
     return f'\n{decorator}\ndef pay(cents: int) -> str:\n    """Pays."""\n    {body}\n'
 
 
-def edit(shop, old, new):
+def edit(workshop, old, new):
     """In whichever file has the text."""
-    [file] = (file for file in shop.folder.rglob("*.*") if ".git" not in file.parts and old in file.read_text())
-    shop.change(old, new, file)
+    [file] = (file for file in workshop.folder.rglob("*.*") if ".git" not in file.parts and old in file.read_text())
+    workshop.change(old, new, file)
 
 
 # What a tool depends on. Each holds the number 17, or reads a file that does.
@@ -51,35 +51,35 @@ USED = {
 
 
 @pytest.mark.parametrize("kind", all_but(USED, "listed file"))
-def test_what_a_tool_that_reaches_out_depends_on(kind, shop):
+def test_what_a_tool_that_reaches_out_depends_on(kind, workshop):
     setup, value, file = USED[kind]
-    shop.write(HEAD + setup + pay(f"return effect() + str({value})") + LOOP)
-    shop.file(file or "notes.txt", "FEE = -17" if file else "")
-    shop.commit()
-    shop.record(replies=PAID).change("def effect", "# A comment.\ndef effect")
-    assert shop.verdict() == "same"
-    edit(shop, "-17", "-18")
-    assert shop.verdict().startswith("unverified: Step 2: The code of `pay` has changed")
+    workshop.write(HEAD + setup + pay(f"return effect() + str({value})") + LOOP)
+    workshop.file(file or "notes.txt", "FEE = -17" if file else "")
+    workshop.commit()
+    workshop.record(replies=PAID).change("def effect", "# A comment.\ndef effect")
+    assert workshop.verdict() == "same"
+    edit(workshop, "-17", "-18")
+    assert workshop.verdict().startswith("unverified: Step 2: The code of `pay` has changed")
 
 
-def test_a_tool_that_can_run_is_compared_with_the_bases_whatever_it_depends_on(shop):
+def test_a_tool_that_can_run_is_compared_with_the_bases_whatever_it_depends_on(workshop):
     seeding = 'db = sqlite3.connect("", check_same_thread=False)\n'
     seeding += 'for fee in [-17]:\n    db.execute(f"CREATE TABLE t AS SELECT {fee}")'
     body = 'seen.append(1); return str(db.execute("SELECT * FROM t").fetchall())'
-    shop.write(f"{HEAD}seen = []\n{seeding}{pay(body)}{LOOP}").commit()
-    shop.record(replies=PAID).change("def effect", "# A comment.\ndef effect")
-    assert shop.verdict() == "same"
-    edit(shop, "-17", "-18")
-    assert shop.verdict().startswith("diverged: Step 2: `tools` left another value")
-    assert "-18" in shop.fork()["values"]["messages"][2]["content"]
+    workshop.write(f"{HEAD}seen = []\n{seeding}{pay(body)}{LOOP}").commit()
+    workshop.record(replies=PAID).change("def effect", "# A comment.\ndef effect")
+    assert workshop.verdict() == "same"
+    edit(workshop, "-17", "-18")
+    assert workshop.verdict().startswith("diverged: Step 2: `tools` left another value")
+    assert "-18" in workshop.fork()["values"]["messages"][2]["content"]
 
 
 @pytest.mark.full
 @pytest.mark.parametrize("value", ["uuid.uuid4()", "time.time()", "random.random()", "next(COUNT)", "object()", "HERE"])
-def test_a_tool_whose_result_varies_is_not_taken_for_a_changed_one(value, shop):
-    shop.write(f"{HEAD}COUNT = iter(range(99)){pay(f'return str({value})')}{LOOP}").commit()
-    shop.record(replies=[PAID[0], *PAID]).change("def effect", "# A comment.\ndef effect")
-    assert shop.verdict() == "same"
+def test_a_tool_whose_result_varies_is_not_taken_for_a_changed_one(value, workshop):
+    workshop.write(f"{HEAD}COUNT = iter(range(99)){pay(f'return str({value})')}{LOOP}").commit()
+    workshop.record(replies=[PAID[0], *PAID]).change("def effect", "# A comment.\ndef effect")
+    assert workshop.verdict() == "same"
 
 
 def agent(middleware, body="return effect() + ' to 4111'"):
@@ -147,41 +147,41 @@ LEFT_OUT = {
 
 
 @pytest.mark.parametrize("what", all_but(LEFT_OUT, "a redaction of a reply", "a frame around a result", "an except"))
-def test_what_todays_code_leaves_out(what, shop):
+def test_what_todays_code_leaves_out(what, workshop):
     code, old, new, verdict = LEFT_OUT[what]
-    shop.write(HEAD + code).commit()
-    shop.record(replies=PAID if "pay" in code else ["Card 4111", "Yes"]).change(
+    workshop.write(HEAD + code).commit()
+    workshop.record(replies=PAID if "pay" in code else ["Card 4111", "Yes"]).change(
         "def effect", "# A comment.\ndef effect"
     )
-    assert shop.verdict().startswith("same")
-    shop.change(old, new)
-    assert shop.verdict().startswith(verdict)
+    assert workshop.verdict().startswith("same")
+    workshop.change(old, new)
+    assert workshop.verdict().startswith(verdict)
 
 
-def test_a_node_that_passes_the_reply_on_may_be_tidied(shop):
-    shop.write(REPLY.format("print(len(state))")).commit()
-    shop.record().change("print(len(state))", "")
-    assert shop.verdict() == "same"
+def test_a_node_that_passes_the_reply_on_may_be_tidied(workshop):
+    workshop.write(REPLY.format("print(len(state))")).commit()
+    workshop.record().change("print(len(state))", "")
+    assert workshop.verdict() == "same"
 
 
 @pytest.mark.parametrize("inputs", [["hello"], pytest.param(["hello", None], marks=pytest.mark.full)])
-def test_a_breakpoint_that_is_gone(inputs, shop):
-    shop.write(f'{pay("return effect()")}{LOOP}graph = graph.compile(interrupt_before=["tools"])').commit()
-    shop.record(*inputs, replies=PAID).change('interrupt_before=["tools"]', "")
-    assert shop.verdict() == "diverged: Step 2: The run no longer waits before `tools`."
+def test_a_breakpoint_that_is_gone(inputs, workshop):
+    workshop.write(f'{pay("return effect()")}{LOOP}graph = graph.compile(interrupt_before=["tools"])').commit()
+    workshop.record(*inputs, replies=PAID).change('interrupt_before=["tools"]', "")
+    assert workshop.verdict() == "diverged: Step 2: The run no longer waits before `tools`."
 
 
-def test_a_question_that_was_answered_and_is_gone(shop):
-    shop.write(pay('interrupt("Sure?"); return "Paid"') + LOOP).commit()
-    test = shop.export(shop.record("hello", Command(resume="yes"), replies=PAID).fork(follow=True))
+def test_a_question_that_was_answered_and_is_gone(workshop):
+    workshop.write(pay('interrupt("Sure?"); return "Paid"') + LOOP).commit()
+    test = workshop.export(workshop.record("hello", Command(resume="yes"), replies=PAID).fork(follow=True))
     assert test() == []
-    shop.change('interrupt("Sure?"); ', "")
-    assert shop.verdict().startswith("diverged: Step 2: `tools` no longer stops to ask.")
+    workshop.change('interrupt("Sure?"); ', "")
+    assert workshop.verdict().startswith("diverged: Step 2: `tools` no longer stops to ask.")
     assert "no longer stops to ask" in test()[0]
 
 
-def test_other_arguments_of_a_task_that_cannot_run(shop):
-    shop.write("""
+def test_other_arguments_of_a_task_that_cannot_run(workshop):
+    workshop.write("""
         from langgraph.func import entrypoint, task
 
         @task
@@ -192,61 +192,61 @@ def test_other_arguments_of_a_task_that_cannot_run(shop):
         def graph(given):
             return send(100).result()
     """).commit()
-    shop.record().change("def effect", "# A comment.\ndef effect")
-    assert shop.verdict() == "same: Copied, not run: send."
-    shop.change("send(100)", "send(999)")
-    assert shop.verdict().startswith("unverified")
+    workshop.record().change("def effect", "# A comment.\ndef effect")
+    assert workshop.verdict() == "same: Copied, not run: send."
+    workshop.change("send(100)", "send(999)")
+    assert workshop.verdict().startswith("unverified")
 
 
-def test_another_model_in_the_env_file(shop, monkeypatch):
+def test_another_model_in_the_env_file(workshop, monkeypatch):
     monkeypatch.setenv("MODEL", "small")
-    shop.write(REPLY.replace("chat()", 'chat(model=os.environ["MODEL"])').format(""))
-    shop.commit()
-    shop.record().file(".env", "MODEL=small")
-    assert shop.verdict() == "same"
-    shop.file(".env", "MODEL=large")
-    assert "`.env` now names the model `large`, where `small` answered" in shop.verdict()
+    workshop.write(REPLY.replace("chat()", 'chat(model=os.environ["MODEL"])').format(""))
+    workshop.commit()
+    workshop.record().file(".env", "MODEL=small")
+    assert workshop.verdict() == "same"
+    workshop.file(".env", "MODEL=large")
+    assert "`.env` now names the model `large`, where `small` answered" in workshop.verdict()
 
 
-def prompted_by(shop, path):
-    shop.write(
+def prompted_by(workshop, path):
+    workshop.write(
         HEAD + REPLY.replace('"Go"', f"(HERE / {path!r}).read_text()").format(""), a__txt="Help", b__txt="Refuse"
     )
 
 
 @pytest.mark.full
-def test_a_prompt_that_was_moved_into_place(shop):
-    prompted_by(shop, "a.txt")
-    shop.commit()
-    shop.record().git("mv", "-f", "b.txt", "a.txt")
-    assert "+Refuse" in shop.replay()["diff"]
+def test_a_prompt_that_was_moved_into_place(workshop):
+    prompted_by(workshop, "a.txt")
+    workshop.commit()
+    workshop.record().git("mv", "-f", "b.txt", "a.txt")
+    assert "+Refuse" in workshop.replay()["diff"]
 
 
 @pytest.mark.full
-def test_a_prompt_behind_a_link(shop):
-    prompted_by(shop, "current.txt")
-    (shop.folder / "current.txt").symlink_to("a.txt")
-    shop.commit()
-    shop.record().change("Help", "Refuse", "a.txt")
-    assert "+Refuse" in shop.replay()["diff"]
+def test_a_prompt_behind_a_link(workshop):
+    prompted_by(workshop, "current.txt")
+    (workshop.folder / "current.txt").symlink_to("a.txt")
+    workshop.commit()
+    workshop.record().change("Help", "Refuse", "a.txt")
+    assert "+Refuse" in workshop.replay()["diff"]
 
 
 @pytest.mark.full
-def test_a_prompt_outside_the_projects_folder(shop):
-    prompted_by(shop, "../a.txt")
-    (shop.folder / "service").mkdir()
-    shutil.move(shop.folder / "agent.py", shop.folder / "service")
-    shop.commit()
-    shop.folder /= "service"
-    assert shop.record().verdict() == "same: Copied, not run: think."
-    shop.change("Help", "Refuse", "../a.txt")
-    assert shop.verdict().startswith("unverified: Step 1: `think` uses `a.txt`")
+def test_a_prompt_outside_the_projects_folder(workshop):
+    prompted_by(workshop, "../a.txt")
+    (workshop.folder / "service").mkdir()
+    shutil.move(workshop.folder / "agent.py", workshop.folder / "service")
+    workshop.commit()
+    workshop.folder /= "service"
+    assert workshop.record().verdict() == "same: Copied, not run: think."
+    workshop.change("Help", "Refuse", "../a.txt")
+    assert workshop.verdict().startswith("unverified: Step 1: `think` uses `a.txt`")
 
 
-def test_an_exported_test_notices_a_prompt_without_any_base(shop):
-    prompted_by(shop, "a.txt")
-    test = shop.export(shop.record().fork())
-    shop.change("def effect", "# A comment.\ndef effect")
+def test_an_exported_test_notices_a_prompt_without_any_base(workshop):
+    prompted_by(workshop, "a.txt")
+    test = workshop.export(workshop.record().fork())
+    workshop.change("def effect", "# A comment.\ndef effect")
     assert test() == []
-    shop.change("Help", "Refuse", "a.txt")
+    workshop.change("Help", "Refuse", "a.txt")
     assert "asks the model has changed" in test()[0]

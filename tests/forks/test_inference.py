@@ -63,51 +63,51 @@ NODES = {
 
 
 @pytest.mark.parametrize("shape", all_but(NODES, "template", "bare client", "structured", "side by side"))
-def test_the_node_runs_and_a_changed_prompt_shows(shape, shop):
+def test_the_node_runs_and_a_changed_prompt_shows(shape, workshop):
     body, replies = NODES[shape]
-    shop.write(f"{CLIENT}{VERDICT}\ndef work(state):\n    {body}\ngraph = chain(work)").commit()
-    shop.record(replies=replies)
-    assert shop.verdict() == "same: Run on inferred replies: work."
-    shop.change("Please ", "Kindly ")
-    result = shop.replay()
+    workshop.write(f"{CLIENT}{VERDICT}\ndef work(state):\n    {body}\ngraph = chain(work)").commit()
+    workshop.record(replies=replies)
+    assert workshop.verdict() == "same: Run on inferred replies: work."
+    workshop.change("Please ", "Kindly ")
+    result = workshop.replay()
     assert (result["verdict"], "+Kindly hello" in result["diff"]) == ("needs_answer", True), result
 
 
-def test_changed_code_after_an_inferred_reply_is_compared_or_is_unverified(shop):
+def test_changed_code_after_an_inferred_reply_is_compared_or_is_unverified(workshop):
     code = (
         'def work(state):\n    return {"result": "Title: " + chat().invoke("Go").content.upper()}\ngraph = chain(work)'
     )
-    shop.write(code).commit()
-    shop.record(replies=["Bolts"])
-    shop.change('"Title: " + ', '"Title:" + " " + "" * len(state) + ')
-    assert shop.verdict().startswith("same")
-    shop.change(".upper()", "")  # the real reply may have been in lower case
-    assert shop.verdict().startswith("unverified")
-    shop.change('"Title:"', '"Name:"')
-    assert shop.verdict().startswith("diverged")
+    workshop.write(code).commit()
+    workshop.record(replies=["Bolts"])
+    workshop.change('"Title: " + ', '"Title:" + " " + "" * len(state) + ')
+    assert workshop.verdict().startswith("same")
+    workshop.change(".upper()", "")  # the real reply may have been in lower case
+    assert workshop.verdict().startswith("unverified")
+    workshop.change('"Title:"', '"Name:"')
+    assert workshop.verdict().startswith("diverged")
 
 
-def test_a_dropped_clean_up_of_an_inferred_reply_is_unverified(shop):
+def test_a_dropped_clean_up_of_an_inferred_reply_is_unverified(workshop):
     code = """
         def work(state):
             return {"result": chat().invoke("Go").content.rpartition("</think>")[2]}
         graph = chain(work)
     """
-    shop.write(code).commit()
-    shop.record(replies=["<think>Hm.</think>Bolts"]).change('.rpartition("</think>")[2]', "")
-    assert shop.verdict().startswith("unverified")
+    workshop.write(code).commit()
+    workshop.record(replies=["<think>Hm.</think>Bolts"]).change('.rpartition("</think>")[2]', "")
+    assert workshop.verdict().startswith("unverified")
 
 
-def test_a_made_up_part_of_a_reply_never_reaches_a_result(shop):
+def test_a_made_up_part_of_a_reply_never_reaches_a_result(workshop):
     body = 'v = chat().with_structured_output(Verdict).invoke("Go")'
     body += '; return {"result": v.level if state["text"] else v.reasoning}'
-    shop.write(f"{VERDICT}\ndef work(state):\n    {body}\ngraph = chain(work)").record(replies=[json.dumps(FILLED)])
-    assert shop.fork(set={"text": "other"})["values"]["result"] == "high"
-    asking = shop.fork(set={"text": ""})
-    assert shop.answer(asking, FILLED)["values"]["result"] == "Because."
+    workshop.write(f"{VERDICT}\ndef work(state):\n    {body}\ngraph = chain(work)").record(replies=[json.dumps(FILLED)])
+    assert workshop.fork(set={"text": "other"})["values"]["result"] == "high"
+    asking = workshop.fork(set={"text": ""})
+    assert workshop.answer(asking, FILLED)["values"]["result"] == "Because."
 
 
-def test_a_router_a_fan_out_and_a_question_run_on_inferred_replies(shop):
+def test_a_router_a_fan_out_and_a_question_run_on_inferred_replies(workshop):
     code = f"""{VERDICT}
 def plan(state):
     verdict = chat().with_structured_output(Verdict).invoke("Plan")
@@ -120,14 +120,14 @@ def send(state):
     return {{"text": "sent"}}
 graph = chain(plan).add_node(draft).add_node(send).add_conditional_edges("draft", grade)
 """
-    shop.write(code).record("go", Command(resume="fine"), replies=[json.dumps(FILLED), "Dear", "Dear", "yes"])
-    assert shop.verdict() == "same: Run on inferred replies: draft, plan."
-    fork = shop.fork()
+    workshop.write(code).record("go", Command(resume="fine"), replies=[json.dumps(FILLED), "Dear", "Dear", "yes"])
+    assert workshop.verdict() == "same: Run on inferred replies: draft, plan."
+    fork = workshop.fork()
     assert (fork["state"], fork["asks"][0]["request"]["draft"]) == ("interrupted", "Dear")
 
 
 @pytest.mark.parametrize("call", ["messages", "messages-stream", "responses", "responses-stream", "gemini"])
-def test_a_written_reply_reaches_each_providers_own_client(call, shop):
+def test_a_written_reply_reaches_each_providers_own_client(call, workshop):
     code = """
         def work(state):
             import anthropic, openai
@@ -147,5 +147,5 @@ def test_a_written_reply_reaches_each_providers_own_client(call, shop):
                     return {"result": stream.get_final_response().output_text}
         graph = chain(work)
     """
-    fork = shop.write(code).record().fork(set={"text": call})
-    assert shop.answer(fork, "Written")["values"]["result"] == "Written"
+    fork = workshop.write(code).record().fork(set={"text": call})
+    assert workshop.answer(fork, "Written")["values"]["result"] == "Written"

@@ -3,7 +3,7 @@
 import pytest
 
 from agentdebug.config import LiveConfig
-from checkpoints.forks import live_requests
+from checkpoints.forks.inputs import live_requests
 
 AGENT = """
     from langchain_openai import AzureChatOpenAI
@@ -15,16 +15,16 @@ AGENT = """
 
 
 @pytest.fixture
-def live(shop):
-    shop.sandbox.live = LiveConfig(shop.provider.url, "the-key")
-    return shop
+def live(workshop):
+    workshop.sandbox.live = LiveConfig(workshop.provider.url, "the-key")
+    return workshop
 
 
-def asked(shop, model, **choices):
+def asked(workshop, model, **choices):
     """A fork whose request is new. The thread itself was made without a call."""
-    shop.write("def think(state):\n    pass\ngraph = chain(think)").record()
-    shop.write(AGENT.format(model=f"model = {model}")).provider.replies[:] = ["Live."]
-    return shop.fork(live={}, **choices)
+    workshop.write("def think(state):\n    pass\ngraph = chain(think)").record()
+    workshop.write(AGENT.format(model=f"model = {model}")).provider.replies[:] = ["Live."]
+    return workshop.fork(live={}, **choices)
 
 
 def test_streaming_works_and_keeps_the_finish_reason_after_a_busy_provider(live):

@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from agentdebug.errors import BadInput
-from agentdebug.runs.placeholders import with_placeholders
+from agentdebug.core.errors import BadInput
+from agentdebug.launcher.placeholders import with_placeholders
 from tests.support.models import calls
 from tests.support.workshop import all_but
 
@@ -35,51 +35,51 @@ SHAPES = {
 
 
 @pytest.mark.parametrize("shape", all_but(SHAPES, "a factory", "a lifespan"))
-def test_the_graph_is_found_in_the_source(shape, shop):
-    shop.write(f"{GREET}def other(state):\n    pass\ndecoy = chain(other).compile()\n{SHAPES[shape]}")
-    assert shop.record(graph="chain(greet)").verdict() == "same"
+def test_the_graph_is_found_in_the_source(shape, workshop):
+    workshop.write(f"{GREET}def other(state):\n    pass\ndecoy = chain(other).compile()\n{SHAPES[shape]}")
+    assert workshop.record(graph="chain(greet)").verdict() == "same"
 
 
-def test_a_graph_is_named_by_an_expression(shop):
-    shop.write(f"{GREET}def make(name):\n    return chain(globals()[name])").record(graph="make('greet')")
+def test_a_graph_is_named_by_an_expression(workshop):
+    workshop.write(f"{GREET}def make(name):\n    return chain(globals()[name])").record(graph="make('greet')")
     for reference in ("agent:make('greet')", "./agent.py:make({'a': 'greet'}['a']).compile()"):
-        shop.options["graph"] = reference
-        assert shop.verdict() == "same"
+        workshop.options["graph"] = reference
+        assert workshop.verdict() == "same"
     for reference, problem in (("nope", "no graph 'nope'"), ("agent:make(", "not a Python expression")):
-        shop.options["graph"] = reference
+        workshop.options["graph"] = reference
         with pytest.raises(BadInput, match=problem):
-            shop.verdict()
+            workshop.verdict()
 
 
-def test_the_only_graph_is_not_taken_if_it_does_not_fit_and_a_threads_text_is_no_expression(shop):
-    shop.write(f"{GREET}graph = StateGraph(MessagesState).add_node('other', greet).add_edge(START, 'other')")
-    shop.file("langgraph.json", json.dumps({"graphs": {"only": "./agent.py:graph"}}))
-    shop.record(
+def test_the_only_graph_is_not_taken_if_it_does_not_fit_and_a_threads_text_is_no_expression(workshop):
+    workshop.write(f"{GREET}graph = StateGraph(MessagesState).add_node('other', greet).add_edge(START, 'other')")
+    workshop.file("langgraph.json", json.dumps({"graphs": {"only": "./agent.py:graph"}}))
+    workshop.record(
         graph="StateGraph(State).add_node(greet).add_edge(START, 'greet')", metadata={"graph_id": "agent:chain(greet)"}
     )
-    verdict = shop.verdict()
+    verdict = workshop.verdict()
     assert verdict.startswith(
         "cannot_load: No graph of the project has this thread's nodes (greet). Tried: ./agent.py:graph has other"
     )
     assert "--graph './agent.py:graph'" in verdict
 
 
-def test_twins_are_told_apart_by_the_threads_metadata_or_not_at_all(shop):
-    shop.write(
+def test_twins_are_told_apart_by_the_threads_metadata_or_not_at_all(workshop):
+    workshop.write(
         f"{GREET}sales = chain(greet).compile()\n{GREET.replace('hello', 'bye')}billing = chain(greet).compile()"
     )
-    shop.record(graph="billing", metadata={"agent": "billing"}).record(graph="billing", thread="u")
-    assert shop.verdict() == "same"
-    assert "Choose with --graph './agent.py:sales' or --graph './agent.py:billing'" in shop.verdict("u")
+    workshop.record(graph="billing", metadata={"agent": "billing"}).record(graph="billing", thread="u")
+    assert workshop.verdict() == "same"
+    assert "Choose with --graph './agent.py:sales' or --graph './agent.py:billing'" in workshop.verdict("u")
 
 
-def test_neither_the_smaller_nor_the_declared_graph_is_taken_on_a_guess(shop):
+def test_neither_the_smaller_nor_the_declared_graph_is_taken_on_a_guess(workshop):
     larger = 'billing = chain(greet).add_node("rare", lambda state: None).compile()'
-    shop.write(f"{GREET}sales = chain(greet).compile()\n{GREET}{larger}")
-    shop.record(graph="billing").record(graph="billing", thread="billing-1")
-    assert "It is not clear which graph" in shop.verdict()
-    shop.file("langgraph.json", json.dumps({"graphs": {"sales": "./agent.py:sales"}}))
-    assert shop.replay("billing-1")["graph"] == "./agent.py:billing"
+    workshop.write(f"{GREET}sales = chain(greet).compile()\n{GREET}{larger}")
+    workshop.record(graph="billing").record(graph="billing", thread="billing-1")
+    assert "It is not clear which graph" in workshop.verdict()
+    workshop.file("langgraph.json", json.dumps({"graphs": {"sales": "./agent.py:sales"}}))
+    assert workshop.replay("billing-1")["graph"] == "./agent.py:billing"
 
 
 @pytest.mark.parametrize(
@@ -91,14 +91,14 @@ def test_neither_the_smaller_nor_the_declared_graph_is_taken_on_a_guess(shop):
         ("def broken(:", "Fix that"),
     ],
 )
-def test_a_project_that_cannot_load_names_the_line_and_what_to_do(line, advice, shop):
-    shop.write(f"{GREET}graph = chain(greet)").commit()
-    shop.record().change("graph =", f"{line}\ngraph =")
-    verdict = shop.verdict()
+def test_a_project_that_cannot_load_names_the_line_and_what_to_do(line, advice, workshop):
+    workshop.write(f"{GREET}graph = chain(greet)").commit()
+    workshop.record().change("graph =", f"{line}\ngraph =")
+    verdict = workshop.verdict()
     assert verdict.startswith("cannot_load") and "At agent.py, line " in verdict and advice in verdict, verdict
 
 
-def test_the_project_gets_its_own_variables_without_secrets_and_no_others(shop):
+def test_the_project_gets_its_own_variables_without_secrets_and_no_others(workshop):
     code = """
         from dotenv import dotenv_values
         def look(state):
@@ -109,11 +109,11 @@ def test_the_project_gets_its_own_variables_without_secrets_and_no_others(shop):
             raise ValueError("NEEDED_TOKEN is not set")
         graph = chain(look)
     """
-    shop.write(code).file(
+    workshop.write(code).file(
         ".env", "REGION=eu\nSTRIPE_KEY=sk_live_canary12\nDB_URL=postgresql://ana:canary@db/shop\nLANGSMITH_TRACING=true"
     )
-    shop.file(".env.local", "GITHUB_PAT=canary\nMODEL='it\\'s'")
-    seen = shop.record("").fork(set={"text": "look"})
+    workshop.file(".env.local", "GITHUB_PAT=canary\nMODEL='it\\'s'")
+    seen = workshop.record("").fork(set={"text": "look"})
     assert seen["values"]["result"] == [
         *("eu", "sk_live_unused00", "postgresql://ana:unused@db/shop", None, "unused", "false"),
         {"GITHUB_PAT": "unused", "MODEL": "it's"},
@@ -137,7 +137,7 @@ def test_settings_are_left_as_they_are():
     )
 
 
-def test_log_folders_and_files_go_to_scratch(shop):
+def test_log_folders_and_files_go_to_scratch(workshop):
     code = """
         import logging, pathlib, sqlite3
         LOGS = pathlib.Path(__file__).parent / "logs" / "today"
@@ -150,12 +150,16 @@ def test_log_folders_and_files_go_to_scratch(shop):
             return {"result": LOGS.is_dir()}
         graph = chain(greet)
     """
-    shutil.rmtree(shop.write(code).record().folder / "logs")
-    fork = shop.fork(set={"text": "other"})
-    assert (fork["values"]["result"], fork["steps"][0]["blocked"], (shop.folder / "logs").exists()) == (True, [], False)
+    shutil.rmtree(workshop.write(code).record().folder / "logs")
+    fork = workshop.fork(set={"text": "other"})
+    assert (fork["values"]["result"], fork["steps"][0]["blocked"], (workshop.folder / "logs").exists()) == (
+        True,
+        [],
+        False,
+    )
 
 
-def test_a_context_gets_its_defaults_and_one_without_any_is_asked_for(shop):
+def test_a_context_gets_its_defaults_and_one_without_any_is_asked_for(workshop):
     code = """
         class Settings(BaseModel):
             greeting: str = "hello"
@@ -163,11 +167,11 @@ def test_a_context_gets_its_defaults_and_one_without_any_is_asked_for(shop):
             return {"result": runtime.context.greeting}
         graph = StateGraph(State, context_schema=Settings).add_node(greet).add_edge(START, "greet")
     """
-    assert shop.write(code).record(context={}).verdict() == "same"
-    shop.change('greeting: str = "hello"', "greeting: str")
-    assert shop.verdict().startswith("cannot_load: The graph needs a runtime context")
-    shop.sandbox.context = {"greeting": "hello"}
-    assert shop.verdict() == "same"
+    assert workshop.write(code).record(context={}).verdict() == "same"
+    workshop.change('greeting: str = "hello"', "greeting: str")
+    assert workshop.verdict().startswith("cannot_load: The graph needs a runtime context")
+    workshop.sandbox.context = {"greeting": "hello"}
+    assert workshop.verdict() == "same"
 
 
 MCP_SERVER = """
@@ -180,7 +184,7 @@ MCP_SERVER = """
 
 
 @pytest.mark.full
-def test_the_tools_of_an_mcp_server_are_rebuilt_from_each_threads_calls(shop, tmp_path):
+def test_the_tools_of_an_mcp_server_are_rebuilt_from_each_threads_calls(workshop, tmp_path):
     code = """
         import sys
         from langchain_mcp_adapters.client import MultiServerMCPClient
@@ -190,15 +194,15 @@ def test_the_tools_of_an_mcp_server_are_rebuilt_from_each_threads_calls(shop, tm
             return {"messages": [chat().bind_tools(tools).invoke(state["messages"])]}
         graph = loop(think, *tools)
     """
-    shop.write(code, server__py=MCP_SERVER)
-    shop.install("langgraph", "langgraph-checkpoint-sqlite", "langchain-openai", "langchain-mcp-adapters", "mcp<2")
+    workshop.write(code, server__py=MCP_SERVER)
+    workshop.install("langgraph", "langgraph-checkpoint-sqlite", "langchain-openai", "langchain-mcp-adapters", "mcp<2")
     for tool in ("stock", "price"):
-        shop.record_apart(tool, [calls(tool, part="bolt"), "Done."])
-    assert [(row["verdict"], row["detail"]) for row in shop.replay_all("stock", "price")] == [("same", "")] * 2
-    assert shop.fork(1, "stock", fakes={"stock": "0"})["values"]["messages"][2]["content"] == "0"
+        workshop.record_apart(tool, [calls(tool, part="bolt"), "Done."])
+    assert [(row["verdict"], row["detail"]) for row in workshop.replay_all("stock", "price")] == [("same", "")] * 2
+    assert workshop.fork(1, "stock", fakes={"stock": "0"})["values"]["messages"][2]["content"] == "0"
 
 
-def test_tools_that_a_plain_server_lists_are_rebuilt(shop):
+def test_tools_that_a_plain_server_lists_are_rebuilt(workshop):
     code = """
         from langchain_core.tools import StructuredTool
         listed = requests.get(URL + "/tools").json()["tools"]
@@ -207,7 +211,7 @@ def test_tools_that_a_plain_server_lists_are_rebuilt(shop):
             return {"messages": [chat().invoke(state["messages"])]}
         graph = loop(think, *tools)
     """
-    assert shop.write(code).record(replies=[calls("stock", part="bolt")]).verdict() == "same"
+    assert workshop.write(code).record(replies=[calls("stock", part="bolt")]).verdict() == "same"
 
 
 @pytest.mark.parametrize(

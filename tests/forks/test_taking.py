@@ -6,28 +6,28 @@ from django.utils import timezone
 
 from agentdebug import config
 from agentdebug.access.accounts import shell_user
-from agentdebug.runs import queueing, sources
+from agentdebug.runs import leases, sources
 from agentdebug.runs.models import Run
-from checkpoints.forks import forking
+from checkpoints.forks import lifecycle as forks
 from tests.support.stores import store_at
 
 
-def test_a_commands_run_is_left_to_it_until_it_has_clearly_died(shop, tmp_path):
-    shop.write("def greet(state):\n    pass\ngraph = chain(greet)").record()
-    own = shop.source
-    fork, run = forking.create("default", "t", forking.Experiment(), by=shell_user(), wake_worker=False)
+def test_a_commands_run_is_left_to_it_until_it_has_clearly_died(workshop, tmp_path):
+    workshop.write("def greet(state):\n    pass\ngraph = chain(greet)").record()
+    own = workshop.source
+    fork, run = forks.create("default", "t", forks.Experiment(), by=shell_user(), wake_worker=False)
     assert run.needs in sources.available()
-    queueing.take(run.pk)
+    leases.take(run.pk)
     Run.objects.update(due_at=timezone.now() - timedelta(seconds=10))  # the command is held up
 
     for other in ({"default": store_at(tmp_path / "other.sqlite").config}, {"default": store_at(own.url).config}, {}):
         config.use_sources(other)
-        queueing.reap()
-        queueing.end_orphans()
+        leases.reap()
+        leases.end_orphans()
         assert (Run.objects.get().state, run.needs in sources.available()) == ("running", False)
 
     Run.objects.update(due_at=timezone.now() - timedelta(minutes=6))
-    queueing.end_orphans()
+    leases.end_orphans()
     fork.refresh_from_db()
     assert (Run.objects.get().state, fork.state, "No worker has its source" in fork.message) == (
         "failed",

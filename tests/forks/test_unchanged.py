@@ -3,7 +3,7 @@
 import pytest
 from langgraph.types import Command
 
-from agentdebug.errors import BadInput
+from agentdebug.core.errors import BadInput
 from tests.support.models import calls
 from tests.support.workshop import all_but
 
@@ -63,49 +63,53 @@ RUNS = {
 @pytest.mark.parametrize(
     "run", all_but(RUNS, "a call id that is used again", "an update with the answer", "a model's defaults")
 )
-def test_it_is_the_same(run, shop):
+def test_it_is_the_same(run, workshop):
     code, inputs, replies = RUNS[run]
-    shop.write(HEAD + code).commit()
-    shop.record(*inputs, replies=replies, durability="async")
-    assert shop.verdict().startswith("same")
-    shop.change("def effect", "# A comment.\ndef effect")
-    assert shop.verdict().startswith("same")
-    assert shop.fork(follow=True)["same_as_source"] is True
+    workshop.write(HEAD + code).commit()
+    workshop.record(*inputs, replies=replies, durability="async")
+    assert workshop.verdict().startswith("same")
+    workshop.change("def effect", "# A comment.\ndef effect")
+    assert workshop.verdict().startswith("same")
+    assert workshop.fork(follow=True)["same_as_source"] is True
 
 
-def test_a_router_that_raised(shop):
+def test_a_router_that_raised(workshop):
     route = 'add_conditional_edges("work", lambda s: s["result"][1].lower() and END)'
-    shop.write(f'{HEAD}graph = alone(lambda s: {{"result": ["a", None]}}, State).{route}').commit()
-    assert shop.record(fails=AttributeError).verdict().startswith("same")
+    workshop.write(f'{HEAD}graph = alone(lambda s: {{"result": ["a", None]}}, State).{route}').commit()
+    assert workshop.record(fails=AttributeError).verdict().startswith("same")
     with pytest.raises(BadInput, match="What `work` wrote is not in this state"):
-        shop.fork(None, set={"result[1]": "b"})
-    assert shop.fork(None, set={"result": ["a", "b"]}, as_node="work")["state"] == "finished"
-    shop.change("None]", '"b"]')
-    assert shop.verdict() == "diverged: Step 1: `work` no longer fails."
+        workshop.fork(None, set={"result[1]": "b"})
+    assert workshop.fork(None, set={"result": ["a", "b"]}, as_node="work")["state"] == "finished"
+    workshop.change("None]", '"b"]')
+    assert workshop.verdict() == "diverged: Step 1: `work` no longer fails."
 
 
 @pytest.mark.full
-def test_a_module_that_was_renamed(shop):
-    tools = f"import requests\ndef charge():\n    return requests.post('{shop.provider.url}/effects').text"
-    shop.write(
+def test_a_module_that_was_renamed(workshop):
+    tools = f"import requests\ndef charge():\n    return requests.post('{workshop.provider.url}/effects').text"
+    workshop.write(
         HEAD.replace("effect()", "charge()") + "from bank import charge\ngraph = create_agent(chat(), [pay])",
         bank__py=tools,
     )
-    shop.commit()
-    shop.record(replies=PAID).git("mv", "bank.py", "payments.py")
-    shop.change("from bank", "from payments")
-    assert shop.verdict() == "same"
+    workshop.commit()
+    workshop.record(replies=PAID).git("mv", "bank.py", "payments.py")
+    workshop.change("from bank", "from payments")
+    assert workshop.verdict() == "same"
 
 
-def test_a_hidden_folder_is_not_taken_for_an_empty_one(shop, tmp_path):
-    shop.write(f'{HEAD}import glob\ngraph = alone(lambda s: {{"result": len(glob.glob("{tmp_path}/pro*"))}}, State)')
-    assert shop.record().verdict() == "same: Copied, not run: work."
-    assert [ask["kind"] for ask in shop.fork(set={"text": "other"})["asks"]] == ["node"]
+def test_a_hidden_folder_is_not_taken_for_an_empty_one(workshop, tmp_path):
+    workshop.write(
+        f'{HEAD}import glob\ngraph = alone(lambda s: {{"result": len(glob.glob("{tmp_path}/pro*"))}}, State)'
+    )
+    assert workshop.record().verdict() == "same: Copied, not run: work."
+    assert [ask["kind"] for ask in workshop.fork(set={"text": "other"})["asks"]] == ["node"]
 
 
 @pytest.mark.full
-def test_calls_side_by_side_may_all_ask_the_base_for_their_diff(shop):
-    shop.write(f'{HEAD}graph = alone(lambda s: {{"messages": chat().batch([f"Go {{n}}" for n in range(12)])}}, State)')
-    shop.commit()
-    shop.record().change("Go ", "Run ")
-    assert {shop.replay()["verdict"] for _ in range(15)} == {"needs_answer"}
+def test_calls_side_by_side_may_all_ask_the_base_for_their_diff(workshop):
+    workshop.write(
+        f'{HEAD}graph = alone(lambda s: {{"messages": chat().batch([f"Go {{n}}" for n in range(12)])}}, State)'
+    )
+    workshop.commit()
+    workshop.record().change("Go ", "Run ")
+    assert {workshop.replay()["verdict"] for _ in range(15)} == {"needs_answer"}

@@ -9,11 +9,11 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
-from agentdebug.addresses import PathAddress
-from agentdebug.cli import reporting
-from agentdebug.errors import NotFound
+from agentdebug.cli import threads
+from agentdebug.core.addresses import PathAddress
+from agentdebug.core.errors import NotFound
 from checkpoints.history import lineage
-from checkpoints.history.rows import Ref
+from checkpoints.history.storage.rows import Ref
 from checkpoints.history.values import same
 from checkpoints.threads.index.changes import changed_threads
 from checkpoints.threads.index.heads import index_of
@@ -158,17 +158,17 @@ class Contract:
         served.get("/sources/default/thread", 404, id="no-such-thread")
 
     def test_the_commands_read_it(self, sample, served, monkeypatch):
-        monkeypatch.setattr(reporting, "start", lambda: None)
-        monkeypatch.setattr(reporting.options, "chosen_source", lambda *_, **__: served.store.config)
+        monkeypatch.setattr(threads, "start", lambda: None)
+        monkeypatch.setattr(threads.options, "chosen_source", lambda *_, **__: served.store.config)
 
         def run(command, *arguments):
             result = CliRunner().invoke(command, ["default", *arguments, "--json"], catch_exceptions=False)
             return json.loads(result.stdout)
 
-        assert {thread["thread_id"]: thread["status"] for thread in run(reporting.threads)} == sample.statuses
-        troubled = {finding["thread_id"] for finding in run(reporting.doctor) if finding["severity"] == "problem"}
+        assert {thread["thread_id"]: thread["status"] for thread in run(threads.threads)} == sample.statuses
+        troubled = {finding["thread_id"] for finding in run(threads.doctor) if finding["severity"] == "problem"}
         for thread_id, status in sample.statuses.items():
-            steps = run(reporting.history, thread_id, "--values")
-            changes = run(reporting.diff, thread_id, steps[-1]["checkpoint_id"], steps[0]["checkpoint_id"])
+            steps = run(threads.history, thread_id, "--values")
+            changes = run(threads.diff, thread_id, steps[-1]["checkpoint_id"], steps[0]["checkpoint_id"])
             assert bool(changes) == (steps[-1]["values"] != steps[0]["values"])
             assert status != "failed" or thread_id in troubled

@@ -10,7 +10,7 @@ import pymongo
 import requests
 from fakeredis import TcpFakeServer
 
-from agentdebug.errors import Unavailable
+from agentdebug.core.errors import Unavailable
 from tests.support.servers import free_port, installed, running, server_folder, wait_for
 
 QUIET = {

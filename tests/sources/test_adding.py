@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 
 from checkpoints.sources import kinds
-from checkpoints.sources.adapter import Adapter
-from checkpoints.sources.source import Capabilities
-from checkpoints.sources.transcripts import Moment, Transcripts
+from checkpoints.sources.base.adapter import Adapter
+from checkpoints.sources.base.json_states import Moment, Transcripts
+from checkpoints.sources.base.protocols import Capabilities
 from tests.sources.contract import Contract, Sample
 
 

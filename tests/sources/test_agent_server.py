@@ -7,10 +7,10 @@ from contextlib import suppress
 import pytest
 
 from agentdebug import config
-from agentdebug.errors import BadInput, Rejected, Unavailable
+from agentdebug.core.errors import BadInput, Rejected, Unavailable
 from checkpoints.threads.index.changes import changed_threads
 from checkpoints.threads.index.heads import index_of
-from checkpoints.threads.index.refreshing import refresh
+from checkpoints.threads.index.upkeep import refresh
 from tests.sources.contract import Contract, Sample
 from tests.sources.samples import replaying
 from tests.support.servers import free_port

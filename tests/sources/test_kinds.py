@@ -7,10 +7,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from agentdebug.errors import BadInput
-from checkpoints.history.decoding import Decoder
-from checkpoints.history.rows import Blob
-from checkpoints.sources import packing
+from agentdebug.core.errors import BadInput
+from checkpoints.history.storage.decoder import Decoder
+from checkpoints.history.storage.rows import Blob
+from checkpoints.sources.base import encoder
 from tests.support.stores import store_at
 
 
@@ -80,18 +80,18 @@ MARKERS = ["lc", "type", "id", "args", "kwargs", "value", "content", "additional
 
 
 @given(
-    documents(st.text("a$\ud800", max_size=2), LEAVES), st.sampled_from([packing.from_redis, packing.from_agent_server])
+    documents(st.text("a$\ud800", max_size=2), LEAVES), st.sampled_from([encoder.from_redis, encoder.from_agent_server])
 )
 def test_packed_json_reads_as_the_json_does(value, recognise):
     text = json.dumps(value)
-    packed = packing.pack(packing.converted(json.loads(text), recognise))
+    packed = encoder.pack(encoder.converted(json.loads(text), recognise))
     assert Decoder().value(Blob("msgpack", packed)) == Decoder().value(Blob("json", text.encode()))
 
 
 @given(
     documents(st.sampled_from(MARKERS), LEAVES | st.sampled_from([1, True, "constructor", "ai", ["builtins", "set"]])),
-    st.sampled_from([packing.from_redis, packing.from_agent_server]),
+    st.sampled_from([encoder.from_redis, encoder.from_agent_server]),
 )
 def test_malformed_markers_still_give_plain_values(value, recognise):
-    read = Decoder().value(Blob("msgpack", packing.pack(packing.converted(value, recognise))))
+    read = Decoder().value(Blob("msgpack", encoder.pack(encoder.converted(value, recognise))))
     assert json.loads(json.dumps(read, allow_nan=False)) == read

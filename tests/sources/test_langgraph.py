@@ -5,7 +5,7 @@ import uuid
 import pytest
 import requests
 
-from checkpoints.history.entries import entries
+from checkpoints.history.queries.entries import entries
 from checkpoints.history.subgraphs import node_path
 from tests.sources import scenario
 from tests.sources.contract import Contract, Sample

@@ -13,10 +13,10 @@ from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 from langgraph.types import Command
 from msgspec.structs import replace
 
-from agentdebug.errors import BadInput, Rejected, Unavailable
-from checkpoints.history.ids import id_after
-from checkpoints.history.rows import Ref
-from checkpoints.repairs.writing import writing
+from agentdebug.core.errors import BadInput, Rejected, Unavailable
+from checkpoints.history.storage.ids import id_after
+from checkpoints.history.storage.rows import Ref
+from checkpoints.production.common.source_writes import writing
 from checkpoints.threads.index.changes import changed_threads
 from checkpoints.threads.index.heads import index_of
 from tests.sources import scenario, servers

@@ -5,9 +5,9 @@ import pytest
 from bson import json_util
 from mongomock.aggregate import _Parser
 
-from checkpoints.history.decoding import Decoder
 from checkpoints.history.reader import Reader
-from checkpoints.sources.mongodb_rows import MongoRows
+from checkpoints.history.storage.decoder import Decoder
+from checkpoints.sources.mongodb.rows import MongoRows
 from tests.sources.samples import ORDER, SAMPLES, STATUSES
 
 

@@ -3,7 +3,7 @@
 import pytest
 from redis import Redis
 
-from agentdebug.errors import BadInput, Rejected
+from agentdebug.core.errors import BadInput, Rejected
 from tests.sources import scenario, servers
 from tests.sources.contract import Contract, Sample
 from tests.sources.samples import ORDER, STATUSES, load_redis

@@ -6,7 +6,7 @@ from contextlib import closing
 
 import pytest
 
-from agentdebug.errors import BadInput
+from agentdebug.core.errors import BadInput
 from tests.support.buckets import record
 from tests.support.dashboard import Installation
 from tests.support.histories import statuses

@@ -9,11 +9,11 @@ from contextlib import contextmanager, suppress
 
 import pytest
 
-from agentdebug import databases, extras
-from agentdebug.errors import BadInput, Unavailable
+from agentdebug.core import databases, extras
+from agentdebug.core.errors import BadInput, Unavailable
 from checkpoints.sources.temporal import clients
 from checkpoints.sources.temporal import server as temporal_server
-from checkpoints.threads.index.refreshing import refresh
+from checkpoints.threads.index.upkeep import refresh
 from tests.sources.contract import Contract, Sample
 from tests.support import loopback, temporal
 from tests.support.histories import findings, operations, statuses, steps

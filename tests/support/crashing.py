@@ -12,16 +12,18 @@ start()
 
 from django.db import connection  # noqa: E402
 
-from agentdebug import databases  # noqa: E402
 from agentdebug.access import accounts  # noqa: E402
 from agentdebug.access.models import AuditEntry  # noqa: E402
-from agentdebug.runs import queueing  # noqa: E402
+from agentdebug.core import databases  # noqa: E402
+from agentdebug.runs import leases  # noqa: E402
 from agentdebug.runs.models import Run  # noqa: E402
-from checkpoints.repairs import fence, proposing, repairing  # noqa: E402
-from checkpoints.repairs.models import Repair  # noqa: E402
+from checkpoints.production.models import Repair  # noqa: E402
+from checkpoints.production.quarantine import fence  # noqa: E402
+from checkpoints.production.repairs import lifecycle as repairs  # noqa: E402
+from checkpoints.production.repairs import proposals  # noqa: E402
 from checkpoints.threads.registry import store_named  # noqa: E402
 
-WATCHED = (f"{os.sep}repairing.py", f"{os.sep}writing.py", f"{os.sep}records.py", f"{os.sep}appending.py")
+WATCHED = ("repairs/lifecycle.py", "/source_writes.py", "/records.py")
 
 
 def in_child(work):
@@ -44,15 +46,15 @@ def killed_at(line_number, claim):
         return trace if frame.f_code.co_filename.endswith(WATCHED) else None
 
     sys.settrace(trace)
-    queueing.perform(claim)
+    leases.perform(claim)
 
 
 def main(thread_id):
     admin, store = accounts.shell_user(), store_named("default")
-    repair = proposing.propose("default", thread_id, {"city": "Lisbon"}, "a test", by=admin)
-    queueing.execute(Run.objects.get(kind="stage").pk)
+    repair = proposals.propose("default", thread_id, {"city": "Lisbon"}, "a test", by=admin)
+    leases.execute(Run.objects.get(kind="stage").pk)
     repair.refresh_from_db()
-    repairing.approve(repair, repair.digest, by=accounts.add_user("second", "approver", None, by=admin))
+    repairs.approve(repair, repair.digest, by=accounts.add_user("second", "approver", None, by=admin))
     run = Run.objects.filter(kind="apply")
 
     def written():
@@ -70,16 +72,16 @@ def main(thread_id):
         Repair.objects.update(state="approved")
         run.update(state="queued", lapses=0, epoch=0)
         applied_before = AuditEntry.objects.filter(action="repair.applied").count()
-        claim = queueing.take(run.get().pk)
+        claim = leases.take(run.get().pk)
         if not os.waitpid(in_child(lambda: killed_at(line_number, claim)), 0)[1]:  # noqa: B023
             return
         after_kill = written()
         run.filter(state="running").update(state="queued")
         # Both believe that the run is theirs, as a worker that was frozen would.
-        if claim := queueing.take(run.get().pk):
-            for pid in [in_child(lambda: queueing.perform(claim)) for _ in range(2)]:  # noqa: B023
+        if claim := leases.take(run.get().pk):
+            for pid in [in_child(lambda: leases.perform(claim)) for _ in range(2)]:  # noqa: B023
                 os.waitpid(pid, 0)
-            queueing.execute(run.get().pk)  # where both met the other's lock
+            leases.execute(run.get().pk)  # where both met the other's lock
         audited = AuditEntry.objects.filter(action="repair.applied").count() - applied_before
         print(json.dumps([after_kill, written(), Repair.objects.get().state, audited]), flush=True)
 

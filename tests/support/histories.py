@@ -4,10 +4,10 @@ import json
 
 from hypothesis import strategies as st
 
-from agentdebug.access.masking import mask
+from agentdebug.masking import mask
 from checkpoints.doctor.case import Case
 from checkpoints.doctor.diagnosis import diagnose
-from checkpoints.history.entries import entries
+from checkpoints.history.queries.entries import entries
 from ledger import operations as ledger
 
 

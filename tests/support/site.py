@@ -4,7 +4,7 @@ import re
 from agentdebug import config
 from agentdebug.access import accounts
 from checkpoints.threads.index.heads import index_of
-from checkpoints.threads.index.refreshing import refresh
+from checkpoints.threads.index.upkeep import refresh
 from tests.support.stores import store_at
 
 

@@ -19,10 +19,12 @@ from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
 from agentdebug import config
 from agentdebug.access.accounts import shell_user
 from agentdebug.config import SandboxConfig
+from agentdebug.runs.leases import execute
 from agentdebug.runs.models import Run
-from agentdebug.runs.queueing import execute
-from checkpoints.forks import exported_tests, exporting, forking, replaying
+from checkpoints.forks import lifecycle as forks
+from checkpoints.forks.exports import archives, exported_tests
 from checkpoints.forks.models import Fork
+from checkpoints.forks.replays import lifecycle as replays
 from checkpoints.forks.sandbox import Sandbox
 from tests.support.installs import installed
 from tests.support.stores import store_at
@@ -184,17 +186,17 @@ class Workshop:
         """Does the queued runs. None may have an effect."""
         effects = self.provider.effects
         # A heartbeat's own connection could not see into the test's transaction.
-        with patch("agentdebug.runs.queueing.renewing", lambda *_: nullcontext()):
+        with patch("agentdebug.runs.leases.renewing", lambda *_: nullcontext()):
             for run in Run.objects.filter(state="queued", kind__in=["fork", "replay"]):
                 execute(run.pk)
         assert self.provider.effects == effects
 
     def replay_all(self, *threads, **options):
-        self.last, _ = replaying.create(self.source.name, threads, by=shell_user(), lanes=1, **options)
+        self.last, _ = replays.create(self.source.name, threads, by=shell_user(), lanes=1, **options)
         self.work()
         self.last.refresh_from_db()
         assert self.last.state == "finished", self.last.message
-        return replaying.results(self.last)
+        return replays.results(self.last)
 
     def replay(self, thread="t", **options):
         return self.replay_all(thread, **options)[0]
@@ -204,23 +206,23 @@ class Workshop:
         return f"{result['verdict']}: {result['detail']}".removesuffix(": ")
 
     def fork(self, at=0, thread="t", set=(), **choices):
-        asked = forking.Experiment(at="" if at is None else str(at), values=dict(set), **choices)
-        return self._ran(forking.create(self.source.name, thread, asked, by=shell_user())[0].pk)
+        asked = forks.Experiment(at="" if at is None else str(at), values=dict(set), **choices)
+        return self._ran(forks.create(self.source.name, thread, asked, by=shell_user())[0].pk)
 
     def answer(self, fork, *answers):
         keys = [ask["key"] for ask in fork["asks"]]
-        forking.answer(Fork.find(fork["id"]), dict(zip(keys, answers, strict=True)), by=shell_user())
+        forks.answer(Fork.find(fork["id"]), dict(zip(keys, answers, strict=True)), by=shell_user())
         return self._ran(fork["id"])
 
     def _ran(self, fork_id):
         self.work()
         with Sandbox(fork_id).read() as reader:
             values = reader.states.at(reader.head(fork_id).header.ref).values
-        return {**forking.describe(Fork.find(fork_id)), "values": values}
+        return {**forks.describe(Fork.find(fork_id)), "values": values}
 
     def export(self, fork):
         """With the page's defaults. Gives a function that runs the test, and returns its failures."""
         found = Fork.find(fork["id"])
-        archive = zipfile.ZipFile(io.BytesIO(exporting.archive(found, **exporting.suggested(found), by=shell_user())))
+        archive = zipfile.ZipFile(io.BytesIO(archives.archive(found, **archives.suggested(found), by=shell_user())))
         text = archive.read(archive.namelist()[0]).decode()
         return lambda base="": exported_tests.failures(exported_tests.read_case(text, "case"), self.source, base)

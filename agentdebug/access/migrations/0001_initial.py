@@ -4,7 +4,7 @@ import django.db.models.deletion
 from django.conf import settings
 from django.db import migrations, models
 
-import agentdebug.fields
+import agentdebug.core.fields
 
 
 class Migration(migrations.Migration):
@@ -48,7 +48,7 @@ class Migration(migrations.Migration):
                 ("key_id", models.CharField(max_length=16)),
                 ("actor", models.CharField(db_index=True, max_length=150)),
                 ("action", models.CharField(db_index=True, max_length=60)),
-                ("thread_id", agentdebug.fields.AnyText(default="")),
+                ("thread_id", agentdebug.core.fields.AnyText(default="")),
             ],
         ),
         migrations.CreateModel(

@@ -4,7 +4,7 @@ import django.db.models.deletion
 from django.conf import settings
 from django.db import migrations, models
 
-import agentdebug.fields
+import agentdebug.core.fields
 
 
 class Migration(migrations.Migration):
@@ -32,10 +32,10 @@ class Migration(migrations.Migration):
             fields=[
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
                 ("role", models.CharField(max_length=20)),
-                ("permissions", agentdebug.fields.JsonText(default=list)),
+                ("permissions", agentdebug.core.fields.JsonText(default=list)),
                 ("source", models.CharField(max_length=64)),
-                ("thread_id", agentdebug.fields.JsonText(default=None, null=True)),
-                ("metadata", agentdebug.fields.JsonText(default=dict)),
+                ("thread_id", agentdebug.core.fields.JsonText(default=None, null=True)),
+                ("metadata", agentdebug.core.fields.JsonText(default=dict)),
                 ("origin", models.CharField(default="", max_length=20)),
                 ("created_at", models.DateTimeField(auto_now_add=True)),
                 ("expires_at", models.DateTimeField(null=True)),

@@ -1,7 +1,7 @@
 import django.db.models.deletion
 from django.db import migrations, models
 
-import agentdebug.fields
+import agentdebug.core.fields
 
 
 class Migration(migrations.Migration):
@@ -25,14 +25,14 @@ class Migration(migrations.Migration):
                     ),
                 ),
                 ("due_at", models.FloatField(default=0)),
-                ("open_since", agentdebug.fields.JsonText(default=dict)),
+                ("open_since", agentdebug.core.fields.JsonText(default=dict)),
                 ("bytes", models.BigIntegerField(null=True)),
                 ("sized_at", models.FloatField(default=0)),
                 ("scan_due_at", models.FloatField(default=0)),
                 ("scanned_at", models.FloatField(null=True)),
-                ("threads", agentdebug.fields.JsonText(default=list)),
-                ("channels", agentdebug.fields.JsonText(default=list)),
-                ("scan_error", agentdebug.fields.AnyText(default="")),
+                ("threads", agentdebug.core.fields.JsonText(default=list)),
+                ("channels", agentdebug.core.fields.JsonText(default=list)),
+                ("scan_error", agentdebug.core.fields.AnyText(default="")),
             ],
         ),
         migrations.CreateModel(
@@ -42,12 +42,12 @@ class Migration(migrations.Migration):
                 ("key", models.CharField(max_length=32, unique=True)),
                 ("event", models.CharField(max_length=30)),
                 ("source", models.CharField(max_length=64)),
-                ("text", agentdebug.fields.AnyText()),
-                ("path", agentdebug.fields.AnyText()),
+                ("text", agentdebug.core.fields.AnyText()),
+                ("path", agentdebug.core.fields.AnyText()),
                 ("state", models.CharField(default="waiting", max_length=10)),
                 ("attempts", models.IntegerField(default=0)),
                 ("due_at", models.FloatField(default=0)),
-                ("error", agentdebug.fields.AnyText(default="")),
+                ("error", agentdebug.core.fields.AnyText(default="")),
                 ("created_at", models.FloatField()),
             ],
             options={
@@ -58,8 +58,8 @@ class Migration(migrations.Migration):
             name="Failure",
             fields=[
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
-                ("head_id", agentdebug.fields.AnyText(db_index=True)),
-                ("node", agentdebug.fields.AnyText()),
+                ("head_id", agentdebug.core.fields.AnyText(db_index=True)),
+                ("node", agentdebug.core.fields.AnyText()),
                 ("outcome", models.CharField(default="", max_length=20)),
                 ("ended_at", models.FloatField(null=True)),
                 (
@@ -94,7 +94,7 @@ class Migration(migrations.Migration):
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
                 ("at", models.BigIntegerField()),
                 ("hourly", models.BooleanField()),
-                ("statuses", agentdebug.fields.JsonText()),
+                ("statuses", agentdebug.core.fields.JsonText()),
                 ("bytes", models.BigIntegerField(null=True)),
                 (
                     "index",

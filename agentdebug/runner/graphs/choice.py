@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
-from ..wire import CannotLoad, Frame
+from ..protocol import CannotLoad, Frame
 from . import discovery
 from .code import reach_of
 from .structure import node_bodies, tools_of

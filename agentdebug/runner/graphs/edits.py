@@ -5,7 +5,7 @@ from typing import Any
 
 from langgraph.types import Command, StateUpdate
 
-from ..wire import Frame, Refusal
+from ..protocol import Frame, Refusal
 from .code import reach_of
 from .objects import edited
 from .saver import RowSaver

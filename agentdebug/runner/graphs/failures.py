@@ -7,8 +7,8 @@ import traceback
 
 from pydantic import ValidationError
 
+from ..protocol import CannotLoad
 from ..sandbox import origins
-from ..wire import CannotLoad
 from .edits import reason_of
 
 _SECRET_VARIABLE = re.compile(r"\b[A-Z][A-Z0-9_]*_(?:KEY|TOKEN|SECRET|PASSWORD)\b")

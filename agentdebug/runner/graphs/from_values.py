@@ -13,7 +13,7 @@ from typing import Any
 from langgraph.types import Send
 from pydantic import TypeAdapter
 
-from ..wire import Frame, Refusal, packed
+from ..protocol import Frame, Refusal, packed
 from .edits import Editor
 from .loader import Agent
 from .saver import RowSaver

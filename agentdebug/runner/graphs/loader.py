@@ -13,12 +13,12 @@ from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.graph import StateGraph
 from langgraph.pregel import Pregel
 
+from ..protocol import Again, CannotLoad, Frame, Refusal
 from ..sandbox import scopes
 from ..stand_ins import listed_tools
 from ..stand_ins.backends import Saver, Store
 from ..stand_ins.clock import Clock
 from ..stand_ins.listed_tools import catalogue
-from ..wire import Again, CannotLoad, Frame, Refusal
 from . import failures, references
 from .choice import Choice, best_of
 from .code import Reach

@@ -19,7 +19,7 @@ from typing import Any
 from langchain_core import messages
 from pydantic import BaseModel, SecretStr
 
-from ..wire import Frame, Refusal
+from ..protocol import Frame, Refusal
 
 _SCALARS: dict[str, Callable[[Any], Any]] = {
     "$bytes": base64.b64decode,

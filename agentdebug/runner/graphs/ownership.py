@@ -2,7 +2,7 @@
 
 import os
 
-from ..wire import Frame, Refusal
+from ..protocol import Frame, Refusal
 from .choice import fits
 from .loader import Agent
 

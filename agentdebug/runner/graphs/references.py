@@ -14,7 +14,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from ..wire import CannotLoad
+from ..protocol import CannotLoad
 
 _resources = contextlib.AsyncExitStack()  # held until the process ends
 

@@ -15,7 +15,7 @@ from langgraph.checkpoint.base import (
     get_checkpoint_metadata,
 )
 
-from ..wire import Frame, packed, unpacked
+from ..protocol import Frame, packed, unpacked
 
 Config = Any
 

@@ -14,8 +14,8 @@ from langgraph.errors import GraphBubbleUp
 from langgraph.store.base import PutOp
 from pydantic import BaseModel
 
+from ..protocol import Frame
 from ..sandbox import scopes
-from ..wire import Frame
 from .recording import Position
 
 SCRATCHPAD = "__pregel_scratchpad"

@@ -8,9 +8,9 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 
+from ..protocol import Again, Frame, Refusal, Wire
 from ..sandbox import imports, origins
-from ..wire import Again, Frame, Refusal, Wire
-from . import learning
+from . import baseline_walk
 
 
 class BaseProcess:
@@ -72,8 +72,8 @@ def _serve(connection: socket.socket, first: Frame, prepare: Callable[[], None])
             if "request" in question:
                 reply = {"request": requests.get(question["request"])}
             else:
-                agent = learning.load(job := _as_base(question["job"]))
-                baseline = learning.learn(agent, job)
+                agent = baseline_walk.load(job := _as_base(question["job"]))
+                baseline = baseline_walk.learn(agent, job)
                 requests, reply = baseline.requests, {"learnt": baseline.learnt, "graph": agent.name}
         except Again as again:
             reply = {"again": again.changes}

@@ -7,11 +7,11 @@ from langgraph.errors import GraphBubbleUp, GraphInterrupt
 
 from ..graphs.code import Fingerprints
 from ..graphs.loader import Agent, ask_for_secrets
-from ..wire import Frame
-from . import recorded_answers, tool_code
+from ..protocol import Frame
+from .answers import recorded_answers, tool_code
+from .answers.calls import ModelCall, ToolCall, store_use
+from .answers.inference import Search, is_genuine
 from .attempts import Attempt, Steps, Unanswered
-from .calls import ModelCall, ToolCall, store_use
-from .inference import Search, is_genuine
 from .lessons import handling_key, node_key, nothing_learnt, trial_key
 from .passes import STORE, Pass, in_a_call
 from .recording import RecordedTask, Recording, digest, messages_in

@@ -10,15 +10,15 @@ from langgraph.types import Command
 from ..graphs.code import routes
 from ..graphs.loader import Agent
 from ..graphs.objects import revive
+from ..protocol import Frame, Wire
 from ..stand_ins.memory_store import SandboxStore
 from ..stand_ins.tokens import ESTIMATED
-from ..wire import Frame, Wire
-from . import findings
-from .answers import Answers, node_ask
+from .answers.answerer import Answers, node_ask
+from .answers.guesses import holds_placeholder
 from .attempts import Attempt, Steps, Unanswered
-from .changes import Changes
-from .checks import Checks
-from .guesses import holds_placeholder
+from .comparison import findings
+from .comparison.changes import Changes
+from .comparison.checks import Checks
 from .lessons import Lessons
 from .passes import START, Pass, in_a_call
 from .recording import RecordedTask, Recording, digest

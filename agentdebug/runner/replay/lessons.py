@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from ..wire import Frame
+from ..protocol import Frame
 from .attempts import Attempt
 from .recording import Position
 

@@ -20,12 +20,12 @@ from ..graphs import defaults, from_values
 from ..graphs.code import Reach, reach_of, routes
 from ..graphs.loader import Agent, import_scope
 from ..graphs.structure import all_graphs, handlers_of, node_bodies, tools_of
+from ..protocol import Frame
 from ..sandbox import origins, scopes
 from ..stand_ins.chance import ID_START
 from ..stand_ins.clock import Clock
-from ..wire import Frame
 from .attempts import Attempt, Steps, restorer
-from .nondeterminism import ENOUGH_DRAWS, Luck, only_chance
+from .comparison.nondeterminism import ENOUGH_DRAWS, Luck, only_chance
 from .recording import RUN, Position, RecordedTask, Recording, digest, messages_in, messages_of
 from .threads import SandboxSaver
 from .values import leaves, plain, without_addresses

@@ -14,11 +14,11 @@ from langchain_core.outputs import ChatGeneration, ChatResult
 from langchain_core.tools import BaseTool
 from langgraph.pregel import _runner
 
+from ..protocol import Again, Frame, Refusal
 from ..sandbox import scopes
-from ..wire import Again, Frame, Refusal
-from . import live, model_clients
+from .answers import live, model_clients
+from .answers.calls import ModelCall, ToolCall
 from .attempts import Attempt, Plan, Unanswered
-from .calls import ModelCall, ToolCall
 
 _PRINTS_KEPT, _PRINTED_CHARACTERS = 200, 2_000
 _SIBLING_SECONDS = 10

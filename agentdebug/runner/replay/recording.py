@@ -13,7 +13,7 @@ from pydantic import BaseModel
 
 from ..graphs.edits import NULL_TASK
 from ..graphs.from_values import WENT_TO, triggers_of
-from ..wire import Frame
+from ..protocol import Frame
 
 Position = tuple[tuple[int, str, str], ...]
 """Step, node and Send index at each level of nesting. Task ids change in a replay; this does not."""

@@ -7,8 +7,8 @@ from ..graphs.edits import NULL_TASK
 from ..graphs.loader import Agent
 from ..graphs.saver import RowSaver
 from ..graphs.structure import unvalidated
+from ..protocol import Frame
 from ..stand_ins.memory_store import SandboxStore, StoreInUse
-from ..wire import Frame
 from .attempts import Unanswered, forget_operations
 from .recording import Recording, digest
 

@@ -11,7 +11,7 @@ from contextlib import suppress
 from typing import Any
 from urllib.parse import unquote, urlparse
 
-from ..wire import Frame, Refusal
+from ..protocol import Frame, Refusal
 from . import attempts, files, kernel, keys, origins, scopes
 
 _SYSTEM = ["/usr", "/lib", "/lib64", "/bin", "/nix/store", "/sys/devices/system/cpu", "/sys/fs/cgroup"]

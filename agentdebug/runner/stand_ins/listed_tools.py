@@ -11,9 +11,9 @@ from typing import Any
 
 from langchain_core.tools import BaseTool, StructuredTool
 
+from ..protocol import Frame
 from ..sandbox import origins, scopes
 from ..sandbox.imports import after_import
-from ..wire import Frame
 
 FORMS = 4  # of a listing, from a server that does not speak MCP
 GUESSED = "get a listing from a server"

@@ -11,8 +11,8 @@ from typing import Any
 from langgraph.store.base import BaseStore, Item, PutOp, SearchOp
 from langgraph.store.memory import InMemoryStore
 
+from ..protocol import Frame
 from ..sandbox import scopes
-from ..wire import Frame
 
 Address = tuple[tuple[str, ...], str]
 _NEVER = datetime.fromtimestamp(0, timezone.utc)

@@ -3,7 +3,7 @@
 import django.db.models.functions.datetime
 from django.db import migrations, models
 
-import agentdebug.fields
+import agentdebug.core.fields
 
 
 class Migration(migrations.Migration):
@@ -22,7 +22,7 @@ class Migration(migrations.Migration):
                 ("state", models.CharField(default="queued", max_length=20)),
                 ("epoch", models.IntegerField(default=0)),
                 ("due_at", models.DateTimeField(db_default=django.db.models.functions.datetime.Now())),
-                ("error", agentdebug.fields.AnyText(default="")),
+                ("error", agentdebug.core.fields.AnyText(default="")),
                 ("created_at", models.DateTimeField(auto_now_add=True)),
             ],
             options={

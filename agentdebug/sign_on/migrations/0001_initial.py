@@ -4,7 +4,7 @@ import django.db.models.deletion
 from django.conf import settings
 from django.db import migrations, models
 
-import agentdebug.fields
+import agentdebug.core.fields
 
 
 class Migration(migrations.Migration):
@@ -29,8 +29,8 @@ class Migration(migrations.Migration):
                     ),
                 ),
                 ("key", models.CharField(max_length=32, unique=True)),
-                ("issuer", agentdebug.fields.AnyText()),
-                ("subject", agentdebug.fields.AnyText()),
+                ("issuer", agentdebug.core.fields.AnyText()),
+                ("subject", agentdebug.core.fields.AnyText()),
             ],
         ),
     ]

@@ -4,7 +4,7 @@ import django.db.models.deletion
 from django.conf import settings
 from django.db import migrations, models
 
-import agentdebug.fields
+import agentdebug.core.fields
 import checkpoints.forks.models
 
 
@@ -20,9 +20,9 @@ class Migration(migrations.Migration):
             name="Fork",
             fields=[
                 ("source", models.CharField(max_length=64)),
-                ("thread_id", agentdebug.fields.AnyText()),
+                ("thread_id", agentdebug.core.fields.AnyText()),
                 ("state", models.CharField(db_index=True, max_length=20)),
-                ("message", agentdebug.fields.AnyText(default="")),
+                ("message", agentdebug.core.fields.AnyText(default="")),
                 ("created_at", models.DateTimeField(auto_now_add=True)),
                 ("updated_at", models.DateTimeField(auto_now=True)),
                 (
@@ -33,28 +33,28 @@ class Migration(migrations.Migration):
                 ),
                 ("parent_id", models.CharField(default="", max_length=20)),
                 ("expires_at", models.DateTimeField(db_index=True)),
-                ("ns", agentdebug.fields.AnyText(default="")),
-                ("checkpoint_id", agentdebug.fields.AnyText()),
+                ("ns", agentdebug.core.fields.AnyText(default="")),
+                ("checkpoint_id", agentdebug.core.fields.AnyText()),
                 ("step", models.IntegerField(null=True)),
                 ("layout", models.CharField(max_length=10)),
-                ("edits", agentdebug.fields.JsonText(default=list)),
-                ("as_node", agentdebug.fields.AnyText(default="")),
-                ("fakes", agentdebug.fields.JsonText(default=dict)),
+                ("edits", agentdebug.core.fields.JsonText(default=list)),
+                ("as_node", agentdebug.core.fields.AnyText(default="")),
+                ("fakes", agentdebug.core.fields.JsonText(default=dict)),
                 ("follow", models.BooleanField(default=False)),
-                ("context", agentdebug.fields.JsonText(default=None, null=True)),
-                ("live", agentdebug.fields.JsonText(default=None, null=True)),
-                ("until", agentdebug.fields.AnyText(default="")),
-                ("answers", agentdebug.fields.JsonText(default=dict)),
-                ("interrupt_answers", agentdebug.fields.JsonText(default=list)),
-                ("steps", agentdebug.fields.JsonText(default=list)),
-                ("asks", agentdebug.fields.JsonText(default=list)),
-                ("live_keys", agentdebug.fields.JsonText(default=list)),
+                ("context", agentdebug.core.fields.JsonText(default=None, null=True)),
+                ("live", agentdebug.core.fields.JsonText(default=None, null=True)),
+                ("until", agentdebug.core.fields.AnyText(default="")),
+                ("answers", agentdebug.core.fields.JsonText(default=dict)),
+                ("interrupt_answers", agentdebug.core.fields.JsonText(default=list)),
+                ("steps", agentdebug.core.fields.JsonText(default=list)),
+                ("asks", agentdebug.core.fields.JsonText(default=list)),
+                ("live_keys", agentdebug.core.fields.JsonText(default=list)),
                 ("live_calls", models.IntegerField(default=0)),
-                ("graph", agentdebug.fields.AnyText(default="")),
+                ("graph", agentdebug.core.fields.AnyText(default="")),
                 ("containment", models.CharField(default="", max_length=10)),
                 ("same_as_source", models.BooleanField(null=True)),
-                ("divergence", agentdebug.fields.JsonText(default=None, null=True)),
-                ("details", agentdebug.fields.AnyText(default="")),
+                ("divergence", agentdebug.core.fields.JsonText(default=None, null=True)),
+                ("details", agentdebug.core.fields.AnyText(default="")),
                 (
                     "created_by",
                     models.ForeignKey(
@@ -92,9 +92,9 @@ class Migration(migrations.Migration):
             fields=[
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
                 ("source", models.CharField(max_length=64)),
-                ("thread_id", agentdebug.fields.AnyText()),
+                ("thread_id", agentdebug.core.fields.AnyText()),
                 ("state", models.CharField(db_index=True, max_length=20)),
-                ("message", agentdebug.fields.AnyText(default="")),
+                ("message", agentdebug.core.fields.AnyText(default="")),
                 ("created_at", models.DateTimeField(auto_now_add=True)),
                 ("updated_at", models.DateTimeField(auto_now=True)),
                 ("expires_at", models.DateTimeField(db_index=True)),
@@ -114,10 +114,10 @@ class Migration(migrations.Migration):
             fields=[
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
                 ("lane", models.IntegerField()),
-                ("thread_id", agentdebug.fields.AnyText()),
+                ("thread_id", agentdebug.core.fields.AnyText()),
                 ("verdict", models.CharField(default="", max_length=20)),
-                ("detail", agentdebug.fields.AnyText(default="")),
-                ("checkpoint_id", agentdebug.fields.AnyText(default="")),
+                ("detail", agentdebug.core.fields.AnyText(default="")),
+                ("checkpoint_id", agentdebug.core.fields.AnyText(default="")),
                 ("replay", models.ForeignKey(on_delete=django.db.models.deletion.CASCADE, to="forks.replay")),
             ],
         ),
@@ -126,7 +126,7 @@ class Migration(migrations.Migration):
             fields=[
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
                 ("number", models.IntegerField()),
-                ("content", agentdebug.fields.JsonText()),
+                ("content", agentdebug.core.fields.JsonText()),
                 ("fork", models.ForeignKey(on_delete=django.db.models.deletion.CASCADE, to="forks.fork")),
             ],
         ),
@@ -136,7 +136,7 @@ class Migration(migrations.Migration):
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
                 ("project", models.CharField(max_length=32)),
                 ("name", models.CharField(max_length=60)),
-                ("fakes", agentdebug.fields.JsonText()),
+                ("fakes", agentdebug.core.fields.JsonText()),
                 (
                     "saved_by",
                     models.ForeignKey(

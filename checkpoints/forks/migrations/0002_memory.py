@@ -3,7 +3,7 @@
 import django.db.models.deletion
 from django.db import migrations, models
 
-import agentdebug.fields
+import agentdebug.core.fields
 
 
 class Migration(migrations.Migration):
@@ -15,7 +15,7 @@ class Migration(migrations.Migration):
         migrations.AddField(
             model_name="fork",
             name="memory",
-            field=agentdebug.fields.JsonText(default=list),
+            field=agentdebug.core.fields.JsonText(default=list),
         ),
         migrations.AddField(
             model_name="origin",
@@ -27,8 +27,8 @@ class Migration(migrations.Migration):
             fields=[
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
                 ("step", models.IntegerField()),
-                ("node", agentdebug.fields.AnyText()),
-                ("content", agentdebug.fields.JsonText()),
+                ("node", agentdebug.core.fields.AnyText()),
+                ("content", agentdebug.core.fields.JsonText()),
                 ("fork", models.ForeignKey(on_delete=django.db.models.deletion.CASCADE, to="forks.fork")),
             ],
         ),

@@ -2,7 +2,7 @@
 
 from django.db import migrations
 
-import agentdebug.fields
+import agentdebug.core.fields
 
 
 class Migration(migrations.Migration):
@@ -14,11 +14,11 @@ class Migration(migrations.Migration):
         migrations.AddField(
             model_name="fork",
             name="revision",
-            field=agentdebug.fields.AnyText(default=""),
+            field=agentdebug.core.fields.AnyText(default=""),
         ),
         migrations.AddField(
             model_name="replay",
             name="revision",
-            field=agentdebug.fields.AnyText(default=""),
+            field=agentdebug.core.fields.AnyText(default=""),
         ),
     ]

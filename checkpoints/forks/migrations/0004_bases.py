@@ -2,7 +2,7 @@
 
 from django.db import migrations, models
 
-import agentdebug.fields
+import agentdebug.core.fields
 
 
 class Migration(migrations.Migration):
@@ -14,22 +14,22 @@ class Migration(migrations.Migration):
         migrations.AddField(
             model_name="fork",
             name="base",
-            field=agentdebug.fields.AnyText(default=""),
+            field=agentdebug.core.fields.AnyText(default=""),
         ),
         migrations.AddField(
             model_name="fork",
             name="base_used",
-            field=agentdebug.fields.JsonText(default=dict),
+            field=agentdebug.core.fields.JsonText(default=dict),
         ),
         migrations.AddField(
             model_name="fork",
             name="findings",
-            field=agentdebug.fields.JsonText(default=list),
+            field=agentdebug.core.fields.JsonText(default=list),
         ),
         migrations.AddField(
             model_name="replay",
             name="base",
-            field=agentdebug.fields.AnyText(default=""),
+            field=agentdebug.core.fields.AnyText(default=""),
         ),
         migrations.AddField(
             model_name="replay",
@@ -39,21 +39,21 @@ class Migration(migrations.Migration):
         migrations.AddField(
             model_name="replayed",
             name="base",
-            field=agentdebug.fields.AnyText(default=""),
+            field=agentdebug.core.fields.AnyText(default=""),
         ),
         migrations.AddField(
             model_name="replayed",
             name="cause",
-            field=agentdebug.fields.AnyText(default=""),
+            field=agentdebug.core.fields.AnyText(default=""),
         ),
         migrations.AddField(
             model_name="replayed",
             name="diff",
-            field=agentdebug.fields.JsonText(default=None, null=True),
+            field=agentdebug.core.fields.JsonText(default=None, null=True),
         ),
         migrations.AddField(
             model_name="replayed",
             name="graph",
-            field=agentdebug.fields.AnyText(default=""),
+            field=agentdebug.core.fields.AnyText(default=""),
         ),
     ]

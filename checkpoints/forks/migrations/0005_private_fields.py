@@ -2,7 +2,7 @@
 
 from django.db import migrations, models
 
-import agentdebug.encryption
+import agentdebug.core.encryption
 
 
 class Migration(migrations.Migration):
@@ -19,81 +19,81 @@ class Migration(migrations.Migration):
         migrations.AlterField(
             model_name="fork",
             name="answers",
-            field=agentdebug.encryption.PrivateJson(default=dict),
+            field=agentdebug.core.encryption.PrivateJson(default=dict),
         ),
         migrations.AlterField(
             model_name="fork",
             name="asks",
-            field=agentdebug.encryption.PrivateJson(default=list),
+            field=agentdebug.core.encryption.PrivateJson(default=list),
         ),
         migrations.AlterField(
             model_name="fork",
             name="context",
-            field=agentdebug.encryption.PrivateJson(default=None, null=True),
+            field=agentdebug.core.encryption.PrivateJson(default=None, null=True),
         ),
         migrations.AlterField(
             model_name="fork",
             name="details",
-            field=agentdebug.encryption.PrivateText(default=""),
+            field=agentdebug.core.encryption.PrivateText(default=""),
         ),
         migrations.AlterField(
             model_name="fork",
             name="divergence",
-            field=agentdebug.encryption.PrivateJson(default=None, null=True),
+            field=agentdebug.core.encryption.PrivateJson(default=None, null=True),
         ),
         migrations.AlterField(
             model_name="fork",
             name="edits",
-            field=agentdebug.encryption.PrivateJson(default=list),
+            field=agentdebug.core.encryption.PrivateJson(default=list),
         ),
         migrations.AlterField(
             model_name="fork",
             name="fakes",
-            field=agentdebug.encryption.PrivateJson(default=dict),
+            field=agentdebug.core.encryption.PrivateJson(default=dict),
         ),
         migrations.AlterField(
             model_name="fork",
             name="findings",
-            field=agentdebug.encryption.PrivateJson(default=list),
+            field=agentdebug.core.encryption.PrivateJson(default=list),
         ),
         migrations.AlterField(
             model_name="fork",
             name="interrupt_answers",
-            field=agentdebug.encryption.PrivateJson(default=list),
+            field=agentdebug.core.encryption.PrivateJson(default=list),
         ),
         migrations.AlterField(
             model_name="fork",
             name="message",
-            field=agentdebug.encryption.PrivateText(default=""),
+            field=agentdebug.core.encryption.PrivateText(default=""),
         ),
         migrations.AlterField(
             model_name="fork",
             name="steps",
-            field=agentdebug.encryption.PrivateJson(default=list),
+            field=agentdebug.core.encryption.PrivateJson(default=list),
         ),
         migrations.AlterField(
             model_name="memorywrite",
             name="content",
-            field=agentdebug.encryption.PrivateJson(),
+            field=agentdebug.core.encryption.PrivateJson(),
         ),
         migrations.AlterField(
             model_name="replayed",
             name="cause",
-            field=agentdebug.encryption.PrivateText(default=""),
+            field=agentdebug.core.encryption.PrivateText(default=""),
         ),
         migrations.AlterField(
             model_name="replayed",
             name="detail",
-            field=agentdebug.encryption.PrivateText(default=""),
+            field=agentdebug.core.encryption.PrivateText(default=""),
         ),
         migrations.AlterField(
             model_name="replayed",
             name="diff",
-            field=agentdebug.encryption.PrivateJson(default=None, null=True),
+            field=agentdebug.core.encryption.PrivateJson(default=None, null=True),
         ),
         migrations.AlterField(
             model_name="stepdetail",
             name="content",
-            field=agentdebug.encryption.PrivateJson(),
+            field=agentdebug.core.encryption.PrivateJson(),
         ),
     ]

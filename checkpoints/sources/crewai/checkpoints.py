@@ -8,9 +8,9 @@ from itertools import filterfalse, takewhile
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
-from checkpoints.history.decoding import Decoder
 from checkpoints.history.remarks import Remark
-from checkpoints.sources.chronicles import (
+from checkpoints.history.storage.decoder import Decoder
+from checkpoints.sources.base.event_logs import (
     MALFORMED,
     Chronicle,
     Chronicles,
@@ -19,9 +19,9 @@ from checkpoints.sources.chronicles import (
     told,
     unreadable_chronicle,
 )
+from checkpoints.sources.base.folders import why_unreadable
 from checkpoints.sources.crewai import events
 from checkpoints.sources.crewai.records import Record, read_record, with_errors
-from checkpoints.sources.folders import why_unreadable
 
 NO_FORK = "Only LangGraph threads can be forked. CrewAI's own fork is no sandbox: it calls the real tools."
 CAPABILITIES = browsing_only("CrewAI", NO_FORK, "Nothing that happened after the last checkpoint is on record.")

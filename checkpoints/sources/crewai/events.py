@@ -8,10 +8,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from checkpoints.history.remarks import Remark
-from checkpoints.sources.chronicle_rows import Growing, Values
-from checkpoints.sources.chronicles import MALFORMED, Call, Chronicle, printable, when
+from checkpoints.sources.base.event_logs import MALFORMED, Call, Chronicle, printable, when
+from checkpoints.sources.base.event_rows import Growing, Values
+from checkpoints.sources.base.json_states import Moment, Work, chat_message
 from checkpoints.sources.crewai.records import Event, Record, begins_branch, task_name
-from checkpoints.sources.transcripts import Moment, Work, chat_message
 
 AFTER_FAILURE = (
     "Fix the cause, and restore the last checkpoint. A kickoff with the same id runs every method again, and a"

@@ -6,11 +6,11 @@ from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from checkpoints.history.decoding import Decoder
-from checkpoints.sources.chronicles import Chronicler, Chronicles
+from checkpoints.history.storage.decoder import Decoder
+from checkpoints.sources.base.event_logs import Chronicler, Chronicles
+from checkpoints.sources.base.folders import File, json_files, skipped_in
+from checkpoints.sources.base.skipped import Skipped
 from checkpoints.sources.crewai.checkpoints import CAPABILITIES, Checkpoints, Saved
-from checkpoints.sources.folders import File, json_files, skipped_in
-from checkpoints.sources.skipped import Skipped
 
 _NAME = re.compile(r"(\d{8}T\d{6}_[0-9a-f]+)(?:_p-(.+))?\.(?i:json)")
 

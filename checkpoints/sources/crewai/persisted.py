@@ -9,16 +9,16 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from agentdebug.addresses import SqliteAddress
-from agentdebug.databases import Session, connect
-from checkpoints.history.decoding import Decoder
+from agentdebug.core.addresses import SqliteAddress
+from agentdebug.core.databases import Session, connect
 from checkpoints.history.remarks import Remark
-from checkpoints.sources.adapter import Adapter
-from checkpoints.sources.chronicles import Chronicle, Chronicles, browsing_only, told, when
+from checkpoints.history.storage.decoder import Decoder
+from checkpoints.sources.base.adapter import Adapter
+from checkpoints.sources.base.event_logs import Chronicle, Chronicles, browsing_only, told, when
+from checkpoints.sources.base.json_states import Moment, Work, unreadable
 from checkpoints.sources.crewai import events
 from checkpoints.sources.crewai.checkpoints import NO_FORK
 from checkpoints.sources.crewai.records import without_keys
-from checkpoints.sources.transcripts import Moment, Work, unreadable
 
 _ROWS_COMPARED = 5_000
 

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from checkpoints.sources.chronicles import printable, when
+from checkpoints.sources.base.event_logs import printable, when
 
 Event = dict[str, Any]
 

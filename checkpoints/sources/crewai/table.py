@@ -7,10 +7,10 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import NamedTuple
 
-from agentdebug.addresses import SqliteAddress
-from agentdebug.databases import connect
-from checkpoints.history.decoding import Decoder
-from checkpoints.sources.chronicles import Chronicler, Chronicles, when
+from agentdebug.core.addresses import SqliteAddress
+from agentdebug.core.databases import connect
+from checkpoints.history.storage.decoder import Decoder
+from checkpoints.sources.base.event_logs import Chronicler, Chronicles, when
 from checkpoints.sources.crewai.checkpoints import CAPABILITIES, Checkpoints, Saved
 
 _CONSTANTS = (b"null", b"true", b"false")

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from checkpoints.sources.chronicles import Call, printable
+from checkpoints.sources.base.event_logs import Call, printable
 from checkpoints.sources.temporal.events import Event, failure_text, is_named, name_of, seconds, value_of
 
 _PATIENCE_SECONDS = 15 * 60

@@ -7,9 +7,9 @@ from datetime import timedelta
 from typing import Any, NamedTuple, Protocol, TypeVar
 from urllib.parse import quote
 
-from agentdebug.addresses import without
-from agentdebug.errors import BadInput, Problem, Unavailable
-from agentdebug.remote import TOO_MANY_REQUESTS, Refused, Remote, despite_throttling
+from agentdebug.core.addresses import without
+from agentdebug.core.errors import BadInput, Problem, Unavailable
+from agentdebug.core.http import TOO_MANY_REQUESTS, Refused, Remote, despite_throttling
 
 T = TypeVar("T")
 Answer = dict[str, Any]

@@ -5,8 +5,8 @@ import json
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from checkpoints.sources.chronicles import MALFORMED, printable, when
-from checkpoints.sources.transcripts import unreadable
+from checkpoints.sources.base.event_logs import MALFORMED, printable, when
+from checkpoints.sources.base.json_states import unreadable
 
 _SUFFIX = "EventAttributes"
 

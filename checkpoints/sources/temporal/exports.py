@@ -7,9 +7,9 @@ from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from checkpoints.history.decoding import Decoder
 from checkpoints.history.remarks import Remark
-from checkpoints.sources.chronicles import (
+from checkpoints.history.storage.decoder import Decoder
+from checkpoints.sources.base.event_logs import (
     MALFORMED,
     Chronicle,
     Chronicler,
@@ -20,8 +20,8 @@ from checkpoints.sources.chronicles import (
     told,
     unreadable_chronicle,
 )
-from checkpoints.sources.folders import File, json_files, skipped_in, why_unreadable
-from checkpoints.sources.skipped import Skipped
+from checkpoints.sources.base.folders import File, json_files, skipped_in, why_unreadable
+from checkpoints.sources.base.skipped import Skipped
 from checkpoints.sources.temporal import runs
 from checkpoints.sources.temporal.events import Run, events_in
 

@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from checkpoints.history.remarks import Remark
-from checkpoints.sources.chronicle_rows import Growing, Values
-from checkpoints.sources.chronicles import Call, Chronicle, printable
+from checkpoints.sources.base.event_logs import Call, Chronicle, printable
+from checkpoints.sources.base.event_rows import Growing, Values
+from checkpoints.sources.base.json_states import Moment, Work
 from checkpoints.sources.temporal import activities
 from checkpoints.sources.temporal.events import Event, Run, failure_text, name_of, value_of
-from checkpoints.sources.transcripts import Moment, Work
 from ledger.recorded import Recorded
 
 AFTER_FAILURE = (

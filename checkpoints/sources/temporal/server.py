@@ -10,13 +10,13 @@ from itertools import islice
 from typing import Any
 from urllib.parse import unquote
 
-from agentdebug.addresses import ServerAddress
-from agentdebug.errors import BadInput, Unavailable
-from agentdebug.extras import require_extra
-from agentdebug.remote import remote
-from checkpoints.history.decoding import Decoder
+from agentdebug.core.addresses import ServerAddress
+from agentdebug.core.errors import BadInput, Unavailable
+from agentdebug.core.extras import require_extra
+from agentdebug.core.http import remote
 from checkpoints.history.remarks import Remark
-from checkpoints.sources.chronicles import (
+from checkpoints.history.storage.decoder import Decoder
+from checkpoints.sources.base.event_logs import (
     MALFORMED,
     Chronicle,
     Chronicler,
@@ -26,7 +26,7 @@ from checkpoints.sources.chronicles import (
     unreadable_chronicle,
     when,
 )
-from checkpoints.sources.source import Probe
+from checkpoints.sources.base.protocols import Probe
 from checkpoints.sources.temporal import runs
 from checkpoints.sources.temporal.clients import Answer, Client, GrpcClient, HttpClient, Tls
 from checkpoints.sources.temporal.events import Run, events_in, is_named

@@ -4,16 +4,16 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from agentdebug.access.masking import mask, under_secret
-from agentdebug.filters import as_json
-from checkpoints.history.diffing import Change, diff
+from agentdebug.masking import mask, under_secret
+from agentdebug.web.filters import as_json
+from checkpoints.history.diffs import Change, diff
 from checkpoints.history.states import Difference, State
 from checkpoints.history.values import is_message, walk, without_message_ids
 from checkpoints.threads.debugger.conversation import bubble
 from checkpoints.threads.debugger.pointers import pointers
 from checkpoints.threads.debugger.values import SHORT_CHARACTERS, as_text, marked
 from checkpoints.threads.debugger.view import View
-from checkpoints.threads.reading import label_of
+from checkpoints.threads.documents import label_of
 
 CHANGES_SHOWN = 60
 

@@ -8,15 +8,15 @@ import nh3
 from django.utils.safestring import SafeString
 from markdown_it import MarkdownIt
 
-from agentdebug.access.masking import mask, mask_text, under_secret
-from agentdebug.filters import size, visible
+from agentdebug.masking import mask, mask_text, under_secret
 from agentdebug.sdk.tables import Operation
+from agentdebug.web.filters import size, visible
 from checkpoints.history.messages import as_message, calls_of, messages_in, tokens_of
+from checkpoints.history.queries.summaries import clipped, line, shortened
 from checkpoints.history.states import State
-from checkpoints.history.summaries import clipped, line, shortened
 from checkpoints.history.values import Path, Value, fields_of
 from checkpoints.threads.debugger.view import View
-from checkpoints.threads.reading import label_of
+from checkpoints.threads.documents import label_of
 
 MESSAGES_SHOWN = 40
 _CHARACTERS = 6_000

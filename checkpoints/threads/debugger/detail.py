@@ -5,23 +5,23 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from agentdebug.access.masking import mask
 from agentdebug.access.models import User
 from agentdebug.access.reads import note_read
-from agentdebug.errors import BadInput, NotFound
-from agentdebug.filters import size, visible
+from agentdebug.core.errors import BadInput, NotFound
+from agentdebug.masking import mask
 from agentdebug.sdk.tables import Operation
+from agentdebug.web.filters import size, visible
 from checkpoints.doctor.case import WRITE_BYTES
-from checkpoints.history.blame import blame
-from checkpoints.history.decoding import MAX_VALUE_BYTES
-from checkpoints.history.diffing import Change
+from checkpoints.history.diffs import Change
 from checkpoints.history.paths import MISSING, parse_path
+from checkpoints.history.queries.blame import blame
 from checkpoints.history.reader import Reader
-from checkpoints.history.rows import NOT_LOADED, Ref, Write
 from checkpoints.history.states import Difference, is_state
 from checkpoints.history.steps import Step, Task
+from checkpoints.history.storage.decoder import MAX_VALUE_BYTES
+from checkpoints.history.storage.rows import NOT_LOADED, Ref, Write
 from checkpoints.history.subgraphs import Subgraphs
-from checkpoints.threads import reading
+from checkpoints.threads import documents
 from checkpoints.threads.debugger import changes, conversation, tree
 from checkpoints.threads.debugger.timeline import Row, makers, named, title_of
 from checkpoints.threads.debugger.values import as_text
@@ -73,7 +73,7 @@ class Detail:
             "against": against,
             "compared": self.view.against or self.view.other,
             "with_parent": self.view.url(against="", other="", other_source="", offset=""),
-            "unchanged": [reading.label_of((key,)) for key in difference.unchanged],
+            "unchanged": [documents.label_of((key,)) for key in difference.unchanged],
             "caveats": difference.caveats.items(),
             "withheld": [(key, size(count)) for key, count in difference.withheld.items()],
             "more": rest > 0 and {"count": rest, "url": self.view.url(offset=self.offset + len(shown))},
@@ -195,7 +195,7 @@ class Detail:
                 return size(write.blob.size)
             return as_text(self.reader.decoder.value(write.blob), (write.channel,))[0]
 
-        return [(reading.label_of((write.channel,)), text(write)) for write in writes[:30]]
+        return [(documents.label_of((write.channel,)), text(write)) for write in writes[:30]]
 
     def _operations(self) -> dict[str, Any]:
         here = self.ref.id if self.row.due else self.row.step.header.parent_id

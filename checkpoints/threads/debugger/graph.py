@@ -3,8 +3,8 @@
 from collections import Counter
 from typing import Any
 
-from agentdebug.access.masking import mask_text
-from checkpoints.history.planning import START
+from agentdebug.masking import mask_text
+from checkpoints.history.due_tasks import START
 from checkpoints.history.steps import Step
 
 _MAX_NODES = 60

@@ -7,14 +7,14 @@ from typing import Any
 
 from django.utils.safestring import SafeString
 
-from agentdebug.access.masking import mask
-from agentdebug.filters import visible
+from agentdebug.masking import mask
+from agentdebug.web.filters import visible
 from checkpoints.doctor.case import WRITE_BYTES
 from checkpoints.history import lineage
+from checkpoints.history.queries.search import search
 from checkpoints.history.reader import Page, Reader
-from checkpoints.history.rows import Extent, Ref
-from checkpoints.history.searching import search
 from checkpoints.history.steps import Step
+from checkpoints.history.storage.rows import Extent, Ref
 from checkpoints.threads.debugger.timeline import Row, Timeline
 from checkpoints.threads.debugger.view import View
 

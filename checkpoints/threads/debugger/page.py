@@ -7,26 +7,26 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 from django_htmx.http import HttpResponseClientRedirect
 
-from agentdebug.access.masking import mask
 from agentdebug.access.places import Place
 from agentdebug.access.reads import note_read
 from agentdebug.access.roles import require, user_of
-from agentdebug.errors import BadInput, NotFound, Problem
-from agentdebug.pages import link, target_of, whole_number
+from agentdebug.core.errors import BadInput, NotFound, Problem
+from agentdebug.masking import mask
+from agentdebug.web.shortcuts import link, target_of, whole_number
 from checkpoints.doctor.case import WRITE_BYTES, Case
 from checkpoints.doctor.diagnosis import diagnose
 from checkpoints.doctor.findings import Finding
 from checkpoints.doctor.fixes import FIXABLE
-from checkpoints.history.fingerprints import fingerprint
 from checkpoints.history.messages import tokens_of
 from checkpoints.history.paths import parse_path
+from checkpoints.history.queries.fingerprints import fingerprint
 from checkpoints.history.reader import Reader
-from checkpoints.history.rows import Ref
 from checkpoints.history.steps import Step
+from checkpoints.history.storage.rows import Ref
 from checkpoints.history.subgraphs import Subgraphs, enclosing, node_path
-from checkpoints.sources.source import Source
+from checkpoints.sources.base.protocols import Source
 from checkpoints.sources.stores import Store
-from checkpoints.threads import examining
+from checkpoints.threads import examination
 from checkpoints.threads.debugger import graph, layout, tree
 from checkpoints.threads.debugger.detail import Detail
 from checkpoints.threads.debugger.timeline import Row, Timeline, named
@@ -99,7 +99,7 @@ class Debugger:
         self._report: dict[str, Any] | None = None
         self._code_pending = False
         try:
-            self._operations, self._entries = examining.ledger_of(source, view.id)
+            self._operations, self._entries = examination.ledger_of(source, view.id)
         except Problem as problem:
             self._operations, self._entries, self._ledger_problem = [], [], str(problem)
         self._timeline = Timeline(reader, self._subgraphs, self._operations)

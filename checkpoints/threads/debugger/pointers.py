@@ -3,12 +3,12 @@
 from itertools import islice
 from typing import Any
 
-from agentdebug.access.masking import mask_text, under_secret
-from agentdebug.pages import link
+from agentdebug.masking import mask_text, under_secret
+from agentdebug.web.shortcuts import link
 from checkpoints.history.pointers import pointers_in
 from checkpoints.history.values import Path, Value
 from checkpoints.threads.debugger.view import View
-from checkpoints.threads.reading import label_of
+from checkpoints.threads.documents import label_of
 
 _SHOWN = 5
 

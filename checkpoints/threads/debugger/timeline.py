@@ -4,18 +4,18 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
-from agentdebug.access.masking import mask, mask_text
-from agentdebug.filters import size, span, visible
+from agentdebug.masking import mask, mask_text
 from agentdebug.sdk.tables import Operation
+from agentdebug.web.filters import size, span, visible
 from checkpoints.doctor.case import WRITE_BYTES
+from checkpoints.history.due_tasks import START
 from checkpoints.history.messages import as_message, calls_of, messages_in, tokens_of
-from checkpoints.history.planning import START
+from checkpoints.history.queries.summaries import clipped, line, message_line, question_line, shortened
 from checkpoints.history.reader import Page, Reader
-from checkpoints.history.rows import NOT_LOADED, Blob, Write
 from checkpoints.history.states import is_state
 from checkpoints.history.steps import Step, Task
+from checkpoints.history.storage.rows import NOT_LOADED, Blob, Write
 from checkpoints.history.subgraphs import Subgraphs
-from checkpoints.history.summaries import clipped, line, message_line, question_line, shortened
 from checkpoints.history.values import Path, Value
 
 _WIDTH = 140

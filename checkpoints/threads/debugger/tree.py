@@ -2,17 +2,17 @@
 
 from typing import Any
 
-from agentdebug.access.masking import MASKED, mask, mask_text, under_secret
-from agentdebug.errors import NotFound
-from agentdebug.filters import size, visible
+from agentdebug.core.errors import NotFound
+from agentdebug.masking import MASKED, mask, mask_text, under_secret
+from agentdebug.web.filters import size, visible
 from checkpoints.history.paths import MISSING, lookup
+from checkpoints.history.queries.summaries import clipped, line, shortened
 from checkpoints.history.reader import Reader
-from checkpoints.history.rows import NOT_LOADED, Ref
-from checkpoints.history.summaries import clipped, line, shortened
+from checkpoints.history.storage.rows import NOT_LOADED, Ref
 from checkpoints.history.values import Key, Path, Value, children, form_of
 from checkpoints.threads.debugger.pointers import pointers
 from checkpoints.threads.debugger.view import View
-from checkpoints.threads.reading import label_of
+from checkpoints.threads.documents import label_of
 
 CHILDREN_SHOWN = 100
 CHARACTERS_SHOWN = 20_000

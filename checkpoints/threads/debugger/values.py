@@ -8,9 +8,9 @@ from typing import Any
 from django.utils.html import escape
 from django.utils.safestring import SafeString
 
-from agentdebug.access.masking import mask
-from agentdebug.filters import visible
-from checkpoints.history.summaries import clipped, line
+from agentdebug.masking import mask
+from agentdebug.web.filters import visible
+from checkpoints.history.queries.summaries import clipped, line
 from checkpoints.history.values import Path, Value, form_of
 
 SHOWN_CHARACTERS = 2_000

@@ -8,8 +8,8 @@ from urllib.parse import quote, unquote
 from django.http import HttpRequest
 from django.urls import reverse
 
-from agentdebug.errors import BadInput
-from checkpoints.history.rows import Ref
+from agentdebug.core.errors import BadInput
+from checkpoints.history.storage.rows import Ref
 
 TABS = ("changes", "conversation", "state", "tasks", "operations", "raw", "history")
 FILTERS = ("", "model", "tools", "errors", "edits")

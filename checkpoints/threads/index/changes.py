@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from checkpoints.sources.source import Catalogue, Probe
+from checkpoints.sources.base.protocols import Catalogue, Probe
 from checkpoints.threads.models import IndexedThread, SourceIndex
 
 _CENSUS_SHARE = 0.005

@@ -5,14 +5,14 @@ from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
 
-from agentdebug import encryption
-from agentdebug.errors import Conflict, Problem
-from agentdebug.fields import key_of
-from agentdebug.projects import load_project
-from agentdebug.runs.process import Frame
-from agentdebug.runs.queueing import Claim, Kind, enqueue, others_wait, register
+from agentdebug.core import encryption
+from agentdebug.core.errors import Conflict, Problem
+from agentdebug.core.fields import key_of
+from agentdebug.launcher.client import Frame
+from agentdebug.launcher.projects import load_project
+from agentdebug.runs.leases import Claim, Kind, enqueue, others_wait, register
 from checkpoints.sources.stores import Store
-from checkpoints.threads import examining
+from checkpoints.threads import examination
 from checkpoints.threads.index import heads
 from checkpoints.threads.index.contents import save
 from checkpoints.threads.models import IndexedThread, SourceIndex
@@ -78,7 +78,7 @@ def _check(name: str, claim: Claim) -> None:
         thread.code_report = encryption.encrypted(report) if report.get("encrypted") else report
         save([thread], "code_due", "code_report", "examine_at")
 
-    examining.against_code(store, ids(), keep, claim)
+    examination.against_code(store, ids(), keep, claim)
 
 
 def _due(store: Store, claim: Claim) -> Iterator[IndexedThread]:

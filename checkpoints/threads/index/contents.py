@@ -6,22 +6,22 @@ from typing import Any
 
 from django.db import connection, transaction
 
-from agentdebug.access.masking import mask, mask_text
-from agentdebug.courtesy import give_way
+from agentdebug.core.priority import give_way
+from agentdebug.masking import mask, mask_text
 from checkpoints.doctor.case import Entry
 from checkpoints.doctor.diagnosis import diagnose
 from checkpoints.doctor.findings import Finding
 from checkpoints.doctor.stalls import next_look
 from checkpoints.history.messages import messages_in, text_of
+from checkpoints.history.queries.summaries import question_line, shortened
 from checkpoints.history.reader import Reader
-from checkpoints.history.rows import Ref
 from checkpoints.history.states import State
 from checkpoints.history.steps import Step
-from checkpoints.history.summaries import question_line, shortened
+from checkpoints.history.storage.rows import Ref
 from checkpoints.history.values import Value, form_of, is_message
-from checkpoints.sources.source import Catalogue
+from checkpoints.sources.base.protocols import Catalogue
 from checkpoints.threads import secrets
-from checkpoints.threads.examining import cases
+from checkpoints.threads.examination import cases
 from checkpoints.threads.index import groups, words
 from checkpoints.threads.index.heads import AT_ONCE
 from checkpoints.threads.models import IndexedThread, SourceIndex

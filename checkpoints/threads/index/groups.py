@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from django.db.models import Count, F, Max
 from django.db.models.functions import Floor
 
-from agentdebug.access.masking import mask_text
-from agentdebug.fields import key_of
+from agentdebug.core.fields import key_of
+from agentdebug.masking import mask_text
 from checkpoints.doctor.diagnosis import generalised
 from checkpoints.doctor.findings import Finding
 from checkpoints.threads.models import Group, IndexedThread, Sighting, SourceIndex

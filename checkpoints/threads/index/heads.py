@@ -7,13 +7,13 @@ from typing import NamedTuple
 from django.db import connection, transaction
 from django.db.models import QuerySet
 
-from agentdebug.access.masking import mask_text
-from agentdebug.fields import key_of
-from agentdebug.queries import built_once
+from agentdebug.core.fields import key_of
+from agentdebug.core.queries import built_once
+from agentdebug.masking import mask_text
 from checkpoints.history.reader import Reader
-from checkpoints.history.rows import Header
 from checkpoints.history.steps import Step
-from checkpoints.sources.source import Catalogue
+from checkpoints.history.storage.rows import Header
+from checkpoints.sources.base.protocols import Catalogue
 from checkpoints.sources.stores import Store
 from checkpoints.threads.index import groups, words
 from checkpoints.threads.models import DroppedThread, IndexedThread, SourceIndex

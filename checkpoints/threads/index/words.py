@@ -8,7 +8,7 @@ from typing import Any
 
 from django.db import connection
 
-from agentdebug.fields import key_of
+from agentdebug.core.fields import key_of
 
 MAX_BYTES = 500_000  # a tsvector ends at 1 MB
 _LONGEST_WORD = 64

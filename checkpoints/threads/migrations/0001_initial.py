@@ -3,7 +3,7 @@
 import django.db.models.deletion
 from django.db import migrations, models
 
-import agentdebug.fields
+import agentdebug.core.fields
 
 
 class Migration(migrations.Migration):
@@ -18,11 +18,11 @@ class Migration(migrations.Migration):
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
                 ("key", models.CharField(max_length=32, unique=True)),
                 ("due_at", models.FloatField(default=0)),
-                ("marks", agentdebug.fields.JsonText(default=dict)),
+                ("marks", agentdebug.core.fields.JsonText(default=dict)),
                 ("checked_at", models.FloatField(null=True)),
-                ("error", agentdebug.fields.AnyText(default="")),
-                ("counts", agentdebug.fields.JsonText(default=dict)),
-                ("graphs", agentdebug.fields.JsonText(default=list)),
+                ("error", agentdebug.core.fields.AnyText(default="")),
+                ("counts", agentdebug.core.fields.JsonText(default=dict)),
+                ("graphs", agentdebug.core.fields.JsonText(default=list)),
             ],
         ),
         migrations.CreateModel(
@@ -30,12 +30,12 @@ class Migration(migrations.Migration):
             fields=[
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
                 ("key", models.CharField(max_length=32)),
-                ("thread_id", agentdebug.fields.AnyText()),
+                ("thread_id", agentdebug.core.fields.AnyText()),
                 ("status", models.CharField(max_length=12)),
-                ("head_id", agentdebug.fields.AnyText()),
-                ("node", agentdebug.fields.AnyText()),
-                ("graph", agentdebug.fields.AnyText()),
-                ("summary", agentdebug.fields.AnyText(default="")),
+                ("head_id", agentdebug.core.fields.AnyText()),
+                ("node", agentdebug.core.fields.AnyText()),
+                ("graph", agentdebug.core.fields.AnyText()),
+                ("summary", agentdebug.core.fields.AnyText(default="")),
                 ("checkpoint_count", models.IntegerField()),
                 ("all_checkpoints", models.IntegerField()),
                 ("all_writes", models.IntegerField()),
@@ -44,7 +44,7 @@ class Migration(migrations.Migration):
                 ("text_due", models.BooleanField(default=True)),
                 ("examine_at", models.FloatField(null=True)),
                 ("code_due", models.BooleanField(default=False)),
-                ("code_report", agentdebug.fields.JsonText(default=None, null=True)),
+                ("code_report", agentdebug.core.fields.JsonText(default=None, null=True)),
                 (
                     "index",
                     models.ForeignKey(
@@ -59,11 +59,11 @@ class Migration(migrations.Migration):
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
                 ("key", models.CharField(max_length=32)),
                 ("kind", models.CharField(max_length=40)),
-                ("node", agentdebug.fields.AnyText()),
-                ("text", agentdebug.fields.AnyText()),
+                ("node", agentdebug.core.fields.AnyText()),
+                ("text", agentdebug.core.fields.AnyText()),
                 ("count", models.IntegerField(default=0)),
                 ("latest", models.FloatField(default=0)),
-                ("hours", agentdebug.fields.JsonText(default=list)),
+                ("hours", agentdebug.core.fields.JsonText(default=list)),
                 ("muted_at_count", models.IntegerField(null=True)),
                 ("index", models.ForeignKey(on_delete=django.db.models.deletion.CASCADE, to="threads.sourceindex")),
             ],

@@ -2,7 +2,7 @@
 
 from django.db import migrations
 
-import agentdebug.encryption
+import agentdebug.core.encryption
 
 
 class Migration(migrations.Migration):
@@ -14,6 +14,6 @@ class Migration(migrations.Migration):
         migrations.AlterField(
             model_name="indexedthread",
             name="code_report",
-            field=agentdebug.encryption.PrivateJson(default=None, null=True),
+            field=agentdebug.core.encryption.PrivateJson(default=None, null=True),
         ),
     ]

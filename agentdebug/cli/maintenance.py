@@ -1,0 +1,182 @@
+"""Commands that look after a source: retention, its state shapes, and its fence."""
+
+import time
+from datetime import UTC, datetime
+from typing import Any
+
+import click
+
+from agentdebug.cli import options, output
+from agentdebug.cli.threads import opened
+from agentdebug.core.errors import BadInput, Conflict
+from checkpoints.history.reader import batched
+
+_allow_writes = click.option(
+    "--allow-writes", is_flag=True, help="Needed to change a source that is not configured so."
+)
+_LISTED = 20
+
+
+@click.command()
+@options.source
+@options.ledger
+@click.option("--older-than", metavar="AGE", help="Finished threads whose last step is older, such as 30d.")
+@click.option("--thread", metavar="ID", help="Erase this one finished thread, whatever its age.")
+@click.option(
+    "--keep-last", type=click.IntRange(min=1), help="Keep this many checkpoints of each, not delete it whole."
+)
+@click.option("--propose", "reason", metavar="REASON", help="Put the plan up for approval in the dashboard.")
+@click.option("--every", default="", metavar="AGE", help="With --propose: as a standing policy that runs this often.")
+@click.option("--self-approve", is_flag=True, help="With --propose, on the embedded database: delete now. Audited.")
+@_allow_writes
+@options.as_json
+def prune(
+    source: str,
+    older_than: str | None,
+    thread: str | None,
+    keep_last: int | None,
+    reason: str | None,
+    every: str,
+    self_approve: bool,
+    as_json: bool,
+    **given: Any,
+) -> None:
+    """Show what retention would free. Nothing is deleted without an approval."""
+    if (older_than is None) == (thread is None) or (thread is not None and (keep_last or every)):
+        raise BadInput("Give --older-than, such as 30d, or else --thread by itself.")
+    if reason is None and (every or self_approve):
+        raise BadInput("--every and --self-approve need --propose REASON.")
+    store = opened(options.chosen_source(source, **given))
+    from checkpoints.production.retention import lifecycle as prunes
+    from checkpoints.production.retention import plans
+
+    if why_not := store.adapter.capabilities.delete:
+        raise Conflict(why_not)
+    if reason is not None:
+        terms = {"older_than": older_than, "keep_last": keep_last or 0, "every": every}
+        report = _propose(store.name, thread, reason, terms, self_approve)
+    else:
+        if thread is not None:
+            prunes.must_be_known(store, thread)
+            made = plans.plan_erasure(store, thread)
+        else:
+            before = time.time() - prunes.check_terms(older_than or "", keep_last or 0).total_seconds()
+            made = plans.plan(
+                store, before, keep_last or 0, None, lambda batches: output.progress(batches, "Planning", 5)
+            )
+        report = {"plan": made.totals(), "threads": list(map(prunes.describe_thread, made.doomed))}
+    return output.document(report) if as_json else _tell(report, plans.REASONS, bool(keep_last))
+
+
+def _propose(source: str, thread: str | None, reason: str, terms: dict[str, Any], self_approve: bool) -> dict[str, Any]:
+    from django.conf import settings
+
+    from agentdebug.access.accounts import shell_user
+    from agentdebug.runs.models import Run
+    from checkpoints.production.retention import lifecycle as prunes
+
+    if self_approve and not settings.EMBEDDED_DATABASE:
+        raise BadInput("--self-approve is for one person, on the embedded database.")
+    settings.SELF_APPROVE, user = self_approve, shell_user()
+    if thread is None:
+        made, run = prunes.propose(source, reason=reason, **terms, by=user, wake_worker=False)
+    else:
+        made, run = prunes.propose_erasure(source, thread, reason, by=user, wake_worker=False)
+    _see_through(run, made)
+    if self_approve and made.state == "proposed":
+        prunes.approve(made, made.digest, by=user, wake_worker=False)
+        for run in Run.objects.filter(kind="prune", subject=str(made.pk)):
+            _see_through(run, made)
+    described = prunes.describe(made)
+    report = {key: described[key] for key in ("id", "state", "digest", "plan", "deleted", "spared")}
+    return {**report, "threads": list(map(prunes.describe_thread, made.threads.order_by("pk")))}
+
+
+def _see_through(run: Any, record: Any) -> None:
+    """Here, unless a worker takes it first. A run that has to wait for its source is left to the workers."""
+    from agentdebug.runs.leases import execute
+
+    execute(run.pk)
+    while (run := type(run).objects.get(pk=run.pk)).state == "running":
+        time.sleep(0.2)
+    record.refresh_from_db()
+    if run.state == "queued":
+        raise Conflict(f"{run.error} It stays queued, and a running dashboard will try it again.".strip())
+    if record.state in ("refused", "stopped", "stale"):
+        raise Conflict(record.message)
+
+
+def _when(seconds: float) -> str:
+    return f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%d %H:%M}" if seconds else "unknown"
+
+
+def _tell(report: dict[str, Any], reasons: dict[str, str], partly: bool) -> None:
+    from agentdebug.web.filters import size
+
+    threads, plan, done = report["threads"], report["plan"], report.get("state") == "finished"
+    if threads:
+        rows = [(t["thread_id"], _when(t["updated_at"]), t["checkpoints"], size(t["bytes"])) for t in threads[:_LISTED]]
+        output.table(("THREAD", "LAST STEP (UTC)", "CHECKPOINTS", "SIZE"), rows)
+        output.say(f"…and {len(threads) - _LISTED:,} more." if len(threads) > _LISTED else "")
+    figures = report["deleted"] if done else plan
+    what = f"{figures['checkpoints']:,} checkpoints {'of' if partly else 'in'} {figures['threads']:,} threads"
+    output.say(f"{'Deleted' if done else 'This would delete'} {what}: {size(figures['bytes'])}.")
+    for reason, count in [*plan["kept"].items(), *report.get("spared", {}).items()]:
+        output.say(f"Kept: {count:,}, as each {reasons[reason]}.")
+    if "id" not in report:
+        output.say("Nothing was deleted. Add --propose REASON to put this up for approval.")
+    elif not done:
+        output.say(f"Prune {report['id']} is waiting for approval, under Repairs in the dashboard.")
+
+
+@click.command()
+@options.source
+@options.as_json
+def shapes(source: str, as_json: bool, **given: Any) -> None:
+    """List the state shapes and schema markers among unfinished threads."""
+    store = opened(options.chosen_source(source, **given))
+    from checkpoints.production.batches.shapes import inventory
+
+    with store.catalogue() as (catalogue, _):
+        batches = list(batched(catalogue.thread_ids(), catalogue.threads_at_once))
+    found = inventory(store, output.progress(batches, "Reading", 5)).as_json()
+    if as_json:
+        return output.document(found)
+    for shape in found["shapes"]:
+        markers = [f"{name} = {value}" for name, value in shape["markers"].items()]
+        output.say(
+            " · ".join(
+                filter(
+                    None, [f"{shape['threads']:,} threads", shape["graph"], *markers, f"such as {shape['examples'][0]}"]
+                )
+            )
+        )
+        for key, kind in shape["keys"].items():
+            output.say(f"    {key}: {kind}")
+    return output.say(f"{found['threads']:,} unfinished threads have {len(found['shapes']):,} shapes.")
+
+
+@click.command()
+@options.source
+@options.ledger
+@click.option("--install/--remove", default=None, help="Without either, only say which protection it has.")
+@_allow_writes
+@options.as_json
+def fence(source: str, install: bool | None, as_json: bool, **given: Any) -> None:
+    """Install or remove the trigger that makes a store refuse writes to a quarantined or repaired thread."""
+    store = opened(options.chosen_source(source, **given))
+    from agentdebug.access.accounts import shell_user
+    from checkpoints.production.quarantine import lifecycle as quarantines
+
+    if install is not None:
+        change, run = quarantines.change_fence(store.name, install, by=shell_user(), wake_worker=False)
+        _see_through(run, change)
+    found = quarantines.protection(store)
+    levels = {"fence": "the database fence", "sdk": "the SDK, where the agent uses it", "detection": "detection only"}
+    unused = " It has the fence, which only a source that allows writes can use." * (
+        found["fence"] and not found["writes"]
+    )
+    return output.document(found) if as_json else output.say(f"Its protection is {levels[found['level']]}.{unused}")
+
+
+COMMANDS = [prune, shapes, fence]

@@ -1,0 +1,50 @@
+"""The data directory: the embedded database, keys, and what a worker needs to know."""
+
+import os
+import secrets
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+from agentdebug.core.errors import BadInput
+
+DEFAULT_PORT = 8765
+
+
+def directory() -> Path:
+    if named := os.environ.get("AGENTDEBUG_HOME"):
+        return Path(named).expanduser().absolute()
+    return Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local" / "share") / "agentdebug"
+
+
+def created() -> Path:
+    path = directory()
+    try:
+        path.mkdir(mode=0o700, parents=True, exist_ok=True)
+    except OSError as error:
+        raise BadInput(f"The data directory {path} cannot be made: {error.strerror}. Set AGENTDEBUG_HOME.") from None
+    return path
+
+
+def write_private(name: str, content: bytes, *, replace: bool = True) -> None:
+    """Readable by this user alone, and never seen half written."""
+    try:
+        with tempfile.NamedTemporaryFile(dir=created(), delete=False) as draft:
+            draft.write(content)
+    except OSError as error:
+        raise BadInput(f"The data directory {directory()} cannot be written: {error.strerror}.") from None
+    if replace:
+        os.replace(draft.name, directory() / name)
+    else:
+        with suppress(FileExistsError):
+            os.link(draft.name, directory() / name)
+        os.unlink(draft.name)
+
+
+def secret(variable: str, name: str) -> str:
+    """From the environment, or else made once and kept in the data directory."""
+    if value := os.environ.get(variable):
+        return value
+    if not (directory() / name).exists():
+        write_private(name, secrets.token_urlsafe(48).encode(), replace=False)
+    return (directory() / name).read_text().strip()

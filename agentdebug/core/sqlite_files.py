@@ -1,0 +1,30 @@
+"""SQLite keeps deleted text in its free pages, inside other pages and in its write-ahead log. This removes it."""
+
+import sqlite3
+import time
+from contextlib import closing
+from pathlib import Path
+
+from agentdebug.core.errors import Unavailable
+
+_TRIES = 10
+_WAIT_SECONDS = 0.5  # writers are kept out while it waits for readers
+
+
+def wipe(path: Path) -> None:
+    """Rewrites the file, during which nobody else can write to it."""
+    try:
+        with closing(sqlite3.connect(path, timeout=_TRIES * _WAIT_SECONDS, isolation_level=None)) as connection:
+            connection.execute("VACUUM")
+    except sqlite3.Error as error:
+        raise Unavailable(f"{path.name} could not be rewritten, and may still hold deleted text: {error}.") from None
+    empty_log(path)
+
+
+def empty_log(path: Path) -> None:
+    with closing(sqlite3.connect(path, timeout=_WAIT_SECONDS, isolation_level=None)) as connection:
+        for _ in range(_TRIES):
+            if not connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
+                return
+            time.sleep(_WAIT_SECONDS)
+    raise Unavailable(f"A long read of {path.name} keeps deleted text in its write-ahead log.")

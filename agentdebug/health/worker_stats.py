@@ -1,0 +1,94 @@
+"""The health of agentdebug's own parts: workers, queues and the outbox."""
+
+from datetime import timedelta
+from typing import Any
+
+from django.db.models import Count, Min, Q, QuerySet
+from django.db.models.functions import Now
+from django.utils import timezone
+
+from agentdebug import config
+from agentdebug.celery import QUEUES
+from agentdebug.core.queries import built_once
+from agentdebug.health.models import Alert
+from agentdebug.health.source_stats import Figures
+from agentdebug.runs.leases import kinds_of
+from agentdebug.runs.models import ACTIVE, Run, Worker
+from agentdebug.runs.worker import SILENT_AFTER
+
+_LISTED = 10
+_FAILED_TODAY = Q(state="failed", due_at__gte=Now() - timedelta(days=1))
+
+
+def workload() -> Figures:
+    workers = [_worker(worker) for worker in _workers()]
+    troubled, runs = [*_retrying(), *_failed_last()], _runs_by_state()
+
+    def queue(name: str) -> Figures:
+        its = [(state, count, first) for kind, state, count, first in runs if kind in kinds_of(name)]
+        waits = [(timezone.now() - first).total_seconds() for state, _, first in its if state == "queued"]
+        return {
+            "name": name,
+            "workers": sum(name in worker["queues"] and worker["state"] == "serving" for worker in workers),
+            **{wanted: sum(count for state, count, _ in its if state == wanted) for wanted in (*ACTIVE, "failed")},
+            "longest_wait_seconds": max([0, *waits]),
+        }
+
+    return {
+        "workers": workers,
+        "queues": [queue(name) for name in QUEUES],
+        "troubled_runs": [
+            {"kind": run.kind, "subject": run.subject, "state": run.state, "tries": run.epoch, "error": run.error}
+            for run in troubled
+        ],
+        "alerts": _alerts(),
+    }
+
+
+@built_once
+def _workers() -> QuerySet[Worker]:
+    return Worker.objects.annotate(now=Now()).order_by("started_at")
+
+
+@built_once
+def _retrying() -> QuerySet[Run]:
+    return Run.objects.filter(state="queued").exclude(error="").order_by("pk")[:_LISTED]
+
+
+@built_once
+def _failed_last() -> QuerySet[Run]:
+    return Run.objects.filter(_FAILED_TODAY).order_by("-due_at")[:_LISTED]
+
+
+@built_once
+def _runs_by_state() -> QuerySet[Run, Any]:
+    runs = Run.objects.filter(Q(state__in=ACTIVE) | _FAILED_TODAY)
+    return runs.values_list("kind", "state").annotate(Count("pk"), Min("created_at"))
+
+
+def _worker(worker: Worker) -> Figures:
+    silent = worker.now - worker.seen_at > SILENT_AFTER  # type: ignore[attr-defined]
+    return {
+        "state": "lost" if silent else "draining" if worker.draining else "serving",
+        "queues": worker.queues.split(","),
+        **{name: getattr(worker, name) for name in ("name", "running", "broker_up", "started_at", "seen_at")},
+    }
+
+
+def _alerts() -> Figures:
+    counts = dict(_alerts_by_state())
+    return {
+        "configured": bool(config.config().alerts.url),
+        **{state: counts.get(state, 0) for state in ("waiting", "delivered", "dropped")},
+        "error": next((error for (error,) in _last_alert_error()), None),
+    }
+
+
+@built_once
+def _alerts_by_state() -> QuerySet[Alert, Any]:
+    return Alert.objects.values_list("state").annotate(Count("pk"))
+
+
+@built_once
+def _last_alert_error() -> QuerySet[Alert, tuple[str]]:
+    return Alert.objects.filter(state="waiting").exclude(error="").order_by("-due_at").values_list("error")[:1]

@@ -1,0 +1,89 @@
+"""Reads a project's git repository. Nothing here changes the checkout or its index."""
+
+import os
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Iterable
+from functools import cached_property
+from pathlib import Path
+
+from agentdebug.core.errors import Unavailable
+
+_SECONDS = 120
+
+
+class GitFailed(Unavailable):
+    """git is missing, or could not do what it was asked."""
+
+
+class Repository:
+    def __init__(self, root: Path) -> None:
+        self.root = root
+
+    def _git(self, *arguments: str, given: str = "", index: Path | None = None) -> str:
+        inherited = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
+        environment = {**inherited, "GIT_OPTIONAL_LOCKS": "0", **({"GIT_INDEX_FILE": str(index)} if index else {})}
+        settings = ["-c", "core.fsmonitor=false", "-c", "core.splitIndex=false", "-c", f"core.hooksPath={os.devnull}"]
+        try:
+            done = subprocess.run(
+                ["git", "--literal-pathspecs", *settings, *arguments],
+                cwd=self.root,
+                env=environment,
+                input=os.fsencode(given),
+                capture_output=True,
+                timeout=_SECONDS,
+            )
+        except (OSError, ValueError, subprocess.SubprocessError) as error:
+            raise GitFailed(f"git could not be run in {self.root}: {error}.") from None
+        if done.returncode:
+            raise GitFailed(f"git failed in {self.root}: {os.fsdecode(done.stderr).strip()[:300]}")
+        return os.fsdecode(done.stdout)
+
+    def _names(self, *arguments: str, index: Path | None = None) -> set[str]:
+        return set(self._git(*arguments, "-z", index=index).split("\0")) - {""}
+
+    @cached_property
+    def tracked(self) -> set[str]:
+        """The files under version control, as paths from the root. Empty if git cannot read the repository."""
+        try:
+            return self._names("ls-files", "--recurse-submodules")
+        except GitFailed:
+            return set()
+
+    @cached_property
+    def untracked(self) -> set[str]:
+        """The files that are neither under version control nor ignored."""
+        return self._names("ls-files", "--others", "--exclude-standard")
+
+    def commit(self, ref: str) -> str | None:
+        """The full id of the commit that a ref names, if there is one."""
+        try:
+            return self._git("rev-parse", "--verify", "--quiet", "--end-of-options", f"{ref}^{{commit}}").strip()
+        except GitFailed:
+            return None
+
+    @cached_property
+    def _history(self) -> list[tuple[str, int]]:
+        lines = self._git("log", "--first-parent", "--format=%H %ct").splitlines() if self.commit("HEAD") else []
+        return [(line.split()[0], int(line.split()[1])) for line in lines]
+
+    def last_before(self, moment: float) -> str | None:
+        """The newest commit that had been made by then. Git counts in seconds, so one of that second may not have."""
+        earlier = (commit for commit, made in self._history if made + 1 <= moment)
+        return next(earlier, None) or next((commit for commit, made in self._history[::-1] if made <= moment), None)
+
+    def changed_since(self, commit: str) -> set[str]:
+        """The files whose content in the checkout is not the commit's, among them added and deleted ones."""
+        with tempfile.TemporaryDirectory(prefix="agentdebug-") as folder:
+            index = Path(folder, "index")  # a copy, since a diff refreshes the index
+            if (own := self.root / self._git("rev-parse", "--git-path", "index").strip()).exists():
+                shutil.copy2(own, index)
+            return self._names("diff", "--name-only", "--no-renames", "--no-ext-diff", commit, index=index)
+
+    def export(self, commit: str, names: Iterable[str], target: Path) -> None:
+        """Writes those of these files that the commit has."""
+        with tempfile.TemporaryDirectory(prefix="agentdebug-") as folder:
+            self._git("read-tree", commit, index=(index := Path(folder, "index")))
+            wanted = "\0".join(self._names("ls-files", index=index) & set(names))
+            self._git("checkout-index", f"--prefix={target}/", "--force", "-z", "--stdin", given=wanted, index=index)

@@ -1,0 +1,34 @@
+"""An interpreter that has LangGraph imported already, so that a dead worker's run goes on here at once."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+
+from agentdebug import config
+from agentdebug.core.errors import Problem
+from agentdebug.launcher import environments, forkservers
+from agentdebug.launcher.projects import load_project
+from agentdebug.runs import clock
+
+_LOOK_SECONDS = 5
+
+
+def keep_warm() -> None:
+    """Call it before the clock starts."""
+    clock.every(_LOOK_SECONDS, _warm_sandboxes, queue="sandbox")
+    clock.every(_LOOK_SECONDS, _warm_production, queue="production")
+
+
+def _warm_sandboxes() -> None:
+    for source in config.sources().values():
+        with suppress(Problem):  # a run will say what is wrong
+            project = load_project(source)
+            environment = environments.sandbox_environment(source, project, Path(os.devnull))
+            forkservers.prepare(project.python, environment, shared=True)
+
+
+def _warm_production() -> None:
+    for source in (source for source in config.sources().values() if source.allow_writes):
+        with suppress(Problem):
+            project = load_project(source)
+            forkservers.prepare(project.python, environments.production_environment(source, project), shared=False)

@@ -1,0 +1,121 @@
+"""One life of an agent in a crash drill. Each effect is a frame to the worker, which counts it and may kill us."""
+
+import asyncio
+import sys
+import uuid
+from collections.abc import Callable
+from typing import Any
+
+from langchain_core.tools import BaseTool
+from langgraph.store.memory import InMemoryStore
+from langgraph.types import Command
+
+from ..graphs.loader import Agent
+from ..graphs.objects import revive
+from ..graphs.saver import RowSaver
+from ..graphs.structure import node_bodies, tools_of
+from ..protocol import Frame, Refusal, Wire
+from ..replay.answers import model_clients
+from ..replay.answers.fakes import tool_result
+from ..replay.comparison.findings import own_traceback
+from .reconcile import guards
+
+_MAX_QUESTIONS = 50
+
+
+def drill(job: Frame, wire: Wire) -> Frame:
+    model_clients.install(lambda request: _model(wire, request))
+    agent = Agent(job)
+    effects = _Effects(job, wire)
+    effects.stand_in_for_operations()
+    effects.stand_in_for_tools()
+    saver = RowSaver(job, job["rows"], agent.serde, lambda rows: wire.send("rows", rows=rows))
+    graph, config = agent.on(saver, store=InMemoryStore()), agent.config(job["thread_id"])
+    config["recursion_limit"] = job["max_steps"]
+    value = None if saver.checkpoints else revive(job["input"])
+    for _ in range(_MAX_QUESTIONS):
+        try:
+            agent.invoke(graph, value, config, job["durability"])
+        except Refusal:
+            raise
+        except BaseException as error:
+            held = type(error).__name__ in ("Held", "LedgerUnavailable")
+            reason = f"{type(error).__name__}: {error}"
+            return {"outcome": "held" if held else "failed", "error": reason, "traceback": own_traceback(error)}
+        state = graph.get_state(config)
+        if not state.next and not state.interrupts:
+            return {"outcome": "finished", "tools": [name for _, body in node_bodies(graph) for name in tools_of(body)]}
+        answers = {question.id: revive(job["answer"]) for question in state.interrupts}
+        value = Command(resume=answers) if answers else None
+    return {"outcome": "failed", "error": f"It was still asking after {_MAX_QUESTIONS} answers."}
+
+
+def _model(wire: Wire, request: Frame) -> Frame:
+    reply = wire.send("live", **request)
+    response: Frame = reply["response"]
+    return response
+
+
+class _Effects:
+    def __init__(self, job: Frame, wire: Wire) -> None:
+        self._fakes, self._named, self._wire = job["fakes"], job["effects"], wire
+
+    def _happen(self, name: str, key: str | None, returns: Any) -> Any:
+        self._wire.send("effect", name=name, key=key)
+        return self._result(name, returns)
+
+    def _result(self, name: str, returns: Any) -> Any:
+        receipt = f"drill-{uuid.uuid4().hex[:8]}"
+        defaults = {"str": receipt, "int": 1, "bool": True}
+        default = defaults.get(
+            getattr(returns, "__name__", str(returns)), {"id": receipt, "receipt": receipt, "status": "ok"}
+        )
+        return self._fakes.get(name, default)
+
+    def stand_in_for_operations(self) -> None:
+        if (sdk := sys.modules.get("agentdebug.sdk.guards")) is None:
+            return
+        record = sdk.Guard.record
+
+        def sender(guard: Any, ticket: Any, send: Callable[[str], Any]) -> Callable[[str], Any]:
+            if guard.wraps_a_tool:
+                return send
+            return lambda id_: revive(self._happen(guard.tool, id_, guard.returns))
+
+        def recorded(guard: Any, ticket: Any, **outcome: Any) -> None:
+            record(guard, ticket, **outcome)
+            self._wire.send("recorded")
+
+        sdk.Guard.sender, sdk.Guard.record = sender, recorded
+        for guard in guards().values():
+            guard.lookup = guard.lookup and self._lookup(guard)
+        self._wire.send("operations", idempotent=[name for name, guard in guards().items() if guard.idempotent])
+
+    def _lookup(self, guard: Any) -> Any:
+        return lambda operation_id: (
+            self._result(guard.tool, guard.returns) if self._wire.send("lookup", key=operation_id) else None
+        )
+
+    def stand_in_for_tools(self) -> None:
+        run, arun = BaseTool.run, BaseTool.arun
+
+        def is_effect(tool: Any) -> bool:
+            guard = guards().get(tool.name)
+            return bool(guard.wraps_a_tool if guard else tool.name in self._named)
+
+        def stand_in(tool: Any, call_id: str | None) -> Any:
+            key = sys.modules["agentdebug.sdk"].current_operation_id() if tool.name in guards() else None
+            result = tool_result(tool.name, self._happen(tool.name, key, str), call_id)
+            if key is None:
+                self._wire.send("recorded")
+            return result
+
+        def sync(tool: Any, *arguments: Any, **options: Any) -> Any:
+            return stand_in(tool, options.get("tool_call_id")) if is_effect(tool) else run(tool, *arguments, **options)
+
+        async def not_sync(tool: Any, *arguments: Any, **options: Any) -> Any:
+            if is_effect(tool):
+                return await asyncio.to_thread(stand_in, tool, options.get("tool_call_id"))
+            return await arun(tool, *arguments, **options)
+
+        BaseTool.run, BaseTool.arun = sync, not_sync  # type: ignore[method-assign,assignment]

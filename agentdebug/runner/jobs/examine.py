@@ -1,0 +1,152 @@
+"""Holds a thread against today's code."""
+
+import importlib
+import typing
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model
+
+from ..graphs.loader import Agent
+from ..graphs.references import attribute
+from ..graphs.saver import RowSaver
+from ..graphs.structure import unvalidated
+from ..protocol import Frame, Wire
+
+
+def examine(job: Frame, wire: Wire) -> Frame:
+    agent = Agent(job)
+    graph = agent.on(RowSaver(job, job["rows"], agent.serde))
+
+    def values_at(checkpoint_id: str) -> Any:
+        place = {"thread_id": job["thread_id"], "checkpoint_ns": "", "checkpoint_id": checkpoint_id}
+        with unvalidated():
+            return graph.get_state({"configurable": place}).values
+
+    return {
+        "graph": agent.name,
+        **misfits(graph, job),
+        "edges": _edges(graph),
+        "schema_errors": list(_schema_errors(graph, values_at(job["head_id"]))),
+        "violations": list(_violations(job["invariants"], job["lineage"], values_at)),
+    }
+
+
+def misfits(graph: Any, job: Frame) -> Frame:
+    return {
+        "nodes": list(graph.nodes),
+        "keys": list(graph.channels),
+        "pauses": pauses_of(graph),
+        "missing_inside": [path for path in job["due_inside"] if _lacks(graph, path)],
+        "missing_classes": [name for name in job["classes"] if not _exists(*name)],
+    }
+
+
+def pauses_of(graph: Any) -> Frame:
+    return {"before": _named(graph, graph.interrupt_before_nodes), "after": _named(graph, graph.interrupt_after_nodes)}
+
+
+def verdicts(graph: Any, before: Any, after: Any, invariants: list[str]) -> Frame:
+    """What the schema and each invariant make of a new state, beside what they made of the one before."""
+    schema = getattr(getattr(graph, "builder", None), "state_schema", None)
+    known = list(_schema_errors(graph, before, edited=True))
+    return {
+        "schema_enforced": isinstance(schema, type) and issubclass(schema, BaseModel),
+        "schema_errors": [{**error, "new": error not in known} for error in _schema_errors(graph, after, edited=True)],
+        "invariants": [
+            {
+                "name": reference.rpartition(":")[2],
+                "before": _complaint(attribute(reference), before),
+                "after": _complaint(attribute(reference), after),
+            }
+            for reference in invariants
+        ],
+    }
+
+
+def _lacks(graph: Any, path: list[str]) -> bool:
+    """A subgraph that a tool calls cannot be found, and gets the benefit of the doubt."""
+    found = next(iter(graph.get_subgraphs(namespace="|".join(path[:-1]), recurse=True)), None)
+    return found is not None and path[-1] not in found[1].nodes
+
+
+def _named(graph: Any, nodes: Any) -> list[str]:
+    return list(graph.nodes if nodes == "*" else nodes)
+
+
+def _edges(graph: Any) -> list[list[str]]:
+    try:
+        return [[edge.source, edge.target] for edge in graph.get_graph().edges]
+    except Exception:  # drawing runs the routers on an empty state
+        return []
+
+
+def _exists(module: str, name: str) -> bool:
+    try:
+        return hasattr(importlib.import_module(module), name)
+    except Exception:
+        return False
+
+
+def _schema_errors(graph: Any, values: Any, *, edited: bool = False) -> Iterator[Frame]:
+    """Key by key, as a thread need not have set them all."""
+    schema = getattr(getattr(graph, "builder", None), "state_schema", None)
+    if not isinstance(values, dict) or not isinstance(schema, type):
+        return
+    validators = [schema.model_validate] if issubclass(schema, BaseModel) else _validators(schema, values)
+    # A pydantic state cannot be built without its required keys. That matters once the thread has any state.
+    takers = [getattr(node, "input_schema", schema) is schema for node in graph.builder.nodes.values()]
+    whole = issubclass(schema, BaseModel) and bool(values) and (any if edited else all)(takers)
+    for validate in validators:
+        try:
+            validate(values)
+        except ValidationError as error:
+            for item in error.errors()[:3]:
+                if item["type"] != "missing" or len(item["loc"]) > 1 or whole:
+                    yield {"path": ".".join(map(str, item["loc"])), "message": item["msg"]}
+
+
+def _validators(schema: type, values: dict[str, Any]) -> list[Any]:
+    try:
+        hints = typing.get_type_hints(schema)
+    except Exception:
+        return []
+    validators = []
+    for key, hint in hints.items():
+        # A message reducer converts what it is given.
+        if values.get(key) is not None and "Message" not in str(hint):
+            fields: Any = {"value": (hint, Field(alias=key))}
+            with suppress(Exception):  # a type that pydantic cannot check
+                model = create_model("State", __config__=ConfigDict(arbitrary_types_allowed=True), **fields)
+                model.model_rebuild()
+                validators.append(model.model_validate)
+    return validators
+
+
+def _violations(references: list[str], lineage: list[str], values_at: Any) -> Iterator[Frame]:
+    """For each invariant, the step where its latest breach began, and whether it still lasts."""
+    states = [(checkpoint_id, values_at(checkpoint_id)) for checkpoint_id in lineage] if references else []
+    for reference in references:
+        invariant = attribute(reference)
+        breach: Frame | None = None
+        for checkpoint_id, values in states:
+            complaint = _complaint(invariant, values)
+            if complaint is None:
+                breach = breach and {**breach, "lasting": False}
+            elif not (breach and breach["lasting"]):
+                breach = {"checkpoint_id": checkpoint_id, "message": complaint, "lasting": True}
+        if breach:
+            yield {"name": reference.rpartition(":")[2], **breach}
+
+
+def _complaint(invariant: Any, values: Any) -> str | None:
+    try:
+        result = invariant(values)
+    except KeyError:  # the key has not been written yet
+        return None
+    except AssertionError as error:
+        return str(error) or "an assertion failed"
+    except Exception as error:
+        return f"{type(error).__name__}: {error}"
+    return "it returned False" if result is False else result if isinstance(result, str) and result else None

@@ -1,0 +1,216 @@
+"""Builds the rows of a repair. The server checks them and shows them; nothing is written from here."""
+
+import copy
+import dataclasses
+import datetime as dt
+from typing import Any
+
+from pydantic import ValidationError
+
+from ..graphs.edits import NULL_TASK, REMOVED, Editor, reason_of, without_counters
+from ..graphs.loader import Agent
+from ..graphs.ownership import must_be_the_threads_own
+from ..graphs.references import attribute
+from ..graphs.saver import RowSaver, no_rows
+from ..protocol import Frame, Refusal, Wire, packed
+from .examine import pauses_of, verdicts
+
+_CONTROL = ("__error__", "__interrupt__", "__resume__", "__error_source_node__")
+_ROUTES = ("branch:", "join:", "start:", "__pregel_tasks")
+_NO_WRITES = "__no_writes__"
+
+
+def stage(job: Frame, wire: Wire) -> Frame:
+    try:
+        return _Staging(job).stage()
+    except ValidationError as error:  # its own text quotes the state
+        raise Refusal(f"The graph would refuse this state: {reason_of(error)}") from None
+
+
+class _Staging:
+    def __init__(self, job: Frame) -> None:
+        self._job, self._agent = job, Agent(job)
+        must_be_the_threads_own(self._agent, job)
+        self._ns, self._base_id, self._node = job["ns"], job["parent_id"], job["as_node"]
+        self._saver, self._editor = self._copy(job["rows"])
+        self._tasks = self._editor.snapshot().tasks
+        self._work: dict[str, list[Frame]] = {task.id: [] for task in self._tasks}
+        for row in self._saver.write_rows(self._ns, self._base_id):
+            self._work.setdefault(row["task_id"], []).append(row)
+
+    def _copy(self, rows: Frame, checkpoint_id: str = "") -> tuple[RowSaver, Editor]:
+        saver, config = RowSaver(self._job, rows, self._agent.serde), self._agent.config(self._job["thread_id"])
+        return saver, Editor(self._agent.on(saver), saver, config, self._ns, checkpoint_id or self._base_id)
+
+    def _draft(self, values: dict[str, Any]) -> tuple[RowSaver, Editor]:
+        """A copy of the base with the new values, and without what its tasks wrote."""
+        here = (self._ns, self._base_id)
+        earlier = [row for row in self._job["rows"]["writes"] if (row["ns"], row["checkpoint_id"]) != here]
+        saver, editor = self._copy({**self._job["rows"], "writes": earlier})
+        editor.set_in_place(values)
+        return saver, editor
+
+    def stage(self) -> Frame:
+        job, editor = self._job, self._editor
+        base, before = editor.saved(), editor.snapshot().values
+        changed = _migrated(editor, job["migration"]) if job["migration"] else editor.new_values(job["edits"])
+        values, decided = {**editor.settled_values(), **changed}, {*job["decided"], *changed}
+        results = self._results()
+        stand_ins = self._stand_in(values, decided)
+        for task in (task for task in self._tasks if task not in stand_ins and _output(self._work[task.id])):
+            # A result that is still pending would undo the edit, or clash with it.
+            kept = [
+                row for row in self._work[task.id] if row["channel"] not in decided or editor.merges(row["channel"])
+            ]
+            self._work[task.id] = kept if _output(kept) else [*kept, self._nothing(task)]
+        finished = [task for task in self._tasks if _output(self._work[task.id])]
+        overruled = [result for result in results if result not in self._results()]
+        for _, key in results if job["migration"] else ():
+            if key in decided or key not in editor.graph.channels:
+                raise Refusal(f"A node has finished, and its pending result for {key!r} is still in the old shape.")
+
+        checkpoint, carried = base.checkpoint, list(self._tasks)
+        if self._node and (not stand_ins or len(finished) == len(self._tasks)):
+            draft_saver, draft = self._draft(values)
+            if stand_ins:
+                draft_saver.add(writes=[row for task in finished for row in _output(self._work[task.id])])
+                draft.complete_step()
+                carried = []
+            else:
+                draft.route_as(self._node, goto=job["goto"])
+                carried = [task for task in carried if task.path[0] != "__pregel_push"]
+            checkpoint, values = draft.saved().checkpoint, draft.settled_values()
+        elif self._tasks and self._work.keys() - {task.id for task in self._tasks} - {NULL_TASK}:
+            raise Refusal(
+                "This step holds results of @task calls or error handlers, which a new checkpoint would lose."
+            )
+
+        made = {
+            "id": job["checkpoint_id"],
+            "ts": dt.datetime.now(dt.timezone.utc).isoformat(),
+            "updated_channels": None,
+        }
+        staged = no_rows()
+        self._saver.emit = lambda rows: staged.update({table: staged[table] + found for table, found in rows.items()})
+        checkpoint = {**editor.with_values(checkpoint, values), **made}
+        self._saver.put(base.config, checkpoint, without_counters(self._metadata(base), values), {})
+        after = self._copy(self._saver.rows(), job["checkpoint_id"])[1].snapshot()
+        successors = {(task.name, task.path): task for task in after.tasks}
+        moved = [task for task in carried if (task.name, task.path) in successors]
+        for task in moved:
+            self._saver.add(writes=self._carried(self._work[task.id], successors[task.name, task.path]))
+        return {
+            "graph": self._agent.name,
+            "rows": staged,
+            "next": [task.name for task in after.tasks],
+            # For the ledger: the tasks whose effects the new state knows of, as it keeps or replaces their results.
+            "absorbs": [task.id for task in finished if stand_ins or task in moved],
+            "replaced": [task.id for task in stand_ins],
+            "overruled": overruled,
+            "breakpoints": [task.name for task in after.tasks if task.name in pauses_of(editor.graph)["before"]],
+            **verdicts(editor.graph, before, after.values, [] if self._ns else job["invariants"]),
+        }
+
+    def _results(self) -> list[tuple[str, str]]:
+        """Each task that has written to the state, with each key."""
+        rows = [row for task in self._tasks for row in _output(self._work[task.id])]
+        keys = [(row["task_id"], row["channel"]) for row in rows if not row["channel"].startswith((*_ROUTES, "__"))]
+        return list(dict.fromkeys(keys))
+
+    def _metadata(self, base: Any) -> Frame:
+        own = ("agentdebug_", "writes", "run_id")
+        inherited = {key: value for key, value in base.metadata.items() if not key.startswith(own)}
+        return {**inherited, "source": "update", "step": base.metadata.get("step", -1) + 1, **self._job["provenance"]}
+
+    def _stand_in(self, values: dict[str, Any], decided: set[str]) -> list[Any]:
+        """The tasks that the repair takes the place of. Each is left with its own results, and routes anew."""
+        named = [task for task in self._tasks if task.name == self._node]
+        if (index := self._job["send_index"]) is not None:
+            named = [task for task in named if task.path[:2] == ("__pregel_push", index)]
+        routed = [task for task in named if _output(self._work[task.id]) and not _erred(self._work[task.id])]
+        stand_ins = [task for task in named if task not in routed] or named[-1:]
+        if not stand_ins:
+            return []
+        old_routes = [row for row in self._work[stand_ins[0].id] if row["channel"].startswith(_ROUTES)]
+        for task in stand_ins:
+            state = [
+                row for row in _output(self._work[task.id]) if not row["channel"].startswith((*_ROUTES, _NO_WRITES))
+            ]
+            self._work[task.id] = [row for row in state if row["channel"] not in decided]
+        own = self._work[stand_ins[0].id]
+        saver, draft = self._draft(values)
+        draft.route_as(self._node, [(row["channel"], saver.load(row)) for row in own], self._job["goto"])
+        routes = [row for row in saver.write_rows(self._ns, self._base_id) if row["channel"].startswith(_ROUTES)]
+        decided |= {row["channel"] for row in own}
+        own += routes or old_routes  # a node that routes by Command has no edges to follow
+        for task in stand_ins:
+            blank = self._nothing(task)
+            place = {key: blank[key] for key in ("task_id", "task_path")}
+            self._work[task.id] = [{**row, **place, "idx": n} for n, row in enumerate(self._work[task.id])] or [blank]
+        return stand_ins
+
+    def _nothing(self, task: Any) -> Frame:
+        """The row by which LangGraph knows that a task has finished without a result."""
+        from langgraph.pregel._algo import task_path_str
+
+        place = {
+            "ns": self._ns,
+            "checkpoint_id": self._base_id,
+            "task_id": task.id,
+            "task_path": task_path_str(task.path),
+        }
+        return {**place, "idx": 0, "channel": _NO_WRITES, **packed(self._saver.serde.dumps_typed(None))}
+
+    def _carried(self, rows: list[Frame], task: Any) -> list[Frame]:
+        """A task's rows under the id that it has on the new checkpoint.
+
+        Finished work and open questions move. Answers do not: they were given about the old state.
+        """
+        place = {"checkpoint_id": self._job["checkpoint_id"], "task_id": task.id}
+        if _output(rows):
+            return [{**row, **place} for row in rows]
+        if {row["channel"] for row in rows} != {"__interrupt__"}:
+            return []
+        asked_in = "|".join(filter(None, [self._ns, f"{task.name}:{task.id}"]))
+        questions = [
+            dataclasses.replace(question, id=type(question).from_ns(None, asked_in).id)
+            for question in self._saver.load(rows[0])
+        ]
+        return [{**rows[0], **place, **packed(self._saver.serde.dumps_typed(questions))}]
+
+
+def _output(rows: list[Frame]) -> list[Frame]:
+    return [row for row in rows if row["channel"] not in _CONTROL]
+
+
+def _erred(rows: list[Frame]) -> bool:
+    return any(row["channel"] == "__error__" for row in rows)
+
+
+def _migrated(editor: Editor, reference: str) -> dict[str, Any]:
+    """A key that the function leaves out stays as it is, unless today's graph no longer has it."""
+    for key in editor.former_deltas():
+        raise Refusal(
+            f"{key!r} is stored as a DeltaChannel. Keep it as one in the graph until its threads are migrated."
+        )
+    old = {key: value for key, value in editor.values().items() if not key.startswith((*_ROUTES, "__"))}
+    try:
+        new = attribute(reference)(given := copy.deepcopy(old))
+    except Refusal:
+        raise
+    except Exception as error:
+        raise Refusal(f"The migration raised {type(error).__name__}: {error}") from error
+    new = given if new is None else new  # it may have changed the state in place
+    if not isinstance(new, dict):
+        raise Refusal(f"The migration must return the new state as a dict, and gave a {type(new).__name__}.")
+    changed = {key: value for key, value in new.items() if key not in old or _differs(old[key], value)}
+    for key in changed.keys() - editor.graph.channels.keys():
+        raise Refusal(f"The migration gave {key!r}, but the graph's state has no such key.")
+    return {**changed, **dict.fromkeys(old.keys() - new.keys() - editor.graph.channels.keys(), REMOVED)}
+
+
+def _differs(old: Any, new: Any) -> bool:
+    try:
+        return type(old) is not type(new) or bool(old != new) or repr(old) != repr(new)
+    except Exception:  # an array, say
+        return True

@@ -1,0 +1,87 @@
+"""What the operator wrote, in the shape that the caller expects."""
+
+import builtins
+import copy
+import json
+from collections import Counter
+from typing import Any
+
+from langchain_core.messages import AIMessage, ToolMessage
+
+from ...graphs.objects import revive
+from ...protocol import Frame
+from ..recording import digest
+
+
+class Fakes:
+    def __init__(self, fakes: Frame, used: dict[str, int]) -> None:
+        self._fakes, self._used = fakes, Counter(used)
+
+    def take(self, tool: str, arguments: Any) -> "tuple[str, Any] | None":
+        """The rule that answers this call, and its fake. A sequence that has run out answers nothing."""
+        if tool not in self._fakes:
+            return None
+        fake = self._fakes[tool]
+        for number, case in enumerate(fake["$cases"] if _is(fake, "$cases") else [{"when": {}, "then": fake}]):
+            rule = f"{tool}#{number}"
+            turns = case["then"]["$sequence"] if _is(case["then"], "$sequence") else None
+            if _matches(case["when"], arguments) and (turns is None or self._used[rule] < len(turns)):
+                self._used[rule] += 1
+                return rule, case["then"] if turns is None else turns[self._used[rule] - 1]
+        return None
+
+    def put_back(self, rule: str) -> None:
+        self._used[rule] -= 1
+
+
+def _is(fake: Any, form: str) -> bool:
+    return isinstance(fake, dict) and form in fake
+
+
+def _matches(wanted: Frame, arguments: Any) -> bool:
+    given = arguments if isinstance(arguments, dict) else {}
+    return all(name in given and digest(given[name]) == digest(revive(value)) for name, value in wanted.items())
+
+
+def tool_result(name: str, fake: Any, call_id: str | None) -> Any:
+    if _is(fake, "$raise"):
+        # A retry policy goes by the class.
+        named, colon, text = str(fake["$raise"]).partition(":")
+        kind = getattr(builtins, named, None)
+        if isinstance(kind, type) and issubclass(kind, Exception):
+            raise kind(text.strip()) if colon else kind()
+        raise RuntimeError(fake["$raise"])
+    if call_id is None:
+        return revive(fake)
+    return ToolMessage(fake if isinstance(fake, str) else json.dumps(fake), tool_call_id=call_id, name=name)
+
+
+def reply_parts(answer: Any, key: str, forced_tool: str = "") -> Frame:
+    """The content and the tool calls of a reply that the operator wrote. The calls' ids follow from its `key`."""
+    if not isinstance(answer, dict) or not answer.keys() & {"content", "tool_calls"}:
+        if isinstance(answer, dict) and forced_tool:  # the model is made to give this object as a call
+            return reply_parts({"tool_calls": [{"name": forced_tool, "args": answer}]}, key)
+        return {"content": answer if isinstance(answer, str) else json.dumps(answer)}
+    calls = [
+        {"name": call["name"], "args": call.get("args", {}), "id": call.get("id") or f"call_{key[:14]}{number:02}"}
+        for number, call in enumerate(answer.get("tool_calls", ()))
+    ]
+    return {"content": answer.get("content", ""), "tool_calls": calls}
+
+
+def model_reply(parts: Frame, options: dict[str, Any]) -> AIMessage:
+    """A message of these parts. A live reply has `fields` too, with all else that the provider sent."""
+    reply = AIMessage(
+        parts["content"], tool_calls=parts.get("tool_calls", []), **copy.deepcopy(parts.get("fields", {}))
+    )
+    # OpenAI's structured output reads this instead of the content.
+    schema: Any = options.get("response_format")
+    if hasattr(schema, "model_validate_json") and not reply.tool_calls and not reply.additional_kwargs.get("refusal"):
+        reply.additional_kwargs["parsed"] = schema.model_validate_json(text_of(reply.content))
+    return reply
+
+
+def text_of(content: Any) -> str:
+    """The text of a message's content, which may be a list of blocks."""
+    blocks = content if isinstance(content, list) else [content or ""]
+    return "".join(block if isinstance(block, str) else block.get("text", "") for block in blocks)

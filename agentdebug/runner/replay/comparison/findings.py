@@ -1,0 +1,86 @@
+"""What a fork notices when it holds today's code against the source, in words for the operator."""
+
+import traceback
+from collections.abc import Iterable
+from typing import Any
+
+from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
+
+from ...protocol import Frame, packed
+from ..answers.calls import ASPECTS, ModelCall
+from ..attempts import Attempt
+
+_MACHINERY = (__name__.partition(".")[0], "langgraph", "langchain_core", "contextlib", "concurrent", "asyncio")
+_NAMED, _QUOTED = 4, 300
+
+
+def finding(kind: str, attempt: "Attempt | None", cause: str, text: str = "") -> Frame:
+    """`cause` holds nothing of one thread, so that threads can be grouped by it."""
+    step = attempt.position[0][0] if attempt and attempt.position else None
+    return {"kind": kind, "step": step, "cause": cause, "text": text or f"{cause[:1].upper()}{cause[1:]}."}
+
+
+def where(attempt: Attempt) -> str:
+    return f"`{' > '.join(attempt.path)}`"
+
+
+def listed(names: Iterable[str]) -> str:
+    names = sorted(names)
+    return ", ".join(f"`{name}`" for name in names[:_NAMED]) + (" and more" if len(names) > _NAMED else "")
+
+
+def changed_request(attempt: Attempt, call: ModelCall) -> Frame:
+    was = call.changes or {}
+    aspects = [words for aspect, words in ASPECTS.items() if was[aspect] != call.request[aspect]]
+    if was["model"] != call.request["model"]:  # another model has other parameters
+        aspects = [words for words in aspects if words != ASPECTS["parameters"]]
+    cause = f"{' and '.join(aspects)} changed in {where(attempt)}"
+    return {**finding("request", attempt, cause), "content": shown({"was": was, "now": call.request})}
+
+
+def new_request(attempt: Attempt) -> Frame:
+    cause = f"what {where(attempt)} asks the model has changed since the export"
+    return {**finding("unverified", attempt, cause), "name": cause}
+
+
+def other_model(attempt: Attempt, call: ModelCall, was: str) -> Frame:
+    cause = f"`.env` now names the model `{call.name}`, where `{was}` answered"
+    return finding("unverified", attempt, cause, f"{cause}. To replay with that model, name it with --env.")
+
+
+def changed_error(attempt: Attempt, was: str, now: str) -> Frame:
+    if not now:
+        return finding("diverged", attempt, f"{where(attempt)} no longer fails")
+    before = f"raised {was[:_QUOTED]}" if was else "did not fail"
+    cause = f"{where(attempt)} now raises {type(attempt.error).__name__}"
+    return finding("diverged", attempt, cause, f"{where(attempt)} now raises {now[:_QUOTED]}, where it {before}.")
+
+
+def changed_code(kind: str, attempt: Attempt, name: str, labels: list[str], problem: str = "") -> Frame:
+    """Labels are places in the project, such as "tools.py: refund"."""
+    cause = f"the code of {name} changed"
+    places = listed(label for label in labels if ": " in label) or labels[0]
+    text = f"The code of {name} has changed ({places}){problem and ', and '}{problem}."
+    return {**finding(kind, attempt, cause, text), "name": name}
+
+
+def own_traceback(error: BaseException) -> str:
+    """From the first frame that is neither ours nor LangGraph's."""
+    start = error.__traceback__
+    while start and start.tb_frame.f_globals.get("__name__", "").partition(".")[0] in _MACHINERY:
+        start = start.tb_next
+    return "".join(traceback.format_exception(type(error), error, start or error.__traceback__))
+
+
+def shown(parts: Frame) -> Frame:
+    """For the server to decode like any stored value."""
+
+    def storable(value: Any) -> Any:
+        try:
+            serde.dumps_typed(value)
+        except TypeError:
+            return ascii(value)
+        return value
+
+    serde = JsonPlusSerializer()
+    return packed(serde.dumps_typed({name: storable(value) for name, value in parts.items()}))

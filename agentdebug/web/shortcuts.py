@@ -1,0 +1,46 @@
+"""Helpers for views: links, numbers in a query, htmx targets, and the page that explains a problem."""
+
+from typing import Any
+from urllib.parse import urlencode
+
+from django.http import HttpRequest, HttpResponse, QueryDict
+from django.shortcuts import render
+from django.urls import reverse
+
+from agentdebug.core.errors import BadInput
+
+_TITLES = {400: "That cannot be done", 403: "Not allowed", 404: "Not found", 409: "Not now", 503: "No answer"}
+
+
+def explain(request: HttpRequest, message: str, status: int) -> HttpResponse:
+    template = "problem.html" if target_of(request) is None else "_problem.html"
+    return render(request, template, {"title": _TITLES[status], "problem": message}, status=status)
+
+
+def not_found(request: HttpRequest, exception: Exception) -> HttpResponse:
+    return explain(request, "There is no page at this address.", 404)
+
+
+def stale_form(request: HttpRequest, reason: str = "") -> HttpResponse:
+    return explain(request, "This form is from an earlier sign-in. Go back, reload the page and try again.", 403)
+
+
+def target_of(request: HttpRequest) -> str | None:
+    """The id of the element that htmx will fill; None if a whole page is wanted."""
+    htmx = getattr(request, "htmx", None)
+    return None if not htmx or htmx.history_restore_request else htmx.target or ""
+
+
+def link(name: str, *args: str | int, **query: Any) -> str:
+    """A URL with the query values that are set."""
+    wanted = {key: value for key, value in query.items() if value not in (None, "", False) or key == "id"}
+    given = urlencode(wanted, doseq=True, errors="replace")
+    return reverse(name, args=args) + (f"?{given}" if given else "")
+
+
+def whole_number(request: HttpRequest, name: str, form: QueryDict | None = None) -> int:
+    """From the query, unless a form is given."""
+    text = (request.GET if form is None else form).get(name) or "0"
+    if not (text.isascii() and text.isdigit() and len(text) < 18):
+        raise BadInput(f"{name} must be a whole number.")
+    return int(text)

@@ -1,0 +1,85 @@
+"""Where a fork first departs from its source."""
+
+from collections.abc import Iterator
+from itertools import islice
+
+from agentdebug.launcher.client import Frame
+from checkpoints.forks.inputs.stored_rows import with_stand_ins
+from checkpoints.history import lineage
+from checkpoints.history.diffs import Change, diff
+from checkpoints.history.due_tasks import UNNAMED
+from checkpoints.history.reader import Reader
+from checkpoints.history.steps import Step
+from checkpoints.history.storage.rows import Ref
+from checkpoints.history.values import Value, same, without_message_ids, without_types
+from checkpoints.threads.debugger.timeline import named, title_of
+from checkpoints.threads.documents import label_of
+
+
+class Comparison:
+    """The steps of both from the fork's start on, by the source's step numbers."""
+
+    def __init__(self, ours: Reader, fork_id: str, theirs: Reader, thread_id: str, copied: Frame) -> None:
+        self.ours, self.theirs, self._replaced = ours, theirs, copied["replaced"]
+        start = copied["sequel"][0][1]
+        ids = lineage.descent(ours.rows.links(fork_id, ""), start)
+        own = ours.steps(ours.rows.headers([Ref(fork_id, "", id_) for id_ in ids]), 2**16, as_planned=True)
+        # Routing again adds a checkpoint, which stands for the start.
+        rerouted = len(own) > 1 and own[1].header.source == "update"
+        self.fork = {(step.header.step or 0) - rerouted: step for step in own[rerouted:]}
+        refs = [Ref(thread_id, "", id_) for _, id_ in copied["sequel"]]
+        self.source = {s.header.step or 0: s for s in theirs.steps(theirs.rows.headers(refs), 2**16, as_planned=True)}
+
+    def plain(self, value: Value) -> Value:
+        value = without_message_ids(with_stand_ins(value, self._replaced))
+        return value if self.theirs.rows.typed else without_types(value)
+
+    def changes(self, number: int, theirs: int | None = None) -> Iterator[Change]:
+        """From the source's state to the fork's. Each run makes up its own message ids, so those do not count."""
+        old = self.theirs.states.at(self.source[number if theirs is None else theirs].header.ref)
+        return diff(self.plain(old.channels), self.plain(self.ours.states.at(self.fork[number].header.ref).channels))
+
+    def _did_the_same(self, number: int) -> bool:
+        """Spares decoding whole states."""
+        if number - 1 not in self.fork.keys() & self.source.keys():
+            return False
+        ours, theirs = (
+            [
+                change.as_json()
+                for change in reader.states.between(steps[number - 1].header.ref, steps[number].header.ref).changes
+            ]
+            for reader, steps in ((self.ours, self.fork), (self.theirs, self.source))
+        )
+        return same(self.plain(ours), self.plain(theirs))
+
+    def divergence(self) -> Frame | None:
+        """Among the steps that both have."""
+        for number in sorted(self.fork.keys() & self.source.keys()):
+            ours, theirs = self.fork[number], self.source[number]
+            before = self.fork.get(number - 1)
+            who = f"`{title_of(ours, before)}`" if before else "The edit"
+            changes = [] if self._did_the_same(number) else list(islice(self.changes(number), 3))
+            if changes:
+                text = f"{who} left another value in {', '.join(f'`{label_of(c.path)}`' for c in changes)}."
+            elif (
+                sorted(ours.next) != sorted(theirs.next) and ours.header.source != "input" and theirs.next != [UNNAMED]
+            ):
+                text = f"{who} led to {_next(ours)}, where the source went to {_next(theirs)}."
+            else:
+                continue
+            return {"step": number, "node": title_of(ours, before) if before else None, "text": text}
+        return None
+
+    def ends_alike(self, number: int) -> bool:
+        """Whether the fork's head equals the source's step of this number."""
+        last = max(self.fork)
+        return (
+            last == number
+            and number in self.source
+            and self.fork[last].next == self.source[last].next
+            and not any(self.changes(last))
+        )
+
+
+def _next(step: Step) -> str:
+    return f"`{named(task for task in step.tasks if task.planned)}`" if step.next else "the end"

@@ -1,0 +1,127 @@
+"""Runs a fork in the contained runner, and keeps what it writes."""
+
+from collections import Counter
+from functools import partial
+from typing import Any
+
+import msgspec
+
+from agentdebug import config
+from agentdebug.access import places
+from agentdebug.config import SourceConfig
+from agentdebug.core.errors import Problem
+from agentdebug.launcher.client import Frame, RunnerRefused, RunnerStopped, run_job
+from agentdebug.launcher.projects import digest_of, load_project, revision_of
+from agentdebug.masking import mask, mask_text
+from agentdebug.runs.leases import Claim, Kind, register
+from checkpoints.forks.findings import kept
+from checkpoints.forks.inputs import fork_store, jobs, live
+from checkpoints.forks.inputs.bases import Bases
+from checkpoints.forks.models import WORKING, Batch, Fork, StepDetail
+from checkpoints.forks.sandbox import Sandbox, compared, copied_job, start_rows, written_rows
+from checkpoints.history.storage.rows import StoredRows
+from checkpoints.threads.registry import add_source
+
+_MAX_FINDINGS = 20
+_CHOICES = ("ns", "edits", "as_node", "follow", "context", "until", "answers", "fakes", "live_keys")
+
+
+def _run(fork_id: str, claim: Claim) -> None:
+    fork = Fork.find(fork_id)
+    source, copied = config.source(fork.source), copied_job(fork)
+    project = load_project(source)
+    revision = revision_of(project)
+    with claim.transaction():
+        fork.move(WORKING, "running", revision=revision)
+    choices = {name: getattr(fork, name) for name in _CHOICES}
+    choices["fakes_used"] = Counter(call["rule"] for step in fork.steps for call in step["calls"] if "rule" in call)
+    choices["live"] = live.mode_of(fork)
+    choices |= {"memory": fork_store.given(fork), "memory_written": fork_store.written(fork)}
+    job = jobs.runnable(copied, start_rows(fork), source, fork.pk, rows=written_rows(fork), graph=fork.graph, **choices)
+    bases = Bases(source, project, fork.base)
+    base = bases.of(job["began"], job["commit"])
+    try:
+        with bases.opened(base) as job["base"]:
+            result = run_job(job, source, project, claim, partial(_keep, fork, source, claim))
+    except RunnerRefused as refusal:
+        state = "failed" if isinstance(refusal, RunnerStopped) else "refused"
+        with claim.finishing():
+            fork.move(WORKING, state, message=str(refusal), details=refusal.details, same_as_source=False)
+        return
+    # The same question may come again, and must then be asked again.
+    spent = {ask["key"]: ask["asked"] for ask in fork.asks if ask["kind"] == "interrupt" and ask["key"] in fork.answers}
+    noticed = _noticed(fork, result["findings"])
+    digests = {name: digest_of(str(project.root / name)) for name in result["files"] if name not in base.changed}
+    # A fork that has stopped to ask runs in several parts.
+    code = {python: {**fork.base_used.get("code", {}).get(python, {}), **new} for python, new in result["code"].items()}
+    digests = {**fork.base_used.get("files", {}), **digests}
+    outcome = {
+        "findings": noticed,
+        "base_used": {"words": base.words, "commit": base.commit, "files": digests, "code": code},
+        "message": result["error"],
+        "details": f"{result['traceback']}\n{result['output']}".strip(),
+        "asks": result.get("asks", []),
+        "answers": {key: value for key, value in fork.answers.items() if key not in spent},
+        "interrupt_answers": [*fork.interrupt_answers, *([asked, fork.answers[key]] for key, asked in spent.items())],
+        "graph": result["graph"],
+        "containment": result["containment"],
+        **_against_source(fork, result["outcome"], {found["kind"] for found in noticed}),
+    }
+    with claim.finishing():
+        fork.move(WORKING, result["outcome"], **outcome)
+
+
+def _keep(fork: Fork, source: SourceConfig, claim: Claim, frame: Frame) -> Frame | None:
+    if frame["type"] == "live":
+        return live.relay(fork, source, frame)
+    with claim.transaction():
+        if frame["type"] == "rows":
+            Batch.objects.create(fork=fork, rows=msgspec.convert(frame["rows"], StoredRows).pack())
+        elif frame["type"] == "memory":
+            fork_store.keep(fork, frame)
+        elif frame["type"] == "reply":  # should its node run again, the call is not paid for twice
+            fork.answers[frame["key"]] = frame["reply"]
+            fork.live_keys.append(frame["key"])
+            fork.save(update_fields=["answers", "live_keys"])
+        else:
+            if frame["detail"]:
+                StepDetail.objects.create(fork=fork, number=len(fork.steps), content=frame["detail"])
+            fork.steps.append({**mask(frame["step"]), "has_detail": bool(frame["detail"])})
+            fork.save(update_fields=["steps"])
+    return None
+
+
+def _noticed(fork: Fork, found: list[Frame]) -> list[Frame]:
+    """With those of its earlier runs. What is said again of another step is kept once, unless it has a diff."""
+    every = [*fork.findings, *map(kept, found)]
+    distinct: dict[Any, Frame] = {}
+    for finding in every:
+        distinct.setdefault((finding["text"], "content" in finding and finding["step"]), finding)
+    return list(distinct.values())[:_MAX_FINDINGS]
+
+
+def _against_source(fork: Fork, outcome: str, kinds: set[str]) -> dict[str, Any]:
+    """A fork that was cut short, or follows, is the same only if it has reached the source's end."""
+    try:
+        with compared(fork) as comparison:
+            if not comparison.source:  # pruned since
+                return {"same_as_source": None}
+            whole = fork.follow or outcome in ("needs_answer", "failed")
+            alike = comparison.ends_alike(max(comparison.source if whole else comparison.fork))
+            found = comparison.divergence()
+    except Problem:  # the source is down or gone
+        return {"same_as_source": None}
+    # Changed code that did not run may have given anything.
+    unsure = "unverified" in kinds or outcome == "needs_answer"
+    verdict = False if not alike or "diverged" in kinds else None if unsure else True
+    return {"same_as_source": verdict, "divergence": found and {**found, "text": mask_text(found["text"])}}
+
+
+def _give_up(fork_id: str, problem: Problem) -> None:
+    for fork in Fork.objects.filter(pk=fork_id):
+        fork.move(WORKING, "refused", message=str(problem))
+
+
+register("fork", Kind("sandbox", _run, _give_up, Fork))
+add_source(config.SANDBOX_SOURCE, Sandbox)
+places.stands_for(config.SANDBOX_SOURCE, lambda fork_id: Fork.find(fork_id).place)

@@ -1,0 +1,142 @@
+"""What the runner is told to do with a copy of a thread."""
+
+from collections.abc import Sequence
+from typing import cast
+
+import msgspec
+
+from agentdebug.config import SourceConfig
+from agentdebug.core.environment import aes_key
+from agentdebug.launcher.client import Frame
+from agentdebug.launcher.projects import load_project
+from checkpoints.forks.inputs import bases, snapshots, stored_rows
+from checkpoints.history.due_tasks import UNNAMED
+from checkpoints.history.reader import Reader
+from checkpoints.history.storage.decoder import MAX_VALUE_BYTES, Decoder, read_metadata
+from checkpoints.history.storage.ids import time_of
+from checkpoints.history.storage.rows import Header, Layout, StoredRows
+from checkpoints.sources.base.in_memory import MemoryRows
+from checkpoints.threads import reducers, runner_input
+
+_UNEDITED: Frame = {
+    "ns": "",
+    "edits": [],
+    "as_node": "",
+    "follow": False,
+    "until": "",
+    "fakes": {},
+    "fakes_used": {},
+    "answers": {},
+    "interrupt_answers": [],
+    "live": "",
+    "live_keys": [],
+    "memory": [],
+    "memory_written": [],
+    "base": {"changed": [], "unversioned": {}, "settings_changed_at": 0},
+    "last_step": None,  # the tasks of later steps do not run
+    "replay": False,  # it only compares, so it repeats the source's errors and pays for no unchanged call
+    "checking": False,  # a tool that may have changed is tried
+    "own_thread_id": False,
+    "gap": "",
+    "fingerprints": {},
+}
+
+
+def copy_of(
+    reader: Reader, header: Header, origin_id: str, *, whole: bool = False, path: Sequence[Header] = ()
+) -> tuple[StoredRows, Frame]:
+    """The rows to start from, and all else that is taken from the source. Neither holds a real operation id.
+
+    The recording is of the `path` if one is given, and otherwise of what followed: `whole`, or the nearer part.
+    """
+    head = reader.head(header.ref.thread_id)
+    levels = snapshots.levels_of(reader, header)
+    start, path = snapshots.start_rows(reader, levels), path or snapshots.sequel(reader, levels[0].ref, whole=whole)
+    sequel = reader.steps(path, MAX_VALUE_BYTES, as_planned=True)
+    job = runner_input.job_for(reader, head, start)
+    job |= {
+        "rows": None,
+        "thread": {**job["thread"], "id": origin_id},
+        "due": [name for name in sequel[0].next if name != UNNAMED],
+        "recording": snapshots.recording(reader, sequel, levels),
+        "turns": snapshots.turns(reader, sequel),
+        "updates": snapshots.updates(sequel),
+        "times": snapshots.times(sequel),
+        "began": snapshots.turn_began(reader, levels[0]),
+        "commit": bases.commit_in(levels[0].metadata),
+        "sequel": [(item.header.step, item.id) for item in sequel],
+    }
+    written = (
+        {row.get("channel", ""): reader.decoder.value(stored_rows.unpacked(row))}
+        for row in stored_rows.recorded_rows(job)
+    )
+    states = (reader.stored_states.at(level.ref).channels for level in levels)
+    if replaced := stored_rows.stand_ins([*states, *written]):
+        stored_rows.rewrite(start, job, stored_rows.replacing(replaced, reader.decoder))
+    return start, {**job, "replaced": replaced}
+
+
+def runnable(
+    copied: Frame,
+    start: StoredRows,
+    source: SourceConfig,
+    fork_id: str,
+    *,
+    rows: StoredRows | None = None,
+    graph: str = "",
+    thread_id: str = "",
+    **choices: object,
+) -> Frame:
+    """`rows` are those of a fork that has run before."""
+    return {
+        # What an earlier release copied lacks these.
+        "began": _made_at(start),
+        "commit": "",
+        "updates": [],
+        "imported_at": copied.get("began"),
+        **{key: part for key, part in copied.items() if key != "replaced"},
+        **_UNEDITED,
+        **{name: choice for name, choice in choices.items() if choice is not None},
+        "mode": "fork",
+        "graphs": load_project(source).graphs_for(source.graph, graph, hint=copied["graph_hint"]),
+        "thread_id": thread_id or fork_id,
+        "metadata": {"agentdebug_fork": fork_id},
+        "start": start,
+        "rows": rows,
+        "turns_taken": _turns(rows or start) - _turns(start),
+    }
+
+
+def _made_at(rows: StoredRows) -> float:
+    moment = time_of(max((row.id for row in rows.checkpoints), default=""))
+    return moment.timestamp() if moment else 0
+
+
+def _turns(rows: StoredRows) -> int:
+    return sum(not row.ns and read_metadata(row.metadata).get("source") == "input" for row in rows.checkpoints)
+
+
+def reader_of(fork_id: str, layout: str, rows: StoredRows, source: SourceConfig | None, graph: str) -> Reader:
+    """`source` and `graph` name the code that ran, if it is still configured."""
+    decoder = Decoder(aes_key())
+    reader = Reader(MemoryRows(fork_id, cast(Layout, layout), rows, decoder), decoder)
+    return reducers.with_reducers(reader, source, graph) if source else reader
+
+
+class Trial:
+    """Collects what a fork writes, where nothing is to be stored."""
+
+    ID = "fork-trial"
+
+    def __init__(self) -> None:
+        self._batches: list[StoredRows] = []
+        self.steps: list[Frame] = []
+
+    def keep(self, frame: Frame) -> None:
+        if frame["type"] == "rows":
+            self._batches.append(msgspec.convert(frame["rows"], StoredRows))
+        elif frame["type"] == "step":
+            self.steps.append(frame["step"])
+
+    def reader(self, layout: str, source: SourceConfig, graph: str) -> Reader:
+        return reader_of(self.ID, layout, StoredRows.merged(self._batches), source, graph)

@@ -1,0 +1,138 @@
+"""Calls a real model for a fork. The address and the key are the administrator's, and never enter the sandbox."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+from urllib.parse import parse_qsl, quote, urlencode, urlsplit
+from urllib.request import getproxies, proxy_bypass
+
+from django.db.models import F
+from urllib3 import PoolManager, ProxyManager, Retry
+from urllib3.exceptions import HTTPError
+
+from agentdebug.config import SourceConfig
+from agentdebug.core.errors import BadInput, Conflict
+from agentdebug.launcher.client import Frame
+from agentdebug.masking import MASKED_TEXT
+from checkpoints.forks.inputs import live_requests
+from checkpoints.forks.models import Fork
+
+OVERRIDES = ("prompt", "model", "temperature")
+_HEADERS = ("anthropic-version", "anthropic-beta")
+_ANSWER_SECONDS, _LONGEST_WAIT_SECONDS = 120, 20
+_MAX_RESPONSE_BYTES = 32 * 2**20
+
+
+class _Patience(Retry):
+    def get_retry_after(self, response: Any) -> float | None:
+        return min(super().get_retry_after(response) or 0, _LONGEST_WAIT_SECONDS) or None
+
+
+# Only where the provider has said that it is busy, since any other request may have been paid for.
+_RETRIES = _Patience(
+    total=4,
+    connect=0,
+    read=0,
+    other=0,
+    status_forcelist=(429, 503, 529),
+    allowed_methods=None,
+    backoff_factor=0.5,
+    raise_on_status=False,
+)
+
+
+def checked(source: SourceConfig, choices: Mapping[str, Any]) -> Frame:
+    allowed = source.sandbox.live
+    if not allowed.url:
+        raise Conflict(
+            f"No live model is allowed. An administrator can name one in [sources.{source.name}.sandbox.live]."
+        )
+    calls = choices.get("max_calls")
+    if calls is not None and not 0 < calls <= allowed.max_calls:
+        raise BadInput(f"A fork may make 1 to {allowed.max_calls} live calls.")
+    given = {name: choices[name] for name in OVERRIDES if choices.get(name) not in (None, "")}
+    return {**given, "max_calls": calls or allowed.max_calls}
+
+
+def mode_of(fork: Fork) -> str:
+    """A recorded reply is no answer to another prompt or model."""
+    return "" if not fork.live else "always" if fork.live.keys() & set(OVERRIDES) else "fallback"
+
+
+def relay(fork: Fork, source: SourceConfig, request: Frame) -> Frame:
+    def spend(limit: int) -> bool:
+        unspent = Fork.objects.filter(pk=fork.pk, live_calls__lt=limit)
+        return bool(unspent.update(live_calls=F("live_calls") + 1))
+
+    return send(source, request, fork.live, spend)
+
+
+def send(source: SourceConfig, request: Frame, choices: Frame | None, spend: Callable[[int], bool]) -> Frame:
+    """The response and what was sent, or a refusal. `spend` takes one call out of the budget that it is given."""
+    allowed, route = source.sandbox.live, request["route"]
+    if choices is None or not allowed.url:
+        return {"refusal": "No live model is allowed."}
+    if route not in live_requests.FIELDS:
+        return {"refusal": "This model cannot be asked live: only the protocols of OpenAI and Anthropic are relayed."}
+    body = request["body"] if route == "/embeddings" else _overridden(route, request["body"], choices)
+    if objection := live_requests.objection(route, body):
+        return {"refusal": f"{objection}, so it was not sent."}
+    budget = min(choices.get("max_calls", allowed.max_calls), allowed.max_calls)
+    if not spend(budget):
+        return {"refusal": f"Its budget of live calls ({budget}) is spent."}
+    key, body = source.expand(allowed.api_key), live_requests.unstored(route, body)
+    azure = request.get("deployment") and (choices.get("model") if route != "/embeddings" else "")
+    url = _address(source.expand(allowed.url), route, azure or request.get("deployment"), request.get("api_version"))
+    headers = {name: str(value) for name, value in request["headers"].items() if name in _HEADERS}
+    key_header = "x-api-key" if route == "/messages" else "api-key" if request.get("api_version") else ""
+    headers |= {key_header: key} if key_header else {"Authorization": f"Bearer {key}"}
+    try:
+        response = _post(url, headers, body)
+    except (HTTPError, OSError, ValueError) as error:
+        return {"refusal": f"The model endpoint did not answer ({type(getattr(error, 'reason', error)).__name__})."}
+    if response["status"] >= 300:  # the client would only try again, and spend the budget
+        text = response["text"].replace(key, MASKED_TEXT) if key else response["text"]
+        return {"refusal": f"The model endpoint answered {response['status']}: {text[:300]}"}
+    return {"sent": body, "response": response}
+
+
+def _address(configured: str, route: str, deployment: str | None, api_version: str | None) -> str:
+    """For an Azure client, the configured address is the resource's endpoint, and the rest is the client's."""
+    parts = urlsplit(configured)
+    path, query = parts.path.rstrip("/"), dict(parse_qsl(parts.query))
+    if api_version and "/deployments/" not in path and not path.endswith("/openai/v1"):
+        path = path.removesuffix("/openai") + "/openai"
+        path += f"/deployments/{quote(deployment, safe='').replace('..', '')}" if deployment else ""
+    if api_version and not path.endswith("/openai/v1"):
+        query = {"api-version": api_version, **query}
+    return parts._replace(path=path + route, query=urlencode(query)).geturl()
+
+
+def _post(url: str, headers: dict[str, str], body: Frame) -> Frame:
+    """It follows no redirect, so the key goes to the configured address alone."""
+    parts = urlsplit(url)
+    proxy = None if proxy_bypass(parts.hostname or "") else getproxies().get(parts.scheme)
+    with ProxyManager(proxy) if proxy else PoolManager() as pool:
+        response = pool.request(
+            "POST",
+            url,
+            json=body,
+            headers=headers,
+            timeout=_ANSWER_SECONDS,
+            retries=_RETRIES,
+            redirect=False,
+            preload_content=False,
+        )
+        text = response.read(_MAX_RESPONSE_BYTES).decode(errors="replace")
+    return {"status": response.status, "type": response.headers.get("Content-Type", "application/json"), "text": text}
+
+
+def _overridden(route: str, body: Frame, choices: Frame) -> Frame:
+    body = {**body, **{name: choices[name] for name in ("model", "temperature") if name in choices}}
+    if "prompt" not in choices:
+        return body
+    field = "input" if route == "/responses" else "messages"
+    if type(body[field]) is list:
+        body[field] = [item for item in body[field] if item.get("role") not in ("system", "developer")]
+    if route == "/chat/completions":
+        return {**body, field: [{"role": "system", "content": choices["prompt"]}, *body[field]]}
+    return {**body, "instructions" if route == "/responses" else "system": choices["prompt"]}

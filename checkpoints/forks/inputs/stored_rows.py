@@ -1,0 +1,76 @@
+"""Changes the stored values that a fork starts from, without loading them."""
+
+import base64
+import hashlib
+import json
+import re
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from agentdebug.launcher.client import Frame
+from checkpoints.history.storage.decoder import Decoder
+from checkpoints.history.storage.rows import Blob, StoredRows
+from checkpoints.history.values import Value, walk
+
+_OPERATION_KEYS = ("operation_id", "op_id", "idempotency_key")
+_REPLACEABLE = re.compile(r"(?!fork-)[\w.:-]{12,69}", re.ASCII)  # a shorter one could match other text
+_LEDGER_ID = re.compile(r"op-[0-9a-f]{32}")
+
+Change = Callable[[Blob, str | None], Blob]
+"""Takes a value and its channel, which is None for a whole checkpoint."""
+
+
+def packed(blob: Blob) -> Frame:
+    return {"type": blob.type, "data": base64.b64encode(blob.data).decode()}
+
+
+def unpacked(row: Frame) -> Blob:
+    return Blob(row["type"], base64.b64decode(row["data"]))
+
+
+def recorded_rows(job: Frame) -> list[Frame]:
+    rows = ((*task["writes"], *task["answers"], task.get("question"), task.get("error")) for task in job["recording"])
+    return [*job["turns"], *job.get("updates", ()), *(row for own in rows for row in own if row)]
+
+
+def rewrite(start: StoredRows, job: Frame, change: Change) -> None:
+    stored: list[Any] = [*start.checkpoints, *start.blobs, *start.writes]
+    for row in stored:
+        blob = change(Blob(row.type, row.data), getattr(row, "channel", None))
+        row.type, row.data = blob.type, bytes(blob.data)
+    for row in recorded_rows(job):
+        row.update(packed(change(unpacked(row), row.get("channel", ""))))
+
+
+def stand_ins(values: Iterable[Value]) -> dict[str, str]:
+    """For each operation id in these values, another of the same length, so that stored bytes stay valid."""
+    found: set[str] = set()
+    for item in walk(list(values)):
+        if type(item) is dict:
+            found.update(item[key] for key in _OPERATION_KEYS if type(item.get(key)) is str)
+        elif type(item) is str and "op-" in item:
+            found.update(_LEDGER_ID.findall(item))
+    ids = filter(_REPLACEABLE.fullmatch, sorted(found))
+    return {id_: f"fork-{hashlib.sha256(id_.encode()).hexdigest()}"[: len(id_)] for id_ in ids}
+
+
+def replacing(replaced: dict[str, str], decoder: Decoder) -> Change:
+    def change(blob: Blob, _: str | None) -> Blob:
+        clear = decoder.decrypted(blob)
+        data = bytes(clear.data)
+        for old, new in replaced.items():
+            data = data.replace(old.encode(), new.encode())
+        if data == bytes(clear.data):
+            return blob
+        return Blob(clear.type, data) if clear is blob else decoder.encrypted(Blob(clear.type, data))
+
+    return change
+
+
+def with_stand_ins(value: Value, replaced: dict[str, str]) -> Value:
+    if not replaced:
+        return value
+    text = json.dumps(value)
+    for old, new in replaced.items():
+        text = text.replace(old, new)
+    return json.loads(text)

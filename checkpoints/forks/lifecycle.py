@@ -1,0 +1,274 @@
+"""Making a fork, steering it, and getting rid of it."""
+
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+from typing import Any
+
+import msgspec
+from django.db import transaction
+from django.utils import timezone
+
+from agentdebug import config
+from agentdebug.access.audit import WORKER
+from agentdebug.access.models import User
+from agentdebug.access.places import Place
+from agentdebug.access.roles import require
+from agentdebug.core import encryption
+from agentdebug.core.environment import aes_key
+from agentdebug.core.errors import BadInput, Conflict, NotFound
+from agentdebug.launcher.client import Frame
+from agentdebug.launcher.projects import load_project
+from agentdebug.masking import mask, mask_text
+from agentdebug.runs import leases
+from agentdebug.runs.clock import on_every_tick
+from agentdebug.runs.models import Run
+from checkpoints.forks import findings
+from checkpoints.forks.inputs import fakes, fork_store, jobs, live
+from checkpoints.forks.inputs.bases import Bases
+from checkpoints.forks.inputs.stored_rows import unpacked
+from checkpoints.forks.models import WAITING, WORKING, Fork, Origin, Replay, StepDetail
+from checkpoints.forks.sandbox import Sandbox, copied_job
+from checkpoints.history.reader import Reader
+from checkpoints.history.steps import Step
+from checkpoints.history.storage.decoder import Decoder
+from checkpoints.history.subgraphs import Subgraphs
+from checkpoints.history.values import Value, fields_of, form_of
+from checkpoints.threads import edits
+from checkpoints.threads.registry import source_of
+
+_SWEEP_SECONDS = 60
+_swept_at = 0.0
+
+
+@dataclass(frozen=True)
+class Experiment:
+    at: str = ""
+    values: Mapping[str, Value] = field(default_factory=dict)
+    as_node: str = ""
+    fakes: Mapping[str, Value] = field(default_factory=dict)
+    fake_set: str = ""
+    follow: bool = False
+    context: Mapping[str, Value] | None = None
+    live: Mapping[str, Any] | None = None
+    until: str = ""
+    memory: Sequence[str] = ()  # namespaces of long-term memory to copy
+    base: str = ""  # a git ref, or the absolute path of a folder
+
+
+def production_of(source_name: str, thread_id: str) -> tuple[str, str]:
+    """The source and thread that a fork of this one belongs to."""
+    if source_name != config.SANDBOX_SOURCE:
+        return source_name, thread_id
+    parent = Fork.find(thread_id)
+    return parent.source, parent.thread_id
+
+
+def create(
+    source_name: str, thread_id: str, asked: Experiment, *, by: User, wake_worker: bool = True
+) -> tuple[Fork, Run]:
+    require(by, "operator", "fork a thread", Place(source_name, thread_id))
+    source = source_of(source_name, thread_id)
+    if source.capabilities.fork:
+        raise Conflict(source.capabilities.fork)
+    parent = source.fork if isinstance(source, Sandbox) else None
+    origin = production_of(source_name, thread_id)
+    project = load_project(settings := config.source(origin[0]))
+    if asked.base:
+        Bases(settings, project, asked.base).named  # noqa: B018  (raises if there is none)
+    saved = fakes.named_set(origin[0], asked.fake_set, by=by) if asked.fake_set else {}
+    faked = {**saved, **fakes.checked(asked.fakes)}
+    going_live = None if asked.live is None else live.checked(settings, asked.live)
+    with source.read() as reader:
+        step = reader.step(reader.locate(thread_id, asked.at)) if asked.at else reader.head(thread_id)
+        changes = _edits(reader, step, asked.values)
+        start, job = jobs.copy_of(reader, step.header, origin[1], whole=asked.follow)
+    job["own_fakes"] = list(asked.fakes)  # a saved set may also serve the project's other graphs
+    if parent:  # its steps ran under the code of their day, on the source's clock
+        job |= {"began": parent.created_at.timestamp(), "commit": "", "times": copied_job(parent).get("times")}
+    memory = fork_store.copy_for(origin[0], asked.memory, parent, step.header.step or 0, job["replaced"], by=by)
+    with transaction.atomic():
+        fork = Fork.objects.create(
+            source=origin[0],
+            thread_id=origin[1],
+            state="queued",
+            created_by=by,
+            expires_at=expiry(origin[0]),
+            parent_id=parent.pk if parent else "",
+            ns=step.header.ref.ns,
+            checkpoint_id=step.id,
+            step=step.header.step,
+            layout=job["layout"],
+            encrypted_with=encryption.key_id() if job["encrypted"] else "",
+            edits=changes,
+            as_node=asked.as_node,
+            fakes=faked,
+            follow=asked.follow,
+            context=parent.context if parent and asked.context is None else asked.context,
+            live=going_live,
+            memory=memory.namespaces,
+            until=asked.until,
+            base=asked.base,
+            graph=parent.graph if parent else "",
+        )
+        remembered = msgspec.json.encode(memory.rows) if memory.rows else None
+        Origin.objects.create(fork=fork, start=start.pack(), job=msgspec.json.encode(job), memory=remembered)
+        paths = [change["label"] for change in changes]
+        budget = going_live and going_live["max_calls"]
+        fork.audit(by, "created", checkpoint_id=step.id, paths=paths, live=budget, memory=fork.memory or None)
+        return fork, leases.enqueue(
+            "fork", fork.pk, fork.pk, "It is running already.", fork.source, wake_worker=wake_worker
+        )
+
+
+def _edits(reader: Reader, step: Step, values: Mapping[str, Value]) -> list[Frame]:
+    """The value that the user has in mind may not be in this step's own state, and then the error says where it is."""
+    try:
+        return edits.edits_for(reader.states.at(step.header.ref), values)
+    except BadInput as error:
+        subgraphs = Subgraphs(reader, step.header.ref.thread_id)
+        for task in step.tasks:
+            if subgraphs.of(step, task):
+                raise BadInput(
+                    f"{error} To edit the state inside `{task.name}`, fork a step of that subgraph."
+                ) from None
+            if task.output and task.error is not None:
+                hint = f"What `{task.name}` wrote is not in this state. Set the whole key, and route as `{task.name}`."
+                raise BadInput(f"{error} {hint}") from None
+        raise
+
+
+def expiry(source: str) -> datetime:
+    return timezone.now() + timedelta(days=config.source(source).sandbox.keep_days)
+
+
+def answer(fork: Fork, answers: Mapping[str, Value], until: str = "", *, by: User) -> None:
+    """With no answers, a fork that is paused or at a breakpoint goes on."""
+    require(by, "operator", "answer a fork", fork.place)
+    fork.must_be_readable()
+    if fork.state not in WAITING:
+        raise Conflict(f"This fork is {fork.state}, not waiting for an answer.")
+    if strangers := answers.keys() - {ask["key"] for ask in fork.asks}:
+        raise BadInput(f"The fork is not asking {min(strangers)!r}. It may have moved on.")
+    if fork.asks and not answers:
+        raise BadInput("Give an answer to at least one of the calls.")
+    for ask in fork.asks:
+        if ask["kind"] == "node" and type(answers.get(ask["key"], {})) is not dict and not ask.get("any_value"):
+            raise BadInput(f'Write the result of {ask["name"]} as a JSON object, such as {{"status": "paid"}}.')
+        calls = (fields_of(answers.get(ask["key"])) or {}).get("tool_calls", []) if ask["kind"] == "model" else []
+        if type(calls) is not list or not all(
+            type(c) is dict and type(c.get("name")) is str and type(c.get("args", {})) is dict for c in calls
+        ):
+            raise BadInput('Write the model\'s calls as {"tool_calls": [{"name": "refund", "args": {"cents": 5}}]}.')
+    with transaction.atomic():
+        if not fork.move(WAITING, "queued", by, answers={**fork.answers, **answers}, until=until):
+            raise Conflict("Someone else has just answered it.")
+        leases.enqueue("fork", fork.pk, fork.pk, "It is running already.", fork.source)
+
+
+def cancel(record: Fork | Replay, *, by: User) -> None:
+    require(by, "operator", f"cancel a {record.kind}", record.place)
+    with transaction.atomic():
+        leases.cancel(record.kind, record.pk)  # first, as a worker locks its run first: or the two could deadlock
+        if not record.move((*WORKING, *WAITING), "cancelled", by):
+            raise Conflict(f"This {record.kind} is {record.state}, so there is nothing to cancel.")
+
+
+def delete(fork: Fork, *, by: User) -> None:
+    require(by, "operator" if by.pk == fork.created_by_id else "approver", "delete this fork", fork.place)
+    remove(fork, by, "deleted")
+
+
+def remove(record: Fork | Replay, by: User | str, event: str) -> bool:
+    """With all its rows. False if it was gone already."""
+    with transaction.atomic():
+        leases.cancel(record.kind, record.pk)
+        Run.objects.filter(kind=record.kind, subject=str(record.pk)).update(error="")
+        if removed := bool(type(record).objects.filter(pk=record.pk).delete()[0]):
+            record.audit(by, event)
+    return removed
+
+
+def delete_expired() -> None:
+    for model in (Fork, Replay):
+        for record in model.objects.filter(expires_at__lt=timezone.now())[:200]:
+            remove(record, WORKER, "expired")
+
+
+def _sweep() -> None:
+    global _swept_at
+    if time.time() - _swept_at > _SWEEP_SECONDS:
+        _swept_at = time.time()
+        delete_expired()
+
+
+def _opened(content: Frame) -> Frame:
+    value = mask(Decoder(aes_key()).value(unpacked(content)))
+    return dict.fromkeys(("request", "hint", "exact", "traceback"), value["reason"]) if form_of(value) else dict(value)
+
+
+def asks_of(fork: Fork) -> list[Frame]:
+    return [
+        {
+            **{key: ask[key] for key in ("kind", "key", "node", "name")},
+            "why": mask_text(ask.get("why", "")),
+            **_opened(ask["content"]),
+        }
+        for ask in (fork.asks if fork.state in WAITING else ())
+    ]
+
+
+def step_detail(fork: Fork, number: int) -> Frame:
+    """With the requests that its models got or would have got, its traceback and what it printed."""
+    if number >= len(fork.steps):
+        raise NotFound(f"This fork has run {len(fork.steps)} steps, numbered from 0.")
+    stored = StepDetail.objects.filter(fork=fork, number=number).first()
+    return {
+        **fork.steps[number],
+        "requests": [],
+        "traceback": "",
+        "output": "",
+        **(_opened(stored.content) if stored and stored.content else {}),
+    }
+
+
+def findings_of(fork: Fork) -> list[Frame]:
+    """What it noticed of changed code and changed requests."""
+    return [
+        {
+            "kind": found["kind"],
+            "step": found["step"],
+            "text": found["text"],
+            "diff": findings.diff_in(found.get("content")),
+        }
+        for found in fork.findings
+    ]
+
+
+def unused_fakes(fork: Fork) -> list[str]:
+    """The tools whose fakes have answered no call, once it has stopped running."""
+    used = {call["rule"].rpartition("#")[0] for step in fork.steps for call in step["calls"] if "rule" in call}
+    ended = fork.state in ("finished", "failed", "interrupted", "needs_answer")
+    return sorted(map(mask_text, fork.fakes.keys() - used)) if ended else []
+
+
+def describe(fork: Fork) -> dict[str, Any]:
+    plain = ("state", "message", "source", "thread_id", "checkpoint_id", "follow", "expires_at", "steps", "details")
+    return {
+        "id": fork.pk,
+        **{name: getattr(fork, name) for name in (*plain, "same_as_source", "divergence", "live_calls", "memory")},
+        **{name: getattr(fork, name) or None for name in ("as_node", "graph", "containment", "revision")},
+        "parent_fork_id": fork.parent_id or None,
+        "created_by": fork.created_by.name,
+        "edits": edits.described(fork.edits),
+        "fakes": mask(fork.fakes),
+        "live": mask(fork.live),
+        "asks": asks_of(fork),
+        "base": fork.base_used.get("words"),
+        "findings": findings_of(fork),
+        "unused_fakes": unused_fakes(fork),
+    }
+
+
+on_every_tick(_sweep)

@@ -1,0 +1,139 @@
+"""The history of one value: every step on the way to a checkpoint that changed it."""
+
+import re
+from collections.abc import Iterator
+from functools import cached_property, lru_cache
+from itertools import islice, pairwise
+
+from msgspec import Struct
+
+from checkpoints.history import deltas, lineage
+from checkpoints.history.deltas import delta_channels
+from checkpoints.history.paths import MISSING, lookup
+from checkpoints.history.reader import Reader
+from checkpoints.history.storage.rows import Blob, Header, Ref
+from checkpoints.history.values import Path, Value, fields_of, same
+
+_BATCH_BYTES = 16 * 2**20
+_BATCH_ROWS = 2_500
+_MAX_MENTIONS = 40
+_PLAIN_ID = re.compile(r"[\w.:-]+", re.ASCII)  # the same bytes in msgpack and in JSON
+
+
+class Revision(Struct):
+    header: Header
+    nodes: list[str]  # those that wrote the channel; empty for an edit, or where no writes were kept
+    old: Value  # either may be MISSING
+    new: Value
+
+
+_Found = tuple[str, Value, Value]  # a checkpoint id, the value before it, and the value there
+
+
+def blame(reader: Reader, ref: Ref, path: Path, limit: int = 50) -> list[Revision]:
+    """Newest first. A list item that has an id is followed by that id, wherever it moves."""
+    tracker = _Tracker(reader, ref, path)
+    found = tracker.by_mentions() or tracker.by_scanning()
+    changes = {checkpoint_id: (old, new) for checkpoint_id, old, new in islice(found, limit)}
+    headers = reader.rows.headers([ref._replace(id=checkpoint_id) for checkpoint_id in changes])
+    parents = reader.rows.headers([ref._replace(id=header.parent_id or "") for header in headers])
+    steps = {step.id: step for step in reader.steps(parents)}
+    revisions = []
+    for header in headers:
+        parent = steps.get(header.parent_id or "") if header.source == "loop" else None
+        writers = [t.name for t in parent.tasks if any(w.channel == path[0] for w in t.output)] if parent else []
+        revisions.append(Revision(header, list(dict.fromkeys(writers)), *changes[header.ref.id]))
+    return revisions
+
+
+class _Tracker:
+    def __init__(self, reader: Reader, ref: Ref, path: Path) -> None:
+        self._reader, self._ref, self._path = reader, ref, path
+        self._channel = str(path[0])
+        self._item_id: str | None = None
+        self._cell = lru_cache(4)(self._read_cell)
+        if len(path) > 1 and isinstance(path[1], int):
+            item_id = (fields_of(self._part(ref.id, self._cell(ref.id), path[1:2])) or {}).get("id")
+            self._item_id = item_id if type(item_id) is str and _PLAIN_ID.fullmatch(item_id) else None
+
+    @cached_property
+    def _is_delta(self) -> bool:
+        return any(self._channel in delta_channels(header) for header in self._reader.rows.window(*self._ref, 10))
+
+    def _read_cell(self, checkpoint_id: str) -> Blob | None:
+        found = self._reader.rows.cells(self._ref._replace(id=checkpoint_id), self._channel, 1)
+        return found[0][2] if found and found[0][0] == checkpoint_id else None
+
+    def _value_at(self, checkpoint_id: str | None) -> Value:
+        return self._part(checkpoint_id, self._cell(checkpoint_id), self._path[1:]) if checkpoint_id else MISSING
+
+    def _part(self, checkpoint_id: str, blob: Blob | None, path: Path) -> Value:
+        decoder, item_id = self._reader.decoder, self._item_id
+        if blob is None:
+            if not self._is_delta:
+                return MISSING
+            state = self._reader.states.at(self._ref._replace(id=checkpoint_id), [self._channel])
+            value = state.channels.get(self._channel, MISSING)
+        elif path and isinstance(path[0], int) and (items := decoder.items(blob)) is not None:
+            if item_id is None:
+                item = lookup(items, path[:1])
+                return item if item is MISSING else lookup(decoder.value(item), path[1:])
+            wanted = item_id.encode()
+            value = [decoder.value(item) for item in items if wanted in bytes(item.data)]
+        else:
+            value = deltas.unwrap(decoder.value(blob))
+        if item_id is None or type(value) is not list:
+            return lookup(value, path)
+        return lookup(next((i for i in value if (fields_of(i) or {}).get("id") == item_id), MISSING), path[1:])
+
+    def by_mentions(self) -> list[_Found]:
+        """Only steps whose writes hold the item's id are opened. Empty unless they explain its whole history."""
+        if self._item_id is None:
+            return []
+        mentions = self._reader.rows.mentions(
+            self._ref.thread_id, self._item_id.encode(), _MAX_MENTIONS, any_case=False
+        )
+        if len(mentions) == _MAX_MENTIONS:
+            return []
+        links = self._reader.rows.links(*self._ref[:2])
+        writers = {mention.id for mention in mentions}
+        steps = [
+            (child, parent) for child, parent in pairwise(lineage.ancestry(links, self._ref.id)) if parent in writers
+        ]
+        found = [(child, self._value_at(parent), self._value_at(child)) for child, parent in steps]
+        expected = self._value_at(self._ref.id)
+        for _, old, new in found:
+            if not same(new, expected):
+                return []
+            expected = old
+        return [change for change in found if not same(*change[1:])] if expected is MISSING else []
+
+    def by_scanning(self) -> Iterator[_Found]:
+        """No bisecting: a value can change and change back."""
+        child, child_blob, child_packed, child_value = None, None, None, MISSING
+        rest, narrowed = self._path[1:], self._reader.decoder.narrowed
+        for checkpoint_id, blob in self._ancestry():
+            packed = blob and (child_packed if blob is child_blob else (blob.type, narrowed(blob, rest)))
+            if packed is None or packed != child_packed:
+                value = self._part(checkpoint_id, blob, rest)
+                if child and not same(value, child_value):
+                    yield child, value, child_value
+                child_value = value
+            child, child_blob, child_packed = checkpoint_id, blob, packed
+        if child and child_value is not MISSING:
+            yield child, MISSING, child_value
+
+    def _ancestry(self) -> Iterator[tuple[str, Blob | None]]:
+        wanted: str | None = self._ref.id
+        limit, seen = 2, set()
+        while wanted and wanted not in seen:
+            batch = self._reader.rows.cells(self._ref._replace(id=wanted), self._channel, limit)
+            if not batch or batch[0][0] != wanted:
+                return
+            for checkpoint_id, parent_id, blob in batch:
+                if checkpoint_id == wanted:
+                    seen.add(checkpoint_id)
+                    yield checkpoint_id, blob
+                    wanted = parent_id
+            size = batch[-1][2].size if batch[-1][2] else 0
+            limit = max(1, min(limit * 8, _BATCH_ROWS, _BATCH_BYTES // (size + 1)))

@@ -1,0 +1,118 @@
+"""What repairs and resumes share: both are about the thread as it was when they were proposed."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+from agentdebug.approvals import review
+from agentdebug.core import encryption
+from agentdebug.core.errors import Conflict, NotFound, Problem, Stale
+from agentdebug.masking import mask
+from agentdebug.runs.leases import Claim
+from checkpoints.doctor.case import Case
+from checkpoints.doctor.diagnosis import diagnose
+from checkpoints.history.queries.fingerprints import fingerprint
+from checkpoints.history.reader import Reader
+from checkpoints.history.steps import Step
+from checkpoints.production.common import source_writes
+from checkpoints.production.models import Intervention
+from checkpoints.sources.stores import Store
+from checkpoints.threads import examination
+from checkpoints.threads.index import code, contents, heads
+
+MOVED = "The thread has moved since this was proposed, so nothing was done. Look at it again."
+BUSY = "A repair or a resume of this thread is under way. Wait for it to end."
+
+
+def head_of(reader: Reader, thread_id: str, expected: str) -> Step:
+    head = reader.head(thread_id)
+    if expected and expected != head.id:
+        raise Conflict(f"The thread has moved: its head is now {head.id}. Look at it again.")
+    return head
+
+
+def has_moved(intervention: Intervention, reader: Reader) -> bool:
+    try:
+        return fingerprint(reader, intervention.thread_id) != intervention.fingerprint
+    except NotFound:
+        return True
+
+
+def went_stale(intervention: Intervention, reader: Reader, claim: Claim) -> bool:
+    """Ends the run if so."""
+    if moved := has_moved(intervention, reader):
+        with claim.finishing():
+            intervention.move([intervention.state], "stale", message=MOVED)
+    return moved
+
+
+def must_be_current(intervention: Intervention) -> None:
+    with source_writes.store_for(intervention).read() as reader:
+        moved = has_moved(intervention, reader)
+    if moved:
+        intervention.move(["proposed"], "stale", message=MOVED)
+        raise Stale(MOVED)
+
+
+@contextmanager
+def reader_if_up(intervention: Intervention) -> Iterator[Reader | None]:
+    """The record of an intervention stays readable when its source is down, gone or read-only."""
+    with ExitStack() as stack:
+        try:
+            reader = stack.enter_context(source_writes.store_for(intervention).read())
+        except Problem:
+            reader = None
+        yield reader
+
+
+def bring_up_to_date(intervention: Intervention) -> None:
+    review.expire_if_due(intervention)
+    if intervention.state == "proposed":
+        with reader_if_up(intervention) as reader:
+            moved = reader and has_moved(intervention, reader)
+        if moved:
+            intervention.move(["proposed"], "stale", message=MOVED)
+
+
+def open_review(intervention: Intervention, after: str, digest: str, **changes: Any) -> None:
+    """A member of a batch waits for as long as its batch does."""
+    review.open_review(
+        intervention, after, digest, **changes, **({"expires_at": None} if intervention.batch_id else {})
+    )
+
+
+def must_stand_alone(intervention: Intervention) -> None:
+    if intervention.batch_id:
+        raise Conflict(f"This {intervention.kind} is approved with batch {intervention.batch_id}, not by itself.")
+
+
+def case_of(store: Store, reader: Reader, thread_id: str) -> Case:
+    """With its ledger, and with what today's code made of it if the index knows that."""
+    case = Case(reader, thread_id, mask, examination.ledger_of(store, thread_id)[1])
+    if row := heads.row_for(store, case.head, case.extent.checkpoints):
+        case.code = contents.report_on(row)
+        if case.code is None and code.can_check(store):
+            code.ask(store, row.index_id, row)
+    return case
+
+
+def as_seen(case: Case) -> dict[str, Any]:
+    """What a proposal keeps of how the thread stood."""
+    found = [finding for finding in diagnose(case) if finding.severity == "problem" or finding.check == "stalled"]
+    kept = [(finding.without_text() if case.reader.decoder.met_encryption else finding).as_json() for finding in found]
+    seen = fingerprint(case.reader, case.thread_id)
+    key = encryption.key_id() if case.reader.decoder.met_encryption else ""
+    stood = {"status_before": case.status, "findings": kept}
+    return {"head_id": case.head.id, "fingerprint": seen, **stood, "encrypted_with": key}
+
+
+def describe(intervention: Intervention) -> dict[str, Any]:
+    return {
+        **review.describe(intervention),
+        "thread_id": intervention.thread_id,
+        "details": mask(intervention.details),
+        "head": intervention.head_id,
+        "containment": intervention.containment or None,
+        "revision": intervention.revision or None,
+        "batch": intervention.batch_id,
+    }

@@ -1,0 +1,28 @@
+"""Locks on a user's store. Each lasts until the transaction ends."""
+
+from agentdebug.core.databases import PostgresSession, Session
+
+_PAST_DEADLOCK_TIMEOUT = (
+    "SELECT set_config('lock_timeout', (setting::bigint + 2000)::text, true)"
+    " FROM pg_settings WHERE name = 'deadlock_timeout'"
+)
+
+
+def prepare_to_lock(session: PostgresSession, tables: str) -> None:
+    """The application's own queries queue behind our request for a lock, and behind a worker that freezes with it.
+
+    So that wait is brief, too brief for autovacuum, which gives way only after `deadlock_timeout`. It is first
+    waited for in a mode that holds up no reader or writer.
+    """
+    session.rows("SET LOCAL idle_in_transaction_session_timeout = '3s'")
+    session.rows(_PAST_DEADLOCK_TIMEOUT)
+    session.rows(f"LOCK TABLE {tables} IN SHARE UPDATE EXCLUSIVE MODE")
+    session.rows("SET LOCAL lock_timeout = '500ms'")
+
+
+def keep_writers_out(session: Session) -> None:
+    """A SQLite transaction that may write has the file to itself already."""
+    if isinstance(session, PostgresSession):
+        tables = ", ".join(map(session.table, ("checkpoints", "checkpoint_writes")))
+        prepare_to_lock(session, tables)
+        session.rows(f"LOCK TABLE {tables} IN SHARE ROW EXCLUSIVE MODE")

@@ -1,0 +1,185 @@
+from django.db import models
+from django.db.models import Q
+
+from agentdebug.access.models import User
+from agentdebug.access.places import Place
+from agentdebug.access.records import Record
+from agentdebug.approvals.models import Proposal
+from agentdebug.core.encryption import PrivateJson, PrivateText
+from agentdebug.core.fields import AnyText, JsonText, key_of
+
+
+class Batch(Proposal):
+    """One approval for the repairs or the resumes of a frozen set of threads. Its own `thread_id` is empty."""
+
+    encrypted_with = models.CharField(max_length=16, default="")
+    action = models.CharField(max_length=10)  # `repair` or `resume`
+    origin = AnyText()  # where the set came from
+    request = PrivateJson(default=dict)  # what each member is proposed with
+    include_uncertain = models.BooleanField(default=False)
+    per_minute = models.FloatField()
+    failures_allowed = models.IntegerField(default=0)
+    pause_after_first = models.BooleanField(default=False)
+    sealed = JsonText(default=dict)  # the digests that the approval is for, by the id of each repair or resume
+    pause_over = models.BooleanField(default=False)
+    last_start = models.FloatField(default=0)
+
+    @property
+    def place(self) -> Place:
+        return Place(self.source)
+
+
+class Intervention(Proposal):
+    """Something to be done to a production thread, valid only while the thread stays as it was."""
+
+    store = models.CharField(max_length=32)  # which database the source's name stood for
+    head_id = AnyText()
+    fingerprint = models.CharField(max_length=32)
+    encrypted_with = models.CharField(max_length=16, default="")
+    message = PrivateText(default="")
+    graph = AnyText(default="")
+    containment = models.CharField(max_length=10, default="")
+    details = PrivateText(default="")
+    revision = models.CharField(max_length=80, default="")  # of the agent's code
+    # How the thread stood when it was proposed.
+    status_before = models.CharField(max_length=12, default="")
+    findings = JsonText(default=list)
+    batch = models.ForeignKey(Batch, models.PROTECT, null=True, related_name="+")
+
+    class Meta:
+        abstract = True
+
+    @property
+    def lock(self) -> str:
+        return lock_of(self.store, self.thread_id)
+
+
+def lock_of(store: str, thread_id: str) -> str:
+    return key_of("thread", store, thread_id)
+
+
+class Repair(Intervention):
+    edits = PrivateJson(default=list)
+    as_node = AnyText(default="")
+    send_index = models.IntegerField(null=True)  # of the one task of that node which it stands in for
+    goto = JsonText(default=list)
+    decided = JsonText(default=list)  # the keys that it names, changed or not: no pending result may overrule them
+    migration = AnyText(default="")  # a function that makes the edits
+    checkpoint_id = models.CharField(max_length=36)  # chosen beforehand, so that applying it twice is harmless
+    layout = models.CharField(max_length=10)
+    ns = AnyText(default="")
+    inner_head_id = AnyText(default="")  # of that namespace, if it is not the root
+    rewind_to = AnyText(default="")
+    origin = AnyText(default="")
+    undoes = models.ForeignKey("self", models.PROTECT, null=True, related_name="undone_by")
+    rehearsal = PrivateJson(default=dict)
+    lost_to_a_writer = models.BooleanField(default=False)  # it was superseded by a run, and not by a later repair
+
+    @property
+    def replaced_id(self) -> str:
+        """The checkpoint whose place it takes."""
+        return self.inner_head_id or self.head_id
+
+    @property
+    def parent_id(self) -> str:
+        return self.rewind_to or self.replaced_id
+
+
+class Staged(models.Model):
+    """The rows that a repair adds, and those that they build on."""
+
+    repair = models.OneToOneField(Repair, models.CASCADE, primary_key=True)
+    base = models.BinaryField()
+    rows = models.BinaryField()
+    rebuilt = models.BinaryField(default=b"")  # the DeltaChannels of the base, as the agent's reducers made them
+
+
+class Resume(Intervention):
+    answers = PrivateJson(default=dict)  # by interrupt id
+    context = PrivateJson(null=True)  # the graph's runtime context, as far as the proposer gave it
+    guarded = JsonText(default=dict)  # the nodes whose effects all go through the ledger, with the tools that do
+    plan = PrivateJson(default=dict)  # the preflight that the approver saw
+    started = models.BooleanField(default=False)  # from here on, the agent's code may have had effects
+    started_at = models.FloatField(default=0)
+    paused_at = models.CharField(max_length=32, default="")  # the fingerprint, if it was stopped between two steps
+    stopped_by = models.ForeignKey(User, models.PROTECT, null=True, related_name="+")
+    steps = PrivateJson(default=list)  # those that it made
+
+
+class Member(models.Model):
+    """A thread of a batch. It is waiting to be prepared until it has a record or is left out."""
+
+    batch = models.ForeignKey(Batch, models.CASCADE, related_name="members")
+    thread_id = AnyText()
+    head_id = AnyText()
+    left_out = PrivateText(default="")
+    context = PrivateJson(null=True, default=None)  # the runtime context of its resume
+    repair = models.ForeignKey(Repair, models.PROTECT, null=True, related_name="+")
+    resume = models.ForeignKey(Resume, models.PROTECT, null=True, related_name="+")
+
+    @property
+    def encrypted_with(self) -> str:
+        return self.batch.encrypted_with
+
+    @property
+    def record(self) -> Repair | Resume | None:
+        return self.repair or self.resume
+
+
+class Quarantine(Record):
+    """`active` stops our own resumes at once. A worker then tells the ledger and the fence."""
+
+    key = models.CharField(max_length=32)  # of the database and the thread
+    reason = AnyText()
+    reaches = JsonText(default=list)  # `sdk` and `fence`, once they know of it
+
+    class Meta:
+        constraints = [
+            models.UniqueConstraint(fields=["key"], condition=~Q(state="released"), name="one_quarantine_a_thread")
+        ]
+
+
+class FenceChange(Record):
+    """Installing or removing a source's database fence. Its `thread_id` is empty."""
+
+    install = models.BooleanField()
+
+    @property
+    def place(self) -> Place:
+        return Place(self.source)
+
+
+class Hold(Record):
+    """While it is `active`, retention leaves the thread alone."""
+
+    store = models.CharField(max_length=32)
+    reason = AnyText()
+
+
+class Prune(Proposal):
+    """A plan of what to delete. With `every`, its approval also stands for the later plans that it makes."""
+
+    store = models.CharField(max_length=32)
+    erases = models.BooleanField(default=False)  # the one thread that `thread_id` names, however recent
+    older_than = models.CharField(max_length=12, default="")
+    keep_last = models.IntegerField(default=0)  # checkpoints of each thread; 0 deletes the thread
+    plan = JsonText(default=dict)
+    every = models.CharField(max_length=12, default="")
+    next_at = models.DateTimeField(null=True)  # set while it is a standing policy
+    policy = models.ForeignKey("self", models.PROTECT, null=True, related_name="runs")
+
+    @property
+    def place(self) -> Place:
+        return Place(self.source, self.thread_id if self.erases else None)
+
+
+class Doomed(models.Model):
+    """A thread of a plan, as it was then."""
+
+    prune = models.ForeignKey(Prune, models.CASCADE, related_name="threads")
+    thread_id = AnyText()
+    stamp = models.CharField(max_length=32)  # of its head and its row counts
+    updated_at = models.FloatField()
+    checkpoints = models.IntegerField()
+    size = models.BigIntegerField()
+    outcome = AnyText(default="")  # `deleted`, or why it was spared after all

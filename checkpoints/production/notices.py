@@ -1,0 +1,63 @@
+"""All that forks, repairs and quarantine add to a thread's page."""
+
+from typing import Any
+
+from django.db.models import QuerySet, Value
+
+from agentdebug.access.models import User
+from agentdebug.approvals import review
+from agentdebug.core.errors import Problem
+from agentdebug.core.queries import built_once
+from checkpoints.forks import visibility
+from checkpoints.forks.models import Fork
+from checkpoints.production.common import source_writes
+from checkpoints.production.models import Quarantine, Repair, Resume, lock_of
+from checkpoints.production.quarantine import lifecycle as quarantines
+from checkpoints.production.repairs import lifecycle as repairs
+from checkpoints.sources.stores import Store
+from ledger import fences
+
+_LISTED = 8
+
+
+def there_are_any(store: Store, thread_id: str) -> bool:
+    """Most threads have none, and their pages are spared a request."""
+    if _first_record(store.name, thread_id, lock_of(source_writes.store_key(store), thread_id)):
+        return True
+    try:
+        return fences.quarantine_of(store.config, thread_id) is not None
+    except Problem:  # the request for them will say what is wrong
+        return True
+
+
+@built_once
+def _first_record(source: str, thread_id: str, lock: str) -> QuerySet[Any]:
+    kinds = (model.objects.filter(source=source, thread_id=thread_id) for model in (Repair, Resume, Fork))
+    marks = Quarantine.objects.filter(key=lock).exclude(state="released")
+    first, *rest = (found.values_list(Value(1)) for found in (marks, *kinds))
+    return first.union(*rest, all=True)[:1]
+
+
+def of_thread(store: Store, thread_id: str, user: User) -> dict[str, Any]:
+    its = {"source": store.name, "thread_id": thread_id}
+    items = [item for model in (Repair, Resume) for item in model.objects.filter(**its).order_by("-pk")[:_LISTED]]
+    items.sort(key=lambda item: item.created_at, reverse=True)
+    for item in items:
+        review.expire_if_due(item)
+    last = next((item for item in items if isinstance(item, Repair) and item.state in ("applied", "superseded")), None)
+    if last:
+        repairs.bring_up_to_date(last)
+    context: dict[str, Any] = {
+        "source": store.name,
+        "thread_id": thread_id,
+        "mark": quarantines.of_thread(store, thread_id),
+        "forks": Fork.objects.filter(**its).exists() and visibility.forks_for(user).filter(**its)[:_LISTED],
+    }
+    context |= {"items": items, "overtaken": last if last and last.lost_to_a_writer else None}
+    if mark := context["mark"]:
+        there = quarantines.protection(store)
+        layers = [layer for layer in ("sdk", "fence") if there[layer] and layer not in mark["reaches"]]
+        context["telling"] = mark["state"] == "releasing" or (
+            there["writes"] and layers and "id" in mark and not mark["message"]
+        )
+    return context

@@ -1,0 +1,178 @@
+"""A repair once it has been rehearsed: approved, appended exactly once, and watched."""
+
+import json
+from datetime import timedelta
+from typing import Any
+
+from django.utils import timezone
+
+from agentdebug.access import audit
+from agentdebug.access.models import User
+from agentdebug.approvals import review
+from agentdebug.core.errors import Conflict, Problem
+from agentdebug.masking import mask
+from agentdebug.runs import clock
+from agentdebug.runs.leases import Claim, Kind, enqueue, register
+from checkpoints.history import lineage
+from checkpoints.history.reader import Reader
+from checkpoints.history.storage.rows import Ref, StoredRows
+from checkpoints.production.common import interventions, source_writes
+from checkpoints.production.models import Repair, Staged
+from checkpoints.production.repairs import policy, preview, rehearsals
+from checkpoints.threads import edits
+
+WORKING = ("rehearsing", "approved", "applying")
+_WATCHED_FOR, _WATCHED = timedelta(hours=1), 100
+_LATE_WRITER = "Another writer carried on from an older checkpoint, so the thread no longer holds this repair."
+
+
+def approve(repair: Repair, digest: str, *, by: User) -> None:
+    def check() -> None:
+        interventions.must_stand_alone(repair)
+        interventions.must_be_current(repair)
+        _approvals_under_policy(repair)
+
+    review.approve(repair, digest, by, check, lambda: queue(repair))
+
+
+def queue(repair: Repair) -> None:
+    enqueue("apply", repair.pk, repair.lock, interventions.BUSY, repair.source)
+
+
+def _approvals_under_policy(repair: Repair) -> int:
+    """The policy may have changed since the rehearsal."""
+    shown = preview.preview_of(repair)
+    assert shown
+    if "updates" in shown.difference.caveats.values():
+        raise Conflict("It was rehearsed without the real value of a DeltaChannel. Propose it again.")
+    if objection := policy.objection(repair.source, shown.touched):
+        raise Conflict(objection)
+    return policy.approvals_for(repair.source, shown.touched)
+
+
+def _apply(subject: str, claim: Claim) -> None:
+    repair = Repair.find(subject)
+    if repair.state not in ("approved", "applying"):
+        return
+    store = source_writes.store_for(repair)
+    packed, rebuilt = map(bytes, Staged.objects.values_list("rows", "rebuilt").get(repair=repair))
+    if rehearsals.digest_of(repair, packed, rebuilt) != repair.digest:
+        raise Conflict("The staged rows are no longer those that were approved.")
+    review.must_still_hold(repair)
+    review.must_have_approvals(repair, _approvals_under_policy(repair))
+    with claim.transaction():
+        repair.move(["approved"], "applying")
+    if repair.state != "applying":
+        return
+    rows = StoredRows.unpack(packed)
+    signed = {
+        "agentdebug_approver": ",".join(user.name for user in repair.approvers),
+        "agentdebug_digest": repair.digest,
+        "agentdebug_audit": audit.anchor(),
+    }
+    rows.checkpoints[0].metadata = json.dumps({**json.loads(rows.checkpoints[0].metadata), **signed})
+    with source_writes.writing(store, exclusive=True) as writer:
+        applied = _is_written(repair, writer.reader)
+        if not applied and not interventions.has_moved(repair, writer.reader):
+            writer.add(repair.thread_id, rows)
+            applied = True
+    with source_writes.writing(store) as writer:  # the database that was written: a replica may lag
+        overtaken = applied and _overtaken(repair, writer.reader)
+    with claim.finishing():
+        repair.move(["applying"], "applied" if applied else "stale", message="" if applied else interventions.MOVED)
+        if overtaken:
+            repair.move(["applied"], "superseded", **overtaken)
+
+
+def _is_written(repair: Repair, reader: Reader) -> bool:
+    return bool(reader.rows.headers([Ref(repair.thread_id, repair.ns, repair.checkpoint_id)]))
+
+
+def _overtaken(repair: Repair, reader: Reader) -> dict[str, Any] | None:
+    """If the thread's head no longer descends from the repair: the fields that say why."""
+    links = reader.rows.links(repair.thread_id, repair.ns)
+    # A replica may not have the repair yet, and retention may have taken it.
+    if repair.checkpoint_id not in links or repair.checkpoint_id in (line := lineage.ancestry(links, max(links))):
+        return None
+    later = Repair.objects.filter(store=repair.store, thread_id=repair.thread_id, pk__gt=repair.pk).order_by("pk")
+    for other in (other for other in later if other.checkpoint_id in line and other.rewind_to):
+        return {
+            "message": f"Repair {other.pk} {'undid it' if other.undoes_id == repair.pk else 'went back to before it'}."
+        }
+    return {"message": _LATE_WRITER, "lost_to_a_writer": True}
+
+
+def bring_up_to_date(repair: Repair) -> None:
+    """Whoever looks at a repair sees whether it still holds."""
+    interventions.bring_up_to_date(repair)
+    if repair.state == "applied":
+        with interventions.reader_if_up(repair) as reader:
+            overtaken = reader and _overtaken(repair, reader)
+        if overtaken:
+            repair.move(["applied"], "superseded", **overtaken)
+
+
+def watch_recent() -> None:
+    """A late writer is a run that began before the repair, so it shows itself soon."""
+    recent = Repair.objects.filter(state="applied", updated_at__gt=timezone.now() - _WATCHED_FOR)
+    for repair in recent.order_by("-updated_at")[:_WATCHED]:
+        bring_up_to_date(repair)
+
+
+def doubts_about(repair: Repair) -> list[str]:
+    """What a reviewer should weigh before approving it."""
+    shown, rehearsal = preview.preview_of(repair), mask(repair.rehearsal)
+    if shown is None:
+        return []
+    run = rehearsal.get("run") or {}
+    return [
+        *(
+            f"`{e['path']}` would fail the state's schema: {e['message']}."
+            for e in rehearsal.get("schema_errors", ())
+            if e["new"]
+        ),
+        *(
+            f"The invariant `{i['name']}` would be broken: {i['after']}"
+            for i in rehearsal.get("invariants", ())
+            if i["after"]
+        ),
+        *(f"The finished work of `{name}` would be lost." for name in shown.lost_work),
+        *(f"The open question {question} would be lost." for question in shown.lost_questions),
+        *(f"The pending `{key}` of `{node}` would be overruled." for node, key in shown.overruled),
+        *(f"`{name}` had not finished, and would no longer be due." for name in shown.dropped_tasks),
+        *shown.cautions,
+        *(shown.unmigrated if repair.migration else ()),
+        *([f"A copy failed in the sandbox: {run['error']}"] if run.get("outcome") == "failed" else []),
+    ]
+
+
+def describe(repair: Repair) -> dict[str, Any]:
+    shown = preview.preview_of(repair)
+    own = {
+        "edits": edits.described(repair.edits),
+        **{name: getattr(repair, name) or None for name in ("as_node", "goto", "rewind_to", "origin", "migration")},
+        "namespace": repair.ns,
+        "undoes": repair.undoes_id,
+        "checkpoint_id": repair.checkpoint_id,
+        "rehearsal": mask(repair.rehearsal) or None,
+    }
+    return {**interventions.describe(repair), **own, **(shown.as_json() if shown else {})}
+
+
+def _give_up(subject: str, problem: Problem) -> None:
+    repair, reason = Repair.find(subject), str(problem)
+    if repair.state == "applying":  # the write may have been committed just before the answer was lost
+        with interventions.reader_if_up(repair) as reader:
+            if reader is None:
+                reason += (
+                    f" It may have been written: look for checkpoint {repair.checkpoint_id} once the source is back."
+                )
+            elif _is_written(repair, reader):
+                repair.move(["applying"], "applied")
+                return
+    repair.move(WORKING, problem.ending, message=reason)
+
+
+register("stage", Kind("sandbox", rehearsals.rehearse, _give_up, Repair))
+register("apply", Kind("production", _apply, _give_up))
+clock.every(10, watch_recent, queue="index")

@@ -1,0 +1,240 @@
+"""What a repair does, read from its staged bytes. Nothing that the runner says about them is trusted."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime, timedelta
+from typing import Any, cast
+
+from msgspec import msgpack
+
+from agentdebug.core.environment import aes_key
+from agentdebug.core.errors import BadInput
+from agentdebug.launcher.projects import Project
+from agentdebug.masking import mask
+from checkpoints.doctor.errors import did_not_route
+from checkpoints.history.diffs import Change, diff
+from checkpoints.history.queries.summaries import question_line
+from checkpoints.history.reader import Reader
+from checkpoints.history.states import Difference, is_state
+from checkpoints.history.steps import Step, Task
+from checkpoints.history.storage.decoder import Decoder, read_metadata
+from checkpoints.history.storage.rows import Blob, Layout, Ref, StoredRows
+from checkpoints.history.values import Value, classes_in, form_of, walk
+from checkpoints.production.models import Repair, Staged
+from checkpoints.sources.base.in_memory import MemoryRows
+from checkpoints.threads import edits
+from checkpoints.threads.documents import changes_json
+
+ENDS = "Nothing will be due afterwards: this ends the thread."
+_LANGGRAPH_MODULES = ("langgraph.types", "langgraph.checkpoint.serde.types")
+
+
+def label_of_task(task: Task) -> str:
+    return task.name if task.send_index is None else f"{task.name}[{task.send_index}]"
+
+
+@dataclass(frozen=True)
+class Preview:
+    difference: Difference
+    before: Step
+    after: Step
+    rehearsal: Mapping[str, Any] = field(default_factory=dict)
+    decided: Sequence[str] = ()
+    displaced: Sequence[Change] = ()  # from each pending result that is dropped, to what the state has instead
+
+    @property
+    def touched(self) -> list[Change]:
+        """What the policy judges. Dropping a pending result changes its key as much as an edit does."""
+        return [*self.difference.changes, *self.displaced]
+
+    @property
+    def absorbed(self) -> list[str]:
+        """The ids of the tasks whose results it keeps or replaces."""
+        return str(self.after.header.metadata.get("agentdebug_absorbs", "")).split(",")
+
+    def _finished(self, *, kept: bool) -> list[Task]:
+        known = [task for task in self.before.tasks if task.state == "finished"]
+        return [task for task in known if (task.id in self.absorbed) == kept] if self._same_step else []
+
+    @property
+    def _same_step(self) -> bool:
+        return self.after.header.parent_id == self.before.id
+
+    @property
+    def lost_work(self) -> list[str]:
+        """Tasks that have finished, and whose results the thread would forget. It may run them again."""
+        return [*self.rehearsal.get("rewound", ()), *(task.name for task in self._finished(kept=False))]
+
+    @property
+    def overruled(self) -> list[tuple[str, str]]:
+        """Pending results that give way to the repair's own values: each node, and the key."""
+        names = {task.id: label_of_task(task) for task in self.before.tasks}
+        return [(names.get(task_id, "a node"), key) for task_id, key in self.rehearsal.get("overruled", ())]
+
+    @property
+    def stands_in_for(self) -> list[str]:
+        return [label_of_task(task) for task in self.before.tasks if task.id in self.rehearsal.get("replaced", ())]
+
+    @property
+    def dropped_tasks(self) -> list[str]:
+        """Those that had not finished, and would no longer be due."""
+        unfinished = [label_of_task(task) for task in self.before.tasks if task.planned and task.state != "finished"]
+        return [name for name in unfinished if name not in (*map(label_of_task, self.after.tasks), *self.stands_in_for)]
+
+    @property
+    def cautions(self) -> list[str]:
+        """The warnings that a batch does not pass over."""
+        found = [ENDS] if self.before.next and not self.after.next else []
+        if len(several := self.stands_in_for) > 1:
+            found.append(
+                f"It stands in for {len(several)} tasks, and none of them will run: {', '.join(several)}. To stand in"
+                f" for one, name it as `{several[0]}`."
+            )
+        for node in set(self.rehearsal.get("breakpoints", ())) - set(self.before.next):
+            found.append(f"The graph pauses before `{node}`. The next run takes that pause as over, and runs it.")
+        return found
+
+    @property
+    def unmigrated(self) -> list[str]:
+        """What a migration's function is not given."""
+        found = []
+        for task in self.after.tasks:
+            if task.state != "finished" and task.send_index is not None:
+                found.append(f"`{label_of_task(task)}` is due by Send, and its input is not migrated.")
+            elif any(is_state(write.channel) for write in task.output):
+                found.append(f"`{label_of_task(task)}` has finished, and its pending result is not migrated.")
+        return found
+
+    @property
+    def lost_questions(self) -> list[str]:
+        kept = [question.value for question in self.after.open_questions]
+        return [question_line(mask(q.value)) for q in self.before.open_questions if q.value not in kept]
+
+    @property
+    def warnings(self) -> list[str]:
+        found = self.cautions
+        if any(task.send_index is not None and task.state != "finished" for task in self.after.tasks):
+            found.append(
+                "A task that is due by Send keeps its own input. To change that, set the state as the node that"
+                " sent it."
+            )
+        if any(task.answers and task.state != "finished" for task in self.before.tasks):
+            found.append("Answers already given in this step were about the old state, and will be asked for again.")
+        for task in (task for task in self.after.tasks if task.state == "finished"):
+            if did_not_route(task):
+                found.append(f"The router after `{task.name}` raised and would be skipped. Set the state as that node.")
+            if keys := [write.channel for write in task.output if write.channel in self.decided]:
+                found.append(f"The pending result of `{task.name}` is still added to `{keys[0]}` when the step ends.")
+        if (self.after.time or datetime.now(UTC)) > datetime.now(UTC) + timedelta(seconds=1):
+            found.append(
+                f"The thread was written by a clock that is ahead. Until {self.after.time:%Y-%m-%d %H:%M:%S} UTC, what"
+                " the application writes would not become its head."
+            )
+        return found
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "changes": changes_json(self.difference),
+            "next_before": self.before.next,
+            "next": self.after.next,
+            "lost_work": self.lost_work,
+            "stands_in_for": self.stands_in_for,
+            "dropped_tasks": self.dropped_tasks,
+            "overruled": [{"node": node, "key": key} for node, key in self.overruled],
+            "lost_questions": self.lost_questions,
+            "warnings": self.warnings,
+        }
+
+
+def reader_of(repair: Repair, rows: StoredRows, rebuilt: bytes = b"") -> Reader:
+    decoder = Decoder(aes_key())
+    reader = Reader(MemoryRows(repair.thread_id, cast(Layout, repair.layout), rows, decoder), decoder)
+    stored = msgpack.decode(rebuilt, type=list[tuple[Ref, str, str, bytes]]) if rebuilt else []
+    values = {(ref, channel): Blob(kind, data) for ref, channel, kind, data in stored}
+    reader.states.reducers = lambda ref, channel: values.get((ref, channel))
+    return reader
+
+
+def rebuilt_for(repair: Repair, reader: Reader) -> bytes:
+    """The real values of the DeltaChannels that its review shows, so that the review never needs the code."""
+    found = []
+    for ref in {Ref(repair.thread_id, repair.ns, repair.replaced_id), Ref(repair.thread_id, "", repair.head_id)}:
+        state = reader.states.at(ref, max_bytes=0)
+        edits.must_be_known(state, state.channels)
+        for channel in state.caveats:
+            if reader.states.reducers and (blob := reader.states.reducers(ref, channel)):
+                blob = (
+                    reader.decoder.encrypted(blob)
+                    if repair.encrypted_with and aes_key() and "+" not in blob.type
+                    else blob
+                )
+                found.append((ref, channel, blob.type, blob.data))
+    return msgpack.encode(sorted(found)) if found else b""
+
+
+def preview(repair: Repair, base: StoredRows, staged: StoredRows, rebuilt: bytes) -> Preview:
+    reader = reader_of(repair, base + staged, rebuilt)
+    old, new = (Ref(repair.thread_id, repair.ns, id_) for id_ in (repair.replaced_id, repair.checkpoint_id))
+    difference = reader.states.between(old, new)
+    decided = [*repair.decided, *(str(change.path[0]) for change in difference.changes if change.path)]
+    shown = Preview(difference, reader.step(old), reader.step(new), repair.rehearsal, decided)
+    return replace(shown, displaced=list(_displaced(reader, shown)))
+
+
+def _displaced(reader: Reader, shown: Preview) -> Iterator[Change]:
+    overruled = set(map(tuple, shown.rehearsal.get("overruled", ())))
+    for task in shown.before.tasks if shown.after.header.parent_id == shown.before.id else ():
+        for write in (w for w in task.output if task.id not in shown.absorbed or (task.id, w.channel) in overruled):
+            if is_state(key := write.channel):
+                now = reader.states.at(shown.after.header.ref, [key]).channels.get(key)
+                yield from diff(reader.decoder.value(write.blob), now, (key,))
+
+
+def preview_of(repair: Repair) -> Preview | None:
+    if staged := Staged.objects.filter(repair=repair).first():
+        return preview(repair, StoredRows.unpack(staged.base), StoredRows.unpack(staged.rows), bytes(staged.rebuilt))
+    return None
+
+
+def check(repair: Repair, base: StoredRows, staged: StoredRows, project: Project | None = None) -> None:
+    """The agent's code built these rows, and production will load them."""
+    places = [(row.ns, row.id, row.parent_id) for row in staged.checkpoints]
+    known_blobs = {(row.ns, row.channel, row.version) for row in base.blobs}
+    if (
+        places != [(repair.ns, repair.checkpoint_id, repair.parent_id)]
+        or any((row.ns, row.checkpoint_id) != (repair.ns, repair.checkpoint_id) for row in staged.writes)
+        or any(row.ns != repair.ns or (row.ns, row.channel, row.version) in known_blobs for row in staged.blobs)
+    ):
+        raise BadInput("Staging gave other rows than one new checkpoint on the head.")
+    metadata = read_metadata(staged.checkpoints[0].metadata)
+    if metadata.get("agentdebug_repair") != repair.pk or "agentdebug_fork" in metadata:
+        raise BadInput("The staged checkpoint does not carry this repair's name.")
+    old, new = _values(base), _values(staged)
+    if unreadable := next((item for item in walk(new) if form_of(item) == "$opaque"), None):
+        raise BadInput(
+            f"A repair writes only what a reviewer can see, and part of this one cannot be read. {unreadable['reason']}"
+        )
+    typed = {
+        item[form]
+        for item in walk([e["new"] for e in repair.edits])
+        if (form := form_of(item)) in ("$object", "$enum") and form
+    }
+    for module, name in classes_in(new) - classes_in(old):
+        migrated_to = repair.migration and project and _defines(project, module)
+        if name not in typed and module not in _LANGGRAPH_MODULES and not migrated_to:
+            raise BadInput(f"The staged rows hold a {module}.{name}, which neither the thread nor the edit names.")
+    clear = staged.types - {"empty", *(["json"] if repair.layout == "split" else [])}
+    if any("+" in kind for kind in base.types) and not all("+" in kind for kind in clear):
+        raise BadInput("The thread is encrypted, and the staged rows are not.")
+
+
+def _defines(project: Project, module: str) -> bool:
+    stem = f".{module}".replace(".", os.sep)
+    return any(file.endswith((f"{stem}.py", f"{stem}{os.sep}__init__.py")) for file in project.files())
+
+
+def _values(rows: StoredRows) -> list[Value]:
+    decoder = Decoder(aes_key())
+    stored: list[Any] = [*rows.checkpoints, *rows.blobs, *rows.writes]
+    return [decoder.value(Blob(row.type, row.data)) for row in stored if row.type != "empty"]

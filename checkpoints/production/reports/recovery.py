@@ -1,0 +1,123 @@
+"""The recovery report: what broke in a thread, what was done about it and by whom, and where it stands."""
+
+from typing import Any
+
+from django.utils import timezone
+
+from agentdebug.access import audit
+from agentdebug.access.models import User
+from agentdebug.access.reads import note_read
+from agentdebug.core.errors import Problem
+from agentdebug.core.parsing import parse_time
+from agentdebug.launcher.projects import load_project, revision_of
+from agentdebug.masking import mask
+from checkpoints.doctor.case import VALUE_BYTES, Case
+from checkpoints.doctor.diagnosis import diagnose
+from checkpoints.history.reader import Reader
+from checkpoints.history.storage.rows import Ref, StoredRows
+from checkpoints.production.common import interventions
+from checkpoints.production.models import Intervention, Repair, Resume, Staged
+from checkpoints.production.quarantine import lifecycle as quarantines
+from checkpoints.production.repairs import lifecycle as repair_lifecycle
+from checkpoints.production.repairs import preview
+from checkpoints.production.resumes import lifecycle as resume_lifecycle
+from checkpoints.sources.stores import Store
+from checkpoints.threads.registry import store_named
+from ledger import operations
+
+_ACTIONS = 1000
+_ROUTINE = ("thread.read", "report.made")
+_DONE = ("applied", "superseded")
+
+
+def report(source: str, thread_id: str, since: str = "", *, by: User) -> dict[str, Any]:
+    """`since` leaves out an earlier incident of the same thread."""
+    note_read(by, source, thread_id)
+    store, start = store_named(source), parse_time(since, "since")
+    place = {"source": source, "thread_id": thread_id, **({"created_at__gte": start} if start else {})}
+    repairs, resumes = (
+        list(Repair.objects.filter(**place).order_by("pk")),
+        list(Resume.objects.filter(**place).order_by("pk")),
+    )
+    for repair in repairs:
+        repair_lifecycle.bring_up_to_date(repair)
+    acted: list[Intervention] = [*(r for r in repairs if r.state in _DONE), *(r for r in resumes if r.started)]
+    first = min(acted or [*repairs, *resumes], key=lambda item: item.created_at, default=None)
+    with store.read() as reader:
+        case = interventions.case_of(store, reader, thread_id)
+        now = [finding.as_json() for finding in diagnose(case) if finding.severity == "problem"]
+        before = _state_before(first, reader) if first else _state(reader, case.head.header.ref)
+        final = {**_state(reader, case.head.header.ref), "findings": mask(now)}
+        invariants = _invariants(store, case)
+    entries = audit.entries(audit.Search(source=source, thread_id=thread_id, since=since), limit=_ACTIONS, by=by)
+    audit.record(by, "report.made", source=source, thread_id=thread_id)
+    return {
+        "source": source,
+        "thread_id": thread_id,
+        "made_at": timezone.now(),
+        "made_by": by.name,
+        "revision": _revision(store),
+        "fault": mask(first.findings if first else now),
+        "state_before": before,
+        "ledger": _ledger(store, thread_id),
+        "repairs": [repair_lifecycle.describe(repair) for repair in repairs],
+        "resumes": [resume_lifecycle.describe(resume) for resume in resumes],
+        "actions": [
+            e for e in reversed(entries) if e["action"] not in _ROUTINE and e.get("thread_id", "") == thread_id
+        ],
+        "resumed_steps": [{**mask(step), "resume": resume.pk} for resume in resumes for step in resume.steps],
+        "final_state": final,
+        "invariants": invariants,
+        "quarantine": mask(quarantines.reason_for(store, thread_id)),
+        "audit_head": audit.anchor(),
+    }
+
+
+def _state(reader: Reader, ref: Ref) -> dict[str, Any]:
+    step, state = reader.step(ref), reader.states.at(ref, max_bytes=VALUE_BYTES)
+    return {
+        "checkpoint_id": ref.id,
+        "step": step.header.step,
+        "status": step.status,
+        **mask({"next": step.next}),
+        "values": mask(state.values),
+        **({"caveats": state.caveats} if state.caveats else {}),
+    }
+
+
+def _state_before(first: Intervention, reader: Reader) -> dict[str, Any] | None:
+    """A repair keeps its own copy. A resume writes to the step that it starts from, which then looks finished."""
+    ref = Ref(first.thread_id, "", first.head_id)
+    if isinstance(first, Repair) and (staged := Staged.objects.filter(repair=first).first()):
+        reader = preview.reader_of(first, StoredRows.unpack(staged.base), bytes(staged.rebuilt))
+    if not reader.rows.headers([ref]):
+        return None
+    return {**_state(reader, ref), **({"status": first.status_before} if first.status_before else {})}
+
+
+def _revision(store: Store) -> str | None:
+    try:
+        return revision_of(load_project(store.config))
+    except Problem:
+        return None
+
+
+def _ledger(store: Store, thread_id: str) -> list[dict[str, Any]] | None:
+    if (recorded := operations.of_thread(store.config, thread_id)) is None:
+        return None
+    return [operations.describe(store.name, op, operations.find(store.config, op.id)[1]) for op in recorded]
+
+
+def _invariants(store: Store, case: Case) -> list[dict[str, Any]]:
+    """Of the final state. `holds` is None until the sandbox has checked this head."""
+    checked = case.code is not None and "refusal" not in case.code
+    broken = {found["name"]: found["message"] for found in (case.code or {}).get("violations", ()) if found["lasting"]}
+    waiting = (case.code or {}).get("refusal") or "It is being checked in the sandbox. Ask again in a moment."
+    return [
+        {
+            "name": name,
+            "holds": name not in broken if checked else None,
+            "message": mask(broken.get(name) if checked else waiting),
+        }
+        for name in (reference.rpartition(":")[2] for reference in store.config.invariants)
+    ]

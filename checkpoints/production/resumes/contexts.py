@@ -1,0 +1,102 @@
+"""The runtime context of a resume. Checkpoints do not hold the one that the thread ran with."""
+
+import json
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import lru_cache
+
+from django.utils.crypto import salted_hmac
+
+from agentdebug import config
+from agentdebug.config import SourceConfig
+from agentdebug.core.errors import Problem
+from agentdebug.core.fields import escaped, key_of
+from agentdebug.launcher.client import Frame
+from agentdebug.masking import mask
+from agentdebug.masking.secret_values import secrets_in
+from checkpoints.forks.models import Fork
+from checkpoints.production.models import Resume
+from checkpoints.production.resumes.preflight import Reason
+
+
+def as_written(resume: Resume, source: SourceConfig) -> Frame | None:
+    """The proposal's fields over the source's, whose variables are not filled in. None if neither has any."""
+    if resume.context is None and source.production.context is None:
+        return None
+    return {**(source.production.context or {}), **(resume.context or {})}
+
+
+def to_run_with(resume: Resume, source: SourceConfig) -> Frame | None:
+    """Only the source's own variables are filled in. What an operator typed stays text."""
+    if as_written(resume, source) is None:
+        return None
+    return {**(source.expand(source.production.context) or {}), **(resume.context or {})}
+
+
+def reasons(resume: Resume, source: SourceConfig, schema: Frame | None) -> Iterator[Reason]:
+    """`schema` has the `fields` of the graph's context and those that are `required`. None if it takes no context."""
+    if schema is None:
+        return
+    if (given := as_written(resume, source)) is None:
+        example = json.dumps(dict.fromkeys(schema["fields"], "…"), ensure_ascii=False)
+        text = (
+            f"The graph takes a runtime context, which checkpoints do not hold. Propose the resume with one: {example}."
+        )
+        yield Reason("blocked", "Its context is not known", text, about="context")
+    elif strangers := (resume.context or {}).keys() - set(schema["fields"]) if schema["fields"] else set():
+        yield Reason("blocked", "The context does not fit", f"The graph's context has no field `{min(strangers)}`.")
+    elif missing := set(schema["required"]) - given.keys():
+        yield Reason("blocked", "The context does not fit", f"The graph's context needs `{min(missing)}`.")
+    else:
+        yield _what_is_assumed(resume, given, schema["fields"])
+
+
+def _what_is_assumed(resume: Resume, given: Frame, fields: list[str]) -> Reason:
+    shared, defaults = given.keys() - (resume.context or {}).keys(), set(fields) - given.keys()
+    notes = [
+        f"{heading}: {', '.join(f'`{name}`' for name in sorted(names))}."
+        for heading, names in (
+            ("From the source's config, for every thread", shared),
+            ("Left at the default", defaults),
+        )
+        if names
+    ]
+    if notes:
+        return Reason("cannot_tell", "Its context may not be the thread's", " ".join(notes), about="context")
+    return Reason("safe", "Its context is given", "The proposal names each of its fields.", about="context")
+
+
+def seal(resume: Resume, source: SourceConfig) -> str:
+    """Changes with any field, also with one that is masked, and gives none away."""
+    text = json.dumps(as_written(resume, source), sort_keys=True, default=str)
+    return salted_hmac("context of a resume", text, algorithm="sha256").hexdigest()
+
+
+def shown(resume: Resume, source: SourceConfig) -> Frame | None:
+    """What the approver sees."""
+    masked: Frame | None = mask(as_written(resume, source))
+    return masked
+
+
+def secrets_given(store_identity: str, thread_id: str) -> frozenset[str]:
+    """The secrets in the contexts that a thread or a fork was run with, which its errors may quote."""
+    if not store_identity:
+        contexts = Fork.objects.filter(pk=escaped(thread_id)).values_list("context", flat=True)
+        return frozenset(secrets_in(list(contexts)))
+    of_resumes, configured = _recent_secrets(int(time.monotonic()))
+    return configured.union(of_resumes.get((key_of(store_identity), thread_id), ()))
+
+
+@lru_cache(maxsize=1)
+def _recent_secrets(second: int) -> tuple[dict[tuple[str, str], set[str]], frozenset[str]]:
+    """The index asks for every thread, so this is read once a second."""
+    of_resumes: dict[tuple[str, str], set[str]] = {}
+    for store, thread_id, context in Resume.objects.exclude(context=None).values_list("store", "thread_id", "context"):
+        of_resumes.setdefault((store, thread_id), set()).update(secrets_in(context))
+    configured: set[str] = set()
+    for source in config.sources().values():
+        for options in (source.production, source.sandbox):
+            with suppress(Problem):  # it needs a variable that this process was not given
+                configured |= secrets_in(source.expand([options.context, options.configurable]))
+    return of_resumes, frozenset(configured)

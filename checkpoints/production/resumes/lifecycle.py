@@ -1,0 +1,149 @@
+"""A resume up to its start: proposed, checked in the sandbox, approved or cancelled."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from django.db import transaction
+
+from agentdebug.access.models import User
+from agentdebug.access.places import Place
+from agentdebug.access.roles import require
+from agentdebug.approvals import review
+from agentdebug.core.errors import Conflict
+from agentdebug.core.fields import key_of
+from agentdebug.launcher.client import Frame, RunnerRefused, run_job
+from agentdebug.launcher.projects import load_project, revision_of
+from agentdebug.masking import mask, mask_text
+from agentdebug.runs import leases
+from agentdebug.runs.leases import Claim, Kind, enqueue, register
+from checkpoints.doctor.case import Case
+from checkpoints.history.due_tasks import UNNAMED
+from checkpoints.history.values import Value
+from checkpoints.production.common import interventions, source_writes
+from checkpoints.production.models import Batch, Resume
+from checkpoints.production.resumes import contexts, execution
+from checkpoints.production.resumes.preflight import code_reasons, must_be_clear
+from checkpoints.threads import examination
+from checkpoints.threads.edits import must_be_well_formed
+
+WORKING = execution.WORKING
+
+
+def propose(
+    source: str,
+    thread_id: str,
+    answers: Mapping[str, Value],
+    reason: str = "",
+    *,
+    head: str = "",
+    context: Mapping[str, Value] | None = None,
+    by: User,
+    batch: Batch | None = None,
+) -> Resume:
+    require(by, "operator", "propose a resume", Place(source, thread_id))
+    store = source_writes.writable(source)
+    load_project(store.config)
+    must_be_well_formed(list(answers.values()), "An answer")
+    with store.read() as reader:
+        interventions.head_of(reader, thread_id, head)
+        plan = must_be_clear(store, reader, thread_id, answers)
+        seen = interventions.as_seen(interventions.case_of(store, reader, thread_id))
+    with transaction.atomic():
+        resume = Resume.objects.create(
+            source=source,
+            thread_id=thread_id,
+            state="checking",
+            created_by=by,
+            reason=mask_text(reason.strip()),
+            store=source_writes.store_key(store),
+            answers=dict(answers),
+            context=None if context is None else dict(context),
+            plan=plan.as_json(),
+            batch=batch,
+            **seen,
+        )
+        resume.audit(by, "requested", reason=resume.reason, verdict=plan.verdict, answered=list(answers))
+        enqueue("check", resume.pk, key_of("check", str(resume.pk)), "It is being checked already.", resume.source)
+    return resume
+
+
+def _check(subject: str, claim: Claim) -> None:
+    resume = Resume.find(subject)
+    store = source_writes.store_for(resume)
+    project = load_project(store.config)
+    revision = revision_of(project)
+    with store.read() as reader:
+        if interventions.went_stale(resume, reader, claim):
+            return
+        job = execution.job_for(resume, store, reader, project) | examination.needs_of(
+            reader, reader.head(resume.thread_id)
+        )
+    try:
+        result = run_job({**job, "mode": "check", "invariants": store.config.invariants}, store.config, project, claim)
+    except RunnerRefused as refusal:
+        with claim.finishing():
+            resume.move(["checking"], "refused", message=str(refusal), details=refusal.details)
+        return
+    if missing := set(resume.plan["will_run"]) - {*result["tasks"], UNNAMED}:
+        raise Conflict(
+            f"Today's graph would not run {min(missing)!r}, which is due. Repair the thread as the node before it."
+        )
+    with store.read() as reader:
+        plan = must_be_clear(store, reader, resume.thread_id, resume.answers, resume)
+        case = Case(reader, resume.thread_id, mask, code=_as_report(resume, result))
+        plan = replace(
+            plan,
+            reasons=[*plan.reasons, *code_reasons(case), *contexts.reasons(resume, store.config, result["context"])],
+        )
+    if plan.obstacle:
+        raise Conflict(plan.obstacle.text)
+    resume.plan = {**plan.as_json(), "context": contexts.shown(resume, store.config)}
+    resume.plan["context_seal"] = contexts.seal(resume, store.config)
+    about = resume.store, resume.thread_id, resume.fingerprint, resume.answers, resume.context, resume.plan, revision
+    learnt = {"graph": result["graph"], "containment": result["containment"], "revision": revision, "plan": resume.plan}
+    learnt["guarded"] = result["guarded"]
+    with claim.finishing():
+        interventions.open_review(resume, "checking", review.digest_of("resume", resume.pk, *about), **learnt)
+
+
+def _as_report(resume: Resume, result: Frame) -> Frame:
+    """As the doctor takes it."""
+    broken = [found for found in result["invariants"] if found["after"]]
+    at = {"checkpoint_id": resume.head_id, "lasting": True}
+    return {**result, "violations": [{"name": found["name"], "message": found["after"], **at} for found in broken]}
+
+
+def approve(resume: Resume, digest: str, *, by: User) -> None:
+    def check() -> None:
+        interventions.must_stand_alone(resume)
+        store = source_writes.store_for(resume)
+        interventions.must_be_current(resume)
+        with store.read() as reader:
+            must_be_clear(store, reader, resume.thread_id, resume.answers, resume)
+
+    review.approve(resume, digest, by, check, lambda: queue(resume))
+
+
+def queue(resume: Resume) -> None:
+    enqueue("resume", resume.pk, resume.lock, interventions.BUSY, resume.source)
+
+
+def cancel(resume: Resume, *, by: User) -> None:
+    """Before its start nothing runs. Afterwards it stops at the end of the step, and sends no further operation."""
+    require(by, "operator", f"cancel resume {resume.pk}", resume.place)
+    unstarted = ("checking", "proposed", "approved")
+    if resume.move(unstarted, "cancelled", by, stopped_by=by, message="It was cancelled before anything ran."):
+        for kind in ("check", "resume"):
+            leases.cancel(kind, resume.pk)
+    elif not resume.move(["running"], "cancelling", by, stopped_by=by) and resume.state != "cancelling":
+        raise Conflict(f"This resume is {resume.state}, so there is nothing to cancel.")
+
+
+def describe(resume: Resume) -> dict[str, Any]:
+    own = {"answers": resume.answers, "context": resume.context, "preflight": resume.plan, "steps": resume.steps}
+    people = {"runs_as": execution.identity_of(resume), "cancelled_by": resume.stopped_by and resume.stopped_by.name}
+    return {**interventions.describe(resume), **mask(own), **people}
+
+
+register("check", Kind("sandbox", _check, execution.give_up, Resume))

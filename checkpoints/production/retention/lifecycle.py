@@ -1,0 +1,330 @@
+"""Retention: a plan is made, approved once or as a standing policy, and carried out a few threads at a time."""
+
+import time
+from collections.abc import Iterable, Sequence
+from datetime import timedelta
+from typing import Any
+
+from django.db import transaction
+from django.db.models import Count, Q, Sum
+from django.utils import timezone
+
+from agentdebug.access.models import User
+from agentdebug.access.places import Place
+from agentdebug.access.roles import require
+from agentdebug.approvals import review
+from agentdebug.core.errors import BadInput, Conflict, Problem, Unavailable
+from agentdebug.core.fields import key_of
+from agentdebug.core.parsing import parse_age
+from agentdebug.masking import mask_text
+from agentdebug.runs import clock, leases
+from agentdebug.runs.leases import Claim, HandBack, Kind, enqueue, register
+from agentdebug.runs.models import Run
+from checkpoints.history.reader import Reader
+from checkpoints.production.common import source_writes
+from checkpoints.production.models import Doomed, Hold, Prune
+from checkpoints.production.quarantine import fence
+from checkpoints.production.retention import erasure, local_copies, plans, source_rows
+from checkpoints.sources.stores import Store
+from checkpoints.threads.index.heads import summarise
+from checkpoints.threads.registry import store_named
+
+WORKING = ("planning", "approved", "deleting")
+_BEGUN = ("deleting", "finished", "stopped")
+DELETED = "deleted"
+_THREADS_A_LOCK = 20
+_LOCK_SECONDS = 0.1  # the application cannot write meanwhile, and gets as long again before the next
+_STALE_SECONDS = 1  # after such a wait for the lock, what protects a thread is read again
+
+
+def check_terms(older_than: str, keep_last: int, every: str = "") -> timedelta:
+    if not 0 <= keep_last < 2**31:
+        raise BadInput("The number of checkpoints to keep must be 1 or more.")
+    if every and parse_age(every, "The time between runs") < timedelta(minutes=1):
+        raise BadInput("A standing policy runs at most once a minute.")
+    return parse_age(older_than, "The age")
+
+
+def _deletable(source: str) -> Store:
+    store = store_named(source)
+    if store.capabilities.delete:
+        raise Conflict(store.capabilities.delete)
+    return store
+
+
+def propose(
+    source: str,
+    older_than: str,
+    reason: str,
+    *,
+    keep_last: int = 0,
+    every: str = "",
+    by: User,
+    wake_worker: bool = True,
+) -> tuple[Prune, Run]:
+    require(by, "operator", "propose to delete threads", Place(source))
+    check_terms(older_than, keep_last, every)
+    terms = {"older_than": older_than.strip(), "keep_last": keep_last, "every": every.strip()}
+    return _create(_deletable(source), reason, by, wake_worker, thread_id="", **terms)
+
+
+def propose_erasure(
+    source: str, thread_id: str, reason: str, *, by: User, wake_worker: bool = True
+) -> tuple[Prune, Run]:
+    require(by, "operator", "propose to erase a thread", Place(source, thread_id))
+    must_be_known(store := _deletable(source), thread_id)
+    return _create(store, reason, by, wake_worker, thread_id=thread_id, erases=True)
+
+
+def must_be_known(store: Store, thread_id: str) -> None:
+    if not erasure.holds_anything(store, thread_id):
+        with store.read() as reader:
+            reader.extent(thread_id)
+
+
+def _create(store: Store, reason: str, by: User, wake_worker: bool, **terms: Any) -> tuple[Prune, Run]:
+    review.require_reason(reason)
+    with transaction.atomic():
+        place = {"source": store.name, "store": source_writes.store_key(store)}
+        prune = Prune.objects.create(
+            **place, state="planning", created_by=by, reason=mask_text(reason.strip()), **terms
+        )
+        actor = f"policy {prune.policy_id}" if prune.policy_id else by
+        prune.audit(actor, "requested", reason=prune.reason, **terms_of(prune))
+        lock = key_of("plan-prune", str(prune.policy_id or prune.pk))
+        return prune, enqueue(
+            "plan-prune", prune.pk, lock, "Its last plan is still being made.", prune.source, wake_worker=wake_worker
+        )
+
+
+def _store_for(prune: Prune) -> Store:
+    store = _deletable(prune.source)
+    if source_writes.store_key(store) != prune.store:
+        raise Conflict(f"The source {prune.source!r} is now another database than when this was proposed.")
+    return store
+
+
+def _plan(subject: str, claim: Claim) -> None:
+    def while_ours(batches: Sequence[list[str]]) -> Iterable[list[str]]:
+        for batch in batches:
+            if claim.lost.is_set() or clock.stopping.is_set():
+                raise HandBack
+            yield batch
+
+    prune = Prune.find(subject)
+    if prune.erases:
+        made = plans.plan_erasure(_store_for(prune), prune.thread_id)
+    else:
+        before = time.time() - parse_age(prune.older_than, "The age").total_seconds()
+        made = plans.plan(_store_for(prune), before, prune.keep_last, None, while_ours)
+    if prune.erases and not made.doomed:
+        why = [plans.REASONS[reason] for reason in made.kept] or ["is gone already"]
+        raise Conflict(f"The thread {why[0]}, so it cannot be erased.")
+    for thread in made.doomed:
+        thread.prune = prune
+    with claim.finishing():
+        Doomed.objects.bulk_create(made.doomed, batch_size=2000)
+        if not made.doomed and not prune.every:
+            prune.move(["planning"], "finished", plan=made.totals(), message="There was nothing to delete.")
+        elif policy := prune.policy:
+            approval = {name: getattr(policy, name) for name in ("decided_by", "decided_at", "approver_ids")}
+            if prune.move(
+                ["planning"], "approved", f"policy {policy.pk}", plan=made.totals(), digest=_digest(prune), **approval
+            ):
+                _queue(prune)
+        else:
+            review.open_review(prune, "planning", _digest(prune), plan=made.totals())
+
+
+def terms_of(prune: Prune) -> dict[str, Any]:
+    return {name: getattr(prune, name) or None for name in ("erases", "older_than", "keep_last", "every")}
+
+
+def _digest(prune: Prune) -> str:
+    threads = list(prune.threads.order_by("pk").values_list("thread_id", "stamp"))
+    return review.digest_of("prune", prune.pk, prune.store, prune.reason, terms_of(prune), threads)
+
+
+def approve(prune: Prune, digest: str, *, by: User, wake_worker: bool = True) -> None:
+    def start() -> None:
+        if prune.every:
+            prune.next_at = timezone.now() + parse_age(prune.every, "The time between runs")
+            prune.save(update_fields=["next_at"])
+        _queue(prune, wake_worker)
+
+    review.approve(prune, digest, by, lambda: None, start)
+
+
+def _queue(prune: Prune, wake_worker: bool = True) -> None:
+    lock = key_of("prune", prune.store, prune.thread_id)
+    enqueue(
+        "prune",
+        prune.pk,
+        lock,
+        "Another plan is being carried out on this source.",
+        prune.source,
+        wake_worker=wake_worker,
+    )
+
+
+def stop(prune: Prune, *, by: User) -> None:
+    """Ends its deleting, and its standing as a policy."""
+    require(by, "operator", f"stop prune {prune.pk}", prune.place)
+    with transaction.atomic():
+        if stood := Prune.objects.filter(pk=prune.pk).exclude(next_at=None).update(next_at=None):
+            prune.audit(by, "policy_ended")
+        stopped = [
+            item for item in (prune, *prune.runs.filter(state__in=WORKING)) if item.move(WORKING, "cancelled", by)
+        ]
+    for item in stopped:
+        leases.cancel("plan-prune", item.pk)  # one that is deleting looks at its state between two locks
+    if not (stood or stopped):
+        raise Conflict(f"This prune is {prune.state}, so there is nothing to stop.")
+
+
+def _delete(subject: str, claim: Claim) -> None:
+    prune = Prune.find(subject)
+    store = _store_for(prune)
+    if prune.state == "approved":
+        if _digest(prune) != prune.digest:
+            raise Conflict("The plan is no longer the one that was approved.")
+        review.must_still_hold(prune)
+        prune.move(["approved"], "deleting")
+    while prune.state == "deleting" and (
+        waiting := list(prune.threads.filter(outcome="").order_by("pk")[:_THREADS_A_LOCK])
+    ):
+        review.recheck_people(prune)
+        claim.renew()
+        local_copies.check_ledger(store)
+        if prune.erases:
+            erasure.check_ledgers(store, prune.thread_id)
+        done, missing = _delete_some(store, prune.keep_last, waiting)
+        gone = [thread.thread_id for thread in done if thread.outcome == DELETED]
+        local_copies.update_ledger(store, gone)
+        local_copies.update_index(store, gone)
+        whole = [] if prune.keep_last else gone
+        copies = local_copies.sandbox_copies(store, whole)
+        with claim.transaction():
+            Doomed.objects.bulk_update(done, ["outcome"])
+            if gone:
+                prune.audit("worker", "deleted", threads=gone)
+            # A worker that died after its commit may have deleted them, before anything protected them.
+            if unrecorded := sorted(missing - set(gone)):
+                prune.audit("worker", "found_deleted", threads=unrecorded)
+            local_copies.forget(store, whole, copies)
+        if clock.stopping.wait(_LOCK_SECONDS):
+            raise HandBack
+        prune.refresh_from_db()
+    erased = prune.erases and prune.threads.filter(outcome=DELETED).exists()
+    left_to_do = erasure.erase(store, prune.thread_id) if erased else ""
+    spared = prune.threads.exclude(outcome__in=("", DELETED)).first() if prune.erases else None
+    with claim.finishing():
+        message = f"The thread {plans.REASONS[spared.outcome]}, so it was not erased." if spared else left_to_do
+        prune.move(["deleting"], "stale" if spared else "finished", message=message)
+
+
+def _delete_some(store: Store, keep_last: int, waiting: list[Doomed]) -> tuple[list[Doomed], set[str]]:
+    """Those that it got to, each with its outcome, and the ids of those that had left the source since the plan.
+
+    All that the plan rested on is checked again under the lock.
+    """
+    spared, missing = plans.protected(store), set()
+    with fence.connected(store, write=True) as (session, rows):
+        asked_at = time.monotonic()
+        source_rows.keep_others_out(session)
+        if time.monotonic() - asked_at > _STALE_SECONDS:
+            return [], set()
+        reader, until = Reader(rows, rows.decoder), time.monotonic() + _LOCK_SECONDS
+        now = {summary.thread_id: summary for summary in summarise(rows, reader, [t.thread_id for t in waiting])}
+        for number, thread in enumerate(waiting, 1):
+            summary = now.get(thread.thread_id)
+            only = plans.surplus(reader, thread.thread_id, keep_last)[0] if summary and keep_last else None
+            if summary is None:  # only our copies are left
+                thread.outcome = spared.get(thread.thread_id, DELETED)
+                if thread.checkpoints:
+                    missing.add(thread.thread_id)
+            elif only == [] and summary.updated_at == thread.updated_at:
+                thread.outcome = DELETED  # by a worker that died after its commit
+            elif reason := spared.get(thread.thread_id) or (plans.stamp_of(summary) != thread.stamp and "moved"):
+                thread.outcome = reason
+            else:
+                source_rows.delete(session, thread.thread_id, only)
+                thread.outcome = DELETED
+            if time.monotonic() > until:
+                return waiting[:number], missing
+    return waiting, missing
+
+
+def run_standing_policies() -> None:
+    """An approval stands for later plans only once it has been acted on."""
+    policies = Prune.objects.exclude(next_at=None).exclude(state="approved").select_related("created_by")
+    for policy in policies.filter(Q(next_at__lte=timezone.now()) | ~Q(state__in=_BEGUN)):
+        due = Prune.objects.filter(pk=policy.pk, next_at=policy.next_at)
+        try:
+            if policy.state not in _BEGUN:
+                raise Conflict(policy.message)
+            store = _store_for(policy)
+            review.recheck_people(policy)
+            with transaction.atomic():
+                later = timezone.now() + parse_age(policy.every, "The time between runs")
+                if due.update(next_at=later) and not policy.runs.filter(state__in=WORKING).exists():
+                    terms = {"older_than": policy.older_than, "keep_last": policy.keep_last, "policy": policy}
+                    _create(store, policy.reason, policy.created_by, True, thread_id="", **terms)
+        except Unavailable:
+            continue
+        except Problem as problem:
+            with transaction.atomic():
+                if due.update(next_at=None, message=mask_text(f"The standing policy has ended. {problem}")):
+                    policy.audit("worker", "policy_ended", message=str(problem))
+
+
+def place_hold(source: str, thread_id: str, reason: str, *, by: User) -> Hold:
+    require(by, "operator", "put a thread on hold", Place(source, thread_id))
+    review.require_reason(reason)
+    must_be_known(store := store_named(source), thread_id)
+    place = {"source": source, "thread_id": thread_id, "store": source_writes.store_key(store)}
+    with transaction.atomic():
+        hold = Hold.objects.create(**place, state="active", reason=mask_text(reason.strip()), created_by=by)
+        hold.audit(by, "placed", reason=hold.reason)
+    return hold
+
+
+def release_hold(hold: Hold, *, by: User) -> None:
+    """It lets a standing policy delete the thread, so only an approver lifts another's."""
+    require(by, "operator" if by.pk == hold.created_by_id else "approver", f"release hold {hold.pk}", hold.place)
+    if not hold.move(["active"], "released", by):
+        raise Conflict("This hold has been released already.")
+
+
+def describe_hold(hold: Hold) -> dict[str, Any]:
+    plain = {name: getattr(hold, name) for name in ("id", "state", "source", "thread_id", "created_at")}
+    return {**plain, "reason": mask_text(hold.reason), "by": hold.created_by.name}
+
+
+def describe_thread(thread: Doomed) -> dict[str, Any]:
+    figures = {"updated_at": thread.updated_at, "checkpoints": thread.checkpoints, "bytes": thread.size}
+    return {"thread_id": thread.thread_id, **figures, "outcome": thread.outcome or None}
+
+
+def brief(prune: Prune) -> dict[str, Any]:
+    own = {"thread_id": prune.thread_id if prune.erases else None, "policy": prune.policy_id, "next_run": prune.next_at}
+    return {**review.describe(prune), **terms_of(prune), **own, "plan": prune.plan or None}
+
+
+def describe(prune: Prune) -> dict[str, Any]:
+    done = prune.threads.filter(outcome=DELETED).aggregate(
+        threads=Count("*"), count=Sum("checkpoints"), bytes=Sum("size")
+    )
+    spared = prune.threads.exclude(outcome__in=("", DELETED)).values_list("outcome").annotate(count=Count("*"))
+    deleted = {"threads": done["threads"], "checkpoints": done["count"] or 0, "bytes": done["bytes"] or 0}
+    return {**brief(prune), "deleted": deleted, "spared": dict(spared)}
+
+
+def _give_up(subject: str, problem: Problem) -> None:
+    prune = Prune.find(subject)
+    prune.move(WORKING, "stopped" if prune.state == "deleting" else problem.ending, message=str(problem))
+
+
+register("plan-prune", Kind("index", _plan, _give_up))
+register("prune", Kind("production", _delete, _give_up))
+clock.every(5, run_standing_policies, queue="production")

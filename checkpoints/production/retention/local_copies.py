@@ -1,0 +1,77 @@
+"""Removes what we ourselves kept of a deleted thread. Who did what stays, in the records and in the audit log."""
+
+from collections.abc import Sequence
+
+from agentdebug.sdk import tables
+from checkpoints.forks.erasure import copies_of, erase_forks
+from checkpoints.production.common import source_writes
+from checkpoints.production.models import Hold, Member, Repair, Resume, Staged
+from checkpoints.production.quarantine import fence
+from checkpoints.production.retention import aliases
+from checkpoints.sources.stores import Store
+from checkpoints.threads.index import heads, totals
+from ledger import operations
+from ledger.models import Settlement
+
+ERASED = "Its thread has been erased."
+
+
+def update_index(store: Store, thread_ids: Sequence[str]) -> None:
+    """Where a replica still has them, the index drops them once it has caught up."""
+    if thread_ids:
+        with store.catalogue() as (catalogue, reader):
+            heads.update(index := heads.index_of(store), catalogue, reader, thread_ids)
+        totals.update_now(index)  # the index's own probes will find nothing changed
+
+
+def check_ledger(store: Store) -> None:
+    """Raises now, with nothing deleted, if `update_ledger` would be refused afterwards."""
+    _forget_places(store, {"": ""})  # no step comes before this one
+
+
+def update_ledger(store: Store, thread_ids: Sequence[str]) -> None:
+    """Operations stay on record. The places in the thread that they were called from go with those places."""
+    with fence.connected(store, write=True) as (_, rows):  # a replica may lag
+        oldest = {thread_id: min(rows.links(thread_id, ""), default=None) for thread_id in thread_ids}
+    _forget_places(store, oldest)
+
+
+def writing_ledgers(store: Store) -> list[Store]:
+    """An alias without a ledger of its own has it in this database, and may lack the credentials."""
+    return [a for a in aliases.of(store) if a is store or (a.config.ledger and a.config.allow_writes)]
+
+
+def _forget_places(store: Store, oldest: dict[str, str | None]) -> None:
+    for alias in writing_ledgers(store):
+        with operations.opened(alias.config, write=True) as session:
+            for thread_id, checkpoint_id in oldest.items():
+                if session:
+                    tables.forget_places(session, thread_id, checkpoint_id)
+
+
+def sandbox_copies(store: Store, thread_ids: Sequence[str]) -> list[tuple[str, str]]:
+    """Each source name and thread under which the sandbox has copies of these threads."""
+    # A hold on these threads would have kept them, so this one is on a namesake in another database.
+    holds = Hold.objects.filter(state="active").exclude(store=source_writes.store_key(store))
+    held = set(holds.values_list("source", "thread_id"))
+    return [
+        place
+        for place, checkpoint_ids in copies_of(thread_ids).items()
+        if place not in held and not aliases.is_anothers(store, *place, checkpoint_ids)
+    ]
+
+
+def forget(store: Store, thread_ids: Sequence[str], copies: list[tuple[str, str]]) -> None:
+    Settlement.objects.filter(source__in=aliases.names(store), thread_id__in=thread_ids).update(result=None)
+    theirs = {"store": source_writes.store_key(store), "thread_id__in": thread_ids}
+    blank = {"findings": [], "details": "", "message": ERASED}
+    Staged.objects.filter(repair__in=Repair.objects.filter(**theirs)).delete()
+    Repair.objects.filter(**theirs).update(edits=[], rehearsal={}, decided=[], **blank)
+    for resume in Resume.objects.filter(**theirs):
+        plan: dict[str, object] = {**resume.plan, "questions": [], "reasons": [], "context": None}
+        Resume.objects.filter(pk=resume.pk).update(answers={}, context=None, plan=plan, steps=[], **blank)
+    members = Member.objects.filter(batch__source__in=aliases.names(store), thread_id__in=thread_ids)
+    members.update(context=None)
+    members.exclude(left_out="").update(left_out=ERASED)
+    for source, thread_id in copies:
+        erase_forks(source, thread_id)

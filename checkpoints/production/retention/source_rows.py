@@ -1,0 +1,77 @@
+"""The only code that deletes from a user's checkpoint store, and the sizes of what it would delete."""
+
+from collections.abc import Sequence
+
+from agentdebug.core.databases import PostgresSession, Session
+from checkpoints.history.reader import batched
+from checkpoints.history.storage.rows import Ref
+from checkpoints.production.common import locks
+
+_DOOMED = "(checkpoint_ns, checkpoint_id) IN (SELECT * FROM unnest(?::text[], ?::text[]))"
+_REFERS = (
+    "SELECT c.checkpoint_ns, v.key, v.value FROM {} c, jsonb_each_text(c.checkpoint->'channel_versions') v"
+    " WHERE c.thread_id = ? AND {}"
+)
+_AT_ONCE = 400
+
+Part = tuple[str, str, str, list[object]]
+"""A table, the size of one of its rows, and a condition with its parameters."""
+
+
+def _parts(session: Session, thread_id: str, only: Sequence[Ref] | None) -> list[Part]:
+    """Blobs come first, while the checkpoints that tell whose they are still exist."""
+    if not isinstance(session, PostgresSession):
+        sizes = {
+            "writes": "coalesce(length(value), 0)",
+            "checkpoints": "length(checkpoint) + coalesce(length(metadata), 0)",
+        }
+        if only is None:
+            return [(table, size, "thread_id = ?", [thread_id]) for table, size in sizes.items()]
+        return [
+            (
+                table,
+                size,
+                f"thread_id = ? AND checkpoint_ns = ? AND checkpoint_id IN ({', '.join('?' * len(ids))})",
+                [thread_id, ns, *ids],
+            )
+            for table, size in sizes.items()
+            for ns in {ref.ns for ref in only}
+            for ids in batched([ref.id for ref in only if ref.ns == ns], _AT_ONCE)
+        ]
+    blobs, writes, checkpoints = map(session.table, ("checkpoint_blobs", "checkpoint_writes", "checkpoints"))
+    blob_size, own_size = "coalesce(pg_column_size(blob), 0)", "pg_column_size(checkpoint) + pg_column_size(metadata)"
+    rows = theirs = "thread_id = ?"
+    params: list[object] = [thread_id]
+    blob_params = params
+    if only is not None:
+        rows, params = f"thread_id = ? AND {_DOOMED}", [thread_id, [ref.ns for ref in only], [ref.id for ref in only]]
+        # Not simply those that no checkpoint names: a saver writes a new step's blobs before its checkpoint.
+        named = f"{_REFERS.format(checkpoints, _DOOMED)} EXCEPT {_REFERS.format(checkpoints, f'NOT {_DOOMED}')}"
+        theirs, blob_params = (
+            f"thread_id = ? AND (checkpoint_ns, channel, version) IN ({named})",
+            [thread_id, *params, *params],
+        )
+    return [
+        (blobs, blob_size, theirs, blob_params),
+        (writes, blob_size, rows, params),
+        (checkpoints, own_size, rows, params),
+    ]
+
+
+def size_of(session: Session, thread_id: str, only: Sequence[Ref] | None = None) -> int:
+    """The stored bytes of the thread, or of `only` some of its checkpoints, without indexes."""
+    return sum(
+        int(session.rows(f"SELECT coalesce(sum({size}), 0) FROM {table} WHERE {condition}", params)[0][0])
+        for table, size, condition, params in _parts(session, thread_id, only)
+    )
+
+
+def keep_others_out(session: Session) -> None:
+    locks.keep_writers_out(session)
+    if not isinstance(session, PostgresSession):
+        session.rows("PRAGMA secure_delete = ON")
+
+
+def delete(session: Session, thread_id: str, only: Sequence[Ref] | None = None) -> None:
+    for table, _, condition, params in _parts(session, thread_id, only):
+        session.rows(f"DELETE FROM {table} WHERE {condition}", params)

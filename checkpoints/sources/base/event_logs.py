@@ -1,0 +1,252 @@
+"""The base for frameworks that record events, not checkpoints. An adapter replays them into a chronicle."""
+
+import json
+import threading
+from abc import abstractmethod
+from collections import OrderedDict
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from datetime import UTC, datetime, timedelta
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from agentdebug.core import databases
+from agentdebug.core.addresses import Location
+from agentdebug.sdk.tables import Attempt, Operation
+from checkpoints.history.due_tasks import START
+from checkpoints.history.remarks import Remark
+from checkpoints.history.storage.decoder import Decoder
+from checkpoints.sources.base.adapter import Adapter
+from checkpoints.sources.base.event_rows import PackedRows, UnreadableRows
+from checkpoints.sources.base.in_memory import MemoryRows
+from checkpoints.sources.base.json_states import Moment, Transcripts, Work
+from checkpoints.sources.base.protocols import Capabilities
+from ledger.recorded import Recorded, operation_id
+
+MALFORMED = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, RecursionError)
+_REMEMBERED_BYTES = 64 * 2**20
+_TICK = timedelta(microseconds=1)
+_ATTEMPT_STATES = {"confirmed": "succeeded", "failed": "rejected"}
+
+
+class Call(NamedTuple):
+    """A side effect, and what is known of how it went."""
+
+    tool: str
+    arguments: Any
+    began: datetime
+    state: str = "unknown"
+    ended: datetime | None = None
+    result: Any = None
+    error: str | None = None
+    caveat: str = ""
+    label: str | None = None  # the framework's own name for this call
+    earlier: str = ""  # what became of the attempts before the last
+    problem_from: float = 0  # before then, it may simply be at work
+
+
+class Chronicle:
+    """One thread. Its branches repeat the events that they share, so telling a thing again changes nothing."""
+
+    def __init__(self, thread_id: str) -> None:
+        self.thread_id = thread_id
+        self.moments: dict[str, Moment] = {}
+        self.calls: dict[str, Recorded] = {}
+        self.remarks: dict[tuple[str, str, str], Remark] = {}
+        self.unreadable = ""
+
+    def moment(
+        self,
+        key: str,
+        parent: Moment | None,
+        time: datetime,
+        values: Mapping[str, Any],
+        metadata: dict[str, Any],
+        source: str = "loop",
+    ) -> Moment:
+        if key not in self.moments:
+            time = max(time, parent.time + _TICK) if parent and parent.time else time  # so that ids sort
+            step = parent.step + 1 if parent and parent.step is not None else -1
+            id_ = f"{time:%Y%m%dT%H%M%S.%f}-{key}"
+            self.moments[key] = Moment(id_, parent.id if parent else None, time, step, values, [], source, metadata)
+        return self.moments[key]
+
+    def begin(
+        self, key: str, parent: Moment | None, time: datetime, given: dict[str, Any], metadata: dict[str, Any]
+    ) -> Moment:
+        """A run starts as LangGraph's do: one moment takes the input, and the next has it as its state."""
+        first = self.moment(f"{key}-input", parent, time, parent.values if parent else {}, metadata, "input")
+        self.ran(first, Work(key, START, given))
+        return self.moment(f"{key}-start", first, time, given, metadata)
+
+    def ran(self, at: Moment, work: Work, *, first: bool = False) -> None:
+        if all(task.id != work.id for task in at.tasks):
+            at.tasks = [work, *at.tasks] if first else [*at.tasks, work]
+
+    def called(self, key: str, at: Moment, call: Call) -> Recorded:
+        if key in self.calls:
+            return self.calls[key]
+        id_, began = operation_id(self.thread_id, key), call.began.timestamp()
+        ended = call.ended.timestamp() if call.ended else None
+        last = _ATTEMPT_STATES.get(call.state, "errored" if ended else "unknown")
+        tries = [*([("errored", call.earlier)] if call.earlier else []), (last, call.error)]
+        self.calls[key] = Recorded(
+            id=id_,
+            tool=call.tool,
+            business_key=call.label,
+            state=call.state,
+            arguments=json.dumps(call.arguments),
+            identity="",
+            idempotent=0,
+            result=json.dumps(call.result) if call.state == "confirmed" else None,
+            error=call.error,
+            settled_by=None,
+            evidence=None,
+            thread_id=self.thread_id,
+            checkpoint_id=at.id,
+            node=call.tool,
+            created_at=began,
+            updated_at=ended or began,
+            deadline=began,
+            attempts=[
+                Attempt(f"{id_}-{n}", id_, state, error, n, self.thread_id, at.id, call.tool, began, ended)
+                for n, (state, error) in enumerate(tries)
+            ],
+            caveat=call.caveat,
+        )
+        if call.state == "unknown":
+            message = f"`{call.tool}` may have gone through. {call.caveat}"
+            advice = "Ask the provider what happened before it runs again."
+            evidence = [text for text in (call.earlier, call.error) if text]
+            self.remark(
+                Remark("unknown-operation", at.id, message, advice, call.tool, evidence, id_, call.problem_from)
+            )
+        return self.calls[key]
+
+    def remark(self, remark: Remark) -> None:
+        self.remarks[remark.check, remark.operation_id or remark.at, remark.message] = remark
+
+    @cached_property
+    def rows(self) -> MemoryRows:
+        """Once all is told."""
+        if self.unreadable:
+            return UnreadableRows(self.thread_id, list(self.moments.values()), self.unreadable)
+        return PackedRows(self.thread_id, list(self.moments.values()), Decoder())
+
+    @property
+    def head(self) -> Moment:
+        return max(self.moments.values(), key=lambda moment: moment.id)
+
+
+def unreadable_chronicle(thread_id: str, reason: str, time: datetime) -> Chronicle:
+    """One bad thread must not take the others with it."""
+    chronicle = Chronicle(thread_id)
+    chronicle.unreadable = reason
+    at = chronicle.moment("unreadable", None, time, {}, {})
+    chronicle.remark(Remark("unreadable", at.id, reason, "The other threads are not affected.", problem_from=0))
+    return chronicle
+
+
+def told(thread_id: str, tell: Callable[[Chronicle], None], time: datetime) -> Chronicle:
+    chronicle = Chronicle(thread_id)
+    try:
+        tell(chronicle)
+    except MALFORMED as error:
+        reason = f"Its history is damaged, or in a format that agentdebug does not know ({type(error).__name__})."
+        return unreadable_chronicle(thread_id, reason, time)
+    return chronicle
+
+
+def when(text: str) -> datetime:
+    time = datetime.fromisoformat(text)
+    return time.astimezone(UTC) if time.tzinfo else time.replace(tzinfo=UTC)
+
+
+def printable(value: Any) -> str:
+    """JSON can spell a lone surrogate, which no page or database takes."""
+    return str(value).encode(errors="backslashreplace").decode()
+
+
+class _Memory:
+    """The chronicles that were told last. A page and the index each ask for a thread several times."""
+
+    def __init__(self) -> None:
+        self._kept: OrderedDict[Hashable, tuple[Hashable, Chronicle, int]] = OrderedDict()
+        self._weight = 0
+        self._lock = threading.Lock()
+
+    def recall(self, key: Hashable, stamp: Hashable, tell: Callable[[], tuple[Chronicle, int]]) -> Chronicle:
+        """`tell` also gives the bytes that it read."""
+        with self._lock:
+            if (kept := self._kept.get(key)) and kept[0] == stamp:
+                self._kept.move_to_end(key)
+                return kept[1]
+        chronicle, weight = tell()
+        with self._lock:
+            self._weight += weight - (replaced[2] if (replaced := self._kept.pop(key, None)) else 0)
+            self._kept[key] = stamp, chronicle, weight
+            while self._weight > _REMEMBERED_BYTES and len(self._kept) > 1:
+                self._weight -= self._kept.popitem(last=False)[1][2]
+        return chronicle
+
+
+remembered = _Memory().recall
+
+
+class Chronicles(Transcripts):
+    after_failure: str
+
+    def __init__(self, decoder: Decoder) -> None:
+        super().__init__(decoder)
+        self._chronicles: dict[str, Chronicle] = {}
+
+    @abstractmethod
+    def tell(self, thread_id: str) -> Chronicle:
+        """Without moments, if there is no such thread."""
+
+    def ledger_stamps(self) -> dict[str, str]:
+        """The threads whose calls the ledger lists."""
+        return self.stamps()
+
+    def chronicle(self, thread_id: str) -> Chronicle:
+        if thread_id not in self._chronicles:
+            self._chronicles[thread_id] = self.tell(thread_id)
+        return self._chronicles[thread_id]
+
+    def moments(self, thread_id: str) -> Sequence[Moment]:
+        return list(self.chronicle(thread_id).moments.values())
+
+    def load(self, thread_id: str) -> MemoryRows:
+        return self.chronicle(thread_id).rows
+
+    def remarks(self, thread_id: str) -> list[Remark]:
+        """Newest first."""
+        return list(reversed(self.chronicle(thread_id).remarks.values()))
+
+
+def browsing_only(title: str, fork: str, exact: str) -> Capabilities:
+    read_only = f"{title} is only read here."
+    return Capabilities(fork=fork, repair=read_only, fence=read_only, delete=read_only, exact=exact)
+
+
+_ledgers: dict[Location, dict[str, tuple[str, list[Recorded]]]] = {}
+
+
+class Chronicler(Adapter):
+    records_operations = True
+
+    @abstractmethod
+    def open(self, decoder: Decoder, deadline: float) -> AbstractContextManager[Chronicles]: ...
+
+    def operations(self, thread_ids: Sequence[str] | None) -> list[Operation]:
+        with self.open(Decoder(), databases.DEADLINE_SECONDS) as threads:
+            if thread_ids is not None:
+                return [call for thread_id in thread_ids for call in threads.tell(thread_id).calls.values()]
+            # The index asks every few seconds, so only the threads that moved are read again.
+            known, ledger = _ledgers.get(self.location, {}), {}
+            for thread_id, stamp in threads.ledger_stamps().items():
+                last = known.get(thread_id)
+                fresh = last if last and last[0] == stamp else (stamp, list(threads.tell(thread_id).calls.values()))
+                ledger[thread_id] = fresh
+        _ledgers[self.location] = ledger
+        return [call for _, calls in ledger.values() for call in calls]

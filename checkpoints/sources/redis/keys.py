@@ -1,0 +1,129 @@
+"""Finds a thread's keys. Ids may hold colons, so a key only suggests its thread: its document decides."""
+
+import hashlib
+import re
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from agentdebug.core.addresses import ServerAddress
+from checkpoints.history.reader import batched
+
+EMPTY_TEXT, EMPTY_ID = "__empty__", "00000000-0000-0000-0000-000000000000"
+
+_ROOT = f":{EMPTY_TEXT}:".encode()
+_SHALLOW_ENDINGS = (_ROOT[:-1], b":")  # a shallow saver's key names no checkpoint
+_KEYS_A_STEP = 5_000  # the server serves nobody else during a step of a scan
+_COMMANDS_AT_ONCE = 200
+_SURVEY_SHARE = 0.05  # of a long pass's time
+
+
+@dataclass
+class Keys:
+    checkpoints: set[bytes] = field(default_factory=set)
+    writes: set[bytes] = field(default_factory=set)
+    head: bytes = b""  # the greatest id in the root namespace
+
+    @property
+    def stamp(self) -> str:
+        return hashlib.sha256(b"\0".join([self.head, *sorted(self.checkpoints), *sorted(self.writes)])).hexdigest()
+
+
+_surveys: dict[ServerAddress, tuple[float, dict[str, Keys]]] = {}  # each with the time until which it serves
+
+
+class Keyspace:
+    def __init__(self, client: Any, address: ServerAddress, deadline: float, *prefixes: str) -> None:
+        self._client, self._address, self._deadline = client, address, deadline
+        self._checkpoint, self._write = (f"{prefix}:".encode() for prefix in prefixes)
+        self._surveyed: dict[str, Keys] | None = None
+
+    def ask(self, commands: Sequence[tuple[Any, ...]]) -> list[Any]:
+        """A key that holds something else than the saver's counts as missing."""
+        answers = []
+        for batch in batched(commands, _COMMANDS_AT_ONCE):
+            pipeline = self._client.pipeline(transaction=False)
+            for command in batch:
+                pipeline.execute_command(*command)
+            for answer in pipeline.execute(raise_on_error=False):
+                if isinstance(answer, Exception) and not re.search("wrong ?(redis )?type", str(answer), re.IGNORECASE):
+                    raise answer
+                answers.append(None if isinstance(answer, Exception) else answer)
+        return answers
+
+    def keys(self, thread_id: str) -> Keys:
+        return self._sorted(list(self._scan(stored_id(thread_id) + b":"))).get(thread_id, Keys())
+
+    def survey(self) -> dict[str, Keys]:
+        started = time.monotonic()
+        self._surveyed = self._sorted(list(self._scan(b"")))
+        _surveys[self._address] = time.monotonic() + (time.monotonic() - started) / _SURVEY_SHARE, self._surveyed
+        return self._surveyed
+
+    def strays(self) -> list[str]:
+        """Keys with the checkpoints' prefix that belong to no thread, without that prefix."""
+        keys = {key for key in self._scan(b"") if key.startswith(self._checkpoint)}
+        keys -= {key for thread in self._sorted(list(keys)).values() for key in thread.checkpoints}
+        return [key.removeprefix(self._checkpoint).decode(errors="replace") for key in keys]
+
+    def recent_keys(self, thread_id: str) -> Keys:
+        """From the last survey, unless the thread has a newer head than that knew."""
+        if self._surveyed is None:
+            until, threads = _surveys.get(self._address, (0.0, {}))
+            self._surveyed = threads if time.monotonic() < until else self.survey()
+        known = self._surveyed.get(thread_id)
+        (latest,) = self.ask([("GET", self._checkpoint[:-1] + b"_latest:" + stored_id(thread_id) + _ROOT[:-1])])
+        return known if known and (latest is None or latest in known.checkpoints) else self.keys(thread_id)
+
+    def _scan(self, start: bytes) -> Iterator[bytes]:
+        """One walk serves both prefixes where they begin alike, as they do unless they were changed."""
+        prefixes = [_literal(self._checkpoint), _literal(self._write)]
+        if self._write.startswith(self._checkpoint[:-1]):
+            prefixes = [_literal(self._checkpoint[:-1]) + b"*:"]
+        wanted = (self._checkpoint + start, self._write + start)
+        for prefix in prefixes:
+            cursor, until = None, time.monotonic() + self._deadline
+            while cursor != 0:
+                cursor, found = self._client.scan(cursor or 0, prefix + _literal(start) + b"*", _KEYS_A_STEP)
+                yield from (key for key in found if key.startswith(wanted))
+                if time.monotonic() > until:
+                    raise TimeoutError
+
+    def _sorted(self, keys: list[bytes]) -> dict[str, Keys]:
+        threads: dict[bytes, Keys] = {}
+        shallow: dict[bytes, bytes] = {}
+        inner: list[tuple[bytes, bytes, bool]] = []
+        for key in keys:
+            is_write = key.startswith(self._write)
+            rest = key.removeprefix(self._write if is_write else self._checkpoint)
+            thread, root, tail = rest.rpartition(_ROOT)
+            if not is_write and (ending := next(filter(rest.endswith, _SHALLOW_ENDINGS), None)):
+                thread, tail = rest.removesuffix(ending), b""
+                shallow[thread] = key
+            elif not root or tail.count(b":") > 2 * is_write:  # a write's key goes on with its task and index
+                inner.append((key, rest, is_write))
+                continue
+            found = threads.setdefault(thread, Keys())
+            (found.writes if is_write else found.checkpoints).add(key)
+            found.head = found.head if is_write else max(found.head, tail)
+        for key, rest, is_write in inner:
+            for colon in re.finditer(b":", rest):
+                if owner := threads.get(rest[: colon.start()]):
+                    (owner.writes if is_write else owner.checkpoints).add(key)
+        heads = self.ask([("JSON.GET", key, "$.checkpoint_id") for key in shallow.values()])
+        for thread, head in zip(shallow, heads, strict=True):
+            threads[thread].head = (head or b"").strip(b'[]"')
+        return {plain_id(thread.decode(errors="replace")): found for thread, found in threads.items() if found.head}
+
+
+def stored_id(identifier: str) -> bytes:
+    return (identifier or EMPTY_ID).encode(errors="backslashreplace")
+
+
+def plain_id(stored: str) -> str:
+    return "" if stored in (EMPTY_ID, EMPTY_TEXT) else stored
+
+
+def _literal(text: bytes) -> bytes:
+    return re.sub(rb"[][*?\\]", rb"\\\g<0>", text)

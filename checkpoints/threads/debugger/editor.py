@@ -1,0 +1,97 @@
+"""The form rows in which forks and repairs are given their edits."""
+
+import json
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any
+
+from django.http import HttpRequest, HttpResponse
+
+from agentdebug.access.reads import note_read
+from agentdebug.access.roles import user_of
+from agentdebug.core.errors import BadInput, NotFound
+from agentdebug.core.parsing import parse_json
+from agentdebug.masking import mask, under_secret
+from agentdebug.web.shortcuts import link
+from checkpoints.history.due_tasks import START, UNNAMED
+from checkpoints.history.messages import calls_of
+from checkpoints.history.paths import parse_path
+from checkpoints.history.values import Path, Value, children, is_message, walk
+from checkpoints.threads import documents
+from checkpoints.threads.debugger import tree
+from checkpoints.threads.debugger.timeline import named, one_line
+from checkpoints.threads.registry import source_of
+
+_SUGGESTIONS = 300
+_MAX_EDITED_CHARACTERS = 2**20
+
+
+def context(request: HttpRequest, source: str, thread_id: str, at: str) -> dict[str, Any]:
+    opened = source_of(source, thread_id)
+    with opened.read() as reader:
+        step = reader.step(reader.locate(thread_id, at)) if at else reader.head(thread_id)
+        ref = step.header.ref
+        channels = reader.states.at(ref, max_bytes=2**20).channels
+        nodes = {name for seen in reader.page(thread_id, ref.ns).steps for name in seen.next} - {START, UNNAMED}
+        latest = reader.states.at(reader.head(thread_id).header.ref, max_bytes=2**20).channels
+    note_read(user_of(request), source, thread_id)
+    rows = list(zip(request.POST.getlist("path"), request.POST.getlist("value"), strict=False))
+    return {
+        "source": source,
+        "ref": ref,
+        "step": step,
+        "capabilities": opened.capabilities,
+        "next": named(task for task in step.tasks if task.planned),
+        "sends": any(task.send_index is not None for task in step.tasks),
+        "nodes": sorted(nodes),
+        "tools": sorted({str(call["name"]) for item in walk(latest) if is_message(item) for call in calls_of(item)}),
+        "suggestions": [
+            (documents.label_of(path), one_line(value, path)[:80])
+            for path, value in islice(_parts(channels), _SUGGESTIONS)
+        ],
+        "rows": rows or [(request.GET.get("path", ""), "")],
+        "typed": request.POST,
+        "back": link("thread", source, id=thread_id, ns=ref.ns, at=ref.id),
+    }
+
+
+def _parts(channels: dict[str, Value]) -> Iterator[tuple[Path, Value]]:
+    """Paths worth offering. Of a list only the end, which is where trouble usually is."""
+
+    def within(path: Path, value: Value) -> Iterator[tuple[Path, Value]]:
+        yield path, value
+        parts = (children(value) or []) if len(path) < 8 and not under_secret(path) else []
+        if is_message(value):
+            parts = [(key, part) for key, part in parts if key in ("content", "tool_calls")]
+        for key, part in reversed(parts[-8:]) if type(value) is list else parts[:30]:
+            yield from within((*path, key), part)
+
+    for key, value in channels.items():
+        yield from islice(within((key,), value), _SUGGESTIONS // 3)
+
+
+def respond(request: HttpRequest, source: str, thread_id: str, at: str) -> HttpResponse:
+    """The present value at a path, to start an edit from. Empty if there is none."""
+    with source_of(source, thread_id).read() as reader:
+        ref = reader.locate(thread_id, at) if at else reader.head(thread_id).header.ref
+        try:
+            path = parse_path(request.GET.get("value_of", ""))
+            text = json.dumps(mask(tree.value_at(reader, ref, path), path), indent=2, ensure_ascii=False)
+        except (BadInput, NotFound):
+            text = ""
+    note_read(user_of(request), source, thread_id)
+    return HttpResponse(
+        text.encode(errors="backslashreplace") if len(text) < _MAX_EDITED_CHARACTERS else "",
+        "text/plain; charset=utf-8",
+    )
+
+
+def typed_values(request: HttpRequest) -> dict[str, Value]:
+    """Empty rows are passed over."""
+    values = {}
+    for path, text in zip(map(str.strip, request.POST.getlist("path")), request.POST.getlist("value"), strict=False):
+        if text.strip() and not path:
+            raise BadInput(f"Give the path for the value {text.strip()[:40]!r}.")
+        if path:
+            values[path] = parse_json(text, f"The value for {path}")
+    return values

@@ -1,0 +1,54 @@
+"""Reads that the API and the command line share. What they return is masked unless it is revealed."""
+
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from typing import Any
+
+from agentdebug.masking import mask, mask_text
+from checkpoints.history.diffs import Change
+from checkpoints.history.paths import format_path
+from checkpoints.history.queries.entries import entries
+from checkpoints.history.reader import Reader, batched
+from checkpoints.history.states import Difference
+from checkpoints.history.storage.rows import Header
+from checkpoints.history.values import Path
+from checkpoints.threads.index.heads import Summary
+from checkpoints.threads.index.thread_list import Listed
+
+
+def thread_json(thread: Listed | Summary) -> dict[str, Any]:
+    return {
+        "thread_id": thread.thread_id,
+        "status": thread.status,
+        "head_checkpoint_id": thread.head_id,
+        "checkpoint_count": thread.checkpoint_count,
+        "updated_at": datetime.fromtimestamp(thread.updated_at, UTC).isoformat(),
+        "node": thread.node or None,
+        "graph": thread.graph or None,
+    }
+
+
+def history(reader: Reader, headers: list[Header], *, values: bool, reveal: bool) -> Iterator[dict[str, Any]]:
+    for batch in batched(headers, 500):
+        for entry in entries(reader, batch, values=values):
+            yield entry if reveal else mask(entry)
+
+
+def label_of(path: Path) -> str:
+    return format_path(tuple(mask_text(key) if isinstance(key, str) else key for key in path))
+
+
+def changes_json(difference: Difference, *, reveal: bool = False) -> list[dict[str, Any]]:
+    """A change between two lists of updates says so."""
+    unsure = {key for key, caveat in difference.caveats.items() if caveat == "updates"}
+    return [
+        change_json(change, reveal=reveal) | ({"caveat": "updates"} if unsure & set(change.path[:1]) else {})
+        for change in difference.changes
+    ]
+
+
+def change_json(change: Change, *, reveal: bool = False) -> dict[str, Any]:
+    if reveal:
+        return change.as_json()
+    masked = Change(change.kind, change.path, mask(change.old, change.path), mask(change.new, change.path))
+    return {**masked.as_json(), "path": label_of(change.path)}

@@ -1,0 +1,164 @@
+"""Gathers what the doctor needs beside a thread's rows: its operations, and what today's code makes of it."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from itertools import islice
+
+from agentdebug.access import places
+from agentdebug.access.places import Place
+from agentdebug.core.errors import BadInput, NotFound, Problem
+from agentdebug.launcher.client import Frame, run_series
+from agentdebug.launcher.projects import load_project
+from agentdebug.masking import mask
+from agentdebug.runs.leases import Claim
+from agentdebug.sdk.holds import Hold
+from agentdebug.sdk.tables import Operation
+from checkpoints.doctor.case import STEPS_EXAMINED, VALUE_BYTES, WRITE_BYTES, Case, Entry
+from checkpoints.doctor.diagnosis import diagnose
+from checkpoints.doctor.findings import Finding
+from checkpoints.history import lineage
+from checkpoints.history.due_tasks import UNNAMED
+from checkpoints.history.reader import Reader, batched
+from checkpoints.history.steps import Step
+from checkpoints.history.subgraphs import Subgraphs, node_path
+from checkpoints.history.values import classes_in
+from checkpoints.sources.base.protocols import Catalogue, Source
+from checkpoints.sources.stores import Store
+from checkpoints.threads import runner_input, secrets
+from ledger import operations
+
+_MAX_UNKNOWN = 5_000
+_READ_TOGETHER, _SHORT_STEPS = 25, 40
+
+
+def ledger_of(source: Source, thread_id: str) -> tuple[list[Operation], list[Entry]]:
+    """The thread's operations, and what the doctor is told of them and of its held calls."""
+    if source.config is None or (recorded := operations.of_thread(source.config, thread_id)) is None:
+        return [], []
+    found = _by_thread([*recorded, *operations.open_holds(source.config, thread_id)])
+    return recorded, [entry for entries in found.values() for entry in entries]
+
+
+def _by_thread(found: Sequence[Operation | Hold]) -> dict[str, list[Entry]]:
+    undone = {item.compensates for item in found if isinstance(item, Operation) and item.state == "confirmed"}
+    by_thread: dict[str, list[Entry]] = {}
+    for item in found:
+        state = "held" if isinstance(item, Hold) else item.status
+        if state not in ("prepared", "failed") and item.id not in undone:
+            deadline = 0 if isinstance(item, Hold) else item.deadline
+            entry = Entry(item.id, item.tool, state, item.checkpoint_id, item.node, deadline)
+            by_thread.setdefault(item.thread_id or "", []).append(entry)
+    return by_thread
+
+
+def open_by_thread(store: Store) -> dict[str, list[Entry]]:
+    """Unknown operations and held calls."""
+    unsettled = operations.search(store.config, "unsettled", "", 0, _MAX_UNKNOWN) or []
+    return _by_thread([*unsettled, *operations.open_holds(store.config)])
+
+
+def with_confirmed(
+    store: Store, thread_ids: Sequence[str], still_open: dict[str, list[Entry]]
+) -> dict[str, list[Entry]]:
+    try:
+        confirmed = _by_thread(
+            [op for op in operations.of_threads(store.config, thread_ids) if op.state == "confirmed"]
+        )
+    except Problem:  # a ledger that is down leaves the threads readable
+        confirmed = {}
+    return {id_: [*still_open.get(id_, ()), *confirmed.get(id_, ())] for id_ in thread_ids}
+
+
+def cases(catalogue: Catalogue, reader: Reader, thread_ids: Sequence[str]) -> Iterator[Case]:
+    """Of those threads that exist. Short ones are read together: on a server, most of the cost is in the asking."""
+    for batch in batched(thread_ids, _READ_TOGETHER):
+        reader = Reader(catalogue, reader.decoder)  # a reader remembers what it rebuilt
+        headers = catalogue.timelines(batch, _SHORT_STEPS + 1)
+        lengths = Counter(header.ref.thread_id for header in headers)
+        short: dict[str, list[Step]] = {}
+        for step in reader.steps([h for h in headers if lengths[h.ref.thread_id] <= _SHORT_STEPS], WRITE_BYTES):
+            short.setdefault(step.header.ref.thread_id, []).append(step)
+        for head, state in reader.with_states([steps[0] for steps in short.values()], None, VALUE_BYTES):
+            case = Case(reader, head.header.ref.thread_id, mask, whole=short[head.header.ref.thread_id])
+            case.state = state
+            yield case
+        yield from (Case(reader, thread_id, mask) for thread_id in lengths if thread_id not in short)
+
+
+def diagnose_all(store: Store, thread_ids: Iterator[str]) -> list[Finding]:
+    """With today's code, if the source has a project."""
+    findings: list[Finding] = []
+    still_open = open_by_thread(store)
+
+    refusals: list[str | None] = []
+
+    def examine(batch: Sequence[str], report: Frame | None) -> None:
+        refusals.append((report or {}).get("refusal"))
+        recorded = with_confirmed(store, batch, still_open)
+        with store.catalogue() as (catalogue, reader):
+            for case in cases(catalogue, reader, batch):
+                case.operations, case.code = recorded[case.thread_id], report
+                with secrets.hiding(reader, store.identity, case.thread_id):
+                    findings.extend(diagnose(case))
+
+    if not store.capabilities.fork:  # it has a project, and is of a kind that the code can run on
+        against_code(store, thread_ids, lambda thread_id, report: examine([thread_id], report))
+    while batch := list(islice(thread_ids, _READ_TOGETHER)):
+        examine(batch, None)
+    if refusals and all(refusals):  # the fault lies with the project, not with a thread
+        raise BadInput(refusals[0])
+    return findings
+
+
+def against_code(
+    store: Store, thread_ids: Iterator[str], keep: Callable[[str, Frame], None], claim: Claim | None = None
+) -> None:
+    """Gives `keep` a report for each thread. One contained process serves them all."""
+    jobs = (job for thread_id in thread_ids for job in code_job(store, thread_id, partial(keep, thread_id)))
+    run_series(jobs, store.config, load_project(store.config), claim)
+
+
+def code_job(
+    store: Store, thread_id: str, keep: Callable[[Frame], None]
+) -> Iterator[tuple[Frame, Callable[[Frame], None]]]:
+    """For a series. There is none for a thread that has been deleted."""
+    try:
+        job = _job(store, thread_id)
+    except NotFound as problem:
+        keep({"refusal": str(problem)})
+        return
+    job |= {
+        "mode": "examine",
+        "graphs": load_project(store.config).graphs_for(store.config.graph, hint=job["graph_hint"]),
+    }
+
+    def keep_masked(report: Frame) -> None:
+        with places.hiding(Place(store.name, thread_id)):
+            masked = mask({key: part for key, part in report.items() if key != "traceback"})
+        keep({**masked, "encrypted": True} if job["encrypted"] else masked)
+
+    yield job, keep_masked
+
+
+def needs_of(reader: Reader, head: Step) -> Frame:
+    """What the code must have, beyond the nodes that are due at the root, for the thread to go on."""
+    live = Subgraphs(reader, head.header.ref.thread_id).live(head)
+    return {
+        "classes": sorted(classes_in(reader.stored_states.at(head.header.ref).channels)),
+        "due_inside": [
+            [*node_path(step.header.ref.ns), node] for step in live for node in step.next if node != UNNAMED
+        ],
+    }
+
+
+def _job(store: Store, thread_id: str) -> Frame:
+    with store.read() as reader:
+        head = reader.head(thread_id)
+        links = reader.rows.links(thread_id, "") if store.config.invariants else {}
+        ids = lineage.ancestry(links, head.id)[:STEPS_EXAMINED]
+        refs = runner_input.with_ancestors(reader, head.header, len(ids))
+        job = runner_input.job_for(reader, head, reader.rows.stored(refs))
+        job |= {"head_id": head.id, **needs_of(reader, head)}
+    kept = {ref.id for ref in refs}
+    return {**job, "invariants": store.config.invariants, "lineage": [id_ for id_ in reversed(ids) if id_ in kept]}

@@ -1,0 +1,132 @@
+"""Lists, filters and searches the index. A page costs the same wherever it starts."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from django.db import connection
+
+from agentdebug.access.models import Grant
+from agentdebug.core.errors import BadInput
+from agentdebug.core.fields import escaped, key_of, unescaped
+from agentdebug.core.parsing import parse_labels, parse_time
+from checkpoints.history.steps import STATUSES
+from checkpoints.threads.index import words
+from checkpoints.threads.models import IndexedThread, Sighting, SourceIndex
+
+SORTS = {"newest": ("updated_at", True), "oldest": ("updated_at", False), "longest": ("checkpoint_count", True)}
+_FEW_MATCHES = 900
+
+Condition = tuple[str, list[Any]]
+
+
+@dataclass(frozen=True)
+class Selection:
+    status: str = ""
+    graph: str = ""
+    node: str = ""
+    metadata: list[str] = field(default_factory=list)  # each `name=value`
+    since: str = ""
+    until: str = ""
+    q: str = ""
+    group: int = 0
+    sort: str = ""
+
+
+class Listed(NamedTuple):
+    id: int
+    thread_id: str
+    status: str
+    head_id: str
+    checkpoint_count: int
+    updated_at: float
+    node: str
+    graph: str
+    summary: str
+    problems: int
+
+
+def page(
+    index: SourceIndex, selection: Selection, after: str = "", limit: int = 50, within: Sequence[Grant] | None = None
+) -> tuple[list[Listed], str]:
+    """The threads, and the `after` of the next page if there is one. `within` keeps to what those grants cover."""
+    if (selection.sort or "newest") not in SORTS:
+        raise BadInput(f"sort must be one of: {', '.join(SORTS)}.")
+    column, descending = SORTS[selection.sort or "newest"]
+    conditions = [*_conditions(index, selection), *([] if within is None else [_granted(within)])]
+    if after:
+        found = re.fullmatch(r"(-?\d{1,15}(?:\.\d{1,20})?)_(\d{1,18})", after)
+        if not found:
+            raise BadInput("after must be the value that the page before gave as next.")
+        value = float(found[1]) if column == "updated_at" else int(float(found[1]))
+        conditions.append((f"({column}, id) {'<' if descending else '>'} (%s, %s)", [value, int(found[2])]))
+    direction = "DESC" if descending else "ASC"
+    # Plain SQL, as building this query through the ORM takes several times longer than running it.
+    with connection.cursor() as cursor:
+        cursor.execute(
+            f"SELECT {', '.join(Listed._fields)} FROM {IndexedThread._meta.db_table}"
+            f" WHERE {' AND '.join(sql for sql, _ in conditions)}"
+            f" ORDER BY {column} {direction}, id {direction} LIMIT {int(limit) + 1}",
+            [param for _, params in conditions for param in params],
+        )
+        rows = [Listed._make([unescaped(c) if type(c) is str else c for c in row]) for row in cursor.fetchall()]
+    following = f"{getattr(rows[limit - 1], column)}_{rows[limit - 1].id}" if len(rows) > limit else ""
+    return rows[:limit], following
+
+
+def _conditions(index: SourceIndex, selection: Selection) -> Iterator[Condition]:
+    if selection.status and selection.status not in STATUSES:
+        raise BadInput(f"status must be one of: {', '.join(STATUSES)}.")
+    yield "index_id = %s", [index.pk]
+    for sql, value in (
+        *((f"{name} = %s", escaped(getattr(selection, name))) for name in ("status", "graph", "node")),
+        ("updated_at >= %s", _time(selection.since, "since")),
+        ("updated_at < %s", _time(selection.until, "until")),
+        (f"id IN (SELECT thread_id FROM {Sighting._meta.db_table} WHERE group_id = %s)", selection.group),
+    ):
+        if value:
+            yield sql, [value]
+    for entry in selection.metadata:
+        if labels := parse_labels([entry], "the metadata filter"):
+            yield _holding(_labelled(labels), [])
+    if selection.q:
+        named = IndexedThread.objects.filter(index=index.pk, key=key_of(selection.q)).values_list("pk", flat=True)
+        yield _holding(words.terms_of(selection.q), list(named))
+
+
+def _holding(terms: list[tuple[str, bool]], also: list[int]) -> Condition:
+    """A few matches are looked up by key. Many are met soon enough by walking the list in its order."""
+    sql, params = words.matching(terms)
+    rows = []
+    if terms:
+        with connection.cursor() as cursor:
+            cursor.execute(f"{sql} LIMIT {_FEW_MATCHES}", params)
+            rows = [row for (row,) in cursor.fetchall()]
+    if len(rows) < _FEW_MATCHES:
+        return f"id IN ({', '.join(map(str, [*rows, *also])) or 'NULL'})", []
+    return f"(id IN ({sql}) OR id = %s)", [*params, also[0] if also else 0]
+
+
+def _time(text: str, name: str) -> float | None:
+    moment = parse_time(text, name)
+    return moment.timestamp() if moment else None
+
+
+def _labelled(labels: Mapping[str, str]) -> list[tuple[str, bool]]:
+    return [(words.label(name, value), False) for name, value in labels.items()]
+
+
+def labelled(index: SourceIndex, labels: Mapping[str, str]) -> Condition:
+    """A query for the ids of the threads that have this metadata."""
+    sql, params = words.matching(_labelled(labels))
+    table = IndexedThread._meta.db_table
+    return f"SELECT thread_id FROM {table} WHERE index_id = %s AND id IN ({sql})", [index.pk, *params]
+
+
+def _granted(grants: Sequence[Grant]) -> Condition:
+    parts: list[Condition] = [
+        _holding(_labelled(grant.metadata), []) if grant.metadata else ("key = %s", [key_of(grant.thread_id or "")])
+        for grant in grants
+    ]
+    return f"({' OR '.join(sql for sql, _ in parts) or '1 = 0'})", [param for _, params in parts for param in params]

@@ -1,0 +1,110 @@
+"""Undoing a confirmed operation, which is an effect like any other: approved by a second person, and made once."""
+
+from typing import Any
+
+from django.db import transaction
+
+from agentdebug.access.models import User
+from agentdebug.access.roles import require
+from agentdebug.approvals import review
+from agentdebug.core.errors import Conflict, Problem
+from agentdebug.core.fields import key_of
+from agentdebug.launcher.client import Frame, RunnerRefused
+from agentdebug.masking import mask_text
+from agentdebug.runs.leases import Claim, Kind, enqueue, register
+from agentdebug.sdk.tables import Operation
+from ledger import operations, reconciliation
+from ledger.models import Compensation
+from ledger.owners import place_of_call
+
+WORKING = ("approved", "running")
+
+
+def _undoable(source_name: str, operation_id: str) -> Operation:
+    source = reconciliation.writable(source_name)
+    operation, _ = operations.find(source, operation_id)
+    if operation.state != "confirmed":
+        raise Conflict(f"Only a confirmed operation can be compensated, and this one is {operation.status}.")
+    reconciliation.must_be_able(source, operation, "compensate")
+    if (earlier := operations.compensation_of(source, operation)) and earlier.state != "failed":
+        raise Conflict(f"It has been compensated already, by {earlier.id}, which is {earlier.status}.")
+    return operation
+
+
+def _digest(compensation: Compensation, operation: Operation) -> str:
+    return review.digest_of(
+        "compensation", compensation.pk, compensation.reason, operation.id, operation.arguments, operation.result
+    )
+
+
+def propose(source_name: str, operation_id: str, reason: str, *, by: User) -> Compensation:
+    require(by, "operator", "propose a compensation", place_of_call(source_name, operation_id, by))
+    operation = _undoable(source_name, operation_id)
+    review.require_reason(reason)
+    with transaction.atomic():
+        compensation = Compensation.objects.create(
+            source=source_name,
+            thread_id=operation.thread_id or "",
+            state="new",
+            created_by=by,
+            operation_id=operation.id,
+            reason=mask_text(reason.strip()),
+        )
+        compensation.audit(by, "requested", operation=operation.id, reason=compensation.reason)
+        review.open_review(compensation, "new", _digest(compensation, operation))
+    return compensation
+
+
+def approve(compensation: Compensation, digest: str, *, by: User) -> None:
+    def check() -> None:
+        _undoable(compensation.source, compensation.operation_id)
+
+    lock = key_of("operation", compensation.operation_id)
+    review.approve(
+        compensation,
+        digest,
+        by,
+        check,
+        lambda: enqueue("compensate", compensation.pk, lock, "It is under way already.", compensation.source),
+    )
+
+
+def _run(subject: str, claim: Claim) -> None:
+    """Should this be run again, the ledger keeps the compensation from being sent twice."""
+    compensation = Compensation.find(subject)
+    source = reconciliation.writable(compensation.source)
+    operation, _ = operations.find(source, compensation.operation_id)
+    if _digest(compensation, operation) != compensation.digest:
+        raise Conflict("The operation is no longer the one that was approved.")
+
+    def starting(_: Frame) -> None:
+        (review.must_still_hold if compensation.state == "approved" else review.recheck_people)(compensation)
+        with claim.transaction():
+            compensation.move(["approved"], "running")
+
+    try:
+        reconciliation.run(source, operation, "compensate", claim, starting)
+    except RunnerRefused as refusal:
+        with claim.finishing():
+            _give_up(subject, refusal)
+        return
+    with claim.finishing():
+        compensation.move(WORKING, "applied")
+
+
+def _give_up(subject: str, problem: Problem) -> None:
+    compensation = Compensation.find(subject)
+    compensation.move(
+        WORKING,
+        "failed" if compensation.state == "running" else "refused",
+        message=str(problem),
+        details=getattr(problem, "details", ""),
+    )
+
+
+def describe(compensation: Compensation) -> dict[str, Any]:
+    review.expire_if_due(compensation)
+    return {**review.describe(compensation), "operation_id": compensation.operation_id, "details": compensation.details}
+
+
+register("compensate", Kind("production", _run, _give_up))

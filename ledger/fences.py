@@ -1,0 +1,74 @@
+"""What the SDK is told through the ledger: which threads are quarantined, and which resume may still send."""
+
+from contextlib import suppress
+from typing import Any
+
+from agentdebug.config import SourceConfig
+from agentdebug.core.addresses import SqliteAddress
+from agentdebug.core.databases import connect
+from agentdebug.core.errors import Problem
+from agentdebug.sdk import tables
+from ledger import operations
+
+_REVOKED = "revoked"
+# Two ways to tell one database from another. A replica shares the first, but a server may deny it.
+_CLUSTER = "SELECT system_identifier::text || '/' || current_database() FROM pg_control_system()"
+_SERVER = "SELECT extract(epoch FROM pg_postmaster_start_time())::text || '/' || current_database()"
+_MAY_ASK_CLUSTER = "SELECT has_function_privilege('public', 'pg_control_system()', 'execute')"
+
+
+def grant(source: SourceConfig, thread_id: str, lease: str) -> None:
+    """A ledger that we may only read has no fence, which is no reason to refuse the resume."""
+    with suppress(Problem), operations.opened(source, write=True) as session:
+        if session:
+            tables.set_fence(session, thread_id, "lease", lease)
+
+
+def description(source: SourceConfig) -> dict[str, Any]:
+    """By which a runner knows whether the agent's ledger is the one that is read here."""
+    found = {"name": "none", "file": "", "database": "", "latest": "", "own_table": bool(source.ledger_query)}
+    if source.ledger_query or not source.may_have_ledger:
+        return found
+    address = source.ledger_address(write=False)
+    if isinstance(address, SqliteAddress):
+        return {**found, "name": str(address), "file": str(address.path)}
+    with connect(address) as server, operations.opened(source) as session:
+        query = _CLUSTER if server.rows(_MAY_ASK_CLUSTER)[0][0] else _SERVER
+        found |= {"name": str(address), "database": server.rows(query)[0][0], "query": query}
+        latest = tables.operations(session, "ORDER BY created_at DESC LIMIT 1") if session else []
+    return {**found, "latest": latest[0].id if latest else ""}
+
+
+def revoke(source: SourceConfig, thread_id: str) -> None:
+    grant(source, thread_id, _REVOKED)
+
+
+def quarantine_of(source: SourceConfig, thread_id: str) -> str | None:
+    with operations.opened(source) as session:
+        return tables.fence(session, thread_id)[0] if session else None
+
+
+def give_up_waiting(source: SourceConfig, thread_id: str, since: float) -> None:
+    with suppress(Problem), operations.opened(source, write=True) as session:
+        if session:
+            tables.give_up_waiting(session, thread_id, since)
+
+
+def set_quarantine(source: SourceConfig, thread_id: str, reason: str | None) -> bool:
+    """Whether there is a ledger, through which the SDK learns of it."""
+    with operations.opened(source, write=True) as session:
+        if session:
+            tables.set_fence(session, thread_id, "quarantine", reason and reason.replace("\0", ""))
+        return session is not None
+
+
+def quarantined(source: SourceConfig) -> dict[str, str] | None:
+    """The reasons by thread. None where there is no ledger."""
+    with operations.opened(source) as session:
+        if session is None:
+            return None
+        return dict(
+            session.rows(
+                f"SELECT thread_id, quarantine FROM {session.table(tables.FENCES)} WHERE quarantine IS NOT NULL"
+            )
+        )

@@ -1,0 +1,50 @@
+"""Runs the agent's own lookup or compensation for an operation."""
+
+from collections.abc import Callable
+from typing import Any
+
+from agentdebug import config
+from agentdebug.access import audit
+from agentdebug.config import SourceConfig
+from agentdebug.core.errors import Conflict
+from agentdebug.launcher.client import Frame, blank_job, run_job
+from agentdebug.launcher.projects import load_project, revision_of
+from agentdebug.runs.leases import Claim
+from agentdebug.sdk.tables import Operation
+from ledger import supplied
+
+
+def writable(name: str) -> SourceConfig:
+    source = config.source(name)
+    if reason := why_read_only(source):
+        raise Conflict(reason)
+    return source
+
+
+def why_read_only(source: SourceConfig) -> str | None:
+    if source.ledger_query:
+        return "This ledger is the team's own, and is only read here."
+    if supplied.supplier_of(source):
+        return "These operations are part of the source's own history, and are only read here."
+    return None if source.allow_writes else "This source is read-only. Enable writes with --allow-writes."
+
+
+def must_be_able(source: SourceConfig, operation: Operation, ability: str) -> None:
+    if ability not in operation.abilities.split(","):
+        raise Conflict(f"{operation.tool} was declared without {ability}=.")
+    load_project(source)
+
+
+def run(
+    source: SourceConfig,
+    operation: Operation,
+    ability: str,
+    claim: Claim,
+    starting: Callable[[Frame], Any] | None = None,
+) -> Frame:
+    project = load_project(source)
+    place = {"source": source.name, "thread_id": operation.thread_id, "operation": operation.id}
+    audit.record(audit.WORKER, f"operation.{ability}_asked", **place, revision=revision_of(project))
+    job = {**blank_job(operation.thread_id or ""), "mode": "reconcile", "graphs": project.graphs_for(source.graph)}
+    job |= {"ability": ability, "tool": operation.tool, "operation_id": operation.id}
+    return run_job(job, source, project, claim, starting)

@@ -1,0 +1,1 @@
+from tests.forks.conftest import provider, workshop  # noqa: F401
