@@ -1,46 +1,60 @@
-"""Celery only wakes workers. The database owns the work, so a lost message loses nothing."""
+"""The Celery app, with beat's schedule. Each Django app has its tasks in a `tasks.py`."""
 
 import logging
+import os
 import ssl
-import threading
-import time
-from collections.abc import Callable
 from typing import Any
 
-from celery import Celery, Task
+from celery import Celery
 from django.conf import settings
-from django.db import close_old_connections
-from kombu import Connection
-from kombu.exceptions import OperationalError
-from redis import RedisError
 
-QUEUES = ("index", "sandbox", "production")
-_SHUN_SECONDS = 5
-logger = logging.getLogger(__name__)
+os.environ.setdefault("DJANGO_SETTINGS_MODULE", "agentdebug.settings")
 
-
-class DatabaseTask(Task):  # type: ignore[type-arg]
-    def after_return(self, *_: Any, **__: Any) -> None:
-        close_old_connections()
+# Celery's Django fixup would put the working directory on sys.path, where a user's ledger.py could hide our app.
+app = Celery("agentdebug", broker=settings.BROKER_URL, task_cls="agentdebug.runs.dispatch:WorkerTask", fixups=[])
+app.autodiscover_tasks([*settings.INSTALLED_APPS, "agentdebug.launcher"])
+app.set_default()  # or other threads would send to an app that nobody listens to
 
 
-app = Celery("agentdebug", broker=settings.BROKER_URL, task_cls=DatabaseTask, fixups=[])
+def _every(seconds: float, task: str, queue: str | None = None) -> tuple[str, dict[str, Any]]:
+    """Each worker of that queue runs the task. Without a queue, every worker does."""
+    return task, {"task": f"agentdebug.{task}", "schedule": seconds, "options": {"queue": queue}}
+
+
+_SCHEDULE = [
+    _every(0.5, "find_due_indexes", "index"),
+    _every(1, "announce", "index"),
+    _every(1, "survey_sources", "index"),
+    _every(2, "scan_sizes", "index"),
+    _every(10, "watch_repairs", "index"),
+    _every(10, "expire_proposals", "index"),
+    _every(5, "run_standing_policies", "production"),
+    _every(15, "spread_quarantines", "production"),
+    _every(60, "delete_expired_forks"),
+    _every(60, "end_orphans"),
+    _every(60, "close_idle_interpreters"),
+    _every(600, "forget_old_runs"),
+]
+if not settings.EMBEDDED_WORKER:  # alone, there is no dead worker to take over from
+    _SCHEDULE += [_every(5, "warm_sandboxes", "sandbox"), _every(5, "warm_production", "production")]
+
 app.conf.update(
+    beat_schedule=dict(_SCHEDULE),
+    broker_connection_max_retries=None,
+    broker_connection_retry_on_startup=True,
+    broker_transport_options={"polling_interval": 0.05} if settings.EMBEDDED_WORKER else {"socket_connect_timeout": 2},
     # Celery would otherwise take any certificate. Options in the URL go before these.
     broker_use_ssl=settings.BROKER_URL.startswith("rediss:") and {"ssl_cert_reqs": ssl.CERT_REQUIRED},
     task_ignore_result=True,
     task_publish_retry=False,
-    broker_connection_retry_on_startup=True,
-    broker_connection_max_retries=None,
-    broker_transport_options={"polling_interval": 0.05} if settings.EMBEDDED_WORKER else {"socket_connect_timeout": 2},
-    worker_enable_remote_control=False,
+    worker_direct=True,  # the queue on which a worker sends to itself
+    worker_enable_remote_control=not settings.EMBEDDED_WORKER,
     worker_hijack_root_logger=False,
-    worker_prefetch_multiplier=1,
+    worker_prefetch_multiplier=0,  # no message waits: one that finds no free place is dropped, and sent again later
 )
-app.set_default()  # or other threads would send to an app that nobody listens to
 
 
-class _Unadorned(logging.Filter):
+class _WithoutTraceback(logging.Filter):
     """A broker that has gone away is worth a line, not a traceback."""
 
     def filter(self, record: logging.LogRecord) -> bool:
@@ -48,40 +62,4 @@ class _Unadorned(logging.Filter):
         return True
 
 
-logging.getLogger("celery.worker.consumer.consumer").addFilter(_Unadorned())
-_shunned_until = 0.0
-
-
-def _with_broker(action: Callable[[Connection], Any]) -> bool:
-    """A broker that is down or frozen delays one caller briefly, and is then left alone for a while."""
-    global _shunned_until
-    if time.monotonic() < _shunned_until:
-        return False
-    patience = {"socket_connect_timeout": 1, "socket_timeout": 1}
-    with app.connection_for_write(transport_options={} if settings.EMBEDDED_WORKER else patience) as connection:
-        try:
-            connection.ensure_connection(max_retries=0)
-            action(connection)
-        except (OperationalError, OSError, RedisError) as error:
-            if not _shunned_until:
-                logger.warning("The broker does not answer. Workers find their work without it: %s", error)
-            _shunned_until = time.monotonic() + _SHUN_SECONDS
-            return False
-    _shunned_until = 0
-    return True
-
-
-def wake(task: str, queue: str, argument: str | int) -> None:
-    _with_broker(lambda connection: app.send_task(task, [argument], queue=queue, connection=connection))
-
-
-def broker_answers() -> bool:
-    return settings.EMBEDDED_WORKER or _with_broker(lambda connection: None)
-
-
-def worker(queues: tuple[str, ...]) -> Any:
-    return app.WorkController(pool_cls="threads", concurrency=2, queues=queues, without_heartbeat=True)
-
-
-def start_listening(queues: tuple[str, ...]) -> None:
-    threading.Thread(target=worker(queues).start, name="listening", daemon=True).start()
+logging.getLogger("celery.worker.consumer.consumer").addFilter(_WithoutTraceback())

@@ -103,7 +103,13 @@ TEMPLATES = [
     }
 ]
 
-# What a lower app needs to know from a higher one.
+# What a lower layer needs from a higher one, which it may not import.
+CELERY_APP = "agentdebug.celery.app"
+THREAD_DIRECTORY = "checkpoints.threads.directory.Directory"
+RECORDED_OPERATIONS = "checkpoints.threads.directory.recorded_operations"
+SANDBOX_CLASS = "checkpoints.forks.sandbox.Sandbox"
+FORK_PLACE = "checkpoints.forks.sandbox.place_of"
+THREAD_HAS_NOTICES = "checkpoints.production.notices.there_are_any"
 CONTEXT_SECRETS = "checkpoints.production.resumes.contexts.secrets_given"
 
 AUTH_USER_MODEL = "access.User"

@@ -11,7 +11,7 @@ gc_tuning.tune()
 
 embedded_worker = None
 if settings.EMBEDDED_WORKER:
-    from agentdebug.runs.worker import Working
+    from agentdebug.runs.worker import WorkerProcess
 
-    embedded_worker = Working()
+    embedded_worker = WorkerProcess()
     embedded_worker.start()

@@ -11,7 +11,8 @@ from agentdebug.core.errors import Conflict, Problem
 from agentdebug.core.fields import key_of
 from agentdebug.launcher.client import Frame, RunnerRefused
 from agentdebug.masking import mask_text
-from agentdebug.runs.leases import Claim, Kind, enqueue, register
+from agentdebug.runs.leases import Claim
+from agentdebug.runs.queue import enqueue
 from agentdebug.sdk.tables import Operation
 from ledger import operations, reconciliation
 from ledger.models import Compensation
@@ -69,7 +70,7 @@ def approve(compensation: Compensation, digest: str, *, by: User) -> None:
     )
 
 
-def _run(subject: str, claim: Claim) -> None:
+def perform(subject: str, claim: Claim) -> None:
     """Should this be run again, the ledger keeps the compensation from being sent twice."""
     compensation = Compensation.find(subject)
     source = reconciliation.writable(compensation.source)
@@ -86,13 +87,13 @@ def _run(subject: str, claim: Claim) -> None:
         reconciliation.run(source, operation, "compensate", claim, starting)
     except RunnerRefused as refusal:
         with claim.finishing():
-            _give_up(subject, refusal)
+            give_up(subject, refusal)
         return
     with claim.finishing():
         compensation.move(WORKING, "applied")
 
 
-def _give_up(subject: str, problem: Problem) -> None:
+def give_up(subject: str, problem: Problem) -> None:
     compensation = Compensation.find(subject)
     compensation.move(
         WORKING,
@@ -105,6 +106,3 @@ def _give_up(subject: str, problem: Problem) -> None:
 def describe(compensation: Compensation) -> dict[str, Any]:
     review.expire_if_due(compensation)
     return {**review.describe(compensation), "operation_id": compensation.operation_id, "details": compensation.details}
-
-
-register("compensate", Kind("production", _run, _give_up))

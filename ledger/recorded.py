@@ -2,11 +2,14 @@
 
 import hashlib
 import re
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from urllib.parse import quote, unquote
 
 from agentdebug.sdk.tables import STATES, Attempt, Operation
-from ledger.supplied import Supplier
+
+Supplier = Callable[[Sequence[str] | None], list[Operation]]
+"""Gives the operations of these threads, or of all."""
 
 _ID = re.compile(r"[0-9a-f]{12}-(.*)")
 

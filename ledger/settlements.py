@@ -16,7 +16,8 @@ from agentdebug.core.databases import PostgresSession, Session
 from agentdebug.core.errors import BadInput, Conflict, Problem
 from agentdebug.core.fields import key_of
 from agentdebug.masking import mask_text
-from agentdebug.runs.leases import Claim, Kind, enqueue, register
+from agentdebug.runs.leases import Claim
+from agentdebug.runs.queue import enqueue
 from agentdebug.sdk import holds, storage, tables
 from agentdebug.sdk.holds import Hold
 from agentdebug.sdk.tables import Operation
@@ -178,7 +179,7 @@ def approve(settlement: Settlement, digest: str, *, by: User) -> None:
     review.approve(settlement, digest, by, check, lambda: _enqueue(settlement))
 
 
-def _apply(subject: str, claim: Claim) -> None:
+def perform(subject: str, claim: Claim) -> None:
     settlement = Settlement.find(subject)
     source = reconciliation.writable(settlement.source)
     if settlement.outcome == "lookup":
@@ -230,8 +231,5 @@ def describe(settlement: Settlement) -> dict[str, Any]:
     return {**review.describe(settlement), "operation_id": settlement.operation_id, "outcome": settlement.outcome}
 
 
-def _give_up(subject: str, problem: Problem) -> None:
+def give_up(subject: str, problem: Problem) -> None:
     Settlement.find(subject).move(WORKING, "refused", message=str(problem))
-
-
-register("settle", Kind("production", _apply, _give_up))

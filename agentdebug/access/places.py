@@ -5,9 +5,12 @@ from contextlib import AbstractContextManager, suppress
 from functools import partial
 from typing import Any, NamedTuple, Protocol
 
+from django.conf import settings
 from django.db.models.expressions import RawSQL
 from django.http import HttpRequest
+from django.utils.module_loading import import_string
 
+from agentdebug.config import SANDBOX_SOURCE
 from agentdebug.core.errors import Problem
 from agentdebug.masking import repeats
 
@@ -33,29 +36,18 @@ class Directory(Protocol):
         """Every value that the thread has held under a secret's name."""
 
 
-_directories: list[Directory] = []
-_origins: dict[str, Callable[[str], Place]] = {}
-
-
-def use_directory(given: Directory) -> None:
-    _directories[:] = [given]
-
-
 def directory() -> Directory:
-    return _directories[0]
-
-
-def stands_for(source_name: str, origin_of: Callable[[str], Place]) -> None:
-    """Threads of this source are copies, and have the place of what they were copied from."""
-    _origins[source_name] = origin_of
+    found: Directory = import_string(settings.THREAD_DIRECTORY)()
+    return found
 
 
 def is_copy(place: Place) -> bool:
-    return place.source in _origins and place.thread_id is not None
+    return place.source == SANDBOX_SOURCE and place.thread_id is not None
 
 
 def original(place: Place) -> Place:
-    return _origins[place.source](place.thread_id or "") if is_copy(place) else place
+    """A fork has the place of the thread that it was copied from."""
+    return import_string(settings.FORK_PLACE)(place.thread_id) if is_copy(place) else place
 
 
 def secrets_of(place: Place | None) -> set[str]:

@@ -94,7 +94,7 @@ def _propose(source: str, thread: str | None, reason: str, terms: dict[str, Any]
 
 def _see_through(run: Any, record: Any) -> None:
     """Here, unless a worker takes it first. A run that has to wait for its source is left to the workers."""
-    from agentdebug.runs.leases import execute
+    from agentdebug.runs.execution import execute
 
     execute(run.pk)
     while (run := type(run).objects.get(pk=run.pk)).state == "running":

@@ -61,7 +61,7 @@ def fork(
     from agentdebug.access.places import Place
     from agentdebug.access.reads import note_read
     from agentdebug.masking import mask
-    from agentdebug.runs.leases import execute
+    from agentdebug.runs.execution import execute
     from checkpoints.forks import lifecycle as forks
     from checkpoints.forks.inputs import fork_store
     from checkpoints.forks.sandbox import Sandbox
@@ -170,7 +170,7 @@ def replay(
         raise BadInput("Give either --thread, or --status and --limit.")
     store = opened(options.chosen_source(source, **given))
     from agentdebug.access.accounts import shell_user
-    from agentdebug.runs.leases import execute
+    from agentdebug.runs.execution import execute
     from checkpoints.forks.replays import lifecycle as replays
     from checkpoints.forks.replays.verdicts import VERDICTS
 

@@ -199,18 +199,16 @@ def worker(queues: str, concurrency: int, drain_seconds: int) -> None:
     if not os.environ.get("AGENTDEBUG_BROKER_URL"):
         raise BadInput("A separate worker needs AGENTDEBUG_BROKER_URL. Without it, `agentdebug serve` runs its own.")
     start()
-    from agentdebug import celery
     from agentdebug.core import gc_tuning, priority
-    from agentdebug.launcher import spares
-    from agentdebug.runs.worker import Working
+    from agentdebug.runs.models import QUEUES
+    from agentdebug.runs.worker import WorkerProcess
 
-    if strangers := set(chosen) - set(celery.QUEUES):
-        raise BadInput(f"There is no queue {min(strangers)!r}. The queues are: {', '.join(celery.QUEUES)}.")
+    if strangers := set(chosen) - set(QUEUES):
+        raise BadInput(f"There is no queue {min(strangers)!r}. The queues are: {', '.join(QUEUES)}.")
     if "production" not in chosen:
         priority.step_back()
     gc_tuning.tune()
-    spares.keep_warm()
-    stop, working = shutdown.Stop(), Working(chosen, concurrency)
+    stop, working = shutdown.Stop(), WorkerProcess(chosen, concurrency)
     working.start()
     output.say(f"The worker is ready for: {', '.join(chosen)}.")
     stop.wait(drain_seconds, working.drain)

@@ -11,7 +11,6 @@ from agentdebug.core.errors import Problem
 from agentdebug.core.fields import key_of
 from agentdebug.health.models import Failure, Sample, Survey
 from agentdebug.masking import mask_text
-from agentdebug.runs import clock
 from agentdebug.runs.leases import LEASE, renewing
 from checkpoints.doctor.case import Entry
 from checkpoints.sources import sizes
@@ -133,5 +132,5 @@ class _Round:
         return row.update(**{self.due: time.time() + seconds})
 
 
-clock.every(1, _Round(survey, "due_at", 0.02, 2, 15).visit_sources, queue="index")
-clock.every(2, _Round(scan, "scan_due_at", 0.002, 60, DAY / 2).visit_sources, queue="index")
+SURVEYS = _Round(survey, "due_at", 0.02, 2, 15)
+SCANS = _Round(scan, "scan_due_at", 0.002, 60, DAY / 2)

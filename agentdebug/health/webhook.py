@@ -19,7 +19,7 @@ from agentdebug.core.errors import BadInput, Problem
 from agentdebug.health import alerts
 from agentdebug.health.models import Alert
 from agentdebug.health.surveys import DAY
-from agentdebug.runs import clock
+from agentdebug.runs import dispatch
 from agentdebug.runs.leases import LEASE, renewing
 
 _TIMEOUT_SECONDS = 5
@@ -45,7 +45,7 @@ def deliver(options: AlertsConfig) -> None:
     """Groups go last, as a source's first index may bring hundreds."""
     due = Alert.objects.filter(state="waiting", due_at__lte=time.time())
     for alert in due.order_by(Case(When(event="new_group", then=1), default=0), "attempts", "pk")[:_AT_A_TIME]:
-        if clock.stopping.is_set():
+        if dispatch.draining.is_set():
             return
         leased = time.time() + LEASE.total_seconds()
         if due.filter(pk=alert.pk).update(due_at=leased, attempts=F("attempts") + 1) and not _attempt(alert, options):
@@ -106,6 +106,3 @@ def _message(alert: Alert) -> dict[str, object]:
     text = f"{html.escape(alert.text, quote=False)} <{html.escape(url, quote=False)}|Open it>"
     details = {"id": alert.key, "event": alert.event, "source": alert.source, "url": url, "at": at}
     return {"text": text, "unfurl_links": False, **details}
-
-
-clock.every(1, announce, queue="index")

@@ -8,12 +8,11 @@ from django.db.models.functions import Now
 from django.utils import timezone
 
 from agentdebug import config
-from agentdebug.celery import QUEUES
 from agentdebug.core.queries import built_once
 from agentdebug.health.models import Alert
 from agentdebug.health.source_stats import Figures
-from agentdebug.runs.leases import kinds_of
-from agentdebug.runs.models import ACTIVE, Run, Worker
+from agentdebug.runs import kinds
+from agentdebug.runs.models import ACTIVE, QUEUES, Run, Worker
 from agentdebug.runs.worker import SILENT_AFTER
 
 _LISTED = 10
@@ -25,7 +24,7 @@ def workload() -> Figures:
     troubled, runs = [*_retrying(), *_failed_last()], _runs_by_state()
 
     def queue(name: str) -> Figures:
-        its = [(state, count, first) for kind, state, count, first in runs if kind in kinds_of(name)]
+        its = [(state, count, first) for kind, state, count, first in runs if kind in kinds.of_queue(name)]
         waits = [(timezone.now() - first).total_seconds() for state, _, first in its if state == "queued"]
         return {
             "name": name,
@@ -63,7 +62,7 @@ def _failed_last() -> QuerySet[Run]:
 @built_once
 def _runs_by_state() -> QuerySet[Run, Any]:
     runs = Run.objects.filter(Q(state__in=ACTIVE) | _FAILED_TODAY)
-    return runs.values_list("kind", "state").annotate(Count("pk"), Min("created_at"))
+    return runs.values_list("kind", "state").annotate(Count("pk"), Min("due_at"))
 
 
 def _worker(worker: Worker) -> Figures:

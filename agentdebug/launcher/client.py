@@ -23,7 +23,7 @@ from agentdebug.core.errors import BadInput
 from agentdebug.launcher import environments, forkservers
 from agentdebug.launcher.projects import Project
 from agentdebug.masking import MASKED_TEXT, is_secret_key, mask_text
-from agentdebug.runs.clock import stopping
+from agentdebug.runs.dispatch import draining
 from agentdebug.runs.leases import Claim, HandBack, LeaseLost
 from agentdebug.sdk.admission import LEASE
 
@@ -201,7 +201,7 @@ def run_series(
         return None
 
     def leave_if_draining() -> bool:
-        if claim and stopping.is_set():  # each result is kept as it comes, so another worker can carry on
+        if claim and draining.is_set():  # each result is kept as it comes, so another worker can carry on
             raise HandBack
         return False
 

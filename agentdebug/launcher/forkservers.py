@@ -15,7 +15,6 @@ from pathlib import Path
 from typing import Any
 
 from agentdebug.core.errors import BadInput
-from agentdebug.runs.clock import on_every_tick
 
 RUNNER = Path(__file__).parent.parent / "runner" / "__main__.py"
 _IDLE_SECONDS = 1800
@@ -156,6 +155,3 @@ def close_unused() -> None:
         for nursery in [nursery for nursery in _all if not nursery.users and nursery not in _warm.values()]:
             _all.remove(nursery)
             nursery.close()
-
-
-on_every_tick(close_unused)

@@ -8,18 +8,9 @@ from agentdebug import config
 from agentdebug.core.errors import Problem
 from agentdebug.launcher import environments, forkservers
 from agentdebug.launcher.projects import load_project
-from agentdebug.runs import clock
-
-_LOOK_SECONDS = 5
 
 
-def keep_warm() -> None:
-    """Call it before the clock starts."""
-    clock.every(_LOOK_SECONDS, _warm_sandboxes, queue="sandbox")
-    clock.every(_LOOK_SECONDS, _warm_production, queue="production")
-
-
-def _warm_sandboxes() -> None:
+def warm_sandboxes() -> None:
     for source in config.sources().values():
         with suppress(Problem):  # a run will say what is wrong
             project = load_project(source)
@@ -27,7 +18,7 @@ def _warm_sandboxes() -> None:
             forkservers.prepare(project.python, environment, shared=True)
 
 
-def _warm_production() -> None:
+def warm_production() -> None:
     for source in (source for source in config.sources().values() if source.allow_writes):
         with suppress(Problem):
             project = load_project(source)

@@ -4,11 +4,12 @@ from django.db.models.functions import Now
 
 from agentdebug.core.fields import AnyText
 
+QUEUES = ("index", "sandbox", "production")
 ACTIVE = ("queued", "running")
 
 
 class Run(models.Model):
-    """Work for a worker. What it means is up to the app that registered its kind."""
+    """Work for a worker. What it means is up to the app that lists its kind."""
 
     kind = models.CharField(max_length=30)
     subject = models.CharField(max_length=64)
@@ -17,6 +18,7 @@ class Run(models.Model):
     state = models.CharField(max_length=20, default="queued")
     epoch = models.IntegerField(default=0)  # counts claims, so that a replaced worker can tell
     lapses = models.IntegerField(db_default=0)  # claims that were never handed back: their workers died, or have it now
+    setbacks = models.IntegerField(db_default=0)  # claims that ended because something was down
     due_at = models.DateTimeField(db_default=Now())  # queued: when a worker may take it; running: the lease's end
     error = AnyText(default="")  # why it failed, or is being tried again
     created_at = models.DateTimeField(auto_now_add=True)

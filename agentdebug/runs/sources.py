@@ -5,10 +5,10 @@ from contextlib import suppress
 from django.utils.crypto import salted_hmac
 
 from agentdebug import config
-from agentdebug.celery import QUEUES
 from agentdebug.config import SourceConfig
 from agentdebug.core.addresses import identity
 from agentdebug.core.errors import Problem
+from agentdebug.runs.models import QUEUES
 
 
 def key_for(source: SourceConfig, queue: str) -> str:

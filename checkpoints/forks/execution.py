@@ -7,26 +7,24 @@ from typing import Any
 import msgspec
 
 from agentdebug import config
-from agentdebug.access import places
 from agentdebug.config import SourceConfig
 from agentdebug.core.errors import Problem
 from agentdebug.launcher.client import Frame, RunnerRefused, RunnerStopped, run_job
 from agentdebug.launcher.projects import digest_of, load_project, revision_of
 from agentdebug.masking import mask, mask_text
-from agentdebug.runs.leases import Claim, Kind, register
+from agentdebug.runs.leases import Claim
 from checkpoints.forks.findings import kept
 from checkpoints.forks.inputs import fork_store, jobs, live
 from checkpoints.forks.inputs.bases import Bases
 from checkpoints.forks.models import WORKING, Batch, Fork, StepDetail
-from checkpoints.forks.sandbox import Sandbox, compared, copied_job, start_rows, written_rows
+from checkpoints.forks.sandbox import compared, copied_job, start_rows, written_rows
 from checkpoints.history.storage.rows import StoredRows
-from checkpoints.threads.registry import add_source
 
 _MAX_FINDINGS = 20
 _CHOICES = ("ns", "edits", "as_node", "follow", "context", "until", "answers", "fakes", "live_keys")
 
 
-def _run(fork_id: str, claim: Claim) -> None:
+def perform(fork_id: str, claim: Claim) -> None:
     fork = Fork.find(fork_id)
     source, copied = config.source(fork.source), copied_job(fork)
     project = load_project(source)
@@ -117,11 +115,6 @@ def _against_source(fork: Fork, outcome: str, kinds: set[str]) -> dict[str, Any]
     return {"same_as_source": verdict, "divergence": found and {**found, "text": mask_text(found["text"])}}
 
 
-def _give_up(fork_id: str, problem: Problem) -> None:
+def give_up(fork_id: str, problem: Problem) -> None:
     for fork in Fork.objects.filter(pk=fork_id):
         fork.move(WORKING, "refused", message=str(problem))
-
-
-register("fork", Kind("sandbox", _run, _give_up, Fork))
-add_source(config.SANDBOX_SOURCE, Sandbox)
-places.stands_for(config.SANDBOX_SOURCE, lambda fork_id: Fork.find(fork_id).place)

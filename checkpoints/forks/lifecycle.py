@@ -1,6 +1,5 @@
 """Making a fork, steering it, and getting rid of it."""
 
-import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
@@ -21,8 +20,7 @@ from agentdebug.core.errors import BadInput, Conflict, NotFound
 from agentdebug.launcher.client import Frame
 from agentdebug.launcher.projects import load_project
 from agentdebug.masking import mask, mask_text
-from agentdebug.runs import leases
-from agentdebug.runs.clock import on_every_tick
+from agentdebug.runs import queue
 from agentdebug.runs.models import Run
 from checkpoints.forks import findings
 from checkpoints.forks.inputs import fakes, fork_store, jobs, live
@@ -37,9 +35,6 @@ from checkpoints.history.subgraphs import Subgraphs
 from checkpoints.history.values import Value, fields_of, form_of
 from checkpoints.threads import edits
 from checkpoints.threads.registry import source_of
-
-_SWEEP_SECONDS = 60
-_swept_at = 0.0
 
 
 @dataclass(frozen=True)
@@ -117,7 +112,7 @@ def create(
         paths = [change["label"] for change in changes]
         budget = going_live and going_live["max_calls"]
         fork.audit(by, "created", checkpoint_id=step.id, paths=paths, live=budget, memory=fork.memory or None)
-        return fork, leases.enqueue(
+        return fork, queue.enqueue(
             "fork", fork.pk, fork.pk, "It is running already.", fork.source, wake_worker=wake_worker
         )
 
@@ -164,13 +159,13 @@ def answer(fork: Fork, answers: Mapping[str, Value], until: str = "", *, by: Use
     with transaction.atomic():
         if not fork.move(WAITING, "queued", by, answers={**fork.answers, **answers}, until=until):
             raise Conflict("Someone else has just answered it.")
-        leases.enqueue("fork", fork.pk, fork.pk, "It is running already.", fork.source)
+        queue.enqueue("fork", fork.pk, fork.pk, "It is running already.", fork.source)
 
 
 def cancel(record: Fork | Replay, *, by: User) -> None:
     require(by, "operator", f"cancel a {record.kind}", record.place)
     with transaction.atomic():
-        leases.cancel(record.kind, record.pk)  # first, as a worker locks its run first: or the two could deadlock
+        queue.cancel(record.kind, record.pk)  # first, as a worker locks its run first: or the two could deadlock
         if not record.move((*WORKING, *WAITING), "cancelled", by):
             raise Conflict(f"This {record.kind} is {record.state}, so there is nothing to cancel.")
 
@@ -183,7 +178,7 @@ def delete(fork: Fork, *, by: User) -> None:
 def remove(record: Fork | Replay, by: User | str, event: str) -> bool:
     """With all its rows. False if it was gone already."""
     with transaction.atomic():
-        leases.cancel(record.kind, record.pk)
+        queue.cancel(record.kind, record.pk)
         Run.objects.filter(kind=record.kind, subject=str(record.pk)).update(error="")
         if removed := bool(type(record).objects.filter(pk=record.pk).delete()[0]):
             record.audit(by, event)
@@ -194,13 +189,6 @@ def delete_expired() -> None:
     for model in (Fork, Replay):
         for record in model.objects.filter(expires_at__lt=timezone.now())[:200]:
             remove(record, WORKER, "expired")
-
-
-def _sweep() -> None:
-    global _swept_at
-    if time.time() - _swept_at > _SWEEP_SECONDS:
-        _swept_at = time.time()
-        delete_expired()
 
 
 def _opened(content: Frame) -> Frame:
@@ -269,6 +257,3 @@ def describe(fork: Fork) -> dict[str, Any]:
         "findings": findings_of(fork),
         "unused_fakes": unused_fakes(fork),
     }
-
-
-on_every_tick(_sweep)

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from agentdebug import config
+from agentdebug.access.places import Place
 from agentdebug.launcher.client import Frame
 from checkpoints.forks.comparison import Comparison
 from checkpoints.forks.inputs.jobs import reader_of
@@ -28,6 +29,10 @@ def start_rows(fork: Fork) -> StoredRows:
 def copied_job(fork: Fork) -> Frame:
     job: Frame = json.loads(bytes(Origin.objects.values_list("job", flat=True).get(fork=fork)))
     return job
+
+
+def place_of(fork_id: str) -> Place:
+    return Fork.find(fork_id).place
 
 
 class Sandbox:

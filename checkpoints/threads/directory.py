@@ -1,14 +1,16 @@
-"""Tells the access rules what a thread's metadata and secrets are."""
+"""Tells lower layers what they need to know of threads. The settings name its parts."""
 
 from collections.abc import Collection, Mapping
 
 from django.db.models.expressions import RawSQL
 
+from agentdebug.config import SourceConfig
 from agentdebug.core.errors import NotFound
 from checkpoints.sources.stores import Store
 from checkpoints.threads import inbox, secrets
 from checkpoints.threads.index import thread_list, words
 from checkpoints.threads.registry import source_of, store_named
+from ledger.recorded import Supplier
 
 
 class Directory:
@@ -26,3 +28,9 @@ class Directory:
 
     def labelled(self, source: str, labels: Mapping[str, str]) -> RawSQL:
         return RawSQL(*thread_list.labelled(inbox.standing(source).index, labels))
+
+
+def recorded_operations(source: SourceConfig) -> Supplier | None:
+    """Lets the ledger's pages show the operations that a source records itself."""
+    adapter = Store(source).adapter
+    return adapter.operations if adapter.records_operations else None

@@ -1,19 +1,16 @@
-"""Sources by name: the configured stores, and those that other apps add."""
+"""Sources by name: the configured stores, and the sandbox."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+
+from django.conf import settings
+from django.utils.module_loading import import_string
 
 from agentdebug import config
 from checkpoints.history.reader import Reader
 from checkpoints.sources.base.protocols import Source
 from checkpoints.sources.stores import Store
 from checkpoints.threads import reducers
-
-_added: dict[str, Callable[[str], Source]] = {}
-
-
-def add_source(name: str, holding: Callable[[str], Source]) -> None:
-    _added[name] = holding
 
 
 class ProjectStore(Store):
@@ -30,4 +27,5 @@ def store_named(name: str) -> Store:
 
 
 def source_of(name: str, thread_id: str) -> Source:
-    return _added[name](thread_id) if name in _added else store_named(name)
+    sandbox: Callable[[str], Source] = import_string(settings.SANDBOX_CLASS)
+    return sandbox(thread_id) if name == config.SANDBOX_SOURCE else store_named(name)

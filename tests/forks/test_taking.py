@@ -6,7 +6,7 @@ from django.utils import timezone
 
 from agentdebug import config
 from agentdebug.access.accounts import shell_user
-from agentdebug.runs import leases, sources
+from agentdebug.runs import execution, leases, sources
 from agentdebug.runs.models import Run
 from checkpoints.forks import lifecycle as forks
 from tests.support.stores import store_at
@@ -23,11 +23,11 @@ def test_a_commands_run_is_left_to_it_until_it_has_clearly_died(workshop, tmp_pa
     for other in ({"default": store_at(tmp_path / "other.sqlite").config}, {"default": store_at(own.url).config}, {}):
         config.use_sources(other)
         leases.reap()
-        leases.end_orphans()
+        execution.end_orphans()
         assert (Run.objects.get().state, run.needs in sources.available()) == ("running", False)
 
     Run.objects.update(due_at=timezone.now() - timedelta(minutes=6))
-    leases.end_orphans()
+    execution.end_orphans()
     fork.refresh_from_db()
     assert (Run.objects.get().state, fork.state, "No worker has its source" in fork.message) == (
         "failed",

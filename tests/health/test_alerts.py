@@ -14,7 +14,7 @@ from agentdebug.access import accounts
 from agentdebug.config.alerts import AlertsConfig
 from agentdebug.health import alerts, webhook
 from agentdebug.health.models import Alert
-from agentdebug.runs import leases
+from agentdebug.runs import execution
 from agentdebug.runs.models import Run
 from checkpoints.production.models import Batch, Prune, Resume
 from checkpoints.threads.models import Group, SourceIndex
@@ -99,7 +99,7 @@ def test_an_operation_that_is_unknown_again_is_announced_again(site, receiver, a
     by = accounts.shell_user()
     asked = settlements.settle("default", site.api("operations")[0]["id"], "failed", None, "not sent", by=by)
     settlements.approve(asked, asked.digest, by=accounts.find_user("admin"))
-    leases.execute(Run.objects.get(kind="settle").pk)
+    execution.execute(Run.objects.get(kind="settle").pk)
     orders.invoke(thread, None)
     SourceIndex.objects.update(marks={})
     site.serve(orders.url)

@@ -18,7 +18,7 @@ from agentdebug.access import accounts, grants
 from agentdebug.access.models import User
 from agentdebug.health import charts, surveys
 from agentdebug.health.models import Sample, Survey
-from agentdebug.runs import leases
+from agentdebug.runs import queue
 from agentdebug.runs.models import Run
 from checkpoints.production.models import Repair, Resume
 from checkpoints.sources import sizes
@@ -187,7 +187,7 @@ def test_an_empty_store_and_one_of_another_kind(site, orders):
 
 
 def test_a_queue_without_a_worker_is_called_out(site):
-    leases.enqueue("apply", 1, "lock", "busy")
+    queue.enqueue("apply", 1, "lock", "busy")
     Run.objects.update(created_at=datetime.now(UTC) - timedelta(minutes=5))
     metric = partial(scrape(site), queue="production")
     assert (metric("queue_workers"), metric("queue_runs", state="queued")) == (0, 1)

@@ -18,7 +18,7 @@ from agentdebug.access import accounts, audit, grants
 from agentdebug.access.models import User
 from agentdebug.config import SandboxConfig
 from agentdebug.core.databases import connect
-from agentdebug.runs.leases import execute
+from agentdebug.runs.execution import execute
 from agentdebug.runs.models import Run
 from checkpoints.forks import erasure
 from checkpoints.forks.exports import exported_tests

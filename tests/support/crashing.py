@@ -15,7 +15,7 @@ from django.db import connection  # noqa: E402
 from agentdebug.access import accounts  # noqa: E402
 from agentdebug.access.models import AuditEntry  # noqa: E402
 from agentdebug.core import databases  # noqa: E402
-from agentdebug.runs import leases  # noqa: E402
+from agentdebug.runs import execution, leases  # noqa: E402
 from agentdebug.runs.models import Run  # noqa: E402
 from checkpoints.production.models import Repair  # noqa: E402
 from checkpoints.production.quarantine import fence  # noqa: E402
@@ -46,13 +46,13 @@ def killed_at(line_number, claim):
         return trace if frame.f_code.co_filename.endswith(WATCHED) else None
 
     sys.settrace(trace)
-    leases.perform(claim)
+    execution.perform(claim)
 
 
 def main(thread_id):
     admin, store = accounts.shell_user(), store_named("default")
     repair = proposals.propose("default", thread_id, {"city": "Lisbon"}, "a test", by=admin)
-    leases.execute(Run.objects.get(kind="stage").pk)
+    execution.execute(Run.objects.get(kind="stage").pk)
     repair.refresh_from_db()
     repairs.approve(repair, repair.digest, by=accounts.add_user("second", "approver", None, by=admin))
     run = Run.objects.filter(kind="apply")
@@ -79,9 +79,9 @@ def main(thread_id):
         run.filter(state="running").update(state="queued")
         # Both believe that the run is theirs, as a worker that was frozen would.
         if claim := leases.take(run.get().pk):
-            for pid in [in_child(lambda: leases.perform(claim)) for _ in range(2)]:  # noqa: B023
+            for pid in [in_child(lambda: execution.perform(claim)) for _ in range(2)]:  # noqa: B023
                 os.waitpid(pid, 0)
-            leases.execute(run.get().pk)  # where both met the other's lock
+            execution.execute(run.get().pk)  # where both met the other's lock
         audited = AuditEntry.objects.filter(action="repair.applied").count() - applied_before
         print(json.dumps([after_kill, written(), Repair.objects.get().state, audited]), flush=True)
 

@@ -19,7 +19,7 @@ from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
 from agentdebug import config
 from agentdebug.access.accounts import shell_user
 from agentdebug.config import SandboxConfig
-from agentdebug.runs.leases import execute
+from agentdebug.runs.execution import execute
 from agentdebug.runs.models import Run
 from checkpoints.forks import lifecycle as forks
 from checkpoints.forks.exports import archives, exported_tests

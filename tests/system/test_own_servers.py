@@ -10,8 +10,8 @@ from tests.support.dashboard import Installation
 
 ASK = """
 import django; django.setup()
-from agentdebug.celery import broker_answers
-print(broker_answers())
+from agentdebug.runs import broker
+print(broker.answers())
 """
 ENTRIES = """
 import django; django.setup()

@@ -1,10 +1,15 @@
 """PostgreSQL, Redis and separate workers that are killed at the worst moment."""
 
+import json
+import subprocess
+import sys
+from pathlib import Path
+
 import pytest
 
 from tests.support.dashboard import Installation
 from tests.support.orders import Orders
-from tests.support.servers import wait_for
+from tests.support.servers import execute, wait_for
 
 
 @pytest.fixture
@@ -48,3 +53,19 @@ def test_a_killed_worker_loses_no_work_and_repeats_no_effect(orders, dashboard):
         wait_for(lambda: operator.get("sources/default/threads", q=thread, status="pending")["threads"])
     assert orders.effects(thread) == ["charge 7"]
     dashboard.installation.run("audit", "verify")
+
+
+def test_celery_shows_a_fork_as_an_active_task_and_beat_keeps_house(team):
+    team.worker("index,sandbox")
+    fork = team.hanging_fork()
+    celery = [Path(sys.executable).with_name("celery"), "-A", "agentdebug", "inspect", "active", "--json", "-t", "5"]
+    done = subprocess.run(
+        celery, env=team.installation.env, cwd=team.folder, capture_output=True, text=True, check=True
+    )
+    (tasks,) = json.loads(done.stdout).values()
+    ((run_id,),) = execute(team.database, "SELECT id FROM runs_run WHERE subject = %s", [fork["id"]])
+    assert ("agentdebug.run", [run_id]) in [(task["name"], task["args"]) for task in tasks]
+    team.gate.unlink()
+    team.proposed_repair()
+    execute(team.database, "UPDATE repairs_repair SET expires_at = now()")
+    wait_for(lambda: execute(team.database, "SELECT state FROM repairs_repair") == [("expired",)])

@@ -75,7 +75,7 @@ def test_one_run_checks_the_threads_that_are_opened_while_it_lasts(check, monkey
         return saved
 
     monkeypatch.setattr(code, "save", open_the_next)
-    code._check("default", check.claim)
+    code.perform("default", check.claim)
     reports = IndexedThread.objects.values_list("code_report", flat=True)
     assert [bool(report) and not report.get("refusal") for report in reports] == [True, True]
     assert Run.objects.count() == 1

@@ -13,8 +13,9 @@ from agentdebug.access.roles import require
 from agentdebug.core.errors import BadInput, Conflict, Problem
 from agentdebug.core.fields import key_of
 from agentdebug.launcher.projects import load_project, revision_of
-from agentdebug.runs.leases import Claim, Kind, enqueue, register
+from agentdebug.runs.leases import Claim
 from agentdebug.runs.models import Run
+from agentdebug.runs.queue import enqueue
 from agentdebug.web.filters import words
 from checkpoints.forks import findings
 from checkpoints.forks.inputs import live as live_calls
@@ -126,7 +127,7 @@ def results(replay: Replay) -> list[dict[str, Any]]:
     return [{**row, "diff": findings.diff_in(row["diff"])} for row in rows]
 
 
-def _run(subject: str, claim: Claim) -> None:
+def perform(subject: str, claim: Claim) -> None:
     replay_id, lane = subject.split("/")
     replay = Replay.find(replay_id)
     store = store_named(replay.source)
@@ -138,9 +139,6 @@ def _run(subject: str, claim: Claim) -> None:
             replay.move(WORKING, "finished")
 
 
-def _give_up(subject: str, problem: Problem) -> None:
+def give_up(subject: str, problem: Problem) -> None:
     for replay in Replay.objects.filter(pk=int(subject.partition("/")[0])):
         replay.move(WORKING, "refused", message=str(problem))
-
-
-register("replay", Kind("sandbox", _run, _give_up))

@@ -19,9 +19,9 @@ from agentdebug.core.errors import BadInput, Conflict, NotFound, Problem, Unavai
 from agentdebug.core.fields import key_of
 from agentdebug.launcher.projects import load_project
 from agentdebug.masking import mask, mask_text
-from agentdebug.runs import leases
-from agentdebug.runs.clock import stopping
-from agentdebug.runs.leases import Claim, HandBack, Kind, enqueue, register
+from agentdebug.runs import queue
+from agentdebug.runs.leases import Claim, HandBack
+from agentdebug.runs.queue import enqueue
 from checkpoints.doctor.fixes import FIXABLE
 from checkpoints.history.paths import read_path
 from checkpoints.production.batches import shapes
@@ -157,14 +157,13 @@ def _records(batch: Batch) -> QuerySet[Any]:
     return (Repair if batch.action == "repair" else Resume).objects.filter(batch=batch).order_by("pk")
 
 
-def _until(done: Callable[[Batch], bool], subject: str, claim: Claim) -> None:
-    """All progress is in the database, so any worker can take over at any point."""
-    while not done(Batch.find(subject)):
-        if stopping.is_set() or claim.lost.wait(_PAUSE_SECONDS):
-            raise HandBack
+def _until(done: Callable[[Batch], bool], subject: str) -> None:
+    """All progress is in the database, so a batch that waits for its threads keeps no worker's place."""
+    if not done(Batch.find(subject)):
+        raise HandBack(_PAUSE_SECONDS)
 
 
-def _prepare(subject: str, claim: Claim) -> None:
+def prepare(subject: str, claim: Claim) -> None:
     def done(batch: Batch) -> bool:
         if batch.state != "preparing":
             _withdraw(batch)
@@ -178,7 +177,7 @@ def _prepare(subject: str, claim: Claim) -> None:
             _open_review(batch, claim)
         return not (busy or waiting)
 
-    _until(done, subject, claim)
+    _until(done, subject)
 
 
 def _propose_member(batch: Batch, member: Member, claim: Claim) -> None:
@@ -261,7 +260,7 @@ def cancel(batch: Batch, *, by: User) -> None:
     require(by, "operator", f"cancel batch {batch.pk}", batch.place)
     if not batch.move((*WORKING, "proposed", "paused"), "cancelled", by):
         raise Conflict(f"This batch is {batch.state}, so there is nothing to cancel.")
-    leases.cancel("run-batch", batch.pk)
+    queue.cancel("run-batch", batch.pk)
     _withdraw(batch)
 
 
@@ -278,14 +277,14 @@ def bring_up_to_date(batch: Batch) -> None:
         _withdraw(batch)
 
 
-def _run(subject: str, claim: Claim) -> None:
+def perform(subject: str, claim: Claim) -> None:
     batch = Batch.find(subject)
     if _digest(batch) != batch.digest:
         raise Conflict("The batch is no longer the one that was approved.")
     if batch.state == "approved":
         review.must_still_hold(batch)
         batch.move(["approved"], "running")
-    _until(lambda batch: batch.state != "running" or _advance(batch, claim), subject, claim)
+    _until(lambda batch: batch.state != "running" or _advance(batch, claim), subject)
 
 
 def _advance(batch: Batch, claim: Claim) -> bool:
@@ -368,12 +367,7 @@ def request_of(batch: Batch) -> dict[str, Any]:
     return {**batch.request, **({"set": values} if values else {})}
 
 
-def _give_up(subject: str, problem: Problem) -> None:
+def give_up(subject: str, problem: Problem) -> None:
     batch = Batch.find(subject)
     batch.move(WORKING, "stopped" if batch.state == "running" else problem.ending, message=str(problem))
     _withdraw(batch)
-
-
-# These only hand out work, so they need neither the agent's code to run nor any credentials.
-register("prepare-batch", Kind("index", _prepare, _give_up))
-register("run-batch", Kind("index", _run, _give_up))

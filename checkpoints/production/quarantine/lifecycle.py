@@ -13,9 +13,9 @@ from agentdebug.approvals import review
 from agentdebug.core.errors import Conflict, Problem
 from agentdebug.core.fields import key_of
 from agentdebug.masking import mask_text
-from agentdebug.runs import clock
-from agentdebug.runs.leases import Claim, Kind, enqueue, register
+from agentdebug.runs.leases import Claim
 from agentdebug.runs.models import Run
+from agentdebug.runs.queue import enqueue
 from checkpoints.production.common import source_writes
 from checkpoints.production.models import FenceChange, Quarantine, Resume, lock_of
 from checkpoints.production.quarantine import fence
@@ -83,7 +83,7 @@ def _ask_worker(mark: Quarantine) -> None:
         enqueue("quarantine", mark.pk, key_of("quarantine", mark.key), "", mark.source)
 
 
-def _mirror(subject: str, claim: Claim) -> None:
+def tell_source(subject: str, claim: Claim) -> None:
     while (mark := Quarantine.find(subject)).state != "released":
         store, active = store_named(mark.source), mark.state == "active"
         told = {
@@ -98,7 +98,7 @@ def _mirror(subject: str, claim: Claim) -> None:
                 return
 
 
-def _not_mirrored(subject: str, problem: Problem) -> None:
+def give_up(subject: str, problem: Problem) -> None:
     mark = Quarantine.find(subject)
     if mark.message != (message := mask_text(f"The source could not be told. {problem}")):
         mark.move(["active", "releasing"], "active", message=message)
@@ -139,7 +139,7 @@ def change_fence(source: str, install: bool, *, by: User, wake_worker: bool = Tr
         )
 
 
-def _change_fence(subject: str, claim: Claim) -> None:
+def apply_fence_change(subject: str, claim: Claim) -> None:
     change = FenceChange.find(subject)
     store = store_named(change.source)
     if store.capabilities.fence:
@@ -152,6 +152,10 @@ def _change_fence(subject: str, claim: Claim) -> None:
             fence.set_quarantine(store, mark.thread_id, False)
     with claim.finishing():
         change.move(["queued"], "applied")
+
+
+def give_up_fence_change(subject: str, problem: Problem) -> None:
+    FenceChange.find(subject).move(["queued"], "refused", message=str(problem))
 
 
 def describe(mark: Quarantine) -> dict[str, Any]:
@@ -180,13 +184,3 @@ def of_source(store: Store) -> list[dict[str, Any]]:
     ours = {m.thread_id: describe(m) for m in marks if m.key == lock_of(source_writes.store_key(store), m.thread_id)}
     theirs = {id_: _theirs(store, id_, reason) for id_, reason in (fences.quarantined(store.config) or {}).items()}
     return list((theirs | ours).values())
-
-
-register("quarantine", Kind("production", _mirror, _not_mirrored))
-register(
-    "fence",
-    Kind(
-        "production", _change_fence, lambda pk, why: FenceChange.find(pk).move(["queued"], "refused", message=str(why))
-    ),
-)
-clock.every(15, catch_up, queue="production")

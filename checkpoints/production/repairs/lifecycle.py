@@ -11,8 +11,8 @@ from agentdebug.access.models import User
 from agentdebug.approvals import review
 from agentdebug.core.errors import Conflict, Problem
 from agentdebug.masking import mask
-from agentdebug.runs import clock
-from agentdebug.runs.leases import Claim, Kind, enqueue, register
+from agentdebug.runs.leases import Claim
+from agentdebug.runs.queue import enqueue
 from checkpoints.history import lineage
 from checkpoints.history.reader import Reader
 from checkpoints.history.storage.rows import Ref, StoredRows
@@ -50,7 +50,7 @@ def _approvals_under_policy(repair: Repair) -> int:
     return policy.approvals_for(repair.source, shown.touched)
 
 
-def _apply(subject: str, claim: Claim) -> None:
+def apply(subject: str, claim: Claim) -> None:
     repair = Repair.find(subject)
     if repair.state not in ("approved", "applying"):
         return
@@ -159,7 +159,7 @@ def describe(repair: Repair) -> dict[str, Any]:
     return {**interventions.describe(repair), **own, **(shown.as_json() if shown else {})}
 
 
-def _give_up(subject: str, problem: Problem) -> None:
+def give_up(subject: str, problem: Problem) -> None:
     repair, reason = Repair.find(subject), str(problem)
     if repair.state == "applying":  # the write may have been committed just before the answer was lost
         with interventions.reader_if_up(repair) as reader:
@@ -171,8 +171,3 @@ def _give_up(subject: str, problem: Problem) -> None:
                 repair.move(["applying"], "applied")
                 return
     repair.move(WORKING, problem.ending, message=reason)
-
-
-register("stage", Kind("sandbox", rehearsals.rehearse, _give_up, Repair))
-register("apply", Kind("production", _apply, _give_up))
-clock.every(10, watch_recent, queue="index")

@@ -16,7 +16,7 @@ from agentdebug.core.errors import BadInput, Conflict
 from agentdebug.core.fields import key_of
 from agentdebug.launcher.projects import Project, load_project
 from agentdebug.masking import mask, mask_text
-from agentdebug.runs.leases import enqueue
+from agentdebug.runs.queue import enqueue
 from checkpoints.doctor.case import Case
 from checkpoints.doctor.diagnosis import diagnose
 from checkpoints.doctor.fixes import Fix, fixes

@@ -13,8 +13,8 @@ from agentdebug.approvals import review
 from agentdebug.core.errors import Conflict, Problem, Stale, Unavailable
 from agentdebug.launcher.client import Frame, run_job
 from agentdebug.launcher.projects import Project, load_project, revision_of, same_code
-from agentdebug.runs.clock import stopping
-from agentdebug.runs.leases import OUTAGES, Claim, HandBack, Kind, register
+from agentdebug.runs.dispatch import draining
+from agentdebug.runs.leases import OUTAGES, Claim, HandBack
 from checkpoints.history.messages import calls_of
 from checkpoints.history.queries.fingerprints import fingerprint
 from checkpoints.history.reader import Reader
@@ -112,7 +112,7 @@ class _Run:
         rows = msgspec.convert(frame["rows"], StoredRows)
         self._claim.patiently(lambda: self._save(rows))
         # Never inside a subgraph: the node that called it would run again from its start.
-        return "drain" if stopping.is_set() and any(not checkpoint.ns for checkpoint in rows.checkpoints) else None
+        return "drain" if draining.is_set() and any(not checkpoint.ns for checkpoint in rows.checkpoints) else None
 
     def _start(self) -> None:
         """The last look, at the database that is written: a replica may lag."""
@@ -260,7 +260,7 @@ def steps_of(resume: Resume, reader: Reader) -> list[dict[str, Any]]:
     ]
 
 
-def _run(subject: str, claim: Claim) -> None:
+def perform(subject: str, claim: Claim) -> None:
     if (resume := Resume.find(subject)).state in WORKING:
         _Run(resume, claim).run()
 
@@ -273,6 +273,3 @@ def give_up(subject: str, problem: Problem) -> None:
         resume.move(WORKING, "held", message=f"{reason} {_CUT_OFF}", details=details)
     else:
         resume.move(WORKING, problem.ending, message=reason, details=details)
-
-
-register("resume", Kind("production", _run, give_up, Resume))

@@ -15,8 +15,9 @@ from agentdebug.core.fields import key_of
 from agentdebug.launcher.client import Frame, RunnerRefused, run_job
 from agentdebug.launcher.projects import load_project, revision_of
 from agentdebug.masking import mask, mask_text
-from agentdebug.runs import leases
-from agentdebug.runs.leases import Claim, Kind, enqueue, register
+from agentdebug.runs.leases import Claim
+from agentdebug.runs.queue import cancel as cancel_run
+from agentdebug.runs.queue import enqueue
 from checkpoints.doctor.case import Case
 from checkpoints.history.due_tasks import UNNAMED
 from checkpoints.history.values import Value
@@ -68,7 +69,7 @@ def propose(
     return resume
 
 
-def _check(subject: str, claim: Claim) -> None:
+def check(subject: str, claim: Claim) -> None:
     resume = Resume.find(subject)
     store = source_writes.store_for(resume)
     project = load_project(store.config)
@@ -135,7 +136,7 @@ def cancel(resume: Resume, *, by: User) -> None:
     unstarted = ("checking", "proposed", "approved")
     if resume.move(unstarted, "cancelled", by, stopped_by=by, message="It was cancelled before anything ran."):
         for kind in ("check", "resume"):
-            leases.cancel(kind, resume.pk)
+            cancel_run(kind, resume.pk)
     elif not resume.move(["running"], "cancelling", by, stopped_by=by) and resume.state != "cancelling":
         raise Conflict(f"This resume is {resume.state}, so there is nothing to cancel.")
 
@@ -144,6 +145,3 @@ def describe(resume: Resume) -> dict[str, Any]:
     own = {"answers": resume.answers, "context": resume.context, "preflight": resume.plan, "steps": resume.steps}
     people = {"runs_as": execution.identity_of(resume), "cancelled_by": resume.stopped_by and resume.stopped_by.name}
     return {**interventions.describe(resume), **mask(own), **people}
-
-
-register("check", Kind("sandbox", _check, execution.give_up, Resume))

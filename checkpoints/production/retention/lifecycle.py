@@ -17,9 +17,10 @@ from agentdebug.core.errors import BadInput, Conflict, Problem, Unavailable
 from agentdebug.core.fields import key_of
 from agentdebug.core.parsing import parse_age
 from agentdebug.masking import mask_text
-from agentdebug.runs import clock, leases
-from agentdebug.runs.leases import Claim, HandBack, Kind, enqueue, register
+from agentdebug.runs import dispatch, queue
+from agentdebug.runs.leases import Claim, HandBack
 from agentdebug.runs.models import Run
+from agentdebug.runs.queue import enqueue
 from checkpoints.history.reader import Reader
 from checkpoints.production.common import source_writes
 from checkpoints.production.models import Doomed, Hold, Prune
@@ -104,10 +105,10 @@ def _store_for(prune: Prune) -> Store:
     return store
 
 
-def _plan(subject: str, claim: Claim) -> None:
+def make_plan(subject: str, claim: Claim) -> None:
     def while_ours(batches: Sequence[list[str]]) -> Iterable[list[str]]:
         for batch in batches:
-            if claim.lost.is_set() or clock.stopping.is_set():
+            if claim.lost.is_set() or dispatch.draining.is_set():
                 raise HandBack
             yield batch
 
@@ -177,12 +178,12 @@ def stop(prune: Prune, *, by: User) -> None:
             item for item in (prune, *prune.runs.filter(state__in=WORKING)) if item.move(WORKING, "cancelled", by)
         ]
     for item in stopped:
-        leases.cancel("plan-prune", item.pk)  # one that is deleting looks at its state between two locks
+        queue.cancel("plan-prune", item.pk)  # one that is deleting looks at its state between two locks
     if not (stood or stopped):
         raise Conflict(f"This prune is {prune.state}, so there is nothing to stop.")
 
 
-def _delete(subject: str, claim: Claim) -> None:
+def perform(subject: str, claim: Claim) -> None:
     prune = Prune.find(subject)
     store = _store_for(prune)
     if prune.state == "approved":
@@ -212,7 +213,7 @@ def _delete(subject: str, claim: Claim) -> None:
             if unrecorded := sorted(missing - set(gone)):
                 prune.audit("worker", "found_deleted", threads=unrecorded)
             local_copies.forget(store, whole, copies)
-        if clock.stopping.wait(_LOCK_SECONDS):
+        if dispatch.draining.wait(_LOCK_SECONDS):
             raise HandBack
         prune.refresh_from_db()
     erased = prune.erases and prune.threads.filter(outcome=DELETED).exists()
@@ -320,11 +321,6 @@ def describe(prune: Prune) -> dict[str, Any]:
     return {**brief(prune), "deleted": deleted, "spared": dict(spared)}
 
 
-def _give_up(subject: str, problem: Problem) -> None:
+def give_up(subject: str, problem: Problem) -> None:
     prune = Prune.find(subject)
     prune.move(WORKING, "stopped" if prune.state == "deleting" else problem.ending, message=str(problem))
-
-
-register("plan-prune", Kind("index", _plan, _give_up))
-register("prune", Kind("production", _delete, _give_up))
-clock.every(5, run_standing_policies, queue="production")

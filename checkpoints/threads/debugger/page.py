@@ -1,10 +1,11 @@
 """Puts the debugger together: the whole page, or the one part that htmx asks for."""
 
-from collections.abc import Callable
 from typing import Any
 
+from django.conf import settings
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
+from django.utils.module_loading import import_string
 from django_htmx.http import HttpResponseClientRedirect
 
 from agentdebug.access.places import Place
@@ -43,9 +44,6 @@ _ABOUT_TASKS = {
 }  # fmt: skip
 _FIXABLE_NOTES = ("missing-tool-result", "repeated-prompt", "doubled-list", "unportable-value", "unrecorded-effect")
 
-notice_finders: list[Callable[[Store, str], bool]] = []
-"""From the apps above this one: whether they have anything to add to a thread's page, which then asks for it."""
-
 
 def respond(request: HttpRequest, name: str, template: str = "threads/thread.html", **extra: Any) -> HttpResponse:
     view = View.of(request, name)
@@ -77,7 +75,7 @@ def respond(request: HttpRequest, name: str, template: str = "threads/thread.htm
                 context = debugger.whole()
                 # A ledger that is down may hide some, and asking it again would double the wait.
                 context["has_notices"] = isinstance(source, Store) and (
-                    bool(context["ledger_problem"]) or any(find(source, view.id) for find in notice_finders)
+                    bool(context["ledger_problem"]) or import_string(settings.THREAD_HAS_NOTICES)(source, view.id)
                 )
     note_read(user_of(request), name, view.id)
     common: dict[str, Any] = {

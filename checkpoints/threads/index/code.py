@@ -10,7 +10,8 @@ from agentdebug.core.errors import Conflict, Problem
 from agentdebug.core.fields import key_of
 from agentdebug.launcher.client import Frame
 from agentdebug.launcher.projects import load_project
-from agentdebug.runs.leases import Claim, Kind, enqueue, others_wait, register
+from agentdebug.runs.leases import Claim
+from agentdebug.runs.queue import enqueue, others_wait
 from checkpoints.sources.stores import Store
 from checkpoints.threads import examination
 from checkpoints.threads.index import heads
@@ -62,7 +63,7 @@ def ask(store: Store, index_id: int, thread: IndexedThread | None = None) -> Non
         enqueue("examine", store.name, key_of("examine", str(index_id)), "It is being checked already.", store.name)
 
 
-def _check(name: str, claim: Claim) -> None:
+def perform(name: str, claim: Claim) -> None:
     store = store_named(name)
     taken: dict[str, IndexedThread] = {}
 
@@ -95,6 +96,3 @@ def _due(store: Store, claim: Claim) -> Iterator[IndexedThread]:
             checked_at |= {thread.pk: idle_since for thread in threads}
         if time.monotonic() > idle_since + _LINGER_SECONDS or others_wait(claim) or claim.lost.wait(_LOOK_SECONDS):
             return
-
-
-register("examine", Kind("sandbox", _check, lambda name, reason: None))

@@ -2,11 +2,10 @@
 
 import logging
 import time
-from collections.abc import Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 
-from django.db import close_old_connections
 from django.db.models import F
 
 from agentdebug import config
@@ -14,7 +13,7 @@ from agentdebug.core.environment import aes_key
 from agentdebug.core.errors import Problem
 from agentdebug.core.fields import key_of
 from agentdebug.core.priority import give_way
-from agentdebug.runs.clock import on_every_tick, stopping
+from agentdebug.runs.dispatch import draining
 from agentdebug.runs.leases import LEASE, OUTAGES, renewing
 from checkpoints.doctor.case import Entry
 from checkpoints.history.reader import batched
@@ -29,52 +28,36 @@ _VERSION = "4"  # raise it when the passes would give other rows, and every thre
 _POLL_SECONDS = 0.7
 _RETRY_SECONDS = 3.0
 _LEASE_SECONDS = LEASE.total_seconds()
-_MAX_THREADS = 8
 _SLICE_SECONDS = 0.5  # for each slow pass, between two looks for new threads
 _LEDGER_SECONDS = 3
 _SKIPPED_SHARE = 0.001  # of a core on the source
 _BATCH = 500
 
 
-_running: set[str] = set()  # a source that hangs must not take every thread
-_threads = ThreadPoolExecutor(_MAX_THREADS, "index")
 logger = logging.getLogger(__name__)
 
 
-def schedule() -> None:
-    for name in config.sources().keys() - _running:
-        try:
-            index = heads.index_of(store_named(name))
-        except Problem:  # its address needs a variable that this process was not given
-            continue
-        if index.due_at < time.time():
-            _running.add(name)
-            _threads.submit(refresh_task, name).add_done_callback(partial(_ended, name))
+def due_sources() -> Iterator[str]:
+    for name in config.sources():
+        with suppress(Problem):  # its address needs a variable that this process was not given
+            if heads.index_of(store_named(name)).due_at < time.time():
+                yield name
 
 
-def _ended(name: str, task: Future[None]) -> None:
-    _running.discard(name)
-    if (error := task.exception()) and not isinstance(error, (Problem, *OUTAGES)):
-        logger.error("The index of %s could not be refreshed", name, exc_info=error)
-
-
-def refresh_task(name: str) -> None:
-    """Until the index is current, if it is due and no other worker has it."""
+def refresh_until_current(name: str) -> None:
+    """Does nothing unless the index is due, and no other worker has it."""
+    store = store_named(name)
+    row = SourceIndex.objects.filter(pk=heads.index_of(store).pk)
+    if not row.filter(due_at__lt=time.time()).update(due_at=time.time() + _LEASE_SECONDS):
+        return
+    pause = _RETRY_SECONDS
     try:
-        store = store_named(name)
-        row = SourceIndex.objects.filter(pk=heads.index_of(store).pk)
-        if not row.filter(due_at__lt=time.time()).update(due_at=time.time() + _LEASE_SECONDS):
-            return
-        pause = _RETRY_SECONDS
-        try:
-            with renewing(lambda: row.update(due_at=time.time() + _LEASE_SECONDS)):
-                while refresh(store) and not stopping.is_set():
-                    pass
-            pause = _POLL_SECONDS if row.filter(error="").exists() else pause
-        finally:
-            row.update(due_at=time.time() + pause)
+        with renewing(lambda: row.update(due_at=time.time() + _LEASE_SECONDS)):
+            while refresh(store) and not draining.is_set():
+                pass
+        pause = _POLL_SECONDS if row.filter(error="").exists() else pause
     finally:
-        close_old_connections()
+        row.update(due_at=time.time() + pause)
 
 
 def refresh(store: Store) -> bool:
@@ -91,7 +74,8 @@ def refresh(store: Store) -> bool:
     except Exception as error:
         message = f"An internal error stopped its index ({type(error).__name__}). The worker's log has more."
         row.update(error=message, read_errors=F("read_errors") + 1)
-        raise
+        logger.exception("The index of %s could not be refreshed", store.name)
+        return False
     row.update(marks=index.marks, error="", checked_at=time.time())
     return busy
 
@@ -169,6 +153,3 @@ def _unknown_operations(store: Store, index: SourceIndex) -> dict[str, list[Entr
             IndexedThread.objects.filter(index=index, key__in=keys).update(examine_at=heads.AT_ONCE)
         last = index.marks["ledger"] = {"next": time.time() + _LEDGER_SECONDS, "unknown": now, "error": error}
     return {thread: [Entry(*fields) for fields in found] for thread, found in last["unknown"].items()}
-
-
-on_every_tick(schedule, queue="index")

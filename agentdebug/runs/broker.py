@@ -1,0 +1,62 @@
+"""Sends Celery messages. The database owns the work, so a message that cannot be sent loses nothing."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any
+
+from celery import Celery
+from django.conf import settings
+from django.utils.module_loading import import_string
+from kombu import Connection
+from kombu.exceptions import OperationalError
+from redis import RedisError
+
+_PAUSE_SECONDS = 5
+_PATIENCE = {"socket_connect_timeout": 1, "socket_timeout": 1}
+logger = logging.getLogger(__name__)
+
+_lock = threading.Lock()
+_paused_until = 0.0
+
+
+def app() -> Celery:
+    found: Celery = import_string(settings.CELERY_APP)
+    return found
+
+
+@cache
+def _connection() -> Connection:
+    return app().connection_for_write(transport_options={} if settings.EMBEDDED_WORKER else _PATIENCE)
+
+
+def _try(action: Callable[[Connection], Any]) -> bool:
+    """A broker that is down or frozen delays its callers once, and is then left alone for a while."""
+    global _paused_until
+    with _lock:
+        if time.monotonic() < _paused_until:
+            return False
+        try:
+            action(_connection().ensure_connection(max_retries=0))
+        except (OperationalError, OSError, RedisError) as error:
+            if not _paused_until:
+                logger.warning("The broker does not answer. Workers find their work without it: %s", error)
+            _connection().collect()
+            _connection.cache_clear()
+            _paused_until = time.monotonic() + _PAUSE_SECONDS
+            return False
+        _paused_until = 0
+        return True
+
+
+def send(task: str, arguments: Sequence[str | int], queue: Any, expires: float) -> bool:
+    """False if the broker did not take the message."""
+    return _try(
+        lambda connection: app().send_task(task, arguments, queue=queue, expires=expires, connection=connection)
+    )
+
+
+def answers() -> bool:
+    return settings.EMBEDDED_WORKER or _try(lambda connection: connection.default_channel.client.ping())  # type: ignore[attr-defined]

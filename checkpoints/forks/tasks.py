@@ -1,0 +1,16 @@
+from celery import shared_task
+
+from agentdebug.runs.kinds import Kind
+from checkpoints.forks import execution, lifecycle
+from checkpoints.forks.models import Fork
+from checkpoints.forks.replays import lifecycle as replays
+
+RUN_KINDS = {
+    "fork": Kind("sandbox", execution.perform, execution.give_up, Fork),
+    "replay": Kind("sandbox", replays.perform, replays.give_up),
+}
+
+
+@shared_task(name="agentdebug.delete_expired_forks")
+def delete_expired_forks() -> None:
+    lifecycle.delete_expired()
