@@ -3,13 +3,19 @@
 import json
 import shutil
 import sqlite3
+import subprocess
+import sys
 from contextlib import closing
 
 import pytest
 
 from tests.support.dashboard import Api, Installation
+from tests.support.installs import ROOT
 from tests.support.orders import Orders
+from tests.support.servers import free_port
 from tests.support.stores import FIXTURES
+
+VERSION_1 = "dd46af9"
 
 
 @pytest.mark.full
@@ -35,4 +41,39 @@ def test_an_earlier_release_s_data_opens(release, tmp_path):
         thread = expected["replies"]["repairs/1"]["thread_id"]
         for page in ("repairs", "repairs/1", "repairs/2", "resumes/1", "audit", f"sources/default/report?id={thread}"):
             assert session.get(f"{dashboard.url}/{page}").status_code == 200, page
+    installation.run("audit", "verify")
+
+
+@pytest.fixture
+def version_1(tmp_path):
+    """The command of that release, run from the project's own history."""
+    archive = subprocess.run(["git", "archive", VERSION_1], cwd=ROOT, capture_output=True)
+    if archive.returncode:
+        pytest.skip("It takes a checkout with the project's history.")
+    (code := tmp_path / "version-1").mkdir()
+    subprocess.run(["tar", "-x", "-C", code], input=archive.stdout, check=True)
+    script = f"import sys; sys.path.insert(0, {str(code)!r})\nfrom agentdebug.cli import main; main()"
+    (command := code / "command").write_text(f"#!{sys.executable}\n{script}")
+    command.chmod(0o755)
+    return command
+
+
+@pytest.mark.full
+def test_work_that_version_1_left_waiting_is_done(version_1, tmp_path):
+    orders = Orders(tmp_path)
+    thread, env = orders.start("checkout", cents=0), {"AGENTDEBUG_CONFIG": orders.config_file()}
+    with Installation(tmp_path, version_1, **env).serving("serve") as dashboard:
+        repair = (operator := dashboard.api()).create("repairs", thread_id=thread, set={"cents": 7}, reason="a typo")
+    no_worker = f"redis://127.0.0.1:{free_port()}"
+    with Installation(tmp_path, version_1, **env, AGENTDEBUG_BROKER_URL=no_worker).serving("serve") as dashboard:
+        fork = dashboard.api().post("forks", 201, source="default", thread_id=thread, set={"cents": 7})
+    assert (repair["state"], fork["state"]) == ("proposed", "queued")
+
+    with (installation := Installation(tmp_path, **env)).serving("serve") as dashboard:
+        operator, approver = Api(dashboard.url, operator.token), dashboard.api("approver")
+        assert operator.get("account")["tokens"][0]["expires_at"]
+        assert operator.settled("forks", fork)["state"] == "finished"
+        assert approver.approve("repairs", repair)["state"] == "applied"
+        assert approver.approve("resumes", operator.create("resumes", thread_id=thread))["state"] == "finished"
+    assert orders.effects(thread) == ["charge 7"]
     installation.run("audit", "verify")
