@@ -21,6 +21,7 @@ def _every(seconds: float, task: str, queue: str | None = None) -> tuple[str, di
     return task, {"task": f"agentdebug.{task}", "schedule": seconds, "options": {"queue": queue}}
 
 
+_REDIS_OPTIONS = {"socket_connect_timeout": 2, "socket_keepalive": True}
 _SCHEDULE = [
     _every(0.5, "find_due_indexes", "index"),
     _every(1, "announce", "index"),
@@ -40,9 +41,10 @@ if not settings.EMBEDDED_WORKER:  # alone, there is no dead worker to take over 
 
 app.conf.update(
     beat_schedule=dict(_SCHEDULE),
+    broker_channel_error_retry=True,  # such as READONLY, at a failover of Redis
     broker_connection_max_retries=None,
     broker_connection_retry_on_startup=True,
-    broker_transport_options={"polling_interval": 0.05} if settings.EMBEDDED_WORKER else {"socket_connect_timeout": 2},
+    broker_transport_options={"polling_interval": 0.05} if settings.EMBEDDED_WORKER else _REDIS_OPTIONS,
     # Celery would otherwise take any certificate. Options in the URL go before these.
     broker_use_ssl=settings.BROKER_URL.startswith("rediss:") and {"ssl_cert_reqs": ssl.CERT_REQUIRED},
     task_ignore_result=True,

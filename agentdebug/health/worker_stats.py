@@ -3,7 +3,7 @@
 from datetime import timedelta
 from typing import Any
 
-from django.db.models import Count, Min, Q, QuerySet
+from django.db.models import Case, Count, Min, Q, QuerySet, When
 from django.db.models.functions import Now
 from django.utils import timezone
 
@@ -62,7 +62,8 @@ def _failed_last() -> QuerySet[Run]:
 @built_once
 def _runs_by_state() -> QuerySet[Run, Any]:
     runs = Run.objects.filter(Q(state__in=ACTIVE) | _FAILED_TODAY)
-    return runs.values_list("kind", "state").annotate(Count("pk"), Min("due_at"))
+    since = Case(When(epoch__gt=0, error="", then="due_at"), default="created_at")  # a batch hands itself back to wait
+    return runs.values_list("kind", "state").annotate(Count("pk"), since=Min(since))
 
 
 def _worker(worker: Worker) -> Figures:

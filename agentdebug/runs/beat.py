@@ -28,7 +28,7 @@ class _OwnScheduler(Scheduler):
             if entry.get("options", {}).get("queue") in self._queues:
                 self.add(name=name, **entry, last_run_at=_NEVER)
 
-    def apply_entry(self, entry: ScheduleEntry, producer: Any = None) -> None:
+    def apply_async(self, entry: ScheduleEntry, *_: Any, **__: Any) -> None:
         dispatch.send(str(entry.task))
 
 

@@ -15,6 +15,7 @@ from kombu.exceptions import OperationalError
 from redis import RedisError
 
 _PAUSE_SECONDS = 5
+_WAIT_SECONDS = 0.5  # for another thread that is using the connection
 _PATIENCE = {"socket_connect_timeout": 1, "socket_timeout": 1}
 logger = logging.getLogger(__name__)
 
@@ -33,22 +34,22 @@ def _connection() -> Connection:
 
 
 def _try(action: Callable[[Connection], Any]) -> bool:
-    """A broker that is down or frozen delays its callers once, and is then left alone for a while."""
+    """A broker that is down or frozen delays a caller once, and is then left alone for a while."""
     global _paused_until
-    with _lock:
-        if time.monotonic() < _paused_until:
-            return False
-        try:
-            action(_connection().ensure_connection(max_retries=0))
-        except (OperationalError, OSError, RedisError) as error:
-            if not _paused_until:
-                logger.warning("The broker does not answer. Workers find their work without it: %s", error)
-            _connection().collect()
-            _connection.cache_clear()
-            _paused_until = time.monotonic() + _PAUSE_SECONDS
-            return False
+    if time.monotonic() < _paused_until or not _lock.acquire(timeout=_WAIT_SECONDS):
+        return False
+    try:
+        action(_connection().ensure_connection(max_retries=0))
         _paused_until = 0
-        return True
+    except (OperationalError, OSError, RedisError) as error:
+        if not _paused_until:
+            logger.warning("The broker does not answer. Workers find their work without it: %s", error)
+        _paused_until = time.monotonic() + _PAUSE_SECONDS
+        _connection().collect()
+        _connection.cache_clear()
+    finally:
+        _lock.release()
+    return not _paused_until
 
 
 def send(task: str, arguments: Sequence[str | int], queue: Any, expires: float) -> bool:

@@ -6,6 +6,7 @@ import threading
 import time
 import uuid
 from typing import Any
+from weakref import WeakSet
 
 from celery import Task
 from celery.utils import worker_direct
@@ -16,6 +17,7 @@ from agentdebug.runs import broker
 NODE_NAME = f"{uuid.uuid4().hex[:8]}@{socket.gethostname()}"
 _ARRIVAL_SECONDS = 1  # a message that takes longer is lost, or this worker has not reconnected yet
 _DISTRUST_SECONDS = 5
+_IDLE_CONNECTIONS = 8
 logger = logging.getLogger(__name__)
 
 Call = tuple[str, tuple[Any, ...]]
@@ -25,6 +27,7 @@ _lock = threading.Lock()
 _sent_at: dict[Call, float] = {}
 _running: set[Call] = set()
 _last_errors: dict[str, type[Exception]] = {}
+_connected: WeakSet[threading.Thread] = WeakSet()
 _distrusted_until = 0.0
 
 
@@ -49,6 +52,17 @@ class WorkerTask(Task):  # type: ignore[type-arg]
             connection.close()
         finally:
             _running.discard(call)
+            _release_connection()
+
+
+def _release_connection() -> None:
+    """The pool's threads never end, and after a burst of runs each would keep a connection."""
+    with _lock:
+        if len(_connected) < _IDLE_CONNECTIONS:
+            _connected.add(threading.current_thread())
+        keeps = threading.current_thread() in _connected
+    if not keeps:
+        connection.close()
 
 
 def send(task: str, *arguments: str | int, at_once: bool = False) -> None:
@@ -62,16 +76,13 @@ def send(task: str, *arguments: str | int, at_once: bool = False) -> None:
         if call in _running or call in _sent_at or draining.is_set():
             return
         _sent_at[call] = now
-    if (
-        at_once
-        or now < _distrusted_until
-        or not broker.send(task, arguments, worker_direct(NODE_NAME), _DISTRUST_SECONDS)
-    ):
-        threading.Thread(target=_apply, args=call, name=task, daemon=True).start()
+    # In a thread, as the sweep and beat must not wait for a broker that hangs.
+    threading.Thread(target=_deliver, args=[*call, at_once or now < _distrusted_until], name=task, daemon=True).start()
 
 
-def _apply(task: str, arguments: tuple[Any, ...]) -> None:
-    try:
-        broker.app().tasks[task].apply(arguments)
-    finally:
-        connection.close()
+def _deliver(task: str, arguments: tuple[Any, ...], directly: bool) -> None:
+    if directly or not broker.send(task, arguments, worker_direct(NODE_NAME), _DISTRUST_SECONDS):
+        try:
+            broker.app().tasks[task].apply(arguments)
+        finally:
+            connection.close()

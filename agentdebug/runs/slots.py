@@ -43,6 +43,7 @@ class Slots:
             if dispatch.draining.is_set() or not self.room(queue, takeover=run.lapses > 0):
                 return
             self._in_hand[run_id] = queue, None
+        claim = None
         try:
             if claim := leases.take(run_id):
                 self._in_hand[run_id] = queue, claim
@@ -50,7 +51,8 @@ class Slots:
         finally:
             connection.close()
             del self._in_hand[run_id]
-            self.freed.set()
+            if claim:  # or a database that refuses the claim would be asked again at once
+                self.freed.set()
 
     def wait_until_empty(self, seconds: float) -> None:
         deadline = time.monotonic() + seconds

@@ -1,5 +1,6 @@
 """Starts and drains a worker: Celery's consumer and pool, beat, the sweep, and the row that says it is alive."""
 
+import logging
 import os
 import socket
 import threading
@@ -22,6 +23,7 @@ _OTHER_TASKS = 16  # threads for indexes and housekeeping
 _SWEEP_SECONDS = 0.25
 _REPORT_SECONDS = 2
 _HAND_BACK_SECONDS = 3
+logger = logging.getLogger(__name__)
 
 
 class WorkerProcess:
@@ -70,7 +72,9 @@ class WorkerProcess:
         while True:
             try:
                 self._report()
-            except OUTAGES:
+            except Exception as error:
+                if not isinstance(error, OUTAGES):
+                    logger.exception("The worker could not say that it is alive.")
                 connection.close()
             if self._stopped.wait(_REPORT_SECONDS):
                 break

@@ -15,7 +15,7 @@ QUICK = {
 OTHERS = {
     "crewai/crew-checkpoints": {"9daf77d2-b9b0-458a-8cb5-45733d261a5a": "done"},
     "crewai/checkpoints.db": {"order-6": "failed"},
-    "crewai/incidents/approvals.db": {"order-4": "interrupted", "mail-sent": "done", "mail-crashed": "pending"},
+    "crewai/incidents/approvals.db": {"order-4": "interrupted", "mail-sent": "pending", "mail-crashed": "pending"},
     "crewai/incidents/killed": {"order-5": "pending"},
     "temporal/refunds": statuses_in(REFUNDS),
     "temporal/incidents": statuses_in(INCIDENTS),

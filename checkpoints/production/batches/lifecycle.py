@@ -302,8 +302,9 @@ def _advance(batch: Batch, claim: Claim) -> bool:
         return _end(batch, claim, "finished")
     if succeeded and batch.pause_after_first and not batch.pause_over:
         return _end(batch, claim, "paused")
-    if time.time() >= batch.last_start + 60 / batch.per_minute:
-        _start(batch, record, claim)
+    if (wait := batch.last_start + 60 / batch.per_minute - time.time()) > 0:
+        raise HandBack(wait)
+    _start(batch, record, claim)
     return False
 
 
