@@ -100,7 +100,7 @@ def test_a_taken_port(orders, installation):
 @pytest.mark.full
 def test_a_graph_that_fails_to_import(orders, installation, tmp_path):
     thread = orders.start("checkout", cents=0)
-    assert "no langgraph.json" in refusal(installation, "serve", orders.url, "--project", tmp_path)
+    assert "absent" in refusal(installation, "serve", orders.url, "--project", tmp_path / "absent")
     (tmp_path / "langgraph.json").write_text('{"graphs": {"agent": "./agent.py:graph"}}')
     (tmp_path / "agent.py").write_text("import not_installed")
     for command in ("fork", "doctor"):
