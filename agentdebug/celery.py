@@ -7,6 +7,8 @@ from typing import Any
 
 from celery import Celery
 from django.conf import settings
+from kombu.exceptions import OperationalError
+from redis import RedisError
 
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "agentdebug.settings")
 
@@ -60,8 +62,10 @@ class _WithoutTraceback(logging.Filter):
     """A broker that has gone away is worth a line, not a traceback."""
 
     def filter(self, record: logging.LogRecord) -> bool:
-        record.exc_info = None
+        if record.exc_info and isinstance(record.exc_info[1], RedisError | OperationalError | OSError):
+            record.exc_info = None
         return True
 
 
-logging.getLogger("celery.worker.consumer.consumer").addFilter(_WithoutTraceback())
+for _name in ("consumer.consumer", "request", "pidbox"):
+    logging.getLogger(f"celery.worker.{_name}").addFilter(_WithoutTraceback())
