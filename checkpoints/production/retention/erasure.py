@@ -29,9 +29,8 @@ from ledger.models import Compensation, Settlement
 
 _MAX_REWRITTEN_BYTES = 100 * 10**6  # LangGraph's saver gives up after waiting 5 s to write
 _OF_A_STORE = (Repair, Resume, Hold, Prune)
-_BLANK: dict[type[Record], Q] = {
-    Resume: Q(reason="", answers={}, context=None, steps=[])
-}  # it may never have had a reason
+# A resume may never have had a reason, so its other fields tell whether it was erased.
+_BLANK: dict[type[Record], Q] = {Resume: Q(reason="", answers={}, context=None, steps=[])}
 _RUNS: dict[type[Record], tuple[str, ...]] = {
     Repair: ("stage", "apply"),
     Resume: ("check", "resume"),
@@ -42,7 +41,8 @@ _RUNS: dict[type[Record], tuple[str, ...]] = {
 
 def holds_anything(store: Store, thread_id: str) -> bool:
     """Whether there is something to erase of a thread that is no longer in its source."""
-    records = _records(store, thread_id, _names(store, thread_id))
+    named = Q(source__in=_names(store, thread_id), thread_id=thread_id)
+    records = [*_records(store, thread_id), Settlement.objects.filter(named), Compensation.objects.filter(named)]
     return (
         any(rows.exclude(_BLANK.get(rows.model, Q(reason=""))).exists() for rows in records if rows.model is not Prune)
         or Prune.objects.filter(store=source_writes.store_key(store), thread_id=thread_id, state="stopped").exists()
@@ -78,7 +78,7 @@ def erase(store: Store, thread_id: str) -> str:
     theirs |= Q(operation_id__in=[id_ for ledger in ledgers for id_ in erasure.operation_ids(ledger, thread_id)])
     settlements, compensations = Settlement.objects.filter(theirs), Compensation.objects.filter(theirs)
     with transaction.atomic():
-        for rows in (*_records(store, thread_id, names), batches, settlements, compensations):
+        for rows in (*_records(store, thread_id), batches, settlements, compensations):
             _blank(rows)
         settlements.update(result=None)
         compensations.update(details="")
@@ -99,21 +99,22 @@ def _names(store: Store, thread_id: str) -> set[str]:
     for model in _OF_A_STORE:
         found.update(model.objects.filter(**ours).values_list("source", flat=True))
     used = {audit.details_of(entry).get("source", "") for entry in AuditEntry.objects.filter(thread_id=thread_id)}
-    theirs = {
-        source
-        for model in _OF_A_STORE
-        for source in model.objects.filter(thread_id=thread_id).exclude(**ours).values_list("source", flat=True)
-    }
+    theirs = {source for rows in _of_namesakes(store, thread_id) for source in rows.values_list("source", flat=True)}
     return found | {name for name in used - theirs if not aliases.is_anothers(store, name, thread_id)}
 
 
-def _records(store: Store, thread_id: str, names: set[str]) -> list[QuerySet[Any]]:
+def _records(store: Store, thread_id: str) -> list[QuerySet[Any]]:
     key = source_writes.store_key(store)
     return [
         *(model.objects.filter(store=key, thread_id=thread_id) for model in _OF_A_STORE),
         Quarantine.objects.filter(key=lock_of(key, thread_id)),
-        *(model.objects.filter(source__in=names, thread_id=thread_id) for model in (Settlement, Compensation)),
     ]
+
+
+def _of_namesakes(store: Store, thread_id: str) -> list[QuerySet[Any]]:
+    """The records of threads that have this id in other databases."""
+    key = source_writes.store_key(store)
+    return [model.objects.filter(thread_id=thread_id).exclude(store=key) for model in _OF_A_STORE]
 
 
 def _spent_batches(store: Store, thread_id: str) -> QuerySet[Batch]:
@@ -145,11 +146,9 @@ def _entries(store: Store, thread_id: str, names: set[str], also: list[QuerySet[
     A name may have stood for another database too, whose records keep their entries.
     """
     theirs = {
-        (model._meta.model_name, pk)
-        for model in _OF_A_STORE
-        for pk in model.objects.filter(thread_id=thread_id)
-        .exclude(store=source_writes.store_key(store))
-        .values_list("pk", flat=True)
+        (rows.model._meta.model_name, pk)
+        for rows in _of_namesakes(store, thread_id)
+        for pk in rows.values_list("pk", flat=True)
     }
     spent = {(record.kind, record.pk) for rows in also for record in rows}
     kinds = {f"{kind}." for kind, _ in spent}
