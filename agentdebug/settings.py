@@ -57,6 +57,7 @@ INSTALLED_APPS = [
     "django.contrib.contenttypes",
     "django.contrib.sessions",
     "django.contrib.staticfiles",
+    "django.forms",
     "django_htmx",
     "axes",
     "agentdebug.access",
@@ -91,6 +92,7 @@ TEMPLATES = [
     {
         "BACKEND": "django.template.backends.django.DjangoTemplates",
         "DIRS": [ASSETS / "templates"],
+        "APP_DIRS": True,  # for the widgets of django.forms
         "OPTIONS": {
             "context_processors": [
                 "django.template.context_processors.request",
@@ -102,6 +104,7 @@ TEMPLATES = [
         },
     }
 ]
+FORM_RENDERER = "agentdebug.web.forms.Renderer"
 
 # What a lower layer needs from a higher one, which it may not import.
 CELERY_APP = "agentdebug.celery.app"

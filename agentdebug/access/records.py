@@ -1,6 +1,6 @@
 """Records about a thread whose state changes only by a conditional, audited update."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any, ClassVar, Self
 
 from django.db import models, transaction
@@ -15,7 +15,16 @@ from agentdebug.core.fields import AnyText
 from agentdebug.masking import mask_text
 
 
+def state_field(states: type[models.TextChoices]) -> "models.CharField[str, str]":
+    """The `state` column of a record that has these states."""
+    return models.CharField(max_length=20, db_index=True, choices=states.choices)
+
+
 class Record(models.Model):
+    """A subclass names its states in a `TextChoices`, and says in `transitions` which may follow each."""
+
+    transitions: ClassVar[Mapping[str, Collection[str]]] = {}
+
     source = models.CharField(max_length=64)
     thread_id = AnyText()
     state = models.CharField(max_length=20, db_index=True)
@@ -61,7 +70,9 @@ class Record(models.Model):
             raise Conflict(encryption.NO_KEY)
 
     def move(self, sources: Collection[str], state: str, by: User | str = WORKER, **changes: Any) -> bool:
-        """False if it is no longer in one of the `sources` states."""
+        """Changes the state and audits that. Returns False if the record is no longer in one of the `sources`."""
+        if self.transitions and (barred := [old for old in sources if state not in self.transitions.get(old, ())]):
+            raise ValueError(f"A {self.kind} cannot go from {barred[0]} to {state}.")
         changes |= {"state": state, "message": mask_text(changes.get("message", "")), "updated_at": timezone.now()}
         with transaction.atomic():
             moved = (

@@ -28,6 +28,12 @@ class Body(Schema):
         return value
 
 
+class Reply(Schema):
+    """The base of what a route returns. A key that the schema lacks is an error, so that none is dropped unseen."""
+
+    model_config = ConfigDict(extra="forbid")
+
+
 class Approval(Body):
     digest: str
 

@@ -1,0 +1,22 @@
+"""What the API says of anything that waits for approval."""
+
+from datetime import datetime
+
+from agentdebug.web.schemas import Reply
+
+
+class ProposalReply(Reply):
+    """The keys that `review.describe` gives."""
+
+    id: int
+    state: str
+    digest: str
+    source: str
+    created_at: datetime
+    expires_at: datetime | None
+    approvals_needed: int
+    reason: str
+    message: str
+    proposed_by: str
+    approved_by: list[str]
+    decided_by: str | None
