@@ -17,8 +17,9 @@ from agentdebug.sdk.tables import Operation
 from ledger import operations, reconciliation
 from ledger.models import Compensation
 from ledger.owners import place_of_call
+from ledger.states import CompensationState
 
-WORKING = ("approved", "running")
+WORKING = (CompensationState.APPROVED, CompensationState.RUNNING)
 
 
 def _undoable(source_name: str, operation_id: str) -> Operation:
@@ -46,13 +47,13 @@ def propose(source_name: str, operation_id: str, reason: str, *, by: User) -> Co
         compensation = Compensation.objects.create(
             source=source_name,
             thread_id=operation.thread_id or "",
-            state="new",
+            state=CompensationState.NEW,
             created_by=by,
             operation_id=operation.id,
             reason=mask_text(reason.strip()),
         )
         compensation.audit(by, "requested", operation=operation.id, reason=compensation.reason)
-        review.open_review(compensation, "new", _digest(compensation, operation))
+        review.open_review(compensation, CompensationState.NEW, _digest(compensation, operation))
     return compensation
 
 
@@ -79,9 +80,12 @@ def perform(subject: str, claim: Claim) -> None:
         raise Conflict("The operation is no longer the one that was approved.")
 
     def starting(_: Frame) -> None:
-        (review.must_still_hold if compensation.state == "approved" else review.recheck_people)(compensation)
+        if compensation.state == CompensationState.APPROVED:
+            review.must_still_hold(compensation)
+        else:  # another worker has started it in time
+            review.recheck_people(compensation)
         with claim.transaction():
-            compensation.move(["approved"], "running")
+            compensation.move([CompensationState.APPROVED], CompensationState.RUNNING)
 
     try:
         reconciliation.run(source, operation, "compensate", claim, starting)
@@ -90,17 +94,14 @@ def perform(subject: str, claim: Claim) -> None:
             give_up(subject, refusal)
         return
     with claim.finishing():
-        compensation.move(WORKING, "applied")
+        compensation.move(WORKING, CompensationState.APPLIED)
 
 
 def give_up(subject: str, problem: Problem) -> None:
     compensation = Compensation.find(subject)
-    compensation.move(
-        WORKING,
-        "failed" if compensation.state == "running" else "refused",
-        message=str(problem),
-        details=getattr(problem, "details", ""),
-    )
+    why: dict[str, Any] = {"message": str(problem), "details": getattr(problem, "details", "")}
+    if not compensation.move([CompensationState.RUNNING], CompensationState.FAILED, **why):
+        compensation.move([CompensationState.APPROVED], CompensationState.REFUSED, **why)
 
 
 def describe(compensation: Compensation) -> dict[str, Any]:

@@ -1,21 +1,31 @@
 from django.db import models
 
+from agentdebug.access.records import state_field
 from agentdebug.approvals.models import Proposal
 from agentdebug.core.fields import AnyText, JsonText
+from ledger.states import COMPENSATION_TRANSITIONS, SETTLEMENT_TRANSITIONS, CompensationState, SettlementState
 
 
 class Settlement(Proposal):
-    """What is to become of an operation or a held call. Its `reason` is the evidence.
+    """A person's word on an operation or a held call. Its `reason` is the evidence.
 
-    One that lets a call be sent is proposed and approved. Any other is queued at once. A worker then applies it.
+    A settlement that lets a call be sent is proposed and approved. Any other is queued at once. A worker applies both.
     """
 
-    operation_id = models.CharField(max_length=100, db_index=True)  # or the hold's
+    transitions = SETTLEMENT_TRANSITIONS
+
+    state = state_field(SettlementState)
+    operation_id = models.CharField(max_length=100, db_index=True)  # or the id of the held call
     seen = models.CharField(max_length=32, default="")  # how the call stood, so that a later change shows
     outcome = models.CharField(max_length=20)  # a state, a decision, or `lookup`
     result = JsonText(default=None, null=True)  # for the decision `same`: the operation
 
 
 class Compensation(Proposal):
+    """A proposal to undo a confirmed operation."""
+
+    transitions = COMPENSATION_TRANSITIONS
+
+    state = state_field(CompensationState)
     operation_id = models.CharField(max_length=100, db_index=True)
     details = AnyText(default="")

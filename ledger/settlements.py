@@ -24,10 +24,11 @@ from agentdebug.sdk.tables import Operation
 from ledger import operations, reconciliation
 from ledger.models import Settlement
 from ledger.owners import place_of_call
+from ledger.states import SettlementState
 
 NOT_FOUND = "The provider does not have it. It may still be on its way, so nothing was changed or sent."
 NO_RESULT: Any = object()
-WORKING = ("queued", "approved")
+WORKING = (SettlementState.QUEUED, SettlementState.APPROVED)
 _SENDING = ("failed", "new")
 _CHANGED = "It changed in the meantime, and was left as it is."
 _RESULTS_READ = 200
@@ -139,7 +140,7 @@ def _create(source: str, call: Call, outcome: str, by: User, result: Any, eviden
         settlement = Settlement.objects.create(
             **place,
             thread_id=call.thread_id or "",
-            state="new" if outcome in _SENDING else "queued",
+            state=SettlementState.NEW if outcome in _SENDING else SettlementState.QUEUED,
             created_by=by,
             outcome=outcome,
             result=result,
@@ -149,10 +150,14 @@ def _create(source: str, call: Call, outcome: str, by: User, result: Any, eviden
         if outcome not in _SENDING:
             _enqueue(settlement)  # first: a worker locks its run before the audit log
         settlement.audit(by, "requested", operation=call.id, outcome=outcome, evidence=settlement.reason)
-        for earlier in Settlement.objects.filter(**place, state="proposed") if outcome != "lookup" else ():
-            earlier.move(["proposed"], "cancelled", by, message="A later settlement took its place.")
+        for earlier in (
+            Settlement.objects.filter(**place, state=SettlementState.PROPOSED) if outcome != "lookup" else ()
+        ):
+            earlier.move(
+                [SettlementState.PROPOSED], SettlementState.CANCELLED, by, message="A later settlement took its place."
+            )
         if outcome in _SENDING:
-            review.open_review(settlement, "new", _digest(settlement))
+            review.open_review(settlement, SettlementState.NEW, _digest(settlement))
     return settlement
 
 
@@ -168,12 +173,18 @@ def _call_of(session: Session | None, settlement: Settlement) -> Call:
     raise Conflict("The ledger no longer has it.")
 
 
+def _has_changed(session: Session, call: Call, settlement: Settlement) -> bool:
+    return _version(call) != settlement.seen or _why_final(session, call) is not None
+
+
 def approve(settlement: Settlement, digest: str, *, by: User) -> None:
     def check() -> None:
-        with operations.opened(source := reconciliation.writable(settlement.source)) as session:
+        with operations.opened(reconciliation.writable(settlement.source)) as session:
             call = _call_of(session, settlement)
-        if _version(call) != settlement.seen or why_final(source, call):
-            settlement.move(["proposed"], "refused", message=_CHANGED)
+            assert session
+            changed = _has_changed(session, call, settlement)
+        if changed:
+            settlement.move([SettlementState.PROPOSED], SettlementState.REFUSED, message=_CHANGED)
             raise Conflict(_CHANGED)
 
     review.approve(settlement, digest, by, check, lambda: _enqueue(settlement))
@@ -192,7 +203,7 @@ def perform(subject: str, claim: Claim) -> None:
         with operations.opened(source, write=True) as session:
             _write(session, settlement)
     with claim.finishing():
-        settlement.move(WORKING, "applied")
+        settlement.move(WORKING, SettlementState.APPLIED)
 
 
 def _must_still_be_allowed(settlement: Settlement) -> None:
@@ -215,7 +226,7 @@ def _write(session: Session | None, settlement: Settlement) -> None:
     if _version(call) != settlement.seen and (call.state, call.evidence) == (outcome, evidence):
         return  # by a worker that died before it could say so
     _must_still_be_allowed(settlement)
-    if _version(call) != settlement.seen or _why_final(session, call):
+    if _has_changed(session, call, settlement):
         raise Conflict(_CHANGED)
     if isinstance(call, Hold):
         written = holds.decide(session, call, outcome, settlement.result, by, evidence)
@@ -232,4 +243,4 @@ def describe(settlement: Settlement) -> dict[str, Any]:
 
 
 def give_up(subject: str, problem: Problem) -> None:
-    Settlement.find(subject).move(WORKING, "refused", message=str(problem))
+    Settlement.find(subject).move(WORKING, SettlementState.REFUSED, message=str(problem))

@@ -16,8 +16,9 @@ from agentdebug.runs.leases import Claim
 from checkpoints.forks.findings import kept
 from checkpoints.forks.inputs import fork_store, jobs, live
 from checkpoints.forks.inputs.bases import Bases
-from checkpoints.forks.models import WORKING, Batch, Fork, StepDetail
+from checkpoints.forks.models import Batch, Fork, StepDetail
 from checkpoints.forks.sandbox import compared, copied_job, start_rows, written_rows
+from checkpoints.forks.states import WORKING, ForkState
 from checkpoints.history.storage.rows import StoredRows
 
 _MAX_FINDINGS = 20
@@ -30,7 +31,7 @@ def perform(fork_id: str, claim: Claim) -> None:
     project = load_project(source)
     revision = revision_of(project)
     with claim.transaction():
-        fork.move(WORKING, "running", revision=revision)
+        fork.move(WORKING, ForkState.RUNNING, revision=revision)
     choices = {name: getattr(fork, name) for name in _CHOICES}
     choices["fakes_used"] = Counter(call["rule"] for step in fork.steps for call in step["calls"] if "rule" in call)
     choices["live"] = live.mode_of(fork)
@@ -42,7 +43,7 @@ def perform(fork_id: str, claim: Claim) -> None:
         with bases.opened(base) as job["base"]:
             result = run_job(job, source, project, claim, partial(_keep, fork, source, claim))
     except RunnerRefused as refusal:
-        state = "failed" if isinstance(refusal, RunnerStopped) else "refused"
+        state = ForkState.FAILED if isinstance(refusal, RunnerStopped) else ForkState.REFUSED
         with claim.finishing():
             fork.move(WORKING, state, message=str(refusal), details=refusal.details, same_as_source=False)
         return
@@ -104,17 +105,17 @@ def _against_source(fork: Fork, outcome: str, kinds: set[str]) -> dict[str, Any]
         with compared(fork) as comparison:
             if not comparison.source:  # pruned since
                 return {"same_as_source": None}
-            whole = fork.follow or outcome in ("needs_answer", "failed")
+            whole = fork.follow or outcome in (ForkState.NEEDS_ANSWER, ForkState.FAILED)
             alike = comparison.ends_alike(max(comparison.source if whole else comparison.fork))
             found = comparison.divergence()
     except Problem:  # the source is down or gone
         return {"same_as_source": None}
     # Changed code that did not run may have given anything.
-    unsure = "unverified" in kinds or outcome == "needs_answer"
+    unsure = "unverified" in kinds or outcome == ForkState.NEEDS_ANSWER
     verdict = False if not alike or "diverged" in kinds else None if unsure else True
     return {"same_as_source": verdict, "divergence": found and {**found, "text": mask_text(found["text"])}}
 
 
 def give_up(fork_id: str, problem: Problem) -> None:
     for fork in Fork.objects.filter(pk=fork_id):
-        fork.move(WORKING, "refused", message=str(problem))
+        fork.move(WORKING, ForkState.REFUSED, message=str(problem))

@@ -26,8 +26,9 @@ from checkpoints.forks import findings
 from checkpoints.forks.inputs import fakes, fork_store, jobs, live
 from checkpoints.forks.inputs.bases import Bases
 from checkpoints.forks.inputs.stored_rows import unpacked
-from checkpoints.forks.models import WAITING, WORKING, Fork, Origin, Replay, StepDetail
+from checkpoints.forks.models import Fork, Origin, Replay, StepDetail
 from checkpoints.forks.sandbox import Sandbox, copied_job
+from checkpoints.forks.states import WAITING, ForkState, ReplayState
 from checkpoints.history.reader import Reader
 from checkpoints.history.steps import Step
 from checkpoints.history.storage.decoder import Decoder
@@ -87,7 +88,7 @@ def create(
         fork = Fork.objects.create(
             source=origin[0],
             thread_id=origin[1],
-            state="queued",
+            state=ForkState.QUEUED,
             created_by=by,
             expires_at=expiry(origin[0]),
             parent_id=parent.pk if parent else "",
@@ -157,16 +158,17 @@ def answer(fork: Fork, answers: Mapping[str, Value], until: str = "", *, by: Use
         ):
             raise BadInput('Write the model\'s calls as {"tool_calls": [{"name": "refund", "args": {"cents": 5}}]}.')
     with transaction.atomic():
-        if not fork.move(WAITING, "queued", by, answers={**fork.answers, **answers}, until=until):
+        if not fork.move(WAITING, ForkState.QUEUED, by, answers={**fork.answers, **answers}, until=until):
             raise Conflict("Someone else has just answered it.")
         queue.enqueue("fork", fork.pk, fork.pk, "It is running already.", fork.source)
 
 
 def cancel(record: Fork | Replay, *, by: User) -> None:
     require(by, "operator", f"cancel a {record.kind}", record.place)
+    cancelled = ForkState.CANCELLED if isinstance(record, Fork) else ReplayState.CANCELLED
     with transaction.atomic():
         queue.cancel(record.kind, record.pk)  # first, as a worker locks its run first: or the two could deadlock
-        if not record.move((*WORKING, *WAITING), "cancelled", by):
+        if not record.move([old for old, new in record.transitions.items() if cancelled in new], cancelled, by):
             raise Conflict(f"This {record.kind} is {record.state}, so there is nothing to cancel.")
 
 
@@ -237,7 +239,7 @@ def findings_of(fork: Fork) -> list[Frame]:
 def unused_fakes(fork: Fork) -> list[str]:
     """The tools whose fakes have answered no call, once it has stopped running."""
     used = {call["rule"].rpartition("#")[0] for step in fork.steps for call in step["calls"] if "rule" in call}
-    ended = fork.state in ("finished", "failed", "interrupted", "needs_answer")
+    ended = fork.state in (ForkState.FINISHED, ForkState.FAILED, ForkState.INTERRUPTED, ForkState.NEEDS_ANSWER)
     return sorted(map(mask_text, fork.fakes.keys() - used)) if ended else []
 
 

@@ -5,13 +5,12 @@ from django.db import models
 
 from agentdebug.access.models import User
 from agentdebug.access.places import Place
-from agentdebug.access.records import Record
+from agentdebug.access.records import Record, state_field
 from agentdebug.config import SANDBOX_SOURCE
 from agentdebug.core.encryption import PrivateJson, PrivateText
 from agentdebug.core.fields import AnyText, JsonText, escaped
+from checkpoints.forks.states import FORK_TRANSITIONS, REPLAY_TRANSITIONS, ForkState, ReplayState
 
-WORKING = ("queued", "running")
-WAITING = ("needs_answer", "interrupted", "paused")
 AT_ONCE, ONE_STEP = "^", "*"
 
 
@@ -22,7 +21,10 @@ def new_id() -> str:
 class Fork(Record):
     """A sandbox thread. `source` and `thread_id` name the production thread that it comes from."""
 
+    transitions = FORK_TRANSITIONS
+
     id = models.CharField(primary_key=True, max_length=20, default=new_id)
+    state = state_field(ForkState)
     parent_id = models.CharField(max_length=20, default="")  # where it was forked from a fork, which may be gone
     expires_at = models.DateTimeField(db_index=True)
     ns = AnyText(default="")
@@ -126,6 +128,9 @@ class FakeSet(models.Model):
 class Replay(Record):
     """Many threads run again under today's code. Its own `thread_id` is empty."""
 
+    transitions = REPLAY_TRANSITIONS
+
+    state = state_field(ReplayState)
     expires_at = models.DateTimeField(db_index=True)
     revision = AnyText(default="")
     base = AnyText(default="")  # a git ref or a folder; empty to have each thread's found

@@ -19,8 +19,9 @@ from checkpoints.forks import findings, forms, visibility
 from checkpoints.forks import lifecycle as fork_lifecycle
 from checkpoints.forks.exports import archives
 from checkpoints.forks.inputs import fakes, fork_store
-from checkpoints.forks.models import WAITING, WORKING, Fork
+from checkpoints.forks.models import Fork
 from checkpoints.forks.sandbox import compared, copied_job
+from checkpoints.forks.states import WAITING, WORKING
 from checkpoints.history.messages import messages_in
 from checkpoints.history.queries.summaries import line, question_line
 from checkpoints.history.reader import Reader

@@ -22,8 +22,9 @@ from checkpoints.forks.exports.expectations import is_steady, values_to_expect
 from checkpoints.forks.exports.exported_tests import FORMAT, OUTCOMES, fails_a_test
 from checkpoints.forks.inputs import fork_store, jobs, stored_rows
 from checkpoints.forks.inputs.stretches import stretches_of
-from checkpoints.forks.models import WORKING, Fork
+from checkpoints.forks.models import Fork
 from checkpoints.forks.sandbox import Sandbox, copied_job, start_rows
+from checkpoints.forks.states import WORKING, ForkState
 from checkpoints.history.paths import parse_path
 from checkpoints.history.storage.decoder import Decoder
 from checkpoints.history.storage.rows import Blob, StoredRows
@@ -35,7 +36,7 @@ _CHOICES = ("as_node", "follow", "fakes", "answers", "interrupt_answers")
 
 def suggested(fork: Fork) -> Frame:
     """A fork that failed shows the bug, and should stop failing. Any other shows what should happen."""
-    if fork.state == "failed":
+    if fork.state == ForkState.FAILED:
         return {"outcome": "no_error", "values": {}}
     start, copied, _ = _material(fork)
     first = Sandbox(fork.pk).reader_of(start)
@@ -52,7 +53,7 @@ def suggested(fork: Fork) -> Frame:
 
 def _material(fork: Fork) -> tuple[StoredRows, Frame, bool]:
     """What the test starts from. A fork of a finished thread's end has run nothing, so its test replays the thread."""
-    if fork.state == "finished" and not (fork.steps or fork.edits or fork.as_node or fork.ns or fork.parent_id):
+    if fork.state == ForkState.FINISHED and not (fork.steps or fork.edits or fork.as_node or fork.ns or fork.parent_id):
         with suppress(Problem), source_of(fork.source, fork.thread_id).read() as reader:  # it may be gone
             stretch = stretches_of(reader, fork.thread_id).each[-1]
             if stretch[-1].ref.id == fork.checkpoint_id:
@@ -80,11 +81,15 @@ def _archive(fork: Fork, outcome: str, values: Mapping[str, Value], by: User) ->
         row.metadata = json.dumps(scrub(json.loads(row.metadata)))
     with Sandbox(fork.pk).read() as reader:
         head = reader.head(fork.pk)
-    expect = {"outcome": outcome, "step": (head.header.step or 0) + (fork.state == "failed"), "values": dict(values)}
+    expect = {
+        "outcome": outcome,
+        "step": (head.header.step or 0) + (fork.state == ForkState.FAILED),
+        "values": dict(values),
+    }
     expect["accepted"] = [found["name"] for found in fork.findings if fails_a_test(found)]
-    if outcome == fork.state and outcome in ("paused", "interrupted"):
+    if outcome == fork.state and outcome in (ForkState.PAUSED, ForkState.INTERRUPTED):
         expect["next"] = head.next
-    if outcome == fork.state == "interrupted" and is_steady(
+    if outcome == fork.state == ForkState.INTERRUPTED and is_steady(
         asked := [question.value for question in head.open_questions]
     ):
         expect["questions"] = asked

@@ -21,9 +21,10 @@ from checkpoints.forks import findings
 from checkpoints.forks.inputs import live as live_calls
 from checkpoints.forks.inputs.bases import Bases
 from checkpoints.forks.lifecycle import expiry
-from checkpoints.forks.models import WORKING, Replay, Replayed
+from checkpoints.forks.models import Replay, Replayed
 from checkpoints.forks.replays.lanes import Lane
 from checkpoints.forks.replays.verdicts import VERDICTS
+from checkpoints.forks.states import ReplayState
 from checkpoints.threads.index import thread_list
 from checkpoints.threads.index.heads import index_of
 from checkpoints.threads.registry import store_named
@@ -77,7 +78,7 @@ def create(
         live_calls.checked(store.config, {})
     lanes = min(lanes, math.ceil(len(thread_ids) / _THREADS_A_LANE))
     with transaction.atomic():
-        state = "running" if thread_ids else "finished"
+        state = ReplayState.RUNNING if thread_ids else ReplayState.FINISHED
         replay = Replay.objects.create(
             source=source, state=state, created_by=by, expires_at=expiry(source), base=base, live=live
         )
@@ -136,9 +137,9 @@ def perform(subject: str, claim: Claim) -> None:
     with claim.finishing():
         Replay.objects.select_for_update().get(pk=replay.pk)  # lanes that end together take turns
         if not replay.replayed_set.filter(verdict="").exists():
-            replay.move(WORKING, "finished")
+            replay.move([ReplayState.RUNNING], ReplayState.FINISHED)
 
 
 def give_up(subject: str, problem: Problem) -> None:
     for replay in Replay.objects.filter(pk=int(subject.partition("/")[0])):
-        replay.move(WORKING, "refused", message=str(problem))
+        replay.move([ReplayState.RUNNING], ReplayState.REFUSED, message=str(problem))

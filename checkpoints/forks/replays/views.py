@@ -13,9 +13,10 @@ from agentdebug.web.shortcuts import link, target_of, whole_number
 from checkpoints.forks import findings, visibility
 from checkpoints.forks import lifecycle as forks
 from checkpoints.forks.inputs import bases
-from checkpoints.forks.models import WORKING, Replay
+from checkpoints.forks.models import Replay
 from checkpoints.forks.replays import lifecycle as replays
 from checkpoints.forks.replays.verdicts import VERDICTS
+from checkpoints.forks.states import ReplayState
 from checkpoints.history.steps import STATUSES
 
 _PAGE, _CAUSES = 100, 10
@@ -62,7 +63,7 @@ def replay_page(request: HttpRequest, replay_id: int) -> HttpResponse:
         "replay": replay,
         "about": about,
         "done": sum(about["verdicts"].values()),
-        "working": replay.state in WORKING,
+        "working": replay.state == ReplayState.RUNNING,
         "verdict": verdict,
         "bases": replays.bases(replay)[:_CAUSES],
         "base_ref": "" if os.path.isabs(replay.base) else replay.base,
