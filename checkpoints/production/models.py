@@ -1,17 +1,48 @@
+"""The records of all that changes production. Each stands below its states, and lists its transitions."""
+
+from typing import ClassVar
+
 from django.db import models
 from django.db.models import Q
 
 from agentdebug.access.models import User
 from agentdebug.access.places import Place
-from agentdebug.access.records import Record
+from agentdebug.access.records import Record, state_field
 from agentdebug.approvals.models import Proposal
 from agentdebug.core.encryption import PrivateJson, PrivateText
 from agentdebug.core.fields import AnyText, JsonText, key_of
+
+# A run that fails before it has changed anything leaves its record in the `ending` of the `Problem` that stopped it.
+_GIVEN_UP = ("refused", "stale", "expired")
+
+
+class BatchState(models.TextChoices):
+    PREPARING = "preparing"  # each thread gets a repair or a resume of its own
+    PROPOSED = "proposed"
+    APPROVED = "approved"
+    RUNNING = "running"
+    PAUSED = "paused"  # after its first thread, if that was asked for
+    FINISHED = "finished"
+    STOPPED = "stopped"  # too many threads failed, or the run did
+    CANCELLED = "cancelled"
+    REJECTED = "rejected"
+    REFUSED = "refused"
+    STALE = "stale"
+    EXPIRED = "expired"
 
 
 class Batch(Proposal):
     """One approval for the repairs or the resumes of a frozen set of threads. Its own `thread_id` is empty."""
 
+    transitions = {
+        BatchState.PREPARING: [BatchState.PROPOSED, BatchState.CANCELLED, *_GIVEN_UP],
+        BatchState.PROPOSED: [BatchState.APPROVED, BatchState.REJECTED, BatchState.CANCELLED, BatchState.EXPIRED],
+        BatchState.APPROVED: [BatchState.RUNNING, BatchState.CANCELLED, *_GIVEN_UP],
+        BatchState.RUNNING: [BatchState.PAUSED, BatchState.FINISHED, BatchState.STOPPED, BatchState.CANCELLED],
+        BatchState.PAUSED: [BatchState.RUNNING, BatchState.CANCELLED, BatchState.EXPIRED],
+    }
+
+    state = state_field(BatchState)
     encrypted_with = models.CharField(max_length=16, default="")
     action = models.CharField(max_length=10)  # `repair` or `resume`
     origin = AnyText()  # where the set came from
@@ -29,8 +60,40 @@ class Batch(Proposal):
         return Place(self.source)
 
 
+class RepairState(models.TextChoices):
+    REHEARSING = "rehearsing"  # the sandbox builds the new checkpoint
+    PROPOSED = "proposed"  # it waits for approval
+    APPROVED = "approved"  # it waits for a production worker
+    APPLYING = "applying"
+    APPLIED = "applied"
+    SUPERSEDED = "superseded"  # it was applied, but the thread's head no longer descends from it
+    REJECTED = "rejected"
+    REFUSED = "refused"  # a check failed, or its run did
+    STALE = "stale"  # the thread moved before it was applied
+    EXPIRED = "expired"  # it was not approved, or not started, in time
+
+
+class ResumeState(models.TextChoices):
+    CHECKING = "checking"  # the sandbox checks that today's code fits the thread
+    PROPOSED = "proposed"  # it waits for approval
+    APPROVED = "approved"  # it waits for a production worker
+    RUNNING = "running"
+    CANCELLING = "cancelling"  # it stops when its step ends
+    FINISHED = "finished"  # the thread ran to its end
+    INTERRUPTED = "interrupted"  # the thread ran, and waits again
+    FAILED = "failed"  # the agent raised an error, or stored nothing
+    HELD = "held"  # it stopped part-way, and a person must look before anything runs again
+    CANCELLED = "cancelled"
+    REJECTED = "rejected"
+    REFUSED = "refused"  # a check failed before the agent ran
+    STALE = "stale"  # the thread moved before the agent ran
+    EXPIRED = "expired"  # it was not approved, or not started, in time
+
+
 class Intervention(Proposal):
     """Something to be done to a production thread, valid only while the thread stays as it was."""
+
+    states: ClassVar[type[RepairState] | type[ResumeState]]
 
     store = models.CharField(max_length=32)  # which database the source's name stood for
     head_id = AnyText()
@@ -59,6 +122,18 @@ def lock_of(store: str, thread_id: str) -> str:
 
 
 class Repair(Intervention):
+    """A proposal to append one checkpoint to a real thread."""
+
+    states = RepairState
+    transitions = {
+        RepairState.REHEARSING: [RepairState.PROPOSED, RepairState.REJECTED, *_GIVEN_UP],
+        RepairState.PROPOSED: [RepairState.APPROVED, RepairState.REJECTED, RepairState.STALE, RepairState.EXPIRED],
+        RepairState.APPROVED: [RepairState.APPLYING, *_GIVEN_UP],
+        RepairState.APPLYING: [RepairState.APPLIED, *_GIVEN_UP],
+        RepairState.APPLIED: [RepairState.SUPERSEDED],
+    }
+
+    state = state_field(RepairState)
     edits = PrivateJson(default=list)
     as_node = AnyText(default="")
     send_index = models.IntegerField(null=True)  # of the one task of that node which it stands in for
@@ -95,6 +170,37 @@ class Staged(models.Model):
 
 
 class Resume(Intervention):
+    """A proposal to run a real thread onward."""
+
+    states = ResumeState
+    transitions = {
+        ResumeState.CHECKING: [ResumeState.PROPOSED, ResumeState.REJECTED, ResumeState.CANCELLED, *_GIVEN_UP],
+        ResumeState.PROPOSED: [
+            ResumeState.APPROVED,
+            ResumeState.REJECTED,
+            ResumeState.CANCELLED,
+            ResumeState.STALE,
+            ResumeState.EXPIRED,
+        ],
+        ResumeState.APPROVED: [ResumeState.RUNNING, ResumeState.CANCELLED, *_GIVEN_UP],
+        ResumeState.RUNNING: [
+            ResumeState.RUNNING,  # another worker takes it over
+            ResumeState.CANCELLING,
+            ResumeState.FINISHED,
+            ResumeState.INTERRUPTED,
+            ResumeState.FAILED,
+            ResumeState.HELD,
+        ],
+        ResumeState.CANCELLING: [
+            ResumeState.CANCELLED,
+            ResumeState.FINISHED,
+            ResumeState.INTERRUPTED,
+            ResumeState.FAILED,
+            ResumeState.HELD,
+        ],
+    }
+
+    state = state_field(ResumeState)
     answers = PrivateJson(default=dict)  # by interrupt id
     context = PrivateJson(null=True)  # the graph's runtime context, as far as the proposer gave it
     guarded = JsonText(default=dict)  # the nodes whose effects all go through the ledger, with the tools that do
@@ -126,9 +232,22 @@ class Member(models.Model):
         return self.repair or self.resume
 
 
+class QuarantineState(models.TextChoices):
+    ACTIVE = "active"
+    RELEASING = "releasing"  # a worker still has to tell the ledger and the fence
+    RELEASED = "released"
+
+
 class Quarantine(Record):
     """`active` stops our own resumes at once. A worker then tells the ledger and the fence."""
 
+    # It becomes active again, with a message, when the source could not be told.
+    transitions = {
+        QuarantineState.ACTIVE: [QuarantineState.ACTIVE, QuarantineState.RELEASING, QuarantineState.RELEASED],
+        QuarantineState.RELEASING: [QuarantineState.ACTIVE, QuarantineState.RELEASED],
+    }
+
+    state = state_field(QuarantineState)
     key = models.CharField(max_length=32)  # of the database and the thread
     reason = AnyText()
     reaches = JsonText(default=list)  # `sdk` and `fence`, once they know of it
@@ -139,9 +258,20 @@ class Quarantine(Record):
         ]
 
 
+class FenceChangeState(models.TextChoices):
+    QUEUED = "queued"
+    APPLIED = "applied"
+    REFUSED = "refused"
+
+
 class FenceChange(Record):
     """Installing or removing a source's database fence. Its `thread_id` is empty."""
 
+    transitions = {
+        FenceChangeState.QUEUED: [FenceChangeState.APPLIED, FenceChangeState.REFUSED],
+    }
+
+    state = state_field(FenceChangeState)
     install = models.BooleanField()
 
     @property
@@ -149,16 +279,54 @@ class FenceChange(Record):
         return Place(self.source)
 
 
+class HoldState(models.TextChoices):
+    ACTIVE = "active"
+    RELEASED = "released"
+
+
 class Hold(Record):
     """While it is `active`, retention leaves the thread alone."""
 
+    transitions = {
+        HoldState.ACTIVE: [HoldState.RELEASED],
+    }
+
+    state = state_field(HoldState)
     store = models.CharField(max_length=32)
     reason = AnyText()
+
+
+class PruneState(models.TextChoices):
+    PLANNING = "planning"
+    PROPOSED = "proposed"
+    APPROVED = "approved"
+    DELETING = "deleting"
+    FINISHED = "finished"
+    STOPPED = "stopped"  # its run failed after the deleting had begun
+    CANCELLED = "cancelled"
+    REJECTED = "rejected"
+    REFUSED = "refused"
+    STALE = "stale"  # the thread that was to be erased had to be spared
+    EXPIRED = "expired"
 
 
 class Prune(Proposal):
     """A plan of what to delete. With `every`, its approval also stands for the later plans that it makes."""
 
+    transitions = {
+        PruneState.PLANNING: [
+            PruneState.PROPOSED,
+            PruneState.APPROVED,  # a standing policy made it
+            PruneState.FINISHED,  # there is nothing to delete
+            PruneState.CANCELLED,
+            *_GIVEN_UP,
+        ],
+        PruneState.PROPOSED: [PruneState.APPROVED, PruneState.REJECTED, PruneState.EXPIRED],
+        PruneState.APPROVED: [PruneState.DELETING, PruneState.CANCELLED, *_GIVEN_UP],
+        PruneState.DELETING: [PruneState.FINISHED, PruneState.STOPPED, PruneState.CANCELLED, PruneState.STALE],
+    }
+
+    state = state_field(PruneState)
     store = models.CharField(max_length=32)
     erases = models.BooleanField(default=False)  # the one thread that `thread_id` names, however recent
     older_than = models.CharField(max_length=12, default="")

@@ -26,7 +26,7 @@ from checkpoints.doctor.fixes import FIXABLE
 from checkpoints.history.paths import read_path
 from checkpoints.production.batches import shapes
 from checkpoints.production.common import interventions, source_writes
-from checkpoints.production.models import Batch, Member, Repair, Resume
+from checkpoints.production.models import Batch, BatchState, Member, Repair, RepairState, Resume, ResumeState
 from checkpoints.production.repairs import lifecycle as repairs
 from checkpoints.production.repairs import proposals
 from checkpoints.production.resumes import lifecycle as resumes
@@ -35,13 +35,14 @@ from checkpoints.threads.edits import must_be_well_formed
 from checkpoints.threads.models import IndexedThread
 
 MAX_THREADS = 1000
-WORKING = ("preparing", "approved", "running")
+WORKING = (BatchState.PREPARING, BatchState.APPROVED, BatchState.RUNNING)
 _PREPARED_AT_ONCE = 3  # so that forks and single repairs still get a turn
 _PAUSE_SECONDS = 0.2
-_PREPARING = ("rehearsing", "checking")
-_UNDER_WAY = ("approved", "applying", "running", "cancelling")
-_SUCCEEDED = ("applied", "finished", "interrupted")
-_UNTOUCHED = ("stale", "rejected", "cancelled")
+# The states of its threads' records. A state that repairs and resumes share is named once.
+_PREPARING = (RepairState.REHEARSING, ResumeState.CHECKING)
+_UNDER_WAY = (RepairState.APPROVED, RepairState.APPLYING, ResumeState.RUNNING, ResumeState.CANCELLING)
+_SUCCEEDED = (RepairState.APPLIED, ResumeState.FINISHED, ResumeState.INTERRUPTED)
+_UNTOUCHED = (ResumeState.STALE, ResumeState.REJECTED, ResumeState.CANCELLED)
 OPEN = {True: ("queued", *_PREPARING), False: ("ready", *_UNDER_WAY)}  # by whether the batch is being prepared
 _REPAIR_KEYS = {"set": "values", "as_node": "as_node", "fix": "fix", "migration": "migration"}
 
@@ -61,7 +62,7 @@ def chosen(
         threads = shapes.find(source, shape).threads
         return threads[::-1][:MAX_THREADS], f"the state shape {shape}", len(threads)
     if repaired_by:
-        applied = Repair.objects.filter(batch=repaired_by, source=source, state="applied").order_by("pk")
+        applied = Repair.objects.filter(batch=repaired_by, source=source, state=RepairState.APPLIED).order_by("pk")
         return (
             [(r.thread_id, r.head_id if r.ns else r.checkpoint_id) for r in applied],
             f"batch {repaired_by}",
@@ -125,7 +126,7 @@ def propose(
         batch = Batch.objects.create(
             source=source,
             thread_id="",
-            state="preparing",
+            state=BatchState.PREPARING,
             created_by=by,
             reason=mask_text(reason.strip()),
             action=action,
@@ -157,6 +158,11 @@ def _records(batch: Batch) -> QuerySet[Any]:
     return (Repair if batch.action == "repair" else Resume).objects.filter(batch=batch).order_by("pk")
 
 
+def _ready(batch: Batch) -> QuerySet[Any]:
+    records = _records(batch)
+    return records.filter(state=records.model.states.PROPOSED)
+
+
 def _until(done: Callable[[Batch], bool], subject: str) -> None:
     """All progress is in the database, so a batch that waits for its threads keeps no worker's place."""
     if not done(Batch.find(subject)):
@@ -165,7 +171,7 @@ def _until(done: Callable[[Batch], bool], subject: str) -> None:
 
 def prepare(subject: str, claim: Claim) -> None:
     def done(batch: Batch) -> bool:
-        if batch.state != "preparing":
+        if batch.state != BatchState.PREPARING:
             _withdraw(batch)
             return True
         busy = _records(batch).filter(state__in=_PREPARING).count()
@@ -201,7 +207,7 @@ def _propose_member(batch: Batch, member: Member, claim: Claim) -> None:
 
 def _doubt(batch: Batch, record: Repair | Resume) -> str:
     """Nobody reads a thousand previews, so what would need a person's eye is left out unless they ask for it."""
-    if record.state != "proposed":
+    if record.state != record.states.PROPOSED:
         return record.message or record.state
     if isinstance(record, Resume):
         doubts = [reason["text"] for reason in record.plan["reasons"] if reason["verdict"] != "safe"]
@@ -215,19 +221,25 @@ def _open_review(batch: Batch, claim: Claim) -> None:
         if member.record and (doubt := _doubt(batch, member.record)):
             with claim.transaction():
                 # The doubt can quote the thread, so it stays out of the audit log.
-                if member.record.move(["proposed"], "rejected", message="It was left out of its batch."):
+                if member.record.move(
+                    [member.record.states.PROPOSED],
+                    member.record.states.REJECTED,
+                    message="It was left out of its batch.",
+                ):
                     said = {"message": f"It was left out of its batch. {doubt}"}
                     _records(batch).filter(pk=member.record.pk).update(**encryption.as_stored(member.record, said))
                 member.left_out = doubt
                 member.save(update_fields=["left_out"])
-    ready = list(_records(batch).filter(state="proposed"))
+    ready = list(_ready(batch))
     with claim.finishing():
         if not ready:
-            batch.move(["preparing"], "refused", message="Every thread was left out, for the reasons below.")
+            batch.move(
+                [BatchState.PREPARING], BatchState.REFUSED, message="Every thread was left out, for the reasons below."
+            )
             return
         batch.sealed = {str(record.pk): record.digest for record in ready}
         needed = max(record.approvals_needed for record in ready)
-        review.open_review(batch, "preparing", _digest(batch), sealed=batch.sealed, approvals_needed=needed)
+        review.open_review(batch, BatchState.PREPARING, _digest(batch), sealed=batch.sealed, approvals_needed=needed)
 
 
 def _digest(batch: Batch) -> str:
@@ -250,7 +262,7 @@ def go_on(batch: Batch, *, by: User) -> None:
     require(by, "operator", f"go on with batch {batch.pk}", batch.place)
     bring_up_to_date(batch)
     with transaction.atomic():
-        if not batch.move(["paused"], "running", by, pause_over=True):
+        if not batch.move([BatchState.PAUSED], BatchState.RUNNING, by, pause_over=True):
             raise Conflict(f"This batch is {batch.state}, not paused.")
         _queue(batch)
 
@@ -258,22 +270,30 @@ def go_on(batch: Batch, *, by: User) -> None:
 def cancel(batch: Batch, *, by: User) -> None:
     """The thread that is under way is left to end. It can be cancelled on its own page."""
     require(by, "operator", f"cancel batch {batch.pk}", batch.place)
-    if not batch.move((*WORKING, "proposed", "paused"), "cancelled", by):
+    if not batch.move((*WORKING, BatchState.PROPOSED, BatchState.PAUSED), BatchState.CANCELLED, by):
         raise Conflict(f"This batch is {batch.state}, so there is nothing to cancel.")
     queue.cancel("run-batch", batch.pk)
     _withdraw(batch)
 
 
 def _withdraw(batch: Batch) -> None:
-    for record in _records(batch).filter(state__in=("proposed", *_PREPARING)):
-        record.move(("proposed", *_PREPARING), "rejected", message=f"Its batch was {batch.state} before its turn.")
+    waiting = (
+        (RepairState.REHEARSING, RepairState.PROPOSED)
+        if batch.action == "repair"
+        else (ResumeState.CHECKING, ResumeState.PROPOSED)
+    )
+    for record in _records(batch).filter(state__in=waiting):
+        record.move(waiting, record.states.REJECTED, message=f"Its batch was {batch.state} before its turn.")
 
 
 def bring_up_to_date(batch: Batch) -> None:
     review.expire_if_due(batch)
-    if batch.state == "paused" and time.time() - batch.last_start > 60 * review.policy_of(batch.source).expire_minutes:
-        batch.move(["paused"], "expired", message="It was paused for longer than an approval lasts.")
-    if batch.state in ("expired", "rejected"):
+    if (
+        batch.state == BatchState.PAUSED
+        and time.time() - batch.last_start > 60 * review.policy_of(batch.source).expire_minutes
+    ):
+        batch.move([BatchState.PAUSED], BatchState.EXPIRED, message="It was paused for longer than an approval lasts.")
+    if batch.state in (BatchState.EXPIRED, BatchState.REJECTED):
         _withdraw(batch)
 
 
@@ -281,10 +301,10 @@ def perform(subject: str, claim: Claim) -> None:
     batch = Batch.find(subject)
     if _digest(batch) != batch.digest:
         raise Conflict("The batch is no longer the one that was approved.")
-    if batch.state == "approved":
+    if batch.state == BatchState.APPROVED:
         review.must_still_hold(batch)
-        batch.move(["approved"], "running")
-    _until(lambda batch: batch.state != "running" or _advance(batch, claim), subject)
+        batch.move([BatchState.APPROVED], BatchState.RUNNING)
+    _until(lambda batch: batch.state != BatchState.RUNNING or _advance(batch, claim), subject)
 
 
 def _advance(batch: Batch, claim: Claim) -> bool:
@@ -294,23 +314,23 @@ def _advance(batch: Batch, claim: Claim) -> bool:
     if any(states[state] for state in _UNDER_WAY):
         return False
     succeeded = sum(states[state] for state in _SUCCEEDED)
-    failed, record = states.total() - succeeded, _records(batch).filter(state="proposed").first()
+    failed, record = states.total() - succeeded, _ready(batch).first()
     if failed > (batch.failures_allowed if succeeded else 0):
         why = f"{failed} of its threads failed" if succeeded else "The thread that was tried first failed"
-        return _end(batch, claim, "stopped", f"{why}, so no further one was started.")
+        return _end(batch, claim, BatchState.STOPPED, f"{why}, so no further one was started.")
     if record is None:
-        return _end(batch, claim, "finished")
+        return _end(batch, claim, BatchState.FINISHED)
     if succeeded and batch.pause_after_first and not batch.pause_over:
-        return _end(batch, claim, "paused")
+        return _end(batch, claim, BatchState.PAUSED)
     if (wait := batch.last_start + 60 / batch.per_minute - time.time()) > 0:
         raise HandBack(wait)
     _start(batch, record, claim)
     return False
 
 
-def _end(batch: Batch, claim: Claim, state: str, message: str = "") -> bool:
+def _end(batch: Batch, claim: Claim, state: BatchState, message: str = "") -> bool:
     with claim.finishing():
-        if batch.move(["running"], state, message=message) and state == "stopped":
+        if batch.move([BatchState.RUNNING], state, message=message) and state == BatchState.STOPPED:
             _withdraw(batch)
     return True
 
@@ -323,11 +343,13 @@ def _start(batch: Batch, record: Repair | Resume, claim: Claim) -> None:
     approval = {name: getattr(batch, name) for name in ("decided_by", "decided_at", "approver_ids")}
     try:
         with claim.transaction():
-            running = Batch.objects.filter(pk=batch.pk, state="running").update(last_start=time.time())
-            if running and record.move(["proposed"], "approved", f"batch {batch.pk}", **approval):
+            running = Batch.objects.filter(pk=batch.pk, state=BatchState.RUNNING).update(last_start=time.time())
+            if running and record.move(
+                [record.states.PROPOSED], record.states.APPROVED, f"batch {batch.pk}", **approval
+            ):
                 repairs.queue(record) if isinstance(record, Repair) else resumes.queue(record)
     except Conflict:
-        record.move(["proposed"], "stale", message=interventions.BUSY)
+        record.move([record.states.PROPOSED], record.states.STALE, message=interventions.BUSY)
 
 
 def state_of(left_out: str, record_state: str | None) -> str:
@@ -370,5 +392,6 @@ def request_of(batch: Batch) -> dict[str, Any]:
 
 def give_up(subject: str, problem: Problem) -> None:
     batch = Batch.find(subject)
-    batch.move(WORKING, "stopped" if batch.state == "running" else problem.ending, message=str(problem))
+    if not batch.move([BatchState.PREPARING, BatchState.APPROVED], problem.ending, message=str(problem)):
+        batch.move([BatchState.RUNNING], BatchState.STOPPED, message=str(problem))
     _withdraw(batch)

@@ -17,7 +17,7 @@ from checkpoints.doctor.fixes import FIXABLE
 from checkpoints.production.batches import lifecycle as batches
 from checkpoints.production.batches import shapes
 from checkpoints.production.common import review_page
-from checkpoints.production.models import Batch, Member
+from checkpoints.production.models import Batch, BatchState, Member, RepairState
 from checkpoints.production.repairs import lifecycle as repairs
 from checkpoints.production.repairs import preview
 from checkpoints.threads import inbox
@@ -107,9 +107,9 @@ def batch_page(request: HttpRequest, batch_id: int) -> HttpResponse:
         return {
             "counts": [(state, count, link("batch", batch.pk, only=state)) for state, count in sorted(counts.items())],
             "total": counts.total(),
-            "ended": counts.total() - sum(counts[state] for state in batches.OPEN[batch.state == "preparing"]),
+            "ended": counts.total() - sum(counts[state] for state in batches.OPEN[batch.state == BatchState.PREPARING]),
             "only": only,
-            "applied": counts["applied"],
+            "applied": counts[RepairState.APPLIED],
             "asked": batches.request_of(batch),
             "members": [_row(request, batch, member) for member in members[offset : offset + _PAGE]],
             "more": len(members) > offset + _PAGE and link("batch", batch.pk, only=only, offset=offset + _PAGE),

@@ -39,7 +39,10 @@ def add_review_routes(to: Router, plural: str, model: Any, use_cases: Any, bring
         request: HttpRequest, source: str = "", thread_id: str = "", offset: Offset = 0, limit: Limit = 50
     ) -> list[dict[str, Any]]:
         found = model.latest(source, thread_id).filter(visibility.records(user_of(request)))
-        return [brief(item) for item in found[offset : offset + limit]]
+        page = list(found[offset : offset + limit])
+        for item in page:
+            review.expire_if_due(item)  # the periodic task may not have reached it yet
+        return [brief(item) for item in page]
 
     @to.get(f"/{plural}/{{id}}", **named("get"))
     @requires("viewer", on=here)

@@ -38,11 +38,11 @@ def has_moved(intervention: Intervention, reader: Reader) -> bool:
         return True
 
 
-def went_stale(intervention: Intervention, reader: Reader, claim: Claim) -> bool:
-    """Ends the run if so."""
+def went_stale(intervention: Intervention, state: str, reader: Reader, claim: Claim) -> bool:
+    """Tells whether the thread has moved. If so, this ends the run, and a record still in `state` becomes stale."""
     if moved := has_moved(intervention, reader):
         with claim.finishing():
-            intervention.move([intervention.state], "stale", message=MOVED)
+            intervention.move([state], intervention.states.STALE, message=MOVED)
     return moved
 
 
@@ -50,7 +50,7 @@ def must_be_current(intervention: Intervention) -> None:
     with source_writes.store_for(intervention).read() as reader:
         moved = has_moved(intervention, reader)
     if moved:
-        intervention.move(["proposed"], "stale", message=MOVED)
+        intervention.move([intervention.states.PROPOSED], intervention.states.STALE, message=MOVED)
         raise Stale(MOVED)
 
 
@@ -67,11 +67,11 @@ def reader_if_up(intervention: Intervention) -> Iterator[Reader | None]:
 
 def bring_up_to_date(intervention: Intervention) -> None:
     review.expire_if_due(intervention)
-    if intervention.state == "proposed":
+    if intervention.state == intervention.states.PROPOSED:
         with reader_if_up(intervention) as reader:
             moved = reader and has_moved(intervention, reader)
         if moved:
-            intervention.move(["proposed"], "stale", message=MOVED)
+            intervention.move([intervention.states.PROPOSED], intervention.states.STALE, message=MOVED)
 
 
 def open_review(intervention: Intervention, after: str, digest: str, **changes: Any) -> None:

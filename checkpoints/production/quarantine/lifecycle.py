@@ -17,7 +17,15 @@ from agentdebug.runs.leases import Claim
 from agentdebug.runs.models import Run
 from agentdebug.runs.queue import enqueue
 from checkpoints.production.common import source_writes
-from checkpoints.production.models import FenceChange, Quarantine, Resume, lock_of
+from checkpoints.production.models import (
+    FenceChange,
+    FenceChangeState,
+    Quarantine,
+    QuarantineState,
+    Resume,
+    ResumeState,
+    lock_of,
+)
 from checkpoints.production.quarantine import fence
 from checkpoints.sources.stores import Store
 from checkpoints.threads.registry import store_named
@@ -25,7 +33,9 @@ from ledger import fences
 
 
 def current(store: Store, thread_id: str) -> Quarantine | None:
-    found = Quarantine.objects.filter(key=lock_of(source_writes.store_key(store), thread_id)).exclude(state="released")
+    found = Quarantine.objects.filter(key=lock_of(source_writes.store_key(store), thread_id)).exclude(
+        state=QuarantineState.RELEASED
+    )
     return found.select_related("created_by").first()
 
 
@@ -42,20 +52,24 @@ def quarantine(source: str, thread_id: str, reason: str, *, by: User) -> Quarant
     with store.read() as reader:
         reader.extent(thread_id)
     with transaction.atomic():
-        running = Resume.objects.filter(store=source_writes.store_key(store), thread_id=thread_id, state="running")
+        running = Resume.objects.filter(
+            store=source_writes.store_key(store), thread_id=thread_id, state=ResumeState.RUNNING
+        )
         for resume in running:
-            resume.move(["running"], "cancelling", by, stopped_by=by, message="The thread was quarantined.")
-        return _create(store, thread_id, "active", mask_text(reason.strip()), by)
+            resume.move(
+                [ResumeState.RUNNING], ResumeState.CANCELLING, by, stopped_by=by, message="The thread was quarantined."
+            )
+        return _create(store, thread_id, QuarantineState.ACTIVE, mask_text(reason.strip()), by)
 
 
-def _create(store: Store, thread_id: str, state: str, reason: str, by: User) -> Quarantine:
+def _create(store: Store, thread_id: str, state: QuarantineState, reason: str, by: User) -> Quarantine:
     place = {"source": store.name, "thread_id": thread_id, "key": lock_of(source_writes.store_key(store), thread_id)}
     try:
         with transaction.atomic():
             mark = Quarantine.objects.create(**place, state=state, reason=reason, created_by=by)
     except IntegrityError:
         raise Conflict("This thread is quarantined already, or is just being released.") from None
-    mark.audit(by, "set" if state == "active" else state, reason=reason)
+    mark.audit(by, "set" if state == QuarantineState.ACTIVE else state, reason=reason)
     if store.config.allow_writes:
         _ask_worker(mark)
     return mark
@@ -71,9 +85,13 @@ def release(source: str, thread_id: str, *, by: User) -> Quarantine:
         raise Conflict("The quarantine is written in the source, which is read-only here. Enable --allow-writes.")
     with transaction.atomic():
         if mark is None:
-            return _create(store, thread_id, "releasing", mask_text(theirs or ""), by)
-        mark.move(["active"], "releasing" if store.config.allow_writes else "released", by)
-        if mark.state == "releasing":
+            return _create(store, thread_id, QuarantineState.RELEASING, mask_text(theirs or ""), by)
+        mark.move(
+            [QuarantineState.ACTIVE],
+            QuarantineState.RELEASING if store.config.allow_writes else QuarantineState.RELEASED,
+            by,
+        )
+        if mark.state == QuarantineState.RELEASING:
             _ask_worker(mark)
     return mark
 
@@ -84,8 +102,8 @@ def _ask_worker(mark: Quarantine) -> None:
 
 
 def tell_source(subject: str, claim: Claim) -> None:
-    while (mark := Quarantine.find(subject)).state != "released":
-        store, active = store_named(mark.source), mark.state == "active"
+    while (mark := Quarantine.find(subject)).state != QuarantineState.RELEASED:
+        store, active = store_named(mark.source), mark.state == QuarantineState.ACTIVE
         told = {
             "fence": fence.set_quarantine(store, mark.thread_id, active),
             "sdk": fences.set_quarantine(store.config, mark.thread_id, mark.reason if active else None),
@@ -93,7 +111,7 @@ def tell_source(subject: str, claim: Claim) -> None:
         reaches = [name for name, there in told.items() if there and active]
         with claim.transaction():
             if Quarantine.objects.filter(pk=mark.pk, state=mark.state).update(reaches=reaches, message=""):
-                mark.move(["releasing"], "released")
+                mark.move([QuarantineState.RELEASING], QuarantineState.RELEASED)
                 claim.mine().update(state="succeeded")
                 return
 
@@ -101,12 +119,14 @@ def tell_source(subject: str, claim: Claim) -> None:
 def give_up(subject: str, problem: Problem) -> None:
     mark = Quarantine.find(subject)
     if mark.message != (message := mask_text(f"The source could not be told. {problem}")):
-        mark.move(["active", "releasing"], "active", message=message)
+        mark.move([QuarantineState.ACTIVE, QuarantineState.RELEASING], QuarantineState.ACTIVE, message=message)
 
 
 def catch_up() -> None:
     """A ledger or a fence that has appeared since a quarantine was set learns of it too."""
-    marks = [mark for mark in Quarantine.objects.filter(state="active") if mark.source in config.sources()]
+    marks = [
+        mark for mark in Quarantine.objects.filter(state=QuarantineState.ACTIVE) if mark.source in config.sources()
+    ]
     for name in {mark.source for mark in marks if config.source(mark.source).allow_writes}:
         with suppress(Problem):
             there = {layer for layer in ("sdk", "fence") if protection(store_named(name))[layer]}
@@ -131,7 +151,9 @@ def change_fence(source: str, install: bool, *, by: User, wake_worker: bool = Tr
     if store.capabilities.fence:
         raise Conflict(store.capabilities.fence)
     with transaction.atomic():
-        change = FenceChange.objects.create(source=source, thread_id="", state="queued", install=install, created_by=by)
+        change = FenceChange.objects.create(
+            source=source, thread_id="", state=FenceChangeState.QUEUED, install=install, created_by=by
+        )
         change.audit(by, "requested", install=install)
         lock = key_of("fence", source_writes.store_key(store))
         return change, enqueue(
@@ -145,17 +167,17 @@ def apply_fence_change(subject: str, claim: Claim) -> None:
     if store.capabilities.fence:
         raise Conflict(store.capabilities.fence)
     (fence.install if change.install else fence.remove)(store)
-    for mark in Quarantine.objects.filter(source=change.source, state="active"):
+    for mark in Quarantine.objects.filter(source=change.source, state=QuarantineState.ACTIVE):
         there = fence.set_quarantine(store, mark.thread_id, True)
         reaches = sorted({*mark.reaches, "fence"} if there else {*mark.reaches} - {"fence"})
-        if not Quarantine.objects.filter(pk=mark.pk, state="active").update(reaches=reaches):
+        if not Quarantine.objects.filter(pk=mark.pk, state=QuarantineState.ACTIVE).update(reaches=reaches):
             fence.set_quarantine(store, mark.thread_id, False)
     with claim.finishing():
-        change.move(["queued"], "applied")
+        change.move([FenceChangeState.QUEUED], FenceChangeState.APPLIED)
 
 
 def give_up_fence_change(subject: str, problem: Problem) -> None:
-    FenceChange.find(subject).move(["queued"], "refused", message=str(problem))
+    FenceChange.find(subject).move([FenceChangeState.QUEUED], FenceChangeState.REFUSED, message=str(problem))
 
 
 def describe(mark: Quarantine) -> dict[str, Any]:
@@ -169,7 +191,13 @@ def describe(mark: Quarantine) -> dict[str, Any]:
 
 def _theirs(store: Store, thread_id: str, reason: str) -> dict[str, Any]:
     place = {"source": store.name, "thread_id": thread_id}
-    return {**place, "state": "active", "reason": mask_text(reason), "reaches": ["sdk"], "by": "the application"}
+    return {
+        **place,
+        "state": QuarantineState.ACTIVE,
+        "reason": mask_text(reason),
+        "reaches": ["sdk"],
+        "by": "the application",
+    }
 
 
 def of_thread(store: Store, thread_id: str) -> dict[str, Any] | None:
@@ -180,7 +208,7 @@ def of_thread(store: Store, thread_id: str) -> dict[str, Any] | None:
 
 
 def of_source(store: Store) -> list[dict[str, Any]]:
-    marks = Quarantine.latest(store.name).exclude(state="released")
+    marks = Quarantine.latest(store.name).exclude(state=QuarantineState.RELEASED)
     ours = {m.thread_id: describe(m) for m in marks if m.key == lock_of(source_writes.store_key(store), m.thread_id)}
     theirs = {id_: _theirs(store, id_, reason) for id_, reason in (fences.quarantined(store.config) or {}).items()}
     return list((theirs | ours).values())

@@ -9,7 +9,7 @@ from agentdebug.access import places
 from agentdebug.access.roles import may, requires, user_of
 from agentdebug.web.shortcuts import link, target_of
 from checkpoints.production.common import review_page
-from checkpoints.production.models import FenceChange
+from checkpoints.production.models import FenceChange, FenceChangeState
 from checkpoints.production.quarantine import lifecycle as quarantines
 from checkpoints.threads.registry import store_named
 
@@ -29,7 +29,11 @@ def quarantine_thread(request: HttpRequest, source: str) -> HttpResponse:
 def protection_page(request: HttpRequest, source: str) -> HttpResponse:
     store, problem, change = store_named(source), None, FenceChange.latest(source).first()
     if target_of(request) is not None:
-        return HttpResponse(status=204) if change and change.state == "queued" else HttpResponseClientRefresh()
+        return (
+            HttpResponse(status=204)
+            if change and change.state == FenceChangeState.QUEUED
+            else HttpResponseClientRefresh()
+        )
     if request.method == "POST":
         try:
             quarantines.change_fence(source, "install" in request.POST, by=user_of(request))

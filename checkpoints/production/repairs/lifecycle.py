@@ -17,11 +17,11 @@ from checkpoints.history import lineage
 from checkpoints.history.reader import Reader
 from checkpoints.history.storage.rows import Ref, StoredRows
 from checkpoints.production.common import interventions, source_writes
-from checkpoints.production.models import Repair, Staged
+from checkpoints.production.models import Repair, RepairState, Staged
 from checkpoints.production.repairs import policy, preview, rehearsals
 from checkpoints.threads import edits
 
-WORKING = ("rehearsing", "approved", "applying")
+WORKING = (RepairState.REHEARSING, RepairState.APPROVED, RepairState.APPLYING)
 _WATCHED_FOR, _WATCHED = timedelta(hours=1), 100
 _LATE_WRITER = "Another writer carried on from an older checkpoint, so the thread no longer holds this repair."
 
@@ -52,7 +52,7 @@ def _approvals_under_policy(repair: Repair) -> int:
 
 def apply(subject: str, claim: Claim) -> None:
     repair = Repair.find(subject)
-    if repair.state not in ("approved", "applying"):
+    if repair.state not in (RepairState.APPROVED, RepairState.APPLYING):
         return
     store = source_writes.store_for(repair)
     packed, rebuilt = map(bytes, Staged.objects.values_list("rows", "rebuilt").get(repair=repair))
@@ -61,8 +61,8 @@ def apply(subject: str, claim: Claim) -> None:
     review.must_still_hold(repair)
     review.must_have_approvals(repair, _approvals_under_policy(repair))
     with claim.transaction():
-        repair.move(["approved"], "applying")
-    if repair.state != "applying":
+        repair.move([RepairState.APPROVED], RepairState.APPLYING)
+    if repair.state != RepairState.APPLYING:
         return
     rows = StoredRows.unpack(packed)
     signed = {
@@ -79,9 +79,13 @@ def apply(subject: str, claim: Claim) -> None:
     with source_writes.writing(store) as writer:  # the database that was written: a replica may lag
         overtaken = applied and _overtaken(repair, writer.reader)
     with claim.finishing():
-        repair.move(["applying"], "applied" if applied else "stale", message="" if applied else interventions.MOVED)
+        repair.move(
+            [RepairState.APPLYING],
+            RepairState.APPLIED if applied else RepairState.STALE,
+            message="" if applied else interventions.MOVED,
+        )
         if overtaken:
-            repair.move(["applied"], "superseded", **overtaken)
+            repair.move([RepairState.APPLIED], RepairState.SUPERSEDED, **overtaken)
 
 
 def _is_written(repair: Repair, reader: Reader) -> bool:
@@ -105,16 +109,16 @@ def _overtaken(repair: Repair, reader: Reader) -> dict[str, Any] | None:
 def bring_up_to_date(repair: Repair) -> None:
     """Whoever looks at a repair sees whether it still holds."""
     interventions.bring_up_to_date(repair)
-    if repair.state == "applied":
+    if repair.state == RepairState.APPLIED:
         with interventions.reader_if_up(repair) as reader:
             overtaken = reader and _overtaken(repair, reader)
         if overtaken:
-            repair.move(["applied"], "superseded", **overtaken)
+            repair.move([RepairState.APPLIED], RepairState.SUPERSEDED, **overtaken)
 
 
 def watch_recent() -> None:
     """A late writer is a run that began before the repair, so it shows itself soon."""
-    recent = Repair.objects.filter(state="applied", updated_at__gt=timezone.now() - _WATCHED_FOR)
+    recent = Repair.objects.filter(state=RepairState.APPLIED, updated_at__gt=timezone.now() - _WATCHED_FOR)
     for repair in recent.order_by("-updated_at")[:_WATCHED]:
         bring_up_to_date(repair)
 
@@ -161,13 +165,13 @@ def describe(repair: Repair) -> dict[str, Any]:
 
 def give_up(subject: str, problem: Problem) -> None:
     repair, reason = Repair.find(subject), str(problem)
-    if repair.state == "applying":  # the write may have been committed just before the answer was lost
+    if repair.state == RepairState.APPLYING:  # the write may have been committed just before the answer was lost
         with interventions.reader_if_up(repair) as reader:
             if reader is None:
                 reason += (
                     f" It may have been written: look for checkpoint {repair.checkpoint_id} once the source is back."
                 )
             elif _is_written(repair, reader):
-                repair.move(["applying"], "applied")
+                repair.move([RepairState.APPLYING], RepairState.APPLIED)
                 return
     repair.move(WORKING, problem.ending, message=reason)

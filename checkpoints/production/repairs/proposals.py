@@ -31,7 +31,7 @@ from checkpoints.history.storage.rows import Ref
 from checkpoints.history.subgraphs import Subgraphs
 from checkpoints.history.values import Value, mapping
 from checkpoints.production.common import interventions, source_writes
-from checkpoints.production.models import Batch, Repair
+from checkpoints.production.models import Batch, Repair, RepairState
 from checkpoints.production.repairs import policy
 from checkpoints.production.repairs.preview import label_of_task
 from checkpoints.sources.stores import Store
@@ -113,7 +113,7 @@ def propose(
         repair = Repair.objects.create(
             source=source,
             thread_id=thread_id,
-            state="rehearsing",
+            state=RepairState.REHEARSING,
             created_by=by,
             reason=mask_text(reason.strip()),
             store=source_writes.store_key(store),

@@ -21,7 +21,7 @@ from checkpoints.history.steps import Step
 from checkpoints.history.storage.rows import NULL_TASK, Ref, StoredRows
 from checkpoints.history.subgraphs import Subgraphs
 from checkpoints.production.common import interventions, source_writes
-from checkpoints.production.models import Repair, Staged
+from checkpoints.production.models import Repair, RepairState, Staged
 from checkpoints.production.repairs import policy, preview, proposals
 from checkpoints.sources.stores import Store
 from checkpoints.threads import runner_input
@@ -44,7 +44,7 @@ def rehearse(subject: str, claim: Claim) -> None:
     project = load_project(store.config)
     repair.revision = revision_of(project)
     with store.read() as reader:
-        if interventions.went_stale(repair, reader, claim):
+        if interventions.went_stale(repair, RepairState.REHEARSING, reader, claim):
             return
         head, parent = reader.head(repair.thread_id), reader.step(Ref(repair.thread_id, repair.ns, repair.parent_id))
         rows = [
@@ -58,7 +58,7 @@ def rehearse(subject: str, claim: Claim) -> None:
         result = run_job(_staging(job, repair, store, project), store.config, project, claim)
     except RunnerRefused as refusal:
         with claim.finishing():
-            repair.move(["rehearsing"], "refused", message=str(refusal), details=refusal.details)
+            repair.move([RepairState.REHEARSING], RepairState.REFUSED, message=str(refusal), details=refusal.details)
         return
     with store.read() as reader:
         rebuilt = preview.rebuilt_for(repair, reader)
@@ -81,9 +81,9 @@ def rehearse(subject: str, claim: Claim) -> None:
         "approvals_needed": policy.approvals_for(repair.source, shown.touched),
     }
     with claim.finishing():
-        if Repair.objects.filter(pk=repair.pk, state="rehearsing").exists():
+        if Repair.objects.filter(pk=repair.pk, state=RepairState.REHEARSING).exists():
             Staged.objects.create(repair=repair, base=base.pack(), rows=packed, rebuilt=rebuilt)
-            interventions.open_review(repair, "rehearsing", digest_of(repair, packed, rebuilt), **learnt)
+            interventions.open_review(repair, RepairState.REHEARSING, digest_of(repair, packed, rebuilt), **learnt)
 
 
 def _staging(job: Frame, repair: Repair, store: Store, project: Project) -> Frame:

@@ -9,7 +9,7 @@ from checkpoints.history.reader import Reader
 from checkpoints.history.storage.rows import Ref
 from checkpoints.history.values import same
 from checkpoints.production.common import source_writes
-from checkpoints.production.models import Repair
+from checkpoints.production.models import Repair, RepairState
 from checkpoints.production.repairs import lifecycle as repairs
 from checkpoints.production.repairs import preview, proposals
 from checkpoints.threads import edits
@@ -20,7 +20,7 @@ def undo(repair: Repair, reason: str, *, by: User) -> Repair:
     """Back to the checkpoint that it replaced or, if the thread has run since, only back to the old values."""
     require(by, "operator", "undo a repair", repair.place)
     repairs.bring_up_to_date(repair)
-    if repair.state != "applied":
+    if repair.state != RepairState.APPLIED:
         raise Conflict(f"This repair is {repair.state}, so there is nothing to undo.")
     with source_writes.store_for(repair).read() as reader:
         root, latest = reader.head(repair.thread_id), reader.head(repair.thread_id, repair.ns)

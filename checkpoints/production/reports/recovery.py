@@ -16,7 +16,7 @@ from checkpoints.doctor.diagnosis import diagnose
 from checkpoints.history.reader import Reader
 from checkpoints.history.storage.rows import Ref, StoredRows
 from checkpoints.production.common import interventions
-from checkpoints.production.models import Intervention, Repair, Resume, Staged
+from checkpoints.production.models import Intervention, Repair, RepairState, Resume, Staged
 from checkpoints.production.quarantine import lifecycle as quarantines
 from checkpoints.production.repairs import lifecycle as repair_lifecycle
 from checkpoints.production.repairs import preview
@@ -27,7 +27,7 @@ from ledger import operations
 
 _ACTIONS = 1000
 _ROUTINE = ("thread.read", "report.made")
-_DONE = ("applied", "superseded")
+_DONE = (RepairState.APPLIED, RepairState.SUPERSEDED)
 
 
 def report(source: str, thread_id: str, since: str = "", *, by: User) -> dict[str, Any]:

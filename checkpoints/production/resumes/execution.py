@@ -23,18 +23,24 @@ from checkpoints.history.storage.rows import Ref, StoredRows
 from checkpoints.history.subgraphs import Subgraphs
 from checkpoints.history.values import fields_of, is_message, walk
 from checkpoints.production.common import interventions, source_writes
-from checkpoints.production.models import Resume
+from checkpoints.production.models import Resume, ResumeState
 from checkpoints.production.resumes import contexts
 from checkpoints.production.resumes.preflight import must_be_clear, preflight
 from checkpoints.sources.stores import Store
 from checkpoints.threads import runner_input
 from ledger import fences
 
-WORKING = ("checking", "approved", "running", "cancelling")
+_BEFORE_START = (ResumeState.CHECKING, ResumeState.APPROVED)
+_UNDER_WAY = (ResumeState.RUNNING, ResumeState.CANCELLING)
+WORKING = (*_BEFORE_START, *_UNDER_WAY)
 SERVICE = "agentdebug"
 GRACE_SECONDS = 10  # for the step that is under way when it is cancelled
-_UNDER_WAY = ("running", "cancelling")
 _STEPS_KEPT = 200
+_ENDING_BY_STATUS = {
+    "done": ResumeState.FINISHED,
+    "interrupted": ResumeState.INTERRUPTED,
+    "pending": ResumeState.INTERRUPTED,
+}
 _CUT_OFF = "It was cut off part-way, and is not started again by itself. Look at the thread and its operations first."
 
 
@@ -75,7 +81,7 @@ class _Run:
         if resume.plan["context_seal"] != contexts.seal(resume, source):
             raise Conflict("The source's production context has changed since this was checked and approved.")
         with self._store.read() as reader:
-            if not self._again and interventions.went_stale(resume, reader, self._claim):
+            if not self._again and interventions.went_stale(resume, ResumeState.APPROVED, reader, self._claim):
                 return None
             job = job_for(resume, self._store, reader, project)
         stamps = {
@@ -99,7 +105,7 @@ class _Run:
                 with self._claim.finishing():
                     return give_up(str(resume.pk), problem)
             self._disown()
-            state = "cancelled" if resume.state == "cancelling" else "held"
+            state = ResumeState.CANCELLED if resume.state == ResumeState.CANCELLING else ResumeState.HELD
             return self._end(state, f"{problem} {_CUT_OFF}", getattr(problem, "details", ""))
         finally:
             self._killer.cancel()
@@ -127,7 +133,9 @@ class _Run:
         fences.grant(self._store.config, resume.thread_id, self._lease)
         changes = {"started": True, "started_at": time.time(), "paused_at": ""}
         with self._claim.transaction():
-            moved = resume.move(["approved", "running"], "running", identity_of(resume), **changes)
+            moved = resume.move(
+                [ResumeState.APPROVED, ResumeState.RUNNING], ResumeState.RUNNING, identity_of(resume), **changes
+            )
         if not moved:
             raise Conflict("It was cancelled.")
         self._listening = True
@@ -150,7 +158,7 @@ class _Run:
         if not self._listening:
             return False
         with suppress(*OUTAGES):
-            if Resume.objects.filter(pk=self._resume.pk, state="cancelling").exists():
+            if Resume.objects.filter(pk=self._resume.pk, state=ResumeState.CANCELLING).exists():
                 fences.revoke(self._store.config, self._resume.thread_id)
                 self._killer.start()
                 return True
@@ -162,24 +170,28 @@ class _Run:
         with source_writes.writing(self._store) as writer:
             head, now = writer.reader.head(resume.thread_id), fingerprint(writer.reader, resume.thread_id)
             inside = bool(Subgraphs(writer.reader, resume.thread_id).live(head))
-        if resume.state == "cancelling" and (result.get("drained") or result.get("held")):
+        if resume.state == ResumeState.CANCELLING and (result.get("drained") or result.get("held")):
             where = "before its next operation was sent" if result.get("held") else "between two steps"
             again = " The node that called its subgraph would then run again from its start." if inside else ""
-            self._end("cancelled", f"{resume.message} It was stopped {where}, and can be resumed.{again}".strip())
+            self._end(
+                ResumeState.CANCELLED, f"{resume.message} It was stopped {where}, and can be resumed.{again}".strip()
+            )
         elif result.get("drained"):
             with self._claim.transaction():
                 Resume.objects.filter(pk=resume.pk).update(paused_at=now)
             raise HandBack
         elif result["error"]:
-            self._end("held" if result.get("held") else "failed", result["error"], result["traceback"])
-        elif not self._saved:
-            self._end("failed", "The run ended without an error, but stored nothing. The thread has not advanced.")
-        elif not self._is_ours(head):
-            self._end("held", "Another run wrote to the thread too, and its checkpoint is now the head.")
-        else:
             self._end(
-                {"done": "finished", "interrupted": "interrupted", "pending": "interrupted"}.get(head.status, "failed")
+                ResumeState.HELD if result.get("held") else ResumeState.FAILED, result["error"], result["traceback"]
             )
+        elif not self._saved:
+            self._end(
+                ResumeState.FAILED, "The run ended without an error, but stored nothing. The thread has not advanced."
+            )
+        elif not self._is_ours(head):
+            self._end(ResumeState.HELD, "Another run wrote to the thread too, and its checkpoint is now the head.")
+        else:
+            self._end(_ENDING_BY_STATUS.get(head.status, ResumeState.FAILED))
 
     def _is_ours(self, head: Step) -> bool:
         return head.id == self._resume.head_id or head.header.metadata.get("agentdebug_resume") == self._resume.pk
@@ -189,7 +201,7 @@ class _Run:
         fences.revoke(self._store.config, self._resume.thread_id)
         fences.give_up_waiting(self._store.config, self._resume.thread_id, self._resume.started_at)
 
-    def _why_not_go_on(self) -> tuple[str, str] | None:
+    def _why_not_go_on(self) -> tuple[ResumeState, str] | None:
         """The state to end in, and why. None if a fresh preflight shows that nothing can happen twice."""
         resume = self._resume
         self._disown()
@@ -200,33 +212,32 @@ class _Run:
             paused = self._seen == resume.paused_at and not Subgraphs(reader, resume.thread_id).live(head)
             unproven = set() if paused else _unrecorded(reader, head, resume.guarded)
         if not self._is_ours(head):
-            return "held", f"Its worker stopped, and another run has written to the thread since. {_CUT_OFF}"
+            return ResumeState.HELD, f"Its worker stopped, and another run has written to the thread since. {_CUT_OFF}"
         if head.status == "done":
-            return "finished", ""
-        if resume.state == "cancelling":
+            return ResumeState.FINISHED, ""
+        if resume.state == ResumeState.CANCELLING:
             return (
-                "cancelled",
+                ResumeState.CANCELLED,
                 f"{resume.message} It was killed in the middle of a step. Look at its operations.".strip(),
             )
         if plan.obstacle:
-            return "held", f"Its worker stopped. {plan.obstacle.title}. {_CUT_OFF}"
+            return ResumeState.HELD, f"Its worker stopped. {plan.obstacle.title}. {_CUT_OFF}"
         if unproven:
             return (
-                "held",
+                ResumeState.HELD,
                 f"Its worker stopped, and nothing records all that `{min(unproven)}` had done by then. {_CUT_OFF}",
             )
         return None
 
-    def _end(self, state: str, message: str = "", details: str = "") -> None:
+    def _end(self, state: ResumeState, message: str = "", details: str = "") -> None:
         with interventions.reader_if_up(self._resume) as reader:
             steps = steps_of(self._resume, reader) if reader else []
             if reader:  # this has the new head checked against the invariants, in time for the report
                 with suppress(Problem):
                     interventions.case_of(self._store, reader, self._resume.thread_id)
+        sources = [ResumeState.CANCELLING] if state == ResumeState.CANCELLED else _UNDER_WAY
         with self._claim.finishing():
-            self._resume.move(
-                _UNDER_WAY, state, identity_of(self._resume), message=message, details=details, steps=steps
-            )
+            self._resume.move(sources, state, identity_of(self._resume), message=message, details=details, steps=steps)
 
 
 def _unrecorded(reader: Reader, head: Step, guarded: Frame) -> set[str]:
@@ -270,6 +281,6 @@ def give_up(subject: str, problem: Problem) -> None:
     if resume.started:
         with suppress(Problem):
             fences.revoke(config.source(resume.source), resume.thread_id)
-        resume.move(WORKING, "held", message=f"{reason} {_CUT_OFF}", details=details)
+        resume.move(_UNDER_WAY, ResumeState.HELD, message=f"{reason} {_CUT_OFF}", details=details)
     else:
-        resume.move(WORKING, problem.ending, message=reason, details=details)
+        resume.move(_BEFORE_START, problem.ending, message=reason, details=details)

@@ -22,7 +22,7 @@ from checkpoints.doctor.case import Case
 from checkpoints.history.due_tasks import UNNAMED
 from checkpoints.history.values import Value
 from checkpoints.production.common import interventions, source_writes
-from checkpoints.production.models import Batch, Resume
+from checkpoints.production.models import Batch, Resume, ResumeState
 from checkpoints.production.resumes import contexts, execution
 from checkpoints.production.resumes.preflight import code_reasons, must_be_clear
 from checkpoints.threads import examination
@@ -54,7 +54,7 @@ def propose(
         resume = Resume.objects.create(
             source=source,
             thread_id=thread_id,
-            state="checking",
+            state=ResumeState.CHECKING,
             created_by=by,
             reason=mask_text(reason.strip()),
             store=source_writes.store_key(store),
@@ -75,7 +75,7 @@ def check(subject: str, claim: Claim) -> None:
     project = load_project(store.config)
     revision = revision_of(project)
     with store.read() as reader:
-        if interventions.went_stale(resume, reader, claim):
+        if interventions.went_stale(resume, ResumeState.CHECKING, reader, claim):
             return
         job = execution.job_for(resume, store, reader, project) | examination.needs_of(
             reader, reader.head(resume.thread_id)
@@ -84,7 +84,7 @@ def check(subject: str, claim: Claim) -> None:
         result = run_job({**job, "mode": "check", "invariants": store.config.invariants}, store.config, project, claim)
     except RunnerRefused as refusal:
         with claim.finishing():
-            resume.move(["checking"], "refused", message=str(refusal), details=refusal.details)
+            resume.move([ResumeState.CHECKING], ResumeState.REFUSED, message=str(refusal), details=refusal.details)
         return
     if missing := set(resume.plan["will_run"]) - {*result["tasks"], UNNAMED}:
         raise Conflict(
@@ -105,7 +105,7 @@ def check(subject: str, claim: Claim) -> None:
     learnt = {"graph": result["graph"], "containment": result["containment"], "revision": revision, "plan": resume.plan}
     learnt["guarded"] = result["guarded"]
     with claim.finishing():
-        interventions.open_review(resume, "checking", review.digest_of("resume", resume.pk, *about), **learnt)
+        interventions.open_review(resume, ResumeState.CHECKING, review.digest_of("resume", resume.pk, *about), **learnt)
 
 
 def _as_report(resume: Resume, result: Frame) -> Frame:
@@ -133,11 +133,16 @@ def queue(resume: Resume) -> None:
 def cancel(resume: Resume, *, by: User) -> None:
     """Before its start nothing runs. Afterwards it stops at the end of the step, and sends no further operation."""
     require(by, "operator", f"cancel resume {resume.pk}", resume.place)
-    unstarted = ("checking", "proposed", "approved")
-    if resume.move(unstarted, "cancelled", by, stopped_by=by, message="It was cancelled before anything ran."):
+    unstarted = (ResumeState.CHECKING, ResumeState.PROPOSED, ResumeState.APPROVED)
+    if resume.move(
+        unstarted, ResumeState.CANCELLED, by, stopped_by=by, message="It was cancelled before anything ran."
+    ):
         for kind in ("check", "resume"):
             cancel_run(kind, resume.pk)
-    elif not resume.move(["running"], "cancelling", by, stopped_by=by) and resume.state != "cancelling":
+    elif (
+        not resume.move([ResumeState.RUNNING], ResumeState.CANCELLING, by, stopped_by=by)
+        and resume.state != ResumeState.CANCELLING
+    ):
         raise Conflict(f"This resume is {resume.state}, so there is nothing to cancel.")
 
 

@@ -18,7 +18,7 @@ from checkpoints.history.reader import Reader
 from checkpoints.history.steps import Step
 from checkpoints.history.values import Value
 from checkpoints.production.common import interventions, source_writes
-from checkpoints.production.models import Repair, Resume
+from checkpoints.production.models import Repair, RepairState, Resume, ResumeState
 from checkpoints.production.quarantine import lifecycle as quarantines
 from checkpoints.production.repairs import lifecycle as repairs
 from checkpoints.production.resumes import answer_forms
@@ -112,7 +112,9 @@ def _questions_predate_repair(store: Store, case: Case) -> bool:
         return False
     newest = Repair.objects.filter(checkpoint_id__in=[step.id for step in repaired]).order_by("pk").last()
     resumes = Resume.objects.filter(source=store.name, thread_id=case.thread_id, head_id=case.head.id)
-    return not resumes.filter(state="interrupted", **({"created_at__gt": newest.created_at} if newest else {})).exists()
+    return not resumes.filter(
+        state=ResumeState.INTERRUPTED, **({"created_at__gt": newest.created_at} if newest else {})
+    ).exists()
 
 
 def _code(case: Case) -> Iterator[Reason]:
@@ -164,12 +166,16 @@ def _stops(store: Store, thread_id: str, own: Resume | None) -> Iterator[Reason]
     if (quarantine := quarantines.reason_for(store, thread_id)) is not None:
         yield Reason("blocked", "The thread is quarantined", mask(quarantine))
     place = {"store": source_writes.store_key(store), "thread_id": thread_id}
-    others = Resume.objects.filter(**place, state__in=("approved", "running", "cancelling")).exclude(
-        pk=own.pk if own else 0
-    )
+    others = Resume.objects.filter(
+        **place, state__in=(ResumeState.APPROVED, ResumeState.RUNNING, ResumeState.CANCELLING)
+    ).exclude(pk=own.pk if own else 0)
     for other in others[:1]:
         yield Reason("blocked", "It is being resumed", f"Resume {other.pk} is under way. Wait for it, or cancel it.")
-    if last := Repair.objects.filter(**place, state__in=("applied", "superseded")).order_by("pk").last():
+    if (
+        last := Repair.objects.filter(**place, state__in=(RepairState.APPLIED, RepairState.SUPERSEDED))
+        .order_by("pk")
+        .last()
+    ):
         repairs.bring_up_to_date(last)
         if last.lost_to_a_writer:
             yield Reason("cannot_tell", f"Repair {last.pk} was superseded", last.message)

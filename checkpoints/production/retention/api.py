@@ -9,7 +9,7 @@ from agentdebug.approvals import review
 from agentdebug.web.schemas import Body, Limit, Offset
 from checkpoints.production.batches import shapes
 from checkpoints.production.common.api import Thread, add_review_routes
-from checkpoints.production.models import Hold, Prune
+from checkpoints.production.models import Hold, HoldState, Prune
 from checkpoints.production.retention import lifecycle as prunes
 
 router = Router(tags=["retention and schema changes"])
@@ -60,7 +60,7 @@ def stop_prune(request: HttpRequest, id: str) -> dict[str, Any]:
 def list_retention_holds(
     request: HttpRequest, source: str = "", offset: Offset = 0, limit: Limit = 50
 ) -> list[dict[str, Any]]:
-    found = Hold.latest(source).filter(visibility.records(user_of(request)), state="active")
+    found = Hold.latest(source).filter(visibility.records(user_of(request)), state=HoldState.ACTIVE)
     return list(map(prunes.describe_hold, found[offset : offset + limit]))
 
 

@@ -18,7 +18,7 @@ from agentdebug.core.errors import Conflict
 from agentdebug.core.fields import key_of
 from agentdebug.runs.models import Run
 from checkpoints.production.common import source_writes
-from checkpoints.production.models import Batch, Hold, Member, Prune, Quarantine, Repair, Resume, lock_of
+from checkpoints.production.models import Batch, Hold, Member, Prune, PruneState, Quarantine, Repair, Resume, lock_of
 from checkpoints.production.quarantine import fence
 from checkpoints.production.retention import aliases, local_copies
 from checkpoints.sources.stores import Store
@@ -45,7 +45,9 @@ def holds_anything(store: Store, thread_id: str) -> bool:
     records = [*_records(store, thread_id), Settlement.objects.filter(named), Compensation.objects.filter(named)]
     return (
         any(rows.exclude(_BLANK.get(rows.model, Q(reason=""))).exists() for rows in records if rows.model is not Prune)
-        or Prune.objects.filter(store=source_writes.store_key(store), thread_id=thread_id, state="stopped").exists()
+        or Prune.objects.filter(
+            store=source_writes.store_key(store), thread_id=thread_id, state=PruneState.STOPPED
+        ).exists()
         or _was_indexed(store, thread_id)
         or bool(local_copies.sandbox_copies(store, [thread_id]))
         or any(erasure.knows(alias.config, thread_id) for alias in aliases.of(store))

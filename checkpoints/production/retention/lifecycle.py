@@ -23,15 +23,15 @@ from agentdebug.runs.models import Run
 from agentdebug.runs.queue import enqueue
 from checkpoints.history.reader import Reader
 from checkpoints.production.common import source_writes
-from checkpoints.production.models import Doomed, Hold, Prune
+from checkpoints.production.models import Doomed, Hold, HoldState, Prune, PruneState
 from checkpoints.production.quarantine import fence
 from checkpoints.production.retention import erasure, local_copies, plans, source_rows
 from checkpoints.sources.stores import Store
 from checkpoints.threads.index.heads import summarise
 from checkpoints.threads.registry import store_named
 
-WORKING = ("planning", "approved", "deleting")
-_BEGUN = ("deleting", "finished", "stopped")
+WORKING = (PruneState.PLANNING, PruneState.APPROVED, PruneState.DELETING)
+_BEGUN = (PruneState.DELETING, PruneState.FINISHED, PruneState.STOPPED)
 DELETED = "deleted"
 _THREADS_A_LOCK = 20
 _LOCK_SECONDS = 0.1  # the application cannot write meanwhile, and gets as long again before the next
@@ -88,7 +88,7 @@ def _create(store: Store, reason: str, by: User, wake_worker: bool, **terms: Any
     with transaction.atomic():
         place = {"source": store.name, "store": source_writes.store_key(store)}
         prune = Prune.objects.create(
-            **place, state="planning", created_by=by, reason=mask_text(reason.strip()), **terms
+            **place, state=PruneState.PLANNING, created_by=by, reason=mask_text(reason.strip()), **terms
         )
         actor = f"policy {prune.policy_id}" if prune.policy_id else by
         prune.audit(actor, "requested", reason=prune.reason, **terms_of(prune))
@@ -126,15 +126,22 @@ def make_plan(subject: str, claim: Claim) -> None:
     with claim.finishing():
         Doomed.objects.bulk_create(made.doomed, batch_size=2000)
         if not made.doomed and not prune.every:
-            prune.move(["planning"], "finished", plan=made.totals(), message="There was nothing to delete.")
+            prune.move(
+                [PruneState.PLANNING], PruneState.FINISHED, plan=made.totals(), message="There was nothing to delete."
+            )
         elif policy := prune.policy:
             approval = {name: getattr(policy, name) for name in ("decided_by", "decided_at", "approver_ids")}
             if prune.move(
-                ["planning"], "approved", f"policy {policy.pk}", plan=made.totals(), digest=_digest(prune), **approval
+                [PruneState.PLANNING],
+                PruneState.APPROVED,
+                f"policy {policy.pk}",
+                plan=made.totals(),
+                digest=_digest(prune),
+                **approval,
             ):
                 _queue(prune)
         else:
-            review.open_review(prune, "planning", _digest(prune), plan=made.totals())
+            review.open_review(prune, PruneState.PLANNING, _digest(prune), plan=made.totals())
 
 
 def terms_of(prune: Prune) -> dict[str, Any]:
@@ -175,7 +182,9 @@ def stop(prune: Prune, *, by: User) -> None:
         if stood := Prune.objects.filter(pk=prune.pk).exclude(next_at=None).update(next_at=None):
             prune.audit(by, "policy_ended")
         stopped = [
-            item for item in (prune, *prune.runs.filter(state__in=WORKING)) if item.move(WORKING, "cancelled", by)
+            item
+            for item in (prune, *prune.runs.filter(state__in=WORKING))
+            if item.move(WORKING, PruneState.CANCELLED, by)
         ]
     for item in stopped:
         queue.cancel("plan-prune", item.pk)  # one that is deleting looks at its state between two locks
@@ -186,12 +195,12 @@ def stop(prune: Prune, *, by: User) -> None:
 def perform(subject: str, claim: Claim) -> None:
     prune = Prune.find(subject)
     store = _store_for(prune)
-    if prune.state == "approved":
+    if prune.state == PruneState.APPROVED:
         if _digest(prune) != prune.digest:
             raise Conflict("The plan is no longer the one that was approved.")
         review.must_still_hold(prune)
-        prune.move(["approved"], "deleting")
-    while prune.state == "deleting" and (
+        prune.move([PruneState.APPROVED], PruneState.DELETING)
+    while prune.state == PruneState.DELETING and (
         waiting := list(prune.threads.filter(outcome="").order_by("pk")[:_THREADS_A_LOCK])
     ):
         review.recheck_people(prune)
@@ -221,7 +230,7 @@ def perform(subject: str, claim: Claim) -> None:
     spared = prune.threads.exclude(outcome__in=("", DELETED)).first() if prune.erases else None
     with claim.finishing():
         message = f"The thread {plans.REASONS[spared.outcome]}, so it was not erased." if spared else left_to_do
-        prune.move(["deleting"], "stale" if spared else "finished", message=message)
+        prune.move([PruneState.DELETING], PruneState.STALE if spared else PruneState.FINISHED, message=message)
 
 
 def _delete_some(store: Store, keep_last: int, waiting: list[Doomed]) -> tuple[list[Doomed], set[str]]:
@@ -258,7 +267,7 @@ def _delete_some(store: Store, keep_last: int, waiting: list[Doomed]) -> tuple[l
 
 def run_standing_policies() -> None:
     """An approval stands for later plans only once it has been acted on."""
-    policies = Prune.objects.exclude(next_at=None).exclude(state="approved").select_related("created_by")
+    policies = Prune.objects.exclude(next_at=None).exclude(state=PruneState.APPROVED).select_related("created_by")
     for policy in policies.filter(Q(next_at__lte=timezone.now()) | ~Q(state__in=_BEGUN)):
         due = Prune.objects.filter(pk=policy.pk, next_at=policy.next_at)
         try:
@@ -285,7 +294,7 @@ def place_hold(source: str, thread_id: str, reason: str, *, by: User) -> Hold:
     must_be_known(store := store_named(source), thread_id)
     place = {"source": source, "thread_id": thread_id, "store": source_writes.store_key(store)}
     with transaction.atomic():
-        hold = Hold.objects.create(**place, state="active", reason=mask_text(reason.strip()), created_by=by)
+        hold = Hold.objects.create(**place, state=HoldState.ACTIVE, reason=mask_text(reason.strip()), created_by=by)
         hold.audit(by, "placed", reason=hold.reason)
     return hold
 
@@ -293,7 +302,7 @@ def place_hold(source: str, thread_id: str, reason: str, *, by: User) -> Hold:
 def release_hold(hold: Hold, *, by: User) -> None:
     """It lets a standing policy delete the thread, so only an approver lifts another's."""
     require(by, "operator" if by.pk == hold.created_by_id else "approver", f"release hold {hold.pk}", hold.place)
-    if not hold.move(["active"], "released", by):
+    if not hold.move([HoldState.ACTIVE], HoldState.RELEASED, by):
         raise Conflict("This hold has been released already.")
 
 
@@ -323,4 +332,5 @@ def describe(prune: Prune) -> dict[str, Any]:
 
 def give_up(subject: str, problem: Problem) -> None:
     prune = Prune.find(subject)
-    prune.move(WORKING, "stopped" if prune.state == "deleting" else problem.ending, message=str(problem))
+    if not prune.move([PruneState.PLANNING, PruneState.APPROVED], problem.ending, message=str(problem)):
+        prune.move([PruneState.DELETING], PruneState.STOPPED, message=str(problem))

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from agentdebug.sdk import tables
 from checkpoints.forks.erasure import copies_of, erase_forks
 from checkpoints.production.common import source_writes
-from checkpoints.production.models import Hold, Member, Repair, Resume, Staged
+from checkpoints.production.models import Hold, HoldState, Member, Repair, Resume, Staged
 from checkpoints.production.quarantine import fence
 from checkpoints.production.retention import aliases
 from checkpoints.sources.stores import Store
@@ -52,7 +52,7 @@ def _forget_places(store: Store, oldest: dict[str, str | None]) -> None:
 def sandbox_copies(store: Store, thread_ids: Sequence[str]) -> list[tuple[str, str]]:
     """Each source name and thread under which the sandbox has copies of these threads."""
     # A hold on these threads would have kept them, so this one is on a namesake in another database.
-    holds = Hold.objects.filter(state="active").exclude(store=source_writes.store_key(store))
+    holds = Hold.objects.filter(state=HoldState.ACTIVE).exclude(store=source_writes.store_key(store))
     held = set(holds.values_list("source", "thread_id"))
     return [
         place

@@ -18,7 +18,18 @@ from checkpoints.history.reader import Reader, batched
 from checkpoints.history.storage.rows import Header, Ref
 from checkpoints.history.subgraphs import enclosing, task_ids
 from checkpoints.production.common import source_writes
-from checkpoints.production.models import Doomed, Hold, Quarantine, Repair, Resume, lock_of
+from checkpoints.production.models import (
+    Doomed,
+    Hold,
+    HoldState,
+    Quarantine,
+    QuarantineState,
+    Repair,
+    RepairState,
+    Resume,
+    ResumeState,
+    lock_of,
+)
 from checkpoints.production.quarantine import fence
 from checkpoints.production.repairs import lifecycle as repairs
 from checkpoints.production.resumes import lifecycle as resumes
@@ -66,8 +77,8 @@ def protected(store: Store) -> dict[str, str]:
     """Threads that stay whatever their rows say, each with the reason. A ledger that is down stops everything."""
     ours = {"store": source_writes.store_key(store)}
     configs = [alias.config for alias in aliases.of(store)]
-    marks = Quarantine.objects.exclude(state="released").values_list("key", "thread_id")
-    open_states = ("proposed", *repairs.WORKING, *resumes.WORKING)
+    marks = Quarantine.objects.exclude(state=QuarantineState.RELEASED).values_list("key", "thread_id")
+    open_states = (RepairState.PROPOSED, *repairs.WORKING, ResumeState.PROPOSED, *resumes.WORKING)
     found: dict[str, Iterable[str]] = {
         "open_repair": [
             thread_id
@@ -90,7 +101,7 @@ def protected(store: Store) -> dict[str, str]:
             *(thread_id for key, thread_id in marks if key == lock_of(ours["store"], thread_id)),
             *(thread_id for source in configs for thread_id in fences.quarantined(source) or ()),
         ],
-        "hold": Hold.objects.filter(**ours, state="active").values_list("thread_id", flat=True),
+        "hold": Hold.objects.filter(**ours, state=HoldState.ACTIVE).values_list("thread_id", flat=True),
     }
     return {thread_id: reason for reason, thread_ids in found.items() for thread_id in thread_ids}
 

@@ -10,7 +10,7 @@ from agentdebug.access.roles import requires, user_of
 from agentdebug.approvals import review
 from agentdebug.web.shortcuts import link, whole_number
 from checkpoints.production.common import review_page, source_writes
-from checkpoints.production.models import Hold, Prune
+from checkpoints.production.models import Hold, HoldState, Prune, PruneState
 from checkpoints.production.retention import lifecycle as retention_lifecycle
 from checkpoints.production.retention import plans
 from checkpoints.threads.registry import store_named
@@ -41,7 +41,7 @@ def retention_page(request: HttpRequest, source: str) -> HttpResponse:
         "barred": store.capabilities.delete,
         "policies": Prune.latest(source).exclude(next_at=None),
         "prunes": prunes,
-        "holds": Hold.latest(source).filter(state="active", store=source_writes.store_key(store))[:200],
+        "holds": Hold.latest(source).filter(state=HoldState.ACTIVE, store=source_writes.store_key(store))[:200],
         "typed": typed,
         "problem": problem,
     }
@@ -64,7 +64,7 @@ def keep_or_erase(request: HttpRequest, source: str) -> HttpResponse:
         except review_page.FORM_PROBLEMS as refusal:
             problem = refusal
     context = {"source": source, "thread_id": thread_id, "barred": store_named(source).capabilities.delete}
-    holds = Hold.latest(source).filter(thread_id=thread_id, state="active")
+    holds = Hold.latest(source).filter(thread_id=thread_id, state=HoldState.ACTIVE)
     more = {"holds": holds, "typed": request.POST, "problem": problem}
     return render(request, "repairs/keep.html", {**context, **more}, status=problem.status if problem else 200)
 
@@ -85,7 +85,7 @@ def prune_page(request: HttpRequest, prune_id: int) -> HttpResponse:
             "more": len(threads) > _PAGE and link("prune", prune.pk, offset=offset + _PAGE),
         }
 
-    progress = f"-{prune.threads.exclude(outcome='').count()}" if prune.state == "deleting" else ""
+    progress = f"-{prune.threads.exclude(outcome='').count()}" if prune.state == PruneState.DELETING else ""
     return review_page.respond(
         request,
         prune,
