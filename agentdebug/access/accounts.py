@@ -90,10 +90,6 @@ def change_user(user: User, *, role: str | None = None, active: bool | None = No
         audit.record(by, "user.changed", user=user.name, role=user.role, active=user.is_active)
 
 
-def describe(user: User) -> dict[str, Any]:
-    return {"name": user.name, "role": user.role, "active": user.is_active, "last_sign_in": user.last_login}
-
-
 def tokens_of(user: User) -> list[dict[str, Any]]:
     found = Credential.objects.filter(user=user, kind="token").select_related("user").order_by("-pk")
     return [{"id": token.pk, "created_at": token.created_at, "expires_at": _end_of(token)} for token in found]

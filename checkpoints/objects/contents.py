@@ -88,7 +88,8 @@ def promised(found: Found) -> dict[str, Any]:
     """What the pointer says."""
     pointer = found.pointer
     said = {"uri": pointer.uri, "version_id": pointer.version, "expected_size": pointer.size}
-    return {**mask(said), "expected_sha256": pointer.sha256, "checkpoint_id": found.checkpoint_id}
+    shown = {key: mask(value, (key,)) for key, value in said.items()}
+    return {**shown, "expected_sha256": pointer.sha256, "checkpoint_id": found.checkpoint_id}
 
 
 def describe(found: Found) -> dict[str, Any]:

@@ -1,3 +1,5 @@
+"""The API's routes for sources, the inbox and the reading of threads."""
+
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Annotated, Any
@@ -10,7 +12,7 @@ from agentdebug.access import places, visibility
 from agentdebug.access.reads import note_read
 from agentdebug.access.roles import require, requires, user_of
 from agentdebug.masking import mask
-from agentdebug.web.schemas import Body, Limit, Offset
+from agentdebug.web.schemas import Limit, Offset
 from checkpoints.doctor.case import Case
 from checkpoints.doctor.diagnosis import diagnose
 from checkpoints.history.paths import MISSING, parse_path
@@ -19,7 +21,7 @@ from checkpoints.history.queries.search import search
 from checkpoints.history.reader import Reader
 from checkpoints.history.storage.rows import Ref
 from checkpoints.sources.stores import Store
-from checkpoints.threads import documents, examination, inbox
+from checkpoints.threads import documents, examination, inbox, schemas
 from checkpoints.threads.debugger import changes, tree
 from checkpoints.threads.index import contents, heads, thread_list
 from checkpoints.threads.index.thread_list import Selection
@@ -28,16 +30,12 @@ from checkpoints.threads.registry import source_of
 router = Router(tags=["threads"])
 
 
-class Muting(Body):
-    muted: bool = True
-
-
 @contextmanager
-def _opened(request: HttpRequest, source: str, thread_id: str, reveal: bool = False) -> Iterator[Reader]:
+def _opened(request: HttpRequest, source: str, thread_id: str, reveal: bool = False, **what: str) -> Iterator[Reader]:
+    """Opens a thread for an audited read. `what` tells the audit log which part a reveal showed."""
     require(user_of(request), "viewer", "read this thread", places.Place(source, thread_id))
     with source_of(source, thread_id).read() as reader:
         reader.head(thread_id)
-        what = {name: request.GET.get(name) for name in ("path", "at")}
         note_read(user_of(request), source, thread_id, reveal=reveal, **what)
         yield reader
 
@@ -46,29 +44,31 @@ def _ref(reader: Reader, thread_id: str, at: str) -> Ref:
     return reader.locate(thread_id, at) if at else reader.head(thread_id).header.ref
 
 
-@router.get("/sources")
+@router.get("/sources", response=list[schemas.SourceReply])
 @requires("viewer", on=places.anywhere)
-def list_sources(request: HttpRequest) -> list[dict[str, Any]]:
-    """Each with whether it is down, when it last answered, and how far its index has got."""
+def list_sources(request: HttpRequest) -> list[schemas.SourceReply]:
+    """Lists the sources that you may see. Each says whether it is down, and how far its index has got."""
     user = user_of(request)
-    return [inbox.standing(name, user).as_json() for name in visibility.sources(user, in_part=True)]
+    return [schemas.SourceReply.of(inbox.standing(name, user)) for name in visibility.sources(user, in_part=True)]
 
 
-@router.get("/inbox")
+@router.get("/inbox", response=schemas.InboxReply, exclude_unset=True)
 @requires("viewer", on=places.anywhere)
 def list_groups(request: HttpRequest, muted: bool = False, trend: str = "hours") -> dict[str, Any]:
+    """Returns the totals and the groups of problems. `trend` is hours or days."""
     sources = inbox.standings(user_of(request))
     return {"totals": inbox.totals(sources), "groups": inbox.groups(sources, muted=muted, trend=trend)}
 
 
-@router.post("/inbox/{int:group_id}/mute")
+@router.post("/inbox/{int:group_id}/mute", response=schemas.InboxMuteReply)
 @requires("operator", on=places.anywhere)
-def mute_group(request: HttpRequest, group_id: int, body: Muting) -> dict[str, Any]:
+def mute_group(request: HttpRequest, group_id: int, body: schemas.InboxMute) -> dict[str, Any]:
+    """Mutes or unmutes a group. A muted group comes back when it grows."""
     inbox.mute(group_id, body.muted, by=user_of(request))
     return {"id": group_id, "muted": body.muted}
 
 
-@router.get("/sources/{source}/threads")
+@router.get("/sources/{source}/threads", response=schemas.ThreadListReply)
 @requires("viewer", on=places.anywhere)
 def list_threads(
     request: HttpRequest,
@@ -85,21 +85,21 @@ def list_threads(
     after: str = "",
     limit: Limit = 50,
 ) -> dict[str, Any]:
-    """From the index. `metadata` is name=value. Pass `next` as `after` for the following page."""
+    """Lists threads from the index. Write `metadata` as name=value. Pass `next` as `after` for the following page."""
     standing = inbox.standing(source, user_of(request))
     selection = Selection(status, graph, node, metadata, since, until, q, group, sort)
     threads, following = thread_list.page(standing.index, selection, after, limit, standing.within)
     return {
         "threads": [documents.thread_json(thread) for thread in threads],
         "next": following or None,
-        "source": standing.as_json(),
+        "source": schemas.SourceReply.of(standing),
     }
 
 
-@router.get("/sources/{source}/thread")
+@router.get("/sources/{source}/thread", response=schemas.ThreadReply)
 @requires("viewer", on=places.thread)
 def get_thread(request: HttpRequest, source: str, id: str) -> dict[str, Any]:
-    """Read live, with the doctor's findings and the questions that are open."""
+    """Reads a thread from its source, with the doctor's findings and the questions that are open."""
     opened = source_of(source, id)
     with _opened(request, source, id) as reader:
         case = Case(reader, id, mask, examination.ledger_of(opened, id)[1])
@@ -117,7 +117,7 @@ def get_thread(request: HttpRequest, source: str, id: str) -> dict[str, Any]:
         }
 
 
-@router.get("/sources/{source}/history")
+@router.get("/sources/{source}/history", response=schemas.ThreadHistoryReply, exclude_unset=True)
 @requires("viewer", on=places.thread)
 def get_history(
     request: HttpRequest,
@@ -129,32 +129,32 @@ def get_history(
     values: bool = False,
     reveal: bool = False,
 ) -> dict[str, Any]:
-    """Newest first. Pass `next` as `start` for the following page. `reveal` takes that permission."""
+    """Lists steps, newest first. Pass `next` as `start` for more. `reveal` needs the reveal permission."""
     with _opened(request, source, id, reveal) as reader:
         headers = reader.ordered(id, ns, start or None, limit + 1, skewed=reader.extent(id, ns).skewed)
         steps = list(documents.history(reader, headers[:limit], values=values, reveal=reveal))
     return {"steps": steps, "next": headers[limit].ref.id if len(headers) > limit else None}
 
 
-@router.get("/sources/{source}/state")
+@router.get("/sources/{source}/state", response=schemas.ThreadStateReply)
 @requires("viewer", on=places.thread)
 def get_state(
     request: HttpRequest, source: str, id: str, at: str = "", path: str = "", reveal: bool = False
 ) -> dict[str, Any]:
-    """The state at a checkpoint, by default the head, or the part of it at `path`."""
-    with _opened(request, source, id, reveal) as reader:
+    """Returns the state at the checkpoint `at`, or at the head. With `path`, it returns only that part."""
+    with _opened(request, source, id, reveal, path=path, at=at) as reader:
         ref, keys = _ref(reader, id, at), parse_path(path) if path else ()
         state = reader.states.at(ref, [str(keys[0])], 0) if keys else reader.states.at(ref)
         value = tree.value_at(reader, ref, keys) if keys else state.values
     return {"checkpoint_id": ref.id, "value": value if reveal else mask(value, keys), "caveats": state.caveats}
 
 
-@router.get("/sources/{source}/diff")
+@router.get("/sources/{source}/diff", response=list[schemas.ThreadChangeReply], exclude_unset=True)
 @requires("viewer", on=places.thread)
 def get_diff(
     request: HttpRequest, source: str, id: str, old: str = "", new: str = "", other: str = "", reveal: bool = False
 ) -> list[dict[str, Any]]:
-    """`new` defaults to the head and `old` to the step before it. With `other`, `old` lies in that thread."""
+    """Compares two checkpoints, by default the head and its parent. With `other`, `old` lies in that thread."""
     with _opened(request, source, id, reveal) as reader:
         ref = _ref(reader, id, new)
         if other:
@@ -166,12 +166,12 @@ def get_diff(
     return documents.changes_json(difference, reveal=reveal)
 
 
-@router.get("/sources/{source}/blame")
+@router.get("/sources/{source}/blame", response=list[schemas.ThreadRevisionReply], exclude_unset=True)
 @requires("viewer", on=places.thread)
 def get_blame(
     request: HttpRequest, source: str, id: str, path: str, at: str = "", limit: Limit = 50
 ) -> list[dict[str, Any]]:
-    """The steps that changed one value, newest first."""
+    """Lists the steps that changed the value at `path`, newest first."""
     keys = parse_path(path)
     with _opened(request, source, id) as reader:
         revisions = blame(reader, ref := _ref(reader, id, at), keys, limit)
@@ -188,12 +188,12 @@ def get_blame(
     ]
 
 
-@router.get("/sources/{source}/search")
+@router.get("/sources/{source}/search", response=schemas.ThreadSearchReply)
 @requires("viewer", on=places.thread)
 def search_history(
     request: HttpRequest, source: str, id: str, q: Annotated[str, Field(min_length=1)], limit: Limit = 50
 ) -> dict[str, Any]:
-    """The steps of one thread that wrote this text, newest first."""
+    """Lists the steps of one thread that wrote the text `q`, newest first."""
     with _opened(request, source, id) as reader:
         hits, more = search(reader, id, q, mask, limit)
     found = [

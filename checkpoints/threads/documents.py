@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import Any
 
-from agentdebug.masking import mask, mask_text
+from agentdebug.masking import mask, mask_text, under_secret
 from checkpoints.history.diffs import Change
 from checkpoints.history.paths import format_path
 from checkpoints.history.queries.entries import entries
@@ -31,7 +31,20 @@ def thread_json(thread: Listed | Summary) -> dict[str, Any]:
 def history(reader: Reader, headers: list[Header], *, values: bool, reveal: bool) -> Iterator[dict[str, Any]]:
     for batch in batched(headers, 500):
         for entry in entries(reader, batch, values=values):
-            yield entry if reveal else mask(entry)
+            yield entry if reveal else _masked(entry)
+
+
+def _masked(fields: dict[str, Any], path: Path = ()) -> dict[str, Any]:
+    """Masks the values of a step or a task. The keys are ours, so a configured pattern must not rewrite them."""
+
+    def shown(key: str, value: Any) -> Any:
+        if key == "tasks" and not under_secret((key,)):
+            return [_masked(task, (key,)) for task in value]
+        if key == "name" and not under_secret((*path, key)):
+            return mask_text(value, is_name=True)
+        return mask(value, (*path, key))
+
+    return {key: shown(key, value) for key, value in fields.items()}
 
 
 def label_of(path: Path) -> str:

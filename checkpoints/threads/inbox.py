@@ -17,6 +17,7 @@ from agentdebug.access.roles import allowed, require
 from agentdebug.core.errors import BadInput, NotFound, Problem
 from agentdebug.masking import mask_text
 from checkpoints.doctor.findings import TITLES
+from checkpoints.history.steps import Status
 from checkpoints.threads.index.heads import index_of
 from checkpoints.threads.models import Group, SourceIndex
 from checkpoints.threads.registry import store_named
@@ -28,7 +29,7 @@ _UNATTENDED_SECONDS = 30
 
 
 @dataclass(frozen=True)
-class Standing:
+class IndexStatus:
     """How current a source's index is."""
 
     name: str
@@ -36,7 +37,7 @@ class Standing:
     within: list[Grant] | None = None  # for a user who may see only some threads, and so none of the figures
 
     @property
-    def statuses(self) -> dict[str, int]:
+    def statuses(self) -> dict[Status, int]:
         return dict(self.index.counts.get("statuses", {})) if self.within is None else {}
 
     @property
@@ -68,33 +69,24 @@ class Standing:
         silent = time.time() - max(self.index.due_at, self.index.checked_at or 0) > _UNATTENDED_SECONDS
         return silent and bool(self.index.due_at)
 
-    def as_json(self) -> dict[str, Any]:
-        known: dict[str, Any] = {
-            "checked_at": self.index.checked_at,
-            "threads": self.statuses,
-            "progress": self.progress,
-        }
-        known["skipped"] = self.skipped
-        return {"name": self.name, "down": bool(self.index.error), "error": self.index.error or None, **known}
 
-
-def standing(name: str, user: User | None = None) -> Standing:
+def standing(name: str, user: User | None = None) -> IndexStatus:
     within = None
     if user and not allowed(user, "viewer", Place(name)) and not (within := visibility.grants(user, source=name)):
         require(user, "viewer", "list these threads", Place(name))
     store = store_named(name)
     try:
-        return Standing(name, index_of(store), within)
+        return IndexStatus(name, index_of(store), within)
     except Problem as problem:
-        return Standing(name, SourceIndex(pk=0, error=str(problem)), within)
+        return IndexStatus(name, SourceIndex(pk=0, error=str(problem)), within)
 
 
-def standings(user: User | None = None) -> list[Standing]:
+def standings(user: User | None = None) -> list[IndexStatus]:
     """Of the sources that the user may see whole."""
     return [standing(name) for name in (visibility.sources(user) if user else config.sources())]
 
 
-def totals(sources: Sequence[Standing]) -> dict[str, int]:
+def totals(sources: Sequence[IndexStatus]) -> dict[str, int]:
     sums: Counter[str] = Counter()
     for source in sources:
         sums.update(source.statuses)
@@ -103,7 +95,7 @@ def totals(sources: Sequence[Standing]) -> dict[str, int]:
     return {**sums, "stalled": groups.aggregate(threads=Sum("count"))["threads"] or 0}
 
 
-def groups(sources: Sequence[Standing], *, muted: bool = False, trend: str = "hours") -> list[dict[str, Any]]:
+def groups(sources: Sequence[IndexStatus], *, muted: bool = False, trend: str = "hours") -> list[dict[str, Any]]:
     """Unknown outcomes first, as money may have moved; then the most recent."""
     if trend not in TRENDS:
         raise BadInput(f"trend must be one of: {', '.join(TRENDS)}.")

@@ -71,11 +71,11 @@ def thread_list(request: HttpRequest, source: str) -> HttpResponse:
         context["problem"] = problem
     context["statuses"] = [
         (
-            status,
+            status or "",
             standing.statuses.get(status, 0) if status else standing.total,
             link("threads", source, **{**query, "status": status}),
         )
-        for status in ("", *STATUSES)
+        for status in (None, *STATUSES)
         if status != "unreadable" or standing.statuses.get(status)
     ]
     context["filtered"] = any(value for name, value in query.items() if name != "sort")

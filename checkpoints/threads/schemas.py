@@ -1,0 +1,194 @@
+"""What the API takes and returns about sources, the inbox and threads.
+
+A field with a default is absent from some replies, so a route that returns one sets `exclude_unset=True`.
+"""
+
+from typing import Any, Literal, Self, TypeAlias
+
+from pydantic import Field
+
+from agentdebug.web.schemas import Body, Reply
+from checkpoints.doctor.findings import Severity
+from checkpoints.history.deltas import Caveat
+from checkpoints.history.steps import Status
+from checkpoints.threads.inbox import IndexStatus
+
+Masked: TypeAlias = dict[Literal["$masked"], Literal[True]]
+"""Stands in place of a value that masking hides whole."""
+
+
+class IndexProgressReply(Reply):
+    work: str
+    done: int
+    total: int
+
+
+class SourceReply(Reply):
+    name: str
+    down: bool
+    error: str | None
+    checked_at: float | None = Field(description="When the source last answered, in seconds since 1970.")
+    threads: dict[Status, int]
+    progress: IndexProgressReply | None
+    skipped: list[str] = Field(description="What the source holds and agentdebug does not read.")
+
+    @classmethod
+    def of(cls, source: IndexStatus) -> Self:
+        return cls(
+            name=source.name,
+            down=bool(source.index.error),
+            error=source.index.error or None,
+            checked_at=source.index.checked_at,
+            threads=source.statuses,
+            progress=IndexProgressReply(**progress) if (progress := source.progress) else None,
+            skipped=source.skipped,
+        )
+
+
+class InboxTotalsReply(Reply):
+    """Counts threads over all sources. A status that no thread has is left out."""
+
+    failed: int = 0
+    interrupted: int = 0
+    pending: int = 0
+    done: int = 0
+    unreadable: int = 0
+    troubled: int = Field(0, description="Threads that have a problem.")
+    unknown: int = Field(0, description="Operations whose outcome is unknown, and held calls.")
+    threads: int = 0
+    stalled: int
+
+
+class InboxGroupReply(Reply):
+    id: int
+    source: str
+    check: str
+    title: str
+    node: str
+    message: str
+    threads: int
+    latest: float = Field(description="When one of its threads was last active, in seconds since 1970.")
+    trend: list[int] = Field(description="Its threads by the hour or day of their last activity, oldest first.")
+    muted: bool
+
+
+class InboxReply(Reply):
+    totals: InboxTotalsReply
+    groups: list[InboxGroupReply]
+
+
+class InboxMute(Body):
+    muted: bool = True
+
+
+class InboxMuteReply(Reply):
+    id: int
+    muted: bool
+
+
+class ThreadSummaryReply(Reply):
+    thread_id: str
+    status: Status
+    head_checkpoint_id: str
+    checkpoint_count: int
+    updated_at: str = Field(json_schema_extra={"format": "date-time"})
+    node: str | None
+    graph: str | None
+
+
+class ThreadListReply(Reply):
+    threads: list[ThreadSummaryReply]
+    next: str | None
+    source: SourceReply
+
+
+class ThreadQuestionReply(Reply):
+    id: Any = Field(description="The interrupt's id as it was stored: text, or null for an old LangGraph.")
+    value: Any
+
+
+class ThreadFindingReply(Reply):
+    thread_id: str
+    namespace: str
+    checkpoint_id: str
+    check: str
+    severity: Severity
+    message: str
+    node: str
+    evidence: list[str]
+    advice: str
+
+
+class ThreadReply(Reply):
+    thread_id: str
+    status: Status
+    head_checkpoint_id: str
+    checkpoint_count: int
+    next: list[str]
+    questions: list[ThreadQuestionReply]
+    namespaces: list[str]
+    findings: list[ThreadFindingReply]
+
+
+class ThreadTaskReply(Reply):
+    id: str | Masked
+    name: str | Masked
+    error: Any
+    interrupts: list[Any] | Masked
+
+
+class ThreadStepReply(Reply):
+    """A step is masked like any value, so a masking rule for a key such as `source` hides that field here too."""
+
+    checkpoint_id: str | Masked
+    parent_id: str | Masked | None
+    created_at: str | Masked | None
+    step: int | Masked | None
+    source: str | Masked | None
+    next: list[str | Masked] | Masked
+    tasks: list[ThreadTaskReply] | Masked
+    values: Any = Field(None, description="Present if `values` was asked for.")
+    caveats: dict[str, str | Masked] | Masked = Field({}, description="Present if a state key is not known for sure.")
+
+
+class ThreadHistoryReply(Reply):
+    steps: list[ThreadStepReply]
+    next: str | None
+
+
+class ThreadStateReply(Reply):
+    checkpoint_id: str
+    value: Any
+    caveats: dict[str, Caveat]
+
+
+class ThreadChangeReply(Reply):
+    """One difference between two states. An added value has no `old`, and a removed value has no `new`."""
+
+    kind: Literal["added", "removed", "changed"]
+    path: str
+    old: Any = None
+    new: Any = None
+    caveat: Literal["updates"] | None = None
+
+
+class ThreadRevisionReply(Reply):
+    """One step that changed a value. `old` or `new` is left out where the value did not exist."""
+
+    checkpoint_id: str
+    step: int | None
+    nodes: list[str]
+    caveat: Literal["updates"] | None = None
+    old: Any = None
+    new: Any = None
+
+
+class ThreadHitReply(Reply):
+    namespace: str
+    checkpoint_id: str
+    excerpt: str
+
+
+class ThreadSearchReply(Reply):
+    hits: list[ThreadHitReply]
+    more: bool
