@@ -1,0 +1,1 @@
+"""Finds the agent's project, starts runners, and exchanges messages with them."""

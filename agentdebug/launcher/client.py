@@ -23,11 +23,12 @@ from agentdebug.core.errors import BadInput
 from agentdebug.launcher import environments, forkservers
 from agentdebug.launcher.projects import Project
 from agentdebug.masking import MASKED_TEXT, is_secret_key, mask_text
+from agentdebug.runner.protocol.jobs import UNCONTAINED_MODES
+from agentdebug.runner.protocol.received import Containment
 from agentdebug.runs.dispatch import draining
 from agentdebug.runs.leases import Claim, HandBack, LeaseLost
 from agentdebug.sdk.admission import LEASE
 
-_PRODUCTION_MODES = ("resume", "reconcile")
 _YIELDING_MODES = ("fork", "series")  # not the checks that a repair or a resume waits for
 _OUTPUT_BYTES = 8_000
 _ROOM_BYTES = 2**20
@@ -53,7 +54,7 @@ class RunnerStopped(RunnerRefused):
 
 
 class _StopWatch:
-    def __init__(self, stop: Callable[[], bool] | None, grace: float, child: forkservers.Child | None) -> None:
+    def __init__(self, stop: Callable[[], bool] | None, grace: float, child: forkservers.Runner | None) -> None:
         self._stop, self._grace, self._child = stop, grace, child
         self._look_at = 0.0
         self._kill_at: float | None = None
@@ -62,7 +63,7 @@ class _StopWatch:
         now = time.monotonic()
         if self._kill_at is not None:
             if now >= self._kill_at:
-                raise RunnerStopped(f"It was asked to stop, and was killed after {self._grace:g} s.")
+                raise RunnerStopped(f"The agent's process was asked to stop, and was killed after {self._grace:g} s.")
         elif self._stop and now >= self._look_at:
             self._look_at = now + _POLL_SECONDS / 2
             if self._stop():
@@ -98,7 +99,7 @@ def run_job(
         if "again" not in result:
             return result
         job = {**job, **result["again"]}  # the project needs another set-up to load, and so a new process
-    raise CannotLoad(f"The project did not load in {_MAX_STARTS} tries.")
+    raise CannotLoad(f"The project did not load in {_MAX_STARTS} tries. Give the settings that it needs with --env.")
 
 
 def _run_once(
@@ -112,7 +113,7 @@ def _run_once(
     grace: float,
 ) -> Frame:
     _must_have_room(claim)
-    production = job["mode"] in _PRODUCTION_MODES
+    production = job["mode"] in UNCONTAINED_MODES
     options = source.production if production else source.sandbox
     job = {
         "context": source.expand(options.context),
@@ -142,7 +143,7 @@ def _run_once(
         output = stack.enter_context(tempfile.TemporaryFile())
         ours, theirs = map(stack.enter_context, socket.socketpair())
         descriptors = [theirs.fileno(), output.fileno()]
-        child = stack.enter_context(forkservers.child(project.python, environment, descriptors, shared=not production))
+        child = stack.enter_context(forkservers.runner(project.python, environment, descriptors, shared=not production))
         theirs.close()
         result: Frame = {}
         secrets = [value for name, value in environment.items() if is_secret_key(name) and len(value) > 6]
@@ -223,7 +224,7 @@ def _must_have_room(claim: Claim | None) -> None:
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
 
-def _containment(source: SourceConfig, project: Project, folder: Path, stack: ExitStack) -> Frame:
+def _containment(source: SourceConfig, project: Project, folder: Path, stack: ExitStack) -> Containment:
     (folder / "scratch").mkdir(exist_ok=True)
     canary = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
     env_files = environments.env_file_texts(source, project, folder / "scratch")
@@ -254,9 +255,15 @@ def _frames(
         wire.settimeout(_POLL_SECONDS)
         printed = os.fstat(output.fileno()).st_size
         if limits and time.monotonic() - started > limits.seconds:
-            raise RunnerStopped(f"It was stopped after {limits.seconds:g} s, the sandbox's time limit.")
+            raise RunnerStopped(
+                f"The agent was stopped after {limits.seconds:g} s, the sandbox's time limit."
+                " To allow more, raise seconds in the source's sandbox table."
+            )
         if limits and sent + printed - printed_before > limits.output_mb * 2**20:
-            raise RunnerStopped(f"It printed and stored more than {limits.output_mb} MB, the sandbox's output limit.")
+            raise RunnerStopped(
+                f"The agent printed and stored more than {limits.output_mb} MB, the sandbox's output limit."
+                " To allow more, raise output_mb in the source's sandbox table."
+            )
         try:
             chunk = wire.recv(2**20)
         except TimeoutError:

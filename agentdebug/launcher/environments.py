@@ -1,4 +1,4 @@
-"""What a runner's process is given: nothing real in a sandbox, the agent's own settings in production."""
+"""Builds a runner's environment: placeholders in the sandbox, and the agent's own settings in production."""
 
 import os
 import re
@@ -22,7 +22,7 @@ _OF_THE_MACHINE = re.compile(r"PATH|HOME|TMPDIR|VIRTUAL_ENV|(PYTHON|LD_|DYLD_|AG
 
 
 def sandbox_environment(source: SourceConfig, project: Project, scratch: Path) -> dict[str, str]:
-    """The project's own variables without their secrets, and the few that the sandbox needs."""
+    """Returns the project's own variables without their secrets, and the few variables that the sandbox needs."""
     return {
         "PATH": f"{project.python.parent}{os.pathsep}{os.defpath}",
         "HOME": str(scratch),
@@ -39,6 +39,7 @@ def sandbox_environment(source: SourceConfig, project: Project, scratch: Path) -
 
 
 def _chosen(source: SourceConfig, scratch: Path) -> dict[str, str]:
+    """Returns the variables of the source's sandbox table, with `{scratch}` filled in."""
     return {
         name: str(value).replace("{scratch}", str(scratch)) for name, value in source.expand(source.sandbox.env).items()
     }
@@ -59,7 +60,7 @@ def _without_tracing(variables: dict[str, str]) -> dict[str, str]:
 
 
 def env_file_texts(source: SourceConfig, project: Project, scratch: Path) -> dict[str, str]:
-    """What the agent's code finds in each `.env` file. Production's own, and those above the project, are empty."""
+    """Returns the text that the agent finds in each `.env` file. Production's file and outer ones are empty."""
     chosen, texts = _without_tracing(_chosen(source, scratch)), dict.fromkeys(env_files(source, project), "")
     for file in texts.keys() & {*map(str, [project.env]), *project.files()} - set(_production_file(source)):
         with suppress(Problem):  # it is no text, and may be no `.env` file at all
@@ -70,7 +71,7 @@ def env_file_texts(source: SourceConfig, project: Project, scratch: Path) -> dic
 
 
 def caches() -> dict[str, str]:
-    """The folders in which tokenizers and local models are kept, by where a fork looks for each within scratch."""
+    """Returns the folders that hold tokenizers and local models, by where a fork looks for each within scratch."""
     hub = Path(os.environ.get("HF_HOME") or Path.home() / ".cache/huggingface", "hub")
     vocabularies = os.environ.get("TIKTOKEN_CACHE_DIR") or os.environ.get("DATA_GYM_CACHE_DIR")
     found = {
@@ -82,6 +83,7 @@ def caches() -> dict[str, str]:
 
 
 def production_environment(source: SourceConfig, project: Project) -> dict[str, str]:
+    """Returns the worker's own variables together with those of the project and of the source's production table."""
     inherited = {name: value for name, value in os.environ.items() if not name.startswith(("AGENTDEBUG_", "DJANGO_"))}
     env_file = source.production.env_file
     declared = read_env(source.path(env_file) if env_file else project.env)
@@ -91,6 +93,7 @@ def production_environment(source: SourceConfig, project: Project) -> dict[str, 
 
 
 def env_files(source: SourceConfig, project: Project) -> list[str]:
+    """Returns every `.env` file that the agent might load, so that the sandbox can hide it."""
     found = [*([str(project.env)] if isinstance(project.env, Path) else []), *_production_file(source)]
     found += [str(above / ".env") for root in project.paths for above in Path(root).parents]
     found += filter(is_env_file, project.files())
@@ -108,7 +111,7 @@ def _production_file(source: SourceConfig) -> list[str]:
 
 
 def private_files(source: SourceConfig) -> list[str]:
-    """Stores, ledgers and our own data, which may lie inside a folder of code."""
+    """Returns the files of sources and ledgers, and agentdebug's own data. Any of them may lie among the code."""
     files = [str(home.directory()), str(config.config_path() or "")]
     for known in [source, *config.sources().values()]:
         for locate in (known.address, known.ledger_address, partial(_memory_address, known)):

@@ -1,4 +1,4 @@
-"""Warm interpreters. Copying one takes milliseconds, where starting one and importing LangGraph takes seconds."""
+"""Keeps warm interpreters. Copying one takes milliseconds, while starting one and importing LangGraph takes seconds."""
 
 import json
 import os
@@ -12,20 +12,22 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from agentdebug.core.errors import BadInput
+from agentdebug.runner.protocol.orders import Order, OrderReply
 
-RUNNER = Path(__file__).parent.parent / "runner" / "__main__.py"
+_ENTRY_POINT = Path(__file__).parent.parent / "runner" / "__main__.py"
 _IDLE_SECONDS = 1800
 _ANSWER_SECONDS = 180
 
 
 class _Gone(Exception):
-    pass
+    """The fork server has ended, or does not answer."""
 
 
-class Nursery:
+class ForkServer:
+    """Is the worker's handle on one fork server: an interpreter that copies itself for each runner."""
+
     def __init__(self, python: Path, environment: dict[str, str]) -> None:
         self._control, theirs = socket.socketpair()
         self._control.settimeout(_ANSWER_SECONDS)
@@ -34,7 +36,7 @@ class Nursery:
         self.users, self.used_at = 0, time.monotonic()
         try:
             self._process = subprocess.Popen(
-                [python, RUNNER, str(theirs.fileno())],
+                [python, _ENTRY_POINT, str(theirs.fileno())],
                 cwd="/",
                 env=environment,
                 stdin=subprocess.DEVNULL,
@@ -44,21 +46,26 @@ class Nursery:
                 start_new_session=True,
             )
         except (OSError, ValueError) as error:
-            raise BadInput(f"{python} cannot be started: {error}.") from None
+            raise BadInput(
+                f"{python} cannot be started: {error}. Name the agent's interpreter with --python."
+            ) from None
         finally:
             theirs.close()
 
-    def order(self, descriptors: Sequence[int] = (), **order: Any) -> Any:
+    def order(self, order: Order, descriptors: Sequence[int] = ()) -> OrderReply:
+        """Sends an order with these file descriptors, and returns the reply."""
         text = json.dumps(order).encode()
         try:
             with self._lock:
                 socket.send_fds(self._control, [b"%08d" % len(text)], descriptors)
                 self._control.sendall(text)
-                return None if "preload" in order else json.loads(self._replies.readline())
+                reply: OrderReply = {} if "preload" in order else json.loads(self._replies.readline())
+                return reply
         except (OSError, ValueError):
             raise _Gone from None
 
-    def last_words(self) -> str:
+    def last_output(self) -> str:
+        """Returns the last line that the fork server printed."""
         self._output.seek(0)
         return self._output.read().decode(errors="replace").strip().rpartition("\n")[2]
 
@@ -70,50 +77,53 @@ class Nursery:
 
 
 @dataclass
-class Child:
-    _nursery: Nursery
+class Runner:
+    """Is the worker's handle on one runner."""
+
+    _server: ForkServer
     _pid: int
-    imported: list[str] = field(default_factory=list)  # libraries that the next child should find loaded
+    imported: list[str] = field(default_factory=list)  # libraries that the next runner should find loaded
     _status: int | None = None
 
     def ask_to_stop(self) -> None:
+        """Asks a resume to stop after its current step."""
         if self._status is None:  # until it is ended here, its id cannot pass to another process
             with suppress(ProcessLookupError):
                 os.kill(self._pid, signal.SIGUSR1)
 
     def end(self) -> int:
-        """Kills it and all that it started. Gives its exit status, or minus the signal."""
+        """Kills the runner and all that it started. Returns its exit status, or minus the signal."""
         if self._status is None:
             self._status = -9
             with suppress(_Gone):  # then it ends by itself, when its wire closes
-                self._status = self._nursery.order(end=self._pid)["status"]
+                self._status = self._server.order({"end": self._pid})["status"]
         return self._status
 
 
 _lock = threading.Lock()
-_warm: dict[str, Nursery] = {}
-_all: list[Nursery] = []
+_warm: dict[str, ForkServer] = {}
+_all: list[ForkServer] = []
 
 
 @contextmanager
-def child(python: Path, environment: dict[str, str], descriptors: Sequence[int], *, shared: bool) -> Iterator[Child]:
-    """A runner on these descriptors: its wire and its output. Unless `shared`, its interpreter serves no other."""
+def runner(python: Path, environment: dict[str, str], descriptors: Sequence[int], *, shared: bool) -> Iterator[Runner]:
+    """Starts a runner on two descriptors: its socket and its output. Unless `shared`, its fork server is used once."""
     key = _key(python, environment, shared)
     for _ in range(2):
-        with _borrowed(key, python, environment, shared) as nursery:
+        with _borrowed(key, python, environment, shared) as server:
             with suppress(_Gone):
-                if pid := nursery.order(descriptors).get("pid"):
-                    yield from _tended(nursery, Child(nursery, pid))
+                if pid := server.order({}, descriptors).get("pid"):
+                    yield from _ended_afterwards(server, Runner(server, pid))
                     return
-            why = nursery.last_words()
+            why = server.last_output()
             with _lock:
-                if _warm.get(key) is nursery:
+                if _warm.get(key) is server:
                     del _warm[key]
     raise BadInput(f"{python} could not run the runner, which needs Python 3.10 or later. {why}".strip())
 
 
 def prepare(python: Path, environment: dict[str, str], *, shared: bool) -> None:
-    """Starts the interpreter that the next such `child` will use, or keeps it from being closed as idle."""
+    """Starts the fork server that the next such runner will use, or keeps it from being closed as idle."""
     with _borrowed(_key(python, environment, shared), python, environment, keep=True):
         pass
 
@@ -122,36 +132,39 @@ def _key(python: Path, environment: dict[str, str], shared: bool) -> str:
     return json.dumps([str(python), environment, shared])
 
 
-def _tended(nursery: Nursery, running: Child) -> Iterator[Child]:
+def _ended_afterwards(server: ForkServer, running: Runner) -> Iterator[Runner]:
+    """Yields the runner, ends it afterwards, and has the fork server load the libraries that the runner imported."""
     try:
         yield running
     finally:
         running.end()
         with suppress(_Gone):
-            nursery.order(preload=running.imported)
+            server.order({"preload": running.imported})
 
 
 @contextmanager
-def _borrowed(key: str, python: Path, environment: dict[str, str], keep: bool) -> Iterator[Nursery]:
+def _borrowed(key: str, python: Path, environment: dict[str, str], keep: bool) -> Iterator[ForkServer]:
+    """Lends the warm fork server for this key, or a new one. With `keep`, it stays warm for the next caller."""
     with _lock:
-        if (nursery := _warm.pop(key, None)) is None:
-            _all.append(nursery := Nursery(python, environment))
+        if (server := _warm.pop(key, None)) is None:
+            _all.append(server := ForkServer(python, environment))
         if keep:
-            _warm[key] = nursery
-        nursery.users += 1
+            _warm[key] = server
+        server.users += 1
     try:
-        yield nursery
+        yield server
     finally:
         with _lock:
-            nursery.users, nursery.used_at = nursery.users - 1, time.monotonic()
+            server.users, server.used_at = server.users - 1, time.monotonic()
         close_unused()
 
 
 def close_unused() -> None:
+    """Closes the fork servers that have been idle for too long, or that will not be used again."""
     with _lock:
-        for key, nursery in list(_warm.items()):
-            if not nursery.users and time.monotonic() - nursery.used_at > _IDLE_SECONDS:
+        for key, server in list(_warm.items()):
+            if not server.users and time.monotonic() - server.used_at > _IDLE_SECONDS:
                 del _warm[key]
-        for nursery in [nursery for nursery in _all if not nursery.users and nursery not in _warm.values()]:
-            _all.remove(nursery)
-            nursery.close()
+        for server in [server for server in _all if not server.users and server not in _warm.values()]:
+            _all.remove(server)
+            server.close()

@@ -1,4 +1,4 @@
-"""A project's `.env` as the sandbox may see it: each name, with a placeholder wherever a value may be secret."""
+"""Prepares a project's `.env` for the sandbox: each name stays, and a value that may be secret gets a placeholder."""
 
 import re
 from collections.abc import Mapping
@@ -41,7 +41,7 @@ def _stand_in(name: str, value: str) -> str:
 
 
 def _like(secret: str) -> str:
-    """Of the same kind and length, which is what a project's own checks look at."""
+    """Returns a placeholder of the same kind and length, which is what a project's own checks look at."""
     if secret.isdecimal():
         return "0" * len(secret)
     if secret[0] in "{[":
@@ -52,7 +52,7 @@ def _like(secret: str) -> str:
 
 
 def _url_without_secrets(scheme: str, user: str, host: str, path: str, rest: str, *, whole: bool) -> str:
-    """It stays a URL of the same server. With `whole`, its path is the secret, as a webhook's is."""
+    """Returns a URL of the same server with placeholders. With `whole`, the path is secret too, as a webhook's is."""
     name, colon, _ = user.partition(":")
     credentials = user and (f"{_RANDOM.sub(_WORD, name)}:{_WORD}@" if colon else f"{_WORD}@")
     parts = path.split("/")

@@ -1,4 +1,4 @@
-"""An agent's project: its folder, interpreter and environment, and the graphs that its langgraph.json declares."""
+"""Reads an agent's project: its folder, interpreter and environment, and the graphs in its langgraph.json."""
 
 import ast
 import hashlib
@@ -35,7 +35,7 @@ class Project:
     manifest_name: str = "langgraph.json"
 
     def graphs_for(self, *named: str | None, hint: str = "") -> dict[str, Any]:
-        """What the runner chooses a graph from. The first of `named` that is one settles it, or else the `hint`.
+        """Returns what the runner chooses a graph from. The first of `named` that is a graph wins, or else the `hint`.
 
         The hint is text from a thread, so it may name a declared graph, and is never taken for an expression.
         """
@@ -44,12 +44,12 @@ class Project:
 
     @cached_property
     def root(self) -> Path:
-        """The top of its git repository, or else its own folder."""
+        """Returns the top of the project's git repository, or else the project's own folder."""
         folder = self.folder.resolve()
         return next((above for above in (folder, *folder.parents) if (above / ".git").exists()), folder)
 
     def name_of(self, file: str) -> str:
-        """A file's path from the root, or from the dependency outside the root that holds it, as the runner has it."""
+        """Returns a file's path as the runner names it: from the root, or from the outside dependency that holds it."""
         path = os.path.realpath(file)
         roots = (str(self.root), *map(os.path.realpath, self.paths))
         return os.path.relpath(
@@ -57,11 +57,12 @@ class Project:
         )
 
     def files(self) -> Iterator[str]:
-        """The project's own, without those of its dependencies."""
+        """Yields the project's own files, without those of its installed dependencies."""
         for root in self.paths:
             yield from own_files(root)
 
     def changed_at(self) -> float:
+        """Returns the time at which one of the project's Python files last changed."""
         code = (file for file in self.files() if file.endswith(".py") and os.path.isfile(file))
         return max(map(os.path.getmtime, code), default=0)
 
@@ -87,7 +88,7 @@ def load_project(source: SourceConfig) -> Project:
 
 
 def project_in(folder: Path, python: Path, manifest: Path | None) -> Project:
-    """The manifest is its langgraph.json, which it need not have."""
+    """Reads the project in a folder. The manifest is its langgraph.json, which it need not have."""
     document: Any = {}
     graphs: dict[str, str] = {}
     if manifest and manifest.is_file():
@@ -108,7 +109,7 @@ def _check_reference(reference: str, project: Project) -> None:
     target, colon, expression = reference.partition(":")
     if not (colon and target):
         known = f" Its graphs are: {', '.join(project.graphs)}." if project.graphs else ""
-        raise BadInput(f"The project has no graph {reference!r}.{known} Any other is written like ./agent.py:graph.")
+        raise BadInput(f"The project has no graph {reference!r}.{known} Write any other graph like ./agent.py:graph.")
     try:
         compile(expression.strip(), "", "eval", ast.PyCF_ONLY_AST | ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
     except (SyntaxError, ValueError):
@@ -116,7 +117,7 @@ def _check_reference(reference: str, project: Project) -> None:
 
 
 def revision_of(project: Project) -> str:
-    """The git commit, if there is one, and a digest of the code itself, which may differ from what was committed."""
+    """Returns the git commit, if there is one, and a digest of the code, which may differ from that commit."""
     files = sorted({file for file in project.files() if file.endswith(".py") and os.path.isfile(file)})
     digests = [(os.path.relpath(file, project.folder), digest_of(file)) for file in files]
     code = f"code {hashlib.sha256(repr(digests).encode()).hexdigest()[:12]}"
@@ -128,12 +129,12 @@ def revision_of(project: Project) -> str:
 
 
 def same_code(revision: str, other: str) -> bool:
-    """One worker may have the code without its repository."""
+    """Tells whether two revisions have the same code. The commit is ignored, since a worker may lack the repository."""
     return revision.rpartition("code ")[2] == other.rpartition("code ")[2]
 
 
 def digest_of(file: str) -> str:
-    """Of its content. It is empty for a file that cannot be read."""
+    """Returns a digest of a file's content, or an empty string if the file cannot be read."""
     return _digest(file, os.stat(file).st_mtime_ns) if os.path.isfile(file) else ""
 
 
@@ -174,5 +175,5 @@ def _interpreter(source: SourceConfig, folder: Path) -> Path:
     named = source.path(source.python)
     found = named if named.is_file() else shutil.which(source.python)
     if not found or not os.access(found, os.X_OK):
-        raise BadInput(f"There is no Python interpreter at {named}.")
+        raise BadInput(f"There is no Python interpreter at {named}. Name the agent's interpreter with --python.")
     return Path(found)

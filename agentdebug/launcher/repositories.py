@@ -45,7 +45,7 @@ class Repository:
 
     @cached_property
     def tracked(self) -> set[str]:
-        """The files under version control, as paths from the root. Empty if git cannot read the repository."""
+        """Returns the files under version control, as paths from the root. It is empty if git cannot read them."""
         try:
             return self._names("ls-files", "--recurse-submodules")
         except GitFailed:
@@ -53,11 +53,11 @@ class Repository:
 
     @cached_property
     def untracked(self) -> set[str]:
-        """The files that are neither under version control nor ignored."""
+        """Returns the files that are neither under version control nor ignored."""
         return self._names("ls-files", "--others", "--exclude-standard")
 
     def commit(self, ref: str) -> str | None:
-        """The full id of the commit that a ref names, if there is one."""
+        """Returns the full id of the commit that a ref names, or None."""
         try:
             return self._git("rev-parse", "--verify", "--quiet", "--end-of-options", f"{ref}^{{commit}}").strip()
         except GitFailed:
@@ -69,12 +69,12 @@ class Repository:
         return [(line.split()[0], int(line.split()[1])) for line in lines]
 
     def last_before(self, moment: float) -> str | None:
-        """The newest commit that had been made by then. Git counts in seconds, so one of that second may not have."""
+        """Returns the newest commit made by then. Git counts whole seconds, so a commit of that second comes last."""
         earlier = (commit for commit, made in self._history if made + 1 <= moment)
         return next(earlier, None) or next((commit for commit, made in self._history[::-1] if made <= moment), None)
 
     def changed_since(self, commit: str) -> set[str]:
-        """The files whose content in the checkout is not the commit's, among them added and deleted ones."""
+        """Returns the files whose content in the checkout differs from the commit's, also added and deleted ones."""
         with tempfile.TemporaryDirectory(prefix="agentdebug-") as folder:
             index = Path(folder, "index")  # a copy, since a diff refreshes the index
             if (own := self.root / self._git("rev-parse", "--git-path", "index").strip()).exists():
@@ -82,7 +82,7 @@ class Repository:
             return self._names("diff", "--name-only", "--no-renames", "--no-ext-diff", commit, index=index)
 
     def export(self, commit: str, names: Iterable[str], target: Path) -> None:
-        """Writes those of these files that the commit has."""
+        """Writes the commit's version of these files into `target`, and skips those that the commit lacks."""
         with tempfile.TemporaryDirectory(prefix="agentdebug-") as folder:
             self._git("read-tree", commit, index=(index := Path(folder, "index")))
             wanted = "\0".join(self._names("ls-files", index=index) & set(names))

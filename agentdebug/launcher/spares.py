@@ -1,4 +1,4 @@
-"""An interpreter that has LangGraph imported already, so that a dead worker's run goes on here at once."""
+"""Starts fork servers ahead of need, so that this worker can take over a dead worker's run at once."""
 
 import os
 from contextlib import suppress

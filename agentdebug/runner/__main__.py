@@ -1,4 +1,4 @@
-"""Started by path, so that nothing of ours has to be installed beside the user's code."""
+"""Starts a fork server. The launcher runs this file by its path, so the agent need not have agentdebug installed."""
 
 import importlib
 import importlib.util

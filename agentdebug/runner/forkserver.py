@@ -1,4 +1,4 @@
-"""A process that has imported the libraries, and never user code. Each job runs in a fresh copy of it."""
+"""Runs the fork server, which imports libraries and never the agent's code. Each job gets a fresh copy of it."""
 
 import gc
 import importlib
@@ -10,7 +10,7 @@ import sys
 from contextlib import suppress
 
 from .jobs import main
-from .protocol import Frame
+from .protocol.orders import Order, OrderReply
 
 # Imported outside the sandbox, so only libraries that are known to do nothing as they load.
 LIBRARIES = {
@@ -20,15 +20,15 @@ LIBRARIES = {
 
 
 def serve(descriptor: int) -> None:
-    """Until the worker goes away."""
+    """Carries out the worker's orders until the worker goes away."""
     control = socket.socket(fileno=descriptor)
     installed, children = _installed(), set()
     with suppress(Exception):  # each job says what is missing
-        main.modes()
+        main.import_jobs()
     gc.freeze()
     while (received := _receive(control)) is not None:
         order, descriptors = received
-        reply: Frame = {}
+        reply: OrderReply = {}
         if "preload" in order:
             _preload(order["preload"])
             continue
@@ -52,8 +52,8 @@ def serve(descriptor: int) -> None:
     os._exit(0)
 
 
-def _receive(control: socket.socket) -> "tuple[Frame, list[int]] | None":
-    """An order is its length, then JSON."""
+def _receive(control: socket.socket) -> "tuple[Order, list[int]] | None":
+    """Returns the next order with its file descriptors, or None once the worker has gone."""
     with suppress(OSError):
         length, descriptors, _, _ = socket.recv_fds(control, 8, 2)
         if length:
@@ -62,7 +62,7 @@ def _receive(control: socket.socket) -> "tuple[Frame, list[int]] | None":
 
 
 def _installed() -> list[int]:
-    """Changes when a package is installed or upgraded."""
+    """Returns a stamp that changes when a package is installed or upgraded."""
     return [
         os.stat(folder).st_mtime_ns for folder in sys.path if folder.endswith("-packages") and os.path.isdir(folder)
     ]
@@ -88,7 +88,7 @@ def _become_runner(wire: int, output: int) -> None:
 
 
 def _end(pid: int) -> int:
-    """A child is reaped only here, so its id cannot have passed to another process."""
+    """Kills a runner and returns its status. Runners are reaped only here, so the pid cannot be another process's."""
     for kill in (os.kill, os.killpg):
         with suppress(ProcessLookupError, PermissionError):
             kill(pid, signal.SIGKILL)

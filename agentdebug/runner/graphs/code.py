@@ -35,7 +35,7 @@ _MAX_DEPTH, _MAX_REMEMBERED, _SHORT_TEXT = 24, 200_000, 200
 
 @dataclasses.dataclass
 class Reach:
-    """All of the project that one tool or node may use."""
+    """Holds all of the project that one tool or node may use."""
 
     digests: dict[str, list[str]]  # by label, such as "tools.py: refund"
     files: set[str]
@@ -45,16 +45,16 @@ class Reach:
 
     @property
     def has_own_code(self) -> bool:
-        """False for what is all a library's."""
+        """Tells whether any of the code is the project's, and not a library's."""
         return any(self.files)
 
     @property
     def words(self) -> set[str]:
-        """Its names, and those of its strings that are no prose, such as keys and patterns."""
+        """Returns the names in the code, and those of its strings that are not prose, such as keys and patterns."""
         return self.names | {origins.without_roots(text) for text in self.texts if " " not in text or "\\" in text}
 
     def mentions(self, file: str) -> bool:
-        """Whether it is in that file, or may open it."""
+        """Tells whether the code is in that file, or may open it."""
         path = pathlib.PurePath(file)
         if file in self.files or path.suffix == ".py":
             return file in self.files
@@ -67,7 +67,7 @@ class Reach:
 
 
 class Fingerprints:
-    """The digests of tools and nodes, by any key, as JSON in which each distinct set stands once."""
+    """Keeps the digests of tools and nodes under any key, as JSON in which each distinct set stands once."""
 
     def __init__(self, table: "dict[str, Any] | None" = None) -> None:
         self.table = {} if table is None else table
@@ -81,7 +81,7 @@ class Fingerprints:
 
 
 def differences(old: Mapping[str, list[str]], new: Mapping[str, list[str]]) -> list[str]:
-    """The labels of what was changed, added or removed. What has only moved to another file is not among them."""
+    """Returns the labels of what was changed, added or removed, but not of what only moved to another file."""
     sides = [{label: (label.partition(": ")[2], *side[label]) for label in side} for side in (old, new)]
     moved = set.intersection(*({side[label] for label in side.keys() - other} for side, other in (sides, sides[::-1])))
     changed = (label for label in old.keys() | new.keys() if old.get(label) != new.get(label))
@@ -89,7 +89,7 @@ def differences(old: Mapping[str, list[str]], new: Mapping[str, list[str]]) -> l
 
 
 def _file_of(value: Any) -> str:
-    """The project's file that defines a module, function or class, or an empty string."""
+    """Returns the project's file that defines a module, function or class, or an empty string."""
     if isinstance(value, types.FunctionType):
         return origins.project_name(value.__code__.co_filename)
     module = value if isinstance(value, types.ModuleType) else sys.modules.get(getattr(value, "__module__", ""))
@@ -98,7 +98,7 @@ def _file_of(value: Any) -> str:
 
 
 class _Part:
-    """One function, constant or attribute. What it refers to in the project is linked, and not taken in."""
+    """Describes one function, constant or attribute. It links to the other parts that it uses, and omits them."""
 
     def __init__(self, label: str = "", file: str = "") -> None:
         self.label, self.file, self.digest = label, file, ""
@@ -115,7 +115,7 @@ class _Part:
         return self
 
     def form(self, value: Any, depth: int = 0) -> Any:
-        """Plain data that is equal in two processes if the value is."""
+        """Returns plain data that is equal in two processes if the value is."""
         kind = type(value)
         if value is None or kind in (str, int, float, bool, bytes) or issubclass(kind, _PRINTABLE):
             text = str(getattr(value, "pattern", value))
@@ -168,7 +168,7 @@ class _Part:
         return [value.__func__] if kind in (staticmethod, classmethod) else wrapped
 
     def code(self, code: types.CodeType, module: Any) -> list[Any]:
-        """Its instructions, without comments, docstrings and line numbers."""
+        """Returns the code's instructions, without comments, docstrings and line numbers."""
         self.names.update(code.co_names)
         instructions: list[Any] = [code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]]
         constants: list[Any] = [None, 0, None]
@@ -201,7 +201,7 @@ class _Part:
 
 
 def routes(writers: Any) -> Iterator[Any]:
-    """The edges and routers that follow a node. Its other writers hold the whole graph, so they are left out."""
+    """Yields the edges and routers that follow a node. Its other writers hold the whole graph, and are left out."""
     for writer in writers:
         channels = (getattr(entry, "channel", "") for entry in getattr(writer, "writes", ()))
         yield from (channel for channel in channels if channel.startswith(("branch:", "join:")))
@@ -230,7 +230,7 @@ def _statements(file: str) -> list[ast.stmt]:
 
 
 def _made_by(part: _Part, module: Any, name: str) -> Iterator[str]:
-    """The statements that make and set up a module's variable, where its value itself cannot be read."""
+    """Yields the statements that make and set up a module's variable, for a value that cannot itself be read."""
     for statement in _statements(vars(module).get("__file__") or ""):
         if isinstance(statement, ast.ImportFrom) and any(name == (a.asname or a.name) for a in statement.names):
             part.imports("." * statement.level + (statement.module or ""), (), module)
@@ -269,7 +269,7 @@ def _field_form(field: Any) -> list[Any]:
 
 
 def _defaults(kind: type) -> list[Any]:
-    """What a dataclass, a named tuple or a pydantic model keeps of its fields outside its own attributes."""
+    """Returns what a dataclass, a named tuple or a pydantic model keeps of its fields outside its own attributes."""
     fields = {**getattr(kind, "__dataclass_fields__", {}), **getattr(kind, "__private_attributes__", {})}
     defaults = {name: [field.default, field.default_factory] for name, field in fields.items()}
     return [defaults, *(getattr(kind, name, None) for name in ("_fields", "_field_defaults", "model_config"))]
@@ -280,14 +280,14 @@ _reaches: dict[tuple[int, ...], tuple[Any, Reach]] = {}
 
 
 def _part(owner: Any, name: str) -> _Part:
-    """As it was when first seen. The agent's own runs change its caches and counters, and those are no code."""
+    """Returns the part as it was when first seen, since the agent's runs change its caches and counters."""
     if (id(owner), name) not in _parts:
         _parts[id(owner), name] = owner, _described(owner, name)
     return _parts[id(owner), name][1]
 
 
 def _members(owner: Any, names: set[str]) -> Iterator[tuple[Any, str]]:
-    """Those that the code names, and those that Python or a framework may call unnamed."""
+    """Yields the members that the code names, and those that Python or a framework may call without naming them."""
     if isinstance(owner, types.ModuleType):
         yield from ((owner, name) for name in names & vars(owner).keys() if not name.startswith("__"))
         return

@@ -1,4 +1,4 @@
-"""The defaults of a state's fields, such as a fresh id or the time. LangGraph makes them anew for each task."""
+"""Makes the defaults of a state's fields again, such as a fresh id or the time. LangGraph does so for each task."""
 
 import dataclasses
 from collections.abc import Callable

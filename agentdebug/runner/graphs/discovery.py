@@ -27,7 +27,7 @@ class Found(NamedTuple):
 
 @functools.cache
 def graphs_in(folder: str) -> list[Found]:
-    """Every module-level name, function and method under the folder that seems to make a graph."""
+    """Returns every module-level name, function and method under the folder that seems to make a graph."""
     trees = dict(_parsed(folder))
     makers = set(_MAKERS)
     definitions = [n for tree in trees.values() for n in ast.walk(tree) if isinstance(n, _Function | ast.ClassDef)]
@@ -55,7 +55,7 @@ def _parsed(folder: str) -> Iterator[tuple[str, ast.Module]]:
 
 
 def _called(node: ast.AST) -> set[str]:
-    """The names that it calls. `builder.compile()` counts as making a graph, and `re.compile(pattern)` does not."""
+    """Returns the names that the code calls. `builder.compile()` counts as making a graph, unlike `re.compile()`."""
     names = set()
     for call in (inner for inner in ast.walk(node) if isinstance(inner, ast.Call)):
         name = getattr(call.func, "id", None) or getattr(call.func, "attr", "")
@@ -102,7 +102,7 @@ def _required(function: _Function, skipped: int) -> list[str]:
 
 
 def _is_factory(function: _Function, makers: set[str], skipped: int) -> bool:
-    """It makes a graph from what we can supply, keeps it or hands it out, and does not run it."""
+    """Tells whether a function makes a graph from what we can supply, and keeps or returns it without running it."""
     inner = [node for statement in function.body for node in ast.walk(statement)]
     called = {name for statement in function.body for name in _called(statement)}
     own = [statement for statement in function.body if not isinstance(statement, _Function)]

@@ -1,11 +1,12 @@
-"""The two ways to edit state. Neither lets a reducer or `update_state` decide what a value becomes."""
+"""Edits a state, in place or as a node. Neither way lets a reducer or `update_state` decide what a value becomes."""
 
 from collections.abc import Sequence
 from typing import Any
 
 from langgraph.types import Command, StateUpdate
 
-from ..protocol import Frame, Refusal
+from ..errors import Refusal
+from ..protocol.rows import Edit, JsonObject
 from .code import reach_of
 from .objects import edited
 from .saver import RowSaver
@@ -17,39 +18,42 @@ _MERGING = ("BinaryOperatorAggregate", "DeltaChannel", "Topic")
 
 
 class Editor:
-    """Works on one checkpoint of one namespace, in a saver that is nobody's but ours."""
+    """Works on one checkpoint of one namespace, in a saver that only the runner uses."""
 
     def __init__(
         self, root: Any, saver: RowSaver, config: Any, ns: str, checkpoint_id: str = "", *, through_tools: bool = False
     ) -> None:
-        """By default on the latest checkpoint. With `through_tools`, it may be one of a subagent that a tool calls."""
+        """Opens the latest checkpoint by default. With `through_tools`, it may be a subagent's that a tool calls."""
         self._saver = saver
         place = {"checkpoint_ns": ns, **({"checkpoint_id": checkpoint_id} if checkpoint_id else {})}
         self._latest = {**config, "configurable": {**config["configurable"], **place}}
         self.graph: Any = _graph_of(root, ns) or (self._called_graph(root) if through_tools else None)
         if self.graph is None:
-            raise Refusal(f"The subgraph under {_path_of(ns)!r} is called from a tool, so its state cannot be edited.")
+            raise Refusal(
+                f"The subgraph under {_path_of(ns)!r} is called from a tool, so its state cannot be edited."
+                " Edit the step that calls the tool instead."
+            )
 
     def _called_graph(self, root: Any) -> Any:
-        """Among all the graphs that the project's code reaches, the one that has this checkpoint's nodes and keys."""
+        """Finds the graph that has this checkpoint's nodes and keys, among all that the project's code reaches."""
         saved = self.saved().checkpoint
         used = {*saved["channel_versions"], *saved["versions_seen"]} - {"__input__", "__interrupt__"}
         return next((g for g in reach_of(root).graphs[::-1] if used <= {*g.channels, *g.nodes}), None)
 
     def _own(self, config: Any) -> Any:
-        """With the saver named, LangGraph does not look the subgraph up from the root."""
+        """Adds our saver to a config, so that LangGraph does not look the subgraph up from the root."""
         return {**config, "configurable": {**config["configurable"], "__pregel_checkpointer": self._saver}}
 
     def saved(self) -> Any:
         return self._saver.get_tuple(self._latest)
 
     def snapshot(self) -> Any:
-        """The stored state, without the output of tasks that have finished since."""
+        """Returns the stored state, without the output of tasks that have finished since."""
         with unvalidated():
             return self.graph.get_state(self._own(self.saved().config))
 
-    def new_values(self, edits: list[Frame]) -> dict[str, Any]:
-        """The channels that the edits touch, as they should be."""
+    def new_values(self, edits: list[Edit]) -> dict[str, Any]:
+        """Returns the new value of each channel that the edits touch."""
         current = self.values()
         values: dict[str, Any] = {}
         for edit in edits:
@@ -70,7 +74,7 @@ class Editor:
         return values
 
     def settled_values(self) -> dict[str, Any]:
-        """Channels that a new checkpoint must spell out, as they live in the writes of older ones."""
+        """Returns the channels that a new checkpoint must spell out, since they live in the writes of older ones."""
         loose = {channel for task, channel, _ in self.saved().pending_writes if task == NULL_TASK}
         return {name: value for name, value in self.values().items() if name in loose or self.is_delta(name)}
 
@@ -87,7 +91,7 @@ class Editor:
         }
 
     def set_in_place(self, values: dict[str, Any]) -> None:
-        """The checkpoint keeps its id, so its tasks and subgraphs keep theirs."""
+        """Stores the values in the checkpoint itself. It keeps its id, so its tasks and subgraphs keep theirs."""
         saved = self.saved()
         parent = saved.parent_config or {"configurable": {**saved.config["configurable"], "checkpoint_id": None}}
         self._saver.put(
@@ -115,7 +119,7 @@ class Editor:
         }
 
     def merges(self, channel: str) -> bool:
-        """Whether a write adds to the value, instead of replacing it."""
+        """Tells whether a write adds to the channel's value, instead of replacing it."""
         return any(kind.__name__ in _MERGING for kind in type(self.graph.channels.get(channel)).__mro__)
 
     def values(self) -> dict[str, Any]:
@@ -130,7 +134,7 @@ class Editor:
         return {**values, **shown} if isinstance(shown, dict) and "__end__" not in self.graph.channels else values
 
     def former_deltas(self) -> list[str]:
-        """Keys whose values live in older steps, and that today's graph cannot rebuild."""
+        """Returns the keys whose values live in older steps, and that today's graph cannot rebuild."""
         saved = self.saved()
         counted = saved.metadata.get("counters_since_delta_snapshot", {})
         return [name for name in counted if name in saved.checkpoint["channel_versions"] and not self.is_delta(name)]
@@ -139,8 +143,8 @@ class Editor:
         return any(kind.__name__ == "DeltaChannel" for kind in type(self.graph.channels.get(channel)).__mro__)
 
 
-def without_counters(metadata: Frame, snapshots: dict[str, Any]) -> Any:
-    """A delta channel that was just written whole has had no updates since its snapshot."""
+def without_counters(metadata: JsonObject, snapshots: dict[str, Any]) -> Any:
+    """Drops the update counter of each delta channel that was just written whole."""
     counters = metadata.get("counters_since_delta_snapshot", {})
     rest = {key: value for key, value in metadata.items() if key != "counters_since_delta_snapshot"}
     kept = {name: count for name, count in counters.items() if name not in snapshots}
@@ -162,7 +166,7 @@ def _snapshot(value: Any) -> Any:
 
 
 def reason_of(error: Exception) -> str:
-    """Without the offending values, which pydantic would print."""
+    """Describes an error without the offending values, which pydantic would print."""
     if hasattr(error, "errors"):
         return "; ".join(f"{'.'.join(map(str, item['loc']))}: {item['msg']}" for item in error.errors()) + "."
     return f"{type(error).__name__}: {error}."

@@ -7,7 +7,7 @@ import traceback
 
 from pydantic import ValidationError
 
-from ..protocol import CannotLoad
+from ..errors import CannotLoad
 from ..sandbox import origins
 from .edits import reason_of
 
@@ -15,7 +15,7 @@ _SECRET_VARIABLE = re.compile(r"\b[A-Z][A-Z0-9_]*_(?:KEY|TOKEN|SECRET|PASSWORD)\
 
 
 def missing_variables(error: BaseException) -> list[str]:
-    """The environment variables for whose lack the error seems to have been raised."""
+    """Returns the environment variables whose absence seems to have caused the error."""
     names = _SECRET_VARIABLE.findall(str(error))
     if isinstance(error, KeyError) and str(error.args[:1]).isupper():
         names.append(str(error.args[0]))
@@ -25,12 +25,12 @@ def missing_variables(error: BaseException) -> list[str]:
 
 
 def missing_secrets(error: BaseException) -> list[str]:
-    """Production must have these, since the project cannot run without them, so they may get placeholders."""
+    """Returns the missing variables that are secrets. Production must have those, so they may get placeholders."""
     return [name for name in missing_variables(error) if _SECRET_VARIABLE.fullmatch(name)]
 
 
 def own_frame(error: BaseException) -> str:
-    """The innermost place in the project's own code, such as "agent.py, line 7: client.connect()"."""
+    """Returns the innermost place in the project's own code, such as "agent.py, line 7: client.connect()"."""
     if isinstance(error, SyntaxError) and (name := origins.project_name(error.filename or "<>")):
         return f"{name}, line {error.lineno}: {(error.text or '').strip()[:200]}"
     for frame in reversed(traceback.extract_tb(error.__traceback__)):
@@ -51,14 +51,14 @@ def explained(reference: str, error: BaseException, blocked: list[str]) -> Canno
 
 def _advice(error: BaseException, blocked: list[str]) -> str:
     if isinstance(error, ModuleNotFoundError):
-        return f"Install it for {sys.executable}, or name the agent's own interpreter with --python."
+        return f"Install the module for {sys.executable}, or name the agent's own interpreter with --python."
     if variables := missing_variables(error):
         names = ", ".join(variables)
         return f"If {names} is an environment variable, give it in .env, with --env or in the source's env table."
     if blocked and not isinstance(error, SyntaxError | NameError):
         return (
             f"The sandbox stopped it when it tried to {blocked[-1]}. Point it elsewhere with --env,"
-            " where {scratch} in a value stands for a folder that it may write,"
-            " or have it skip that where AGENTDEBUG_SANDBOX is set."
+            " where {scratch} in a value stands for a folder that the project may write."
+            " Or have the project skip that when AGENTDEBUG_SANDBOX is set."
         )
-    return "Fix that, or give the settings that it needs with --env."
+    return "Fix that error, or give the settings that the project needs with --env."

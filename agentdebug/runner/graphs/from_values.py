@@ -8,12 +8,14 @@ import functools
 import json
 import typing
 from contextlib import suppress
-from typing import Any
+from typing import Any, TypedDict
 
 from langgraph.types import Send
 from pydantic import TypeAdapter
 
-from ..protocol import Frame, Refusal, packed
+from ..errors import Refusal
+from ..protocol import received
+from ..protocol.rows import CheckpointRow, packed, repack
 from .edits import Editor
 from .loader import Agent
 from .saver import RowSaver
@@ -22,15 +24,22 @@ WENT_TO, _RAN_BEFORE = "__went_to__", "agentdebug_ran_before"
 _SENDS, _TRIGGER, _UNNAMED = "__pregel_tasks", "branch:to:", "(unnamed)"
 
 
-def complete(agent: Agent, job: Frame) -> None:
+class Route(TypedDict):
+    """Says where a task went, in a source that keeps no routing writes."""
+
+    nodes: list[str] | None  # those that were due next, if the source tells
+    alone: bool  # no other task ran in its step
+
+
+def complete(agent: Agent, job: received.Fork) -> None:
     """Changes the checkpoints that a fork starts from, in place. Any that a saver wrote are left alone."""
     latest = {row["ns"]: row for row in sorted(job["start"]["checkpoints"], key=lambda row: row["id"])}
     saver = RowSaver(job, job["start"], agent.serde)
     for task in job["recording"]:
         if any(row["channel"] == WENT_TO for row in task["writes"]):
             hints = _hints(_graph_at(agent.graph, "|".join(level[1] for level in task["position"][:-1])))
-            for row in (row for row in task["writes"] if row["channel"] in hints):
-                row.update(packed(agent.serde.dumps_typed(_typed(saver.load(row), hints[row["channel"]]))))
+            for write in (write for write in task["writes"] if write["channel"] in hints):
+                repack(write, agent.serde.dumps_typed(_typed(saver.load(write), hints[write["channel"]])))
     for ns, row in latest.items() if job["layout"] == "whole" else ():
         checkpoint = saver.load(row)
         if _RAN_BEFORE not in checkpoint:
@@ -39,7 +48,7 @@ def complete(agent: Agent, job: Frame) -> None:
         graph = _graph_at(agent.graph, ns)
         if not hasattr(graph, "builder"):
             raise Refusal(
-                "This source does not tell an entrypoint's input, so only a StateGraph can be forked from it."
+                "This source does not store an entrypoint's input, so only a StateGraph can be forked from it."
             )
         values.update({key: _typed(values[key], hint) for key, hint in _hints(graph).items() if key in values})
         if _SENDS in values:
@@ -47,10 +56,10 @@ def complete(agent: Agent, job: Frame) -> None:
         untold = values.pop(_TRIGGER + _UNNAMED, None)
         values.update(waiting := _waiting(graph, ran, values, with_full_joins=bool(untold)))
         if untold and not any(channel.startswith("join:") for channel in waiting):
-            raise Refusal("This source does not tell which node ran from this step. Fork from the step before.")
+            raise Refusal("This source does not store which node ran from this step. Fork from the step before.")
         version = max(checkpoint["channel_versions"].values(), default=saver.get_next_version(None))
         checkpoint["channel_versions"] = dict.fromkeys(values, version)
-        row.update(packed(agent.serde.dumps_typed(checkpoint)))
+        repack(row, agent.serde.dumps_typed(checkpoint))
 
 
 def _graph_at(root: Any, ns: str) -> Any:
@@ -60,7 +69,7 @@ def _graph_at(root: Any, ns: str) -> Any:
 
 @functools.cache
 def _hints(graph: Any) -> dict[str, Any]:
-    """The type of each state key. Messages come with theirs."""
+    """Returns the type of each state key, except for messages, which come with their types."""
     hints: dict[str, Any] = {}
     for schema in getattr(getattr(graph, "builder", None), "schemas", ()):
         with suppress(Exception):  # a name that only a type checker knows
@@ -69,7 +78,7 @@ def _hints(graph: Any) -> dict[str, Any]:
 
 
 def _typed(value: Any, hint: Any) -> Any:
-    """The object that the state's schema asks for, but only if that gives the same JSON: a wrong value stays wrong."""
+    """Converts a value to the type in the state's schema, if that keeps its JSON. A wrong value stays wrong."""
     with suppress(Exception):
         adapter = TypeAdapter(hint)
         typed = adapter.validate_python(value)
@@ -82,11 +91,11 @@ def _text(value: Any) -> str:
     return json.dumps(value, sort_keys=True).replace("+00:00", "Z")
 
 
-def _sends(agent: Agent, job: Frame, row: Frame, checkpoint: Any, senders: list[str]) -> list[Send]:
-    """The routers of the step before make them again."""
+def _sends(agent: Agent, job: received.Fork, row: CheckpointRow, checkpoint: Any, senders: list[str]) -> list[Send]:
+    """Has the routers of the step before make the checkpoint's Sends again."""
     wanted = [send.node for send in checkpoint["channel_values"][_SENDS]]
     state = {key: value for key, value in checkpoint["channel_values"].items() if not is_route(key)}
-    bare = {**row, **packed(agent.serde.dumps_typed({**checkpoint, "channel_values": state}))}
+    bare: CheckpointRow = {**row, **packed(agent.serde.dumps_typed({**checkpoint, "channel_values": state}))}
 
     def sent_by(node: str) -> list[Send]:
         draft = RowSaver(job, {"checkpoints": [bare], "blobs": [], "writes": []}, agent.serde)
@@ -103,13 +112,13 @@ def _sends(agent: Agent, job: Frame, row: Frame, checkpoint: Any, senders: list[
             if [send.node for send in made] == wanted:
                 return made
     raise Refusal(
-        f"This source does not tell what was sent to {wanted[0]!r}, and the graph's routers do not send it again."
+        f"This source does not store what was sent to {wanted[0]!r}, and the graph's routers do not send it again."
         " Fork from the step before."
     )
 
 
 def _waiting(graph: Any, ran: list[list[str]], values: dict[str, Any], *, with_full_joins: bool) -> dict[str, Any]:
-    """The joins and deferred nodes that earlier steps have reached, and that are not due yet."""
+    """Returns the channels of the joins and deferred nodes that earlier steps reached, and that are not due yet."""
 
     def since(node: str) -> set[str]:
         last = next((n + 1 for n, names in enumerate(ran) if node in names), len(ran))
@@ -136,12 +145,12 @@ def _target(write: tuple[str, Any]) -> str:
     return str(write[1].node if write[0] == _SENDS else write[0].rpartition(":")[2])
 
 
-def triggers_of(route: "Frame | None") -> list[tuple[str, Any]]:
+def triggers_of(route: "Route | None") -> list[tuple[str, Any]]:
     return [(_TRIGGER + node, None) for node in dict.fromkeys(route["nodes"] or ())] if route else []
 
 
-def routing(task: Any, recorded: list[tuple[str, Any]], route: Frame) -> list[tuple[str, Any]]:
-    """What the task's edges and routers write, given its recorded result."""
+def routing(task: Any, recorded: list[tuple[str, Any]], route: Route) -> list[tuple[str, Any]]:
+    """Returns what the task's edges and routers write, given its recorded result."""
     own = [write for write in task.writes if is_route(write[0])]
     task.writes.clear()
     task.writes.extend(write for write in recorded if not is_route(write[0]))

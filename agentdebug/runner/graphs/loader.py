@@ -13,7 +13,10 @@ from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.graph import StateGraph
 from langgraph.pregel import Pregel
 
-from ..protocol import Again, CannotLoad, Frame, Refusal
+from ..errors import CannotLoad, Refusal, StartOver
+from ..protocol import received
+from ..protocol.jobs import Graphs
+from ..protocol.results import Retry
 from ..sandbox import scopes
 from ..stand_ins import listed_tools
 from ..stand_ins.backends import Saver, Store
@@ -36,10 +39,10 @@ import_scope = scopes.Scope()
 
 
 class Agent:
-    """A loaded graph, and what it takes to run it."""
+    """Holds a loaded graph, and what it takes to run that graph."""
 
-    def __init__(self, job: Frame, suggested: str = "") -> None:
-        """`suggested` names the graph that the base has for this thread."""
+    def __init__(self, job: received.WithGraph, suggested: str = "") -> None:
+        """Chooses and loads the job's graph. `suggested` names the graph that the base has for this thread."""
         self._job, self._contained = job, "containment" in job
         self._made: dict[str, _Loaded] = {}
         sys.path[:0] = [path for path in job["paths"] if path not in sys.path[: len(job["paths"])]]
@@ -61,6 +64,7 @@ class Agent:
         return {"configurable": configurable, "metadata": {**self._job["inherited"], **self._job.get("metadata", {})}}
 
     def on(self, saver: Any, **replaced: Any) -> Any:
+        """Returns a copy of the graph that uses this saver."""
         return self.graph.copy({"checkpointer": saver, **replaced})
 
     def invoke(self, graph: Any, value: Any, config: Any, durability: str = "sync", **more: Any) -> None:
@@ -72,10 +76,10 @@ class Agent:
             graph.invoke(value, config, **options)
 
     def named(self, reference: str) -> Any:
-        """The object that a reference gives, after calling and entering what needs it."""
+        """Returns the object that a reference gives, after calling and entering what needs it."""
         return references.resolved(references.attribute(reference), self._arguments_for)[0]
 
-    def _choose(self, graphs: Frame, suggested: str) -> tuple[str, Any]:
+    def _choose(self, graphs: Graphs, suggested: str) -> tuple[str, Any]:
         declared, thread = graphs["declared"], self._job["thread"]
         if name := graphs["chosen"]:
             return name, best_of(self._load(declared.get(name, name)), thread)
@@ -115,7 +119,7 @@ class Agent:
                     found = references.attribute(reference)
                     found, was_async = references.resolved(found, lambda factory: self._arguments_for(factory, module))
                     found = found.compile() if isinstance(found, StateGraph) else getattr(found, "bound", found)
-        except (Refusal, Again):
+        except (Refusal, StartOver):
             raise
         except BaseException as error:
             self._try_again(error, scope)
@@ -123,7 +127,9 @@ class Agent:
         # A class or a lifespan function may keep its graph instead of returning it.
         if graphs := [found] if isinstance(found, Pregel) else compiled:
             return _Loaded(graphs, was_async)
-        raise CannotLoad(f"{reference} is a {type(found).__name__}, not a graph.")
+        raise CannotLoad(
+            f"{reference} is a {type(found).__name__}, not a graph. Name a graph, or a function that makes one."
+        )
 
     def _arguments_for(self, factory: Any, module: Any = None) -> dict[str, Any]:
         runtime = SimpleNamespace(
@@ -149,7 +155,10 @@ class Agent:
 
     def _production_store(self, parameter: str) -> Any:
         if not self._job["store"]:
-            raise Refusal(f"The graph's factory takes `{parameter}`. Name it with `store` in the production table.")
+            raise Refusal(
+                f"The graph's factory takes `{parameter}`."
+                " Name the Store with `store` in the source's production table."
+            )
         return self.named(self._job["store"])
 
     def _try_again(self, error: BaseException, scope: scopes.Scope) -> None:
@@ -160,14 +169,14 @@ class Agent:
         over_http = type(error).__module__.startswith(("urllib", "requests", "httpx"))
         if isinstance(error, KeyError) and catalogue.listed is not None and catalogue.form is None:
             if isinstance(name := error.args[0], str) and name not in catalogue.called:
-                raise Again(called_tools={**catalogue.called, name: []})
+                raise StartOver({"called_tools": {**catalogue.called, name: []}})
         elif catalogue.form is not None and listed_tools.GUESSED in scope.blocked:
-            raise Again(listing_form=catalogue.form + 1)
+            raise StartOver({"listing_form": catalogue.form + 1})
         elif "listing_form" not in self._job and catalogue.called and scope.refusals and over_http:
-            raise Again(listing_form=0, called_tools=catalogue.called)
+            raise StartOver({"listing_form": 0, "called_tools": catalogue.called})
 
     def _list_called_tools(self) -> bool:
-        """Adds the thread's tools to the catalogue. True if an earlier thread's import has listed too few for it."""
+        """Adds the thread's tools to the catalogue. Returns True if an earlier thread's import listed too few."""
         thread = self._job["thread"]
         called = {name: thread.get("arguments", {}).get(name, []) for name in thread.get("tools", ())}
         new = called.keys() - catalogue.called.keys() - catalogue.built
@@ -179,16 +188,17 @@ class Agent:
     def _check_listing(self, unlisted: bool, tools: set[str]) -> None:
         """Starts over if the graph may get its tools from a listing that was too short, or was guessed wrongly."""
         if unlisted and not tools.issuperset(self._job["thread"]["tools"]):
-            raise Again(called_tools=catalogue.called)
+            raise StartOver({"called_tools": catalogue.called})
         if catalogue.form is not None and not (catalogue.listed and catalogue.listed <= catalogue.built):
-            raise Again(listing_form=catalogue.form + 1)
+            raise StartOver({"listing_form": catalogue.form + 1})
 
     def _context(self) -> tuple[Any, list[str]]:
-        """The runtime context, and the fields without a default that nobody gave. Production gets no defaults."""
+        """Returns the runtime context, and the required fields that nobody gave. Production gets no defaults."""
         given, schema = self._job["context"], getattr(self.graph, "context_schema", None)
         if given is not None or not isinstance(schema, type) or not self._contained:
             return given, []
-        required = (context_schema(self.graph) or {})["required"]
+        fields = context_schema(self.graph)
+        required = fields["required"] if fields else []
         if not (dataclasses.is_dataclass(schema) or hasattr(schema, "model_fields")):
             return {}, sorted(required)
         if missing := [name for name in required if name not in self._job["inherited"]]:
@@ -213,10 +223,10 @@ class Agent:
         return EncryptedSerializer.from_pycryptodome_aes(serde, key=self._job["aes_key"].encode())
 
 
-def ask_for_secrets(job: Frame, error: BaseException) -> None:
+def ask_for_secrets(job: Retry, error: BaseException) -> None:
     """Starts the job over with placeholders, if the error came of a secret that the project cannot do without."""
     if missing := failures.missing_secrets(error):
-        raise Again(placeholders=[*job.get("placeholders", ()), *missing])
+        raise StartOver({"placeholders": [*job.get("placeholders", ()), *missing]})
 
 
 @contextmanager

@@ -19,7 +19,8 @@ from typing import Any
 from langchain_core import messages
 from pydantic import BaseModel, SecretStr
 
-from ..protocol import Frame, Refusal
+from ..errors import Refusal
+from ..protocol.rows import Edit
 
 _SCALARS: dict[str, Callable[[Any], Any]] = {
     "$bytes": base64.b64decode,
@@ -50,7 +51,7 @@ _MESSAGES: dict[str, Any] = {
 
 
 def revive(value: Any, like: Any = None) -> Any:
-    """The object for a plain value. `like` is what it replaces, which may tell its class."""
+    """Returns the object that a plain value stands for. `like` is what it replaces, which may tell its class."""
     if isinstance(value, list):
         return [revive(item) for item in value]
     if not isinstance(value, dict):
@@ -67,7 +68,7 @@ def revive(value: Any, like: Any = None) -> Any:
         return _class(value[form], value.get("module"), like)(revive(value["value"]))
     if form == "$object":
         return _class(value[form], value.get("module"), like)(**revive(value["fields"]))
-    raise Refusal(f"A {form} value cannot be written.")
+    raise Refusal(f"A {form} value cannot be written. Give a plain JSON value in its place.")
 
 
 def _hashable(value: Any) -> Any:
@@ -75,7 +76,7 @@ def _hashable(value: Any) -> Any:
 
 
 def _class(name: str, module: str | None, like: Any) -> Any:
-    """Only data classes that the graph has already loaded: an edit imports and calls nothing else."""
+    """Finds a data class among those that the graph has already loaded. An edit imports and calls nothing else."""
     if type(like).__name__ == name and module in (None, type(like).__module__):
         return type(like)
     modules = [sys.modules.get(module)] if module else list(sys.modules.values())
@@ -90,8 +91,8 @@ def _class(name: str, module: str | None, like: Any) -> Any:
     return found.pop()
 
 
-def edited(target: Any, path: list[Any], edit: Frame) -> Any:
-    """A copy of `target` with one change made at `path`."""
+def edited(target: Any, path: list[Any], edit: Edit) -> Any:
+    """Returns a copy of `target` with one change made at `path`."""
     if not path:
         return revive(edit["new"], target)
     key, last = path[0], len(path) == 1
@@ -120,7 +121,7 @@ def edited(target: Any, path: list[Any], edit: Frame) -> Any:
 def _default(target: Any, key: str) -> Any:
     field = getattr(type(target), "model_fields", {}).get(key)
     if field is None or field.is_required():
-        raise Refusal(f"A {type(target).__name__} cannot do without {key!r}.")
+        raise Refusal(f"A {type(target).__name__} cannot do without {key!r}. Set it to a value instead.")
     return field.get_default(call_default_factory=True)
 
 

@@ -1,14 +1,15 @@
-"""Before anything is written to a thread: is this graph the one that wrote it?"""
+"""Checks that a graph is the one that wrote a thread, before anything is written to that thread."""
 
 import os
 
-from ..protocol import Frame, Refusal
+from ..errors import Refusal
+from ..protocol import received
 from .choice import fits
 from .loader import Agent
 
 
-def must_be_the_threads_own(agent: Agent, job: Frame) -> None:
-    """Two agents of one kind have the same nodes and keys, so a name in the thread's metadata goes before those."""
+def must_be_the_threads_own(agent: Agent, job: received.WithThread) -> None:
+    """Refuses another graph. A name in the thread's metadata counts most, as two agents can have the same nodes."""
     named, declared = job["graph_hint"], job["graphs"]["declared"]
     reference = declared.get(agent.name, agent.name)
     file, _, variable = reference.rpartition(":")
@@ -20,7 +21,9 @@ def must_be_the_threads_own(agent: Agent, job: Frame) -> None:
     if named and (own_name or named in declared or not (is_like or job["graphs"]["chosen"])):
         raise Refusal(
             f"This thread was written by the graph {named!r}, and the one that was found is {own_name or agent.name!r}."
-            f" List its own graph in langgraph.json as {named!r}."
+            f" List the thread's own graph in langgraph.json as {named!r}."
         )
     if not fits(agent.graph, job["thread"]):
-        raise Refusal(f"The graph {agent.name!r} has neither this thread's nodes nor its keys. Name the right one.")
+        raise Refusal(
+            f"The graph {agent.name!r} has neither this thread's nodes nor its keys. Name the right graph with --graph."
+        )

@@ -14,14 +14,14 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from ..protocol import CannotLoad
+from ..errors import CannotLoad
 
 _resources = contextlib.AsyncExitStack()  # held until the process ends
 
 
 @functools.cache
 def event_loop() -> asyncio.AbstractEventLoop:
-    """The one loop of this process, to which the project's async resources are bound."""
+    """Returns the one loop of this process, to which the project's async resources are bound."""
     return asyncio.new_event_loop()
 
 
@@ -30,12 +30,12 @@ def module_of(reference: str) -> ModuleType:
 
 
 def attribute(reference: str) -> Any:
-    """The value of the reference's expression, in its module."""
+    """Evaluates the reference's expression in its module."""
     target, _, expression = reference.partition(":")
     names = vars(module_of(reference))
     if expression.isidentifier():
         if not hasattr(module_of(reference), expression):
-            raise CannotLoad(f"{target} has no {expression!r}.")
+            raise CannotLoad(f"{target} has no {expression!r}. Check the name after the colon.")
         return getattr(module_of(reference), expression)
     return eval(compile(expression.strip(), "<the graph's expression>", "eval", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT), names)
 
@@ -70,7 +70,7 @@ def _import(target: str) -> ModuleType:
         return importlib.import_module(target)
     file = Path(os.path.abspath(target))
     if not file.is_file():
-        raise CannotLoad(f"There is no file {target} in the project.")
+        raise CannotLoad(f"There is no file {target} in the project. Give its path from the project's folder.")
     # Under its ordinary name if it has one, since stored classes are looked up by that.
     root = file.parent
     while (root / "__init__.py").exists() and str(root) not in sys.path:

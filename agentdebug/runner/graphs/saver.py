@@ -1,10 +1,10 @@
-"""A checkpointer over rows that came from the worker. What it is given goes back there as rows."""
+"""Provides a checkpointer over the rows that came from the worker."""
 
 import json
 import math
 import random
 import threading
-from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
 from itertools import islice
 from typing import Any
 
@@ -15,56 +15,63 @@ from langgraph.checkpoint.base import (
     get_checkpoint_metadata,
 )
 
-from ..protocol import Frame, packed, unpacked
+from ..protocol.jobs import ThreadFacts
+from ..protocol.rows import BlobRow, CheckpointRow, Packed, Rows, WriteRow, packed, unpacked
 
 Config = Any
 
 
-def no_rows() -> Frame:
+def no_rows() -> Rows:
     return {"checkpoints": [], "blobs": [], "writes": []}
 
 
 class RowSaver(BaseCheckpointSaver[Any]):
-    def __init__(self, job: Frame, rows: Frame, serde: Any, emit: Callable[[Frame], None] | None = None) -> None:
+    """Keeps checkpoints in memory as rows, and hands each new row to `emit`."""
+
+    def __init__(self, job: ThreadFacts, rows: Rows, serde: Any, emit: Callable[[Rows], object] | None = None) -> None:
         super().__init__(serde=serde)
         self.emit = emit
         self._split = job["layout"] == "split"
         self._counts_versions = False  # as MongoDB's saver does, which could not carry on from a version in text
         self._lock = threading.RLock()
-        self.checkpoints: dict[str, dict[str, Frame]] = {}
-        self._blobs: dict[tuple[str, str, str], Frame] = {}
-        self._writes: dict[tuple[str, str], dict[tuple[str, int], Frame]] = {}
+        self.checkpoints: dict[str, dict[str, CheckpointRow]] = {}
+        self._blobs: dict[tuple[str, str, str], BlobRow] = {}
+        self._writes: dict[tuple[str, str], dict[tuple[str, int], WriteRow]] = {}
         self._keep(rows)
         # Savers that never wrote values inline would not read them there.
         self._inline = self._split and any(b'"channel_values"' in unpacked(row)[1] for row in rows["checkpoints"])
 
-    def _keep(self, rows: Frame) -> None:
+    def _keep(self, rows: Rows) -> None:
         for row in rows["checkpoints"]:
             self.checkpoints.setdefault(row["ns"], {})[row["id"]] = row
-        for row in rows["blobs"]:
-            self._blobs[row["ns"], row["channel"], row["version"]] = row
-        for row in rows["writes"]:
-            self._writes.setdefault((row["ns"], row["checkpoint_id"]), {})[row["task_id"], row["idx"]] = row
+        for blob in rows["blobs"]:
+            self._blobs[blob["ns"], blob["channel"], blob["version"]] = blob
+        for write in rows["writes"]:
+            self._writes.setdefault((write["ns"], write["checkpoint_id"]), {})[write["task_id"], write["idx"]] = write
 
-    def add(self, **rows: list[Frame]) -> None:
+    def add(
+        self, checkpoints: Iterable[CheckpointRow] = (), blobs: Iterable[BlobRow] = (), writes: Iterable[WriteRow] = ()
+    ) -> None:
+        """Keeps new rows, once `emit` has taken them."""
+        rows: Rows = {"checkpoints": [*checkpoints], "blobs": [*blobs], "writes": [*writes]}
         with self._lock:
             if self.emit:
-                self.emit({**no_rows(), **rows})
-            self._keep({**no_rows(), **rows})
+                self.emit(rows)
+            self._keep(rows)
 
-    def write_rows(self, ns: str, checkpoint_id: str) -> list[Frame]:
+    def write_rows(self, ns: str, checkpoint_id: str) -> list[WriteRow]:
         with self._lock:
             rows = self._writes.get((ns, checkpoint_id), {}).values()
             return sorted(rows, key=lambda row: (row["task_path"], row["task_id"], row["idx"]))
 
-    def rows(self) -> Frame:
+    def rows(self) -> Rows:
         return {
             "checkpoints": [row for rows in self.checkpoints.values() for row in rows.values()],
             "blobs": [*self._blobs.values()],
             "writes": [row for rows in self._writes.values() for row in rows.values()],
         }
 
-    def load(self, row: Frame) -> Any:
+    def load(self, row: Packed) -> Any:
         return self.serde.loads_typed(unpacked(row))
 
     def get_tuple(self, config: Config) -> CheckpointTuple | None:
@@ -94,7 +101,7 @@ class RowSaver(BaseCheckpointSaver[Any]):
     def put(self, config: Config, checkpoint: Any, metadata: Any, new_versions: Any) -> Config:
         where = config["configurable"]
         ns = where.get("checkpoint_ns", "")
-        blobs = []
+        blobs: list[BlobRow] = []
         if self._split:
             inline = {}
             for channel, value in checkpoint["channel_values"].items():
@@ -110,7 +117,7 @@ class RowSaver(BaseCheckpointSaver[Any]):
             body = ("json", json.dumps({**header, "channel_values": inline} if self._inline else header).encode())
         else:
             body = self.serde.dumps_typed(checkpoint)
-        row = {
+        row: CheckpointRow = {
             "ns": ns,
             "id": checkpoint["id"],
             "parent_id": where.get("checkpoint_id"),
@@ -122,17 +129,25 @@ class RowSaver(BaseCheckpointSaver[Any]):
 
     def put_writes(self, config: Config, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = "") -> None:
         where = config["configurable"]
-        place = {"ns": where.get("checkpoint_ns", ""), "checkpoint_id": where["checkpoint_id"]}
+        ns, checkpoint_id = where.get("checkpoint_ns", ""), where["checkpoint_id"]
         # As in the real savers: errors, questions and answers replace, anything else is written once.
         replacing = all(channel in WRITES_IDX_MAP for channel, _ in writes)
-        rows = []
+        rows: list[WriteRow] = []
         with self._lock:
-            stored = self._writes.get((place["ns"], place["checkpoint_id"]), {})
+            stored = self._writes.get((ns, checkpoint_id), {})
             for position, (channel, value) in enumerate(writes):
                 idx = WRITES_IDX_MAP.get(channel, position)
                 if (replacing or (task_id, idx) not in stored) and self.keeps(channel, value):
-                    key = {"task_id": task_id, "task_path": task_path, "idx": idx, "channel": channel}
-                    rows.append({**place, **key, **packed(self.serde.dumps_typed(value))})
+                    row: WriteRow = {
+                        "ns": ns,
+                        "checkpoint_id": checkpoint_id,
+                        "task_id": task_id,
+                        "task_path": task_path,
+                        "idx": idx,
+                        "channel": channel,
+                        **packed(self.serde.dumps_typed(value)),
+                    }
+                    rows.append(row)
             self.add(writes=rows)
 
     def keeps(self, channel: str, value: Any) -> bool:

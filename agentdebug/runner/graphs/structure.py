@@ -1,4 +1,4 @@
-"""What a compiled graph is made of."""
+"""Reads what a compiled graph is made of."""
 
 import dataclasses
 import sys
@@ -8,14 +8,16 @@ from typing import Any
 
 from langgraph.pregel import _algo, _loop
 
+from ..protocol.results import ContextSchema
+
 
 def all_graphs(graph: Any) -> list[Any]:
-    """The graph and its subgraphs, at any depth."""
+    """Returns the graph and its subgraphs, at any depth."""
     return [graph, *(subgraph for _, subgraph in graph.get_subgraphs(recurse=True))]
 
 
 def node_bodies(graph: Any) -> Iterator[tuple[str, Any]]:
-    """Each node's name and runnable, through all subgraphs."""
+    """Yields each node's name and runnable, through all subgraphs."""
     for inner in all_graphs(graph):
         for name, node in getattr(inner, "nodes", {}).items():
             yield name, node.bound
@@ -26,20 +28,20 @@ def tools_of(body: Any) -> dict[str, Any]:
 
 
 def handlers_of(body: Any) -> list[Any]:
-    """What a tool node puts between its tools and the state: middleware, and the handling of errors."""
+    """Returns what a tool node puts between its tools and the state: middleware, and the handling of errors."""
     return [getattr(body, name, None) for name in ("_wrap_tool_call", "_awrap_tool_call", "_handle_tool_errors")]
 
 
 def breakpoints(graph: Any) -> Iterator[tuple[str, str]]:
-    """Where a run waits for a person, as pairs such as ("before", "tools"), through all subgraphs."""
+    """Yields where a run waits for a person, as pairs such as ("before", "tools"), through all subgraphs."""
     for inner in all_graphs(graph):
         for side in ("before", "after"):
             nodes = getattr(inner, f"interrupt_{side}_nodes", ())
             yield from ((side, node) for node in (inner.nodes if nodes == "*" else nodes) if node != "__start__")
 
 
-def context_schema(graph: Any) -> "dict[str, list[str]] | None":
-    """The fields of its context, or else of a subgraph's, and those without a default. None if it takes none."""
+def context_schema(graph: Any) -> ContextSchema | None:
+    """Returns the fields of the graph's context, or else of a subgraph's. Returns None if it takes no context."""
     schema = next(filter(None, (getattr(inner, "context_schema", None) for inner in all_graphs(graph))), None)
     if schema is None:
         return None
@@ -55,12 +57,12 @@ def context_schema(graph: Any) -> "dict[str, list[str]] | None":
 
 
 def own_step_limit(graph: Any) -> "int | None":
-    """The recursion limit that the graph carries. One that is given with each run is not on record."""
+    """Returns the recursion limit that the graph carries. A limit that is given with each run is not on record."""
     return (graph.config or {}).get("recursion_limit")
 
 
 class _NothingToSave:
-    """With `durability="sync"`, LangGraph waits for a save even in a subgraph that keeps no checkpoints, and fails."""
+    """Stands for a save that is done. With `durability="sync"`, LangGraph waits for one even where nothing is saved."""
 
     def result(self) -> None:
         return None
@@ -90,7 +92,7 @@ def unvalidated() -> Iterator[None]:
 
 
 def is_async_only(graph: Any) -> bool:
-    """Whether some part cannot run synchronously. Trying it would turn that into a tool's error message."""
+    """Tells whether some part cannot run synchronously. Trying it would turn that into a tool's error message."""
     for _, body in node_bodies(graph):
         for part in (body, *tools_of(body).values()):
             if getattr(part, "func", True) is None or (hasattr(part, "afunc") and not hasattr(part, "func")):

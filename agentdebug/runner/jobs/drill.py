@@ -1,4 +1,4 @@
-"""One life of an agent in a crash drill. Each effect is a frame to the worker, which counts it and may kill us."""
+"""Runs an agent once in a crash drill. Each effect is a message to the worker, which counts it and may kill us."""
 
 import asyncio
 import sys
@@ -10,26 +10,31 @@ from langchain_core.tools import BaseTool
 from langgraph.store.memory import InMemoryStore
 from langgraph.types import Command
 
+from ..errors import Refusal
 from ..graphs.loader import Agent
 from ..graphs.objects import revive
 from ..graphs.saver import RowSaver
 from ..graphs.structure import node_bodies, tools_of
-from ..protocol import Frame, Refusal, Wire
+from ..protocol import received
+from ..protocol.messages import ModelRequest, ModelResponse
+from ..protocol.results import DrillResult
 from ..replay.answers import model_clients
 from ..replay.answers.fakes import tool_result
 from ..replay.comparison.findings import own_traceback
+from ..wire import Wire
 from .reconcile import guards
 
 _MAX_QUESTIONS = 50
 
 
-def drill(job: Frame, wire: Wire) -> Frame:
+def drill(job: received.Drill, wire: Wire) -> DrillResult:
+    """Runs the agent until it ends, and gives the job's one answer to every question."""
     model_clients.install(lambda request: _model(wire, request))
     agent = Agent(job)
     effects = _Effects(job, wire)
     effects.stand_in_for_operations()
     effects.stand_in_for_tools()
-    saver = RowSaver(job, job["rows"], agent.serde, lambda rows: wire.send("rows", rows=rows))
+    saver = RowSaver(job, job["rows"], agent.serde, lambda rows: wire.send({"type": "rows", "rows": rows}))
     graph, config = agent.on(saver, store=InMemoryStore()), agent.config(job["thread_id"])
     config["recursion_limit"] = job["max_steps"]
     value = None if saver.checkpoints else revive(job["input"])
@@ -47,21 +52,24 @@ def drill(job: Frame, wire: Wire) -> Frame:
             return {"outcome": "finished", "tools": [name for _, body in node_bodies(graph) for name in tools_of(body)]}
         answers = {question.id: revive(job["answer"]) for question in state.interrupts}
         value = Command(resume=answers) if answers else None
-    return {"outcome": "failed", "error": f"It was still asking after {_MAX_QUESTIONS} answers."}
+    return {"outcome": "failed", "error": f"The agent was still asking after {_MAX_QUESTIONS} answers."}
 
 
-def _model(wire: Wire, request: Frame) -> Frame:
-    reply = wire.send("live", **request)
-    response: Frame = reply["response"]
-    return response
+def _model(wire: Wire, request: ModelRequest) -> ModelResponse:
+    reply = wire.send({"type": "live", **request})
+    if "refusal" in reply:
+        raise Refusal(reply["refusal"])
+    return reply["response"]
 
 
 class _Effects:
-    def __init__(self, job: Frame, wire: Wire) -> None:
+    """Replaces the agent's operations and named tools with messages to the worker."""
+
+    def __init__(self, job: received.Drill, wire: Wire) -> None:
         self._fakes, self._named, self._wire = job["fakes"], job["effects"], wire
 
     def _happen(self, name: str, key: str | None, returns: Any) -> Any:
-        self._wire.send("effect", name=name, key=key)
+        self._wire.send({"type": "effect", "name": name, "key": key})
         return self._result(name, returns)
 
     def _result(self, name: str, returns: Any) -> Any:
@@ -84,17 +92,20 @@ class _Effects:
 
         def recorded(guard: Any, ticket: Any, **outcome: Any) -> None:
             record(guard, ticket, **outcome)
-            self._wire.send("recorded")
+            self._wire.send({"type": "recorded"})
 
         sdk.Guard.sender, sdk.Guard.record = sender, recorded
         for guard in guards().values():
             guard.lookup = guard.lookup and self._lookup(guard)
-        self._wire.send("operations", idempotent=[name for name, guard in guards().items() if guard.idempotent])
+        idempotent = [name for name, guard in guards().items() if guard.idempotent]
+        self._wire.send({"type": "operations", "idempotent": idempotent})
 
     def _lookup(self, guard: Any) -> Any:
-        return lambda operation_id: (
-            self._result(guard.tool, guard.returns) if self._wire.send("lookup", key=operation_id) else None
-        )
+        def look_up(operation_id: str) -> Any:
+            happened = self._wire.send({"type": "lookup", "key": operation_id})
+            return self._result(guard.tool, guard.returns) if happened else None
+
+        return look_up
 
     def stand_in_for_tools(self) -> None:
         run, arun = BaseTool.run, BaseTool.arun
@@ -107,15 +118,15 @@ class _Effects:
             key = sys.modules["agentdebug.sdk"].current_operation_id() if tool.name in guards() else None
             result = tool_result(tool.name, self._happen(tool.name, key, str), call_id)
             if key is None:
-                self._wire.send("recorded")
+                self._wire.send({"type": "recorded"})
             return result
 
         def sync(tool: Any, *arguments: Any, **options: Any) -> Any:
             return stand_in(tool, options.get("tool_call_id")) if is_effect(tool) else run(tool, *arguments, **options)
 
-        async def not_sync(tool: Any, *arguments: Any, **options: Any) -> Any:
+        async def asynchronous(tool: Any, *arguments: Any, **options: Any) -> Any:
             if is_effect(tool):
                 return await asyncio.to_thread(stand_in, tool, options.get("tool_call_id"))
             return await arun(tool, *arguments, **options)
 
-        BaseTool.run, BaseTool.arun = sync, not_sync  # type: ignore[method-assign,assignment]
+        BaseTool.run, BaseTool.arun = sync, asynchronous  # type: ignore[method-assign,assignment]

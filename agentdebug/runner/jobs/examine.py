@@ -1,8 +1,8 @@
-"""Holds a thread against today's code."""
+"""Compares a thread with today's code."""
 
 import importlib
 import typing
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -12,10 +12,12 @@ from ..graphs.loader import Agent
 from ..graphs.references import attribute
 from ..graphs.saver import RowSaver
 from ..graphs.structure import unvalidated
-from ..protocol import Frame, Wire
+from ..protocol import received
+from ..protocol.jobs import Needs
+from ..protocol.results import ExamineResult, GraphFit, Pauses, SchemaError, Validation, Violation
 
 
-def examine(job: Frame, wire: Wire) -> Frame:
+def examine(job: received.Examine) -> ExamineResult:
     agent = Agent(job)
     graph = agent.on(RowSaver(job, job["rows"], agent.serde))
 
@@ -26,29 +28,30 @@ def examine(job: Frame, wire: Wire) -> Frame:
 
     return {
         "graph": agent.name,
-        **misfits(graph, job),
+        **graph_fit(graph, job),
         "edges": _edges(graph),
         "schema_errors": list(_schema_errors(graph, values_at(job["head_id"]))),
         "violations": list(_violations(job["invariants"], job["lineage"], values_at)),
     }
 
 
-def misfits(graph: Any, job: Frame) -> Frame:
+def graph_fit(graph: Any, needs: Needs) -> GraphFit:
+    """Lists what the graph has, and what it lacks of the thread's needs."""
     return {
         "nodes": list(graph.nodes),
         "keys": list(graph.channels),
         "pauses": pauses_of(graph),
-        "missing_inside": [path for path in job["due_inside"] if _lacks(graph, path)],
-        "missing_classes": [name for name in job["classes"] if not _exists(*name)],
+        "missing_inside": [path for path in needs["due_inside"] if _lacks(graph, path)],
+        "missing_classes": [name for name in needs["classes"] if not _exists(*name)],
     }
 
 
-def pauses_of(graph: Any) -> Frame:
+def pauses_of(graph: Any) -> Pauses:
     return {"before": _named(graph, graph.interrupt_before_nodes), "after": _named(graph, graph.interrupt_after_nodes)}
 
 
-def verdicts(graph: Any, before: Any, after: Any, invariants: list[str]) -> Frame:
-    """What the schema and each invariant make of a new state, beside what they made of the one before."""
+def validation(graph: Any, before: Any, after: Any, invariants: Sequence[str]) -> Validation:
+    """Checks a new state against the schema and each invariant, and compares the result with the state before."""
     schema = getattr(getattr(graph, "builder", None), "state_schema", None)
     known = list(_schema_errors(graph, before, edited=True))
     return {
@@ -66,7 +69,7 @@ def verdicts(graph: Any, before: Any, after: Any, invariants: list[str]) -> Fram
 
 
 def _lacks(graph: Any, path: list[str]) -> bool:
-    """A subgraph that a tool calls cannot be found, and gets the benefit of the doubt."""
+    """Tells whether a subgraph lacks a node. A subgraph that a tool calls cannot be found, and is taken to have it."""
     found = next(iter(graph.get_subgraphs(namespace="|".join(path[:-1]), recurse=True)), None)
     return found is not None and path[-1] not in found[1].nodes
 
@@ -89,8 +92,8 @@ def _exists(module: str, name: str) -> bool:
         return False
 
 
-def _schema_errors(graph: Any, values: Any, *, edited: bool = False) -> Iterator[Frame]:
-    """Key by key, as a thread need not have set them all."""
+def _schema_errors(graph: Any, values: Any, *, edited: bool = False) -> Iterator[SchemaError]:
+    """Yields the values that do not fit the schema. It checks key by key, as a thread need not have set them all."""
     schema = getattr(getattr(graph, "builder", None), "state_schema", None)
     if not isinstance(values, dict) or not isinstance(schema, type):
         return
@@ -124,23 +127,24 @@ def _validators(schema: type, values: dict[str, Any]) -> list[Any]:
     return validators
 
 
-def _violations(references: list[str], lineage: list[str], values_at: Any) -> Iterator[Frame]:
-    """For each invariant, the step where its latest breach began, and whether it still lasts."""
+def _violations(references: Sequence[str], lineage: list[str], values_at: Any) -> Iterator[Violation]:
+    """Yields, for each invariant, the step where its latest breach began, and whether the breach still lasts."""
     states = [(checkpoint_id, values_at(checkpoint_id)) for checkpoint_id in lineage] if references else []
     for reference in references:
-        invariant = attribute(reference)
-        breach: Frame | None = None
+        invariant, name = attribute(reference), reference.rpartition(":")[2]
+        breach: Violation | None = None
         for checkpoint_id, values in states:
             complaint = _complaint(invariant, values)
             if complaint is None:
-                breach = breach and {**breach, "lasting": False}
+                breach = {**breach, "lasting": False} if breach else None
             elif not (breach and breach["lasting"]):
-                breach = {"checkpoint_id": checkpoint_id, "message": complaint, "lasting": True}
+                breach = {"name": name, "checkpoint_id": checkpoint_id, "message": complaint, "lasting": True}
         if breach:
-            yield {"name": reference.rpartition(":")[2], **breach}
+            yield breach
 
 
 def _complaint(invariant: Any, values: Any) -> str | None:
+    """Returns what an invariant has against a state, or None."""
     try:
         result = invariant(values)
     except KeyError:  # the key has not been written yet

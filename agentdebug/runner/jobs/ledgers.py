@@ -1,4 +1,4 @@
-"""The agent's ledger in a resume: whether it is the one that the preflight read, and what it guards."""
+"""Checks, for a resume, that the agent's ledger is the one that the preflight read, and finds what it guards."""
 
 import importlib
 import os
@@ -6,17 +6,19 @@ import sys
 from contextlib import closing
 from typing import Any
 
+from ..errors import Refusal
 from ..graphs.code import reach_of, routes
 from ..graphs.structure import all_graphs, handlers_of, tools_of
-from ..protocol import Frame, Refusal
+from ..protocol import received
+from ..protocol.results import GuardedNodes
 
 _OPERATIONS = "agentdebug_operations"
 
 
 class LedgerCheck:
-    """With another ledger, the agent would send everything again. Make this before the project is imported."""
+    """Stops an agent that opens another ledger, where it would send everything again. Make it before the import."""
 
-    def __init__(self, job: Frame) -> None:
+    def __init__(self, job: received.Resume) -> None:
         self._checked, self._opened = job["ledger"], list[Any]()
         sys.path[:0] = job["paths"]
         try:
@@ -38,7 +40,7 @@ class LedgerCheck:
         storage.__init__, storage._connect = noted, checked
 
     def before_the_first_step(self) -> None:
-        """A project may have further ledgers, for its other agents."""
+        """Refuses if none of the opened ledgers is the checked one. A project may have more, for its other agents."""
         problems = [self._problem(ledger) for ledger in self._opened]
         if problems and all(problems):
             raise Refusal(problems[0])
@@ -50,7 +52,7 @@ class LedgerCheck:
         else:
             where, exists = ledger._path, os.path.exists(ledger._path)
             is_same = exists and (
-                checked["own_table"] or (checked["file"] and os.path.samefile(where, checked["file"]))
+                checked["own_table"] or bool(checked["file"] and os.path.samefile(where, checked["file"]))
             )
         if is_same:
             return ""
@@ -60,7 +62,7 @@ class LedgerCheck:
         )
 
     def _is_same_database(self, ledger: Any) -> bool:
-        """A database can hold a ledger in each schema, so it must also have the checked one's latest operation."""
+        """Compares the database and its latest operation, since one database can hold a ledger in each schema."""
         if not self._checked["database"]:
             return bool(self._checked["own_table"])
         try:
@@ -73,12 +75,15 @@ class LedgerCheck:
                     return False
                 return bool(connection.execute(f"SELECT 1 FROM {_OPERATIONS} WHERE id = %s", [latest]).fetchone())
         except Exception as error:  # its message may quote the password
-            raise Refusal(f"The agent's ledger cannot be reached ({type(error).__name__}).") from None
+            raise Refusal(
+                f"The agent's ledger cannot be reached ({type(error).__name__})."
+                " Check its address in the source's production settings."
+            ) from None
 
 
-def guarded_nodes(graph: Any) -> dict[str, "list[str] | None"]:
-    """The nodes that are one operation, with None, and the tool nodes, with those of their tools that are."""
-    found: dict[str, list[str] | None] = {}
+def guarded_nodes(graph: Any) -> GuardedNodes:
+    """Finds the nodes that are one operation, and the tools of each tool node that are operations."""
+    found: GuardedNodes = {}
     nodes = [pair for inner in all_graphs(graph) for pair in getattr(inner, "nodes", {}).items()]
     for name, node in nodes:
         # A subgraph may have another node of that name, and a router is code that runs with its node.
@@ -95,6 +100,6 @@ def guarded_nodes(graph: Any) -> dict[str, "list[str] | None"]:
 
 
 def _is_operation(runnable: Any) -> bool:
-    """Whether the ledger's wrapper is the outermost one of a node's or a tool's function."""
+    """Tells whether the ledger's wrapper is the outermost one around a node's or a tool's function."""
     function = next(filter(None, (getattr(runnable, name, None) for name in ("func", "coroutine", "afunc"))), None)
     return getattr(function, "__globals__", {}).get("__name__") == "agentdebug.sdk.ledger"

@@ -1,4 +1,4 @@
-"""In a team's set-up, forks, replays and code checks take the processor time that pages and production leave."""
+"""Lets forks, replays and code checks take only the processor time that a team's pages and production leave."""
 
 import os
 from contextlib import suppress
@@ -7,7 +7,7 @@ _NICENESS = 10  # a tenth of a core that others want all of
 
 
 def lower() -> None:
-    """Only for a process that leads a session of its own."""
+    """Lowers this process's priority. The process must lead a session of its own."""
     with suppress(OSError):
         os.nice(_NICENESS)
     # Outside containers, Linux often shares the processor among sessions, and niceness counts only within one.

@@ -1,4 +1,4 @@
-"""Gives the values of DeltaChannels, as the graph's own reducers make them."""
+"""Works out the values of DeltaChannels with the graph's own reducers."""
 
 import time
 
@@ -6,16 +6,18 @@ from ..graphs.edits import NULL_TASK, Editor
 from ..graphs.loader import Agent
 from ..graphs.ownership import must_be_the_threads_own
 from ..graphs.saver import RowSaver
-from ..protocol import Frame, Wire, packed
+from ..protocol import received
+from ..protocol.results import RebuildResult
+from ..protocol.rows import Packed, packed
 
 # For the checkpoints after the first, which nobody has asked for yet.
 _SPARE_SECONDS, _SPARE_BYTES = 1.0, 8 * 2**20
 
 
-def rebuild(job: Frame, wire: Wire) -> Frame:
+def rebuild(job: received.Rebuild) -> RebuildResult:
     agent = Agent(job)
     must_be_the_threads_own(agent, job)
-    values: dict[str, Frame] = {}
+    values: dict[str, dict[str, Packed]] = {}
     started, size = time.monotonic(), 0
     for checkpoint_id in job["wanted"]:
         # LangGraph would fold in what a Command has left on the checkpoint, which is shown as a pending write.

@@ -13,12 +13,16 @@ from ..graphs.objects import revive
 from ..graphs.ownership import must_be_the_threads_own
 from ..graphs.saver import RowSaver
 from ..graphs.structure import context_schema, unvalidated
-from ..protocol import Frame, Wire
-from .examine import misfits, verdicts
+from ..protocol import received
+from ..protocol.results import CheckResult, ResumeResult
+from ..protocol.rows import Rows
+from ..wire import Wire
+from .examine import graph_fit, validation
 from .ledgers import LedgerCheck, guarded_nodes
 
 
-def check(job: Frame, wire: Wire) -> Frame:
+def check(job: received.Check) -> CheckResult:
+    """Says what today's code would do with the thread. It runs in the sandbox, and runs no node."""
     agent = Agent(job)
     must_be_the_threads_own(agent, job)
     graph = agent.on(RowSaver(job, job["rows"], agent.serde))
@@ -29,18 +33,19 @@ def check(job: Frame, wire: Wire) -> Frame:
         "tasks": [task.name for task in snapshot.tasks],
         "context": context_schema(graph),
         "guarded": guarded_nodes(graph),
-        **misfits(graph, job),
-        **verdicts(graph, snapshot.values, snapshot.values, job["invariants"]),
+        **graph_fit(graph, job),
+        **validation(graph, snapshot.values, snapshot.values, job["invariants"]),
     }
 
 
-def resume(job: Frame, wire: Wire) -> Frame:
+def resume(job: received.Resume, wire: Wire) -> ResumeResult:
+    """Runs the thread onward, and has the worker store each step."""
     ledgers = LedgerCheck(job)
     agent = Agent(job)
     ledgers.before_the_first_step()
 
-    def store(rows: Frame) -> None:
-        if wire.send("rows", rows=rows) == "drain" and control:
+    def store(rows: Rows) -> None:
+        if wire.send({"type": "rows", "rows": rows}) == "drain" and control:
             control["control"].request_drain()
 
     saver = RowSaver(job, job["rows"], agent.serde, store)
@@ -49,7 +54,8 @@ def resume(job: Frame, wire: Wire) -> Frame:
     answers = {key: revive(answer) for key, answer in job["answers"].items()}
     _sort_new_ids_after(max(row["id"] for row in job["rows"]["checkpoints"]))
     control = _drain_on_signal()
-    wire.send("starting")  # the worker's last look at the thread and the ledger, now that imports are done
+    # The imports are done, so the worker takes its last look at the thread and the ledger.
+    wire.send({"type": "starting"})
     try:
         agent.invoke(graph, Command(resume=answers) if answers else None, agent.config(job["thread_id"]), **control)
     except BaseException as error:
@@ -61,13 +67,13 @@ def resume(job: Frame, wire: Wire) -> Frame:
 
 
 def _drain_on_signal() -> dict[str, Any]:
-    """The worker asks for a stop with SIGUSR1. A LangGraph that cannot stop between steps is killed in the end."""
+    """Makes SIGUSR1 stop the run between two steps. A LangGraph that cannot do that is killed by the worker."""
     control = getattr(runtime, "RunControl", lambda: None)()
     signal.signal(signal.SIGUSR1, lambda *_: control and control.request_drain("cancelled"))
     return {"control": control} if control else {}
 
 
 def _sort_new_ids_after(checkpoint_id: str) -> None:
-    """Or, with our clock behind the last writer's, the run's checkpoints would not become the head."""
+    """Makes new ids sort after this one. If our clock were behind the last writer's, they would not become the head."""
     if len(checkpoint_id) == 36 and checkpoint_id[14] == "6":
         ids._last_v6_timestamp = int(checkpoint_id[:8] + checkpoint_id[9:13] + checkpoint_id[15:18], 16)  # type: ignore[assignment]

@@ -3,24 +3,28 @@
 import copy
 import dataclasses
 import datetime as dt
+from functools import partial
 from typing import Any
 
 from pydantic import ValidationError
 
+from ..errors import Refusal
 from ..graphs.edits import NULL_TASK, REMOVED, Editor, reason_of, without_counters
 from ..graphs.loader import Agent
 from ..graphs.ownership import must_be_the_threads_own
 from ..graphs.references import attribute
 from ..graphs.saver import RowSaver, no_rows
-from ..protocol import Frame, Refusal, Wire, packed
-from .examine import pauses_of, verdicts
+from ..protocol import received
+from ..protocol.results import StageResult
+from ..protocol.rows import JsonObject, Rows, WriteRow, packed
+from .examine import pauses_of, validation
 
 _CONTROL = ("__error__", "__interrupt__", "__resume__", "__error_source_node__")
 _ROUTES = ("branch:", "join:", "start:", "__pregel_tasks")
 _NO_WRITES = "__no_writes__"
 
 
-def stage(job: Frame, wire: Wire) -> Frame:
+def stage(job: received.Stage) -> StageResult:
     try:
         return _Staging(job).stage()
     except ValidationError as error:  # its own text quotes the state
@@ -28,29 +32,29 @@ def stage(job: Frame, wire: Wire) -> Frame:
 
 
 class _Staging:
-    def __init__(self, job: Frame) -> None:
+    def __init__(self, job: received.Stage) -> None:
         self._job, self._agent = job, Agent(job)
         must_be_the_threads_own(self._agent, job)
         self._ns, self._base_id, self._node = job["ns"], job["parent_id"], job["as_node"]
         self._saver, self._editor = self._copy(job["rows"])
         self._tasks = self._editor.snapshot().tasks
-        self._work: dict[str, list[Frame]] = {task.id: [] for task in self._tasks}
+        self._work: dict[str, list[WriteRow]] = {task.id: [] for task in self._tasks}
         for row in self._saver.write_rows(self._ns, self._base_id):
             self._work.setdefault(row["task_id"], []).append(row)
 
-    def _copy(self, rows: Frame, checkpoint_id: str = "") -> tuple[RowSaver, Editor]:
+    def _copy(self, rows: Rows, checkpoint_id: str = "") -> tuple[RowSaver, Editor]:
         saver, config = RowSaver(self._job, rows, self._agent.serde), self._agent.config(self._job["thread_id"])
         return saver, Editor(self._agent.on(saver), saver, config, self._ns, checkpoint_id or self._base_id)
 
     def _draft(self, values: dict[str, Any]) -> tuple[RowSaver, Editor]:
-        """A copy of the base with the new values, and without what its tasks wrote."""
+        """Returns a copy of the parent checkpoint with the new values, and without what its tasks wrote."""
         here = (self._ns, self._base_id)
         earlier = [row for row in self._job["rows"]["writes"] if (row["ns"], row["checkpoint_id"]) != here]
         saver, editor = self._copy({**self._job["rows"], "writes": earlier})
         editor.set_in_place(values)
         return saver, editor
 
-    def stage(self) -> Frame:
+    def stage(self) -> StageResult:
         job, editor = self._job, self._editor
         base, before = editor.saved(), editor.snapshot().values
         changed = _migrated(editor, job["migration"]) if job["migration"] else editor.new_values(job["edits"])
@@ -67,7 +71,10 @@ class _Staging:
         overruled = [result for result in results if result not in self._results()]
         for _, key in results if job["migration"] else ():
             if key in decided or key not in editor.graph.channels:
-                raise Refusal(f"A node has finished, and its pending result for {key!r} is still in the old shape.")
+                raise Refusal(
+                    f"A node has finished, and its pending result for {key!r} is still in the old shape."
+                    " Repair this thread with edits instead of the migration."
+                )
 
         checkpoint, carried = base.checkpoint, list(self._tasks)
         if self._node and (not stand_ins or len(finished) == len(self._tasks)):
@@ -83,6 +90,7 @@ class _Staging:
         elif self._tasks and self._work.keys() - {task.id for task in self._tasks} - {NULL_TASK}:
             raise Refusal(
                 "This step holds results of @task calls or error handlers, which a new checkpoint would lose."
+                " Let the step finish, or rewind to an earlier one."
             )
 
         made = {
@@ -91,7 +99,7 @@ class _Staging:
             "updated_channels": None,
         }
         staged = no_rows()
-        self._saver.emit = lambda rows: staged.update({table: staged[table] + found for table, found in rows.items()})
+        self._saver.emit = partial(_append, staged)
         checkpoint = {**editor.with_values(checkpoint, values), **made}
         self._saver.put(base.config, checkpoint, without_counters(self._metadata(base), values), {})
         after = self._copy(self._saver.rows(), job["checkpoint_id"])[1].snapshot()
@@ -103,27 +111,26 @@ class _Staging:
             "graph": self._agent.name,
             "rows": staged,
             "next": [task.name for task in after.tasks],
-            # For the ledger: the tasks whose effects the new state knows of, as it keeps or replaces their results.
             "absorbs": [task.id for task in finished if stand_ins or task in moved],
             "replaced": [task.id for task in stand_ins],
             "overruled": overruled,
             "breakpoints": [task.name for task in after.tasks if task.name in pauses_of(editor.graph)["before"]],
-            **verdicts(editor.graph, before, after.values, [] if self._ns else job["invariants"]),
+            **validation(editor.graph, before, after.values, [] if self._ns else job["invariants"]),
         }
 
     def _results(self) -> list[tuple[str, str]]:
-        """Each task that has written to the state, with each key."""
+        """Returns a pair of a task and a key for each pending write to the state."""
         rows = [row for task in self._tasks for row in _output(self._work[task.id])]
         keys = [(row["task_id"], row["channel"]) for row in rows if not row["channel"].startswith((*_ROUTES, "__"))]
         return list(dict.fromkeys(keys))
 
-    def _metadata(self, base: Any) -> Frame:
+    def _metadata(self, base: Any) -> JsonObject:
         own = ("agentdebug_", "writes", "run_id")
         inherited = {key: value for key, value in base.metadata.items() if not key.startswith(own)}
         return {**inherited, "source": "update", "step": base.metadata.get("step", -1) + 1, **self._job["provenance"]}
 
     def _stand_in(self, values: dict[str, Any], decided: set[str]) -> list[Any]:
-        """The tasks that the repair takes the place of. Each is left with its own results, and routes anew."""
+        """Returns the tasks that the repair takes the place of. Each keeps its own results, and is routed again."""
         named = [task for task in self._tasks if task.name == self._node]
         if (index := self._job["send_index"]) is not None:
             named = [task for task in named if task.path[:2] == ("__pregel_push", index)]
@@ -145,30 +152,35 @@ class _Staging:
         own += routes or old_routes  # a node that routes by Command has no edges to follow
         for task in stand_ins:
             blank = self._nothing(task)
-            place = {key: blank[key] for key in ("task_id", "task_path")}
-            self._work[task.id] = [{**row, **place, "idx": n} for n, row in enumerate(self._work[task.id])] or [blank]
+            renumbered: list[WriteRow] = [
+                {**row, "task_id": blank["task_id"], "task_path": blank["task_path"], "idx": n}
+                for n, row in enumerate(self._work[task.id])
+            ]
+            self._work[task.id] = renumbered or [blank]
         return stand_ins
 
-    def _nothing(self, task: Any) -> Frame:
-        """The row by which LangGraph knows that a task has finished without a result."""
+    def _nothing(self, task: Any) -> WriteRow:
+        """Returns the row by which LangGraph knows that a task has finished without a result."""
         from langgraph.pregel._algo import task_path_str
 
-        place = {
+        return {
             "ns": self._ns,
             "checkpoint_id": self._base_id,
             "task_id": task.id,
             "task_path": task_path_str(task.path),
+            "idx": 0,
+            "channel": _NO_WRITES,
+            **packed(self._saver.serde.dumps_typed(None)),
         }
-        return {**place, "idx": 0, "channel": _NO_WRITES, **packed(self._saver.serde.dumps_typed(None))}
 
-    def _carried(self, rows: list[Frame], task: Any) -> list[Frame]:
-        """A task's rows under the id that it has on the new checkpoint.
+    def _carried(self, rows: list[WriteRow], task: Any) -> list[WriteRow]:
+        """Returns a task's rows under the id that the task has on the new checkpoint.
 
         Finished work and open questions move. Answers do not: they were given about the old state.
         """
-        place = {"checkpoint_id": self._job["checkpoint_id"], "task_id": task.id}
+        rows = [{**row, "checkpoint_id": self._job["checkpoint_id"], "task_id": task.id} for row in rows]
         if _output(rows):
-            return [{**row, **place} for row in rows]
+            return rows
         if {row["channel"] for row in rows} != {"__interrupt__"}:
             return []
         asked_in = "|".join(filter(None, [self._ns, f"{task.name}:{task.id}"]))
@@ -176,19 +188,25 @@ class _Staging:
             dataclasses.replace(question, id=type(question).from_ns(None, asked_in).id)
             for question in self._saver.load(rows[0])
         ]
-        return [{**rows[0], **place, **packed(self._saver.serde.dumps_typed(questions))}]
+        return [{**rows[0], **packed(self._saver.serde.dumps_typed(questions))}]
 
 
-def _output(rows: list[Frame]) -> list[Frame]:
+def _append(rows: Rows, more: Rows) -> None:
+    rows["checkpoints"] += more["checkpoints"]
+    rows["blobs"] += more["blobs"]
+    rows["writes"] += more["writes"]
+
+
+def _output(rows: list[WriteRow]) -> list[WriteRow]:
     return [row for row in rows if row["channel"] not in _CONTROL]
 
 
-def _erred(rows: list[Frame]) -> bool:
+def _erred(rows: list[WriteRow]) -> bool:
     return any(row["channel"] == "__error__" for row in rows)
 
 
 def _migrated(editor: Editor, reference: str) -> dict[str, Any]:
-    """A key that the function leaves out stays as it is, unless today's graph no longer has it."""
+    """Returns the keys that a migration changes. A key that it leaves out stays, unless today's graph lacks it."""
     for key in editor.former_deltas():
         raise Refusal(
             f"{key!r} is stored as a DeltaChannel. Keep it as one in the graph until its threads are migrated."
@@ -202,10 +220,12 @@ def _migrated(editor: Editor, reference: str) -> dict[str, Any]:
         raise Refusal(f"The migration raised {type(error).__name__}: {error}") from error
     new = given if new is None else new  # it may have changed the state in place
     if not isinstance(new, dict):
-        raise Refusal(f"The migration must return the new state as a dict, and gave a {type(new).__name__}.")
+        raise Refusal(f"The migration must return the new state as a dict, but it returned a {type(new).__name__}.")
     changed = {key: value for key, value in new.items() if key not in old or _differs(old[key], value)}
     for key in changed.keys() - editor.graph.channels.keys():
-        raise Refusal(f"The migration gave {key!r}, but the graph's state has no such key.")
+        raise Refusal(
+            f"The migration returned {key!r}, but the graph's state has no such key. Remove it from the result."
+        )
     return {**changed, **dict.fromkeys(old.keys() - new.keys() - editor.graph.channels.keys(), REMOVED)}
 
 

@@ -1,4 +1,4 @@
-"""One attempt at a task. A task may take several: to infer a reply, or to tell chance from change."""
+"""Describes one attempt at a task. A task may take several: to infer a reply, or to tell chance from change."""
 
 import asyncio
 import dataclasses
@@ -14,8 +14,10 @@ from langgraph.errors import GraphBubbleUp
 from langgraph.store.base import PutOp
 from pydantic import BaseModel
 
-from ..protocol import Frame
+from ..protocol.messages import AnsweredBy, CallKind, CallReport
+from ..protocol.results import Ask, Finding
 from ..sandbox import scopes
+from .learnt import Answer, Lesson
 from .recording import Position
 
 SCRATCHPAD = "__pregel_scratchpad"
@@ -23,11 +25,13 @@ T = TypeVar("T")
 
 
 class Unanswered(BaseException):
-    """No ordinary exception: retry middleware and tool error handling would turn it into a made-up answer."""
+    """A call has no answer. It is not an `Exception`, which retries and error handlers would turn into an answer."""
 
 
 @dataclasses.dataclass(eq=False)
 class Attempt:
+    """Holds how one run of a task is to be answered, and what that run did."""
+
     answerer: Any
     task: Any = None
     position: Position = ()
@@ -36,19 +40,19 @@ class Attempt:
     outer: "Attempt | None" = None
     scope: scopes.Scope = dataclasses.field(default_factory=scopes.Scope)
     # How its calls are to be answered.
-    lesson: Any = None
+    lesson: Lesson | None = None
     search: Any = None
-    script: "list[tuple[Any, Frame]] | None" = None  # another attempt's answers, to give again
+    script: "list[tuple[Any, Answer]] | None" = None  # another attempt's answers, to give again
     guessing: bool = True  # inferred answers may be given
     trial: bool = False  # it is a tool's own code, tried under the lock
     lock: Any = dataclasses.field(default_factory=threading.RLock)  # a node may call models from several threads
     # What it did.
     made: list[Any] = dataclasses.field(default_factory=list)  # its calls
-    given: list[tuple[Any, Frame]] = dataclasses.field(default_factory=list)  # those answered from the record
+    given: list[tuple[Any, Answer]] = dataclasses.field(default_factory=list)  # those answered from the record
     unanswered: list[str] = dataclasses.field(default_factory=list)  # digests, also of the calls of tasks inside
-    calls: list[Frame] = dataclasses.field(default_factory=list)  # as the operator sees them
-    asks: list[Frame] = dataclasses.field(default_factory=list)
-    findings: list[Frame] = dataclasses.field(default_factory=list)
+    calls: list[CallReport] = dataclasses.field(default_factory=list)  # as the operator sees them
+    asks: list[Ask] = dataclasses.field(default_factory=list)
+    findings: list[Finding] = dataclasses.field(default_factory=list)
     printed: list[str] = dataclasses.field(default_factory=list)
     remembered: list[Any] = dataclasses.field(default_factory=list)  # where it wrote in the Store
     undo: list[Callable[[], None]] = dataclasses.field(default_factory=list)
@@ -65,7 +69,7 @@ class Attempt:
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        """Keeps whatever the agent's code raises."""
+        """Runs the agent's code in the attempt's scope, and keeps whatever that code raises."""
         try:
             with scopes.entered(self.scope):
                 yield
@@ -74,25 +78,35 @@ class Attempt:
         except BaseException as error:
             self.error = error
 
-    def note(self, kind: str, name: str, answer: str, **more: str) -> None:
-        self.calls.append({"kind": kind, "name": name, "answer": answer, **more})
+    def note(self, kind: CallKind, name: str, answer: AnsweredBy) -> None:
+        """Notes for the operator how a call was answered."""
+        self.calls.append({"kind": kind, "name": name, "answer": answer})
+
+    def note_fake(self, name: str, rule: str) -> None:
+        """Notes for the operator which rule of a fake answered a tool."""
+        self.calls.append({"kind": "tool", "name": name, "answer": "fake", "rule": rule})
 
     def stop(self, request: str) -> Unanswered:
-        """What to raise for a call that has no answer."""
+        """Marks the attempt as stopped, and returns what to raise for a call that has no answer."""
         self.stopped = True
         self.unanswered.append(request)
         return Unanswered("The sandbox has no answer for this call.")
 
     def take_back(self) -> None:
-        """Undoes what it did to the Store and the ledger."""
+        """Undoes what the attempt did to the Store and the ledger."""
         while self.undo:
             self.undo.pop()()
         forget_operations()
 
     @property
     def step(self) -> Any:
-        """The same for tasks that run side by side."""
+        """Returns a value that is the same for tasks that run side by side."""
         return self.position[:-1], self.position[-1][0]
+
+    @property
+    def source_position(self) -> Position:
+        """Returns the position of the source's task that this one stands for."""
+        return self.lesson["position"] if self.lesson else self.position
 
     @property
     def node(self) -> str:
@@ -100,7 +114,7 @@ class Attempt:
 
     @property
     def resumed_with(self) -> list[Any]:
-        """The answers that its questions have had."""
+        """Returns the answers that the task's questions have had."""
         return list(self.task.config["configurable"][SCRATCHPAD].resume) if self.task else []
 
     @property
@@ -109,7 +123,7 @@ class Attempt:
 
     @property
     def own_error(self) -> BaseException | None:
-        """What it raised itself, unless that was a question or a hand-over."""
+        """Returns what the task itself raised, unless that was a question or a hand-over to the parent graph."""
         return None if isinstance(self.error, GraphBubbleUp) or self.error in self.inner_errors else self.error
 
     @property
@@ -134,7 +148,7 @@ class Plan(Generic[T]):
 
 
 def restorer(task: Any) -> Callable[[], None]:
-    """A function that puts the task back as it is now. Nodes change their input in place, so that is kept too."""
+    """Returns a function that puts the task back as it is now, with its input, which nodes change in place."""
     kept: dict[int, tuple[Any, Any]] = {}
     due = [task.input]
     while due:

@@ -1,4 +1,4 @@
-"""The base runs in a process of its own, since its modules have the same names as today's."""
+"""Runs the baseline in a process of its own, because the base's modules have the same names as today's."""
 
 import json
 import os
@@ -7,25 +7,48 @@ import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
+from typing import TypedDict
 
-from ..protocol import Again, Frame, Refusal, Wire
+from ..errors import Refusal, StartOver
+from ..protocol import received
+from ..protocol.jobs import BaseCode
+from ..protocol.results import Retry
 from ..sandbox import imports, origins
+from ..wire import Wire
 from . import baseline_walk
+from .learnt import Learnt, RequestAspects
+
+
+class BaseQuestion(TypedDict, total=False):
+    """Asks the base's process for one of two things."""
+
+    job: received.Fork  # asks what the baseline learns of this job
+    request: str  # asks for the model request that has this digest
+
+
+class BaseReply(TypedDict, total=False):
+    """Holds what the base's process was asked for, or says why it cannot tell."""
+
+    learnt: Learnt
+    graph: str
+    request: RequestAspects | None
+    again: Retry
+    refusal: str
 
 
 class BaseProcess:
-    """A copy of this process, made under the lock and before any of the project is imported."""
+    """Is a copy of this process, made after the sandbox is locked and before any of the project is imported."""
 
     started: "BaseProcess | None" = None
 
-    def __init__(self, job: Frame, wire: Wire, prepare: Callable[[], None]) -> None:
-        """`prepare` is called in the copy, which has no part in the `wire`."""
+    def __init__(self, base: BaseCode, checkout: str, wire: Wire, prepare: Callable[[], None]) -> None:
+        """Starts the copy, which closes its `wire` and calls `prepare`. `checkout` is the root of today's code."""
         ours, theirs = socket.socketpair()
         if os.fork() == 0:
             try:
                 ours.close()
                 wire.close()
-                _serve(theirs, job, prepare)
+                _serve(theirs, base, checkout, prepare)
             finally:
                 os._exit(0)
         theirs.close()
@@ -33,41 +56,41 @@ class BaseProcess:
         self._lock = threading.Lock()  # tasks and calls that run side by side ask too
         BaseProcess.started = self
 
-    def ask(self, **question: object) -> Frame:
-        """The lessons of a `job`, or the model `request` with a digest. A base that cannot say gives a `refusal`."""
+    def ask(self, question: BaseQuestion) -> BaseReply:
+        """Returns the process's reply. Raises `StartOver` if the base needs another set-up to load."""
         with self._lock, suppress(OSError, ValueError):
             self._socket.sendall(json.dumps(question).encode() + b"\n")
-            reply: Frame = json.loads(self._lines.readline())
+            reply: BaseReply = json.loads(self._lines.readline())
             if "again" in reply:
-                raise Again(**reply["again"])
+                raise StartOver(reply["again"])
             return reply
-        return {"refusal": "Its process has ended."}
+        return {"refusal": "The base's process has ended."}
 
 
-def _as_base(job: Frame) -> Frame:
+def _as_base(job: received.Fork) -> received.Fork:
+    """Returns the job with the base's folders and graphs in place of today's."""
     base = job["base"]
-    declared, chosen = base["graphs"], job.get("graphs", {}).get("chosen", "")
-    graphs = {"declared": declared, "chosen": chosen if chosen in declared or ":" in chosen else ""}
+    declared, chosen = base["graphs"], job["graphs"]["chosen"]
     return {
         **job,
         "folder": base["folder"],
         "paths": base["paths"],
-        "graphs": graphs,
+        "graphs": {"declared": declared, "chosen": chosen if chosen in declared or ":" in chosen else ""},
         "is_base": True,
         "as_it_ran": True,
     }
 
 
-def _serve(connection: socket.socket, first: Frame, prepare: Callable[[], None]) -> None:
-    base = first["base"]
+def _serve(connection: socket.socket, base: BaseCode, checkout: str, prepare: Callable[[], None]) -> None:
     os.chdir(base["folder"])
     os.environ["AGENTDEBUG_SCRATCH_LEDGER"] += ".base"
     prepare()
-    imports.redirect(os.path.realpath(first["root"]), base["root"])
-    origins.set_roots(base["root"], first["root"], *base["paths"])
-    requests: Frame = {}
+    imports.redirect(os.path.realpath(checkout), base["root"])
+    origins.set_roots(base["root"], checkout, *base["paths"])
+    requests: dict[str, RequestAspects] = {}
     for line in connection.makefile("rb"):
-        question, reply = json.loads(line), {}
+        question: BaseQuestion = json.loads(line)
+        reply: BaseReply
         try:
             if "request" in question:
                 reply = {"request": requests.get(question["request"])}
@@ -75,8 +98,8 @@ def _serve(connection: socket.socket, first: Frame, prepare: Callable[[], None])
                 agent = baseline_walk.load(job := _as_base(question["job"]))
                 baseline = baseline_walk.learn(agent, job)
                 requests, reply = baseline.requests, {"learnt": baseline.learnt, "graph": agent.name}
-        except Again as again:
-            reply = {"again": again.changes}
+        except StartOver as request:
+            reply = {"again": request.changes}
         except Exception as error:
             reply = {"refusal": str(error) if isinstance(error, Refusal) else f"{type(error).__name__}: {error}"}
         sys.stdout.flush()

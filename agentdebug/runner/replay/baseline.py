@@ -1,4 +1,4 @@
-"""The first pass of a fork: the source, unedited, under the code that it ran under."""
+"""Makes the first pass of a fork, which runs the source unedited under the code that it ran under."""
 
 from collections import Counter
 from typing import Any
@@ -7,12 +7,14 @@ from langgraph.errors import GraphBubbleUp, GraphInterrupt
 
 from ..graphs.code import Fingerprints
 from ..graphs.loader import Agent, ask_for_secrets
-from ..protocol import Frame
+from ..protocol import received
+from ..protocol.messages import ModelRequest, ModelResponse
 from .answers import recorded_answers, tool_code
 from .answers.calls import ModelCall, ToolCall, store_use
 from .answers.inference import Search, is_genuine
 from .attempts import Attempt, Steps, Unanswered
-from .lessons import handling_key, node_key, nothing_learnt, trial_key
+from .learnt import Answer, Outcome, RequestAspects, nothing_learnt
+from .lessons import handling_key, node_key, trial_key
 from .passes import STORE, Pass, in_a_call
 from .recording import RecordedTask, Recording, digest, messages_in
 
@@ -20,21 +22,21 @@ _misses: Counter[str] = Counter()  # searches in a row that found nothing, by no
 
 
 class Baseline(Pass):
-    def __init__(self, agent: Agent, recording: Recording, job: Frame) -> None:
+    def __init__(self, agent: Agent, recording: Recording, job: received.Fork) -> None:
         super().__init__(agent, recording, job)
         self.learnt = nothing_learnt()
         self.code = Fingerprints(self.learnt["code"])
-        self.requests: dict[str, Frame] = {}  # by digest
+        self.requests: dict[str, RequestAspects] = {}  # by digest
         self._is_base = job.get("is_base", False)
 
     def task(self, task: Any) -> Steps[Attempt]:
-        """Each task ends as it did in the source, so that the next one starts from the source's state."""
+        """Runs a task, and ends it as it ended in the source, so that the next task starts from the source's state."""
         attempt = first = self.begin(task)
         recorded = self.recording.tasks.get(attempt.position)
         expected = self.expected(attempt, recorded)
         if recorded and expected and "error" not in expected:
             attempt.search = Search(self, attempt, recorded, expected)
-        attempt.scope.hurried = True
+        attempt.scope.skips_sleep = True
         yield attempt
         self.claim_run(attempt)
         recorded = self.recording.tasks.get(attempt.position)
@@ -50,8 +52,8 @@ class Baseline(Pass):
             others = yield from first.search.alternatives()
             attempt = first.search.last
         # Replies that the thread does hold still count if the node made something else of them.
-        taught = attempt if reproduced else first
-        self._learn(taught, self.outcome(attempt) if reproduced else outcome, reproduced, others)
+        learnt_from = attempt if reproduced else first
+        self._learn(learnt_from, self.outcome(attempt) if reproduced else outcome, reproduced, others)
         return self.end(self._as_the_source(attempt, recorded, keep=reproduced and self.is_equal(attempt, recorded)))
 
     def _infer(self, attempt: Attempt) -> Steps[tuple[Attempt, bool]]:
@@ -74,7 +76,7 @@ class Baseline(Pass):
             attempt.stopped, attempt.error = True, Unanswered("The source went no further.")
         return attempt
 
-    def _learn(self, attempt: Attempt, outcome: "Frame | None", reproduced: bool, others: list[Attempt]) -> None:
+    def _learn(self, attempt: Attempt, outcome: Outcome | None, reproduced: bool, others: list[Attempt]) -> None:
         models = [call for call in attempt.made if call.kind == "model"]
         given = attempt.given if reproduced or self._got_its_own_replies(attempt) else []
         # After a wrong guess, what the node went on to ask says nothing of the source.
@@ -93,7 +95,7 @@ class Baseline(Pass):
             "position": attempt.position,
             "round": len(attempt.resumed_with),
             "input": attempt.input,
-            "calls": [[call.kind, call.name, call.digest] for call in made],
+            "calls": [(call.kind, call.name, call.digest) for call in made],
             "unanswered": attempt.unanswered,
             "store": store_use(attempt),
             "words": sorted(self.reach(attempt).words) if self._is_base and (attempt.inferred or rewrites) else [],
@@ -101,13 +103,13 @@ class Baseline(Pass):
             "given": _listed(given),
             "alternatives": [_listed(other.given) for other in others],
             "reproduced": reproduced,
-            "ran": answered and not (tried and not reproduced),  # to its end, on nothing but the record
+            "ran": answered and not (tried and not reproduced),
             "outcome": digest(outcome) if answered else None,
-            "error": (outcome or {}).get("error") if answered else None,
+            "error": outcome.get("error") if outcome and answered else None,
         })  # fmt: skip
 
     def _got_its_own_replies(self, attempt: Attempt) -> bool:
-        """If the counts differ, some call's reply was never stored, and the rest may be misplaced."""
+        """Tells whether each call got its own reply. If some reply was never stored, the rest may be misplaced."""
         replies = self.recording.replies_at(attempt.position)
         stored = [answer for _, answer in attempt.given if "reply" in answer]
         genuine = attempt.search is None or all(map(is_genuine, replies))
@@ -127,7 +129,7 @@ class Baseline(Pass):
             reply.model_fields_set.discard("content")  # pydantic adds it again if the node sets the content
         return reply
 
-    def embedding(self, attempt: Attempt, request: Frame) -> "Frame | None":
+    def embedding(self, attempt: Attempt, request: ModelRequest) -> ModelResponse | None:
         return None
 
     def tool(self, attempt: Attempt, call: ToolCall) -> Steps[Any]:
@@ -161,11 +163,11 @@ class Baseline(Pass):
 
 
 def _rewrites_replies(attempt: Attempt) -> bool:
-    """Whether the node changes a model's message, so that the stored one is not what the model gave."""
+    """Tells whether the node changes a model's message, so that the stored one is not what the model gave."""
     written = messages_in([value for _, value in attempt.task.writes])
     has_reply = any("reply" in answer and not call.http for call, answer in attempt.given)
     return has_reply and all("content" in message.model_fields_set for message in written)
 
 
-def _listed(given: list[tuple[Any, Frame]]) -> list[list[Any]]:
-    return [[call.digest, answer] for call, answer in given]
+def _listed(given: list[tuple[Any, Answer]]) -> list[tuple[str, Answer]]:
+    return [(call.digest, answer) for call, answer in given]

@@ -9,7 +9,7 @@ from ..graphs import from_values
 from ..graphs.code import reach_of
 from ..graphs.loader import Agent
 from ..graphs.structure import breakpoints, own_step_limit
-from ..protocol import Frame
+from ..protocol import received
 from ..sandbox import files, origins
 from ..stand_ins import embeddings
 from ..stand_ins.memory_store import SandboxStore, StoreInUse, rows_in
@@ -22,8 +22,8 @@ from .threads import Thread
 AT_ONCE = "^"
 
 
-def load(job: Frame, suggested: str = "") -> Agent:
-    """The agent, with what the project reads as it is imported in place."""
+def load(job: received.Fork, suggested: str = "") -> Agent:
+    """Loads the agent, after putting in place what the project reads as it is imported."""
     interceptor().answerer = None
     StoreInUse.target = SandboxStore(job["memory"])
     embeddings.index.fake = job["fakes"].get(embeddings.FAKE)
@@ -34,7 +34,8 @@ def load(job: Frame, suggested: str = "") -> Agent:
     return agent
 
 
-def learn(agent: Agent, job: Frame) -> Baseline:
+def learn(agent: Agent, job: received.Fork) -> Baseline:
+    """Runs the baseline over the source thread, and returns it with what it has learnt."""
     source = Thread(agent, job, job["start"], SandboxStore([*rows_in(agent.graph.store), *job["memory"]]))
     baseline = interceptor().answerer = Baseline(agent, source.recording(), job)
     if job["recording"] and job["until"] != AT_ONCE:
@@ -48,7 +49,7 @@ def learn(agent: Agent, job: Frame) -> Baseline:
     return baseline
 
 
-def _walk(source: Thread, baseline: Baseline, job: Frame) -> None:
+def _walk(source: Thread, baseline: Baseline, job: received.Fork) -> None:
     turns = list(enumerate(job["turns"]))
     given: Counter[Any] = Counter()
     value: Any = None
@@ -62,15 +63,15 @@ def _walk(source: Thread, baseline: Baseline, job: Frame) -> None:
             recorded = baseline.recording.tasks.get(position)
             if recorded and given[position] < len(recorded.answers):
                 answers[question.id] = recorded.answers[given[position]]
-                baseline.learnt["answers"].setdefault(digest(question.value), []).append([position, given[position]])
+                baseline.learnt["answers"].setdefault(digest(question.value), []).append((position, given[position]))
                 given[position] += 1
         if (answers or not source.questions()) and (update := source.update_due()):
-            baseline.learnt["updates"][str(head.metadata["step"])] = source.closing()
+            baseline.learnt["updates"][str(head.metadata["step"])] = source.last_seen()
             value = Command(resume=answers or None, update=update)
         elif answers:
             value = Command(resume=answers)
         elif turns and turns[0][1]["after_step"] == head.metadata.get("step"):
-            baseline.learnt["turns"].append([source.closing(), turns[0][0]])
+            baseline.learnt["turns"].append((source.last_seen(), turns[0][0]))
             value = source.saver.load(turns.pop(0)[1])
         elif head.next and not error and not source.questions() and stuck_at != head.config:  # a breakpoint
             value, stuck_at = None, head.config

@@ -1,4 +1,4 @@
-"""What the two passes of a fork share: placing a task in the recording, and holding it against that.
+"""Holds what the two passes of a fork share: finding a task in the recording, and comparing the two.
 
 Checkpoints do not hold what a model was asked. The baseline replays the source unedited, under the code that it ran
 under, to learn that. The experiment then gives a recorded answer only to an unchanged request.
@@ -20,12 +20,13 @@ from ..graphs import defaults, from_values
 from ..graphs.code import Reach, reach_of, routes
 from ..graphs.loader import Agent, import_scope
 from ..graphs.structure import all_graphs, handlers_of, node_bodies, tools_of
-from ..protocol import Frame
+from ..protocol import received
 from ..sandbox import origins, scopes
 from ..stand_ins.chance import ID_START
 from ..stand_ins.clock import Clock
 from .attempts import Attempt, Steps, restorer
 from .comparison.nondeterminism import ENOUGH_DRAWS, Luck, only_chance
+from .learnt import Outcome
 from .recording import RUN, Position, RecordedTask, Recording, digest, messages_in, messages_of
 from .threads import SandboxSaver
 from .values import leaves, plain, without_addresses
@@ -36,7 +37,7 @@ _FEW_DRAWS, _MANY_DRAWS, _DRAWING_SECONDS = 8, 400, 1.5
 
 
 class Pass:
-    def __init__(self, agent: Agent, recording: Recording, job: Frame) -> None:
+    def __init__(self, agent: Agent, recording: Recording, job: received.Fork) -> None:
         self.agent, self.recording, self.job = agent, recording, job
         self.asked_at: dict[str, Position] = {}  # by interrupt id
         self.tool_nodes = {name for name, body in node_bodies(agent.graph) if tools_of(body)}
@@ -50,16 +51,16 @@ class Pass:
         self._started = time.time()
 
     def fake(self, attempt: Attempt, name: str) -> Any:
-        """The operator's stand-in for something that is no tool, such as a token count."""
+        """Returns the operator's fake for something that is not a tool, such as a token count."""
         return None
 
     def owns(self, task: Any) -> bool:
-        """False for a task of a graph that keeps no checkpoints in this thread. It is part of the task around it."""
+        """Tells whether the task's graph keeps checkpoints in this thread. If not, it is part of the task around it."""
         saver = task.config["configurable"].get("__pregel_checkpointer")
         return isinstance(saver, SandboxSaver) and (in_a_call(task) or _graph_ns(task) in saver.opened)
 
     def begin(self, task: Any) -> Attempt:
-        """The first attempt at a task."""
+        """Returns the first attempt at a task."""
         outer = scopes.attempt()
         attempt = Attempt(self, task, self._position(task, outer), (*(outer.path if outer else ()), task.name))
         attempt.outer, attempt.scope = outer, self._scope(attempt, 0)
@@ -73,19 +74,19 @@ class Pass:
         return attempt
 
     def again(self, last: Attempt, *, draw: int = 0, **choices: Any) -> Attempt:
-        """Takes an attempt back, and gives the next."""
+        """Takes an attempt back, and returns the next one."""
         last.take_back()
         self._restorers[last.position]()
         attempt = Attempt(self, last.task, last.position, last.path, last.input, last.outer, lesson=last.lesson)
         vars(attempt).update(choices)
         attempt.scope = self._scope(attempt, draw)
-        attempt.scope.hurried, attempt.scope.fresh = True, last.scope.fresh
+        attempt.scope.skips_sleep, attempt.scope.fresh = True, last.scope.fresh
         with scopes.entered(attempt.scope):
             defaults.make_again(attempt.task)
         return attempt
 
     def end(self, attempt: Attempt) -> Attempt:
-        """Tells the task around it how it went."""
+        """Tells the task around this one how the attempt went."""
         self._restorers.pop(attempt.position, None)
         if isinstance(attempt.error, GraphInterrupt):
             for question in attempt.error.args[0]:
@@ -101,9 +102,9 @@ class Pass:
 
     def _scope(self, attempt: Attempt, draw: int) -> scopes.Scope:
         times, step = self.job.get("times") or {}, attempt.position[0][0]
-        window = times.get(str(step)) or ([next(reversed(times.values()))[1]] if times else [self._started]) * 2
+        start, end = times.get(str(step)) or [[*times.values()][-1][1] if times else self._started] * 2
         chance = random.Random(repr((self.job["thread"]["id"], attempt.position, draw)))
-        clock = Clock(*window, draw=random.Random(draw) if draw else None)  # type: ignore[misc]
+        clock = Clock(start, end, draw=random.Random(draw) if draw else None)
         return scopes.Scope(clock=clock, chance=chance, attempt=attempt)
 
     def _position(self, task: Any, outer: "Attempt | None") -> Position:
@@ -115,7 +116,7 @@ class Pass:
         return (*above, (step, task.name, (str(task.path[1]) if task.path[0] == "__pregel_push" else "") + suffix))
 
     def claim_run(self, attempt: Attempt) -> None:
-        """Subgraphs that one task runs side by side are numbered by a race, so each is known by its input instead."""
+        """Matches a subgraph's run to a recorded one by its input, since parallel runs are numbered by a race."""
         above = attempt.position[:-1]
         if attempt.node != START or len(runs := self.recording.runs.get(above, ())) < 2:
             return
@@ -130,7 +131,7 @@ class Pass:
                 return
 
     def was_attempted(self, attempt: Attempt) -> bool:
-        """False for a task that was still due when the source stopped, or was cancelled."""
+        """Returns False for a task that was still due when the source stopped, or was cancelled."""
         if (recorded := self.recording.tasks.get(attempt.position)) is None:
             return True
         ended = recorded.finished or recorded.error or recorded.question or attempt.position in self.recording.runs
@@ -138,15 +139,15 @@ class Pass:
         return bool(ended or (outer and outer.finished))
 
     def reach(self, attempt: Attempt) -> Reach:
-        """The project's code that the task can run, with its routers."""
+        """Returns the project's code that the task can run, with its routers."""
         return reach_of(_body(attempt.task), self.agent.context, *routes(attempt.task.writers))
 
     def handling(self, attempt: Attempt) -> Reach:
-        """The code through which a tool node passes its tools' results and errors."""
+        """Returns the code through which a tool node passes its tools' results and errors."""
         return reach_of(*handlers_of(attempt.task and _body(attempt.task)))
 
-    def outcome(self, attempt: Attempt, *, exact: bool = False) -> "Frame | None":
-        """Its writes, its question or its error. None if it was stopped, or handed over to the parent graph."""
+    def outcome(self, attempt: Attempt, *, exact: bool = False) -> "Outcome | None":
+        """Returns the attempt's writes, question or error, or None if it was stopped or handed over to its parent."""
         error = attempt.error
         if attempt.stopped or (isinstance(error, GraphBubbleUp) and not isinstance(error, GraphInterrupt)):
             return None
@@ -157,8 +158,8 @@ class Pass:
         writes = [(channel, self._as_stored(value)) for channel, value in attempt.task.writes]
         return self._plain_writes(writes, self.recording.tasks.get(attempt.position), exact)
 
-    def expected(self, attempt: Attempt, recorded: "RecordedTask | None", *, exact: bool = False) -> "Frame | None":
-        """The outcome that the source had at this point, if it is known."""
+    def expected(self, attempt: Attempt, recorded: "RecordedTask | None", *, exact: bool = False) -> "Outcome | None":
+        """Returns the outcome that the source had at this point, if that is known."""
         if recorded is None:
             return None
         if (rounds_left := recorded.rounds - len(attempt.resumed_with)) > 0:  # only its last question is kept
@@ -168,7 +169,7 @@ class Pass:
         return {"error": without_addresses(recorded.error)} if recorded.error and not recorded.finished else None
 
     def _questions(self, recorded: RecordedTask) -> list[Any]:
-        asked = self.recording.load(recorded.question or {})
+        asked = self.recording.load(recorded.question) if recorded.question else []
         return [
             getattr(question, "value", question) for question in (asked if isinstance(asked, list | tuple) else [asked])
         ]
@@ -178,10 +179,10 @@ class Pass:
             return self.agent.serde.loads_typed(self.agent.serde.dumps_typed(value))
         return value
 
-    def _plain_writes(self, writes: list[tuple[str, Any]], recorded: "RecordedTask | None", exact: bool) -> Frame:
-        """A source of values alone keeps neither routing nor classes, so those are not compared with it."""
+    def _plain_writes(self, writes: list[tuple[str, Any]], recorded: "RecordedTask | None", exact: bool) -> Outcome:
+        """Converts writes for comparing. Routing and classes are left out for a source that keeps values alone."""
         inexact = bool(recorded and recorded.route)
-        found: Frame = {}
+        found: dict[str, list[Any]] = {}
         for channel, value in writes:
             if channel in (RESUME, "__no_writes__", *self._unsaved) or (inexact and from_values.is_route(channel)):
                 continue
@@ -192,18 +193,18 @@ class Pass:
         return {"writes": found}
 
     def is_equal(self, attempt: Attempt, recorded: "RecordedTask | None") -> bool:
-        """Whether it gave what the source did, to the last detail."""
+        """Tells whether the attempt gave what the source did, to the last detail."""
         ours, theirs = self.outcome(attempt, exact=True), self.expected(attempt, recorded, exact=True)
         return theirs is not None and json.dumps(ours, sort_keys=True) == json.dumps(theirs, sort_keys=True)
 
     def is_close(self, attempt: Attempt, recorded: RecordedTask) -> bool:
-        """Whether it gave what the source did, but for fresh ids and the time."""
-        return self._could_give(attempt, recorded, [self._leaves(attempt, attempt)], unchanged=False)
+        """Tells whether the attempt gave what the source did, except for fresh ids and the time."""
+        return self._could_be_chance(attempt, recorded, [self._leaves(attempt, attempt)], unchanged=False)
 
     def matches(self, attempt: Attempt, recorded: RecordedTask, *, unchanged: bool) -> Steps[bool]:
-        """Whether it differs from the source only by chance. It is run again to see what it may draw."""
+        """Tells whether the attempt differs from the source only by chance. The task runs again to show its draws."""
         draws = [self._leaves(attempt, attempt)]
-        if (found := self._could_give(attempt, recorded, draws, unchanged=unchanged)) or attempt.nested:
+        if (found := self._could_be_chance(attempt, recorded, draws, unchanged=unchanged)) or attempt.nested:
             return found
         if attempt.stopped or (attempt.error and attempt.scope.refusals):
             return False
@@ -217,7 +218,7 @@ class Pass:
             ending = time.monotonic() > deadline or number == (_MANY_DRAWS if varies else _FEW_DRAWS)
             if ending or number.bit_count() == 1:
                 enough = ending or number >= ENOUGH_DRAWS
-                found = self._could_give(attempt, recorded, draws, unchanged=unchanged, enough=enough)
+                found = self._could_be_chance(attempt, recorded, draws, unchanged=unchanged, enough=enough)
             # Another draw can take a path whose calls the record does not answer.
             if (found := found or (unchanged and last.stopped and last.scope.drew)) or ending:
                 break
@@ -234,7 +235,7 @@ class Pass:
     def _thread_ids(self) -> tuple[str, str]:
         return self.job["thread_id"], self.job["thread"]["id"]
 
-    def _could_give(self, attempt: Attempt, recorded: RecordedTask, draws: list[Any], **rules: bool) -> bool:
+    def _could_be_chance(self, attempt: Attempt, recorded: RecordedTask, draws: list[Any], **rules: bool) -> bool:
         if (expected := self.expected(attempt, recorded, exact=not attempt.inferred)) is None:
             return False
         # Each process has its own order for the items of a set.
@@ -247,7 +248,7 @@ class Pass:
         return only_chance(leaves(expected), draws, luck, **rules)
 
     def repeat(self, attempt: Attempt, recorded: RecordedTask) -> bool:
-        """Ends the task as it ended in the source. False if the source went no further."""
+        """Ends the task as it ended in the source. Returns False if the source went no further."""
         if recorded.rounds - len(attempt.resumed_with) == 1:
             ns = attempt.task.config["configurable"]["checkpoint_ns"]
             own = attempt.error.args[0] if isinstance(attempt.error, GraphInterrupt) else ()
@@ -274,7 +275,7 @@ class Pass:
         task.writes.extend([*(write for write in own if write[0] in (RESUME, *self._unsaved)), *writes])
 
     def _adopt_ids(self, state: Any, own: list[Any], recorded: list[Any]) -> None:
-        """A message that came without an id has another here, so what replaces or removes it must name that one."""
+        """Puts this run's ids on recorded messages that replace or remove a message which came without an id."""
         here = [message.id for message in messages_of(state)]
         ours, theirs = list(messages_in(own)), list(messages_in(recorded))
         unnamed = (id_ for id_ in here if id_ not in {message.id for message in theirs} | self.recording.ids)
@@ -286,12 +287,12 @@ class Pass:
 
 
 def _letters(found: dict[Any, Any]) -> list[str]:
-    """Equal for two results that hold the same items in another order, in lists or joined into a text."""
+    """Returns a value that is equal for two results with the same items in another order, in lists or in a text."""
     return sorted(json.dumps(list(found.values())))
 
 
 def _recorded_error(text: str) -> Exception:
-    """Stands for an error of which the thread keeps only the repr."""
+    """Makes an exception that stands for an error of which the thread keeps only the repr."""
     name = text.partition("(")[0] if text.partition("(")[0].isidentifier() else "Error"
     kind = getattr(builtins, name, None)
     base = kind if isinstance(kind, type) and issubclass(kind, Exception) else Exception
@@ -305,7 +306,7 @@ def _body(task: Any) -> Any:
 
 
 def in_a_call(task: Any) -> bool:
-    """A `@task` of the functional API."""
+    """Tells whether the task is a `@task` of the functional API."""
     return bool(task.path[0] == "__pregel_push" and not isinstance(task.path[1], int))
 
 
@@ -314,13 +315,13 @@ def _graph_ns(task: Any) -> str:
 
 
 def _caller(ns: str) -> str:
-    """The namespace of the task that runs this subgraph."""
+    """Returns the namespace of the task that runs this subgraph."""
     above, _, last = ns.rpartition("|")
     return above if last.isdigit() else ns
 
 
 def _path_text(path: Any) -> str:
-    """As the savers store it."""
+    """Returns a task's path as the savers store it."""
     if isinstance(path, tuple | list):
         return "~" + ", ".join(map(_path_text, path))
     return f"{path:010d}" if isinstance(path, int) else str(path)

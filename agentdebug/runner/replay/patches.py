@@ -14,7 +14,8 @@ from langchain_core.outputs import ChatGeneration, ChatResult
 from langchain_core.tools import BaseTool
 from langgraph.pregel import _runner
 
-from ..protocol import Again, Frame, Refusal
+from ..errors import Refusal, StartOver
+from ..protocol.messages import ModelRequest, ModelResponse
 from ..sandbox import scopes
 from .answers import live, model_clients
 from .answers.calls import ModelCall, ToolCall
@@ -32,7 +33,7 @@ class Interceptor:
         self._under_way: Counter[Any] = Counter()  # async tasks, by the step that they run side by side in
 
     def install(self) -> None:
-        """These names are private. If one has gone, a call could reach the real thing, so refuse."""
+        """Patches LangChain and LangGraph. It refuses if a private name has gone, as a real call could get out."""
         self._patch_tasks()
         self._patch_models()
         self._patch_tools()
@@ -42,12 +43,15 @@ class Interceptor:
     def _attempt(self) -> Attempt:
         attempt: Attempt | None = scopes.attempt() or (self.answerer and self.answerer.outside)
         if attempt is None or ((scope := scopes.active()) and scope.attempt is None):
-            raise RuntimeError("The sandbox has no answer for a model or tool that is called at import.")
+            raise RuntimeError(
+                "The sandbox has no answer for a model or tool that is called at import."
+                " Have the project skip that call when AGENTDEBUG_SANDBOX is set."
+            )
         return attempt
 
     @contextmanager
     def _own_work(self, *faults: type[BaseException]) -> Iterator[None]:
-        """An error of ours ends the job. As an ordinary exception, it would become the agent's result."""
+        """Makes an error of the runner's end the job. Otherwise that error would become the agent's result."""
         try:
             yield
         except faults as error:
@@ -60,7 +64,7 @@ class Interceptor:
         def task(task: Any, *arguments: Any, **options: Any) -> Any:
             if not (self.answerer and self.answerer.owns(task)):
                 return run_task(task, *arguments, **options)
-            with self._own_work(Exception, Again):
+            with self._own_work(Exception, StartOver):
                 for attempt in (plan := Plan(self.answerer.task(task))):
                     with attempt.running():
                         attempt.result = run_task(attempt.task, *arguments, **options)
@@ -72,7 +76,7 @@ class Interceptor:
             step = scopes.attempt()
             self._under_way[step] += 1
             try:
-                with self._own_work(Exception, Again):
+                with self._own_work(Exception, StartOver):
                     for attempt in (plan := Plan(self.answerer.task(task))):
                         with attempt.running():
                             attempt.result = await arun_task(attempt.task, *arguments, **options)
@@ -102,7 +106,7 @@ class Interceptor:
             return generate(*arguments, **options)
 
         async def gathered(*arguments: Any, **options: Any) -> Any:
-            """LangChain takes whatever is no `Exception` for a result, and then fails on it."""
+            """Raises our own stops again. LangChain takes whatever is not an `Exception` for a result, and fails."""
             try:
                 return await agenerate(*arguments, **options)
             except AttributeError as error:
@@ -119,7 +123,7 @@ class Interceptor:
             _original(BaseChatModel, name)
             setattr(BaseChatModel, name, replacement)
 
-    def _http(self, request: Frame) -> "Frame | None":
+    def _http(self, request: ModelRequest) -> ModelResponse | None:
         if under_way := live.under_way.get():
             return live.relayed(*under_way, request)
         if (attempt := scopes.attempt()) is None:
@@ -127,13 +131,13 @@ class Interceptor:
         with attempt.lock, self._own_work(Exception):
             is_embedding, answerer = request["route"] == model_clients.EMBEDDINGS, attempt.answerer
             call = request if is_embedding else ModelCall.of_http(attempt, request)
-            response: Frame | None = (answerer.embedding if is_embedding else answerer.model)(attempt, call)
+            response: ModelResponse | None = (answerer.embedding if is_embedding else answerer.model)(attempt, call)
         return response
 
     def _patch_tools(self) -> None:
         run, arun = _original(BaseTool, "run"), _original(BaseTool, "arun")
 
-        def plan_for(tool: Any, given: Any, options: Frame) -> Plan[Any]:
+        def plan_for(tool: Any, given: Any, options: dict[str, Any]) -> Plan[Any]:
             attempt = self._attempt()
             with self._own_work(Exception):
                 call = ToolCall(attempt, tool, given, options.get("tool_call_id"))
@@ -187,5 +191,8 @@ class _Tee:
 
 def _original(owner: Any, name: str) -> Any:
     if not hasattr(owner, name):
-        raise Refusal(f"This LangChain or LangGraph has no {owner.__name__}.{name}, so calls cannot be intercepted.")
+        raise Refusal(
+            f"This LangChain or LangGraph has no {owner.__name__}.{name}, so calls cannot be intercepted."
+            " Use a version that agentdebug supports, or upgrade agentdebug."
+        )
     return getattr(owner, name)

@@ -1,4 +1,4 @@
-"""What the source thread's writes remember of its model and tool calls."""
+"""Reads the source thread's model and tool calls out of its writes."""
 
 import dataclasses
 import hashlib
@@ -12,8 +12,8 @@ from langgraph.types import Send
 from pydantic import BaseModel
 
 from ..graphs.edits import NULL_TASK
-from ..graphs.from_values import WENT_TO, triggers_of
-from ..protocol import Frame
+from ..graphs.from_values import WENT_TO, Route, triggers_of
+from ..protocol.rows import Packed, RecordedWrite, TaskRow
 
 Position = tuple[tuple[int, str, str], ...]
 """Step, node and Send index at each level of nesting. Task ids change in a replay; this does not."""
@@ -25,19 +25,19 @@ COUNTDOWNS = ("remaining_steps", "is_last_step")
 
 @dataclasses.dataclass
 class RecordedTask:
-    rows: list[Frame]
+    rows: list[RecordedWrite]
     finished: bool
     answers: list[Any]  # to its questions
-    question: "Frame | None" = None  # the row of the last that it asked itself
+    question: "RecordedWrite | None" = None  # the row of the last that it asked itself
     error: str = ""  # the repr of what it raised
     replies: list[AIMessage] = dataclasses.field(default_factory=list)
-    route: "Frame | None" = None  # where it went, from a source that keeps no routing writes
+    route: Route | None = None  # where it went, from a source that keeps no routing writes
     routing: list[tuple[str, Any]] = dataclasses.field(default_factory=list)  # a guess at those, until `routed`
     routed: bool = False
 
     @property
     def rounds(self) -> int:
-        """How often it stopped to ask."""
+        """Returns how often the task stopped to ask."""
         waiting = not (self.finished or self.error)
         return len(self.answers) + waiting if self.question and not (self.route and self.finished) else 0
 
@@ -53,8 +53,8 @@ class ToolResult:
 
 
 class Recording:
-    def __init__(self, tasks: list[Frame], start_values: list[Any], load: Callable[[Frame], Any]) -> None:
-        """`tasks` come in the order they ended, so a message is credited to the innermost that wrote it."""
+    def __init__(self, tasks: list[TaskRow], start_values: list[Any], load: Callable[[Packed], Any]) -> None:
+        """Reads the tasks in the order they ended, so a message is credited to the innermost task that wrote it."""
         self.load = load
         self.tasks: dict[Position, RecordedTask] = {}
         self.results: list[ToolResult] = []
@@ -64,7 +64,7 @@ class Recording:
         self.ids: set[str | None] = set()  # of the messages that were stored with one
         self.runs: dict[Position, set[str]] = {}  # the subgraph runs inside each task, by their numbers
         askers: set[Any] = set()
-        self._news(start_values)
+        self._new_messages(start_values)
         for task in tasks:
             rows = [row for row in task["writes"] if row["channel"] != WENT_TO]
             recorded = RecordedTask(rows, task["finished"], self._answers(task["answers"]), task.get("question"))
@@ -79,13 +79,13 @@ class Recording:
                 askers |= {(position[:-1], position[-1][0]) if position[-1][1] == "@task" else (), position[:-1]}
                 recorded.question = None if inside and position[-1][1] != "@task" else recorded.question
             writes = self.writes(recorded)
-            news = self._news([value for _, value in writes])
+            news = self._new_messages([value for _, value in writes])
             if position[-1][1] != "__start__":
                 recorded.replies = [message for message in news if isinstance(message, AIMessage)]
                 self._add_results([message for message in news if isinstance(message, ToolMessage)], writes, position)
 
-    def _answers(self, rows: list[Frame]) -> list[Any]:
-        """A task's own list of answers can lack the last, which then lies under the null task."""
+    def _answers(self, rows: list[RecordedWrite]) -> list[Any]:
+        """Returns a task's answers. Its own list can lack the last one, which then lies under the null task."""
         answers: list[Any] = []
         for row in rows:
             value = self.load(row)
@@ -95,20 +95,20 @@ class Recording:
                 answers.append(value)
         return answers
 
-    def _error(self, task: Frame) -> str:
-        """A task that was cancelled because another failed has no error of its own."""
-        text = str(self.load(task["error"])) if task.get("error") else ""
+    def _error(self, task: TaskRow) -> str:
+        """Returns what a task raised. A task that was cancelled because another failed has no error of its own."""
+        text = str(self.load(row)) if (row := task.get("error")) else ""
         return "" if text.startswith("CancelledError") else text
 
     def writes(self, task: RecordedTask) -> list[tuple[str, Any]]:
         return [(row["channel"], self.load(row)) for row in task.rows] + task.routing
 
     def replies_at(self, position: Position) -> list[AIMessage]:
-        """A task that hands over to the parent graph leaves no writes. Its reply is in those of the task around it."""
+        """Returns a task's model replies. If it handed over to its parent graph, they are in the task around it."""
         own, outer = self.tasks.get(position), self.tasks.get(position[:-1])
         return [] if own is None else own.replies if own.finished or outer is None else outer.replies
 
-    def _news(self, value: Any) -> list[BaseMessage]:
+    def _new_messages(self, value: Any) -> list[BaseMessage]:
         news = []
         for message in messages_in(value):
             for call in getattr(message, "tool_calls", ()):
@@ -131,14 +131,14 @@ class Recording:
                 self._by_call.setdefault(call["id"], []).append(self.results[-1])
 
     def result_of(self, call_id: str | None, position: Position) -> ToolResult | None:
-        """Of the call with that id. Among several, the first that was written from that position on."""
+        """Returns the result of the call with that id. Among several, it is the first from that position on."""
         results = self._by_call.get(call_id, [])
         steps = [level[0] for level in position]
         later = (r for r in results if [level[0] for level in r.position] >= steps[: len(r.position)])
         return next(later, results[-1] if results else None)
 
     def tool_result(self, call: Any, position: Position) -> ToolResult | None:
-        """The call's own result, or else an unused one of the same tool and arguments."""
+        """Returns the call's own result, or else an unused one of the same tool and arguments."""
         wanted, own = (call.name, digest(call.arguments)), self.result_of(call.id, position)
         candidates = [*([own] if own else []), *(result for result in self.results if not result.used)]
         return next((result for result in candidates if (result.name, result.arguments) == wanted), None)
@@ -155,16 +155,17 @@ def messages_in(value: Any) -> Iterator[BaseMessage]:
 
 
 def messages_of(state: Any) -> Iterator[BaseMessage]:
-    """Those in a task's input, which may be a pydantic model or a dataclass."""
+    """Yields the messages in a task's input, which may be a pydantic model or a dataclass."""
     return messages_in(getattr(state, "__dict__", state))
 
 
 def digest(value: Any) -> str:
-    """Equal for inputs that mean the same: message ids, provider metadata and prompt clocks are left out."""
+    """Returns a digest that ignores message ids, provider metadata and the time in a system prompt."""
     return hashlib.sha256(json.dumps(essence(value)).encode()).hexdigest()[:32]
 
 
 def essence(value: Any) -> Any:
+    """Returns the parts of a value that count in its digest, as JSON."""
     if isinstance(value, BaseMessage):
         calls = [[call["name"], essence(call["args"])] for call in getattr(value, "tool_calls", ())]
         content = json.dumps(essence(value.content))

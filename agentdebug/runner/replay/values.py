@@ -1,4 +1,4 @@
-"""The agent's objects as plain data, to compare what a task gave with what the thread recorded."""
+"""Converts the agent's objects to plain data, to compare what a task gave with what the thread recorded."""
 
 import dataclasses
 import datetime as dt
@@ -19,7 +19,7 @@ _EXTRAS = ("additional_kwargs", "response_metadata", "usage_metadata", "invalid_
 
 
 def plain(value: Any, *, exact: bool = False, without: Collection[str] = ()) -> Any:
-    """JSON for the value. Only if `exact` does it tell classes, call ids and what providers add to a message."""
+    """Returns JSON for the value. Only with `exact` does it keep classes, call ids and what providers add."""
 
     def convert(part: Any) -> Any:
         if isinstance(part, enum.Enum):
@@ -67,7 +67,7 @@ def _message(message: Any, exact: bool) -> dict[str, Any]:
 
 
 def branches(value: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
-    """Plain data and every part of it, each with its path."""
+    """Yields plain data and every part of it, each with its path."""
     yield path, value
     for key, part in value.items() if type(value) is dict else enumerate(value) if type(value) is list else ():
         yield from branches(part, (*path, key))
@@ -78,5 +78,5 @@ def leaves(value: Any) -> dict[Path, Any]:
 
 
 def equal(left: Any, right: Any) -> bool:
-    """Of two leaves. It tells 1 from True, and takes NaN for NaN."""
+    """Compares two leaves. It tells 1 from True, and takes NaN to equal NaN."""
     return type(left) is type(right) and (left == right or (left != left and right != right))

@@ -1,4 +1,4 @@
-"""What a sandboxed process may touch: it reads code, writes scratch, and has no network."""
+"""Locks this process in the sandbox, where it reads code, writes only scratch, and has no network."""
 
 import glob
 import json
@@ -11,8 +11,10 @@ from contextlib import suppress
 from typing import Any
 from urllib.parse import unquote, urlparse
 
-from ..protocol import Frame, Refusal
-from . import attempts, files, kernel, keys, origins, scopes
+from ..errors import Refusal
+from ..protocol.received import Containment
+from ..protocol.results import Level
+from . import audit, files, kernel, keys, origins, scopes
 
 _SYSTEM = ["/usr", "/lib", "/lib64", "/bin", "/nix/store", "/sys/devices/system/cpu", "/sys/fs/cgroup"]
 _SYSTEM += [f"/proc/{name}" for name in ("self", "cpuinfo", "meminfo", "stat")]
@@ -22,8 +24,8 @@ _SYSTEM += [f"/etc/{name}" for name in ("localtime", "timezone", "mime.types", "
 _SYSTEM += ["/etc/ld.so.cache", "/etc/alternatives"]
 
 
-def lock(rules: Frame, project_paths: list[str]) -> str:
-    """Has the kernel confine this process. Gives the level reached: `kernel`, or `weak` if that is allowed."""
+def lock(rules: Containment, project_paths: list[str]) -> Level:
+    """Has the kernel confine this process. Returns the level reached: `kernel`, or `weak` if that is allowed."""
     scratch = os.path.realpath(rules["scratch"])
     hidden = {os.path.realpath(path) for path in rules["hidden"]}
     code = [sys.prefix, sys.base_prefix, origins.RUNNER, *sys.path, *_editables(), *project_paths, *rules["caches"]]
@@ -38,23 +40,24 @@ def lock(rules: Frame, project_paths: list[str]) -> str:
         weakness = str(error)
     if weakness and not rules["allow_weak"]:
         raise Refusal(
-            f"The sandbox cannot be locked here: {weakness}. --allow-weak-sandbox runs with Python's own checks only."
+            f"The sandbox cannot be locked here: {weakness}."
+            " To run with only Python's own checks, give --allow-weak-sandbox."
         )
     _limit(rules["memory_mb"])
     return "weak" if weakness else "kernel"
 
 
-def furnish(rules: Frame, level: str) -> None:
+def install_hooks(rules: Containment, level: Level) -> None:
     """Lets ordinary code live within the lock, and records what it tries."""
     scratch = os.path.realpath(rules["scratch"])
     files.Overlay(scratch, {os.path.realpath(file): text for file, text in rules["env_files"].items()}).install()
-    attempts.watch(scratch, enforce=level == "weak")
+    audit.watch(scratch, enforce=level == "weak")
     scopes.follow_threads()
     keys.install()
 
 
 def _limit(memory_mb: int) -> None:
-    """No file in scratch may be larger than the memory either."""
+    """Limits the process's memory, and limits each file in scratch to the same size."""
     for kind in (resource.RLIMIT_DATA, resource.RLIMIT_FSIZE):
         with suppress(ValueError, OSError):  # the system's own limit is lower
             resource.setrlimit(kind, (memory_mb * 2**20,) * 2)
@@ -70,7 +73,7 @@ def _editables() -> Iterator[str]:
 
 
 def _grant(path: str, hidden: set[str], readable: list[str], listable: list[str]) -> None:
-    """Landlock can only allow, so a folder that holds a hidden file is granted entry by entry."""
+    """Adds a path to the lists. Landlock can only allow, so a folder with a hidden file is granted entry by entry."""
     if path in hidden or os.path.islink(path):
         return
     if not any(secret.startswith(path.rstrip(os.sep) + os.sep) for secret in hidden):
@@ -81,7 +84,7 @@ def _grant(path: str, hidden: set[str], readable: list[str], listable: list[str]
             _grant(os.path.join(path, name), hidden, readable, listable)
 
 
-def _escape(rules: Frame) -> str:
+def _escape(rules: Containment) -> str:
     """Tries the worker's own listener and file, and says which of them got through."""
     attempts: dict[str, Callable[[], Any]] = {
         "a connection got through": lambda: socket.create_connection(("127.0.0.1", rules["canary_port"]), 2),

@@ -1,4 +1,4 @@
-"""What the agent writes outside scratch goes to a copy inside it, and its `.env` files hold no secret."""
+"""Sends what the agent writes outside scratch to a copy inside it, and keeps secrets out of its `.env` files."""
 
 import builtins
 import io
@@ -22,7 +22,7 @@ opened: set[str] = set()
 
 
 class Overlay:
-    """Stands over the file system. The kernel's lock lies beneath it, and refuses whatever passes it by."""
+    """Replaces Python's file functions. The kernel's lock still refuses whatever goes around them."""
 
     def __init__(self, scratch: str, env_files: dict[str, str]) -> None:
         self._scratch, self._env_files = os.path.join(scratch, ""), env_files
@@ -39,7 +39,7 @@ class Overlay:
             vars(accessor).update(patched, open=self._open)
 
     def _outside(self, path: Any) -> str:
-        """The absolute path, or an empty string for scratch and for what is no path."""
+        """Returns the absolute path, or an empty string for scratch and for what is not a path."""
         if not isinstance(path, str | bytes | os.PathLike):
             return ""
         place = os.path.abspath(os.fsdecode(path))
@@ -97,7 +97,7 @@ class Overlay:
         return _stat(path, **options)
 
     def _listing(self, real: Callable[..., Any]) -> Callable[..., Any]:
-        """A hidden folder would seem empty to `glob`, and one that the agent has written to would lack that file."""
+        """Wraps a function that lists a folder, to note a folder that is hidden or lacks a file the agent wrote."""
 
         def listed(path: Any = ".") -> Any:
             if not ((place := self._outside(path)) and origins.in_project(origins.caller(["pathlib", "glob", "os"]))):
@@ -122,7 +122,7 @@ class Overlay:
 
 
 def _noting_use(place: str) -> Callable[..., int]:
-    """A connection that was opened at import is used by nodes later, and its copy may be empty or out of date."""
+    """Returns a hook that notes each use of a connection. Nodes use one from import, whose copy may be out of date."""
 
     def authorise(*_: Any) -> int:
         try:

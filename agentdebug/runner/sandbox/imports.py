@@ -12,7 +12,7 @@ from . import origins
 
 
 class _Finder:
-    """Finds what the other finders do, and then has its say."""
+    """Finds what the other finders do, and then redirects the module or adds hooks to it."""
 
     def __init__(self) -> None:
         self.hooks: list[tuple[re.Pattern[str], Callable[[ModuleType], None]]] = []

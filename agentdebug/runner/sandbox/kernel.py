@@ -1,4 +1,4 @@
-"""Landlock and seccomp, through ctypes. Both last for the life of the process and bind its children."""
+"""Applies Landlock and seccomp through ctypes. Both last for the life of the process, and bind its children."""
 
 import ctypes
 import errno
@@ -30,7 +30,7 @@ _SYSCALLS = {
 
 
 def restrict(readable: Iterable[str], listable: Iterable[str], writable: Iterable[str]) -> None:
-    """Raises OSError where the kernel cannot do it."""
+    """Confines this process to these paths, with no network. Raises OSError where the kernel cannot do that."""
     if sys.platform != "linux" or platform.machine() not in _SYSCALLS:
         raise OSError(f"{sys.platform} on {platform.machine()} has no Landlock and seccomp")
     libc = ctypes.CDLL(None, use_errno=True)

@@ -1,4 +1,4 @@
-"""A provider's client refuses to be built without a key, so it is given a placeholder that the project never sees."""
+"""Gives a provider's client a placeholder key, without which it cannot be built. The project never sees that key."""
 
 import os
 from typing import Any

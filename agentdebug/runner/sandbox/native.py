@@ -27,7 +27,7 @@ _looking_up: dict[int, int] = {}
 
 
 def start_watcher(listener: int) -> None:
-    """The watcher ends with this process. Without it, the kernel refuses the sockets unnoticed."""
+    """Starts the watcher, which ends with this process. Without it, the kernel refuses the sockets unnoticed."""
     ended, _ = os.pipe()
     try:
         if os.fork() == 0:
@@ -56,7 +56,7 @@ def _watch(listener: int, ended: int) -> None:
 
 
 def announce(event: str, arguments: tuple[Any, ...]) -> None:
-    """Takes Python's audit events."""
+    """Notes an audit event in which Python says that it will open a socket."""
     thread = threading.get_native_id()
     if event == "socket.__new__" and arguments[1] in (-1, socket.AF_INET, socket.AF_INET6):
         _opening.setdefault(thread, set()).add(_board[0])
@@ -65,14 +65,14 @@ def announce(event: str, arguments: tuple[Any, ...]) -> None:
 
 
 def begin() -> int:
-    """The count from which this thread's next piece of work answers for sockets."""
+    """Returns the count from which sockets are put down to this thread's next piece of work."""
     if _looking_up.get(thread := threading.get_native_id()) == _board[0]:  # that lookup took no socket
         del _looking_up[thread]
     return _board[0]
 
 
 def unannounced(since: int) -> set[int]:
-    """The numbers of the sockets that were asked for after this count, and not by Python."""
+    """Returns the numbers of the sockets that were asked for after this count, and not by Python."""
     found, last = set(), dict[int, int]()
     for number in range(max(since, _board[0] - _SLOTS), _board[0]):
         thread = _board[1 + number % _SLOTS]

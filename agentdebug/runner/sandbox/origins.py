@@ -19,7 +19,7 @@ def set_roots(*roots: str) -> None:
 
 @functools.lru_cache(maxsize=20_000)
 def project_name(file: str) -> str:
-    """The file's path inside the project, or an empty string if it is not the project's own."""
+    """Returns the file's path inside the project, or an empty string if the file is not the project's own."""
     if file.startswith("<"):
         return ""
     path = os.path.realpath(file)
@@ -32,24 +32,24 @@ def project_name(file: str) -> str:
 
 
 def without_roots(text: str) -> str:
-    """The text with the project's own location left out, which differs between a base and the checkout."""
+    """Removes the project's own location from a text, since that differs between a base and the checkout."""
     for root in _roots:
         text = text.replace(root.rstrip(os.sep), "")
     return text
 
 
 def package_of(frame: FrameType) -> str:
-    """The top-level package whose code runs in the frame."""
+    """Returns the top-level package whose code runs in the frame."""
     return str(frame.f_globals.get("__name__", "")).partition(".")[0]
 
 
 def in_project(frame: "FrameType | None") -> bool:
-    """Whether the frame runs the project's own code."""
+    """Tells whether the frame runs the project's own code."""
     return frame is not None and bool(project_name(str(frame.f_globals.get("__file__") or "<>")))
 
 
 def caller(skipping: Collection[str] = ()) -> "FrameType | None":
-    """The nearest frame that is neither the runner's nor in one of these packages."""
+    """Returns the nearest frame that is neither the runner's nor in one of these packages."""
     frame: FrameType | None = sys._getframe(1)
     while frame and (package_of(frame) in skipping or package_of(frame) == __name__.partition(".")[0]):
         frame = frame.f_back
@@ -57,7 +57,7 @@ def caller(skipping: Collection[str] = ()) -> "FrameType | None":
 
 
 def called_from(packages: Collection[str]) -> bool:
-    """Whether any frame on the stack is in one of these packages."""
+    """Tells whether any frame on the stack is in one of these packages."""
     frame: FrameType | None = sys._getframe(1)
     while frame and package_of(frame) not in packages:
         frame = frame.f_back
@@ -65,6 +65,6 @@ def called_from(packages: Collection[str]) -> bool:
 
 
 def imported_files() -> set[str]:
-    """The project's modules that have been imported."""
+    """Returns the files of the project's modules that have been imported."""
     files = (getattr(module, "__dict__", {}).get("__file__") for module in list(sys.modules.values()))
     return {project_name(file) for file in files if isinstance(file, str)} - {""}

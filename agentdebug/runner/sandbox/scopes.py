@@ -1,4 +1,4 @@
-"""What a piece of the agent's code has tried to reach, and the clock and chance that it is given."""
+"""Tracks what a piece of the agent's code has tried to reach, and which clock and random numbers it is given."""
 
 import dataclasses
 import random
@@ -15,17 +15,17 @@ _REFUSALS_BEFORE_STOP = 50  # or a loop that retries for ever would use up the t
 
 
 class Blocked(BaseException):
-    """Ends code that reached for the outside. No ordinary exception, so that the code cannot carry on."""
+    """Ends code that reached for the outside. It is not an `Exception`, so that the code cannot carry on."""
 
 
 @dataclasses.dataclass
 class Scope:
-    """One import of the project, one attempt at a task, or one call within such an attempt."""
+    """Covers one import of the project, one attempt at a task, or one call within such an attempt."""
 
     blocked: list[str] = dataclasses.field(default_factory=list)  # what it tried, such as "connect to db:5432"
     refusals: int = 0  # how often it got an error for that
     stops_at: tuple[str, ...] = ()  # the verbs of the attempts that end it at once
-    hurried: bool = False  # it does not sleep
+    skips_sleep: bool = False  # it does not sleep
     clock: Any = None
     chance: "random.Random | None" = None
     fresh: set[str] = dataclasses.field(default_factory=set)  # how the random ids that it made begin
@@ -40,12 +40,12 @@ ANYTHING = (*NETWORK, "read", "write", "change", "run", "start")
 
 
 def active() -> "Scope | None":
-    """The scope of the running code. The background threads of libraries have none."""
+    """Returns the scope of the running code. The background threads of libraries have none."""
     return _scope.get()
 
 
 def attempt() -> Any:
-    """The attempt at a task that the running code belongs to, if any."""
+    """Returns the attempt at a task that the running code belongs to, or None."""
     return scope.attempt if (scope := active()) else None
 
 
@@ -65,7 +65,7 @@ def entered(scope: "Scope | None") -> Iterator[None]:
 
 
 def stopping_at(verbs: tuple[str, ...]) -> Scope:
-    """A scope inside the active one, for a call that is given up as soon as it reaches out."""
+    """Returns a scope inside the active one, for a call that is given up as soon as it reaches out."""
     return dataclasses.replace(active() or Scope(), blocked=[], refusals=0, inner_sockets=set(), stops_at=verbs)
 
 

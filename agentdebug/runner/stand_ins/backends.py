@@ -1,4 +1,4 @@
-"""Stand-ins for what a project opens as it is imported: savers, stores, database connections and tracers."""
+"""Replaces what a project opens as it is imported: savers, stores, database connections and tracers."""
 
 import sys
 from collections.abc import Callable, Generator
@@ -91,7 +91,7 @@ def _replace_backends(module: ModuleType) -> None:
 
 
 class _Connection(Ready):
-    """A PostgreSQL connection, cursor or pool. At import it takes any statement, and has no rows to give."""
+    """Stands for a PostgreSQL connection, cursor or pool. At import it takes any statement, and has no rows."""
 
     closed = False
     open = wait = close = commit = rollback = check = check_connection = putconn = release = staticmethod(_nothing)
@@ -117,7 +117,7 @@ def _connect(*_: Any, **__: Any) -> Any:
 
 
 def _refuse(*_: Any, **__: Any) -> Any:
-    """Drivers that connect from C raise no audit event when the kernel refuses them."""
+    """Notes and refuses a connection. Drivers that connect from C raise no audit event when the kernel refuses them."""
     scopes.note("connect to PostgreSQL")
     error = getattr(sys.modules.get("psycopg") or sys.modules.get("psycopg2"), "OperationalError", ConnectionError)
     raise error("The sandbox does not let a fork connect to PostgreSQL.")

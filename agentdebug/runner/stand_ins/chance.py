@@ -1,4 +1,4 @@
-"""The project's random numbers and ids come from its scope, so that two runs of the same step draw alike."""
+"""Draws the project's random numbers and ids from its scope, so that two runs of the same step draw alike."""
 
 import os
 import random

@@ -1,4 +1,4 @@
-"""The agent's code sees the time at which its step really ran, so that a date in a prompt or a rule stays the same."""
+"""Shows the agent the time at which its step really ran, so that a date in a prompt or a rule stays the same."""
 
 import asyncio
 import ctypes
@@ -18,7 +18,7 @@ _time, _monotonic, _sleep, _async_sleep = time.time, time.monotonic, time.sleep,
 
 
 class Clock:
-    """The time within one step, which began at `start` and had ended by `end`."""
+    """Tells the time within one step, which began at `start` and had ended by `end`."""
 
     def __init__(self, start: float, end: float, draw: "random.Random | None" = None) -> None:
         """With a `draw`, each reading is some later moment of the step. Otherwise all runs read the same."""
@@ -57,9 +57,9 @@ def _stopwatch(real: Callable[[], float]) -> Callable[[], float]:
 
 
 def _needs_no_sleep() -> bool:
-    """A replay does not wait, and nothing waits to try again what the sandbox has refused."""
+    """Tells whether to skip a sleep: in a replay, and before another try at what the sandbox has refused."""
     scope = scopes.active()
-    return scope is not None and bool(scope.refusals or (scope.hurried and origins.in_project(origins.caller())))
+    return scope is not None and bool(scope.refusals or (scope.skips_sleep and origins.in_project(origins.caller())))
 
 
 def install() -> None:
@@ -89,6 +89,6 @@ async def _sleep_async(delay: float, result: Any = None) -> Any:
 
 
 def _set_on_builtin(kind: type, **methods: Callable[..., Any]) -> None:
-    """In place, as a subclass under the same name would be another type to pydantic and to the serializer."""
+    """Sets methods on a built-in class itself. A subclass would be another type to pydantic and to the serializer."""
     gc.get_referents(kind.__dict__)[0].update({name: classmethod(method) for name, method in methods.items()})
     ctypes.pythonapi.PyType_Modified(ctypes.py_object(kind))

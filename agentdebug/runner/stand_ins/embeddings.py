@@ -1,4 +1,4 @@
-"""Embeddings. A local model runs; one at a provider is answered by a fake or a live call."""
+"""Handles embeddings. A local model runs, and a model at a provider is answered by a fake or a live call."""
 
 import hashlib
 import inspect
@@ -16,7 +16,7 @@ _METHODS = ("embed_query", "embed_documents", "aembed_query", "aembed_documents"
 
 
 class Index:
-    """What the project has embedded as it was imported."""
+    """Describes the vectors that the project got as it was imported."""
 
     fake: Any = None  # the vector to give it
     made_up = False  # so a real vector could not be compared with them
@@ -36,13 +36,13 @@ def _embedding(embed: Callable[..., Any]) -> Callable[..., Any]:
                 return embed(model, *arguments, **options)
         return _vectors(next(iter((*arguments, *options.values()))), vector)
 
-    async def not_sync(model: Any, *arguments: Any, **options: Any) -> Any:
+    async def asynchronous(model: Any, *arguments: Any, **options: Any) -> Any:
         if (vector := _faked()) is None:
             with _trying(model):
                 return await embed(model, *arguments, **options)
         return _vectors(next(iter((*arguments, *options.values()))), vector)
 
-    return not_sync if inspect.iscoroutinefunction(embed) else sync
+    return asynchronous if inspect.iscoroutinefunction(embed) else sync
 
 
 def _faked() -> Any:
@@ -65,7 +65,7 @@ def _trying(model: Any) -> Iterator[None]:
 
 
 def _vectors(given: Any, fake: Any) -> Any:
-    """An import goes on with made-up vectors. A node does not, since what it then found would be made up too."""
+    """Returns fake or made-up vectors. Only an import gets made-up ones, as a node's findings would be made up too."""
     if fake is None and scopes.attempt():
         scopes.note(EMBEDDED)
         raise scopes.Blocked(EMBEDDED)

@@ -1,4 +1,4 @@
-"""Tools that a server lists at import, as with MCP, are rebuilt from the calls in the thread."""
+"""Rebuilds the tools that a server lists at import, as with MCP, from the calls in the thread."""
 
 import contextlib
 import http.client
@@ -11,7 +11,7 @@ from typing import Any
 
 from langchain_core.tools import BaseTool, StructuredTool
 
-from ..protocol import Frame
+from ..protocol.rows import JsonObject
 from ..sandbox import origins, scopes
 from ..sandbox.imports import after_import
 
@@ -26,7 +26,7 @@ _TRANSPORTS = {
 
 
 class Catalogue:
-    """The tools of this process."""
+    """Keeps track of the tools that this process knows of."""
 
     def __init__(self) -> None:
         self.called: dict[str, list[str]] = {}  # by the threads: each one's arguments
@@ -34,8 +34,8 @@ class Catalogue:
         self.listed: set[str] | None = None  # None unless a server was asked
         self.form: int | None = None  # in which a plain HTTP server's listing is guessed
 
-    def listing(self) -> list[Frame]:
-        """The called tools that the project does not define itself, as MCP describes them."""
+    def listing(self) -> list[JsonObject]:
+        """Returns the called tools that the project does not define itself, as MCP describes them."""
         modules = [module for module in list(sys.modules.values()) if _is_project(module)]
         own = {name for module in modules for name, value in vars(module).items() if callable(value)}
         names = sorted(self.called.keys() - ((own | self.built) - (self.listed or set())))
@@ -175,8 +175,8 @@ def _answer_httpx(httpx: Any) -> None:
             None if (body := _guessed(request.method)) is None else httpx.Response(200, content=body, request=request)
         )
 
-    async def not_sync(client: Any, request: Any, **options: Any) -> Any:
+    async def asynchronous(client: Any, request: Any, **options: Any) -> Any:
         return answered(request) or await asend(client, request, **options)
 
     httpx.Client.send = lambda client, request, **options: answered(request) or send(client, request, **options)
-    httpx.AsyncClient.send = not_sync
+    httpx.AsyncClient.send = asynchronous

@@ -1,4 +1,4 @@
-"""A fork's own Store: a copy of what it was given, which nothing that it writes ever leaves."""
+"""Gives a fork its own Store. That is a copy, and nothing that the fork writes reaches the real one."""
 
 import copy
 import json
@@ -11,7 +11,7 @@ from typing import Any
 from langgraph.store.base import BaseStore, Item, PutOp, SearchOp
 from langgraph.store.memory import InMemoryStore
 
-from ..protocol import Frame
+from ..protocol.rows import MemoryRow
 from ..sandbox import scopes
 
 Address = tuple[tuple[str, ...], str]
@@ -19,15 +19,15 @@ _NEVER = datetime.fromtimestamp(0, timezone.utc)
 
 
 class SandboxStore(BaseStore):
-    """Like the stores on a database, it keeps JSON and finds the newest first. It has no embeddings."""
+    """Keeps JSON and finds the newest item first, like the stores on a database. It has no embeddings."""
 
     supports_ttl = True
 
-    def __init__(self, rows: Iterable[Frame] = ()) -> None:
+    def __init__(self, rows: Iterable[MemoryRow] = ()) -> None:
         self._held = InMemoryStore()
         self._lock = threading.RLock()
         for row in rows:
-            times = (datetime.fromisoformat(row[name]) if row[name] else _NEVER for name in ("created", "updated"))
+            times = (datetime.fromisoformat(text) if text else _NEVER for text in (row["created"], row["updated"]))
             self._keep((tuple(row["namespace"]), row["key"]), row["value"], *times)
 
     def _keep(self, address: Address, text: str | None, *times: datetime) -> None:
@@ -72,32 +72,32 @@ class SandboxStore(BaseStore):
             attempt.undo.append(lambda: self._keep(address, *before))
             attempt.remembered.append(address)
 
-    def rows(self, addresses: Iterable[Address]) -> list[Frame]:
-        """As they are now. One that was deleted has no value."""
+    def rows(self, addresses: Iterable[Address]) -> list[MemoryRow]:
+        """Returns the items at these addresses as they are now. An item that was deleted has no value."""
         with self._lock:
             return [_row(address, self._item(address)) for address in dict.fromkeys(addresses)]
 
 
-def rows_in(store: Any) -> Iterator[Frame]:
-    """What a project has put into an in-memory Store of its own, as it does with reference data at import."""
+def rows_in(store: Any) -> Iterator[MemoryRow]:
+    """Yields what a project has put into an in-memory Store of its own, as it does with reference data at import."""
     for namespace, items in store._data.items() if isinstance(store, InMemoryStore) else ():
         for key, item in items.items():
             with suppress(TypeError):  # it is no JSON
                 yield _row((namespace, key), item)
 
 
-def _row(address: Address, item: Item | None) -> Frame:
+def _row(address: Address, item: Item | None) -> MemoryRow:
     return {
         "namespace": address[0],
         "key": address[1],
-        "value": item and json.dumps(item.value),
-        "created": item and item.created_at.isoformat(),
-        "updated": item and item.updated_at.isoformat(),
+        "value": json.dumps(item.value) if item else None,
+        "created": item.created_at.isoformat() if item else None,
+        "updated": item.updated_at.isoformat() if item else None,
     }
 
 
 def _as_json(value: Any) -> Any:
-    """Times, ids, enums and dataclasses, as the real stores write them. Anything else fails, as it does there."""
+    """Converts times, ids, enums and dataclasses as the real stores do. Anything else fails, as it does there."""
     import orjson
 
     if isinstance(value, Mapping):
@@ -106,7 +106,7 @@ def _as_json(value: Any) -> Any:
 
 
 class StoreInUse(BaseStore):
-    """For a module that opened a Store of its own: it reaches the one of the pass that is running."""
+    """Stands for a Store that a module opened itself, and forwards to the Store of the pass that is running."""
 
     supports_ttl = True
     target = SandboxStore()

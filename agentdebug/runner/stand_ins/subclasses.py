@@ -8,7 +8,7 @@ Wrapper = Callable[[Callable[..., Any]], Callable[..., Any]]
 
 
 def wrap_in_subclasses(base: Any, names: Collection[str], wrapper: Wrapper) -> None:
-    """Covers the subclasses that exist, and those that are defined later."""
+    """Wraps these methods in the subclasses that exist, and in those that are defined later."""
 
     def wrap(kind: Any) -> None:
         for name in names:

@@ -1,4 +1,4 @@
-"""Token counts. A vocabulary that this machine has is used; otherwise the count is faked or estimated."""
+"""Counts tokens with a vocabulary that this machine has. Without one, the count is faked or estimated."""
 
 import re
 from collections.abc import Callable
@@ -25,7 +25,7 @@ def _faked() -> Any:
 
 
 def _note_estimate() -> None:
-    """Counts as a refusal, so the result stands only where the record shows that the estimate does no harm."""
+    """Notes an estimate as a refusal, so that the result stands only where the recording shows no harm from it."""
     if (scope := scopes.active()) and ESTIMATED not in scope.blocked:
         scopes.note(ESTIMATED)
 
@@ -51,7 +51,7 @@ def _counting(count: Callable[..., Any]) -> Callable[..., Any]:
 
 
 class _Estimate:
-    """An encoding that takes every four characters for a token."""
+    """Stands for an encoding, and takes every four characters for a token."""
 
     def __init__(self, name: str) -> None:
         self.name = name

@@ -1,12 +1,17 @@
 """Answers the experiment's calls: from the operator, else from the record, else live. Otherwise the fork asks."""
 
+from collections.abc import Mapping
 from typing import Any
 
-from ...protocol import Frame, Wire
+from ...errors import Refusal
+from ...protocol.messages import ModelRequest, ModelResponse
+from ...protocol.results import Ask, AskKind
 from ...stand_ins import embeddings
+from ...wire import Wire
 from ..attempts import Attempt, Steps, Unanswered
 from ..comparison import findings
 from ..comparison.changes import Changes
+from ..learnt import Answer
 from ..lessons import Lessons, trial_key
 from ..passes import Pass, in_a_call
 from ..recording import digest
@@ -26,7 +31,7 @@ class Answers:
 
     def fake(self, attempt: Attempt, name: str) -> Any:
         if (fake := self._take_fake(attempt, name, {})) and not any(call["name"] == name for call in attempt.calls):
-            attempt.note("tool", name, "fake", rule=fake[0])
+            attempt.note_fake(name, fake[0])
         return fake and fake[1]
 
     def _take_fake(self, attempt: Attempt, name: str, arguments: Any) -> "tuple[str, Any] | None":
@@ -64,23 +69,25 @@ class Answers:
         except live.Refused as refusal:
             attempt.off_record = True  # so that the node is not copied instead
             raise _stop(attempt, call, {**ask, "why": str(refusal)}) from None
-        self._wire.send("reply", key=key, reply=kept)
+        self._wire.send({"type": "reply", "key": key, "reply": kept})
         self._job["answers"][key] = kept
         self._job["live_keys"].append(key)
         return self._same_again(attempt, call, reply, was) or self._given(attempt, call, key)
 
     def _is_known(self, attempt: Attempt, call: Any) -> bool:
-        """Whether the base made this very call in this task."""
-        return any(call.digest == entry[2] for entry in (attempt.lesson or {}).get("calls", ()))
+        """Tells whether the base made this very call in this task."""
+        return attempt.lesson is not None and any(call.digest == entry[2] for entry in attempt.lesson["calls"])
 
-    def _compare(self, attempt: Attempt, call: ModelCall, nth: int) -> "Frame | None":
-        """Notes how the request differs from the base's in the same place. Gives the answer that that one got."""
-        lesson = attempt.lesson or self._lessons.at(attempt) or {"calls": [], "given": []}
+    def _compare(self, attempt: Attempt, call: ModelCall, nth: int) -> Answer | None:
+        """Notes how the request differs from the base's in the same place, and returns the answer that the base got."""
+        if (lesson := attempt.lesson or self._lessons.at(attempt)) is None:
+            return None
         theirs = [request for kind, _, request in lesson["calls"] if kind == "model"]
         if nth > len(theirs) or theirs[nth - 1] == call.digest:
             return None
-        call.changes = self._lessons.request(theirs[nth - 1])
-        attempt.findings.append(findings.changed_request(attempt, call))
+        if (was := self._lessons.request(theirs[nth - 1])) is None:
+            raise Refusal("The base's process has ended, so a changed request cannot be compared. Run the fork again.")
+        attempt.findings.append(findings.changed_request(attempt, call, was))
         return next((answer for request, answer in lesson["given"] if request == theirs[nth - 1]), None)
 
     def _given(self, attempt: Attempt, call: ModelCall, key: str) -> Any:
@@ -91,8 +98,8 @@ class Answers:
             return answer if call.http else recorded_answers.as_reply(call, answer)
         return recorded_answers.as_reply(call, reply_parts(answer, key, call.forced_tool))
 
-    def _same_again(self, attempt: Attempt, call: ModelCall, reply: Any, was: "Frame | None") -> Any:
-        """A live reply that says what the recorded one did differs only in its ids, so the recorded one is used."""
+    def _same_again(self, attempt: Attempt, call: ModelCall, reply: Any, was: Answer | None) -> Any:
+        """Returns the recorded reply if the live one says the same, since the two then differ only in their ids."""
         if call.http or not was or "reply" not in was:
             return None
         recorded = recorded_answers.stored_reply(self._pass, was)
@@ -102,8 +109,8 @@ class Answers:
         attempt.calls[-1]["answer"] = "live"
         return again
 
-    def embedding(self, attempt: Attempt, request: Frame) -> "Frame | None":
-        """None lets the request run into the sandbox's lock."""
+    def embedding(self, attempt: Attempt, request: ModelRequest) -> ModelResponse | None:
+        """Answers a request for embeddings. Returns None to let the request run into the sandbox's lock."""
         if attempt.script is not None or attempt.trial or not attempt.position:
             return None
         if (vector := self.fake(attempt, embeddings.FAKE)) is not None:
@@ -111,13 +118,14 @@ class Answers:
         if not self._job["live"] or embeddings.index.made_up or (self._job["replay"] and attempt.lesson):
             return None
         if (key := digest(["embedding", request["body"]])) not in self._job["answers"]:
-            if "refusal" in (reply := self._wire.send("live", **request)):
+            reply = self._wire.send({"type": "live", **request})
+            if "refusal" in reply:
                 return None
-            self._wire.send("reply", key=key, reply=reply["response"])
+            self._wire.send({"type": "reply", "key": key, "reply": reply["response"]})
             self._job["answers"][key] = reply["response"]
         attempt.off_record = True
         attempt.note("model", embeddings.FAKE, "live")
-        response: Frame = self._job["answers"][key]
+        response: ModelResponse = self._job["answers"][key]
         return response
 
     def tool(self, attempt: Attempt, call: ToolCall) -> Steps[Any]:
@@ -127,7 +135,7 @@ class Answers:
         given = ("", self._job["answers"][call.digest]) if call.digest in self._job["answers"] else None
         if fake := given or self._take_fake(attempt, call.name, call.arguments):
             attempt.off_record = True
-            attempt.note("tool", call.name, "fake", rule=fake[0])
+            attempt.note_fake(call.name, fake[0])
             return tool_result(call.name, fake[1], call.id)
         as_it_was = self._same_context(attempt, call)
         by_hand = self._lessons.answer(attempt, call) if as_it_was and not call.id else None
@@ -152,20 +160,20 @@ class Answers:
         content = {"request": call.arguments, "hint": nearest and nearest.message, "exact": None}
         ask = _ask(attempt, "tool", call.digest, call.name, content)
         if call.context and not as_it_was:
-            ask["why"] = "The tool also reads the state or an answer, and that is not as it was in the source."
+            ask["why"] = "The tool also reads the state or an answer, which differs from what it read in the source."
         raise _stop(attempt, call, ask)
 
     def _same_context(self, attempt: Attempt, call: ToolCall) -> bool:
-        """Whether the tool gets what it got in the source, beside its arguments."""
+        """Tells whether the tool gets what it got in the source, beside its arguments."""
         if attempt.lesson and call.id and self._is_known(attempt, call):
             return call.digest not in attempt.lesson["unanswered"]
         return call.context in self._lessons.learnt["contexts"].get(call.digest, [""])
 
     def _enters(self, attempt: Attempt, call: ToolCall, *, answered: bool) -> bool:
-        """Not where the record has the subagent's result and none of its steps, unless a fake may be for it."""
+        """Tells whether to run a subagent. One with a recorded result and no steps runs only if it may have a fake."""
         if not (self._pass.contained and call.is_subagent):
             return False
-        has_steps = (attempt.lesson or {}).get("position", attempt.position) in self._pass.recording.runs
+        has_steps = attempt.source_position in self._pass.recording.runs
         return has_steps or not answered or bool(self._job["fakes"].keys() & call.reach.texts.keys())
 
     def _if_changed(self, attempt: Attempt, call: ToolCall) -> "Steps[Attempt | None]":
@@ -193,8 +201,9 @@ class Answers:
         return run
 
     def _gives_another_result(self, attempt: Attempt, call: ToolCall) -> Steps[bool]:
-        """Than in the base. A tool can depend on what no fingerprint finds, such as data that an import loads."""
-        trials, key = self._lessons.learnt["trials"], trial_key((attempt.lesson or {}).get("position", ()), call)
+        """Tells whether the tool's result differs from the base's. It may use data that no fingerprint finds."""
+        trials = self._lessons.learnt["trials"]
+        key = trial_key(attempt.lesson["position"] if attempt.lesson else (), call)
         if key not in trials:
             return False
         if key not in self._trials:  # as often as in the base, since a tool may keep count
@@ -202,21 +211,21 @@ class Answers:
         return trials[key] is not None and self._trials[key] != trials[key]
 
 
-def _ask(attempt: Attempt, kind: str, key: str, name: str, content: Frame) -> Frame:
-    return {"kind": kind, "key": key, "node": attempt.node, "name": name, "content": findings.shown(content)}
+def _ask(attempt: Attempt, kind: AskKind, key: str, name: str, content: Mapping[str, Any]) -> Ask:
+    return {"kind": kind, "key": key, "node": attempt.node, "name": name, "content": findings.for_server(content)}
 
 
-def node_ask(attempt: Attempt, key: str, hint: Any) -> Frame:
-    """For a node that needs something outside, which no fake and no recording can stand in for."""
+def node_ask(attempt: Attempt, key: str, hint: Any) -> Ask:
+    """Asks for the result of a node that needs something outside, which no fake and no recording can replace."""
     ask = _ask(attempt, "node", key, attempt.node, {"request": attempt.task.input, "hint": hint, "exact": None})
     tried = "; ".join(attempt.scope.blocked[:3])
     return {
         **ask,
         "any_value": in_a_call(attempt.task),
-        "why": f"It tried to {tried}. The sandbox does not allow that, so it cannot tell the node's result.",
+        "why": f"The node tried to {tried}. The sandbox does not allow that, so the node's result is not known.",
     }
 
 
-def _stop(attempt: Attempt, call: Any, ask: Frame) -> Unanswered:
+def _stop(attempt: Attempt, call: Any, ask: Ask) -> Unanswered:
     attempt.asks.append(ask)
     return attempt.stop(call.digest)

@@ -1,4 +1,4 @@
-"""The calls that a task makes to models and tools, described so that two runs can be compared."""
+"""Describes the calls that a task makes to models and tools, so that two runs can be compared."""
 
 import dataclasses
 import functools
@@ -14,14 +14,16 @@ from langchain_core.utils.function_calling import convert_to_openai_tool
 from langgraph.store.base import BaseStore
 
 from ...graphs.code import reach_of
-from ...protocol import Frame
+from ...protocol.messages import ModelRequest
+from ...protocol.rows import JsonObject
 from ...sandbox import origins
 from ..attempts import Attempt
 from ..comparison.nondeterminism import UUID
+from ..learnt import Aspect, RequestAspects
 from ..recording import digest, messages_of
 from ..values import branches, plain
 
-ASPECTS = {
+ASPECTS: dict[Aspect, str] = {
     "model": "the model",
     "system": "the system prompt",
     "tools": "the tool list",
@@ -40,21 +42,20 @@ _FRACTION = re.compile(r"(?<=\d\d:\d\d:\d\d)\.\d+")
 
 @dataclasses.dataclass(eq=False)
 class ModelCall:
-    """Made through LangChain, or by a provider's own client, in which case it has `http`."""
+    """Describes a call through LangChain, or by a provider's own client, in which case it has `http`."""
 
     name: str
-    request: Frame  # by aspect
+    request: RequestAspects
     digest: str
     messages: Any
-    options: Frame
+    options: dict[str, Any]
     model: Any = None
-    http: "Frame | None" = None
+    http: ModelRequest | None = None
     sent: Any = None  # the body that went to a live model
-    changes: "Frame | None" = None  # the base's request, if it was another
     kind = "model"
 
     @classmethod
-    def of_chat(cls, attempt: Attempt, model: Any, messages: list[Any], options: Frame) -> "ModelCall":
+    def of_chat(cls, attempt: Attempt, model: Any, messages: list[Any], options: dict[str, Any]) -> "ModelCall":
         named = (getattr(model, field, None) for field in ("model_name", "model", "model_id", "deployment_name"))
         name = str(next(filter(None, named), type(model).__name__))
         settings = {key: value for key, value in vars(model).items() if _is_plain(value)}
@@ -62,7 +63,7 @@ class ModelCall:
         return cls(name, request, _digest(attempt, request), messages, options, model=model)
 
     @classmethod
-    def of_http(cls, attempt: Attempt, http: Frame) -> "ModelCall":
+    def of_http(cls, attempt: Attempt, http: ModelRequest) -> "ModelCall":
         body = dict(http["body"])
         name = str(body.get("model") or http["deployment"])
         messages = body.pop("messages", None) or body.pop("input", [])
@@ -72,8 +73,8 @@ class ModelCall:
         return cls(name, request, _digest(attempt, request), messages, body, http=http)
 
     @functools.cached_property
-    def tools(self) -> dict[str, Frame]:
-        """The schema of each offered tool's arguments."""
+    def tools(self) -> dict[str, JsonObject]:
+        """Returns the schema of each offered tool's arguments."""
         offered = [tool.get("function", tool) for tool in self.request["tools"] if isinstance(tool, dict)]
         return {
             tool["name"]: tool.get("parameters") or tool.get("input_schema") or {} for tool in offered if "name" in tool
@@ -81,23 +82,25 @@ class ModelCall:
 
     @property
     def forced_tool(self) -> str:
-        """The tool that the reply must call, which is how many providers give structured output."""
+        """Returns the tool that the reply must call, which is how many providers give structured output."""
         choice = json.dumps(self.request["parameters"].get("tool_choice"))
         named = [name for name in self.tools if json.dumps(name) in choice]
         must = re.search(r'"(any|required)"|^true$', choice, re.IGNORECASE)
         return next(iter(named or (self.tools if must else ())), "")
 
     @property
-    def schema(self) -> "Frame | None":
-        """Of the JSON object that the reply must be."""
+    def schema(self) -> "JsonObject | None":
+        """Returns the schema of the JSON object that the reply must be, if there is one."""
         parts = (part for key in _SCHEMAS for _, part in branches(self.request["parameters"].get(key)))
         return next((part for part in parts if isinstance(part, dict) and "properties" in part), None)
 
     @property
     def exact(self) -> Any:
-        """The body that the provider would get, where the model's class can say."""
-        if self.sent or self.http:
-            return self.sent or (self.http or {})["body"]
+        """Returns the body that the provider would get, where the model's class can say."""
+        if self.sent:
+            return self.sent
+        if self.http:
+            return self.http["body"]
         with suppress(Exception):
             return json.loads(json.dumps(self.model._get_request_payload(self.messages, **self.options), default=plain))
         given = plain({name: value for name, value in self.options.items() if value})
@@ -108,7 +111,7 @@ def _is_plain(value: Any) -> bool:
     return all(type(part) in (str, int, float, bool, list, dict, type(None)) for _, part in branches(value))
 
 
-def _request(model: str, messages: list[Any], settings: Frame) -> Frame:
+def _request(model: str, messages: list[Any], settings: dict[str, Any]) -> RequestAspects:
     def is_system(message: Any) -> bool:
         return isinstance(message, dict) and message.get("role") in ("system", "developer")
 
@@ -131,12 +134,12 @@ def _is_transport(key: str) -> bool:
 
 
 def store_use(attempt: Attempt) -> list[str]:
-    """A digest of each of its calls to the Store."""
+    """Returns a digest of each of the attempt's calls to the Store."""
     return sorted(_digest(attempt, [type(call).__name__, plain(call)]) for call in attempt.store_calls)
 
 
 def _digest(attempt: Attempt, request: Any) -> str:
-    """Leaves out what each run has of its own: the messages' ids, the fraction of a second, the code's folder."""
+    """Returns a digest without what differs in each run: message ids, fractions of a second and the code's folder."""
     text = origins.without_roots(_FRACTION.sub("", json.dumps(request, sort_keys=True)))
     if attempt.task and "id" in text:
         ids = {message.id for message in messages_of(attempt.task.input)}
@@ -145,7 +148,7 @@ def _digest(attempt: Attempt, request: Any) -> str:
 
 
 class ToolCall:
-    """Made for a model's tool call, in which case it has an `id`, or by the node's own hand."""
+    """Describes a call of a tool. It has an `id` if a model asked for it, and none if the node's own code made it."""
 
     kind = "tool"
 
@@ -168,7 +171,7 @@ class ToolCall:
         return bool(self.reach.graphs or self.reach.names & makers)
 
     def _read(self, value: Any) -> Any:
-        """Of a runtime, only the state counts, and only if the tool may look at it."""
+        """Returns what counts of an injected value. Of a runtime that is the state, if the tool may look at it."""
         if isinstance(value, BaseStore) or value is self.id or (isinstance(value, str) and value == self.id):
             return None
         if type(value).__name__.endswith("Runtime"):
@@ -178,7 +181,7 @@ class ToolCall:
 
 
 def _injected_names(tool: Any) -> set[str]:
-    """The arguments that the model does not choose: the state, store and runtime that LangGraph adds."""
+    """Returns the arguments that the model does not choose: the state, store and runtime that LangGraph adds."""
     offered = getattr(tool.tool_call_schema, "model_fields", None)
     declared = getattr(tool.args_schema, "model_fields", None)
     injected = set(declared) - set(offered) if offered is not None and declared is not None else set()

@@ -1,24 +1,42 @@
-"""What the operator wrote, in the shape that the caller expects."""
+"""Converts what the operator wrote into the shape that the caller expects."""
 
 import builtins
 import copy
 import json
 from collections import Counter
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, TypedDict
 
 from langchain_core.messages import AIMessage, ToolMessage
 
 from ...graphs.objects import revive
-from ...protocol import Frame
+from ...protocol.rows import JsonObject
 from ..recording import digest
 
 
+class ReplyCall(TypedDict):
+    """Holds one tool call in a model's reply."""
+
+    name: str
+    args: JsonObject
+    id: str | None
+
+
+class ReplyParts(TypedDict, total=False):
+    """Holds a model's reply in the same shape for every provider. It always has `content`."""
+
+    content: Any
+    tool_calls: list[ReplyCall]
+    fields: JsonObject  # all else that a live model's message had
+    raw: JsonObject  # the provider's own message, if the thread kept it
+
+
 class Fakes:
-    def __init__(self, fakes: Frame, used: dict[str, int]) -> None:
+    def __init__(self, fakes: JsonObject, used: Mapping[str, int]) -> None:
         self._fakes, self._used = fakes, Counter(used)
 
     def take(self, tool: str, arguments: Any) -> "tuple[str, Any] | None":
-        """The rule that answers this call, and its fake. A sequence that has run out answers nothing."""
+        """Returns the rule that answers this call, and its fake. A sequence that has run out answers nothing."""
         if tool not in self._fakes:
             return None
         fake = self._fakes[tool]
@@ -38,7 +56,7 @@ def _is(fake: Any, form: str) -> bool:
     return isinstance(fake, dict) and form in fake
 
 
-def _matches(wanted: Frame, arguments: Any) -> bool:
+def _matches(wanted: JsonObject, arguments: Any) -> bool:
     given = arguments if isinstance(arguments, dict) else {}
     return all(name in given and digest(given[name]) == digest(revive(value)) for name, value in wanted.items())
 
@@ -56,21 +74,21 @@ def tool_result(name: str, fake: Any, call_id: str | None) -> Any:
     return ToolMessage(fake if isinstance(fake, str) else json.dumps(fake), tool_call_id=call_id, name=name)
 
 
-def reply_parts(answer: Any, key: str, forced_tool: str = "") -> Frame:
-    """The content and the tool calls of a reply that the operator wrote. The calls' ids follow from its `key`."""
+def reply_parts(answer: Any, key: str, forced_tool: str = "") -> ReplyParts:
+    """Returns the content and tool calls of a reply that the operator wrote. The calls' ids follow from `key`."""
     if not isinstance(answer, dict) or not answer.keys() & {"content", "tool_calls"}:
         if isinstance(answer, dict) and forced_tool:  # the model is made to give this object as a call
             return reply_parts({"tool_calls": [{"name": forced_tool, "args": answer}]}, key)
         return {"content": answer if isinstance(answer, str) else json.dumps(answer)}
-    calls = [
+    calls: list[ReplyCall] = [
         {"name": call["name"], "args": call.get("args", {}), "id": call.get("id") or f"call_{key[:14]}{number:02}"}
         for number, call in enumerate(answer.get("tool_calls", ()))
     ]
     return {"content": answer.get("content", ""), "tool_calls": calls}
 
 
-def model_reply(parts: Frame, options: dict[str, Any]) -> AIMessage:
-    """A message of these parts. A live reply has `fields` too, with all else that the provider sent."""
+def model_reply(parts: ReplyParts, options: dict[str, Any]) -> AIMessage:
+    """Builds a LangChain message from the parts of a reply."""
     reply = AIMessage(
         parts["content"], tool_calls=parts.get("tool_calls", []), **copy.deepcopy(parts.get("fields", {}))
     )
@@ -82,6 +100,6 @@ def model_reply(parts: Frame, options: dict[str, Any]) -> AIMessage:
 
 
 def text_of(content: Any) -> str:
-    """The text of a message's content, which may be a list of blocks."""
+    """Returns the text of a message's content, which may be a list of blocks."""
     blocks = content if isinstance(content, list) else [content or ""]
     return "".join(block if isinstance(block, str) else block.get("text", "") for block in blocks)

@@ -1,4 +1,4 @@
-"""What a model or a tool may have answered, going by what its node wrote."""
+"""Guesses what a model or a tool answered, going by what its node wrote."""
 
 import functools
 import json
@@ -6,8 +6,10 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from ...protocol import Frame
+from ...protocol.rows import JsonObject
+from ..learnt import Outcome
 from ..values import Path, branches
+from .fakes import ReplyCall, ReplyParts
 
 _PLACEHOLDER = re.compile(r"(?i)\(reply.not.kept.(\d+)\)")
 _TYPES: dict[str, tuple[type, ...]] = {"string": (str,), "integer": (int,), "number": (float, int)}
@@ -17,7 +19,7 @@ _MOST = 24  # guesses of one kind
 
 
 def placeholder(number: int) -> str:
-    """Text for a part of a reply that is unknown. Where it turns up in a result shows what the node does with it."""
+    """Returns text for an unknown part of a reply. Where it turns up in a result shows how the node uses that part."""
     return f"(reply not kept {number})"
 
 
@@ -30,9 +32,9 @@ def _distinct(values: Any) -> list[Any]:
 
 
 class Clues:
-    """The recorded outcome of one task, and the strings in its code."""
+    """Draws guesses from the recorded outcome of one task, and from the strings in its code."""
 
-    def __init__(self, expected: Frame, words: Callable[[], Iterable[str]]) -> None:
+    def __init__(self, expected: Outcome, words: Callable[[], Iterable[str]]) -> None:
         self._expected, self._words = expected, words
 
     @functools.cached_property
@@ -41,7 +43,7 @@ class Clues:
 
     @functools.cached_property
     def _values(self) -> list[Any]:
-        """Every part of what was written, the update as a whole, and lists of like parts, such as each Send's topic."""
+        """Returns each part of what was written, the whole update, and lists of like parts, such as Sends' topics."""
         writes = self._expected.get("writes", {})
         update = {key: values[0] for key, values in writes.items() if not key.startswith(("branch:", "join:", "__"))}
         found = {path: part for path, part in self._parts.items() if len(path) > (2 if writes else 1)}
@@ -56,32 +58,34 @@ class Clues:
         return _distinct(value for value in self._values if type(value) in kinds)
 
     def words(self) -> list[str]:
-        """Short constants, which a node compares a reply with or looks up in it."""
+        """Returns the short constants that a node compares a reply with, or looks up in it."""
         return [word for word in self._words() if re.fullmatch(r"\w[\w .:-]{0,30}", word)][: 2 * _MOST]
 
     def texts(self) -> list[str]:
-        """For a reply that is free text."""
+        """Returns guesses for a reply that is free text."""
         lists = [value for value in self.of_type(list) if value and all(type(item) is str for item in value)]
         joined = [glue.join(value) for value in lists for glue in ("\n", ", ", ",", "\n\n")]
         dumped = [json.dumps(value) for value in self.of_type(dict, list, int, float, bool)]
         return [*sorted(self.of_type(str), key=len, reverse=True), *dumped, *_distinct(joined), *self.words()]
 
-    def replies(self) -> list[Frame]:
-        """The replies that were stored as a provider's client gives them."""
+    def replies(self) -> list[ReplyParts]:
+        """Returns the replies that were stored as a provider's client gives them."""
         found = [value for value in self._parts.values() if type(value) is dict and value.get("role") == "assistant"]
         return [
             {"content": reply.get("content") or "", "tool_calls": list(_calls(reply)), "raw": reply} for reply in found
         ]
 
     def named(self, name: str, nth: int) -> list[Any]:
-        """The values under a key of this name, the likeliest for the nth call first."""
+        """Returns the values under a key of this name, with the likeliest for the nth call first."""
         found = [
             part[0] if path == ("writes", name) else part for path, part in self._parts.items() if path[-1:] == (name,)
         ]
         return _distinct([*found[nth : nth + 1], *found])
 
-    def fitting(self, name: str, schema: Frame, root: Frame, nth: int, text: str, depth: int = 0) -> list[Any]:
-        """Values for a field of a structured reply, the likeliest first. `text` stands for an unknown string."""
+    def fitting(
+        self, name: str, schema: JsonObject, root: JsonObject, nth: int, text: str, depth: int = 0
+    ) -> list[Any]:
+        """Returns values for a field of a structured reply, the likeliest first. `text` stands for any string."""
         if reference := schema.get("$ref"):
             schema = root.get("$defs", {}).get(reference.rpartition("/")[2], {})
         if options := schema.get("anyOf") or schema.get("oneOf") or schema.get("allOf"):
@@ -104,7 +108,7 @@ class Clues:
         return _distinct(guesses) if kind == "boolean" else guesses
 
     def behind(self, outcome: Any) -> dict[int, Any]:
-        """What the record has wherever this outcome has a placeholder, by the placeholder's number."""
+        """Returns what the recording has wherever this outcome has a placeholder, by the placeholder's number."""
         found: dict[int, Any] = {}
         for path, text in branches(outcome):
             if type(text) is not str or len(parts := _PLACEHOLDER.split(text)) == 1 or path not in self._parts:
@@ -118,7 +122,7 @@ class Clues:
         return found
 
 
-def _calls(reply: Frame) -> Iterator[Frame]:
+def _calls(reply: JsonObject) -> Iterator[ReplyCall]:
     for call in reply.get("tool_calls") or ():
         function = call.get("function", call)
         try:

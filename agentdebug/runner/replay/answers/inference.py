@@ -12,8 +12,9 @@ from contextlib import suppress
 from itertools import islice, product, takewhile
 from typing import Any
 
-from ...protocol import Frame
+from ...protocol.rows import JsonObject
 from ..attempts import Attempt, Steps
+from ..learnt import Answer, Outcome
 from ..passes import Pass
 from ..recording import RecordedTask
 from ..values import equal, leaves
@@ -35,13 +36,13 @@ class _Slot:
 
 @dataclasses.dataclass(frozen=True)
 class _Form:
-    """An answer that is built field by field: an object, or a call of `tool`."""
+    """Stands for an answer that is built field by field: an object, or a call of `tool`."""
 
     tool: str = ""
 
 
 class Search:
-    def __init__(self, owner: Pass, attempt: Attempt, recorded: RecordedTask, expected: Frame) -> None:
+    def __init__(self, owner: Pass, attempt: Attempt, recorded: RecordedTask, expected: Outcome) -> None:
         self._pass, self._recorded, self._expected = owner, recorded, expected
         self._replies = owner.recording.replies_at(attempt.position)
         self._clues = Clues(expected, lambda: owner.reach(attempt).texts)
@@ -51,8 +52,8 @@ class Search:
         self._used: list[Key] = []  # by the attempt that is running
         self._last, self._attempts, self._deadline = attempt, 0, 0.0
 
-    def answer(self, attempt: Attempt, call: Any) -> "Frame | None":
-        """The current guess for this call."""
+    def answer(self, attempt: Attempt, call: Any) -> Answer | None:
+        """Returns the current guess for this call."""
         taken = {key[0] for key in self._used}
         if len(taken) >= _MAX_CALLS:
             return None
@@ -70,7 +71,7 @@ class Search:
         self._used.append(key)
         return self._choices.get(key, self._slots[key].first)
 
-    def _reply(self, attempt: Attempt, number: int, call: ModelCall) -> Frame:
+    def _reply(self, attempt: Attempt, number: int, call: ModelCall) -> Answer:
         nth = sum(other.kind == "model" for other in attempt.made) - 1
         structured = _Form(call.forced_tool) if call.forced_tool or call.schema else None
 
@@ -91,12 +92,12 @@ class Search:
             calls = [{"name": chosen.tool, "args": fields, "id": f"call_inferred_{number}"}]
             chosen = {"content": "", "tool_calls": calls} if chosen.tool else {"content": json.dumps(fields)}
         elif type(chosen) is dict and chosen.keys() == {"reply"}:
-            return {**chosen, "position": attempt.position}
+            return {"reply": chosen["reply"], "position": attempt.position}
         elif not (type(chosen) is dict and "raw" in chosen):
             chosen = {"content": chosen if type(chosen) is str else json.dumps(chosen)}
         return {"value": chosen, "inferred": True}
 
-    def _result(self, number: int, call: Any) -> Frame:
+    def _result(self, number: int, call: Any) -> Answer:
         stored = self._pass.recording.tool_result(call, self._last.position)
         known: list[Any] = [stored.message.content] if stored else []
         with suppress(ValueError, TypeError, IndexError):
@@ -109,8 +110,8 @@ class Search:
         value = self._fields(number, 0, chosen, None) if isinstance(chosen, _Form) else chosen
         return {"value": value, "inferred": not (known and value in known)}
 
-    def _fields(self, number: int, nth: int, form: _Form, schema: "Frame | None") -> Frame:
-        """Without a schema, the node may parse JSON on its own, and then its code names the keys."""
+    def _fields(self, number: int, nth: int, form: _Form, schema: "JsonObject | None") -> JsonObject:
+        """Guesses each field of an answer. Without a schema, the keys are those that the node's code names."""
         root = schema or {"properties": {word: {} for word in self._clues.words() if word.isidentifier()}}
 
         def guesses(name: str) -> Callable[[str], list[Any]]:
@@ -122,7 +123,7 @@ class Search:
         }
 
     def run(self, first: Attempt, *, patience: float = 1) -> Steps[tuple[Attempt, bool]]:
-        """The last attempt, and whether it gave what was recorded. `first` has been run."""
+        """Searches on from `first`, which has run. Returns the last attempt, and whether it gave what was recorded."""
         self._deadline = time.monotonic() + _SECONDS
         best = yield from self._filled_in(first)
         kept, score, keys = self._choices, self._score(best), list(self._used)
@@ -151,7 +152,7 @@ class Search:
         )
 
     def _moves(self, keys: list[Key]) -> Iterator[Choices]:
-        """Each slot's likeliest guesses come before any slot's unlikely ones."""
+        """Yields the changes to try. Each slot's likeliest guesses come before any slot's unlikely ones."""
         guesses = {key: self._slots[key].others() for key in reversed(keys)}
         # Flags and enums often count only together, as in `if urgent and level == "high"`.
         few = {key: options for key, options in guesses.items() if key[1] and len(options) <= _FEW}
@@ -167,7 +168,7 @@ class Search:
         return self._last
 
     def _filled_in(self, attempt: Attempt) -> Steps[Attempt]:
-        """Where placeholders have reached the result, tries what the record has in their places."""
+        """Tries what the recording has in each place where a placeholder has reached the result."""
         behind = {} if attempt.nested else self._clues.behind(self._pass.outcome(attempt))
         found = {key: behind[self._slots[key].number] for key in self._used if self._slots[key].number in behind}
         return (yield from self._try({**self._choices, **found})) if found else attempt
@@ -180,7 +181,7 @@ class Search:
         return ended_alike, 2 * agreeing + shape if ended_alike else 0, 0 if ended_alike else len(attempt.made)
 
     def _forget_needless(self, keys: list[Key]) -> Steps[None]:
-        """A guess that makes no difference is no knowledge, and must not pass for that in a later request."""
+        """Drops each guess that makes no difference, so that it cannot pass for a fact in a later request."""
         kept = self._choices
         for key in (key for key in keys if not key[1] and not self._last.nested):
             if not isinstance(kept.get(key, self._slots[key].first), _Form):
@@ -190,7 +191,7 @@ class Search:
             yield from self._try(kept)
 
     def alternatives(self) -> Steps[list[Attempt]]:
-        """Attempts with other answers that give the recorded result too. The real answers may have been those."""
+        """Returns attempts with other answers that give the recorded result too, and so may be the real ones."""
         kept, found = self._choices, []
         self._deadline = time.monotonic() + _SECONDS
         for key in list(self._used):
@@ -215,5 +216,5 @@ def _variations(value: Any) -> list[Any]:
 
 
 def is_genuine(reply: Any) -> bool:
-    """Whether a model gave this message, as opposed to the node having made it up."""
+    """Tells whether a model gave this message, as opposed to the node having made it up."""
     return bool(reply.response_metadata or reply.usage_metadata or str(reply.id).startswith(("run-", "lc_run")))

@@ -5,10 +5,12 @@ from typing import Any
 
 from langchain_core.language_models import BaseChatModel
 
-from ...protocol import Frame, Wire
+from ...protocol.messages import ModelRequest, ModelResponse
 from ...sandbox import scopes
+from ...wire import Wire
 from ..values import plain
 from .calls import ModelCall
+from .fakes import ReplyParts
 
 _generate = BaseChatModel._generate_with_cache  # before it is replaced
 _FIELDS = ("id", "additional_kwargs", "response_metadata", "usage_metadata", "invalid_tool_calls")
@@ -17,11 +19,11 @@ under_way: ContextVar["tuple[ModelCall, Wire] | None"] = ContextVar("under_way",
 
 
 class Refused(BaseException):
-    """The call was not made, or failed. No ordinary exception, or the provider's client would try again."""
+    """The call was not made, or failed. It is not an `Exception`, or the provider's client would try again."""
 
 
-def ask(call: ModelCall, wire: Wire) -> tuple[Any, Frame]:
-    """The reply, and the form in which it is kept, so that it is not paid for twice."""
+def ask(call: ModelCall, wire: Wire) -> tuple[Any, ModelResponse | ReplyParts]:
+    """Returns the live reply, and the form in which it is kept so that it is not paid for twice."""
     if call.http:
         return (response := relayed(call, wire, call.http)), response
     token, scope = under_way.set((call, wire)), scopes.stopping_at(scopes.NETWORK)
@@ -43,10 +45,10 @@ def ask(call: ModelCall, wire: Wire) -> tuple[Any, Frame]:
     return reply, plain({"content": reply.content, "tool_calls": calls, "fields": fields})
 
 
-def relayed(call: ModelCall, wire: Wire, request: Frame) -> Frame:
-    reply = wire.send("live", **request)
+def relayed(call: ModelCall, wire: Wire, request: ModelRequest) -> ModelResponse:
+    """Has the worker send the request, and returns the provider's response."""
+    reply = wire.send({"type": "live", **request})
     if "refusal" in reply:
         raise Refused(reply["refusal"])
     call.sent = reply["sent"]
-    response: Frame = reply["response"]
-    return response
+    return reply["response"]

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from ...protocol import Frame
+from ...protocol.messages import ModelRequest, ModelResponse
 from ...sandbox.imports import after_import
 
 EMBEDDINGS = "/embeddings"
@@ -13,15 +13,15 @@ _PATH = re.compile(r".*?(?:/deployments/([^/]+))?(/chat/completions|/messages|/r
 _GEMINI = re.compile(r".*/models/([^/:]+):(generateContent|streamGenerateContent)")
 _HEADERS = ("anthropic-version", "anthropic-beta")
 
-Answer = Callable[[Frame], "Frame | None"]
-"""Gets a request's route, headers and body. Gives a response's status, type and text, or None to let it pass."""
+Responder = Callable[[ModelRequest], ModelResponse | None]
+"""Returns the response to a request, or None to let the request pass."""
 
 
-def install(answer: Answer) -> None:
+def install(answer: Responder) -> None:
     after_import("httpx2?", lambda httpx: _patch(httpx, answer))
 
 
-def _described(request: Any, content: bytes) -> "Frame | None":
+def _described(request: Any, content: bytes) -> "ModelRequest | None":
     path, gemini = _PATH.fullmatch(request.url.path), _GEMINI.fullmatch(request.url.path)
     try:
         body = json.loads(content) if path or gemini else None
@@ -43,11 +43,12 @@ def _described(request: Any, content: bytes) -> "Frame | None":
     }
 
 
-def _patch(httpx: Any, answer: Answer) -> None:
+def _patch(httpx: Any, answer: Responder) -> None:
     send, asend = httpx.HTTPTransport.handle_request, httpx.AsyncHTTPTransport.handle_async_request
 
     def answered(request: Any, content: bytes) -> Any:
-        if not (response := (described := _described(request, content)) and answer(described)):
+        described = _described(request, content)
+        if not (described and (response := answer(described))):
             return None
         return httpx.Response(response["status"], headers={"content-type": response["type"]}, text=response["text"])
 

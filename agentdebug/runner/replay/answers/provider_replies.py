@@ -1,15 +1,16 @@
-"""A written or inferred reply as its provider would send it, whole or as a stream."""
+"""Formats a written or inferred reply as its provider would send it, whole or as a stream."""
 
 import json
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from ...protocol import Frame
-from .fakes import text_of
+from ...protocol.messages import ModelRequest, ModelResponse
+from ...protocol.rows import JsonObject
+from .fakes import ReplyCall, ReplyParts, text_of
 
 
-def written_response(request: Frame, parts: Frame) -> Frame:
-    """`parts` has the content and the tool calls, and in `raw` the message itself if the thread kept it."""
+def written_response(request: ModelRequest, parts: ReplyParts) -> ModelResponse:
+    """Returns the HTTP response with which the request's provider would give this reply."""
     if request["route"] == "/api/chat":  # a stream of JSON lines, of which one will do
         calls = [{"function": {"name": c["name"], "arguments": c["args"]}} for c in parts.get("tool_calls", ())]
         message = {"role": "assistant", "content": text_of(parts["content"]), "tool_calls": calls}
@@ -22,7 +23,7 @@ def written_response(request: Frame, parts: Frame) -> Frame:
     return {"status": 200, "type": "text/event-stream", "text": text + "data: [DONE]\n\n" * (events is _chunks)}
 
 
-def embedding_response(request: Frame, vector: Any) -> Frame:
+def embedding_response(request: ModelRequest, vector: Any) -> ModelResponse:
     given = request["body"]["input"]
     data = [
         {"object": "embedding", "index": n, "embedding": vector} for n in range(1 if type(given) is str else len(given))
@@ -31,19 +32,19 @@ def embedding_response(request: Frame, vector: Any) -> Frame:
     return _json({"object": "list", "model": request["body"].get("model"), "data": data, "usage": usage})
 
 
-def _json(body: Frame) -> Frame:
+def _json(body: JsonObject) -> ModelResponse:
     return {"status": 200, "type": "application/json", "text": json.dumps(body)}
 
 
-def _named(event: Frame) -> str:
+def _named(event: JsonObject) -> str:
     return f"event: {event['type']}\n" if "type" in event else ""
 
 
-def _function(call: Frame) -> Frame:
+def _function(call: ReplyCall) -> JsonObject:
     return {"name": call["name"], "arguments": json.dumps(call["args"])}
 
 
-def _completion(parts: Frame) -> Frame:
+def _completion(parts: ReplyParts) -> JsonObject:
     calls = [
         {"id": call["id"], "type": "function", "function": _function(call)} for call in parts.get("tool_calls", ())
     ]
@@ -57,7 +58,7 @@ def _completion(parts: Frame) -> Frame:
     return {"object": "chat.completion", "created": 0, "choices": [choice], "usage": usage}
 
 
-def _chunks(body: Frame) -> Iterator[Frame]:
+def _chunks(body: JsonObject) -> Iterator[JsonObject]:
     (choice,) = body["choices"]
     calls = [{**call, "index": n} for n, call in enumerate(choice["message"].get("tool_calls") or ())]
     for delta, reason in (({**choice["message"], "tool_calls": calls or None}, None), ({}, choice["finish_reason"])):
@@ -68,7 +69,7 @@ def _chunks(body: Frame) -> Iterator[Frame]:
         }
 
 
-def _message(parts: Frame) -> Frame:
+def _message(parts: ReplyParts) -> JsonObject:
     content = parts["content"]
     blocks = list(content) if isinstance(content, list) else [{"type": "text", "text": content}] * bool(content)
     if not any(block.get("type") == "tool_use" for block in blocks):
@@ -81,10 +82,10 @@ def _message(parts: Frame) -> Frame:
     return {"type": "message", "role": "assistant", "content": blocks, "stop_reason": reason, "usage": usage}
 
 
-def _message_events(body: Frame) -> Iterator[Frame]:
+def _message_events(body: JsonObject) -> Iterator[JsonObject]:
     yield {"type": "message_start", "message": {**body, "content": [], "stop_reason": None}}
     for index, block in enumerate(body["content"]):
-        empty: Frame = {"input": {}}
+        empty: JsonObject = {"input": {}}
         delta = {"type": "input_json_delta", "partial_json": json.dumps(block.get("input"))}
         if block["type"] == "text":
             empty, delta = {"text": ""}, {"type": "text_delta", "text": block["text"]}
@@ -96,9 +97,9 @@ def _message_events(body: Frame) -> Iterator[Frame]:
     yield {"type": "message_stop"}
 
 
-def _response(parts: Frame) -> Frame:
+def _response(parts: ReplyParts) -> JsonObject:
     text = [{"type": "output_text", "text": text_of(parts["content"]), "annotations": []}]
-    output: list[Frame] = [{"type": "message", "id": "written", "role": "assistant", "content": text}] * bool(
+    output: list[JsonObject] = [{"type": "message", "id": "written", "role": "assistant", "content": text}] * bool(
         parts["content"]
     )
     output += [
@@ -107,7 +108,7 @@ def _response(parts: Frame) -> Frame:
     return {"object": "response", "created_at": 0, "status": "completed", "output": output}
 
 
-def _response_events(body: Frame) -> Iterator[Frame]:
+def _response_events(body: JsonObject) -> Iterator[JsonObject]:
     yield {"type": "response.created", "response": {**body, "status": "in_progress", "output": []}}
     for index, item in enumerate(body["output"]):
         place = {"output_index": index, "item_id": "written", "content_index": 0}
@@ -123,13 +124,13 @@ def _response_events(body: Frame) -> Iterator[Frame]:
     yield {"type": "response.completed", "response": body}
 
 
-def _candidates(parts: Frame) -> Frame:
-    said: list[Frame] = [{"text": text_of(parts["content"])}] * bool(parts["content"])
+def _candidates(parts: ReplyParts) -> JsonObject:
+    said: list[JsonObject] = [{"text": text_of(parts["content"])}] * bool(parts["content"])
     said += [{"functionCall": {"name": call["name"], "args": call["args"]}} for call in parts.get("tool_calls", ())]
     return {"candidates": [{"content": {"role": "model", "parts": said}, "finishReason": "STOP"}]}
 
 
-_PROTOCOLS: dict[str, tuple[Callable[[Frame], Frame], Callable[[Frame], Iterable[Frame]]]] = {
+_PROTOCOLS: dict[str, tuple[Callable[[ReplyParts], JsonObject], Callable[[JsonObject], Iterable[JsonObject]]]] = {
     ":generateContent": (_candidates, lambda body: [body]),
     "/chat/completions": (_completion, _chunks),
     "/messages": (_message, _message_events),

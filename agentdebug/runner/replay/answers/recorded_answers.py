@@ -7,18 +7,18 @@ from langchain_core.messages import ToolMessage
 from langgraph.config import get_config
 from langgraph.types import Command
 
-from ...protocol import Frame
 from ..attempts import Attempt
+from ..learnt import Answer
 from ..lessons import position_of
 from ..passes import Pass
 from ..recording import ToolResult, messages_in
 from .calls import ModelCall, ToolCall
-from .fakes import model_reply
+from .fakes import ReplyParts, model_reply
 from .provider_replies import written_response
 
 
-def give(owner: Pass, attempt: Attempt, call: Any, answer: Frame) -> Any:
-    """For a model, or a tool that was called by hand. The answer is a stored reply, or a value that was inferred."""
+def give(owner: Pass, attempt: Attempt, call: Any, answer: Answer) -> Any:
+    """Answers a model, or a tool that the node's own code called, with a stored reply or an inferred value."""
     attempt.given.append((call, answer))
     attempt.note(call.kind, call.name, "inferred" if answer.get("inferred") else "recording")
     if "value" in answer:
@@ -27,16 +27,16 @@ def give(owner: Pass, attempt: Attempt, call: Any, answer: Frame) -> Any:
     return as_reply(call, {"content": reply.content, "tool_calls": reply.tool_calls}) if call.http else reply
 
 
-def stored_reply(owner: Pass, answer: Frame) -> Any:
+def stored_reply(owner: Pass, answer: Answer) -> Any:
     return owner.recording.replies_at(position_of(answer["position"]))[answer["reply"]]
 
 
-def as_reply(call: ModelCall, parts: Frame) -> Any:
+def as_reply(call: ModelCall, parts: ReplyParts) -> Any:
     return written_response(call.http, parts) if call.http else model_reply(parts, call.options)
 
 
 def give_again(owner: Pass, attempt: Attempt, call: Any) -> Any:
-    """From the attempt's script. A request may hold a random id, so one to the same model or tool will do."""
+    """Answers from the attempt's script. A request may hold a random id, so any to the same model or tool fits."""
     script = attempt.script or []
     alike = [entry for entry in script if (entry[0].kind, entry[0].name) == (call.kind, call.name)]
     if not alike:
@@ -47,13 +47,13 @@ def give_again(owner: Pass, attempt: Attempt, call: Any) -> Any:
 
 
 def tool_result(owner: Pass, attempt: Attempt, call: ToolCall) -> "ToolResult | None":
-    """The recorded result of a model's tool call, if all that the tool did can be told from it."""
+    """Returns the recorded result of a model's tool call, if that result tells all that the tool did."""
     result = owner.recording.tool_result(call, attempt.position)
     return None if result is None or (result.update is None and attempt.node in owner.tool_nodes) else result
 
 
-def give_result(owner: Pass, attempt: Attempt, call: ToolCall, result: ToolResult, answer: "Frame | None") -> Any:
-    """The `answer` is what the tool gave, where middleware then made the recorded message of that."""
+def give_result(owner: Pass, attempt: Attempt, call: ToolCall, result: ToolResult, answer: "Answer | None") -> Any:
+    """Gives a tool's recorded result. `answer` is what the tool gave, if middleware made the message of that."""
     attempt.note("tool", call.name, "inferred" if answer and answer["inferred"] else "recording")
     result.used = True
     attempt.undo.append(lambda: setattr(result, "used", False))
@@ -71,7 +71,7 @@ def give_result(owner: Pass, attempt: Attempt, call: ToolCall, result: ToolResul
 
 
 def _hand_over(owner: Pass, result: ToolResult, message: ToolMessage) -> Any:
-    """The result was written by the task around this one, so the tool had sent it to the parent graph."""
+    """Sends a result to the parent graph, as the tool did if the task around this one wrote the result."""
     writes = owner.recording.writes(owner.recording.tasks[result.position])
     update = {key: value for key, value in writes if not key.startswith(("branch:", "join:", "__"))}
     goto = [key.removeprefix("branch:to:") for key, _ in writes if key.startswith("branch:to:")]

@@ -14,7 +14,7 @@ CANNOT_RUN = "cannot run"
 
 
 def tried(attempt: Attempt) -> "Steps[Attempt | None]":
-    """Runs the tool until it first reaches out. None if it did, or if it needed a model or the Store."""
+    """Runs the tool until it first reaches out. Returns None if it did, or if it needed a model or the Store."""
     trial = dataclasses.replace(
         Attempt(attempt.answerer, attempt.task, attempt.position, attempt.path, trial=True),
         scope=scopes.stopping_at(scopes.ANYTHING),
@@ -31,11 +31,11 @@ def tried(attempt: Attempt) -> "Steps[Attempt | None]":
 
 
 def steady_result(attempt: Attempt) -> "Steps[str | None]":
-    """A digest of what the tool gives, to compare two forms of the project. None if it varies with time or chance."""
+    """Returns a digest of the tool's result, to compare two forms of the project, or None if the result varies."""
     found = set()
     for draw in range(2):
         clock, chance = Clock(attempt.scope.clock.start, attempt.scope.clock.end + draw), random.Random(draw)
-        scope = scopes.Scope(stops_at=scopes.ANYTHING, hurried=True, clock=clock, chance=chance)
+        scope = scopes.Scope(stops_at=scopes.ANYTHING, skips_sleep=True, clock=clock, chance=chance)
         trial = Attempt(attempt.answerer, attempt.task, attempt.position, attempt.path, scope=scope, trial=True)
         yield trial
         while trial.undo:
@@ -47,7 +47,7 @@ def steady_result(attempt: Attempt) -> "Steps[str | None]":
 
 
 def entered(attempt: Attempt) -> "Steps[Attempt | None]":
-    """Runs a tool that wraps a subagent, whose tasks are answered like any. None if the tool itself reached out."""
+    """Runs a tool that wraps a subagent, whose tasks are answered like any. Returns None if the tool reached out."""
     inside = yield from within(attempt, scopes.stopping_at(scopes.NETWORK))
     attempt.scope.drew |= inside.scope.drew
     if inside.scope.refusals:

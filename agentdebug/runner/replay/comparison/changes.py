@@ -1,4 +1,4 @@
-"""Which of the project's code has changed since the source ran, or may have."""
+"""Finds which of the project's code has changed since the source ran, or may have."""
 
 import os
 import re
@@ -6,7 +6,7 @@ import sys
 from typing import Any
 
 from ...graphs.code import Fingerprints, Reach, differences
-from ...protocol import Frame
+from ...protocol.jobs import CodeDigests, ForkJob
 from ..answers.calls import ModelCall
 from ..attempts import Attempt
 from ..lessons import Lessons
@@ -17,7 +17,7 @@ _REQUESTS = "requests"
 
 
 class Changes:
-    def __init__(self, job: Frame, lessons: Lessons) -> None:
+    def __init__(self, job: ForkJob, lessons: Lessons) -> None:
         base = job["base"]
         self._of_base = Fingerprints(lessons.learnt["code"])
         # An exported test has the fingerprints of what it cannot run, which serve where there is no base.
@@ -31,7 +31,7 @@ class Changes:
         """The files that are newer than the thread, and of which no base has the older form."""
 
     def certain(self, key: str, reach: Reach) -> list[str]:
-        """The places in which this tool or node differs from the base's."""
+        """Returns the places in which this tool or node differs from the base's."""
         old = self._of_base.get(key) or (self._exported.get(key) if self.possible(reach) else None)
         if old is None:
             return []
@@ -39,7 +39,7 @@ class Changes:
         return differences(old, reach.digests) + sorted(data)
 
     def possible(self, reach: Reach) -> list[str]:
-        """The unknown files that it uses."""
+        """Returns the files that this tool or node uses, and whose older form is not known."""
         return sorted(filter(reach.mentions, self.unknown))
 
     def remember(self, key: str, reach: Reach) -> None:
@@ -48,7 +48,7 @@ class Changes:
             self._not_run.add(key, reach)
 
     def other_model(self, call: ModelCall, reply: Any) -> str:
-        """The model that gave a recorded reply, if a newer `.env` names another. No base has the older `.env`."""
+        """Returns the model that gave a recorded reply, if a newer `.env` names another. No base has the older file."""
         name = reply.response_metadata.get("model_name") or reply.response_metadata.get("model")
         if not (self._new_settings and type(name) is str) or "Azure" in call.request["model"] or call.http:
             return ""  # on Azure, a request names a deployment
@@ -56,12 +56,12 @@ class Changes:
         return name if is_set and _RELEASE.sub("", name.lower()) != _RELEASE.sub("", call.name.lower()) else ""
 
     def is_new_request(self, attempt: Attempt, call: ModelCall) -> bool:
-        """Whether a changed file makes an exported test ask what its fork did not. The checkout may have no base."""
+        """Tells whether a changed file makes an exported test ask what its fork did not. It needs no base."""
         self._requests[call.digest] = True
         if not (attempt.task and self._exported_requests) or call.digest in self._exported_requests:
             return False
         return any(map(attempt.answerer.reach(attempt).mentions, self.unknown | self._changed))
 
     @property
-    def fingerprints(self) -> Frame:
+    def fingerprints(self) -> CodeDigests:
         return {_PYTHON: self._not_run.table, _REQUESTS: self._requests} if self._not_run else {}

@@ -1,13 +1,13 @@
-"""Holds each task of the experiment against the source and the base, and notes what the states would not show."""
+"""Compares each task of the experiment with the source and the base, and notes what the states would not show."""
 
-from typing import Any
-
+from ...errors import CannotLoad
 from ...graphs import failures
-from ...protocol import CannotLoad, Frame
+from ...protocol.results import FindingKind
 from ...stand_ins.listed_tools import catalogue
 from ...stand_ins.tokens import ESTIMATED
 from ..answers.calls import store_use
 from ..attempts import Attempt, Steps
+from ..learnt import Answer, Lesson, Outcome
 from ..lessons import Lessons, handling_key, node_key
 from ..passes import STORE, Pass
 from ..recording import RecordedTask, digest
@@ -22,10 +22,10 @@ class Checks:
         self._pass, self._lessons, self._changes, self._job = owner, lessons, changes, owner.job
 
     def _changed(self, attempt: Attempt) -> list[str]:
-        """The places in which the node's code differs from the base's."""
+        """Returns the places in which the node's code differs from the base's."""
         return self._changes.certain(_code_key(attempt), self._pass.reach(attempt))
 
-    def differs_by_chance(self, attempt: Attempt, lesson: Frame, recorded: RecordedTask) -> Steps[bool]:
+    def differs_by_chance(self, attempt: Attempt, lesson: Lesson, recorded: RecordedTask) -> Steps[bool]:
         outcome, expected = self._pass.outcome(attempt), self._pass.expected(attempt, recorded)
         if outcome is None or expected is None:
             return False
@@ -42,8 +42,8 @@ class Checks:
             return True
         return (yield from self._pass.matches(attempt, recorded, unchanged=unchanged))
 
-    def is_spoilt(self, attempt: Attempt) -> bool:
-        """Whether its result may be the sandbox's doing. What did the source's result no harm does not count."""
+    def is_skewed_by_sandbox(self, attempt: Attempt) -> bool:
+        """Tells whether the sandbox may have caused the result. What did the source's result no harm does not count."""
         error, scope = attempt.own_error, attempt.scope
         unseen = [f"call the tool {name}, which it gets from outside" for name in self._absent_tools(attempt)]
         if isinstance(error, PermissionError) and error.errno and not scope.refusals:
@@ -58,14 +58,14 @@ class Checks:
         return bool(tried - set(self._lessons.learnt["harmless"].get(node_key(attempt), ())))
 
     def _absent_tools(self, attempt: Attempt) -> set[str]:
-        """Those that the source called here and the base lacks too, as when a run's own settings name an MCP server."""
+        """Returns the tools that the source called here and the base lacks too, such as those of an MCP server."""
         if (lesson := self._lessons.at(attempt)) is None or lesson["reproduced"]:
             return set()
         results = self._pass.recording.results
         return {result.name for result in results if result.position == attempt.position} - catalogue.built
 
     def not_run(self, attempt: Attempt, problem: str) -> None:
-        """Notes it if the node's code has changed. A tool node's code is its tools', which have been looked at."""
+        """Adds a finding if the node's code has changed. For a tool node, the tools themselves were checked already."""
         if attempt.node in self._pass.tool_nodes:
             return self._check_handling(attempt, problem)
         self._changes.remember(_code_key(attempt), self._pass.reach(attempt))
@@ -77,13 +77,13 @@ class Checks:
         return None
 
     def _check_handling(self, attempt: Attempt, problem: str) -> None:
-        """Notes it if the code has changed through which a tool node passes results and errors."""
+        """Adds a finding if the code has changed through which a tool node passes results and errors."""
         self._changes.remember(key := handling_key(attempt), reach := self._pass.handling(attempt))
         if labels := self._changes.certain(key, reach):
             attempt.findings.append(changed_code("unverified", attempt, where(attempt), labels, problem))
 
-    def alike(self, attempt: Attempt, lesson: Frame, recorded: RecordedTask) -> Steps[None]:
-        """For a task that gave what the source did."""
+    def alike(self, attempt: Attempt, lesson: Lesson, recorded: RecordedTask) -> Steps[None]:
+        """Checks a task that gave what the source did."""
         if self._lessons.from_base:
             self._check_base(attempt, lesson, recorded)
         attempt.findings += omissions.dropped_calls(attempt, lesson)
@@ -110,20 +110,22 @@ class Checks:
             ):
                 self.not_run(attempt, "its result depends on a part of a reply that the thread does not keep")
 
-    def _does_less(self, attempt: Attempt, lesson: Frame) -> bool:
-        """What the base did to a reply, such as cutting a part out, cannot be seen in what it left."""
+    def _does_less(self, attempt: Attempt, lesson: Lesson) -> bool:
+        """Tells whether the base's code has words that today's lacks. It may have cut a part out of a reply."""
         return not self._pass.reach(attempt).words.issuperset(lesson["words"])
 
-    def _has_lost_results(self, attempt: Attempt, lesson: Frame) -> bool:
-        """Whether a tool raised an error, or the base's middleware did more to its result than today's does."""
+    def _has_lost_results(self, attempt: Attempt, lesson: Lesson) -> bool:
+        """Tells whether a tool raised an error, or the base's middleware did more to its result than today's does."""
         results = (
             self._pass.recording.result_of(call.id, attempt.position) for call in attempt.made if call.kind == "tool"
         )
         failed = any(result and result.message.status == "error" for result in results)
         return failed or not self._pass.handling(attempt).words.issuperset(lesson["handling"])
 
-    def _copes_with(self, attempt: Attempt, alternatives: list[list[Any]], recorded: RecordedTask) -> Steps[bool]:
-        """Whether it gives the recorded result for every answer that the source may have got."""
+    def _copes_with(
+        self, attempt: Attempt, alternatives: list[list[tuple[str, Answer]]], recorded: RecordedTask
+    ) -> Steps[bool]:
+        """Tells whether the task gives the recorded result for every answer that the source may have got."""
         last, copes = attempt, True
         for given in [] if attempt.nested else alternatives:
             script = [(call, answer) for (call, _), (_, answer) in zip(attempt.given, given, strict=False)]
@@ -134,8 +136,8 @@ class Checks:
             attempt.remembered = last.remembered
         return copes
 
-    def different(self, attempt: Attempt, lesson: Frame, recorded: RecordedTask) -> None:
-        """For a task that did not. The server compares the root graph's states, but not errors or subgraphs."""
+    def different(self, attempt: Attempt, lesson: Lesson, recorded: RecordedTask) -> None:
+        """Checks a task that gave another result. The server compares root states, but not errors or subgraphs."""
         outcome, expected = self._pass.outcome(attempt), self._pass.expected(attempt, recorded)
         if outcome is None or attempt.error in attempt.inner_errors:
             return
@@ -154,14 +156,15 @@ class Checks:
         if self._lessons.from_base or self._job["as_it_ran"]:
             self._check_base(attempt, lesson, recorded)
 
-    def _check_base(self, attempt: Attempt, lesson: Frame, recorded: RecordedTask) -> None:
-        """A base that ran the task to its end, and got another result than the source, is the wrong one."""
+    def _check_base(self, attempt: Attempt, lesson: Lesson, recorded: RecordedTask) -> None:
+        """Adds a finding if the base ran the task to its end, and got another result than the source."""
         if lesson["ran"] and not lesson["reproduced"] and not recorded.route:
-            kind = "unreproduced" if digest(self._pass.outcome(attempt)) == lesson["outcome"] else "wrong_base"
+            as_the_base = digest(self._pass.outcome(attempt)) == lesson["outcome"]
+            kind: FindingKind = "unreproduced" if as_the_base else "wrong_base"
             attempt.findings.append(finding(kind, attempt, f"the base does not reproduce {where(attempt)}"))
 
-    def context(self, attempt: Attempt) -> None:
-        """An error that comes of a setting which nobody gave us is no result of the agent's."""
+    def must_have_context(self, attempt: Attempt) -> None:
+        """Refuses the job if the task failed for lack of a runtime context, since that error is not the agent's."""
         error, missing = attempt.own_error, self._pass.agent.missing_context
         if not (missing and isinstance(error, AttributeError | TypeError | KeyError)):
             return
@@ -175,16 +178,16 @@ class Checks:
 
 
 def _hidden(attempt: Attempt, file: str) -> bool:
-    """Whether the task tried to read that file, which lies beyond what the sandbox may."""
+    """Tells whether the task tried to read that file, which the sandbox does not let it read."""
     return any(action.startswith("read ") and action.endswith(file) for action in attempt.scope.blocked)
 
 
 def _code_key(attempt: Attempt) -> str:
-    return repr((attempt.lesson or {}).get("position", attempt.position))
+    return repr(attempt.source_position)
 
 
-def _differing_keys(outcome: Frame, expected: Frame) -> list[str]:
-    """The state keys that both wrote, with other values."""
+def _differing_keys(outcome: Outcome, expected: Outcome) -> list[str]:
+    """Returns the state keys that both outcomes wrote, with different values."""
     ours, theirs = outcome.get("writes", {}), expected.get("writes", {})
 
     def differs(key: str) -> bool:

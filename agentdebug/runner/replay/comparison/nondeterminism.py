@@ -18,7 +18,7 @@ _STAND_IN = re.compile(r"(fork-[0-9a-f]{7,}|\[masked\])")  # for an operation's 
 
 
 class Luck(NamedTuple):
-    """What is known to be up to chance in a task."""
+    """Says what is known to be up to chance in a task."""
 
     fresh: Collection[str] = ()  # how the ids that it made begin
     old: str = ""  # text that holds the ids which it was given
@@ -28,7 +28,7 @@ class Luck(NamedTuple):
 def only_chance(
     recorded: dict[Path, Any], draws: list[dict[Path, Any]], luck: Luck, *, unchanged: bool, enough: bool = False
 ) -> bool:
-    """Whether runs of the task, which gave the `draws`, could also have given what was recorded.
+    """Tells whether runs of the task, which gave the `draws`, could also have given what was recorded.
 
     If its code is `unchanged`, whatever differs between two runs is chance. Otherwise the recorded value must have
     been drawn, or lie within the range of `enough` draws.
@@ -55,7 +55,7 @@ def only_chance(
 
 
 class _Renaming:
-    """A fresh id stands for one recorded id, the same one wherever it appears."""
+    """Matches each fresh id with one recorded id, the same one wherever it appears."""
 
     def __init__(self, luck: Luck) -> None:
         self._luck = luck
@@ -86,7 +86,7 @@ class _Renaming:
 
 
 def _in_range(was: Any, seen: list[Any]) -> bool:
-    """Of a number, or of a code of letters and digits."""
+    """Tells whether a number, or a code of letters and digits, lies in the range of those that were drawn."""
     if len({type(value) for value in (was, *seen)}) > 1:
         return False
     try:

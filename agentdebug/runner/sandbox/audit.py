@@ -14,6 +14,8 @@ _PROGRAMS = {"subprocess.Popen", "os.system", "os.exec", "os.posix_spawn"}
 
 
 def watch(scratch: str, *, enforce: bool) -> None:
+    """Starts noting connections, file changes and programs. With `enforce`, it also refuses them."""
+
     def outside(path: Any) -> bool:
         if not isinstance(path, str | bytes | os.PathLike) or path in ("", ":memory:", os.devnull):
             return False
@@ -30,7 +32,7 @@ def watch(scratch: str, *, enforce: bool) -> None:
             attempt = f"connect to {arguments[0]}:{arguments[1]}"
         elif event in ("socket.connect", "socket.sendto"):
             attempt = f"connect to {arguments[1]}"
-        elif event == "socket.__new__" and not enforce and _is_first_sign(arguments[1]):
+        elif event == "socket.__new__" and not enforce and _means_to_connect(arguments[1]):
             attempt = "open a network socket"
         elif event == "open" and arguments[2] & files.WRITE_FLAGS and outside(arguments[0]):
             attempt = f"write {os.fsdecode(arguments[0])}"
@@ -51,8 +53,11 @@ def watch(scratch: str, *, enforce: bool) -> None:
     _watch_programs()
 
 
-def _is_first_sign(family: int) -> bool:
-    """The kernel refuses a socket before it has an address. Libraries also make one to see what it supports."""
+def _means_to_connect(family: int) -> bool:
+    """Tells whether a new socket is meant to connect.
+
+    The kernel refuses a socket before it has an address. But libraries also make one to see what the system supports.
+    """
     scope, frame = scopes.active(), origins.caller(["socket"])
     if scope is None or frame is None or any(action.startswith("connect") for action in scope.blocked):
         return False
@@ -65,7 +70,7 @@ def _stops_at(verb: str) -> bool:
 
 
 def _watch_programs() -> None:
-    """A program raises no audit event when the kernel refuses it something."""
+    """Notes each program that fails, since a program raises no audit event when the kernel refuses it something."""
     wait = subprocess.Popen.wait
 
     def waited(process: Any, *arguments: Any, **options: Any) -> int:
