@@ -1,3 +1,5 @@
+"""The API for operations, held calls, settlements and compensations."""
+
 from typing import Any
 
 from django.http import HttpRequest
@@ -40,7 +42,7 @@ def list_operations(
     business key, a tool or a thread id.
     """
     found = operations.search(config.source(source), state, q, offset, limit)
-    return [operations.describe(source, operation) for operation in found or []]
+    return operations.describe_all(source, found or [])
 
 
 @router.get("/sources/{source}/operations/{operation_id}", response=OperationReply, exclude_unset=True)
@@ -77,7 +79,7 @@ def look_up_operation(request: HttpRequest, source: str, operation_id: str) -> A
 @requires("viewer", on=places.source)
 def list_holds(request: HttpRequest, source: str) -> list[dict[str, Any]]:
     """Lists the held calls that wait for a person's decision, oldest first."""
-    return [operations.describe_hold(source, hold) for hold in operations.open_holds(config.source(source))]
+    return operations.describe_all(source, operations.open_holds(config.source(source)))
 
 
 @router.post("/sources/{source}/holds/{hold_id}/decide", response={202: SettlementReply})

@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict
+from functools import cache, partial
 from typing import Any
 
 from agentdebug.access import places
@@ -27,7 +28,7 @@ _UNSETTLED = "state IN ('prepared', 'unknown')"
 
 @contextmanager
 def opened(source: SourceConfig, *, write: bool = False) -> Iterator[Session | None]:
-    """Our own tables. None where no agent has recorded an operation."""
+    """Yields a session on the SDK's tables, or None if no agent has recorded an operation there."""
     if source.ledger_query or not source.may_have_ledger:
         yield None
         return
@@ -45,7 +46,7 @@ def opened(source: SourceConfig, *, write: bool = False) -> Iterator[Session | N
 
 
 def _select(source: SourceConfig, clause: str, params: list[Any]) -> list[Operation] | None:
-    """None if there is no ledger."""
+    """Returns the operations that `clause` selects, or None if there is no ledger."""
     if source.ledger_query:
         return custom_table.select(source, clause, params)
     with opened(source) as session:
@@ -53,7 +54,7 @@ def _select(source: SourceConfig, clause: str, params: list[Any]) -> list[Operat
 
 
 def of_thread(source: SourceConfig, thread_id: str) -> list[Operation] | None:
-    """Those that the thread started or tried again, oldest first. None if there is no ledger."""
+    """Returns the operations that the thread started or tried again, oldest first, or None if there is no ledger."""
     if source.ledger_query or supplier_of(source):
         return of_threads(source, [thread_id])
     with opened(source) as session:
@@ -64,7 +65,7 @@ def of_thread(source: SourceConfig, thread_id: str) -> list[Operation] | None:
 
 
 def of_threads(source: SourceConfig, thread_ids: Sequence[str]) -> list[Operation]:
-    """Those that they started."""
+    """Returns the operations that these threads started, oldest first."""
     if supplier := supplier_of(source):
         return sorted(supplier(thread_ids), key=lambda operation: operation.created_at)
     named = [thread_id for thread_id in thread_ids if "\0" not in thread_id]
@@ -78,7 +79,7 @@ def compensation_of(source: SourceConfig, operation: Operation) -> Operation | N
 
 
 def open_holds(source: SourceConfig, thread_id: str | None = None) -> list[Hold]:
-    """Oldest first."""
+    """Returns the held calls that nobody has decided, oldest first."""
     only, params = ("", []) if thread_id is None else ("AND thread_id = ?", [thread_id])
     with opened(source) as session:
         return (
@@ -96,9 +97,9 @@ def find_hold(source: SourceConfig, hold_id: str) -> Hold:
 
 
 def search(source: SourceConfig, state: str, query: str, offset: int, limit: int) -> list[Operation] | None:
-    """Newest first; unsettled ones oldest first, as a queue."""
+    """Returns a page of operations, newest first. Unsettled ones are a queue, so they come oldest first."""
     if state and state not in FILTERS:
-        raise BadInput(f"state must be one of: {', '.join(FILTERS)}.")
+        raise BadInput(f"The state must be one of: {', '.join(FILTERS)}.")
     if supplier := supplier_of(source):
         return recorded.search(supplier, state, query)[offset : offset + limit]
     conditions = [_UNSETTLED if state == "unsettled" else f"state = '{state}'" if state else "1 = 1"]
@@ -118,32 +119,39 @@ def find(source: SourceConfig, operation_id: str) -> tuple[Operation, list[Attem
     raise NotFound(f"The ledger of {source.name!r} has no operation {operation_id!r}.")
 
 
-@contextmanager
-def _hiding(source: str, call: Operation | Hold) -> Iterator[None]:
-    """The secrets of its thread, and its own."""
-    own = {"arguments": _plain(call.arguments), "result": _plain(call.result) if isinstance(call, Operation) else None}
-    with places.hiding(Place(source, call.thread_id)), repeats.hiding(lambda: secrets_in(own)):
-        yield
-
-
 def describe(source: str, operation: Operation, attempts: Sequence[Attempt] | None = None) -> dict[str, Any]:
-    """Masked, for pages and the API."""
-    fields = {**asdict(operation), "state": operation.status, "idempotent": bool(operation.idempotent)}
-    fields |= {"arguments": _plain(operation.arguments), "result": _plain(operation.result)}
+    """Returns an operation as pages and the API show it, with its secrets and those of its thread masked."""
+    with places.hiding(Place(source, operation.thread_id)):
+        return _masked_operation(operation, attempts)
+
+
+def describe_all(source: str, calls: Sequence[Operation | Hold]) -> list[dict[str, Any]]:
+    """Describes operations and held calls, in their order. It reads the secrets of each thread once."""
+    secrets_of, described = cache(places.secrets_of), []
+    for call in calls:
+        with repeats.hiding(partial(secrets_of, Place(source, call.thread_id))):
+            described.append(_masked_hold(call) if isinstance(call, Hold) else _masked_operation(call, None))
+    return described
+
+
+def _masked_operation(operation: Operation, attempts: Sequence[Attempt] | None) -> dict[str, Any]:
+    own = {"arguments": _plain(operation.arguments), "result": _plain(operation.result)}
+    fields = {**asdict(operation), **own, "state": operation.status, "idempotent": bool(operation.idempotent)}
     fields["abilities"] = [name for name in operation.abilities.split(",") if name]
     del fields["identity"], fields["thread_id"], fields["typed_result"], fields["owed_in"]
-    with _hiding(source, operation):
+    with repeats.hiding(partial(secrets_in, own)):
         if fields.pop("attempts", None) is not None:
-            # As in the state, where a result stands under its activity's name.
+            # The result is masked as it is in the state, where it stands under its activity's name.
             fields |= {"recorded": True, "result": mask(fields["result"], [operation.tool])}
         fields |= {} if attempts is None else {"attempts": list(map(asdict, attempts))}
         return {**mask(fields), "id": operation.id, "thread_id": operation.thread_id, "settled": operation.settled}
 
 
-def describe_hold(source: str, hold: Hold) -> dict[str, Any]:
-    fields = {**asdict(hold), "arguments": _plain(hold.arguments), "candidates": json.loads(hold.candidates)}
+def _masked_hold(hold: Hold) -> dict[str, Any]:
+    own = {"arguments": _plain(hold.arguments)}
+    fields = {**asdict(hold), **own, "candidates": json.loads(hold.candidates)}
     del fields["subject"], fields["used"]
-    with _hiding(source, hold):
+    with repeats.hiding(partial(secrets_in, own)):
         return {
             **mask(fields),
             "candidates": fields["candidates"],
@@ -153,7 +161,7 @@ def describe_hold(source: str, hold: Hold) -> dict[str, Any]:
 
 
 def _plain(text: str | None) -> Any:
-    """Keys that start with $ are the agent's here, and must not pass for one of our forms."""
+    """Parses stored JSON. A key that starts with $ gets a space before it, so that it cannot pass for one of ours."""
 
     def unmarked(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         return {f" {key}" if key.startswith("$") else key: value for key, value in pairs}

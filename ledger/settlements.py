@@ -1,6 +1,7 @@
-"""What became of an operation whose outcome was never recorded, and what is to become of a held call.
+"""Settles operations whose outcome was never recorded, and decides held calls.
 
-A settlement that lets a call be sent takes a second person. Any can be replaced until the agent has acted on it.
+A settlement that lets a call be sent takes a second person. A settlement can be replaced
+until the agent has acted on it.
 """
 
 import json
@@ -26,25 +27,27 @@ from ledger.models import Settlement
 from ledger.owners import place_of_call
 from ledger.states import SettlementState
 
-NOT_FOUND = "The provider does not have it. It may still be on its way, so nothing was changed or sent."
+NOT_FOUND = "The provider does not have it. The call may still be on its way, so nothing was changed or sent."
+NO_EVIDENCE = "Say how you know: what did the provider's records show?"
+NO_REASON = "Say why you decide so. Your words go into the audit log."
 NO_RESULT: Any = object()
 WORKING = (SettlementState.QUEUED, SettlementState.APPROVED)
 _SENDING = ("failed", "new")
-_CHANGED = "It changed in the meantime, and was left as it is."
+_CHANGED = "The call changed in the meantime, and was left as it is. Look at it again."
 _RESULTS_READ = 200
 
 Call = Operation | Hold
 
 
 def settle(source_name: str, operation_id: str, outcome: str, result: Any, evidence: str, *, by: User) -> Settlement:
-    """The outcome `unknown` takes an earlier settlement back."""
+    """Records what became of an operation. The outcome `unknown` takes an earlier settlement back."""
     require(by, "operator", "settle an operation", place_of_call(source_name, operation_id, by))
     operation, _ = operations.find(source := reconciliation.writable(source_name), operation_id)
     _must_be_open(source, operation)
     if outcome not in ("confirmed", "failed", *["unknown"] * operation.settled):
         raise BadInput("Say whether the operation happened (confirmed) or did not (failed).")
     if not evidence.strip():
-        raise BadInput("Say how you know: what did the provider's records show?")
+        raise BadInput(NO_EVIDENCE)
     if outcome == "failed" and operation.state == "failed":
         raise Conflict("This operation is already failed.")
     if outcome == "failed" and operation.state != "unknown" and operation.is_awaited:
@@ -54,7 +57,7 @@ def settle(source_name: str, operation_id: str, outcome: str, result: Any, evide
 
 
 def _checked_result(source: SourceConfig, operation: Operation, result: Any) -> Any:
-    """The agent takes it for the function's answer, so it is nothing only where the function can return nothing."""
+    """Returns the result that the agent will take for the function's answer. It is None only if that can be None."""
     if result is not None and result is not NO_RESULT:
         return result
     with operations.opened(source) as session:
@@ -64,7 +67,7 @@ def _checked_result(source: SourceConfig, operation: Operation, result: Any) -> 
         )
     if "null" in returned or (result is None and not returned):
         return None
-    hint = "It has always returned something." if returned else "If it returns nothing, write null."
+    hint = "The function has always returned something." if returned else "If the function returns nothing, write null."
     raise BadInput(f"Give the result, which the agent gets in place of the answer of {operation.tool}. {hint}")
 
 
@@ -83,19 +86,19 @@ def decide(source_name: str, hold_id: str, decision: str, operation_id: str, evi
     _must_be_open(source, hold)
     candidates = json.loads(hold.candidates)
     if decision not in holds.DECISIONS:
-        raise BadInput(f"decision must be one of: {', '.join(holds.DECISIONS)}.")
+        raise BadInput(f"The decision must be one of: {', '.join(holds.DECISIONS)}.")
     same_as = (operation_id or (candidates[0] if len(candidates) == 1 else "")) if decision == "same" else None
     if same_as is not None and same_as not in candidates:
-        raise BadInput("Say which of the earlier operations it is the same as.")
+        raise BadInput("Say which of the earlier operations this call is the same as.")
     if (decision, same_as) == (hold.state, hold.operation_id):
         raise Conflict(f"{hold.decided_by} has decided this already.")
     if not evidence.strip():
-        raise BadInput("Say why. It goes into the audit log.")
+        raise BadInput(NO_REASON)
     return _create(source_name, hold, decision, by, same_as, evidence)
 
 
 def why_final(source: SourceConfig, call: Call) -> str | None:
-    """Why it can no longer be settled, or corrected."""
+    """Returns why a call can no longer be settled or corrected, or None if it still can."""
     with operations.opened(source) as session:
         return _why_final(session, call) if session else None
 
@@ -123,7 +126,7 @@ def _must_be_open(source: SourceConfig, call: Call) -> None:
 
 
 def _version(call: Call) -> str:
-    """Changes with each attempt, and with each settlement."""
+    """Returns a digest of a call that changes with each attempt and with each settlement."""
     if isinstance(call, Hold):
         return key_of(call.state, call.operation_id or "", call.decided_by or "", call.evidence or "")
     return key_of(repr(call.deadline), repr(call.updated_at) if call.settled else "")
@@ -163,14 +166,20 @@ def _create(source: str, call: Call, outcome: str, by: User, result: Any, eviden
 
 def _enqueue(settlement: Settlement) -> None:
     lock = key_of("operation", settlement.operation_id)
-    enqueue("settle", settlement.pk, lock, "Someone is settling it already.", settlement.source)
+    enqueue(
+        "settle",
+        settlement.pk,
+        lock,
+        "Someone is settling this call already. Try again when that has finished.",
+        settlement.source,
+    )
 
 
 def _call_of(session: Session | None, settlement: Settlement) -> Call:
     select = holds.select if settlement.outcome in holds.DECISIONS else tables.operations
     for call in select(session, "WHERE id = ?", [settlement.operation_id]) if session else ():
         return call
-    raise Conflict("The ledger no longer has it.")
+    raise Conflict("The ledger no longer has this call.")
 
 
 def _has_changed(session: Session, call: Call, settlement: Settlement) -> bool:
@@ -209,7 +218,7 @@ def perform(subject: str, claim: Claim) -> None:
 def _must_still_be_allowed(settlement: Settlement) -> None:
     if settlement.outcome in _SENDING:
         if _digest(settlement) != settlement.digest:
-            raise Conflict("It lets a call be sent, and nobody has approved that. Propose it again.")
+            raise Conflict("This settlement lets a call be sent, and nobody has approved that. Propose it again.")
         review.must_still_hold(settlement)
     elif not allowed(settlement.created_by, "operator", settlement.place):
         raise Conflict(f"{settlement.created_by.name} no longer has the operator role.")

@@ -1,5 +1,6 @@
+"""The ledger's pages."""
+
 import json
-from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -14,24 +15,23 @@ from agentdebug.access.reads import note_read
 from agentdebug.access.roles import may, requires, user_of
 from agentdebug.approvals import review
 from agentdebug.config import SourceConfig
-from agentdebug.core.errors import BadInput, Conflict, Denied, NotFound, Unavailable
-from agentdebug.core.parsing import json_or_text
-from agentdebug.web.shortcuts import link, target_of, whole_number
-from ledger import compensations, operations, owners, reconciliation
-from ledger import settlements as ledger_settlements
+from agentdebug.core.errors import NotFound
+from agentdebug.web.shortcuts import link, target_of
+from ledger import compensations, forms, operations, owners, reconciliation, settlements
 from ledger.models import Compensation, Settlement
+from ledger.states import CompensationState, SettlementState
 
 _PAGE = 50
 
 
 @requires("viewer", on=places.source)
 def operation_list(request: HttpRequest, source: str) -> HttpResponse:
-    state, query = request.GET.get("state", ""), request.GET.get("q", "").strip()
-    offset, settings = whole_number(request, "offset"), config.source(source)
+    asked, settings = forms.LedgerQuery(request.GET).checked(), config.source(source)
+    state, query, offset = asked["state"], asked["q"], asked["offset"]
     found = operations.search(settings, state, query, offset, _PAGE + 1)
-    rows = [operations.describe(source, operation) for operation in (found or [])[:_PAGE]]
+    rows = operations.describe_all(source, (found or [])[:_PAGE])
     if state == "unsettled" and not offset:
-        held = [operations.describe_hold(source, hold) for hold in operations.open_holds(settings)]
+        held = operations.describe_all(source, operations.open_holds(settings))
         rows += [hold for hold in held if query in ("", hold["id"], hold["tool"], hold["thread_id"])]
         rows.sort(key=lambda row: row["created_at"])
     context = {
@@ -41,8 +41,8 @@ def operation_list(request: HttpRequest, source: str) -> HttpResponse:
         "more": found and len(found) > _PAGE and link("ledger", source, state=state, q=query, offset=offset + _PAGE),
         "to_approve": [
             proposal
-            for model in (Settlement, Compensation)
-            for proposal in model.objects.filter(source=source, state="proposed", expires_at__gt=timezone.now())
+            for model, proposed in ((Settlement, SettlementState.PROPOSED), (Compensation, CompensationState.PROPOSED))
+            for proposal in model.objects.filter(source=source, state=proposed, expires_at__gt=timezone.now())
         ],
     }
     return render(request, "ledger/list.html", {**context, "source": source, "state": state, "query": query})
@@ -50,7 +50,7 @@ def operation_list(request: HttpRequest, source: str) -> HttpResponse:
 
 @requires("viewer", on=places.record(Settlement))
 def settlement_page(request: HttpRequest, id: str) -> HttpResponse:
-    """It is reviewed beside its call."""
+    """Leads to the page of the settlement's call, where it is reviewed."""
     settlement = Settlement.find(id)
     return redirect("operation", settlement.source, settlement.operation_id)
 
@@ -63,41 +63,41 @@ def compensation_page(request: HttpRequest, id: str) -> HttpResponse:
 
 @requires("viewer", on=owners.call)
 def operation_page(request: HttpRequest, source: str, operation_id: str) -> HttpResponse:
-    """Or that of a held call."""
+    """Shows an operation or a held call, with the forms that settle it."""
+    user, settings = user_of(request), config.source(source)
     mine = {"source": source, "operation_id": operation_id.replace("\0", "")}
-    # Read first: what is applied by now then shows in the ledger too.
-    settlements = Settlement.objects.filter(**mine).order_by("pk")
-    for proposed in settlements.filter(state="proposed"):
+    # Our records are read before the ledger, so that whatever they call applied shows in the ledger too.
+    its_settlements = Settlement.objects.filter(**mine).order_by("pk")
+    for proposed in its_settlements.filter(state=SettlementState.PROPOSED):
         review.expire_if_due(proposed)
     compensation = Compensation.objects.filter(**mine).order_by("pk").last()
-    working = settlements.filter(state__in=ledger_settlements.WORKING).exists() or (
+    working = its_settlements.filter(state__in=settlements.WORKING).exists() or (
         compensation and compensation.state in compensations.WORKING
     )
     if target_of(request) is not None:
         return HttpResponse(status=204) if working else HttpResponseClientRefresh()
-    settings, problem = config.source(source), None
-    is_hold = owners.is_hold(source, operation_id)
+    page_forms, sent = {action: form_class() for action, form_class in forms.BY_ACTION.items()}, None
     if request.method == "POST":
-        try:
-            act: Callable[[HttpRequest, str, str], Any] = _decide if is_hold else _act_on_operation
-            (_review if "verdict" in request.POST else act)(request, source, operation_id)
+        action = forms.ActionForm(request.POST).checked()["action"]
+        sent = page_forms[action] = forms.BY_ACTION[action](request.POST)
+        if sent.is_valid():
+            with sent.refusals():
+                sent.submit(source, operation_id, user)
+        if not sent.errors:
             return redirect(request.path)
-        except (BadInput, Conflict, Denied, Unavailable) as refusal:
-            problem = refusal
-    context = _hold(settings, operation_id) if is_hold else _operation(settings, operation_id)
-    if thread_id := context["hold" if is_hold else "operation"]["thread_id"]:
-        note_read(user_of(request), source, thread_id)
+    kind = "hold" if owners.is_hold(source, operation_id) else "operation"
+    context = _hold(settings, operation_id) if kind == "hold" else _operation(settings, operation_id)
+    if thread_id := context[kind]["thread_id"]:
+        note_read(user, source, thread_id)
     if compensation:
         review.expire_if_due(compensation)
-        context |= {"compensation": compensation, "obstacle": review.obstacle(compensation, user_of(request))}
+        context |= {"compensation": compensation, "obstacle": review.obstacle(compensation, user)}
     barred = reconciliation.why_read_only(settings) or (not may(request, "operator") and "It takes the operator role.")
-    context |= {"source": source, "typed": request.POST, "problem": problem, "barred": barred}
-    context |= {"latest": settlements.last(), "working": working}
-    if settlement := settlements.filter(state="proposed").last():
-        context |= {"settlement": settlement, "settlement_obstacle": review.obstacle(settlement, user_of(request))}
-    return render(
-        request, f"ledger/{'hold' if is_hold else 'operation'}.html", context, status=problem.status if problem else 200
-    )
+    context |= {"source": source, "forms": page_forms, "form": sent, "barred": barred}
+    context |= {"latest": its_settlements.last(), "working": working}
+    if settlement := its_settlements.filter(state=SettlementState.PROPOSED).last():
+        context |= {"settlement": settlement, "settlement_obstacle": review.obstacle(settlement, user)}
+    return render(request, f"ledger/{kind}.html", context, status=sent.status if sent else 200)
 
 
 def _operation(source: SourceConfig, operation_id: str) -> dict[str, Any]:
@@ -105,7 +105,7 @@ def _operation(source: SourceConfig, operation_id: str) -> dict[str, Any]:
     undone_by = operations.compensation_of(source, operation)
     return {
         "operation": operations.describe(source.name, operation, attempts),
-        "final": ledger_settlements.why_final(source, operation),
+        "final": settlements.why_final(source, operation),
         "undone_by": undone_by and operations.describe(source.name, undone_by),
     }
 
@@ -114,38 +114,6 @@ def _hold(source: SourceConfig, hold_id: str) -> dict[str, Any]:
     hold, candidates = operations.find_hold(source, hold_id), []
     for operation_id in json.loads(hold.candidates)[:20]:
         with suppress(NotFound):  # erased with its thread
-            candidates.append(operations.describe(source.name, operations.find(source, operation_id)[0]))
-    shown = operations.describe_hold(source.name, hold)
-    return {"hold": shown, "candidates": candidates, "final": ledger_settlements.why_final(source, hold)}
-
-
-def _review(request: HttpRequest, *_: str) -> None:
-    settlement = Settlement.find(request.POST.get("settlement", ""))
-    if request.POST["verdict"] == "approve":
-        ledger_settlements.approve(settlement, request.POST.get("digest", ""), by=user_of(request))
-    else:
-        review.reject(settlement, "", user_of(request))
-
-
-def _decide(request: HttpRequest, source: str, hold_id: str) -> None:
-    decision, _, operation_id = request.POST.get("decision", "").partition(" ")
-    ledger_settlements.decide(
-        source, hold_id, decision, operation_id, request.POST.get("evidence", ""), by=user_of(request)
-    )
-
-
-def _act_on_operation(request: HttpRequest, source: str, operation_id: str) -> None:
-    typed, user = request.POST, user_of(request)
-    if "lookup" in typed:
-        ledger_settlements.look_up(source, operation_id, by=user)
-    elif "compensate" in typed:
-        compensations.propose(source, operation_id, typed.get("reason", ""), by=user)
-    elif "approve" in typed:
-        compensations.approve(Compensation.find(typed["approve"]), typed.get("digest", ""), by=user)
-    elif "reject" in typed:
-        review.reject(Compensation.find(typed["reject"]), "", user)
-    else:
-        outcome = typed.get("outcome", "")
-        text = typed.get("result", "").strip() if outcome == "confirmed" else ""
-        result = json_or_text(text, "The result") if text else ledger_settlements.NO_RESULT
-        ledger_settlements.settle(source, operation_id, outcome, result, typed.get("evidence", ""), by=user)
+            candidates.append(operations.find(source, operation_id)[0])
+    shown, *earlier = operations.describe_all(source.name, [hold, *candidates])
+    return {"hold": shown, "candidates": earlier, "final": settlements.why_final(source, hold)}
