@@ -291,7 +291,8 @@ def test_a_copy_is_bounded_and_a_misspelt_namespace_is_named(site, tmp_path, mon
     monkeypatch.setattr(items, "MAX_COPIED_BYTES", 1000)
     assert "narrower" in forks.post("forks", 400, **named, memory=["*"]).json()["detail"]
     assert not Fork.objects.exists()
-    made = site.client.post("/forks/new?source=default&id=u_1", {"memory": " users.u_1 \r\n\r\nusers.ux1"})
+    typed = {"action": "run", "memory": " users.u_1 \r\n\r\nusers.ux1"}
+    made = site.client.post("/forks/new?source=default&id=u_1", typed)
     assert (made.status_code, Fork.objects.get().memory) == (302, ["users.u_1", "users.ux1"])
 
 

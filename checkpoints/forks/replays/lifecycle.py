@@ -30,15 +30,16 @@ from checkpoints.threads.index.heads import index_of
 from checkpoints.threads.registry import store_named
 
 MAX_LISTED = 10_000
+BAD_COUNT = f"Replay 1 to {MAX_LISTED:,} threads at a time."
 _THREADS_A_LANE = 25  # fewer are not worth importing the project again
 _MAX_LANES = 8
 
 
 def of_listed(source: str, status: str, limit: int, *, by: User, base: str = "", live: bool = False) -> Replay:
-    """The newest threads of the index."""
+    """Starts a replay of the newest threads of the index."""
     require(by, "operator", "replay threads", Place(source))
     if not 0 < limit <= MAX_LISTED:
-        raise BadInput(f"Replay 1 to {MAX_LISTED:,} threads at a time.")
+        raise BadInput(BAD_COUNT)
     threads, _ = thread_list.page(index_of(store_named(source)), thread_list.Selection(status=status), limit=limit)
     return create(source, [thread.thread_id for thread in threads], by=by, base=base, live=live)[0]
 
@@ -46,12 +47,12 @@ def of_listed(source: str, status: str, limit: int, *, by: User, base: str = "",
 def of_named(source: str, thread_ids: Sequence[str], *, by: User, base: str = "", live: bool = False) -> Replay:
     require(by, "operator", "replay threads", Place(source))
     if len(thread_ids) > MAX_LISTED:
-        raise BadInput(f"Replay 1 to {MAX_LISTED:,} threads at a time.")
+        raise BadInput(BAD_COUNT)
     return create(source, existing(source, thread_ids), by=by, base=base, live=live)[0]
 
 
 def existing(source: str, thread_ids: Sequence[str]) -> list[str]:
-    """Each of them once. Raises for one that the source does not have."""
+    """Returns each of these thread ids once. Raises `NotFound` for a thread that the source does not have."""
     with store_named(source).read() as reader:
         return [reader.head(thread_id).header.ref.thread_id for thread_id in dict.fromkeys(thread_ids)]
 
@@ -66,7 +67,7 @@ def create(
     lanes: int = _MAX_LANES,
     wake_worker: bool = True,
 ) -> tuple[Replay, list[Run]]:
-    """`base` is a git ref, or the absolute path of a folder."""
+    """Stores a replay, and queues a run for each lane. `base` is a git ref, or the absolute path of a folder."""
     require(by, "operator", "replay threads", Place(source))
     store = store_named(source)
     if store.capabilities.fork:
@@ -90,13 +91,15 @@ def create(
         replay.audit(by, "created", threads=len(thread_ids), base=base or None, live=live or None)
         subjects = [f"{replay.pk}/{lane}" for lane in range(lanes)]
         return replay, [
-            enqueue("replay", s, key_of("replay", s), "It is running.", source, wake_worker=wake_worker)
+            enqueue(
+                "replay", s, key_of("replay", s), "This replay is running already.", source, wake_worker=wake_worker
+            )
             for s in subjects
         ]
 
 
 def counts(replay: Replay) -> dict[str, int]:
-    """By verdict. Those that are still to come are under the empty one."""
+    """Counts the threads by verdict. Those that are still to come have the empty verdict."""
     return dict(replay.replayed_set.values_list("verdict").annotate(Count("pk")))
 
 
@@ -108,7 +111,7 @@ def describe(replay: Replay) -> dict[str, Any]:
 
 
 def causes(replay: Replay) -> list[dict[str, Any]]:
-    """The threads that are not the same, counted by why, the commonest first."""
+    """Counts the threads that are not the same by their cause, the commonest first."""
     rows = (
         replay.replayed_set.exclude(verdict__in=("", "same")).values("verdict", "cause").annotate(threads=Count("pk"))
     )
@@ -117,7 +120,7 @@ def causes(replay: Replay) -> list[dict[str, Any]]:
 
 
 def bases(replay: Replay) -> list[dict[str, Any]]:
-    """The graphs that the threads were run on and the bases that they were compared with, counted."""
+    """Counts the threads by the graph that they were run on and the base that they were compared with."""
     rows = replay.replayed_set.exclude(base="").values("base", "graph").annotate(threads=Count("pk"))
     return [dict(row) for row in rows.order_by("-threads", "base", "graph")]
 
