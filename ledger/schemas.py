@@ -7,10 +7,10 @@ from pydantic import Field
 from agentdebug.approvals.schemas import ProposalReply
 from agentdebug.web.schemas import Body, Reply
 
-# A call is masked as a whole. If `[masking] keys` names one of its keys, the value there is `{"$masked": true}`.
-_Masked = dict[Literal["$masked"], bool]
-_Text = str | _Masked
-_Seconds = int | float | _Masked  # since 1970
+# Some replies are masked as a whole. If `[masking] keys` names one of their keys, its value is `{"$masked": true}`.
+Masked = dict[Literal["$masked"], bool]
+MaskedText = str | Masked
+_Seconds = int | float | Masked  # since 1970
 
 
 class SettlementRequest(Body):
@@ -34,14 +34,14 @@ class CompensationRequest(Body):
 class OperationAttemptReply(Reply):
     """One try at sending an operation."""
 
-    id: _Text
-    operation_id: _Text
-    state: _Text = Field(description="started, succeeded, rejected, errored, abandoned or unknown")
-    error: _Text | None
-    resend: int | _Masked = Field(description="1 if the attempt was made while the outcome was unknown")
-    thread_id: _Text | None
-    checkpoint_id: _Text | None
-    node: _Text | None
+    id: MaskedText
+    operation_id: MaskedText
+    state: MaskedText = Field(description="started, succeeded, rejected, errored, abandoned or unknown")
+    error: MaskedText | None
+    resend: int | Masked = Field(description="1 if the attempt was made while the outcome was unknown")
+    thread_id: MaskedText | None
+    checkpoint_id: MaskedText | None
+    node: MaskedText | None
     started_at: _Seconds
     ended_at: _Seconds | None
 
@@ -50,25 +50,27 @@ class OperationReply(Reply):
     """One side effect. The keys that are not required are left out where they do not apply."""
 
     id: str
-    tool: _Text | None
-    business_key: _Text | None
-    state: _Text = Field(description="prepared, unknown, confirmed or failed")
+    tool: MaskedText | None
+    business_key: MaskedText | None
+    state: MaskedText = Field(description="prepared, unknown, confirmed or failed")
     arguments: Any
     idempotent: bool
     result: Any
-    error: _Text | None
-    settled_by: _Text | None
-    evidence: _Text | None
-    checkpoint_id: _Text | None
-    node: _Text | None
+    error: MaskedText | None
+    settled_by: MaskedText | None
+    evidence: MaskedText | None
+    checkpoint_id: MaskedText | None
+    node: MaskedText | None
     created_at: _Seconds
     updated_at: _Seconds
     deadline: _Seconds
-    abilities: list[str] | _Masked = Field(description="`lookup` and `compensate`, if the agent's code has them")
-    compensates: _Text | None = Field(description="The id of the operation that this one undoes")
-    caveat: _Text = Field(default="", description="Why a recorded operation is unknown, or may have happened twice")
+    abilities: list[str] | Masked = Field(description="`lookup` and `compensate`, if the agent's code has them")
+    compensates: MaskedText | None = Field(description="The id of the operation that this one undoes")
+    caveat: MaskedText = Field(
+        default="", description="Why a recorded operation is unknown, or may have happened twice"
+    )
     recorded: bool = Field(default=False, description="True if it comes from the source's own history")
-    attempts: list[OperationAttemptReply] | _Masked = Field(default=[], description="Left out of lists")
+    attempts: list[OperationAttemptReply] | Masked = Field(default=[], description="Left out of lists")
     thread_id: str | None
     settled: bool
 
@@ -76,20 +78,20 @@ class OperationReply(Reply):
 class HeldCallReply(Reply):
     """A call that the ledger did not send, because a person has to decide what it is."""
 
-    id: _Text
-    kind: _Text = Field(description="place, key or approval")
-    reason: _Text
-    tool: _Text
+    id: MaskedText
+    kind: MaskedText = Field(description="place, key or approval")
+    reason: MaskedText
+    tool: MaskedText
     arguments: Any
     candidates: list[str] = Field(description="The ids of the operations that the call may repeat")
     thread_id: str | None
-    checkpoint_id: _Text | None
-    node: _Text | None
+    checkpoint_id: MaskedText | None
+    node: MaskedText | None
     created_at: _Seconds
     state: str = Field(description="held, same, new or dismissed")
-    operation_id: _Text | None = Field(description="The operation that the call was decided to be the same as")
-    decided_by: _Text | None
-    evidence: _Text | None
+    operation_id: MaskedText | None = Field(description="The operation that the call was decided to be the same as")
+    decided_by: MaskedText | None
+    evidence: MaskedText | None
 
 
 class SettlementReply(ProposalReply):
