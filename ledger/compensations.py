@@ -1,4 +1,4 @@
-"""Undoing a confirmed operation, which is an effect like any other: approved by a second person, and made once."""
+"""Undoes a confirmed operation. That is an effect like any other, so it takes an approval and is sent once."""
 
 from typing import Any
 
@@ -20,6 +20,7 @@ from ledger.owners import place_of_call
 from ledger.states import CompensationState
 
 WORKING = (CompensationState.APPROVED, CompensationState.RUNNING)
+_UNDER_WAY = "A worker is busy with this operation. Try again when it has finished."
 
 
 def _undoable(source_name: str, operation_id: str) -> Operation:
@@ -29,7 +30,7 @@ def _undoable(source_name: str, operation_id: str) -> Operation:
         raise Conflict(f"Only a confirmed operation can be compensated, and this one is {operation.status}.")
     reconciliation.must_be_able(source, operation, "compensate")
     if (earlier := operations.compensation_of(source, operation)) and earlier.state != "failed":
-        raise Conflict(f"It has been compensated already, by {earlier.id}, which is {earlier.status}.")
+        raise Conflict(f"This operation has been compensated already, by {earlier.id}, which is {earlier.status}.")
     return operation
 
 
@@ -67,17 +68,17 @@ def approve(compensation: Compensation, digest: str, *, by: User) -> None:
         digest,
         by,
         check,
-        lambda: enqueue("compensate", compensation.pk, lock, "It is under way already.", compensation.source),
+        lambda: enqueue("compensate", compensation.pk, lock, _UNDER_WAY, compensation.source),
     )
 
 
 def perform(subject: str, claim: Claim) -> None:
-    """Should this be run again, the ledger keeps the compensation from being sent twice."""
+    """Sends an approved compensation. If this runs again, the ledger keeps it from being sent twice."""
     compensation = Compensation.find(subject)
     source = reconciliation.writable(compensation.source)
     operation, _ = operations.find(source, compensation.operation_id)
     if _digest(compensation, operation) != compensation.digest:
-        raise Conflict("The operation is no longer the one that was approved.")
+        raise Conflict("The operation is no longer the one that was approved. Propose the compensation again.")
 
     def starting(_: Frame) -> None:
         if compensation.state == CompensationState.APPROVED:

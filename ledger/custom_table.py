@@ -1,4 +1,4 @@
-"""A team's own ledger table, read through the SELECT in `ledger_query`."""
+"""Reads a team's own ledger table, through the SELECT in `ledger_query`."""
 
 import json
 from datetime import UTC, datetime
@@ -16,7 +16,7 @@ _PREPARED_SECONDS = 60
 
 
 def select(source: SourceConfig, clause: str, params: list[Any]) -> list[Operation]:
-    """`clause` is written against the columns of our own table."""
+    """Returns the operations that `clause` selects. The clause is written against the columns of our own table."""
     query = f"(\n{(source.ledger_query or '').strip().rstrip(';')}\n) theirs"
     with connect(source.ledger_address()) as session:
         offered = session.names(f"SELECT * FROM {query} LIMIT 0")

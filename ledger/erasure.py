@@ -1,4 +1,4 @@
-"""Takes a thread out of the ledger. Of its keyed operations, what stops them from being sent again stays."""
+"""Takes a thread out of the ledger. A keyed operation keeps just what stops it from being sent again."""
 
 import json
 
@@ -19,7 +19,7 @@ def knows(source: SourceConfig, thread_id: str) -> bool:
 
 
 def operation_ids(source: SourceConfig, thread_id: str) -> list[str]:
-    """Those that the thread started or tried again."""
+    """Returns the ids of the operations that the thread started or tried again."""
     with operations.opened(source, write=True) as session:  # a replica may lag
         return [operation.id for operation in _touched(session, thread_id)] if session else []
 
@@ -42,7 +42,7 @@ def erase(source: SourceConfig, thread_id: str) -> None:
 
 
 def _erase_operation(session: Session, operation: tables.Operation, thread_id: str) -> None:
-    """Threads can share a keyed operation. Its text is that of the one that sent it last."""
+    """Takes the thread out of an operation. Threads can share a keyed one, whose text is its last sender's."""
     attempts = tables.attempts(session, operation.id)
     last = attempts[-1] if attempts else operation
     rows, bindings = session.table(tables.OPERATIONS), session.table(tables.BINDINGS)

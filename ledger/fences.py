@@ -1,4 +1,4 @@
-"""What the SDK is told through the ledger: which threads are quarantined, and which resume may still send."""
+"""Tells the SDK, through the ledger, which threads are quarantined and which resume may still send."""
 
 from contextlib import suppress
 from typing import Any
@@ -18,14 +18,14 @@ _MAY_ASK_CLUSTER = "SELECT has_function_privilege('public', 'pg_control_system()
 
 
 def grant(source: SourceConfig, thread_id: str, lease: str) -> None:
-    """A ledger that we may only read has no fence, which is no reason to refuse the resume."""
+    """Lets only the holder of `lease` send for the thread. A read-only ledger gets no fence, and the resume goes on."""
     with suppress(Problem), operations.opened(source, write=True) as session:
         if session:
             tables.set_fence(session, thread_id, "lease", lease)
 
 
 def description(source: SourceConfig) -> dict[str, Any]:
-    """By which a runner knows whether the agent's ledger is the one that is read here."""
+    """Describes the source's ledger, so that a runner can tell whether the agent writes to the same one."""
     found = {"name": "none", "file": "", "database": "", "latest": "", "own_table": bool(source.ledger_query)}
     if source.ledger_query or not source.may_have_ledger:
         return found
@@ -55,7 +55,7 @@ def give_up_waiting(source: SourceConfig, thread_id: str, since: float) -> None:
 
 
 def set_quarantine(source: SourceConfig, thread_id: str, reason: str | None) -> bool:
-    """Whether there is a ledger, through which the SDK learns of it."""
+    """Sets or lifts a thread's quarantine. Returns False if there is no ledger to tell the SDK of it."""
     with operations.opened(source, write=True) as session:
         if session:
             tables.set_fence(session, thread_id, "quarantine", reason and reason.replace("\0", ""))
@@ -63,7 +63,7 @@ def set_quarantine(source: SourceConfig, thread_id: str, reason: str | None) -> 
 
 
 def quarantined(source: SourceConfig) -> dict[str, str] | None:
-    """The reasons by thread. None where there is no ledger."""
+    """Returns the reason for each quarantine by thread, or None if there is no ledger."""
     with operations.opened(source) as session:
         if session is None:
             return None

@@ -1,3 +1,5 @@
+"""Our records of what people ask of the ledger. The SDK owns the tables of the ledger itself."""
+
 from django.db import models
 
 from agentdebug.access.records import state_field

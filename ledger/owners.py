@@ -1,4 +1,4 @@
-"""Which thread an operation or a held call belongs to."""
+"""Finds which thread an operation or a held call belongs to."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -21,7 +21,7 @@ def is_hold(source: str, call_id: str) -> bool:
 
 
 def place_of_call(source: str, call_id: str, user: User) -> Place:
-    """The ledger is asked only where the answer could matter."""
+    """Returns the place of a call. The ledger is asked for its thread only if the user's grants depend on that."""
     if all(grant.whole_source for grant in visibility.grants(user, source=source)):
         return Place(source)
     settings = config.source(source)
@@ -38,7 +38,7 @@ def call(request: HttpRequest, given: Mapping[str, Any]) -> Place:
 
 
 def unsettled_threads(source: SourceConfig) -> set[str]:
-    """Those that started or tried an operation whose outcome is open, or have a held call."""
+    """Returns the threads that have a held call, or that started or tried an operation whose outcome is open."""
     with operations.opened(source) as session:
         if session:
             sql = (

@@ -31,7 +31,7 @@ def why_read_only(source: SourceConfig) -> str | None:
 
 def must_be_able(source: SourceConfig, operation: Operation, ability: str) -> None:
     if ability not in operation.abilities.split(","):
-        raise Conflict(f"{operation.tool} was declared without {ability}=.")
+        raise Conflict(f"{operation.tool} was declared without {ability}=. Add that to its @ledger.operation.")
     load_project(source)
 
 

@@ -1,4 +1,4 @@
-"""An operation as a source's own history has it. Its id names its thread, so that it is found without a search."""
+"""Finds the operations that a source's own history records. Each id names its thread, so no search is needed."""
 
 import hashlib
 import re
@@ -16,12 +16,14 @@ _ID = re.compile(r"[0-9a-f]{12}-(.*)")
 
 @dataclass
 class Recorded(Operation):
+    """An operation that comes from a source's own history, with its attempts."""
+
     attempts: list[Attempt] = field(default_factory=list)
     caveat: str = ""  # why its outcome is unknown, or why it may have happened twice
 
 
 def operation_id(thread_id: str, key: str) -> str:
-    """It stands in URL paths, where a slash or a percent sign would not survive."""
+    """Returns an id that names the thread. It has no slash or percent sign, which would not survive in a URL path."""
     escaped = quote(thread_id, safe="", errors="surrogatepass").replace("~", "%7E").replace("%", "~")
     return f"{hashlib.sha256(key.encode(errors='replace')).hexdigest()[:12]}-{escaped}"
 
@@ -32,7 +34,7 @@ def thread_of(operation_id: str) -> str | None:
 
 
 def search(supplier: Supplier, state: str, query: str) -> list[Operation]:
-    """In the ledger's order. A thread that the supplier would not list is still found by its id."""
+    """Returns the matching operations in the ledger's order. A thread that is not listed is still found by its id."""
     found = {operation.id: operation for operation in supplier(None)}
     if query:
         found |= {operation.id: operation for operation in supplier([query, *filter(None, [thread_of(query)])])}

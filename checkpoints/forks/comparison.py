@@ -1,4 +1,4 @@
-"""Where a fork first departs from its source."""
+"""Finds where a fork first departs from its source."""
 
 from collections.abc import Iterator
 from itertools import islice
@@ -17,7 +17,7 @@ from checkpoints.threads.documents import label_of
 
 
 class Comparison:
-    """The steps of both from the fork's start on, by the source's step numbers."""
+    """Holds the steps of a fork and of its source from the fork's start on, by the source's step numbers."""
 
     def __init__(self, ours: Reader, fork_id: str, theirs: Reader, thread_id: str, copied: Frame) -> None:
         self.ours, self.theirs, self._replaced = ours, theirs, copied["replaced"]
@@ -35,12 +35,12 @@ class Comparison:
         return value if self.theirs.rows.typed else without_types(value)
 
     def changes(self, number: int, theirs: int | None = None) -> Iterator[Change]:
-        """From the source's state to the fork's. Each run makes up its own message ids, so those do not count."""
+        """Yields the changes from the source's state to the fork's. It ignores message ids, which each run makes up."""
         old = self.theirs.states.at(self.source[number if theirs is None else theirs].header.ref)
         return diff(self.plain(old.channels), self.plain(self.ours.states.at(self.fork[number].header.ref).channels))
 
     def _did_the_same(self, number: int) -> bool:
-        """Spares decoding whole states."""
+        """Tells whether both sides made the same changes in this step, which is cheaper than comparing their states."""
         if number - 1 not in self.fork.keys() & self.source.keys():
             return False
         ours, theirs = (
@@ -53,7 +53,7 @@ class Comparison:
         return same(self.plain(ours), self.plain(theirs))
 
     def divergence(self) -> Frame | None:
-        """Among the steps that both have."""
+        """Returns the first difference among the steps that both sides have, or None."""
         for number in sorted(self.fork.keys() & self.source.keys()):
             ours, theirs = self.fork[number], self.source[number]
             before = self.fork.get(number - 1)
@@ -71,7 +71,7 @@ class Comparison:
         return None
 
     def ends_alike(self, number: int) -> bool:
-        """Whether the fork's head equals the source's step of this number."""
+        """Tells whether the fork's head equals the source's step of this number."""
         last = max(self.fork)
         return (
             last == number

@@ -34,13 +34,13 @@ class Drill:
     replies: dict[str, Frame] = field(default_factory=dict)  # a model is paid once for each request
 
     def clean_run(self) -> list[str]:
-        """The effects, in the order that they happen."""
+        """Runs the agent with no crash, and returns its effects in the order in which they happen."""
         world = _World(self)
         result = world.live_through()
         if result["outcome"] != "finished":
             raise BadInput(f"The agent does not finish even without a crash. {result['error']}")
         if unused := set(self.effects) - {*world.happened, *result["tools"]}:
-            raise BadInput(f"No tool named {min(unused)!r} was called. An effect is a tool, or a ledger operation.")
+            raise BadInput(f"No tool named {min(unused)!r} was called. Name a tool or a ledger operation.")
         if not world.happened:
             raise BadInput("The run made no effect. Name the tools that have one with --effect.")
         return world.happened
@@ -57,7 +57,7 @@ class Drill:
 
 
 class _World:
-    """What outlives the agent's process: its checkpoints, its ledger, and the provider's book."""
+    """Holds what outlives the agent's process: its checkpoints, its ledger, and the provider's book."""
 
     def __init__(self, drill: Drill, kill_at: tuple[int, str] | None = None) -> None:
         self._drill, self._kill_at = drill, kill_at

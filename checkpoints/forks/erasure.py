@@ -1,4 +1,4 @@
-"""Deleting a thread also deletes what the sandbox holds of it."""
+"""Deletes what the sandbox holds of a thread that is being deleted."""
 
 from collections.abc import Collection
 
@@ -10,14 +10,14 @@ from checkpoints.forks.models import Fork, Replayed
 
 
 def erase_forks(source: str, thread_id: str) -> int:
-    """The number of forks that were removed. A fork of a fork names the production thread too, so it is among them."""
+    """Removes a thread's forks and replay results, and returns the number of forks. Forks of forks are included."""
     with transaction.atomic():
         Replayed.objects.filter(replay__source=source, thread_id=thread_id).delete()
         return sum(remove(fork, WORKER, "erased") for fork in Fork.objects.filter(source=source, thread_id=thread_id))
 
 
 def copies_of(thread_ids: Collection[str]) -> dict[tuple[str, str], set[str]]:
-    """The forks and replays of any threads with these ids: by source and thread, the checkpoints they start from."""
+    """Returns the checkpoints from which forks and replays of these threads start, by source and thread."""
     forks = Fork.objects.filter(thread_id__in=thread_ids).values_list("source", "thread_id", "checkpoint_id")
     replays = Replayed.objects.filter(thread_id__in=thread_ids).values_list(
         "replay__source", "thread_id", "checkpoint_id"

@@ -91,7 +91,7 @@ def _keep(fork: Fork, source: SourceConfig, claim: Claim, frame: Frame) -> Frame
 
 
 def _noticed(fork: Fork, found: list[Frame]) -> list[Frame]:
-    """With those of its earlier runs. What is said again of another step is kept once, unless it has a diff."""
+    """Adds new findings to those of the fork's earlier runs. A repeated one is kept once, unless it has a diff."""
     every = [*fork.findings, *map(kept, found)]
     distinct: dict[Any, Frame] = {}
     for finding in every:
@@ -100,7 +100,7 @@ def _noticed(fork: Fork, found: list[Frame]) -> list[Frame]:
 
 
 def _against_source(fork: Fork, outcome: str, kinds: set[str]) -> dict[str, Any]:
-    """A fork that was cut short, or follows, is the same only if it has reached the source's end."""
+    """Compares a fork with its source. One that follows or was cut short is the same only at the source's end."""
     try:
         with compared(fork) as comparison:
             if not comparison.source:  # pruned since

@@ -1,4 +1,4 @@
-"""What the runner noticed of today's code against the source, as it is stored and shown."""
+"""Stores and shows the differences that the runner noticed between today's code and the source."""
 
 import difflib
 import json
@@ -21,7 +21,7 @@ _HEADINGS = {"model": "Model", "parameters": "Parameters", "system": "System pro
 
 
 def kept(finding: Frame) -> Frame:
-    """Masked, and with a changed request cut down to its diff."""
+    """Returns a finding as it is stored: masked, and with a changed request cut down to its diff."""
     found = {**finding, "cause": mask_text(finding["cause"]), "text": mask_text(finding["text"])}
     if "content" in finding:
         requests = mask(Decoder().value(unpacked(finding["content"])))
@@ -31,13 +31,13 @@ def kept(finding: Frame) -> Frame:
 
 
 def diff_in(content: Frame | None) -> str:
-    """The diff of a kept finding: lines that begin with a space, `-`, `+`, or `@` for a heading."""
+    """Returns the diff of a stored finding. Each line begins with a space, `-`, `+`, or `@` for a heading."""
     text = content and Decoder(aes_key()).value(unpacked(content))
     return mask_text(text) if type(text) is str else ""
 
 
 def diff_lines(diff: str) -> list[Frame]:
-    """For a page."""
+    """Splits a diff into lines for a page, each with the side that it belongs to."""
     sides, lines = {"-": "old", "+": "new", "@": "heading"}, filter(None, diff.split("\n"))
     return [{"side": sides.get(line[0], "same"), "text": line.removeprefix("@@")[1:]} for line in lines]
 
@@ -51,7 +51,7 @@ def _diff(was: Frame, now: Frame) -> Iterator[str]:
 
 
 def _lines(value: Value, key: str = "") -> Iterator[str]:
-    """A value's parts, one a line. Text keeps its own lines, and a long one is broken after each sentence."""
+    """Yields a value's parts, one a line. Text keeps its own lines, and a long one is broken after each sentence."""
     if type(value) is dict and "role" in value:
         yield f"[{value['role']}]"
         value = {"" if name == "content" else name: part for name, part in value.items() if name != "role"}

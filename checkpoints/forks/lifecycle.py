@@ -1,4 +1,4 @@
-"""Making a fork, steering it, and getting rid of it."""
+"""Makes, steers, describes and deletes forks."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -37,9 +37,13 @@ from checkpoints.history.values import Value, fields_of, form_of
 from checkpoints.threads import edits
 from checkpoints.threads.registry import source_of
 
+_RUNNING = "This fork is running already. Wait until it stops."
+
 
 @dataclass(frozen=True)
 class Experiment:
+    """What an operator asks of a new fork."""
+
     at: str = ""
     values: Mapping[str, Value] = field(default_factory=dict)
     as_node: str = ""
@@ -54,7 +58,7 @@ class Experiment:
 
 
 def production_of(source_name: str, thread_id: str) -> tuple[str, str]:
-    """The source and thread that a fork of this one belongs to."""
+    """Returns the production source and thread that a fork of this thread would belong to."""
     if source_name != config.SANDBOX_SOURCE:
         return source_name, thread_id
     parent = Fork.find(thread_id)
@@ -113,13 +117,11 @@ def create(
         paths = [change["label"] for change in changes]
         budget = going_live and going_live["max_calls"]
         fork.audit(by, "created", checkpoint_id=step.id, paths=paths, live=budget, memory=fork.memory or None)
-        return fork, queue.enqueue(
-            "fork", fork.pk, fork.pk, "It is running already.", fork.source, wake_worker=wake_worker
-        )
+        return fork, queue.enqueue("fork", fork.pk, fork.pk, _RUNNING, fork.source, wake_worker=wake_worker)
 
 
 def _edits(reader: Reader, step: Step, values: Mapping[str, Value]) -> list[Frame]:
-    """The value that the user has in mind may not be in this step's own state, and then the error says where it is."""
+    """Turns typed values into edits. If a path is not in this step's own state, the error says where to look."""
     try:
         return edits.edits_for(reader.states.at(step.header.ref), values)
     except BadInput as error:
@@ -140,13 +142,13 @@ def expiry(source: str) -> datetime:
 
 
 def answer(fork: Fork, answers: Mapping[str, Value], until: str = "", *, by: User) -> None:
-    """With no answers, a fork that is paused or at a breakpoint goes on."""
+    """Gives a waiting fork its answers, and queues it. A fork that is paused or at a breakpoint needs none."""
     require(by, "operator", "answer a fork", fork.place)
     fork.must_be_readable()
     if fork.state not in WAITING:
         raise Conflict(f"This fork is {fork.state}, not waiting for an answer.")
     if strangers := answers.keys() - {ask["key"] for ask in fork.asks}:
-        raise BadInput(f"The fork is not asking {min(strangers)!r}. It may have moved on.")
+        raise BadInput(f"The fork is not asking {min(strangers)!r}. It may have moved on, so look at it again.")
     if fork.asks and not answers:
         raise BadInput("Give an answer to at least one of the calls.")
     for ask in fork.asks:
@@ -159,8 +161,8 @@ def answer(fork: Fork, answers: Mapping[str, Value], until: str = "", *, by: Use
             raise BadInput('Write the model\'s calls as {"tool_calls": [{"name": "refund", "args": {"cents": 5}}]}.')
     with transaction.atomic():
         if not fork.move(WAITING, ForkState.QUEUED, by, answers={**fork.answers, **answers}, until=until):
-            raise Conflict("Someone else has just answered it.")
-        queue.enqueue("fork", fork.pk, fork.pk, "It is running already.", fork.source)
+            raise Conflict("Someone else has just answered this fork. Look at it again.")
+        queue.enqueue("fork", fork.pk, fork.pk, _RUNNING, fork.source)
 
 
 def cancel(record: Fork | Replay, *, by: User) -> None:
@@ -178,7 +180,7 @@ def delete(fork: Fork, *, by: User) -> None:
 
 
 def remove(record: Fork | Replay, by: User | str, event: str) -> bool:
-    """With all its rows. False if it was gone already."""
+    """Deletes a fork or a replay with all its rows. Returns False if it was gone already."""
     with transaction.atomic():
         queue.cancel(record.kind, record.pk)
         Run.objects.filter(kind=record.kind, subject=str(record.pk)).update(error="")
@@ -210,7 +212,7 @@ def asks_of(fork: Fork) -> list[Frame]:
 
 
 def step_detail(fork: Fork, number: int) -> Frame:
-    """With the requests that its models got or would have got, its traceback and what it printed."""
+    """Returns a step with the requests that its models got or would have got, its traceback and its output."""
     if number >= len(fork.steps):
         raise NotFound(f"This fork has run {len(fork.steps)} steps, numbered from 0.")
     stored = StepDetail.objects.filter(fork=fork, number=number).first()
@@ -224,7 +226,7 @@ def step_detail(fork: Fork, number: int) -> Frame:
 
 
 def findings_of(fork: Fork) -> list[Frame]:
-    """What it noticed of changed code and changed requests."""
+    """Returns what the fork noticed about changed code and changed requests."""
     return [
         {
             "kind": found["kind"],
@@ -237,13 +239,14 @@ def findings_of(fork: Fork) -> list[Frame]:
 
 
 def unused_fakes(fork: Fork) -> list[str]:
-    """The tools whose fakes have answered no call, once it has stopped running."""
+    """Returns the tools whose fakes have answered no call. The list is empty until the fork has stopped running."""
     used = {call["rule"].rpartition("#")[0] for step in fork.steps for call in step["calls"] if "rule" in call}
     ended = fork.state in (ForkState.FINISHED, ForkState.FAILED, ForkState.INTERRUPTED, ForkState.NEEDS_ANSWER)
     return sorted(map(mask_text, fork.fakes.keys() - used)) if ended else []
 
 
 def describe(fork: Fork) -> dict[str, Any]:
+    """Returns a fork as the API and the command line show it. `ForkReply` lists the keys."""
     plain = ("state", "message", "source", "thread_id", "checkpoint_id", "follow", "expires_at", "steps", "details")
     return {
         "id": fork.pk,

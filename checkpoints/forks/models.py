@@ -1,3 +1,5 @@
+"""The tables of forks and replays."""
+
 import secrets
 from typing import Self
 
@@ -11,7 +13,7 @@ from agentdebug.core.encryption import PrivateJson, PrivateText
 from agentdebug.core.fields import AnyText, JsonText, escaped
 from checkpoints.forks.states import FORK_TRANSITIONS, REPLAY_TRANSITIONS, ForkState, ReplayState
 
-AT_ONCE, ONE_STEP = "^", "*"
+AT_ONCE, ONE_STEP = "^", "*"  # the values of `Fork.until` that name no node
 
 
 def new_id() -> str:
@@ -19,7 +21,7 @@ def new_id() -> str:
 
 
 class Fork(Record):
-    """A sandbox thread. `source` and `thread_id` name the production thread that it comes from."""
+    """A copy of a thread that runs in the sandbox. `source` and `thread_id` name the production thread."""
 
     transitions = FORK_TRANSITIONS
 
@@ -65,17 +67,17 @@ class Fork(Record):
 
     @property
     def place(self) -> Place:
-        """What it read from long-term memory can turn up anywhere in its state."""
+        """Returns the origin thread. A fork with long-term memory takes that permission too, since it may quote it."""
         return Place(self.source, self.thread_id, ("memory",) if self.memory else ())
 
     @property
     def copied_from(self) -> tuple[str, str]:
-        """The source and the thread that it was copied from."""
+        """Returns the source and the thread that the fork was copied from, which may be another fork."""
         return (SANDBOX_SOURCE, self.parent_id) if self.parent_id else (self.source, self.thread_id)
 
 
 class Origin(models.Model):
-    """What was copied when the fork was made, so that it no longer depends on its source."""
+    """Holds what was copied when the fork was made, so that the fork does not depend on its source."""
 
     fork = models.OneToOneField(Fork, models.CASCADE, primary_key=True)
     start = models.BinaryField()
@@ -84,14 +86,14 @@ class Origin(models.Model):
 
 
 class Batch(models.Model):
-    """Rows that the fork wrote. A later row replaces an earlier one with its key."""
+    """Holds rows that the fork wrote. A later row replaces an earlier one with its key."""
 
     fork = models.ForeignKey(Fork, models.CASCADE)
     rows = models.BinaryField()
 
 
 class MemoryWrite(models.Model):
-    """What one task put into the fork's own Store, or deleted from it."""
+    """Holds what one task put into the fork's own Store, or deleted from it."""
 
     fork = models.ForeignKey(Fork, models.CASCADE)
     step = models.IntegerField()
@@ -104,7 +106,7 @@ class MemoryWrite(models.Model):
 
 
 class StepDetail(models.Model):
-    """A step's model requests, traceback and output, stored like a row of its thread."""
+    """Holds a step's model requests, traceback and output, stored like a row of its thread."""
 
     fork = models.ForeignKey(Fork, models.CASCADE)
     number = models.IntegerField()
@@ -116,6 +118,8 @@ class StepDetail(models.Model):
 
 
 class FakeSet(models.Model):
+    """A named set of fake tools, which every source of one project can use."""
+
     project = models.CharField(max_length=32)
     name = models.CharField(max_length=60)
     fakes = JsonText()
@@ -126,7 +130,7 @@ class FakeSet(models.Model):
 
 
 class Replay(Record):
-    """Many threads run again under today's code. Its own `thread_id` is empty."""
+    """A run of many threads under today's code. Its own `thread_id` is empty."""
 
     transitions = REPLAY_TRANSITIONS
 
@@ -142,6 +146,8 @@ class Replay(Record):
 
 
 class Replayed(models.Model):
+    """One thread of a replay. Its `verdict` is empty until the thread has been run."""
+
     replay = models.ForeignKey(Replay, models.CASCADE)
     lane = models.IntegerField()  # the run that it belongs to
     thread_id = AnyText()

@@ -1,4 +1,4 @@
-"""Forks as one more source."""
+"""Lets forks be read as one more source, named `sandbox`."""
 
 import json
 from collections.abc import Iterator
@@ -17,7 +17,7 @@ from checkpoints.threads.registry import source_of, store_named
 
 
 def written_rows(fork: Fork) -> StoredRows | None:
-    """None until it has started. The first batch is its starting point, with the edits made."""
+    """Returns the fork's rows, or None until it has started. The first batch is its start, with the edits made."""
     batches = Batch.objects.filter(fork=fork).order_by("pk").values_list("rows", flat=True)
     return StoredRows.merged(map(StoredRows.unpack, batches)) if batches else None
 

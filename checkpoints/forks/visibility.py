@@ -1,4 +1,4 @@
-"""Who sees what. A fork belongs to its origin thread; a replay and a set of fakes belong to a whole source."""
+"""Decides who sees a fork or a replay. A fork belongs to its origin thread, and a replay to a whole source."""
 
 from functools import partial
 
@@ -14,7 +14,7 @@ from checkpoints.forks.models import Fork, Replay
 
 
 def fork_for(user: User, fork_id: str) -> Fork:
-    """A route's rule is not enough: a fork with long-term memory takes that permission as well."""
+    """Returns a fork if the user may open it. A fork with long-term memory takes the memory permission as well."""
     fork = Fork.find(fork_id)
     require(user, "viewer", "open this fork", fork.place)
     repeats.hide_too(partial(secrets_of, Place(SANDBOX_SOURCE, fork.pk)))

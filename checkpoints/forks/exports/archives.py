@@ -1,4 +1,4 @@
-"""A fork as a regression test: its masked thread in one file, and a pytest that replays it."""
+"""Exports a fork as a regression test: its masked thread in one file, and a pytest that replays it."""
 
 import io
 import json
@@ -35,7 +35,7 @@ _CHOICES = ("as_node", "follow", "fakes", "answers", "interrupt_answers")
 
 
 def suggested(fork: Fork) -> Frame:
-    """A fork that failed shows the bug, and should stop failing. Any other shows what should happen."""
+    """Returns what the test expects by default: no error if the fork failed, and otherwise what the fork did."""
     if fork.state == ForkState.FAILED:
         return {"outcome": "no_error", "values": {}}
     start, copied, _ = _material(fork)
@@ -52,7 +52,10 @@ def suggested(fork: Fork) -> Frame:
 
 
 def _material(fork: Fork) -> tuple[StoredRows, Frame, bool]:
-    """What the test starts from. A fork of a finished thread's end has run nothing, so its test replays the thread."""
+    """Returns the rows and the job that the test starts from, and whether they were rewound.
+
+    A fork of a finished thread's end has run nothing, so its test replays the thread.
+    """
     if fork.state == ForkState.FINISHED and not (fork.steps or fork.edits or fork.as_node or fork.ns or fork.parent_id):
         with suppress(Problem), source_of(fork.source, fork.thread_id).read() as reader:  # it may be gone
             stretch = stretches_of(reader, fork.thread_id).each[-1]
@@ -71,9 +74,9 @@ def _archive(fork: Fork, outcome: str, values: Mapping[str, Value], by: User) ->
     require(by, "admin" if copied["encrypted"] else "operator", "export this fork", fork.place)
     fork.must_be_readable()
     if fork.state in WORKING:
-        raise Conflict("The fork is still running.")
+        raise Conflict("The fork is still running. Export it once it has stopped.")
     if outcome not in OUTCOMES:
-        raise BadInput(f"outcome must be one of: {', '.join(OUTCOMES)}.")
+        raise BadInput(f"The outcome must be one of: {', '.join(OUTCOMES)}.")
     for path in values:
         parse_path(path)
     stored_rows.rewrite(start, copied, _masked)
@@ -126,7 +129,7 @@ def _archive(fork: Fork, outcome: str, values: Mapping[str, Value], by: User) ->
 
 
 def _masked(blob: Blob, channel: str | None) -> Blob:
-    """In its stored form, so that every object keeps its class."""
+    """Masks a value in its stored form, so that every object keeps its class."""
     blob = Decoder(aes_key()).decrypted(blob)
     if blob.type in ("empty", "null", "bytes", "bytearray"):
         return Blob(blob.type, scrub(bytes(blob.data), [channel]))

@@ -1,4 +1,4 @@
-"""What an exported test expects, unless the operator chooses otherwise."""
+"""Chooses what an exported test expects, unless the operator chooses otherwise."""
 
 import json
 import re
@@ -15,7 +15,7 @@ _ID = re.compile(r"[0-9a-f]{8}-[0-9a-f]{4}-|[0-9a-f]{24}")
 
 
 def values_to_expect(start: Value, end: Value, known: str) -> dict[str, Value]:
-    """What the run left in the state, by path. Ids that are not in the `known` text are left out, as are secrets."""
+    """Returns what the run left in the state, by path. It leaves out secrets, and ids that the `known` text lacks."""
     written = {key: value for key, value in end.items() if not _equal(start.get(key, ...), value)}
     # A conversation comes last, and its end first, should there be too many values.
     ordered = sorted(written.items(), key=lambda item: any(map(is_message, walk(item[1]))))
@@ -24,7 +24,7 @@ def values_to_expect(start: Value, end: Value, known: str) -> dict[str, Value]:
 
 
 def is_steady(value: Value, path: Path = (), known: str = "") -> bool:
-    """Whether another run would give the whole of it again, and it may be written to a file."""
+    """Tells whether another run would give this whole value again, and whether it may be written to a file."""
     if any(is_message(item) or form_of(item) == "$opaque" for item in walk(value)):
         return False
     return same(scrub(value, path), value) and all(id_ in known for id_ in _ID.findall(json.dumps(value)))

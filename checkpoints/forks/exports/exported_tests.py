@@ -28,7 +28,7 @@ def read_case(text: str, name: str) -> Frame:
     try:
         case: Frame = json.loads(text)
         if case["format"] > FORMAT:
-            raise BadInput(f"{name} was exported by a newer agentdebug. Upgrade this one.")
+            raise BadInput(f"{name} was exported by a newer agentdebug. Upgrade agentdebug to run it.")
         case["start"] = msgspec.convert(case["start"], StoredRows)
         msgspec.convert(case["sandbox"], config.RunConfig)
         if case["expect"]["outcome"] not in OUTCOMES:
@@ -40,7 +40,7 @@ def read_case(text: str, name: str) -> Frame:
 
 
 def failures(case: Frame, source: SourceConfig, given_base: str = "") -> list[str]:
-    """Replays it under today's code, and says how that falls short of what is expected."""
+    """Replays an exported fork under today's code, and returns a line for each way in which it falls short."""
     trial, expect = jobs.Trial(), case["expect"]
     try:
         result = _run(case, source, given_base, trial)
@@ -93,12 +93,12 @@ def _run(case: Frame, source: SourceConfig, given_base: str, trial: jobs.Trial) 
 
 
 def fails_a_test(finding: Frame) -> bool:
-    """Changed code that could not run does, and so does a call or a question that is left out."""
+    """Tells whether a finding fails a test: changed code could not run, or a call or a question was left out."""
     return finding["kind"] in ("unverified", "diverged") and "name" in finding
 
 
 def _remarks(noticed: list[Frame], accepted: list[str], *, explaining: bool) -> list[str]:
-    """What the fork had noticed already is `accepted`."""
+    """Returns the lines that report findings. The `accepted` findings are those that the fork had already."""
     lines = []
     for finding in map(findings.kept, noticed):
         if fails_a_test(finding) and finding["name"] not in accepted:

@@ -1,4 +1,4 @@
-"""The base: the project's code as it was when a thread ran."""
+"""Finds the base of a thread, which is the project's code as it was when the thread ran."""
 
 import filecmp
 import os
@@ -26,7 +26,7 @@ _NO_CODE = (".pyc", ".log", ".sqlite", ".sqlite3", ".db", "-wal", "-shm", "-jour
 
 
 class Base(NamedTuple):
-    """Today's files, except for the `changed` ones, whose older form is in a commit or a folder."""
+    """A base is today's files, except for the `changed` ones, whose older form is in a commit or a folder."""
 
     words: str  # which it is, and why
     changed: tuple[str, ...] = ()
@@ -36,13 +36,13 @@ class Base(NamedTuple):
 
 
 def commit_in(metadata: Mapping[str, Value]) -> str:
-    """The commit that a checkpoint's metadata names, or an empty string."""
+    """Returns the commit that a checkpoint's metadata names, or an empty string."""
     named = (value for key, value in metadata.items() if _COMMIT_KEY.search(key) and type(value) is str)
     return next((found[1] for value in named if (found := _COMMIT.fullmatch(value))), "")
 
 
 def ref(typed: str) -> str:
-    """A base from a page or the API. A folder would let the caller run code that is not the project's."""
+    """Checks a base from a page or the API. A folder is refused, as it could hold code that is not the project's."""
     if os.path.isabs(text := typed.strip()):
         raise BadInput("Give the base as a git ref, such as a tag or a commit. Only a command can name a folder.")
     return text
@@ -69,7 +69,7 @@ class Bases:
 
     @cached_property
     def _changed_at(self) -> dict[str, float]:
-        """Of each of the project's own files."""
+        """Returns when each of the project's own files last changed."""
         times = {}
         for file in self._project.files():
             with suppress(OSError):  # a dangling link
@@ -85,7 +85,10 @@ class Bases:
         return (self._project.root / ".git").exists() and bool(self._repository.tracked & self._changed_at.keys())
 
     def of(self, began: float, commit: str = "", unchanged: Mapping[str, str] | None = None) -> Base:
-        """For a thread that began at that time and names that commit. `unchanged` has digests of files as they were."""
+        """Returns the base of a thread that began at this time and names this commit.
+
+        `unchanged` has digests of files as they were then.
+        """
         if self._given:
             return self.named
         if commit and self._in_git and (known := self._repository.commit(commit)):
@@ -104,7 +107,7 @@ class Bases:
 
     @cached_property
     def named(self) -> Base:
-        """The one that was given. Raises if there is no such thing."""
+        """Returns the base that was given. Raises `BadInput` if it is neither a commit nor a folder of code."""
         if os.path.isabs(self._given):
             return self._in_folder(Path(self._given))
         if not self._in_git:
@@ -131,7 +134,7 @@ class Bases:
         return self._diffs[commit]
 
     def _diff(self, commit: str) -> set[str]:
-        """Beyond the project's own folders only Python files count, since the sandbox may read no others there."""
+        """Returns the files changed since a commit. Outside the project's folders, the sandbox reads only Python."""
         inside = tuple(os.path.join(os.path.realpath(path), "") for path in self._project.paths)
         root = os.path.join(self._project.root, "")
         return {
@@ -139,12 +142,12 @@ class Bases:
         }
 
     def _stat(self, name: str) -> os.stat_result:
-        """Deleting a file changes its folder."""
+        """Returns a file's status, or that of its nearest folder if it is gone: deleting a file changes its folder."""
         path = self._project.root / name
         return next(place for place in (path, *path.parents) if place.exists()).stat()
 
     def _newer(self, names: set[str], began: float) -> set[str]:
-        """Those that were touched since. Where a file has gone, it may have been moved, which keeps its own time."""
+        """Returns the files that were touched after `began`. A move keeps a file's mtime, so there ctime counts."""
         moved = not all((self._project.root / name).exists() for name in names)
         return {name for name in names if getattr(self._stat(name), "st_ctime" if moved else "st_mtime") > began}
 
@@ -152,7 +155,7 @@ class Bases:
         return {name for name, digest in (digests or {}).items() if digest_of(str(self._project.root / name)) == digest}
 
     def unversioned(self, base: Base, unchanged: Mapping[str, str] | None = None) -> dict[str, float]:
-        """When each file last changed whose older form the base cannot give. What git ignores is data, not code."""
+        """Returns the time of each file whose older form the base cannot give. What git ignores is data, not code."""
         names = set() if base.exact else self._changed_at.keys() - self._vouched(unchanged)
         if names and self._in_git:
             names &= self._repository.untracked | (set() if base.commit else self._repository.tracked)
@@ -166,7 +169,7 @@ class Bases:
 
     @contextmanager
     def opened(self, base: Base, unchanged: Mapping[str, str] | None = None) -> Iterator[Frame]:
-        """What the runner is told of the base. Its files last as long as the context."""
+        """Yields what the runner is told of the base. The base's files last as long as the context."""
         told: Frame = {"changed": base.changed, "unversioned": self.unversioned(base, unchanged)}
         told["settings_changed_at"] = 0 if base.folder else self._settings_changed_at
         if not base.changed:
@@ -193,7 +196,7 @@ class Bases:
             }
 
     def _lay_out(self, base: Base, target: Path) -> None:
-        """Python files are copied, so that each finds its neighbours here. All else that is unchanged is linked."""
+        """Builds the base in `target`. It copies Python files, so each finds its neighbours, and links the rest."""
         root, changed = self._project.root, set(base.changed)
         code = {name for name in self._changed_at if name.endswith(".py")}
         own = {*changed, *code, os.path.join(self._project.name_of(str(self._project.folder)), "_")}

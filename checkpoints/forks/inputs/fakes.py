@@ -1,4 +1,4 @@
-"""Fake tools, and the named sets of them that a project keeps.
+"""Checks fake tools, and keeps a project's named sets of them.
 
 A fake is a result, `{"$raise": text}`, `{"$sequence": [those]}`,
 or `{"$cases": [{"when": arguments, "then": any of those}]}`.
@@ -25,7 +25,7 @@ from checkpoints.history.values import Value, form_of
 
 
 class Row(NamedTuple):
-    """As it is typed into a form."""
+    """One case of a fake, as it is typed into a form."""
 
     tool: str = ""
     when: str = ""
@@ -81,7 +81,7 @@ def _project(source: str) -> str:
 
 
 def sets_of(source: str, *, by: User) -> dict[str, dict[str, Value]]:
-    """They may hold data of any of its threads."""
+    """Returns the project's sets by name. Reading them takes the whole source, as they may quote any thread."""
     require(by, "viewer", "read the saved fakes", Place(source))
     return {found.name: found.fakes for found in FakeSet.objects.filter(project=_project(source)).order_by("name")}
 
@@ -94,7 +94,7 @@ def named_set(source: str, name: str, *, by: User) -> dict[str, Value]:
 
 
 def save_set(source: str, name: str, fakes: Mapping[str, Value], *, by: User) -> None:
-    """An empty set is deleted."""
+    """Saves a set under its name. Saving an empty set deletes it."""
     require(by, "operator", "save fakes", Place(source))
     if not re.fullmatch(r"\w[\w .-]{0,59}", name):
         raise BadInput(f"{name!r} cannot name a set of fakes. Use up to 60 letters, digits, spaces and dashes.")

@@ -1,4 +1,4 @@
-"""A fork's long-term memory: the copy that it starts with, and what it has written since."""
+"""Keeps a fork's long-term memory: the copy that it starts with, and what it has written since."""
 
 import json
 from collections.abc import Sequence
@@ -21,20 +21,20 @@ from checkpoints.memories import names
 from checkpoints.memories.tables import Item
 
 
-class Copy(NamedTuple):
+class MemoryCopy(NamedTuple):
     namespaces: list[str]  # masked
     rows: list[Frame]
 
 
 def copy_for(
     source: str, chosen: Sequence[str], parent: Fork | None, step: int, replaced: dict[str, str], *, by: User
-) -> Copy:
-    """A fork of a fork has its parent's memory as it was at that step, with what is chosen now on top."""
+) -> MemoryCopy:
+    """Copies the chosen namespaces. A fork of a fork gets them on top of its parent's memory as it was at `step`."""
     inherited = [*given(parent), *written(parent, step)] if parent else []
     namespaces, items = memory_items.copied(source, chosen, by=by) if chosen else ([], [])
     replaced = {**replaced, **stored_rows.stand_ins(item.value() for item in items)}
     rows = stored_rows.with_stand_ins([_row(item) for item in items], replaced)
-    return Copy(sorted({*namespaces, *(parent.memory if parent else ())}), [*inherited, *rows])
+    return MemoryCopy(sorted({*namespaces, *(parent.memory if parent else ())}), [*inherited, *rows])
 
 
 def _row(item: Item) -> Frame:
@@ -55,7 +55,7 @@ def given(fork: Fork) -> list[Frame]:
 
 
 def _writes(fork: Fork) -> list[tuple[MemoryWrite, Frame]]:
-    """Without its key, nothing of an encrypted thread can be read, and so neither can these."""
+    """Returns each row that the fork wrote to its Store. An encrypted thread's rows are left out without its key."""
     decoder, stored = Decoder(aes_key()), MemoryWrite.objects.filter(fork=fork).order_by("pk")
     opened = ((write, decoder.decrypted(stored_rows.unpacked(write.content))) for write in stored if write.content)
     return [(write, row) for write, blob in opened if blob.type == "json" for row in json.loads(bytes(blob.data))]
@@ -71,7 +71,7 @@ def keep(fork: Fork, frame: Frame) -> None:
 
 
 def changes(fork: Fork) -> list[dict[str, Any]]:
-    """What it put and deleted, in order and masked."""
+    """Returns what the fork put and deleted, in order and masked."""
     return [
         {
             "step": write.step,
@@ -86,7 +86,7 @@ def changes(fork: Fork) -> list[dict[str, Any]]:
 
 
 def scrubbed(fork: Fork) -> list[Frame]:
-    """The copy that it started with, for an export."""
+    """Returns the copy that the fork started with, without secrets, for an export."""
     return [
         {
             **row,

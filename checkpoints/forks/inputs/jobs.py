@@ -1,4 +1,4 @@
-"""What the runner is told to do with a copy of a thread."""
+"""Builds the job that tells the runner what to do with a copy of a thread."""
 
 from collections.abc import Sequence
 from typing import cast
@@ -45,7 +45,7 @@ _UNEDITED: Frame = {
 def copy_of(
     reader: Reader, header: Header, origin_id: str, *, whole: bool = False, path: Sequence[Header] = ()
 ) -> tuple[StoredRows, Frame]:
-    """The rows to start from, and all else that is taken from the source. Neither holds a real operation id.
+    """Returns the rows to start from, and all else that is taken from the source. Neither holds a real operation id.
 
     The recording is of the `path` if one is given, and otherwise of what followed: `whole`, or the nearer part.
     """
@@ -87,7 +87,7 @@ def runnable(
     thread_id: str = "",
     **choices: object,
 ) -> Frame:
-    """`rows` are those of a fork that has run before."""
+    """Returns the job that runs a copy. `rows` are those of a fork that has run before."""
     return {
         # What an earlier release copied lacks these.
         "began": _made_at(start),
@@ -117,7 +117,7 @@ def _turns(rows: StoredRows) -> int:
 
 
 def reader_of(fork_id: str, layout: str, rows: StoredRows, source: SourceConfig | None, graph: str) -> Reader:
-    """`source` and `graph` name the code that ran, if it is still configured."""
+    """Returns a reader of a fork's rows. `source` and `graph` name the code that ran, if it is still configured."""
     decoder = Decoder(aes_key())
     reader = Reader(MemoryRows(fork_id, cast(Layout, layout), rows, decoder), decoder)
     return reducers.with_reducers(reader, source, graph) if source else reader

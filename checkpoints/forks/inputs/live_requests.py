@@ -1,4 +1,4 @@
-"""Which requests may go to a live model: those that are known to change nothing at the provider."""
+"""Decides which requests may go to a live model: only those that are known to change nothing at the provider."""
 
 import re
 
@@ -32,7 +32,7 @@ _CLIENT_TOOL = re.compile(
 
 
 def objection(route: str, body: Frame) -> str:
-    """Why the request must not be sent, or an empty string."""
+    """Returns why the request must not be sent, or an empty string."""
     kinds = [str(tool.get("type") or "custom") if type(tool) is dict else "unknown" for tool in body.get("tools") or ()]
     if hosted := [kind for kind in kinds if not _CLIENT_TOOL.fullmatch(kind)]:
         return f"The request offers tools that the provider itself would run ({hosted[0]})"
@@ -44,7 +44,7 @@ def objection(route: str, body: Frame) -> str:
 
 
 def unstored(route: str, body: Frame) -> Frame:
-    """Without asking the provider to keep it, as OpenAI's Responses API does unless it is told not to."""
+    """Returns a body that the provider will not keep. OpenAI's Responses API keeps one unless it is told not to."""
     if route == "/responses":
         return {**body, "store": False}
     return (

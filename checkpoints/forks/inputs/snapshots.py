@@ -1,4 +1,4 @@
-"""What a fork takes from its source: the rows to start from, and the recording of what came next."""
+"""Reads what a fork takes from its source: the rows to start from, and the recording of what came next."""
 
 from collections.abc import Iterator, Sequence
 from functools import cache
@@ -24,7 +24,7 @@ _CONTROL = (RESUME, INTERRUPT, ERROR)
 
 
 def levels_of(reader: Reader, header: Header) -> list[Header]:
-    """The checkpoint, after those that enclose it."""
+    """Returns the checkpoints that enclose this one, outermost first, and then the checkpoint itself."""
     outer = reader.rows.headers(enclosing(header))
     if header.ref.ns and not (outer and outer[0].ref.ns == ""):
         raise BadInput("The step that called this subgraph is gone. Fork from a step of the thread itself.")
@@ -32,7 +32,10 @@ def levels_of(reader: Reader, header: Header) -> list[Header]:
 
 
 def start_rows(reader: Reader, levels: Sequence[Header]) -> StoredRows:
-    """Ids are kept, as task ids derive from them. Results and answers at the start are not, so its tasks run."""
+    """Returns the rows that a fork starts from.
+
+    They keep their ids, as task ids derive from those. The start's results and answers are dropped, so its tasks run.
+    """
     refs = [ref for header in levels for ref in with_ancestors(reader, header, MAX_STEPS)]
     subgraphs, taken = Subgraphs(reader, levels[0].ref.thread_id), {header.ref.ns for header in levels}
     for ns in set(subgraphs.lasting) - taken:  # a subgraph's own memory, as it was at the time
@@ -50,7 +53,7 @@ def start_rows(reader: Reader, levels: Sequence[Header]) -> StoredRows:
 
 
 def sequel(reader: Reader, ref: Ref, *, whole: bool) -> list[Header]:
-    """What the source went on to do: `whole`, or at least to the end of the turn. It ends at an edit or a replay."""
+    """Returns what the source went on to do: `whole`, or at least this turn. An edit or a replay ends it."""
     ids = lineage.descent(reader.rows.links(ref.thread_id, ref.ns), ref.id)
     headers = reader.rows.headers([ref._replace(id=id_) for id_ in ids])
 
@@ -61,7 +64,7 @@ def sequel(reader: Reader, ref: Ref, *, whole: bool) -> list[Header]:
 
 
 def times(steps: Sequence[Step]) -> dict[int, tuple[float, float]]:
-    """When the tasks of each step began and had ended, by the number of the step that they make."""
+    """Returns when the tasks of each step began and had ended, by the number of the step that they make."""
     found = {}
     for step, after in zip_longest(steps, steps[1:]):
         if step.time:
@@ -71,14 +74,14 @@ def times(steps: Sequence[Step]) -> dict[int, tuple[float, float]]:
 
 
 def turn_began(reader: Reader, header: Header) -> float:
-    """When the run that wrote this checkpoint began. Code that was deployed later is not what it ran under."""
+    """Returns when the run that wrote this checkpoint began. The run did not use code that was deployed later."""
     earlier = reader.rows.window(header.ref.thread_id, "", header.ref.id, MAX_STEPS) or [header]
     first = next((other for other in earlier if other.source != "loop"), earlier[-1])
     return moment.timestamp() if (moment := first.time or time_of(first.ref.id)) else 0
 
 
 def recording(reader: Reader, steps: Sequence[Step], levels: Sequence[Header]) -> list[Frame]:
-    """Each task from the start on, with what it wrote. The tasks inside a subgraph come before their caller."""
+    """Returns each task from the start on, with what it wrote. A subgraph's tasks come before their caller."""
     subgraphs = Subgraphs(reader, thread_id := levels[0].ref.thread_id)
     starts = {header.ref.ns: header.ref for header in levels}
 
@@ -107,7 +110,7 @@ def recording(reader: Reader, steps: Sequence[Step], levels: Sequence[Header]) -
 
 
 def _inside(reader: Reader, called: list[Header], start: Ref | None) -> list[Step]:
-    """One run of a subgraph, from the fork's start if that lies in it."""
+    """Returns the steps of one run of a subgraph, from the fork's start if that lies in it."""
     known = {header.ref.id: header for header in called}
     first = start.id if start and start.id in known else next(iter(known), "")
     path = [known[id_] for id_ in lineage.descent({id_: header.parent_id for id_, header in known.items()}, first)]
@@ -134,7 +137,7 @@ def _recorded(reader: Reader, step: Step, task: Task, *, is_last: bool) -> Frame
 
 
 def turns(reader: Reader, steps: Sequence[Step]) -> list[Frame]:
-    """The user's later input, each with the step that it followed."""
+    """Returns the user's later inputs, each with the step that it followed."""
     found = []
     for before, step in pairwise(steps):
         for body in reader.rows.bodies([step.header.ref] if step.header.source == "input" else []):
@@ -145,7 +148,7 @@ def turns(reader: Reader, steps: Sequence[Step]) -> list[Frame]:
 
 
 def updates(steps: Sequence[Step]) -> list[Frame]:
-    """What callers wrote with `Command(update=…)` or `Command(goto=…)`, each with the step that it followed."""
+    """Returns what callers wrote with `Command(update=…)` or `Command(goto=…)`, each with the step before it."""
     loose = ((step.header.step, write) for step in steps for write in step.loose_writes)
     return [{"after_step": step, **_row(write)} for step, write in loose if write.channel not in _CONTROL]
 

@@ -43,7 +43,7 @@ def rewrite(start: StoredRows, job: Frame, change: Change) -> None:
 
 
 def stand_ins(values: Iterable[Value]) -> dict[str, str]:
-    """For each operation id in these values, another of the same length, so that stored bytes stay valid."""
+    """Returns a stand-in for each operation id in these values. It has the same length, so stored bytes stay valid."""
     found: set[str] = set()
     for item in walk(list(values)):
         if type(item) is dict:

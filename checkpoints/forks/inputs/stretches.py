@@ -1,4 +1,4 @@
-"""The stretches of a thread that a replay can run. It cannot repeat an edit, or steps that were not saved."""
+"""Splits a thread into the stretches that a replay can run. A replay cannot repeat an edit, or unsaved steps."""
 
 from itertools import pairwise
 from typing import NamedTuple

@@ -1,4 +1,4 @@
-"""One run of a replay. Threads that ran under the same code share a process, so the project is imported once."""
+"""Runs one lane of a replay, which is the share of its threads that one worker takes."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -31,6 +31,8 @@ _REPLAYING = dict.fromkeys(("follow", "replay", "checking", "own_thread_id"), Tr
 
 
 class Lane:
+    """Replays threads one by one. Those that ran under the same code share a process, which imports it once."""
+
     def __init__(self, replay: Replay, store: Store, claim: Claim) -> None:
         self._replay, self._store, self._claim = replay, store, claim
         self._project = load_project(store.config)

@@ -1,4 +1,4 @@
-"""What a replayed stretch of a thread says of today's code."""
+"""Judges today's code by how a replayed stretch of a thread went."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -21,7 +21,7 @@ class Verdict(NamedTuple):
 
     @classmethod
     def because(cls, name: str, detail: str) -> "Verdict":
-        """With the first sentence as its cause."""
+        """Returns a verdict whose cause is the first sentence of its detail."""
         return cls(name, detail, detail.partition(". ")[0].rstrip("."))
 
 
@@ -40,7 +40,10 @@ def _first(findings: Sequence[Frame], *kinds: str) -> Frame | None:
 
 
 def judge(comparison: Comparison, result: Frame, steps: Sequence[Frame], *, from_base: bool) -> Verdict:
-    """`steps` are those that the runner reported. With `from_base`, an older form of the code was run too."""
+    """Returns the verdict on a stretch.
+
+    `steps` are those that the runner reported. With `from_base`, an older form of the code was run too.
+    """
     findings = result["findings"]
     if found := _divergence(comparison, result):
         return _explained(found, findings, from_base)
@@ -55,7 +58,7 @@ def judge(comparison: Comparison, result: Frame, steps: Sequence[Frame], *, from
 
 
 def _divergence(comparison: Comparison, result: Frame) -> Verdict | None:
-    """The earliest. What the runner saw inside a step goes before what that step left in the state."""
+    """Returns the earliest divergence. What the runner saw inside a step goes before what the step left behind."""
     found = []
     if inner := _first(result["findings"], "diverged"):
         found.append(_of("diverged", inner))
