@@ -1,18 +1,25 @@
-"""The command line. Django is started only once a command's arguments have been understood."""
+"""The `agentdebug` command line. Django starts only after a command's arguments have been parsed."""
 
 import os
 import sys
 
 import click
 
-from agentdebug.cli import maintenance, sandbox, servers, threads, users
+from agentdebug.cli import maintenance, options, sandbox, servers, threads, users
 from agentdebug.core.errors import Problem
 
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.group(
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+    epilog=options.examples("demo", "serve threads.sqlite", "fork --help"),
+)
 @click.version_option(package_name="agentdebug")
 def cli() -> None:
-    """Browse, fork and repair the threads of LangGraph agents. Try `agentdebug demo` first."""
+    """Browse, fork and repair the threads of LangGraph agents. Try `agentdebug demo` first.
+
+    Most commands take a SOURCE, which is where the agent keeps its history. It is a path, a URL, or the name of a
+    source in agentdebug.toml.
+    """
 
 
 for module in (servers, threads, sandbox, maintenance, users):
@@ -21,6 +28,7 @@ for module in (servers, threads, sandbox, maintenance, users):
 
 
 def main() -> None:
+    """Runs the command line. A `Problem` is printed as one line on standard error, and exits with status 2."""
     sys.stdout.reconfigure(errors="backslashreplace", line_buffering=True)  # type: ignore[union-attr]
     try:
         cli(prog_name="agentdebug")

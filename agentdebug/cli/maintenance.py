@@ -1,4 +1,4 @@
-"""Commands that look after a source: retention, its state shapes, and its fence."""
+"""The commands that look after a source: prune, shapes and fence."""
 
 import time
 from datetime import UTC, datetime
@@ -7,27 +7,49 @@ from typing import Any
 import click
 
 from agentdebug.cli import options, output
-from agentdebug.cli.threads import opened
+from agentdebug.cli.threads import open_source
 from agentdebug.core.errors import BadInput, Conflict
 from checkpoints.history.reader import batched
 
 _allow_writes = click.option(
-    "--allow-writes", is_flag=True, help="Needed to change a source that is not configured so."
+    "--allow-writes",
+    is_flag=True,
+    help="Let this command change the source, even if agentdebug.toml does not allow writes to it.",
 )
 _LISTED = 20
 
 
-@click.command()
+@click.command(
+    epilog=options.examples(
+        "prune threads.sqlite --older-than 30d",
+        'prune threads.sqlite --older-than 30d --propose "Our 30-day rule" --allow-writes',
+    )
+)
 @options.source
 @options.ledger
-@click.option("--older-than", metavar="AGE", help="Finished threads whose last step is older, such as 30d.")
+@click.option(
+    "--older-than", metavar="AGE", help="Choose the finished threads whose last step is older than this, such as 30d."
+)
 @click.option("--thread", metavar="ID", help="Erase this one finished thread, whatever its age.")
 @click.option(
-    "--keep-last", type=click.IntRange(min=1), help="Keep this many checkpoints of each, not delete it whole."
+    "--keep-last",
+    type=click.IntRange(min=1),
+    help="Keep this many of each thread's newest checkpoints, instead of deleting the whole thread.",
 )
-@click.option("--propose", "reason", metavar="REASON", help="Put the plan up for approval in the dashboard.")
-@click.option("--every", default="", metavar="AGE", help="With --propose: as a standing policy that runs this often.")
-@click.option("--self-approve", is_flag=True, help="With --propose, on the embedded database: delete now. Audited.")
+@click.option(
+    "--propose", "reason", metavar="REASON", help="Put the plan up for approval in the dashboard, with this reason."
+)
+@click.option(
+    "--every",
+    default="",
+    metavar="AGE",
+    help="Propose a standing policy that runs this often, such as 1d. This needs --propose.",
+)
+@click.option(
+    "--self-approve",
+    is_flag=True,
+    help="Approve your own plan and delete now. This needs --propose and the embedded database, and is audited.",
+)
 @_allow_writes
 @options.as_json
 def prune(
@@ -41,12 +63,18 @@ def prune(
     as_json: bool,
     **given: Any,
 ) -> None:
-    """Show what retention would free. Nothing is deleted without an approval."""
+    """Show which old threads can be deleted, or propose deleting them.
+
+    Give either --older-than or --thread. Without --propose, the command only shows the plan. Nothing is deleted until
+    the plan is approved.
+    """
     if (older_than is None) == (thread is None) or (thread is not None and (keep_last or every)):
-        raise BadInput("Give --older-than, such as 30d, or else --thread by itself.")
+        raise BadInput(
+            "Give either --older-than, such as 30d, or --thread. --thread cannot go with --keep-last or --every."
+        )
     if reason is None and (every or self_approve):
         raise BadInput("--every and --self-approve need --propose REASON.")
-    store = opened(options.chosen_source(source, **given))
+    store = open_source(options.chosen_source(source, **given))
     from checkpoints.production.retention import lifecycle as prunes
     from checkpoints.production.retention import plans
 
@@ -65,10 +93,11 @@ def prune(
                 store, before, keep_last or 0, None, lambda batches: output.progress(batches, "Planning", 5)
             )
         report = {"plan": made.totals(), "threads": list(map(prunes.describe_thread, made.doomed))}
-    return output.document(report) if as_json else _tell(report, plans.REASONS, bool(keep_last))
+    return output.document(report) if as_json else _print_prune(report, plans.REASONS, bool(keep_last))
 
 
 def _propose(source: str, thread: str | None, reason: str, terms: dict[str, Any], self_approve: bool) -> dict[str, Any]:
+    """Proposes a prune or an erasure and returns its report. With `self_approve`, it is also carried out."""
     from django.conf import settings
 
     from agentdebug.access.accounts import shell_user
@@ -76,24 +105,30 @@ def _propose(source: str, thread: str | None, reason: str, terms: dict[str, Any]
     from checkpoints.production.retention import lifecycle as prunes
 
     if self_approve and not settings.EMBEDDED_DATABASE:
-        raise BadInput("--self-approve is for one person, on the embedded database.")
+        raise BadInput(
+            "--self-approve works only on the embedded database. Leave it out, and have another person approve."
+        )
     settings.SELF_APPROVE, user = self_approve, shell_user()
     if thread is None:
         made, run = prunes.propose(source, reason=reason, **terms, by=user, wake_worker=False)
     else:
         made, run = prunes.propose_erasure(source, thread, reason, by=user, wake_worker=False)
-    _see_through(run, made)
+    _execute_and_wait(run, made)
     if self_approve and made.state == "proposed":
         prunes.approve(made, made.digest, by=user, wake_worker=False)
         for run in Run.objects.filter(kind="prune", subject=str(made.pk)):
-            _see_through(run, made)
+            _execute_and_wait(run, made)
     described = prunes.describe(made)
     report = {key: described[key] for key in ("id", "state", "digest", "plan", "deleted", "spared")}
     return {**report, "threads": list(map(prunes.describe_thread, made.threads.order_by("pk")))}
 
 
-def _see_through(run: Any, record: Any) -> None:
-    """Here, unless a worker takes it first. A run that has to wait for its source is left to the workers."""
+def _execute_and_wait(run: Any, record: Any) -> None:
+    """Executes a run in this process, or waits for the worker that claimed it first.
+
+    Raises if the record was refused, stopped or stale. It also raises if the run has to wait for its source, and leaves
+    that run to the workers.
+    """
     from agentdebug.runs.execution import execute
 
     execute(run.pk)
@@ -106,16 +141,19 @@ def _see_through(run: Any, record: Any) -> None:
         raise Conflict(record.message)
 
 
-def _when(seconds: float) -> str:
+def _format_time(seconds: float) -> str:
     return f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%d %H:%M}" if seconds else "unknown"
 
 
-def _tell(report: dict[str, Any], reasons: dict[str, str], partly: bool) -> None:
+def _print_prune(report: dict[str, Any], reasons: dict[str, str], partly: bool) -> None:
     from agentdebug.web.filters import size
 
     threads, plan, done = report["threads"], report["plan"], report.get("state") == "finished"
     if threads:
-        rows = [(t["thread_id"], _when(t["updated_at"]), t["checkpoints"], size(t["bytes"])) for t in threads[:_LISTED]]
+        rows = [
+            (t["thread_id"], _format_time(t["updated_at"]), t["checkpoints"], size(t["bytes"]))
+            for t in threads[:_LISTED]
+        ]
         output.table(("THREAD", "LAST STEP (UTC)", "CHECKPOINTS", "SIZE"), rows)
         output.say(f"…and {len(threads) - _LISTED:,} more." if len(threads) > _LISTED else "")
     figures = report["deleted"] if done else plan
@@ -129,12 +167,16 @@ def _tell(report: dict[str, Any], reasons: dict[str, str], partly: bool) -> None
         output.say(f"Prune {report['id']} is waiting for approval, under Repairs in the dashboard.")
 
 
-@click.command()
+@click.command(epilog=options.examples("shapes threads.sqlite"))
 @options.source
 @options.as_json
 def shapes(source: str, as_json: bool, **given: Any) -> None:
-    """List the state shapes and schema markers among unfinished threads."""
-    store = opened(options.chosen_source(source, **given))
+    """Group the unfinished threads by the shape of their state.
+
+    A shape is a graph, the keys of the state with their types, and markers such as schema_version. Run this before
+    you deploy code that changes the state.
+    """
+    store = open_source(options.chosen_source(source, **given))
     from checkpoints.production.batches.shapes import inventory
 
     with store.catalogue() as (catalogue, _):
@@ -156,21 +198,29 @@ def shapes(source: str, as_json: bool, **given: Any) -> None:
     return output.say(f"{found['threads']:,} unfinished threads have {len(found['shapes']):,} shapes.")
 
 
-@click.command()
+@click.command(epilog=options.examples("fence threads.sqlite", "fence threads.sqlite --install --allow-writes"))
 @options.source
 @options.ledger
-@click.option("--install/--remove", default=None, help="Without either, only say which protection it has.")
+@click.option(
+    "--install/--remove",
+    default=None,
+    help="Install the fence, or remove it. Without either option, nothing is changed.",
+)
 @_allow_writes
 @options.as_json
 def fence(source: str, install: bool | None, as_json: bool, **given: Any) -> None:
-    """Install or remove the trigger that makes a store refuse writes to a quarantined or repaired thread."""
-    store = opened(options.chosen_source(source, **given))
+    """Show how a source is protected, or install or remove its fence.
+
+    The fence is a trigger in the source's database. It refuses new checkpoints for a quarantined thread, and those of
+    a run that began before a repair.
+    """
+    store = open_source(options.chosen_source(source, **given))
     from agentdebug.access.accounts import shell_user
     from checkpoints.production.quarantine import lifecycle as quarantines
 
     if install is not None:
         change, run = quarantines.change_fence(store.name, install, by=shell_user(), wake_worker=False)
-        _see_through(run, change)
+        _execute_and_wait(run, change)
     found = quarantines.protection(store)
     levels = {"fence": "the database fence", "sdk": "the SDK, where the agent uses it", "detection": "detection only"}
     unused = " It has the fence, which only a source that allows writes can use." * (

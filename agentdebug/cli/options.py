@@ -1,4 +1,4 @@
-"""The options that name a source and its project."""
+"""The options that several commands share, and the code that turns them into a source's config."""
 
 import os
 import re
@@ -18,7 +18,9 @@ from agentdebug.launcher.projects import load_project
 Decorator = Callable[[Any], Any]
 
 
-def _all(*decorators: Decorator) -> Decorator:
+def _combined(*decorators: Decorator) -> Decorator:
+    """Returns one decorator that applies all of these, as if they were written one below the other."""
+
     def decorate(command: Any) -> Any:
         for decorator in reversed(decorators):
             command = decorator(command)
@@ -27,34 +29,73 @@ def _all(*decorators: Decorator) -> Decorator:
     return decorate
 
 
-schema = click.option("--schema", help="The PostgreSQL schema or MongoDB database, if several have checkpoints.")
-source = _all(click.argument("source"), schema)
-as_json = click.option("--json", "as_json", is_flag=True, help="Write one JSON document.")
-reveal = click.option("--reveal", is_flag=True, help="Do not mask secrets. This is audited.")
-ledger = click.option("--ledger", metavar="URL", help="Where the ledger is, if not beside the checkpoints.")
-memory_url = click.option("--memory-url", metavar="URL", help="Where the Store is, if not beside the checkpoints.")
+def examples(*commands: str) -> str:
+    """Returns the epilog of a command's help, which shows these commands, each after `agentdebug`."""
+    heading = "Examples:" if len(commands) > 1 else "Example:"
+    # click does not rewrap a paragraph that begins with \b.
+    return "\n".join(["\b", heading, *(f"  agentdebug {command}" for command in commands)])
+
+
+schema = click.option(
+    "--schema", help="Read this PostgreSQL schema or MongoDB database. Give it if several have checkpoints."
+)
+source = _combined(click.argument("source"), schema)
+as_json = click.option("--json", "as_json", is_flag=True, help="Print the result as one JSON document.")
+reveal = click.option("--reveal", is_flag=True, help="Show secrets unmasked. The audit log records that you did.")
+ledger = click.option(
+    "--ledger", metavar="URL", help="Use the ledger in this database. By default, it is looked for in the source."
+)
+memory_url = click.option(
+    "--memory-url",
+    metavar="URL",
+    help="Read long-term memory from this database. By default, it is looked for in the source.",
+)
 base = click.option(
     "--base",
     default="",
     metavar="REF|DIR",
     callback=lambda _, __, text: os.path.abspath(text) if text and os.path.isdir(text) else text,
-    help="The code that the thread ran under. Default: found from git and the files' times.",
+    help="Take this git ref or folder as the code that the thread ran under."
+    " By default, that code is found from git and the times of the files.",
 )
-project = _all(
-    click.option("--project", metavar="DIR", help="The folder of the agent's code."),
+project = _combined(
+    click.option("--project", metavar="DIR", help="Load the agent's code from this folder."),
     click.option(
-        "--graph", metavar="GRAPH", help="A name in langgraph.json, or FILE:EXPRESSION. Default: the one that fits."
+        "--graph",
+        metavar="GRAPH",
+        help="Use this graph: a name in langgraph.json, or FILE:EXPRESSION such as ./agent.py:graph."
+        " By default, the graph that fits the thread is used.",
     ),
-    click.option("--python", metavar="EXE", help="Default: the project's .venv, or else our own."),
-    click.option("--context", metavar="JSON", help="The graph's runtime context."),
-    click.option("--configurable", metavar="JSON", help="Further values for config['configurable']."),
-    click.option("--env", multiple=True, metavar="NAME=VALUE", help="A variable for the agent's code."),
-    click.option("--allow-weak-sandbox", is_flag=True, help="Run forks even where the kernel cannot contain them."),
+    click.option(
+        "--python",
+        metavar="EXE",
+        help="Run the agent's code on this Python. The default is the project's .venv, or else agentdebug's own.",
+    ),
+    click.option("--context", metavar="JSON", help="Give the graph this JSON object as its runtime context."),
+    click.option(
+        "--configurable",
+        metavar="JSON",
+        help="Add the values of this JSON object to the graph's config['configurable'].",
+    ),
+    click.option(
+        "--env",
+        multiple=True,
+        metavar="NAME=VALUE",
+        help="Set an environment variable for the agent's code. You can repeat this option.",
+    ),
+    click.option(
+        "--allow-weak-sandbox",
+        is_flag=True,
+        help="Run the agent's code even where the kernel cannot contain it, as on macOS.",
+    ),
 )
 
 
 def chosen_source(text: str, **options: Any) -> SourceConfig:
-    """A name from agentdebug.toml, or else a path or URL, with what the command line adds to it."""
+    """Returns the source that the SOURCE argument means, with the command's options applied.
+
+    The text is tried as a name in agentdebug.toml first, and is otherwise a path or a URL.
+    """
     configured = config.config().sources
     if text in configured:
         return with_options(configured[text], **options)
@@ -67,6 +108,7 @@ def chosen_source(text: str, **options: Any) -> SourceConfig:
 
 
 def with_options(found: SourceConfig, **options: Any) -> SourceConfig:
+    """Returns a copy of a source's config with the command's options applied. Raises if its project is wrong."""
     found = msgspec.convert(msgspec.to_builtins(found), SourceConfig)
     for name in ("schema", "graph", "allow_writes"):
         setattr(found, name, options.get(name) or getattr(found, name))
@@ -80,9 +122,9 @@ def with_options(found: SourceConfig, **options: Any) -> SourceConfig:
         if found.literal or run is found.sandbox:
             run.env |= dict(_assignment(entry) for entry in options.get("env", ()))
         if options.get("context"):
-            run.context = _object(options["context"], "--context")
+            run.context = _json_object(options["context"], "--context")
         if options.get("configurable"):
-            run.configurable |= _object(options["configurable"], "--configurable")
+            run.configurable |= _json_object(options["configurable"], "--configurable")
     if found.project:
         load_project(found)
     return found
@@ -91,11 +133,11 @@ def with_options(found: SourceConfig, **options: Any) -> SourceConfig:
 def _assignment(entry: str) -> tuple[str, str]:
     name, equals, value = entry.partition("=")
     if not equals or not name:
-        raise BadInput("Write --env as NAME=VALUE.")
+        raise BadInput("Write --env as NAME=VALUE, such as REGION=eu.")
     return name, value
 
 
-def _object(text: str, option: str) -> dict[str, Any]:
+def _json_object(text: str, option: str) -> dict[str, Any]:
     if not isinstance(value := parse_json(text, option), dict):
         raise BadInput(f'{option} must be a JSON object, such as {{"account_id": "acct-7"}}.')
     return value

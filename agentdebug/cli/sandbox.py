@@ -1,4 +1,4 @@
-"""The commands that use the sandbox."""
+"""The commands that run the agent's code in the sandbox: fork, replay, test and drill."""
 
 import os
 import sys
@@ -11,7 +11,7 @@ import click
 
 from agentdebug.cli import options, output
 from agentdebug.cli.startup import start
-from agentdebug.cli.threads import listed, opened
+from agentdebug.cli.threads import list_threads, open_source
 from agentdebug.config import LiveConfig, SourceConfig
 from agentdebug.core.errors import BadInput
 from agentdebug.core.files import read_text
@@ -21,19 +21,52 @@ from checkpoints.history.queries.summaries import line, shortened
 from checkpoints.history.steps import STATUSES
 
 
-@click.command()
+@click.command(
+    epilog=options.examples(
+        "fork threads.sqlite support-7 --project ../agent --at 3 --set refund.cents=4200",
+        "fork threads.sqlite support-7 --project ../agent --fake 'issue_refund=\"ok\"'",
+    )
+)
 @options.source
 @click.argument("thread")
 @options.project
-@click.option("--at", default="", metavar="CHECKPOINT", help="Its id, or its step's number. Default: the head.")
+@click.option(
+    "--at",
+    default="",
+    metavar="CHECKPOINT",
+    help="Start at this checkpoint id or step number. The default is the thread's newest checkpoint.",
+)
 @options.base
-@click.option("--set", "settings", multiple=True, metavar="PATH=JSON", help="Change a value first.")
-@click.option("--as-node", default="", metavar="NODE", help="Route again, as if this node had just run.")
-@click.option("--fake", "fakes", multiple=True, metavar="TOOL=JSON", help="The result that a tool gives.")
-@click.option("--fake-set", default="", metavar="NAME", help="A set of fakes that was saved for the project.")
+@click.option(
+    "--set",
+    "settings",
+    multiple=True,
+    metavar="PATH=JSON",
+    help="Change a value of the state before the fork runs. You can repeat this option.",
+)
+@click.option(
+    "--as-node", default="", metavar="NODE", help="Choose the next nodes again, as if this node had just run."
+)
+@click.option(
+    "--fake",
+    "fakes",
+    multiple=True,
+    metavar="TOOL=JSON",
+    help="Answer calls of this tool with this result. You can repeat this option.",
+)
+@click.option(
+    "--fake-set", default="", metavar="NAME", help="Use the fakes that were saved for the project under this name."
+)
 @click.option("--live", is_flag=True, help="Ask the configured model where the recording has no answer.")
-@click.option("--follow", is_flag=True, help="Also feed the source's later turns and answers.")
-@click.option("--memory", multiple=True, metavar="NAMESPACE", help="Give it a copy of this long-term memory; * is all.")
+@click.option(
+    "--follow", is_flag=True, help="Also give the fork the thread's later turns and its answers to interrupts."
+)
+@click.option(
+    "--memory",
+    multiple=True,
+    metavar="NAMESPACE",
+    help="Copy this namespace of long-term memory into the fork, or * for all. You can repeat this option.",
+)
 @options.memory_url
 @options.reveal
 @options.as_json
@@ -53,9 +86,13 @@ def fork(
     as_json: bool,
     **given: Any,
 ) -> None:
-    """Replay a thread from one of its steps in the sandbox, where nothing real is touched. Exits with 1 if it fails."""
-    values, faked = dict(map(_setting, settings)), dict(map(_fake, fakes))
-    store = opened(options.chosen_source(source, **given))
+    """Run a copy of a thread in the sandbox, from one of its steps.
+
+    Nothing real is touched. Tools and models are answered by your fakes, or by what the thread recorded. The command
+    exits with 1 if the fork fails.
+    """
+    values, faked = dict(map(_parse_setting, settings)), dict(map(_parse_fake, fakes))
+    store = open_source(options.chosen_source(source, **given))
     from agentdebug.access import places
     from agentdebug.access.accounts import shell_user
     from agentdebug.access.places import Place
@@ -75,7 +112,10 @@ def fork(
     execute(run.pk)
     sandbox = Sandbox(made.pk)
     if sandbox.fork.state in ("refused", "queued", "running"):
-        raise BadInput(sandbox.fork.message or "The fork was cut short, as the source or our database did not answer.")
+        raise BadInput(
+            sandbox.fork.message
+            or "The fork did not finish, because the source or agentdebug's database did not answer. Try again."
+        )
     with sandbox.read() as reader:
         state = reader.states.at(reader.head(made.pk).header.ref).values
     if reveal:
@@ -88,18 +128,18 @@ def fork(
     if as_json:
         output.document(report)
     else:
-        _tell(report)
+        _print_fork(report)
     sys.exit(1 if report["outcome"] == "failed" else 0)
 
 
-def _setting(text: str) -> tuple[str, Any]:
+def _parse_setting(text: str) -> tuple[str, Any]:
     path, rest = read_path(text)
     if not path or not rest.lstrip().startswith("="):
         raise BadInput("Write --set as PATH=JSON, such as refund.cents=4200 or 'phase=\"done\"'.")
     return format_path(path), parse_json(rest.lstrip()[1:], f"The value for {format_path(path)}")
 
 
-def _fake(text: str) -> tuple[str, Any]:
+def _parse_fake(text: str) -> tuple[str, Any]:
     tool, equals, result = text.partition("=")
     if not tool or not equals:
         raise BadInput("Write --fake as TOOL=JSON, such as 'issue_refund=\"ok\"'.")
@@ -109,7 +149,7 @@ def _fake(text: str) -> tuple[str, Any]:
 _ANSWERS = {"inferred": "inferred", "code": "ran its own code"}
 
 
-def _tell(report: dict[str, Any]) -> None:
+def _print_fork(report: dict[str, Any]) -> None:
     for step in report["steps"]:
         calls = [f"{call['name']} {_ANSWERS.get(call['answer'], 'from ' + call['answer'])}" for call in step["calls"]]
         remarks = ", ".join([*calls, *(f"blocked: {attempt}" for attempt in step["blocked"])])
@@ -119,7 +159,7 @@ def _tell(report: dict[str, Any]) -> None:
         output.say(f"In its own Store: {write['namespace']} / {write['key']} {what}")
     for finding in report["findings"]:
         output.say(finding["text"])
-        _say_diff(finding["diff"])
+        _print_diff(finding["diff"])
     for ask in report["asks"]:
         what = "its own result" if ask["kind"] == "node" else f"the {ask['kind']} {ask['name']}"
         output.say(
@@ -141,18 +181,24 @@ def _tell(report: dict[str, Any]) -> None:
     )
 
 
-def _say_diff(diff: str) -> None:
+def _print_diff(diff: str) -> None:
     for text in filter(None, diff.split("\n")):
         output.say(f"    {text}")
 
 
-@click.command()
+@click.command(epilog=options.examples("replay threads.sqlite --project ../agent --status interrupted --limit 500"))
 @options.source
 @options.project
 @options.base
-@click.option("--thread", "named", multiple=True, metavar="ID", help="Only this thread.")
-@click.option("--status", type=click.Choice(STATUSES))
-@click.option("--limit", type=click.IntRange(min=0), help="Only the newest threads. Default: all.")
+@click.option(
+    "--thread", "named", multiple=True, metavar="ID", help="Replay only this thread. You can repeat this option."
+)
+@click.option("--status", type=click.Choice(STATUSES), help="Replay only the threads that have this status.")
+@click.option(
+    "--limit",
+    type=click.IntRange(min=0),
+    help="Replay only this many of the newest threads. By default, all are replayed.",
+)
 @click.option("--live", is_flag=True, help="Ask the configured model where a request has changed.")
 @options.as_json
 def replay(
@@ -165,16 +211,20 @@ def replay(
     as_json: bool,
     **given: Any,
 ) -> None:
-    """Run threads again under today's code. Exits with 0 only if every thread is the same."""
+    """Run threads again under today's code, to see what has changed.
+
+    Each thread runs in the sandbox, and is compared with what really happened. The command exits with 0 only if every
+    thread is the same.
+    """
     if named and (status or limit is not None):
-        raise BadInput("Give either --thread, or --status and --limit.")
-    store = opened(options.chosen_source(source, **given))
+        raise BadInput("--thread cannot go with --status or --limit. Either name the threads or filter them.")
+    store = open_source(options.chosen_source(source, **given))
     from agentdebug.access.accounts import shell_user
     from agentdebug.runs.execution import execute
     from checkpoints.forks.replays import lifecycle as replays
     from checkpoints.forks.replays.verdicts import VERDICTS
 
-    thread_ids = replays.existing(store.name, named) or [row["thread_id"] for row in listed(store, status, limit)]
+    thread_ids = replays.existing(store.name, named) or [row["thread_id"] for row in list_threads(store, status, limit)]
     made, runs = replays.create(
         store.name, thread_ids, by=shell_user(), base=base, live=live, lanes=os.cpu_count() or 1, wake_worker=False
     )
@@ -188,18 +238,21 @@ def replay(
         lane.join()
     made.refresh_from_db()
     if made.state != "finished":
-        raise BadInput(made.message or "The replay was cut short, as the source or our database did not answer.")
+        raise BadInput(
+            made.message
+            or "The replay did not finish, because the source or agentdebug's database did not answer. Try again."
+        )
     results, counts = replays.results(made), replays.counts(made)
     if as_json:
         output.document(results)
     else:
-        _tell_replay(results, replays.causes(made), replays.bases(made))
+        _print_replay(results, replays.causes(made), replays.bases(made))
         output.say(", ".join(f"{verdict}: {counts.get(verdict, 0)}" for verdict in VERDICTS))
     sys.exit(1 if counts.keys() - {"same"} else 0)
 
 
-def _tell_replay(results: list[dict[str, Any]], causes: list[dict[str, Any]], bases: list[dict[str, Any]]) -> None:
-    """Each thread, and then each cause with the diff of its first thread."""
+def _print_replay(results: list[dict[str, Any]], causes: list[dict[str, Any]], bases: list[dict[str, Any]]) -> None:
+    """Prints each thread's verdict, then each cause with the diff of its first thread, then the bases used."""
 
     def threads(count: int) -> str:
         return f"{count:,} thread{'s' * (count != 1)}"
@@ -208,20 +261,24 @@ def _tell_replay(results: list[dict[str, Any]], causes: list[dict[str, Any]], ba
     output.say()
     for group in causes:
         output.say(f"{threads(group['threads'])}: {group['cause']} ({group['verdict']})")
-        _say_diff(next((r["diff"] for r in results if r["diff"] and r["cause"] == group["cause"]), ""))
+        _print_diff(next((r["diff"] for r in results if r["diff"] and r["cause"] == group["cause"]), ""))
     for used in bases:
         graph = f" of the graph {used['graph']}" if used["graph"] else ""
         output.say(f"Base of {threads(used['threads'])}{graph}: {used['base']}.")
 
 
-@click.command("test")
+@click.command("test", epilog=options.examples("test refund.json --project ../agent"))
 @click.argument("file", type=click.Path(path_type=Path))
 @options.project
 @options.base
 def exported(file: Path, base: str, **given: Any) -> None:
-    """Replay a fork that was exported as a test. Exits with 1 if it does not do what the file expects."""
+    """Run a fork that was exported as a test.
+
+    FILE is the exported test. The project is the current folder, unless you give --project. The command exits with 1
+    if the agent does not do what the file expects.
+    """
     text = read_text(file)
-    source = _project_alone(given["project"] or ".", given)
+    source = _source_for_project(given["project"] or ".", given)
     start()
     from checkpoints.forks.exports import exported_tests
 
@@ -238,24 +295,48 @@ def exported(file: Path, base: str, **given: Any) -> None:
     sys.exit(1 if found else 0)
 
 
-def _project_alone(folder: str, given: dict[str, Any]) -> SourceConfig:
+def _source_for_project(folder: str, given: dict[str, Any]) -> SourceConfig:
+    """Returns the config of a source that has a project and no database, for commands that read no thread."""
     return options.with_options(
         SourceConfig(url=os.devnull, folder=os.getcwd(), literal=True), **{**given, "project": folder}
     )
 
 
-@click.command()
+@click.command(
+    epilog=options.examples('drill ../agent --input \'{"messages": [["user", "Refund A-1"]]}\' --effect send_email')
+)
 @click.argument("folder", required=False, metavar="[DIR]")
 @options.project
-@click.option("--input", "given_input", required=True, metavar="JSON", help="What the graph is invoked with.")
+@click.option("--input", "given_input", required=True, metavar="JSON", help="Invoke the graph with this input.")
 @click.option(
-    "--effect", "effects", multiple=True, metavar="TOOL", help="A tool that has an effect, outside the ledger."
+    "--effect",
+    "effects",
+    multiple=True,
+    metavar="TOOL",
+    help="Also drill this tool, which has a side effect that the ledger does not guard. You can repeat this option.",
 )
-@click.option("--fake", "fakes", multiple=True, metavar="TOOL=JSON", help="The result of an effect's stand-in.")
-@click.option("--answer", default="true", show_default=True, metavar="JSON", help="The answer to every interrupt.")
-@click.option("--durability", type=click.Choice(["sync", "async", "exit"]), default="async", show_default=True)
 @click.option(
-    "--model-url", default="", metavar="URL", help="For an agent that calls a model. Its key is AGENTDEBUG_MODEL_KEY."
+    "--fake",
+    "fakes",
+    multiple=True,
+    metavar="TOOL=JSON",
+    help="Have the stand-in for this side effect return this result. You can repeat this option.",
+)
+@click.option(
+    "--answer", default="true", show_default=True, metavar="JSON", help="Answer every interrupt with this value."
+)
+@click.option(
+    "--durability",
+    type=click.Choice(["sync", "async", "exit"]),
+    default="async",
+    show_default=True,
+    help="Run the graph in this durability mode, which says when LangGraph saves checkpoints.",
+)
+@click.option(
+    "--model-url",
+    default="",
+    metavar="URL",
+    help="Let the agent call the model at this address. Put the model's key in AGENTDEBUG_MODEL_KEY.",
 )
 @options.as_json
 def drill(
@@ -269,10 +350,15 @@ def drill(
     as_json: bool,
     **given: Any,
 ) -> None:
-    """Kill the agent around each of its effects, in the sandbox. Exits with 1 if one is lost or done twice."""
-    source = _project_alone(folder or given["project"] or ".", given)
+    """Check that a crash neither loses nor repeats a side effect.
+
+    The agent runs in the sandbox, where it is killed before and after each side effect, and then resumed. DIR is the
+    folder of the agent's code, and is the current folder by default. The command exits with 1 if a side effect is lost
+    or done twice.
+    """
+    source = _source_for_project(folder or given["project"] or ".", given)
     source.sandbox.live = LiveConfig(model_url, os.environ.get("AGENTDEBUG_MODEL_KEY", ""), max_calls=100)
-    typed = parse_json(given_input, "--input"), effects, dict(map(_fake, fakes)), parse_json(answer, "--answer")
+    typed = parse_json(given_input, "--input"), effects, dict(map(_parse_fake, fakes)), parse_json(answer, "--answer")
     start()
     from checkpoints.forks import drills
 

@@ -11,7 +11,11 @@ from agentdebug.core.errors import BadInput, Unavailable
 
 
 def start(*, migrate: bool = False) -> None:
-    """An embedded database is migrated unasked. A shared one only by `agentdebug migrate`."""
+    """Sets Django up, and makes sure that agentdebug's own database is up to date.
+
+    The embedded database is always migrated. A shared database is migrated only if `migrate` is set, and raises
+    otherwise if it is behind. The working directory changes, so resolve relative paths before you call this.
+    """
     config.config()
     aes_key()
     os.environ["AGENTDEBUG_HOME"] = str(home.created())
@@ -36,6 +40,7 @@ def start(*, migrate: bool = False) -> None:
 
 
 def _migrate(allowed: bool) -> None:
+    """Applies the pending migrations, or raises if there are some and that is not `allowed`."""
     from django.core.management import call_command
     from django.db import connection
     from django.db.migrations.executor import MigrationExecutor

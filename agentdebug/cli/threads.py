@@ -1,4 +1,4 @@
-"""Commands that read a store. They go to the store itself, so they need no server and no index."""
+"""The commands that read threads. They read the source itself, so they need no server and no index."""
 
 import sys
 from collections.abc import Iterator
@@ -25,7 +25,8 @@ _CAVEATS = {
 }
 
 
-def opened(source: SourceConfig) -> Store:
+def open_source(source: SourceConfig) -> Store:
+    """Checks that the source can be read, starts Django, and registers the source under its name."""
     Store(source).check()
     start()
     from checkpoints.threads.registry import store_named
@@ -36,7 +37,8 @@ def opened(source: SourceConfig) -> Store:
 
 @contextmanager
 def _reading(source: SourceConfig, thread_id: str, reveal: bool) -> Iterator[Reader]:
-    with (store := opened(source)).read() as reader:
+    """Opens a thread for reading, with its secrets known to the masking. A reveal is written to the audit log."""
+    with (store := open_source(source)).read() as reader:
         from agentdebug.access.accounts import shell_user
         from agentdebug.access.reads import note_read
         from checkpoints.threads import secrets
@@ -48,30 +50,34 @@ def _reading(source: SourceConfig, thread_id: str, reveal: bool) -> Iterator[Rea
             yield reader
 
 
-@click.command()
+@click.command(epilog=options.examples("threads threads.sqlite --status failed --limit 20"))
 @options.source
-@click.option("--status", type=click.Choice(STATUSES))
-@click.option("--limit", type=click.IntRange(min=0))
+@click.option("--status", type=click.Choice(STATUSES), help="List only the threads that have this status.")
+@click.option("--limit", type=click.IntRange(min=0), help="List at most this many threads. By default, all are listed.")
 @options.as_json
 def threads(source: str, status: str | None, limit: int | None, as_json: bool, **given: Any) -> None:
-    """List a source's threads, newest first."""
-    found = listed(store := opened(options.chosen_source(source, **given)), status, limit)
-    say_skipped(store)
+    """List the threads of a source, newest first.
+
+    SOURCE is a path, a URL, or the name of a source in agentdebug.toml.
+    """
+    found = list_threads(store := open_source(options.chosen_source(source, **given)), status, limit)
+    _report_skipped(store)
     if as_json:
         return output.document(found)
     rows = [(t["thread_id"], t["status"], t["node"], t["checkpoint_count"], t["updated_at"][:19]) for t in found]
     return output.table(("THREAD", "STATUS", "AT", "CHECKPOINTS", "UPDATED (UTC)"), rows)
 
 
-def say_skipped(store: Store) -> bool:
-    """Whether threads are among what is skipped."""
+def _report_skipped(store: Store) -> bool:
+    """Prints what could not be read of the source, and returns whether that includes threads."""
     lines = store.skipped()
     for skipped in lines:
         click.echo(output.plain(skipped.text), err=True)
     return any(skipped.has_threads for skipped in lines)
 
 
-def listed(store: Store, status: str | None, limit: int | None) -> list[dict[str, Any]]:
+def list_threads(store: Store, status: str | None, limit: int | None) -> list[dict[str, Any]]:
+    """Returns the JSON of the newest threads, at most `limit` of them. With a `status`, others are left out."""
     from checkpoints.threads.documents import thread_json
     from checkpoints.threads.index.heads import summarise
 
@@ -88,16 +94,24 @@ def listed(store: Store, status: str | None, limit: int | None) -> list[dict[str
     return found[:limit]
 
 
-@click.command()
+@click.command(epilog=options.examples("history threads.sqlite support-7 --values"))
 @options.source
 @click.argument("thread")
-@click.option("--ns", default="", metavar="NAMESPACE", help="A subgraph's namespace.")
-@click.option("--values", is_flag=True, help="Include each step's state.")
+@click.option(
+    "--ns",
+    default="",
+    metavar="NAMESPACE",
+    help="Show the subgraph that has this namespace, instead of the root graph.",
+)
+@click.option("--values", is_flag=True, help="Also show the state at each checkpoint.")
 @options.project
 @options.reveal
 @options.as_json
 def history(source: str, thread: str, ns: str, values: bool, reveal: bool, as_json: bool, **given: Any) -> None:
-    """Show a thread's checkpoints, newest first."""
+    """Show the checkpoints of a thread, newest first.
+
+    THREAD is the thread's id. Each line also shows which nodes were due next, and what they raised or asked.
+    """
     with _reading(options.chosen_source(source, **given), thread, reveal) as reader:
         from checkpoints.threads import documents
 
@@ -119,7 +133,7 @@ def _remarks(entry: dict[str, Any]) -> str:
     )
 
 
-@click.command()
+@click.command(epilog=options.examples("diff threads.sqlite support-7 2 3"))
 @options.source
 @click.argument("thread")
 @click.argument("old", metavar="CHECKPOINT")
@@ -128,7 +142,10 @@ def _remarks(entry: dict[str, Any]) -> str:
 @options.reveal
 @options.as_json
 def diff(source: str, thread: str, old: str, new: str, reveal: bool, as_json: bool, **given: Any) -> None:
-    """Show what differs between two checkpoints of a thread."""
+    """Show how the state differs between two checkpoints of a thread.
+
+    Each CHECKPOINT is a checkpoint's id or a step's number. Give the older checkpoint first.
+    """
     with _reading(options.chosen_source(source, **given), thread, reveal) as reader:
         from checkpoints.threads.documents import changes_json
 
@@ -146,15 +163,19 @@ def diff(source: str, thread: str, old: str, new: str, reveal: bool, as_json: bo
     return None if changes else output.say("The two states are equal.")
 
 
-@click.command()
+@click.command(epilog=options.examples("doctor threads.sqlite", "doctor threads.sqlite support-7 --project ../agent"))
 @options.source
 @click.argument("thread", required=False)
 @options.project
 @options.ledger
 @options.as_json
 def doctor(source: str, thread: str | None, as_json: bool, **given: Any) -> None:
-    """Say what is wrong with one thread, or with all. Exits with 1 if there is a problem, or threads were skipped."""
-    store = opened(options.chosen_source(source, **given))
+    """Say what is wrong with one thread, or with all of them.
+
+    With --project, the threads are also checked against the agent's code. The command exits with 1 if it finds a
+    problem, or if it had to skip some of the source's threads.
+    """
+    store = open_source(options.chosen_source(source, **given))
     from checkpoints.threads import examination
 
     with store.catalogue() as (catalogue, reader):
@@ -169,7 +190,7 @@ def doctor(source: str, thread: str | None, as_json: bool, **given: Any) -> None
             for text in (f"at {finding.at.id}", *finding.evidence, finding.advice):
                 output.say(f"    {text}")
         output.say(f"Threads: {len(thread_ids):,}. Problems: {problems:,}. Notes: {len(findings) - problems:,}.")
-    incomplete = thread is None and say_skipped(store)
+    incomplete = thread is None and _report_skipped(store)
     sys.exit(1 if problems or incomplete else 0)
 
 

@@ -1,4 +1,4 @@
-"""The database, users and the audit log."""
+"""The commands that manage agentdebug's own database, its users and its audit log."""
 
 import sys
 from dataclasses import asdict
@@ -13,26 +13,34 @@ from agentdebug.core.parsing import parse_labels
 _ROLES = ["none", "viewer", "operator", "approver", "admin"]
 
 
-@click.command()
+@click.command(epilog=options.examples("migrate"))
 def migrate() -> None:
     """Bring agentdebug's own database up to date. No source is touched."""
     start(migrate=True)
     output.say("The database is up to date.")
 
 
-@click.group()
+@click.group(epilog=options.examples("user add reviewer --role approver"))
 def user() -> None:
-    """Manage users."""
+    """Manage users, their grants and their API tokens."""
 
 
-@user.command()
+@user.command(epilog=options.examples("user add reviewer --role approver"))
 @click.argument("name")
 @click.option(
-    "--role", required=True, type=click.Choice(_ROLES), help="On every source. With none, grants give access."
+    "--role",
+    required=True,
+    type=click.Choice(_ROLES),
+    help="Give the user this role on every source. With none, they see only what a grant gives them.",
 )
-@click.option("--token", is_flag=True, help="Print an API token for 90 days, as the last line.")
+@click.option(
+    "--token", is_flag=True, help="Print an API token as the last line, instead of a link. The token works for 90 days."
+)
 def add(name: str, role: str, token: bool) -> None:
-    """Add a user. They sign in with the printed link, and can then set a password."""
+    """Add a user, and print a sign-in link for them.
+
+    The link works once. After signing in, the user can set a password.
+    """
     start()
     from agentdebug.access import accounts
 
@@ -42,10 +50,13 @@ def add(name: str, role: str, token: bool) -> None:
     output.say(accounts.issue("token", added, by=admin) if token else accounts.sign_in_link(added, by=admin))
 
 
-@user.command()
+@user.command(epilog=options.examples("user link reviewer"))
 @click.argument("name", required=False)
 def link(name: str | None) -> None:
-    """Print a sign-in link that works once. Without a name, it is your own."""
+    """Print a sign-in link that works once.
+
+    The link is for the user NAME. Without a name, it is for you.
+    """
     start()
     from agentdebug.access import accounts
 
@@ -53,9 +64,15 @@ def link(name: str | None) -> None:
     output.say(accounts.sign_in_link(accounts.find_user(name) if name else admin, by=admin))
 
 
-@user.command()
+@user.command(epilog=options.examples("user token reviewer --for 30d"))
 @click.argument("name")
-@click.option("--for", "lasts", default="", metavar="AGE", help="How long it works. Default: 90d.")
+@click.option(
+    "--for",
+    "lasts",
+    default="",
+    metavar="AGE",
+    help="Let the token work for this long, such as 8h or 30d. The default is 90d.",
+)
 def token(name: str, lasts: str) -> None:
     """Print a new API token for a user."""
     start()
@@ -64,10 +81,14 @@ def token(name: str, lasts: str) -> None:
     output.say(accounts.issue("token", accounts.find_user(name), by=accounts.shell_user(), lasts=lasts))
 
 
-@user.command()
+@user.command(epilog=options.examples("user change reviewer --role viewer", "user change reviewer --lock"))
 @click.argument("name")
-@click.option("--role", type=click.Choice(_ROLES))
-@click.option("--lock/--unlock", default=None, help="A locked user cannot sign in or use a token.")
+@click.option("--role", type=click.Choice(_ROLES), help="Give the user this role on every source.")
+@click.option(
+    "--lock/--unlock",
+    default=None,
+    help="Lock the user out, or let them in again. A locked user cannot sign in or use a token.",
+)
 def change(name: str, role: str | None, lock: bool | None) -> None:
     """Change a user's role, or lock them out."""
     start()
@@ -78,18 +99,42 @@ def change(name: str, role: str | None, lock: bool | None) -> None:
     output.say(f"{name} has the {found.role} role{'' if found.is_active else ', and is locked out'}.")
 
 
-@user.command()
+@user.command(
+    epilog=options.examples("user grant support-1 --role operator --source shop --metadata tenant=acme --for 4h")
+)
 @click.argument("name")
-@click.option("--role", required=True, type=click.Choice(_ROLES[1:]))
-@click.option("--source", default="", help="Default: every source.")
-@click.option("--thread", help="Only this thread.")
-@click.option("--metadata", multiple=True, metavar="NAME=VALUE", help="Only threads with this metadata.")
-@click.option("--permission", multiple=True, type=click.Choice(["reveal", "memory"]))
-@click.option("--for", "lasts", default="", metavar="AGE", help="Default: 8h on some threads, no end on a source.")
+@click.option("--role", required=True, type=click.Choice(_ROLES[1:]), help="Grant this role.")
+@click.option(
+    "--source", default="", help="Limit the grant to the source of this name. By default, it holds on every source."
+)
+@click.option("--thread", help="Limit the grant to the thread with this id. This needs --source.")
+@click.option(
+    "--metadata",
+    multiple=True,
+    metavar="NAME=VALUE",
+    help="Limit the grant to threads with this metadata. This needs --source. You can repeat this option.",
+)
+@click.option(
+    "--permission",
+    multiple=True,
+    type=click.Choice(["reveal", "memory"]),
+    help="Also let the user reveal secrets, or read long-term memory. You can repeat this option.",
+)
+@click.option(
+    "--for",
+    "lasts",
+    default="",
+    metavar="AGE",
+    help="End the grant after this long, such as 4h."
+    " By default, a grant on threads lasts 8h, and a grant on a whole source does not end.",
+)
 def grant(
     name: str, role: str, source: str, thread: str | None, metadata: list[str], permission: list[str], lasts: str
 ) -> None:
-    """Give a user a role on one source, one thread, or threads with given metadata."""
+    """Give a user a further role, on a source or on some of its threads.
+
+    The command prints the grant's number, which `agentdebug user revoke` takes.
+    """
     labels = parse_labels(metadata, "--metadata")
     start()
     from agentdebug.access import accounts, grants
@@ -103,10 +148,13 @@ def grant(
     )
 
 
-@user.command()
+@user.command(epilog=options.examples("user revoke 12"))
 @click.argument("grant_id", metavar="GRANT", type=int)
 def revoke(grant_id: int) -> None:
-    """Take a grant back, by its number."""
+    """Take a grant back.
+
+    GRANT is the number that `agentdebug user grant` printed.
+    """
     start()
     from agentdebug.access import accounts, grants
 
@@ -114,16 +162,22 @@ def revoke(grant_id: int) -> None:
     output.say(f"Grant {grant_id} is revoked.")
 
 
-@click.group()
+@click.group(epilog=options.examples("audit verify"))
 def audit() -> None:
-    """Work with the audit log."""
+    """Verify or export the audit log."""
 
 
-@audit.command()
-@click.option("--anchor", metavar="SEQ:MAC", help="A head that an earlier check printed. It exposes a cut tail.")
+@audit.command(epilog=options.examples("audit verify"))
+@click.option(
+    "--anchor", metavar="SEQ:MAC", help="Also check that the log still holds this head, which an earlier check printed."
+)
 @options.as_json
 def verify(anchor: str | None, as_json: bool) -> None:
-    """Check that no entry was altered or removed. Exits with 1 if one was."""
+    """Check that no entry of the audit log was altered or removed.
+
+    The command exits with 1 if one was. Otherwise it prints the log's head. A log whose newest entries were cut off
+    still verifies, so keep the head elsewhere and give it as --anchor next time.
+    """
     if anchor is not None and ":" not in anchor:
         raise BadInput("--anchor takes the head that an earlier check printed, written SEQ:MAC.")
     start()
@@ -137,11 +191,19 @@ def verify(anchor: str | None, as_json: bool) -> None:
     sys.exit(1 if result.problem else 0)
 
 
-@audit.command()
-@click.option("--since", default="", metavar="WHEN", help="An age such as 7d, or a time.")
-@click.option("--until", default="", metavar="WHEN")
+@audit.command(epilog=options.examples("audit export --since 7d > audit.jsonl"))
+@click.option(
+    "--since",
+    default="",
+    metavar="WHEN",
+    help="Start at this age or time, such as 7d or 2026-03-01T14:00. A time without a zone is UTC.",
+)
+@click.option("--until", default="", metavar="WHEN", help="End at this age or time, written as for --since.")
 def export(since: str, until: str) -> None:
-    """Write the log as JSON lines, oldest first, each with its MAC."""
+    """Print the audit log as JSON lines, oldest first.
+
+    Each line holds one entry with its MAC, which is the signature that chains it to the entry before.
+    """
     start()
     from agentdebug.access import accounts
     from agentdebug.access import audit as log

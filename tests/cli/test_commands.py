@@ -1,11 +1,13 @@
 """The command line, with good input and bad."""
 
+import shlex
 import socket
 import sqlite3
 from contextlib import closing
 
 import pytest
 
+from tests.support import reference
 from tests.support.orders import PROJECT, Orders
 from tests.support.servers import PASSWORD
 from tests.support.stores import FIXTURES, copy_of
@@ -20,6 +22,19 @@ def refusal(installation, *arguments, **env):
     done = installation.run(*arguments, status=2, **env)
     assert (done.stdout, len(done.stderr.splitlines())) == ("", 1), done.stderr
     return done.stderr
+
+
+def test_each_command_explains_its_options_and_has_examples_that_parse():
+    for name, command in reference.commands():
+        if command.name in ("demo", "serve", "worker"):
+            continue
+        assert [option.name for option in reference.options_of(command) if not (option.help or "").endswith(".")] == []
+        examples = command.epilog.splitlines()[2:]
+        assert examples, name
+        for example in examples:
+            words = shlex.split(example.partition(" > ")[0])
+            assert words[: len(name.split())] == name.split()
+            command.make_context(name, words[len(name.split()) :])
 
 
 def test_threads_history_and_diff(orders, installation):
