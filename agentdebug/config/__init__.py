@@ -1,4 +1,4 @@
-"""Sources and options, from agentdebug.toml and the command line."""
+"""Reads agentdebug.toml, and keeps the sources that it or the command line names."""
 
 import difflib
 import os
@@ -30,7 +30,7 @@ Positive = Annotated[int, msgspec.Meta(gt=0)]
 
 
 class RunConfig(Struct, kw_only=True):
-    """What the agent's code is given when we run it."""
+    """What the agent's code is given when agentdebug runs it, in the sandbox or in production."""
 
     env: dict[str, str | int | float] = {}
     context: dict[str, Any] | None = None
@@ -38,7 +38,7 @@ class RunConfig(Struct, kw_only=True):
 
 
 class LiveConfig(Struct):
-    """A model endpoint that forks may call, through the worker."""
+    """The table [sources.NAME.sandbox.live]: a model endpoint that forks may call, through the worker."""
 
     url: str = ""
     api_key: str = ""
@@ -46,6 +46,8 @@ class LiveConfig(Struct):
 
 
 class SandboxConfig(RunConfig):
+    """The table [sources.NAME.sandbox]: the settings and limits of the agent's code in the sandbox."""
+
     allow_weak: bool = False
     seconds: Positive = 300
     max_steps: Positive = 200
@@ -56,12 +58,16 @@ class SandboxConfig(RunConfig):
 
 
 class ProductionConfig(RunConfig):
+    """The table [sources.NAME.production]: the settings of the agent's code when it runs for real."""
+
     env_file: str | None = None
     store: str | None = None
     serializer: str | None = None
 
 
 class SourceConfig(Struct, kw_only=True):
+    """The table [sources.NAME], or a source that was named on the command line."""
+
     url: str
     schema: str | None = None
     api_key: str | None = None  # for a source that is read over HTTP or gRPC
@@ -84,24 +90,29 @@ class SourceConfig(Struct, kw_only=True):
     literal: bool = False  # from the command line, where the shell has done all expanding
 
     def expand(self, value: Any) -> Any:
+        """Returns the value with each `${NAME}` filled in, unless the source came from the command line."""
         return value if self.literal else expand(value, f"Source {self.name!r}")
 
     def path(self, text: str) -> Path:
-        """Not resolved: a virtualenv's interpreter is a link that must stay one."""
+        """Returns a configured path as an absolute one.
+
+        Links are not resolved, because a virtualenv's interpreter is a link that must stay one.
+        """
         return Path(os.path.abspath(Path(self.folder) / Path(self.expand(text)).expanduser()))
 
     def location(self, *, write: bool = False) -> Location:
+        """Returns the address of a source of any kind. With `write`, `write_url` is used if it is set."""
         url = (self.write_url if write else None) or self.url
         return locate(self.expand(url), Path(self.folder), self.expand(self.schema))
 
     def address(self, *, write: bool = False) -> Address:
-        """Of a source that is a SQL database."""
+        """Returns the address of a source that is a SQL database. Raises for a URL of any other kind."""
         url = (self.write_url if write else None) or self.url
         return parse_address(self.expand(url), Path(self.folder), self.expand(self.schema))
 
     @property
     def may_have_ledger(self) -> bool:
-        """Whether there is a SQL database to look for one in."""
+        """Returns whether there is a SQL database in which to look for a ledger."""
         return self.ledger not in (None, self.url) or speaks_sql(self.location())
 
     def ledger_address(self, *, write: bool = False) -> Address:
@@ -111,6 +122,8 @@ class SourceConfig(Struct, kw_only=True):
 
 
 class Config(Struct):
+    """The whole of agentdebug.toml."""
+
     sources: dict[str, SourceConfig] = {}
     masking: MaskingConfig = msgspec.field(default_factory=MaskingConfig)
     policy: PolicyConfig = msgspec.field(default_factory=PolicyConfig)
@@ -124,22 +137,25 @@ _given: dict[str, SourceConfig] | None = None
 
 
 def config_path() -> Path | None:
+    """Returns the file that AGENTDEBUG_CONFIG names, or else agentdebug.toml in the working directory, or None."""
     if named := os.environ.get("AGENTDEBUG_CONFIG"):
         return Path(named).expanduser().absolute()
     return Path.cwd() / "agentdebug.toml" if Path("agentdebug.toml").is_file() else None
 
 
 def config() -> Config:
+    """Returns the loaded config file, or the defaults if there is no file."""
     return _found(os.environ.get("AGENTDEBUG_CONFIG"))
 
 
 @cache
 def _found(_: str | None) -> Config:
-    """Masking asks for every string, so the file is looked for once."""
+    """Loads the config once for each value of AGENTDEBUG_CONFIG, since masking asks for it with every string."""
     return _load(config_path())
 
 
 def sources() -> dict[str, SourceConfig]:
+    """Returns the sources of this process by name: those given to `use_sources`, or else all that are known."""
     return {**config().sources, **_published()} if _given is None else _given
 
 
@@ -151,13 +167,13 @@ def source(name: str) -> SourceConfig:
 
 
 def use_sources(given: dict[str, SourceConfig] | None) -> None:
-    """Makes these the sources of this process."""
+    """Makes these the only sources of this process. None goes back to the configured and published ones."""
     global _given
     _given = given
 
 
 def publish(given: dict[str, SourceConfig]) -> None:
-    """Lets workers that share the data directory find sources that were named on a command line."""
+    """Saves sources that were named on a command line, for the workers that share the data directory."""
     home.write_private("sources.json", msgspec.json.encode(given))
 
 
@@ -190,7 +206,7 @@ def _load(path: Path | None) -> Config:
 
 
 def _convert(table: Any, shape: type[Any], place: str) -> Any:
-    """Table by table, so that an error can name its place."""
+    """Converts a TOML table to its struct. Inner tables are checked first, so that an error can name its table."""
     where = f"[{place}]" if place else "the top level"
     if not isinstance(table, dict):
         raise BadInput(f"{place} must be a table, written {where}.")

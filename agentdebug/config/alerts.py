@@ -6,7 +6,7 @@ Event = Literal["new_group", "unknown_operation", "awaiting_review"]
 
 
 class AlertsConfig(Struct, kw_only=True):
-    """Where alerts are sent."""
+    """The table [alerts]: where alerts are sent, and for which events."""
 
     url: str = ""
     secret: str = ""

@@ -4,7 +4,10 @@ from msgspec import Struct
 
 
 class BucketConfig(Struct, kw_only=True):
-    """An S3 bucket that pointers in state may name. Nothing is taken from AWS's own files or variables."""
+    """The table [buckets.NAME]: an S3 bucket that pointers in a thread's state may name.
+
+    Nothing is taken from AWS's own files or variables.
+    """
 
     endpoint: str | None = None  # default: Amazon's, for the region
     region: str = "us-east-1"

@@ -13,7 +13,7 @@ class PathRule(Struct):
 
 
 class PolicyConfig(Struct, kw_only=True):
-    """What may be done to production, and how many must approve it."""
+    """The table [policy]: what may be changed in production, and how many people must approve it."""
 
     approvals: Approvals = 1
     expire_minutes: Annotated[int, Meta(gt=0, le=43_200)] = 60

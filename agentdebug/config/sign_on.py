@@ -10,7 +10,7 @@ Filled = Annotated[str, Meta(min_length=1)]
 
 
 class GroupRole(Struct, kw_only=True):
-    """What some people at the provider get here: a group, the owner of an address, or a Google Workspace domain."""
+    """Gives a role or a permission to a provider's group, one email address, or a Google Workspace domain."""
 
     group: str = ""
     email: str = ""
@@ -24,7 +24,7 @@ class GroupRole(Struct, kw_only=True):
 
 
 class SignOnConfig(Struct, kw_only=True):
-    """Sign-on through an OpenID Connect provider."""
+    """The table [sign_on]: signing in through an OpenID Connect provider."""
 
     issuer: Filled
     client_id: Filled
@@ -42,7 +42,10 @@ class SignOnConfig(Struct, kw_only=True):
             raise ValueError("issuer must be an https:// address")
 
     def client(self) -> tuple[str, str, str]:
-        """The issuer, the client's id and its secret. Only web processes need their variables."""
+        """Returns the issuer, the client's id and its secret, with their variables filled in.
+
+        That happens only here, so that only web processes need those variables.
+        """
         issuer, client_id, secret = expand([self.issuer, self.client_id, self.client_secret], "[sign_on]")
         if not _is_protected(issuer):
             raise BadInput("The issuer in [sign_on] must be an https:// address.")
@@ -50,6 +53,7 @@ class SignOnConfig(Struct, kw_only=True):
 
 
 def _is_protected(url: str) -> bool:
+    """Returns whether the URL is https, or is http on this machine."""
     try:
         parts = urlsplit(url)
     except ValueError:

@@ -1,4 +1,4 @@
-"""`${NAME}` in agentdebug.toml."""
+"""Fills in the environment variables that agentdebug.toml names as `${NAME}`."""
 
 import os
 import re
@@ -8,7 +8,10 @@ from agentdebug.core.errors import BadInput
 
 
 def expand(value: Any, owner: str) -> Any:
-    """Call it on use, so that a process needs only the secrets of its own work."""
+    """Returns the value with each `${NAME}` filled in, and raises if a variable is not set.
+
+    Call it where the value is used, so that a process needs only the secrets of its own work.
+    """
     if isinstance(value, dict):
         return {key: expand(part, owner) for key, part in value.items()}
     if isinstance(value, list):

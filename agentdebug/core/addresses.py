@@ -1,4 +1,4 @@
-"""The addresses of databases and other sources, in the forms that people paste."""
+"""Parses the addresses of databases and other sources, in the forms that people paste."""
 
 import hashlib
 import re
@@ -45,6 +45,8 @@ _SSL_MODES = {
 
 @dataclass(frozen=True)
 class SqliteAddress:
+    """The absolute path of a file or a folder."""
+
     path: Path
 
     def __str__(self) -> str:
@@ -53,6 +55,8 @@ class SqliteAddress:
 
 @dataclass(frozen=True)
 class PostgresAddress:
+    """A PostgreSQL database, as libpq's options and a schema. As text, it shows no credentials."""
+
     options: tuple[tuple[str, str], ...] = field(repr=False)
     schema: str | None = None
 
@@ -67,7 +71,7 @@ class PostgresAddress:
 
 @dataclass(frozen=True)
 class ServerAddress:
-    """A server that speaks no SQL. Its adapter knows what the parts mean."""
+    """The address of a server that speaks no SQL, such as MongoDB. Its adapter knows what the parts mean."""
 
     scheme: str  # whole, as in mongodb+srv
     hosts: str
@@ -80,7 +84,7 @@ class ServerAddress:
         return f"{self.scheme}://{self.hosts}/{self.path}".removesuffix("/")
 
     def url(self, *, leaving_out: Collection[str] = ()) -> str:
-        """With the credentials, for a driver."""
+        """Returns the URL for a driver. It holds the credentials, so never show it."""
         login = quote(self.user, safe="") + (f":{quote(self.password, safe='')}" if self.password else "")
         query = urlencode([pair for pair in self.options if pair[0] not in leaving_out], safe=":,", quote_via=quote)
         return f"{self.scheme}://{login}{'@' * bool(login)}{self.hosts}/{self.path}{'?' * bool(query)}{query}"
@@ -96,13 +100,14 @@ Location = Address | ServerAddress
 
 
 def without(text: str, *secrets: str | None) -> str:
+    """Returns the text with each of the secrets replaced by asterisks."""
     for secret in filter(None, secrets):
         text = re.sub(rf"(?<!\w){re.escape(secret)}(?!\w)", "***", text)
     return text
 
 
 def identity(address: Location) -> str:
-    """Tells one database from another, whatever the credentials."""
+    """Returns a digest that tells one database from another, whatever the credentials."""
     schema = address.schema if isinstance(address, PostgresAddress) else ""
     if isinstance(address, ServerAddress):
         schema = urlencode(sorted(pair for pair in address.options if pair[0] in _NAMING_OPTIONS))
@@ -110,7 +115,10 @@ def identity(address: Location) -> str:
 
 
 def speaks_sql(address: Location) -> bool:
-    """A file that is missing or empty counts, as it may become a database."""
+    """Returns whether the address is of PostgreSQL or of a SQLite file.
+
+    A file that is missing or empty counts, as it may become a database.
+    """
     if not isinstance(address, PathAddress):
         return isinstance(address, PostgresAddress)
     if not address.path.is_file():
@@ -130,7 +138,7 @@ def _unquoted(text: str) -> str:
 
 
 def locate(text: str, base: Path, schema: str | None = None) -> Location:
-    """The address of a source of any kind. On a server without SQL, `schema` names the database."""
+    """Parses the address of a source of any kind. On a server without SQL, `schema` names the database."""
     url = _URL.fullmatch(_unquoted(text))
     if not url or url[1].lower() in _SQL_SCHEMES:
         return parse_address(text, base, schema)
@@ -150,7 +158,10 @@ def locate(text: str, base: Path, schema: str | None = None) -> Location:
 
 
 def parse_address(text: str, base: Path, schema: str | None = None) -> Address:
-    """A SQL database. Relative paths start at `base`. Errors never repeat the text, which may hold a password."""
+    """Parses the address of a SQLite or PostgreSQL database.
+
+    A relative path starts at `base`. Errors never repeat the text, which may hold a password.
+    """
     text = _unquoted(text)
     if not text:
         raise BadInput("The database address is empty.")

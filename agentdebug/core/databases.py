@@ -1,4 +1,4 @@
-"""Connections to databases that are not ours: one transaction at a time, each query with a deadline."""
+"""Connects to the agent's SQLite and PostgreSQL databases, for one transaction at a time. Queries have a deadline."""
 
 import atexit
 import sqlite3
@@ -28,6 +28,8 @@ _MMAP_BYTES = 2**40  # SQLite lowers it to what it was built for
 
 
 class SqliteSession:
+    """An open transaction on a SQLite file."""
+
     def __init__(self, connection: sqlite3.Connection, path: Path, deadline: float) -> None:
         self.connection = connection
         self.path = path
@@ -43,17 +45,19 @@ class SqliteSession:
         return self.connection.execute(sql, params)
 
     def names(self, sql: str) -> list[str]:
+        """Runs a query, and returns the names of its columns."""
         return [column[0].lower() for column in self.stream(sql).description]
 
     def table(self, name: str) -> str:
         return name
 
     def columns(self, table: str) -> set[str]:
+        """Returns the names of a table's columns. The set is empty if there is no such table."""
         return {name for (name,) in self.rows("SELECT name FROM pragma_table_info(?)", [table])}
 
 
 class PostgresSession:
-    """SQL is written with `?` placeholders, as for SQLite."""
+    """An open transaction on a PostgreSQL database. SQL is written with `?` placeholders, as for SQLite."""
 
     def __init__(self, connection: "_Connection", schema: str | None) -> None:
         self.connection = connection
@@ -68,9 +72,11 @@ class PostgresSession:
         return cursor.fetchall() if cursor.pgresult and cursor.pgresult.nfields else []
 
     def names(self, sql: str) -> list[str]:
+        """Runs a query, and returns the names of its columns."""
         return [column.name for column in self.connection.execute(sql.encode()).description or ()]
 
     def table(self, name: str) -> str:
+        """Returns a table's name as it is written in a query, with the session's schema."""
         if self.schema is None:
             return name
         # Spelt with escapes, so that no character of the name means anything to the query.
@@ -81,7 +87,7 @@ class PostgresSession:
         return self.schemas_with(table).get(self.schema or "public", set())
 
     def schemas_with(self, table: str) -> dict[str, set[str]]:
-        """The columns of each table of this name, by schema."""
+        """Returns each schema that has a table of this name, with that table's columns."""
         seen = {} if self.connection.tables_seen is None else self.connection.tables_seen
         if table not in seen:
             seen[table] = self.rows(  # as a join, it takes longer to plan than to run
@@ -97,7 +103,11 @@ Session = SqliteSession | PostgresSession
 
 
 def connect(address: Address, *, write: bool = False, deadline: float | None = None) -> AbstractContextManager[Session]:
-    """One transaction, read-only unless `write`. Database errors come out as problems that name the cause."""
+    """Opens one transaction, which is read-only unless `write` is set.
+
+    An error of the database comes out as a `Problem` that names the cause. `deadline` is the seconds that each query
+    may take.
+    """
     if isinstance(address, SqliteAddress):
         return _sqlite(address.path, write, deadline or DEADLINE_SECONDS)
     return _postgres(address, write, deadline or DEADLINE_SECONDS)
@@ -126,7 +136,7 @@ def _sqlite(path: Path, write: bool, deadline: float) -> Iterator[SqliteSession]
 
 
 def _open_sqlite(path: Path, write: bool) -> tuple[sqlite3.Connection, int | None]:
-    """The connection, and the file's time stamp if it had to be opened as unchanging."""
+    """Returns a connection inside a transaction, and the file's time stamp if it had to be opened as immutable."""
 
     def attempt(options: str) -> sqlite3.Connection:
         uri = f"file:{quote(str(path))}?{options}"
@@ -158,7 +168,10 @@ class _Connection(psycopg.Connection[Any]):
     tables_seen: dict[str, list[Any]] | None = None  # by a read transaction, whose snapshot stands still
 
     def wait(self, gen: Any, *arguments: Any, **options: Any) -> Any:
-        """The server's own deadline is no help where it is frozen, or where a pooler keeps us queued."""
+        """Waits for the server's answer, but not much longer than the query's deadline.
+
+        The server's own deadline is no help where it is frozen, or where a pooler keeps us queued.
+        """
         return super().wait(_until(time.monotonic() + self.patience + _CONNECT_SECONDS, gen), *arguments, **options)
 
 
@@ -167,7 +180,10 @@ class _NoAnswer(Exception):
 
 
 def _until(deadline: float, exchange: Generator[Any, Any, Any]) -> Generator[Any, Any, Any]:
-    """psycopg resumes an exchange ten times a second, whether or not the server has answered."""
+    """Passes psycopg's exchange with the server through, and raises `_NoAnswer` after the deadline.
+
+    This works because psycopg resumes an exchange ten times a second, whether or not the server has answered.
+    """
     ready = None
     while True:
         try:
@@ -179,7 +195,7 @@ def _until(deadline: float, exchange: Generator[Any, Any, Any]) -> Generator[Any
 
 
 class _Reading(threading.local):
-    """The read transactions that this thread is in, by server."""
+    """Holds the connections on which this thread has a read transaction open, by server."""
 
     def __init__(self) -> None:
         self.connections: dict[tuple[tuple[str, str], ...], _Connection] = {}
@@ -190,6 +206,7 @@ _reading = _Reading()
 
 @cache
 def _idle(address: PostgresAddress) -> list[_Connection]:
+    """Returns the pool of idle connections to a database."""
     connections: list[_Connection] = []
     atexit.register(lambda: [connection.close() for connection in connections])  # type: ignore[func-returns-value]
     return connections

@@ -1,4 +1,7 @@
-"""What we keep of an encrypted thread is encrypted too: with the store's own key, or else with our secret key."""
+"""Model fields that encrypt what agentdebug keeps of an encrypted thread.
+
+The key is derived from LANGGRAPH_AES_KEY, or else from agentdebug's secret key.
+"""
 
 import base64
 import hmac
@@ -17,26 +20,28 @@ _MARK = "\uffffkey "  # no escaped text and no JSON begins like this
 
 
 class _Encrypted(str):
-    """A value as it is stored."""
+    """Marks text that is already encrypted, so that a field stores it unchanged."""
 
 
 def _keys() -> dict[str, bytes]:
-    """By their ids, with the one to encrypt with first."""
+    """Returns the keys that this process has, by their ids. The first is the one to encrypt with."""
     given = filter(None, (aes_key(), settings.SECRET_KEY.encode()))
     keys = (hmac.digest(key, b"agentdebug fields", "sha256") for key in given)
     return {hmac.digest(key, b"id", "sha256").hex()[:16]: key for key in keys}
 
 
 def key_id() -> str:
+    """Returns the id of the key that this process encrypts with."""
     return next(iter(_keys()))
 
 
 def has_key(key: str) -> bool:
+    """Returns whether this process has the key with this id."""
     return key in _keys()
 
 
 def encrypted(value: Any) -> str:
-    """For a private field. Equal values encrypt alike, so the database can still group them."""
+    """Encrypts a value for a private field. Equal values encrypt alike, so the database can still group them."""
     name, key = next(iter(_keys().items()))
     data, tag = AES.new(key, AES.MODE_SIV).encrypt_and_digest(json.dumps(value).encode())
     return _Encrypted(f"{_MARK}{name} {base64.b64encode(tag + data).decode()}")
@@ -51,7 +56,10 @@ def _decrypted(stored: str, otherwise: Any) -> Any:
 
 
 def as_stored(row: models.Model, changes: dict[str, Any]) -> dict[str, Any]:
-    """For `update`, which does not encrypt as `save` does. A row asks for that by having an `encrypted_with`."""
+    """Returns the changes with the values of private fields encrypted, if the row has an `encrypted_with`.
+
+    Use it with a queryset's `update`, which does not encrypt as `save` does.
+    """
     return {name: _as_stored(row, name, value) for name, value in changes.items()}
 
 
@@ -61,7 +69,7 @@ def _as_stored(row: models.Model, name: str, value: Any) -> Any:
 
 
 class PrivateText(AnyText):
-    """Text that may quote a thread."""
+    """A text field that may quote a thread. It is encrypted in a row that has an `encrypted_with`."""
 
     def pre_save(self, model_instance: models.Model, add: bool) -> Any:
         return _as_stored(model_instance, self.name, super().pre_save(model_instance, add))
@@ -74,7 +82,10 @@ class PrivateText(AnyText):
 
 
 class PrivateJson(JsonText):
-    """JSON that may quote a thread. Without its key, it reads as its default."""
+    """A JSON field that may quote a thread.
+
+    It is encrypted in a row that has an `encrypted_with`. Without its key, it reads as its default.
+    """
 
     def pre_save(self, model_instance: models.Model, add: bool) -> Any:
         return _as_stored(model_instance, self.name, super().pre_save(model_instance, add))

@@ -1,4 +1,4 @@
-"""Settings from environment variables. A wrong one stops the start, and says what is right."""
+"""Reads settings from environment variables. A wrong value raises `BadInput`, which says what is right."""
 
 import os
 from ipaddress import IPv4Network, IPv6Network, ip_network
@@ -29,7 +29,7 @@ def networks(variable: str, default: str) -> list[IPv4Network | IPv6Network]:
 
 
 def origin(variable: str) -> str:
-    """As browsers write it: in lower case, without a default port or a path."""
+    """Returns the variable's URL as browsers write an origin: in lower case, without a default port or a path."""
     if not (text := os.environ.get(variable, "").strip().rstrip("/")):
         return ""
     wrong = BadInput(f"{variable} must be an address such as https://agentdebug.example.com.")
@@ -45,6 +45,7 @@ def origin(variable: str) -> str:
 
 
 def aes_key() -> bytes | None:
+    """Returns the key that opens encrypted checkpoints, or None if LANGGRAPH_AES_KEY is not set."""
     key = os.environ.get("LANGGRAPH_AES_KEY", "").encode()
     if key and len(key) not in (16, 24, 32):
         raise BadInput(f"LANGGRAPH_AES_KEY must be 16, 24 or 32 bytes long, and it has {len(key)}.")

@@ -1,16 +1,20 @@
-"""Failures that a person can act on. Pages, the API and the CLI show their text as it is."""
+"""The errors that a person can act on. Pages, the API and the command line show their text as it is."""
 
 
 class Problem(Exception):
+    """The base class of errors whose message is written for the user. `status` is its HTTP status."""
+
     status = 400
     ending = "refused"  # the state of a proposal that it stops before anything was done
 
 
 class BadInput(Problem):
-    """What was typed or configured is wrong."""
+    """Something that was typed or configured is wrong."""
 
 
 class Denied(Problem):
+    """The user is not allowed to do this."""
+
     status = 403
 
 
@@ -19,7 +23,7 @@ class NotFound(Problem):
 
 
 class Conflict(Problem):
-    """The request was fine, but things have moved on or are not ready."""
+    """The request was valid, but what it is about has changed or is not ready."""
 
     status = 409
 
@@ -37,10 +41,10 @@ class Expired(Conflict):
 
 
 class Unavailable(Problem):
-    """A database that we depend on did not answer."""
+    """A database or server that agentdebug depends on did not answer."""
 
     status = 503
 
 
 class Rejected(Unavailable):
-    """It answered, and said no, as for want of a privilege. Waiting is unlikely to help."""
+    """A database or server answered with a refusal, as for a missing privilege. Waiting is unlikely to help."""

@@ -19,6 +19,7 @@ _ESCAPED = re.compile("\uffff([0-9a-f]{4})")
 
 
 def escaped(text: str) -> str:
+    """Returns the text with NUL and lone surrogates escaped, so that any database can store it."""
     return _UNSTORABLE.sub(lambda found: f"\uffff{ord(found[0]):04x}", text)
 
 
@@ -27,7 +28,7 @@ def unescaped(text: str) -> str:
 
 
 class AnyText(_Text):
-    """NUL and lone surrogates are stored escaped."""
+    """A text field that can hold any Python string. NUL and lone surrogates are stored escaped."""
 
     def get_prep_value(self, value: Any) -> Any:
         return value and escaped(value)
@@ -37,7 +38,7 @@ class AnyText(_Text):
 
 
 class JsonText(_Any):
-    """JSON kept as text, so that key order and NUL survive."""
+    """A JSON field that is stored as text, so that the order of keys and NUL survive."""
 
     def get_internal_type(self) -> str:
         return "TextField"
@@ -50,5 +51,5 @@ class JsonText(_Any):
 
 
 def key_of(*parts: str) -> str:
-    """A short stand-in for text that is too long to index."""
+    """Returns a short digest of the parts, to index in place of text that is too long for an index."""
     return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:32]

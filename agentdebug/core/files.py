@@ -1,4 +1,4 @@
-"""Files that people write, as any editor saves them."""
+"""Reads text files that people write, however their editor saved them."""
 
 import codecs
 from pathlib import Path
@@ -7,6 +7,7 @@ from agentdebug.core.errors import BadInput
 
 
 def read_text(path: Path) -> str:
+    """Returns the text of a UTF-8 or UTF-16 file, without a byte order mark and with Unix line endings."""
     try:
         data = path.read_bytes()
     except OSError as error:

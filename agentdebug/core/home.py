@@ -1,4 +1,4 @@
-"""The data directory: the embedded database, keys, and what a worker needs to know."""
+"""Finds and writes the data directory, which holds the embedded database, keys, and files that workers read."""
 
 import os
 import secrets
@@ -12,12 +12,14 @@ DEFAULT_PORT = 8765
 
 
 def directory() -> Path:
+    """Returns the path of the data directory, which may not exist yet."""
     if named := os.environ.get("AGENTDEBUG_HOME"):
         return Path(named).expanduser().absolute()
     return Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local" / "share") / "agentdebug"
 
 
 def created() -> Path:
+    """Returns the path of the data directory, after creating it if it is missing."""
     path = directory()
     try:
         path.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -27,7 +29,10 @@ def created() -> Path:
 
 
 def write_private(name: str, content: bytes, *, replace: bool = True) -> None:
-    """Readable by this user alone, and never seen half written."""
+    """Writes a file in the data directory that only this user can read, and that is never seen half written.
+
+    Without `replace`, a file that already exists is kept.
+    """
     try:
         with tempfile.NamedTemporaryFile(dir=created(), delete=False) as draft:
             draft.write(content)
@@ -42,7 +47,7 @@ def write_private(name: str, content: bytes, *, replace: bool = True) -> None:
 
 
 def secret(variable: str, name: str) -> str:
-    """From the environment, or else made once and kept in the data directory."""
+    """Returns the secret in the environment variable, or else the one in this file, which is made on first use."""
     if value := os.environ.get(variable):
         return value
     if not (directory() / name).exists():

@@ -1,4 +1,4 @@
-"""JSON, times and labels that a person typed."""
+"""Parses JSON, times and labels that a person typed. An error names the field by the argument `what`."""
 
 import json
 import re
@@ -31,7 +31,10 @@ def parse_json(text: str, what: str) -> Any:
 
 
 def json_or_text(text: str, what: str) -> Any:
-    """For boxes that mostly take prose. What starts like JSON has to be JSON."""
+    """Parses a field that mostly takes prose: valid JSON gives its value, and other text stays text.
+
+    Text that starts like a JSON object, list or string has to be valid JSON. An empty field gives None.
+    """
     text = text.strip().replace("\r\n", "\n")
     try:
         return parse_json(text, what) if text else None
@@ -42,6 +45,7 @@ def json_or_text(text: str, what: str) -> Any:
 
 
 def age_of(text: str) -> timedelta | None:
+    """Returns the length of an age such as 30m or 2w, or None if the text is no age."""
     found = re.fullmatch(r"(\d{1,6}) ?([mhdw])", text.strip())
     return min(timedelta(**{_UNITS[found[2]]: int(found[1])}), _LONGEST) if found else None
 
@@ -53,7 +57,7 @@ def parse_age(text: str, what: str) -> timedelta:
 
 
 def parse_time(text: str, what: str) -> datetime | None:
-    """An age counts back from now. A time without a zone is UTC."""
+    """Parses an ISO time, or an age that counts back from now. A time without a zone is UTC."""
     if not text:
         return None
     try:
@@ -64,6 +68,7 @@ def parse_time(text: str, what: str) -> datetime | None:
 
 
 def parse_labels(entries: Iterable[str], what: str) -> dict[str, str]:
+    """Parses entries that are written name=value into a dict."""
     labels = {}
     for entry in filter(str.strip, entries):
         name, equals, value = entry.partition("=")
@@ -74,7 +79,7 @@ def parse_labels(entries: Iterable[str], what: str) -> dict[str, str]:
 
 
 def parse_context(text: str) -> dict[str, Any] | None:
-    """A graph's runtime context. None for an empty field."""
+    """Parses a graph's runtime context, which is a JSON object. An empty field gives None."""
     context = parse_json(text, "The context") if text.strip() else None
     if context is not None and type(context) is not dict:
         raise BadInput('The context must be a JSON object, such as {"account_id": "acct-7"}.')

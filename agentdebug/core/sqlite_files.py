@@ -1,4 +1,4 @@
-"""SQLite keeps deleted text in its free pages, inside other pages and in its write-ahead log. This removes it."""
+"""Removes deleted text from a SQLite file, which keeps it in free pages, in other pages and in its write-ahead log."""
 
 import sqlite3
 import time
@@ -12,7 +12,7 @@ _WAIT_SECONDS = 0.5  # writers are kept out while it waits for readers
 
 
 def wipe(path: Path) -> None:
-    """Rewrites the file, during which nobody else can write to it."""
+    """Rewrites the file and empties its write-ahead log. Nobody else can write to the file meanwhile."""
     try:
         with closing(sqlite3.connect(path, timeout=_TRIES * _WAIT_SECONDS, isolation_level=None)) as connection:
             connection.execute("VACUUM")
@@ -22,6 +22,7 @@ def wipe(path: Path) -> None:
 
 
 def empty_log(path: Path) -> None:
+    """Empties the file's write-ahead log. Raises `Unavailable` if a reader keeps that from happening."""
     with closing(sqlite3.connect(path, timeout=_WAIT_SECONDS, isolation_level=None)) as connection:
         for _ in range(_TRIES):
             if not connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:

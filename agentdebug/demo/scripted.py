@@ -1,4 +1,4 @@
-"""A model that follows a script, so that the demo needs no key. It has one bug."""
+"""A model that follows a script, so that the demo needs no key. It has one deliberate bug, for the user to find."""
 
 import json
 import re

@@ -1,4 +1,4 @@
-"""Plays a day of customers against the demo agent. Run by path, with DEMO_DATA naming the folder to fill."""
+"""Fills the demo's database by running the agent for a day's customers. Run it by path, with DEMO_DATA set."""
 
 import os
 import subprocess
@@ -13,6 +13,8 @@ from agentdebug.demo.refunds import graph
 
 
 class Case(NamedTuple):
+    """One customer's conversation, and the trouble that is staged in it."""
+
     thread_id: str
     turns: tuple[str, ...]  # "approve" and "deny" answer the agent's question
     trouble: str = ""

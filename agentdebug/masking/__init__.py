@@ -1,4 +1,8 @@
-"""The one place where secrets are hidden. It works on plain values, before anything is shown or indexed."""
+"""Hides secrets in plain values, before anything is shown, indexed or logged. All masking goes through here.
+
+A secret is known in three ways: by the key that it stands under (this module), by its name or form inside text
+(`secret_forms`), and by being a repeat of one that the thread holds elsewhere (`secret_values` and `repeats`).
+"""
 
 import base64
 import logging
@@ -33,6 +37,7 @@ _PERSONAL = {
 
 
 def is_secret_key(key: Any) -> bool:
+    """Returns whether a key names a secret, as `apiKey` does, or is one of the configured keys."""
     return type(key) is str and _is_secret_key(key[-80:], tuple(config().masking.keys))
 
 
@@ -42,22 +47,28 @@ def _is_secret_key(key: str, extra: tuple[str, ...]) -> bool:
 
 
 def snake(key: str) -> str:
+    """Returns a key in snake case, so that `apiKey`, `api-key` and `API_KEY` compare equal."""
     return re.sub(r"[\W_]+|(?<=[a-z])(?=[A-Z])", "_", key).lower()
 
 
 @lru_cache(maxsize=8)
 def _nested(keys: tuple[str, ...]) -> list[str]:
+    """Returns the configured keys that have several parts, each written like `.customer.name.`."""
     return [f".{'.'.join(map(snake, key.replace('[*]', '').split('.')))}." for key in keys if "." in key]
 
 
 @lru_cache(maxsize=8)
 def _assignments(keys: tuple[str, ...]) -> re.Pattern[str]:
-    """A configured field inside text: in JSON that a tool returned, or in an error. Text shows no nesting."""
+    """Returns a pattern for text that assigns a value to a configured key, as a tool's JSON or an error may.
+
+    Text shows no nesting, so only the last part of each key counts.
+    """
     names = ("[_ -]?".join(map(re.escape, snake(key.rpartition(".")[2]).split("_"))) for key in keys)
     return re.compile(rf"(?i)(?<![^\W_])(?:{'|'.join(names)}){ASSIGNED}")
 
 
 def under_secret(path: Sequence[Any]) -> bool:
+    """Returns whether a path in the state leads through a secret's name."""
     if any(map(is_secret_key, path)):
         return True
     if not (path and (fields := _nested(tuple(config().masking.keys)))):
@@ -67,14 +78,20 @@ def under_secret(path: Sequence[Any]) -> bool:
 
 
 def mask(value: Any, path: Sequence[Any] = ()) -> Any:
-    """`path` is where the value lies in the state: anything under a secret's name is secret."""
+    """Returns a value with its secrets hidden, ready to be shown.
+
+    `path` is where the value lies in the state, since anything under a secret's name is secret.
+    """
     if under_secret(path):
         return _hidden(value)
     return _mask(_without_nested(value, tuple(path)) if _nested(tuple(config().masking.keys)) else value)
 
 
 def _without_nested(value: Any, path: tuple[Any, ...]) -> Any:
-    """Following paths is slower than looking at keys, so it is a pass of its own."""
+    """Hides the values under configured keys that have several parts, such as `customer.name`.
+
+    Following paths is slower than looking at keys, so this is a pass of its own.
+    """
     if type(value) is list:
         return [_without_nested(item, path) for item in value]
     if type(value) is not dict:
@@ -91,12 +108,13 @@ def _without_nested(value: Any, path: tuple[Any, ...]) -> Any:
 
 
 def is_map(value: dict[Any, Any]) -> bool:
+    """Returns whether a dict is a well-formed `$map`, the form of a dict whose keys JSON cannot hold."""
     pairs = value.get("$map")
     return type(pairs) is list and all(type(pair) in (list, tuple) and len(pair) == 2 for pair in pairs)
 
 
 def _hidden(value: Any) -> Any:
-    """That a secret is unset is worth seeing, and gives nothing away."""
+    """Returns the mark for a masked value. An empty value or a boolean stays, as it gives nothing away."""
     return value if value is None or type(value) is bool or value in ("", [], {}) else dict(MASKED)
 
 
@@ -129,7 +147,11 @@ def _holds_a_name(key: Any) -> bool:
 
 
 def scrub(value: Any, path: Sequence[Any] = ()) -> Any:
-    """Like `mask`, for a value that code will load: each secret leaves a blank of its own type. Takes msgpack too."""
+    """Hides secrets as `mask` does, in a value that code will load.
+
+    Each secret leaves a blank of its own type. The value may also be decoded msgpack, with LangGraph's extensions in
+    it.
+    """
     secret = under_secret(path)
     if type(value) is str:
         return MASKED_TEXT if secret and value else mask_text(value, is_name=bool(path) and _holds_a_name(path[-1]))
@@ -162,6 +184,10 @@ def scrub(value: Any, path: Sequence[Any] = ()) -> Any:
 
 
 def mask_text(text: str, *, is_name: bool = False) -> str:
+    """Returns the text with each secret in it replaced by "[masked]".
+
+    Set `is_name` for a key, a status or the like, in which a known secret that is an ordinary word is left alone.
+    """
     if len(text) >= 3:
         text = without_repeats(text, is_name=is_name)
     if len(text) >= 7:
@@ -175,14 +201,17 @@ def mask_text(text: str, *, is_name: bool = False) -> str:
 
 
 def named_in(text: str) -> Iterator[str]:
-    """The values that the text gives a secret's name to, be it one of ours or a configured one."""
+    """Yields the values that the text assigns to a secret's name, built in or configured."""
     yield from secret_forms.named_in(text)
     if keys := config().masking.keys:
         yield from secret_forms.values_of(_assignments(tuple(keys)), text)
 
 
 def named_part(value: Any) -> Any:
-    """The key of the secret in ["x-api-key", "..."] or {"name": "PASSWORD", "value": "..."}. Otherwise None."""
+    """Returns the key or index of the secret in a pair of a name and a value, or None for anything else.
+
+    Such pairs are ["x-api-key", "..."] and {"name": "PASSWORD", "value": "..."}.
+    """
     if type(value) is dict:
         if "value" in value or "Value" in value:
             return next(
@@ -200,7 +229,7 @@ def _names_secret(name: Any) -> bool:
 
 
 def text_in_bytes(value: Any) -> str:
-    """Bytes are shown in base64, which hides nothing."""
+    """Returns the text in a `$bytes` form, or "". Bytes are shown in base64, which hides nothing."""
     if type(value) is dict and type(encoded := value.get("$bytes")) is str and len(encoded) < _TEXT_BYTES:
         with suppress(ValueError):
             return base64.b64decode(encoded).decode()
@@ -217,6 +246,8 @@ def _is_secret_number(number: int) -> bool:
 
 
 class MaskingFormatter(logging.Formatter):
+    """Formats a log record, and masks the whole line with its traceback."""
+
     def __init__(self) -> None:
         super().__init__("%(asctime)s %(levelname)s %(name)s: %(message)s")
 

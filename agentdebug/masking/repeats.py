@@ -1,4 +1,4 @@
-"""Secrets that are known by their value. While a thread is shown, its own are masked wherever they turn up."""
+"""Masks secrets that are known by their value. While a thread is shown, its secrets are masked wherever they occur."""
 
 import json
 import re
@@ -16,7 +16,7 @@ Finder = Callable[[], Iterable[str]]
 
 
 class _Known:
-    """Looked for when the first text is masked, as many requests mask none."""
+    """The secrets of one `hiding` block. They are looked for when text is first masked, as many requests mask none."""
 
     def __init__(self, find: Finder) -> None:
         self._finders = [find]
@@ -37,7 +37,10 @@ _known: ContextVar[tuple[_Known, ...]] = ContextVar("known_secrets", default=())
 
 @contextmanager
 def hiding(find: Finder, *, at_once: bool = False) -> Iterator[None]:
-    """Inside, all masking also hides what `find` gives. Find them `at_once` where a transaction may follow."""
+    """Makes all masking inside the block also hide the secrets that `find` returns.
+
+    `find` is called when the first text is masked. Set `at_once` to call it now, where a transaction may follow.
+    """
     token = _known.set((*_known.get(), known := _Known(find)))
     try:
         if at_once:
@@ -48,18 +51,21 @@ def hiding(find: Finder, *, at_once: bool = False) -> Iterator[None]:
 
 
 def hide_too(find: Finder) -> None:
-    """Until the innermost `hiding` ends."""
+    """Adds the secrets that `find` returns to the innermost `hiding` block. Outside one, it does nothing."""
     for known in _known.get()[-1:]:
         known.add(find)
 
 
 def is_word(text: str) -> bool:
-    """Whether it could as well be the name of a field or a state."""
+    """Returns whether the text could as well be the name of a field or a state."""
     return bool(re.fullmatch(r"\$?[a-z_]{1,24}", text))
 
 
 def without_repeats(text: str, *, is_name: bool = False) -> str:
-    """In a name, a secret that is an ordinary word is left alone. Code reads names, and "content" is a common one."""
+    """Returns the text with the known secrets masked.
+
+    In a name, a secret that is an ordinary word is left alone. Code reads names, and "content" is a common one.
+    """
     for known in _known.get():
         for secret in known.spellings():
             if secret in text and not (is_name and is_word(secret)):
@@ -73,7 +79,7 @@ def _whole_word(secret: str) -> re.Pattern[str]:
 
 
 def _spellings(secret: str) -> set[str]:
-    """As code that quotes it would write it: in JSON, in a repr, in a URL, or nested in two of those."""
+    """Returns the ways in which code may quote a secret: in JSON, in a repr, in both nested, or in a URL."""
     pieces = [secret, *(secret[start : start + _PIECE] for start in range(0, len(secret) - _PIECE, _PIECE))]
     once = {form for piece in pieces for form in (piece, json.dumps(piece)[1:-1], repr(piece)[1:-1])}
     twice = {form for text in once for form in (json.dumps(text, ensure_ascii=False)[1:-1], repr(text)[1:-1])}

@@ -1,4 +1,4 @@
-"""How a secret is known in text: by the name that it is given, or by the form that its issuer gives it."""
+"""Finds secrets in text, by the name that they are given or by the form that their issuer gives them."""
 
 import re
 from collections.abc import Iterator
@@ -101,6 +101,7 @@ _NO_VALUE = ("None", "null", "true", "false", "True", "False", MASKED_TEXT)
 
 
 def without_secrets(text: str) -> str:
+    """Returns the text with the secrets masked that are known by their name or their form."""
     return _without_secrets_short(text) if len(text) < 32 else _without_secrets(text)
 
 
@@ -117,7 +118,7 @@ _without_secrets_short = lru_cache(maxsize=4096)(_without_secrets)  # keys and n
 
 
 def named_in(text: str) -> Iterator[str]:
-    """The values that the text gives a secret's name to."""
+    """Yields the values that the text assigns to a secret's name, as in `password = "hunter2"`."""
     holds = text.lower().__contains__
     for clues, pattern in _NAMINGS:
         if any(map(holds, clues)):
@@ -125,7 +126,10 @@ def named_in(text: str) -> Iterator[str]:
 
 
 def values_of(naming: re.Pattern[str], text: str) -> Iterator[str]:
-    """Text is loose with names: neither `token: expired` nor `$token = $input` says anything secret."""
+    """Yields the values that a pattern finds in the text, except unquoted short words and variables.
+
+    Text is loose with names: neither `token: expired` nor `$token = $input` says anything secret.
+    """
     for found in naming.finditer(text):
         value, start = found[found.lastindex or 0], found.start(found.lastindex or 0)
         if text[start - 1 : start] in ("'", '"', ">") or not re.fullmatch(r"[A-Za-z_]{1,11}|\$[A-Za-z_]+", value):
@@ -133,6 +137,7 @@ def values_of(naming: re.Pattern[str], text: str) -> Iterator[str]:
 
 
 def blank(found: re.Match[str]) -> str:
+    """Returns the match with its last group masked, unless that holds no value, as with `None`."""
     start, end = (position - found.start() for position in found.span(found.lastindex or 0))
     if found[found.lastindex or 0] in _NO_VALUE:
         return found[0]
@@ -144,13 +149,13 @@ def _blank_issued(found: re.Match[str]) -> str:
 
 
 def _blank_card(found: re.Match[str]) -> str:
-    """Three digits after a card's sixteen may be a part of it, or its security code."""
+    """Masks a match that is a card's number. Three digits after the sixteen may be part of it, or its code."""
     digits = re.sub(r"\D", "", found[0])
     return MASKED_TEXT if is_card(digits) or (found[1] and len(digits) == 19 and is_card(digits[:16])) else found[0]
 
 
 def is_card(digits: str) -> bool:
-    """Whether a card network has numbers of this range and length, and its check digit is right."""
+    """Returns whether a card network has numbers of this range and length, and the check digit is right."""
     if not _CARD_RANGES.fullmatch(digits):
         return False
     backwards = [int(digit) for digit in reversed(digits)]

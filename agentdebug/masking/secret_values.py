@@ -23,6 +23,7 @@ _SHORTEST, _SHORTEST_PART, _SHORTEST_NUMBER = 4, 6, 3
 
 
 def secrets_in(value: Any, path: Sequence[Any] = ()) -> set[str]:
+    """Returns the secrets in a value that lies at this path in the state."""
     return set(_found(value, tuple(path)))
 
 
@@ -39,7 +40,7 @@ def _found(value: Any, path: tuple[Any, ...]) -> Iterator[str]:
 
 
 def _children(value: list[Any] | dict[str, Any]) -> Iterator[tuple[Any, Any]]:
-    """Each part with its key, or with None where it has the place of the whole."""
+    """Yields each part of a value with its key. The key is None for a part that adds nothing to the path."""
     if isinstance(value, list):
         yield from ((None, item) for item in value)
     elif masking.is_map(value):
@@ -51,6 +52,7 @@ def _children(value: list[Any] | dict[str, Any]) -> Iterator[tuple[Any, Any]]:
 
 
 def _leaves(value: Any, shortest: int) -> Iterator[str]:
+    """Yields the texts and numbers inside a secret, except those that only describe it, such as its type."""
     if type(value) in (str, int):
         yield from _parts(str(value), shortest)
     elif text := masking.text_in_bytes(value):
@@ -64,7 +66,7 @@ def _leaves(value: Any, shortest: int) -> Iterator[str]:
 
 
 def _parts(secret: str, shortest: int) -> Iterator[str]:
-    """Itself, and what is used by itself: the token after its scheme, each cookie, and a card's bare digits."""
+    """Yields a secret, and the parts of it that are used alone: a token, each cookie, or a card's bare digits."""
     secret = secret.strip()
     if secret.isdigit() and shortest == _SHORTEST:
         shortest = _SHORTEST_NUMBER
@@ -76,14 +78,17 @@ def _parts(secret: str, shortest: int) -> Iterator[str]:
 
 
 def may_hold_any(data: bytes) -> bool:
-    """Whether these stored bytes have a secret's name in them. Most have none, and need not be decoded."""
+    """Returns whether stored bytes may have a secret's name in them. Most have none, and need no decoding."""
     lowered = data.lower()
     return any(clue in lowered and ending.search(lowered) for clue, ending in _clues(tuple(config().masking.keys)))
 
 
 @lru_cache(maxsize=8)
 def _clues(keys: tuple[str, ...]) -> list[tuple[bytes, re.Pattern[bytes]]]:
-    """Each word, and a pattern for it at a name's end. Every reply of a model has `token_usage` and `input_tokens`."""
+    """Returns each word that a secret's name may hold, with a pattern that finds it at the end of a name.
+
+    The word alone is not enough, as every reply of a model has `token_usage` and `input_tokens`.
+    """
     own = (word for key in keys for word in re.findall(r"[a-z]+", masking.snake(key))[-1:] or [""])
     endings = dict.fromkeys(secret_forms.NAME_CLUES, r"(?![a-z]|_(?!hash|value|\d))|{0}(?:hash|value)")
     endings |= dict.fromkeys(("pass", "secret", "credential", "cookie", "security", *own), "")

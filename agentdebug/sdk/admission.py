@@ -1,4 +1,4 @@
-"""The decision before a call: send it, give the earlier result, or hold it. It is made in one transaction."""
+"""Decides whether a call is sent, gets an earlier result, or is held. Each decision is made in one transaction."""
 
 import dataclasses
 import json
@@ -16,6 +16,8 @@ LEASE = "AGENTDEBUG_LEASE"
 
 @dataclasses.dataclass
 class Call:
+    """One call of a guarded function, with all that is needed to decide on it."""
+
     tool: str
     arguments: dict[str, Any]
     text: str  # the arguments as JSON
@@ -35,7 +37,10 @@ class Call:
 
     @property
     def identities(self) -> tuple[str, str]:
-        """An operation with the first is this call's. One with the second may be."""
+        """Returns the call's identity, and the one that version 1 of the ledger would have stored.
+
+        An operation that has the first has this call's arguments. One that has the second only may have them.
+        """
         return self.identity, self.first_identity
 
     @property
@@ -44,13 +49,15 @@ class Call:
 
     @property
     def scope(self) -> str:
-        """Calls of one scope take turns."""
+        """Returns a digest of the tool and its thread, task or key. Calls of one scope are decided one at a time."""
         within = self.run.scope(self.place) if self.run and self.place else f"key {self.key}"
         return digest(self.tool, within)
 
 
 @dataclasses.dataclass
 class Decision:
+    """What to do with a call: send it as a new attempt, answer it from its operation, or hold it."""
+
     operation: "Operation | None" = None
     attempt_id: "str | None" = None  # set if the call is to be sent
     held: "Held | None" = None
@@ -58,7 +65,11 @@ class Decision:
 
 
 def decide(session: Session, call: Call, *, patient: bool, resend: bool) -> Decision:
-    """An unsettled operation comes back without an attempt, unless it may be sent again and `resend` is set."""
+    """Finds or creates the call's operation, and starts an attempt if the call is to be sent.
+
+    An unsettled operation comes back without an attempt, unless the call is idempotent and `resend` is set. While
+    `patient` is set, a hold that a parallel call could still lift is not stored, so the caller can ask again.
+    """
     _check_fence(session, call.site.thread_id if call.run else None)
     if call.key is not None:
         decision, found = _by_key(session, call), None
@@ -101,6 +112,7 @@ def refuse_if_quarantined(reason: "str | None") -> None:
 
 
 def _check_fence(session: Session, thread_id: "str | None") -> None:
+    """Raises `Held` if the thread is quarantined, or if another worker has taken over its resume."""
     quarantine, lease = tables.fence(session, thread_id) if thread_id is not None else (None, None)
     refuse_if_quarantined(quarantine)
     if lease is not None and os.environ.get(LEASE, lease) != lease:
@@ -108,12 +120,14 @@ def _check_fence(session: Session, thread_id: "str | None") -> None:
 
 
 def _new(call: Call) -> dict[str, Any]:
+    """Returns the columns of a new operation for this call."""
     given = {"tool": call.tool, "business_key": call.key, "arguments": call.text, "identity": call.identity}
     options = {"idempotent": int(call.idempotent), "abilities": call.abilities, "compensates": call.compensates}
     return {**given, **options, **dataclasses.asdict(call.site), "owed_in": call.scope, "timeout": call.timeout}
 
 
 def _by_key(session: Session, call: Call) -> Decision:
+    """Decides on a call that has a business key. It is held if the key was already used with other arguments."""
     # What a person declared to be another operation lives under a key of its own.
     keys = [call.key, f"{call.key}#{call.identity[:12]}"]
     found = tables.operations(
@@ -138,7 +152,10 @@ def _by_key(session: Session, call: Call) -> Decision:
 
 
 def _by_arguments(session: Session, call: Call) -> Decision:
-    """Outside a graph, a call repeats only an operation whose outcome its caller has not been given."""
+    """Decides on a call that has no key and is made outside a graph.
+
+    Such a call repeats only an equal operation whose outcome its caller has not been given.
+    """
     clause = "WHERE owed_in = ? AND identity IN (?, ?) ORDER BY created_at"
     found = tables.operations(session, clause, [call.scope, *call.identities])
     own = next((operation for operation in found if operation.identity == call.identity), None)
@@ -152,6 +169,7 @@ def _by_arguments(session: Session, call: Call) -> Decision:
 
 
 def _by_place(session: Session, call: Call, found: identities.Finding, patient: bool) -> Decision:
+    """Decides on a call that has no key and is made in a graph. It is held if it may repeat an earlier operation."""
     assert call.place
     if found.operation_id is None and found.orphans:
         subject = digest("place", call.scope, call.place.path, call.identity)
@@ -177,5 +195,6 @@ def _declared_the_same(operation: Operation, call: Call) -> Decision:
 
 
 def _held(session: Session, call: Call, subject: str, kind: str, reason: str, candidates: list[str]) -> Decision:
+    """Stores a hold for the call, and returns the decision not to send it."""
     hold_id = holds.ensure(session, subject, kind, reason, call.tool, call.text, json.dumps(candidates), call.site)
     return Decision(held=Held(f"{reason} A person has to decide {hold_id}.", next(iter(candidates), "")))

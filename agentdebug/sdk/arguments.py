@@ -1,4 +1,4 @@
-"""Which of a call's arguments count, how two calls are told apart by them, and what of them is stored."""
+"""Decides which of a call's arguments count, tells two calls apart by them, and prepares them for storing."""
 
 import inspect
 import json
@@ -21,7 +21,7 @@ _LEFT_OUT_IN_VERSION_1 = ("config", "runtime", "callbacks", "run_manager", "stor
 
 
 def _framework_names(thing: Any) -> set[str]:
-    """Of the classes of LangChain and LangGraph that it is, or derives from."""
+    """Returns the names of the LangChain and LangGraph classes that a class or a value derives from."""
     kinds = (thing if isinstance(thing, type) else type(thing)).__mro__
     return {kind.__name__ for kind in kinds if kind.__module__.startswith(("langchain", "langgraph"))}
 
@@ -37,7 +37,7 @@ def _marks_injection(hint: Any) -> bool:
 
 
 def is_injected(function: Callable[..., Any], parameter: inspect.Parameter, value: Any) -> bool:
-    """Whether LangChain or LangGraph supplied the argument. Its type says so, and its name says nothing."""
+    """Returns whether LangChain or LangGraph supplied the argument. Only its type counts, never its name."""
     hint = parameter.annotation
     if isinstance(hint, str):
         with suppress(Exception):  # its type may be imported only for the type checker
@@ -48,7 +48,10 @@ def is_injected(function: Callable[..., Any], parameter: inspect.Parameter, valu
 
 
 def identity_of(tool: str, arguments: dict[str, Any], bound: "Mapping[str, Any] | None" = None) -> str:
-    """Equal only for arguments that are equal in type and content. `bound` is what the function has closed over."""
+    """Returns a digest that is equal only for arguments that are equal in type and content.
+
+    `bound` is what the function has closed over. Raises TypeError for an argument whose content cannot be read.
+    """
     if is_plain(arguments) and not bound:
         return digest(arguments)
     forms = {}
@@ -64,7 +67,7 @@ def identity_of(tool: str, arguments: dict[str, Any], bound: "Mapping[str, Any] 
 
 
 def first_identity_of(arguments: dict[str, Any]) -> str:
-    """What version 1 stored as the identity of these arguments. It could be the same for different ones."""
+    """Returns the digest that version 1 of the ledger stored for these arguments. Others may share it."""
 
     def counts(name: str, value: Any) -> bool:
         return name not in _LEFT_OUT_IN_VERSION_1 or (name != "tool_call_id" and isinstance(value, str | int | float))
@@ -73,7 +76,7 @@ def first_identity_of(arguments: dict[str, Any]) -> str:
 
 
 def _whole(value: Any, around: tuple[int, ...]) -> Any:
-    """JSON that holds all of a value. Raises for what has no content to read, such as a connection."""
+    """Returns JSON that holds all of a value. Raises for a value with no content to read, such as a connection."""
     kind = type(value)
     if value is None or kind in (str, int, float, bool):
         return value
@@ -102,7 +105,7 @@ def _whole(value: Any, around: tuple[int, ...]) -> Any:
 
 
 def stored(arguments: dict[str, Any]) -> str:
-    """As JSON, for people and for lookups. A value under the name of a secret is left out."""
+    """Returns the arguments as JSON, for people and for lookups. A value under a secret's name becomes asterisks."""
 
     def hidden(value: Any) -> Any:
         if isinstance(value, dict):

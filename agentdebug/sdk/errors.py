@@ -1,12 +1,28 @@
+"""The exceptions that an agent raises to the ledger, or gets from it."""
+
+
 class Refused(Exception):
-    """Raise this when the provider definitely did nothing. The operation is failed and may be tried again."""
+    """Tells the ledger that the provider definitely did nothing. Raise it from a guarded function.
+
+    The operation then counts as failed, so a later call is sent again. After any other exception, its outcome is
+    unknown. The ledger also raises `Refused` itself, when a person denies a call that needs `approval`.
+
+        if response.status == "card_declined":
+            raise Refused("The card was declined.")
+    """
 
 
 class Held(BaseException):
-    """Nothing was sent, because a person has to decide first.
+    """Raised when the ledger does not send a call, as when a person first has to say whether it repeats another.
 
-    It is no `Exception`, so that retry policies do not repeat the call and tool error handling does not
-    pass it to the model, which would try another way.
+    `Held` is no `Exception`, so that retry policies do not repeat the call, and tool error handling does not pass it to
+    the model, which would try another way. Catch it by name. `operation_id` names the earlier operation that stands in
+    the way, and is empty if there is none.
+
+        try:
+            graph.invoke(question, config)
+        except Held as held:
+            logger.warning("The thread waits for a person: %s", held)
     """
 
     def __init__(self, message: str, operation_id: str = "") -> None:
@@ -15,4 +31,8 @@ class Held(BaseException):
 
 
 class LedgerUnavailable(Held):
-    """The ledger did not answer, so the call was not sent, or its outcome was not recorded."""
+    """Raised when the ledger's database cannot be used.
+
+    Either the call was not sent, or it was sent and its outcome was not recorded. In that case the ledger counts the
+    outcome as unknown.
+    """

@@ -35,12 +35,20 @@ _taken_lock = threading.Lock()
 
 
 def current_operation_id() -> "str | None":
-    """Inside a guarded call: the idempotency key to give the provider."""
+    """Returns the id of the operation that is being sent, or None outside a guarded call.
+
+    The id stays the same when the call is sent again, so give it to the provider as the idempotency key. Use this in a
+    tool that `Ledger.middleware` guards, which has no `operation_id` parameter.
+
+        payments.refund(order, cents, idempotency_key=current_operation_id())
+    """
     return _operation_id.get()
 
 
 @dataclasses.dataclass
 class Ticket:
+    """An admitted call and its operation. Without an `attempt_id`, the call has happened and is not sent again."""
+
     call: Call
     operation: Operation
     attempt_id: "str | None"  # None: it has happened before
@@ -49,6 +57,8 @@ class Ticket:
 
 @dataclasses.dataclass
 class Guard:
+    """Takes the calls of one guarded function through the ledger, with the options of `Ledger.operation`."""
+
     storage: Storage
     tool: str
     key: "str | Callable[..., object] | None" = None
@@ -63,6 +73,7 @@ class Guard:
     closed_over: "dict[str, Any] | None" = None  # what a factory built into the function
 
     def run(self, arguments: dict[str, Any], send: Callable[[str], Any], **more: Any) -> Any:
+        """Calls `send` with the operation's id and records the outcome, or returns the result of the earlier call."""
         ticket = self.admit(self._call(arguments, **more))
         if ticket.attempt_id is None:
             return results.restored(ticket.operation)
@@ -78,6 +89,7 @@ class Guard:
         return result
 
     async def arun(self, arguments: dict[str, Any], send: Callable[[str], Any]) -> Any:
+        """Does what `run` does for an async function. The ledger is read and written in another thread."""
         ticket = await asyncio.to_thread(self.admit, self._call(arguments))
         if ticket.attempt_id is None:
             return results.restored(ticket.operation)
@@ -94,10 +106,11 @@ class Guard:
         return result
 
     def sender(self, ticket: Ticket, send: Callable[[str], Any]) -> Callable[[str], Any]:
-        """A drill puts its stand-in here."""
+        """Returns the function that sends the call. A crash drill replaces this method to put its stand-in there."""
         return send
 
     def _call(self, arguments: dict[str, Any], **more: Any) -> Call:
+        """Builds the `Call` for these arguments. If it needs approval, a person is asked first, with `interrupt()`."""
         counted = arguments if self.identity is None else {name: arguments.get(name) for name in self.identity}
         abilities = ",".join(name for name in ("lookup", "compensate") if getattr(self, name))
         call = Call(
@@ -126,7 +139,7 @@ class Guard:
         return str(key)
 
     def admit(self, call: Call) -> Ticket:
-        """Commits the intent to send, finds the earlier result, or holds."""
+        """Commits the intent to send a call, or finds its earlier result. Raises `Held` if neither is safe."""
         call.objection = _objection(call)
         release = _take_slot(call)
         try:
@@ -147,6 +160,7 @@ class Guard:
         return Ticket(call, operation, decision.attempt_id, release)
 
     def _decide(self, call: Call, *, resend: bool) -> Decision:
+        """Returns the decision on a call. It waits briefly for a hold that a parallel call may lift."""
         deadline = time.monotonic() + _PATIENCE_SECONDS
         while True:
             if (decision := self._try_to_decide(call, time.monotonic() < deadline, resend)) is None:
@@ -158,7 +172,11 @@ class Guard:
             time.sleep(0.05)
 
     def _try_to_decide(self, call: Call, patient: bool, resend: bool) -> "Decision | None":
-        """A saver that waits for SQLite's lock cannot be read, so what is needed of it is read without that lock."""
+        """Returns the decision, or None if checkpoints had to be read first and the caller should try again.
+
+        A saver that waits for SQLite's lock cannot be read, so checkpoints are read while the ledger does not hold that
+        lock.
+        """
         if call.run:
             call.run.may_read = not self.storage.locks_its_file
         with self.storage.transaction(call.scope) as session, suppress(NotReadYet):
@@ -170,6 +188,7 @@ class Guard:
         return None
 
     def record(self, ticket: Ticket, result: Any = None, error: "BaseException | None" = None) -> None:
+        """Stores the result or the error of a call that was sent."""
         assert ticket.attempt_id
         if error is not None:
             ticket.release()  # whoever calls again with these arguments is trying again
@@ -180,7 +199,10 @@ class Guard:
                 tables.fail(session, ticket.operation.id, ticket.attempt_id, repr(error), isinstance(error, Refused))
 
     def look_up(self, operation: Operation) -> bool:
-        """Whether the provider has it. That it has not proves nothing, as the call may still be on its way."""
+        """Asks the provider about an operation, and confirms it if the provider has it.
+
+        Returns whether it did. False proves nothing, as the call may still be on its way.
+        """
         assert self.lookup
         named = {**json.loads(operation.arguments), "operation_id": operation.id}
         if (result := _finished(invoke(self.lookup, named, sole="operation_id"))) is None or result is False:
@@ -190,7 +212,7 @@ class Guard:
         return True
 
     def undo(self, operation: Operation) -> Any:
-        """As an operation of its own, keyed by the one that it undoes."""
+        """Runs the compensation of an operation. That is an operation too, whose key is the id of the one it undoes."""
         compensate, result = self.compensate, results.restored(operation)
         assert compensate
         arguments = json.loads(operation.arguments)
@@ -208,6 +230,8 @@ class Guard:
 
 
 class _Arguments(dict[str, Any]):
+    """A call's arguments, which can be read as items or as attributes."""
+
     def __getattr__(self, name: str) -> Any:
         try:
             return self[name]
@@ -216,7 +240,10 @@ class _Arguments(dict[str, Any]):
 
 
 def invoke(function: Callable[..., Any], named: dict[str, Any], sole: "str | None" = None) -> Any:
-    """It gets the values that it names. With one parameter of another name, it gets `sole`, or else all of them."""
+    """Calls a user's function, such as a key or a lookup, with those of the `named` values that it has parameters for.
+
+    If its first parameter has none of those names, that one gets the value named `sole`, or else all of the values.
+    """
     parameters = inspect.signature(function).parameters.values()
     if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters):
         return function(**named)
@@ -230,6 +257,7 @@ def invoke(function: Callable[..., Any], named: dict[str, Any], sole: "str | Non
 
 
 def _finished(result: Any) -> Any:
+    """Returns the result, after running it to its end if it is a coroutine."""
     if not inspect.iscoroutine(result):
         return result
     with ThreadPoolExecutor(1) as thread:  # this one may be running a loop
@@ -237,7 +265,11 @@ def _finished(result: Any) -> Any:
 
 
 def _take_slot(call: Call) -> Callable[[], None]:
-    """Identical calls in one try of a task are numbered. One that raises gives its number back."""
+    """Sets the call's place and slot, and returns a function that frees the slot.
+
+    Identical calls in one try of a task are numbered, so that each is an operation of its own. One that raises gives
+    its number back.
+    """
     if call.key is not None or call.run is None:
         return lambda: None
     call.place = call.run.place()
@@ -266,7 +298,10 @@ def _approves(answer: Any) -> bool:
 
 
 def _objection(call: Call) -> "str | None":
-    """A node runs again from its start when it is answered, and may then come to other arguments than it showed."""
+    """Returns why a person's answer does not cover this call, or None if nothing speaks against it.
+
+    A node runs again from its start when it is answered, and may then come to other arguments than it showed.
+    """
     if call.run is None or not (answers := call.run.answers):
         return None
     asked = call.run.question()

@@ -1,6 +1,7 @@
-"""Calls that were not sent, and what a person decided about them.
+"""Stores the calls that were held instead of sent, and what a person decided about each.
 
-open -> same | new | dismissed, and from one of those to another until it is used
+A hold starts as `open`. A person moves it to `same` (it repeats an earlier operation), `new` (it is to be sent) or
+`dismissed`. They can change that decision until a call has used it.
 """
 
 import dataclasses
@@ -16,6 +17,8 @@ DECISIONS = ("same", "new", "dismissed")
 
 @dataclasses.dataclass
 class Hold:
+    """A row of the table of holds: one call that waits for a person's decision."""
+
     id: str
     subject: str  # equal for the calls that one decision covers
     kind: str  # `place`, `key` or `approval`
@@ -41,6 +44,7 @@ def select(session: Session, clause: str, params: Sequence[Any] = ()) -> list[Ho
 def ensure(
     session: Session, subject: str, kind: str, reason: str, tool: str, arguments: str, candidates: str, site: Site
 ) -> str:
+    """Returns the id of the open hold on this subject, and creates the hold if there is none."""
     for hold in select(session, "WHERE subject = ? AND state = 'open'", [subject]):
         return hold.id
     place = site.thread_id, site.checkpoint_id, site.node
@@ -50,6 +54,10 @@ def ensure(
 
 
 def take_decision(session: Session, subject: str, *, once: bool) -> "Hold | None":
+    """Returns the hold on this subject that a person decided as `same` or `new`, and marks it as used.
+
+    Returns None if there is no such hold. With `once`, a decision that was already used does not count.
+    """
     decided = "state IN ('same', 'new')"
     for hold in select(session, f"WHERE subject = ? AND {decided}{' AND used = 0' * once}", [subject]):
         # It is read again once it is marked, as a person may just have corrected it.
@@ -59,7 +67,7 @@ def take_decision(session: Session, subject: str, *, once: bool) -> "Hold | None
 
 
 def decide(session: Session, hold: Hold, state: str, operation_id: "str | None", by: str, evidence: str) -> bool:
-    """False if the hold has been used or decided since it was read."""
+    """Stores a person's decision. Returns False if the hold has been used or decided since it was read."""
     sql = (
         f"UPDATE {session.table(HOLDS)} SET state = ?, operation_id = ?, decided_by = ?, evidence = ?"
         " WHERE id = ? AND state = ? AND used = 0 RETURNING id"

@@ -19,6 +19,8 @@ _AT_FIRST = 4
 
 
 class Binding(NamedTuple):
+    """A record that an operation was called for from one place, joined with the operation's present state."""
+
     seq: int
     operation_id: str
     born: int  # the `seq` at which its operation was last sent as a new one
@@ -32,6 +34,8 @@ class Binding(NamedTuple):
 
 @dataclasses.dataclass
 class Finding:
+    """What the search found for a call: the operation that it repeats, if any, and the orphans that it may repeat."""
+
     seq: int  # for the next binding
     operation_id: "str | None" = None
     born: int = 0
@@ -56,7 +60,10 @@ def _place(text: str) -> Place:
 
 
 def find(session: Session, scope: str, slot: str, identities: tuple[str, str], place: Place, run: Run) -> Finding:
-    """`scope` names the thread and the tool. The call's own identity is the first of the `identities`."""
+    """Searches the earlier calls of a scope for the operation that this call repeats.
+
+    `scope` names the thread and the tool. The call's own identity is the first of the `identities`.
+    """
     picks = [
         f"b.scope = ? ORDER BY b.seq DESC LIMIT {_AT_FIRST}",
         "b.slot = ? ORDER BY b.seq DESC LIMIT 1",
@@ -104,6 +111,7 @@ def find(session: Session, scope: str, slot: str, identities: tuple[str, str], p
 
 
 def _is_orphan(how: Relation, binding: Binding, horizon: int, identities: tuple[str, str], place: Place) -> bool:
+    """Returns whether an earlier operation may have had an effect that the calling task does not know of."""
     if binding.state == "failed" or how == Relation.BESIDE:
         return False
     if binding.owed and how >= Relation.BEFORE:  # the agent got an error, and may be trying again in other words
@@ -128,6 +136,7 @@ def _newest_first(session: Session, scope: str, known: list[Binding]) -> Iterato
 def bind(
     session: Session, scope: str, slot: str, place: Place, found: Finding, operation_id: str, *, fresh: bool
 ) -> None:
+    """Records that the operation was called for from this place, so that a repeat of the call finds it."""
     settled_up = found.searched and not found.orphans and found.all_clear
     text = json.dumps([place.levels, place.path, place.execution, place.process, place.base])
     session.rows(

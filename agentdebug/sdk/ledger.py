@@ -1,4 +1,4 @@
-"""What an agent uses."""
+"""The `Ledger` class, through which an agent uses the SDK."""
 
 import asyncio
 import functools
@@ -17,8 +17,20 @@ T = TypeVar("T")
 
 
 class Ledger:
+    """Records an agent's side effects in a database, so that a repeated step does not repeat them.
+
+    Make one for the whole process. It can be shared between threads, and works while the dashboard is down.
+
+        ledger = Ledger("/srv/agent/threads.sqlite")
+        ledger = Ledger("postgresql://agent@localhost/agent")
+    """
+
     def __init__(self, url: "str | os.PathLike[str]") -> None:
-        """`url` is a SQLite path or a postgresql:// URL. The tables are made on first use."""
+        """Takes the path of a SQLite file, or a postgresql:// URL.
+
+        The tables are made on first use. Give an absolute path, since a resume runs in the project's folder. In the
+        database that holds the checkpoints, the dashboard finds the ledger without being told.
+        """
         self._url = os.fspath(url)
         # A fork must never see production's operations.
         self._storage = Storage(os.environ.get("AGENTDEBUG_SCRATCH_LEDGER") or self._url)
@@ -35,17 +47,29 @@ class Ledger:
         compensate: "Callable[..., Any] | None" = None,
         approval: "bool | Callable[..., object]" = False,
     ) -> Callable[[Callable[..., T]], Callable[..., T]]:
-        """Makes a call happen once, however often its step is run.
+        """Returns a decorator that makes a function's side effect happen once, however often its step is run.
 
-        name: what the ledger calls the function; by default its own name. No other function may have it.
-        key: an argument's name, a template such as "refund-{order}", or a function of the arguments. Without one,
-            a call is recognised by its place in the thread.
-        idempotent: the provider honours `operation_id`, so a call of unknown outcome may be sent again.
-        identity: the arguments that count; by default all.
-        timeout: seconds after which a call that has not reported back counts as unknown.
-        lookup: asks the provider about `operation_id`, and gives the result or None.
-        compensate: undoes a confirmed call, once that is approved in the dashboard.
-        approval: ask a person first, always or where this function of the arguments is true.
+        The function may be sync or async. If it has a parameter `operation_id`, the ledger supplies it, and hides it
+        from callers and from the model. A repeated call returns the recorded result. A call raises `Held` if it is not
+        safe to send. In this example, each order is refunded once, whichever thread asks for it:
+
+            @ledger.operation(key="order", idempotent=True)
+            def refund(order: str, cents: int, *, operation_id: str) -> dict:
+                return payments.refund(order, cents, idempotency_key=operation_id)
+
+        Args:
+            name: What the ledger calls the function. The default is its own name. No other function may have it.
+            key: The business key, for which the call happens once. Give an argument's name, a template such as
+                "refund-{order}", or a function of the arguments. Without a key, a call is recognised by its place in
+                the thread.
+            idempotent: Whether the provider honours `operation_id`. If so, a call of unknown outcome is sent again.
+            identity: The names of the arguments that tell one call from another. By default, all of them count.
+            timeout: The seconds after which a call that has not reported back counts as unknown.
+            lookup: A function that asks the provider about `operation_id`. It returns the call's result, or None if
+                the provider does not have the call.
+            compensate: A function that undoes a confirmed call, once that is approved in the dashboard. It can take
+                `result`, `original_id`, its own `operation_id` and any of the call's arguments.
+            approval: Whether to ask a person first, with `interrupt()`. Give True, or a function of the arguments.
         """
 
         def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -101,7 +125,13 @@ class Ledger:
         return decorate
 
     def middleware(self, *tools: str, **options: Any) -> Any:
-        """For `create_agent`: guards these tools, with the options of `operation`. List it last."""
+        """Returns middleware for `create_agent` that guards the named tools, which need no change themselves.
+
+        It takes the options of `operation`, except `name`. List it after all other middleware. Inside a guarded tool,
+        `current_operation_id()` gives the id to pass to the provider.
+
+            create_agent(model, tools, middleware=[ledger.middleware("refund", "send_email")])
+        """
         from .middleware import LedgerMiddleware
 
         guards = {name: Guard(self._storage, name, **options, wraps_a_tool=True) for name in tools}
@@ -109,22 +139,39 @@ class Ledger:
         return LedgerMiddleware(guards, self._url)
 
     def quarantine(self, thread_id: str, reason: str) -> None:
-        """Until it is released, the thread sends no operation, and a guarded saver stores nothing for it."""
+        """Stops a thread until `release` is called for it.
+
+        The thread's guarded calls raise `Held`, and so does a checkpointer that was passed to `guard`.
+
+            ledger.quarantine("support-7", "The customer disputes the refund.")
+        """
         with self._storage.transaction(str(thread_id)) as session:
             tables.set_fence(session, str(thread_id), "quarantine", reason)
 
     def release(self, thread_id: str) -> None:
+        """Lifts a thread's quarantine. It is harmless for a thread that has none."""
         with self._storage.transaction(str(thread_id)) as session:
             tables.set_fence(session, str(thread_id), "quarantine", None)
 
     def ensure_runnable(self, thread_id: str) -> None:
-        """Raises Held for a quarantined thread."""
+        """Raises `Held` if the thread is quarantined. Call it before a run, so that no node starts.
+
+        For example:
+
+            ledger.ensure_runnable("support-7")
+            graph.invoke(question, {"configurable": {"thread_id": "support-7"}})
+        """
         with self._storage.transaction(None) as session:
             quarantine, _ = tables.fence(session, str(thread_id))
         refuse_if_quarantined(quarantine)
 
     def guard(self, saver: T) -> T:
-        """Makes this checkpointer refuse to write for a quarantined thread, and gives it back."""
+        """Makes a checkpointer raise `Held` instead of writing for a quarantined thread, and returns that same object.
+
+        For example:
+
+            graph = builder.compile(checkpointer=ledger.guard(saver))
+        """
         kind: Any = type(saver)
 
         def checked(name: str) -> Any:

@@ -1,4 +1,4 @@
-"""Guards named tools of a `create_agent`. Imported only where that is used, as it needs LangChain."""
+"""Guards named tools of a `create_agent`. It needs LangChain, so only `Ledger.middleware` imports it."""
 
 import dataclasses
 from typing import Any
@@ -13,10 +13,12 @@ from .values import as_json
 
 
 class _ToolFailed(Exception):
-    """The tool raised, and its error was already made into a message."""
+    """Carries a tool's error message through the guard, so that the ledger records the call as having raised."""
 
 
 class LedgerMiddleware(AgentMiddleware):
+    """Sends the calls of the guarded tools through the ledger. `Ledger.middleware` makes one."""
+
     def __init__(self, guards: dict[str, Guard], ledger: str) -> None:
         self._guards, self._ledger = guards, ledger
 
@@ -44,7 +46,10 @@ class LedgerMiddleware(AgentMiddleware):
             return failure.args[0]
 
     def _guard_for(self, request: Any) -> "Guard | None":
-        """A call that does not fit the tool's schema never reaches the tool."""
+        """Returns the guard for a tool call, or None if the call needs none.
+
+        A call that does not fit the tool's schema needs none, because it never reaches the tool.
+        """
         guard = self._guards.get(request.tool_call["name"]) if request.tool else None
         if guard:
             own = getattr(request.tool, "func", None) or getattr(request.tool, "coroutine", None) or type(request.tool)
@@ -58,13 +63,14 @@ class LedgerMiddleware(AgentMiddleware):
 
 
 def _sound(result: Any) -> Any:
+    """Returns a tool's result, or raises `_ToolFailed` if that result is an error message."""
     if isinstance(result, ToolMessage) and result.status == "error":
         raise _ToolFailed(result)
     return result
 
 
 def _addressed(result: Any, request: Any) -> Any:
-    """A stored result answers this call, whatever id the first one had."""
+    """Returns the result as an answer to this tool call. A stored result still has the id of the first call."""
     call = request.tool_call
     if isinstance(result, ToolMessage):
         return (

@@ -1,4 +1,4 @@
-"""The ledger knows a function by its name, so two functions must not have the same."""
+"""Keeps two guarded functions from sharing a name, since the ledger knows a function only by its name."""
 
 import inspect
 from contextlib import suppress
@@ -16,7 +16,10 @@ _origins: dict[tuple[str, str], _Origin] = {}
 
 
 def claim(ledger: str, name: str, function: Any) -> None:
-    """Raises if another function has that name. One that is defined anew, as by a factory, is the same."""
+    """Reserves a name for a function, and raises TypeError if another function has it.
+
+    A function that is defined anew, as by a factory, counts as the same function.
+    """
     function = inspect.unwrap(function)
     code = getattr(function, "__code__", None)
     place = (code.co_filename, code.co_firstlineno) if code else ("", 0)
@@ -30,7 +33,7 @@ def claim(ledger: str, name: str, function: Any) -> None:
 
 
 def closed_over(function: Any) -> dict[str, Any]:
-    """The texts and numbers that a factory has built into the function, such as an account."""
+    """Returns the texts and numbers that a factory has built into the function, such as an account's id."""
     function = inspect.unwrap(function)
     found = {}
     for number, cell in enumerate(getattr(function, "__closure__", None) or ()):

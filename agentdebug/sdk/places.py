@@ -1,4 +1,4 @@
-"""Where in a graph's run a call is made. All that the SDK knows of LangGraph is here."""
+"""Works out where in a graph's run a call is made. The SDK reads LangGraph's private config only here."""
 
 import dataclasses
 import os
@@ -20,11 +20,11 @@ _NONCE = uuid.uuid4().hex
 
 
 class NotReadYet(Exception):
-    pass
+    """Raised when a checkpoint is needed that has not been read, while reading is not allowed."""
 
 
 class Level(NamedTuple):
-    """One task of the graph, or of a subgraph inside the level before."""
+    """One task on the way to a call: a task of the root graph, or of a subgraph inside the level before."""
 
     ns: str
     checkpoint_id: str
@@ -33,6 +33,8 @@ class Level(NamedTuple):
 
 
 class Saved(NamedTuple):
+    """A checkpoint as the agent's saver returned it, without its state."""
+
     id: str
     parent_id: str
     step: int
@@ -45,6 +47,8 @@ class Saved(NamedTuple):
 
 @dataclasses.dataclass
 class Place:
+    """Where a call was made: in which nested tasks, in which try of the innermost, and in which process."""
+
     levels: list[Level]
     path: str  # the nodes, without ids
     execution: str  # one try of one task
@@ -53,7 +57,7 @@ class Place:
 
 
 class Run:
-    """The task that is calling, and its thread's saved checkpoints."""
+    """The running graph as a call sees it: the task that is calling, and its thread's saved checkpoints."""
 
     def __init__(self, config: dict[str, Any]) -> None:
         self._given, self._metadata = config["configurable"], config.get("metadata", {})
@@ -66,6 +70,7 @@ class Run:
 
     @classmethod
     def current(cls) -> "Run | None":
+        """Returns the run that the calling code is inside, or None outside a graph's task."""
         try:
             config = sys.modules["langgraph.config"].get_config()
         except (KeyError, RuntimeError):
@@ -78,11 +83,11 @@ class Run:
 
     @property
     def answers(self) -> list[Any]:
-        """Those that this task's interrupts have got."""
+        """Returns the answers that this task's interrupts have been given."""
         return list(getattr(self._given.get(SCRATCHPAD), "resume", ()))
 
     def question(self) -> list[Any]:
-        """What this task asked last, as it was stored."""
+        """Returns what this task last asked with `interrupt()`, as the saver stored it."""
         level = self._graph_levels(self._levels())[-1]
         saved = self.saved(level.ns, level.checkpoint_id)
         task_id = self._given["checkpoint_ns"].rpartition(":")[2]
@@ -94,12 +99,18 @@ class Run:
         return [item.value for value in found for item in (value if isinstance(value, list | tuple) else [value])]
 
     def scope(self, place: Place) -> str:
-        """The calls that this one could be a repeat of. A run that is not saved can only repeat within a task."""
+        """Returns the name of the thread or task whose earlier calls this call could repeat.
+
+        In a run that is not saved, a call can only repeat one of its own task.
+        """
         saved = self.site.thread_id is not None and (self.readable or len(self._graph_levels(place.levels)) > 1)
         return f"thread {self.site.thread_id}" if saved else f"task {place.levels[0].task_id}"
 
     def place(self) -> Place:
-        """Waits until the checkpoints that the call follows from are saved, as a restart would begin at them."""
+        """Returns the place of the call that is being made.
+
+        It first waits until the checkpoints that the call follows from are saved, as a restart would begin at them.
+        """
         info = getattr(self._given.get(RUNTIME), "execution_info", None)
         if info is None:
             raise Held("This LangGraph does not tell one try of a task from the next. Upgrade it, or give key=.")
@@ -129,7 +140,7 @@ class Run:
 
     @staticmethod
     def _graph_levels(levels: list[Level]) -> list[Level]:
-        """A `@task` has no checkpoints of its own, and repeats its caller's."""
+        """Returns the levels that have checkpoints of their own. A `@task` has none, and repeats its caller's."""
         return [level for n, level in enumerate(levels) if level.checkpoint_id and not is_call(levels, n)]
 
     def _awaited(self, level: Level) -> Saved:
@@ -142,7 +153,7 @@ class Run:
         return saved
 
     def saved(self, ns: str, checkpoint_id: "str | None") -> "Saved | None":
-        """The latest, without an id."""
+        """Returns a saved checkpoint, or None if it is not saved. Without an id, it returns the namespace's latest."""
         if self._saver and (ns, checkpoint_id) not in self._read:
             if not self.may_read:
                 raise NotReadYet
@@ -163,4 +174,5 @@ class Run:
 
 
 def is_call(levels: list[Level], depth: int) -> bool:
+    """Returns whether the level at this depth is the call of a `@task`, and not a node of a graph."""
     return depth > 0 and levels[depth].checkpoint_id == levels[depth - 1].checkpoint_id

@@ -1,4 +1,4 @@
-"""How an earlier call stands to the one that is being made, which tells a repeat from a new call."""
+"""Works out how an earlier call stands to the one that is being made, which tells a repeat from a new call."""
 
 import enum
 
@@ -6,7 +6,10 @@ from .places import Level, Place, Run, Saved, is_call
 
 
 class Relation(enum.IntEnum):
-    """An operation that was called from several places has the greatest of their relations."""
+    """How an earlier call stands to the present one.
+
+    An operation that was called from several places has the greatest of their relations.
+    """
 
     FORGOTTEN = 0  # the state does not know of it: its task is being run again, or was rolled back
     UNCLEAR = 1
@@ -17,6 +20,7 @@ class Relation(enum.IntEnum):
 
 
 def relation(earlier: Place, now: Place, run: Run) -> Relation:
+    """Compares the places of two calls, level by level, and returns how the earlier stands to the present one."""
     if earlier.execution == now.execution:
         return Relation.BEFORE
     for depth, (theirs, ours) in enumerate(zip(earlier.levels, now.levels, strict=False)):
@@ -33,6 +37,7 @@ def relation(earlier: Place, now: Place, run: Run) -> Relation:
 
 
 def _across_steps(earlier: Place, now: Place, theirs: Level, ours: Level, run: Run) -> Relation:
+    """Returns the relation of two calls that were made from different checkpoints of one namespace."""
     if not run.readable:
         return Relation.UNCLEAR_IF_EQUAL
     if theirs.step is not None and ours.step is not None and theirs.step >= ours.step:
@@ -59,7 +64,7 @@ def _across_steps(earlier: Place, now: Place, theirs: Level, ours: Level, run: R
 
 
 def _by_child(child: Saved, theirs: Level, run: Run) -> Relation:
-    """By how the thread left the checkpoint that the earlier call was made from."""
+    """Returns the relation by how the thread left the earlier call's checkpoint: by a step, an edit or a repair."""
     source = child.metadata.get("source")
     if source == "loop":
         return Relation.BEFORE

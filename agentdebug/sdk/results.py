@@ -1,4 +1,4 @@
-"""A call's result as the ledger stores it. It comes back whole, or not at all."""
+"""Stores a call's result, and restores it for a repeat of the call. A result comes back whole, or not at all."""
 
 import ast
 import base64
@@ -20,7 +20,10 @@ def _serializer() -> Any:
 
 
 def stored(result: Any) -> "tuple[str, str | None]":
-    """Its JSON, and where that is not all of it, a form that keeps its types or a mark that nothing does."""
+    """Returns a result as JSON, and a second form for a result that JSON does not hold whole.
+
+    The second form keeps the result's types, or else says that they are lost. It is None for plain JSON.
+    """
     text = as_json(result, sort_keys=False)
     if is_plain(result) and not loses_content(text):
         return text, None
@@ -55,7 +58,7 @@ def _from_typed(typed: str) -> Any:
 
 
 def restored(operation: Operation) -> Any:
-    """The result of a confirmed operation. Raises Held if the ledger has only a description of it."""
+    """Returns the result of a confirmed operation. Raises `Held` if it was erased, or could not be stored whole."""
     if operation.typed_result == ERASED:
         text = f"{operation.tool} has happened as {operation.id}, and its result was erased with its thread."
         raise Held(f"{text} Repair this thread with a result.", operation.id)

@@ -1,4 +1,4 @@
-"""Transactions on the ledger's database, with whichever driver the agent's environment has."""
+"""Opens transactions on the ledger's database, with sqlite3 or with the psycopg of the agent's environment."""
 
 import os
 import re
@@ -17,11 +17,13 @@ _WAIT_SECONDS = 20
 
 
 def locking(lock: str) -> str:
-    """The statement by which PostgreSQL's transactions take turns."""
+    """Returns the SQL that takes the PostgreSQL advisory lock of this name until the transaction ends."""
     return f"SELECT pg_advisory_xact_lock({zlib.crc32(f'agentdebug {lock}'.encode())})"
 
 
 class Storage:
+    """The ledger's database, with one connection for each thread. Inside `transaction`, it is a `tables.Session`."""
+
     def __init__(self, url: str) -> None:
         scheme = re.match(r"postgres(?:ql)?(?:\+\w+)?://", url)
         self._postgres = f"postgresql://{url[scheme.end() :]}" if scheme else None
@@ -48,7 +50,11 @@ class Storage:
 
     @contextmanager
     def transaction(self, lock: str | None) -> Iterator["Storage"]:
-        """Committed durably on the way out. Transactions with the same `lock` take turns; without one it only reads."""
+        """Opens a transaction, and commits it durably on the way out.
+
+        Transactions with the same `lock` take turns, and one without a lock is only for reading. Any `Exception` inside
+        comes out as `LedgerUnavailable`.
+        """
         try:
             self._ready()
             self._start(lock)
@@ -63,6 +69,7 @@ class Storage:
             raise
 
     def _ready(self) -> None:
+        """Makes sure that this thread has a live connection. A new connection first migrates the tables."""
         local = self._local
         if getattr(local, "pid", None) == os.getpid():
             # An idle connection has nothing to say, unless the server has dropped it.

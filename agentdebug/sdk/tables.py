@@ -59,7 +59,7 @@ _VERSIONS = [
 
 
 class Session(Protocol):
-    """An open transaction. Placeholders are written `?`."""
+    """An open transaction on the ledger's database. Placeholders are written `?`."""
 
     def rows(self, sql: str, params: Sequence[Any] = ()) -> list[Any]: ...
 
@@ -68,7 +68,7 @@ class Session(Protocol):
 
 @dataclasses.dataclass(frozen=True)
 class Site:
-    """Where in a graph a call was made. All None outside one."""
+    """The thread, checkpoint and node from which a call was made. Outside a graph, they are None."""
 
     thread_id: str | None = None
     checkpoint_id: str | None = None  # of the root graph
@@ -77,6 +77,8 @@ class Site:
 
 @dataclasses.dataclass
 class Operation:
+    """A row of the table of operations: one side effect, however often it was attempted."""
+
     id: str
     tool: str
     business_key: str | None
@@ -101,12 +103,12 @@ class Operation:
 
     @property
     def status(self) -> str:
-        """The state, counting that a killed process cannot say so: past its deadline a call is unknown."""
+        """Returns the state to show. An overdue `prepared` is `unknown`, as a killed process cannot say so."""
         return "unknown" if self.state == "prepared" and not self.is_awaited else self.state
 
     @property
     def is_awaited(self) -> bool:
-        """Its last attempt has not raised, and is within its timeout."""
+        """Returns whether the last attempt may still report back: it has not raised or passed its deadline."""
         return self.error is None and self.deadline >= time.time()
 
     @property
@@ -116,6 +118,8 @@ class Operation:
 
 @dataclasses.dataclass
 class Attempt:
+    """A row of the table of attempts: one time that an operation was sent."""
+
     id: str
     operation_id: str
     state: str
@@ -129,6 +133,7 @@ class Attempt:
 
 
 def migrate(session: Session) -> None:
+    """Creates or upgrades the ledger's tables. Raises if they are of a newer version than this SDK."""
     session.rows(f"CREATE TABLE IF NOT EXISTS {MIGRATIONS} (version INTEGER PRIMARY KEY)")
     applied = len(session.rows(f"SELECT version FROM {MIGRATIONS}"))
     if applied > len(_VERSIONS):
@@ -177,20 +182,22 @@ def _update(session: Session, operation_id: str, only: str, **changes: Any) -> N
 
 
 def replace_arguments(session: Session, operation_id: str, arguments: str, identity: str, scope: str) -> None:
-    """For another try at an operation that definitely did nothing."""
+    """Gives a failed operation the arguments of its next try. That is safe, as it definitely did nothing."""
     _update(session, operation_id, "state = 'failed'", arguments=arguments, identity=identity, owed_in=scope)
 
 
 def delivered(session: Session, operation_id: str) -> None:
+    """Notes that the agent has been given the operation's outcome. From then on, nobody can correct it."""
     _update(session, operation_id, "owed_in IS NOT NULL", owed_in=None)
 
 
 def move_to(session: Session, operation_id: str, site: Site) -> None:
-    """An operation shows on the step that called for it last. Its attempts keep theirs."""
+    """Files the operation under the step that called for it last. Its attempts keep their own steps."""
     _update(session, operation_id, "1 = 1", checkpoint_id=site.checkpoint_id, node=site.node)
 
 
 def start_attempt(session: Session, operation_id: str, site: Site, timeout: float, *, first: bool, resend: bool) -> str:
+    """Records that the operation is about to be sent, and returns the attempt's id. Older open ones end."""
     now = time.time()
     if not first:
         _abandon_attempts(session, operation_id)
@@ -224,6 +231,7 @@ def _confirm(session: Session, operation_id: str, only: str, result: str, typed:
 
 
 def succeed(session: Session, operation_id: str, attempt_id: str, result: str, typed: str | None) -> None:
+    """Records the result that an attempt returned, which confirms its operation."""
     _end_attempt(session, attempt_id, "succeeded", None)
     # A receipt takes the place of what a person supposed.
     only = "(state <> 'confirmed' OR settled_by <> 'lookup')"
@@ -237,6 +245,7 @@ def confirm_by_lookup(session: Session, operation_id: str, result: str, typed: s
 
 
 def fail(session: Session, operation_id: str, attempt_id: str, error: str, refused: bool) -> None:
+    """Records that an attempt raised. Its operation becomes failed if the provider refused it, and else unknown."""
     _end_attempt(session, attempt_id, "rejected" if refused else "errored", error)
     if (latest := attempts(session, operation_id)[-1]).id == attempt_id:
         # Refusing a resend says nothing about the earlier attempt, which may have got through.
@@ -245,12 +254,13 @@ def fail(session: Session, operation_id: str, attempt_id: str, error: str, refus
 
 
 def fence(session: Session, thread_id: str) -> tuple[str | None, str | None]:
-    """Why the thread is quarantined, and the lease that a resume must hold."""
+    """Returns why the thread is quarantined, and the lease that a resume must hold. Either may be None."""
     found = session.rows(f"SELECT quarantine, lease FROM {session.table(FENCES)} WHERE thread_id = ?", [thread_id])
     return (found[0][0], found[0][1]) if found else (None, None)
 
 
 def set_fence(session: Session, thread_id: str, part: Literal["quarantine", "lease"], value: str | None) -> None:
+    """Sets a thread's quarantine or its lease. None clears it."""
     session.rows(
         f"INSERT INTO {session.table(FENCES)} (thread_id, {part}) VALUES (?, ?)"
         f" ON CONFLICT (thread_id) DO UPDATE SET {part} = excluded.{part}",
@@ -259,7 +269,7 @@ def set_fence(session: Session, thread_id: str, part: Literal["quarantine", "lea
 
 
 def settle(session: Session, operation: Operation, state: str, result: str | None, by: str, evidence: str) -> bool:
-    """Records what a person found out. False if the operation has changed since they looked at it."""
+    """Records what a person found out. Returns False if the operation has changed since they looked at it."""
     changed = session.rows(
         f"UPDATE {session.table(OPERATIONS)} SET state = ?, result = ?, typed_result = NULL, settled_by = ?,"
         " evidence = ?, updated_at = ? WHERE id = ? AND updated_at = ? AND owed_in IS NOT NULL RETURNING id",
@@ -271,7 +281,10 @@ def settle(session: Session, operation: Operation, state: str, result: str | Non
 
 
 def give_up_waiting(session: Session, thread_id: str, since: float) -> None:
-    """The process that sent the thread's open calls is gone, so they are unknown now, not at their deadline."""
+    """Makes the calls that the thread has sent `since` and not finished count as unknown at once.
+
+    Call it when the process that sent them is gone, so that nobody has to wait for their deadlines.
+    """
     session.rows(
         f"UPDATE {session.table(OPERATIONS)} SET deadline = ? WHERE state = 'prepared' AND updated_at >= ? AND id IN"
         f" (SELECT operation_id FROM {session.table(ATTEMPTS)} WHERE thread_id = ? AND state = 'started')",
@@ -280,7 +293,10 @@ def give_up_waiting(session: Session, thread_id: str, since: float) -> None:
 
 
 def forget_places(session: Session, thread_id: str, before: str | None) -> None:
-    """Those steps are deleted, or with None the whole thread. A later call must not be taken for a repeat of theirs."""
+    """Deletes the bindings of settled operations, so that a later call is not taken for a repeat of them.
+
+    Call it when the checkpoints older than `before` are deleted, or with None when the whole thread is.
+    """
     older, params = ("", []) if before is None else (" AND checkpoint_id < ?", [before])
     theirs = (
         f"SELECT id FROM {session.table(OPERATIONS)} WHERE thread_id = ? AND state IN ('confirmed', 'failed'){older}"

@@ -1,4 +1,4 @@
-"""Values as JSON."""
+"""Turns arguments and results into JSON, and tells whether anything is lost on the way."""
 
 import dataclasses
 import hashlib
@@ -12,6 +12,8 @@ _JSON_TYPES = (str, int, float, bool, list, type(None))
 
 
 def as_json(value: Any, sort_keys: bool = True) -> str:
+    """Returns any value as JSON, and never raises. What JSON cannot hold is written as text."""
+
     def plain(item: Any) -> Any:
         if hasattr(item, "model_dump"):
             return item.model_dump(mode="json")
@@ -30,7 +32,7 @@ def digest(*parts: Any) -> str:
 
 
 def is_plain(value: Any) -> bool:
-    """Whether JSON holds all of it, types included."""
+    """Returns whether JSON holds all of the value, including its types."""
     with suppress(RecursionError):
         return all(
             all(type(key) is str for key in part) if type(part) is dict else type(part) in _JSON_TYPES
@@ -40,12 +42,15 @@ def is_plain(value: Any) -> bool:
 
 
 def loses_content(text: str) -> bool:
-    """Whether the text has an object's address or a secret as pydantic hides it, in place of content."""
+    """Returns whether the text has an object's address, or pydantic's asterisks, in place of some content."""
     return bool(re.search(r" at 0x[0-9a-fA-F]+>|(?<![*\d])\*{10}(?![*\d])", text))
 
 
 def contradiction(arguments: dict[str, Any], question: Any, answers: Any) -> "str | None":
-    """The argument that a person was shown another value for, unless they answered with this one."""
+    """Returns the name of an argument for which the question showed another value, or else None.
+
+    An argument does not count if the person's answer holds its new value.
+    """
     given, shown, said = (json.loads(as_json(value)) for value in (arguments, question, answers))
     for name, value in given.items() if isinstance(given, dict) else ():
         seen = [part[name] for part in _parts(shown) if isinstance(part, dict) and name in part]
