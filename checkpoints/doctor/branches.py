@@ -1,4 +1,4 @@
-"""The shape of the history: branches that nobody meant, clocks that disagree, and holes."""
+"""Checks the shape of a thread's history, for branches that nobody meant, clocks that disagree, and holes."""
 
 from collections.abc import Iterator
 
@@ -10,6 +10,7 @@ from checkpoints.history.steps import Step
 
 
 def concurrent_runs(case: Case) -> Iterator[Finding]:
+    """Finds branches that two runs made by writing at once, and that the head does not descend from."""
     if case.extent.skewed:
         return
     on_the_way = {step.id for step in case.lineage}
@@ -37,7 +38,7 @@ def concurrent_runs(case: Case) -> Iterator[Finding]:
 
 
 def _lost_turns(case: Case, tip: Step) -> list[str] | None:
-    """None if the state has no conversation to compare."""
+    """Returns the user's turns that only a hidden branch has, or None if the state has no conversation."""
     if not case.conversations:
         return None
     kept = {text_of(message) for messages in case.conversations.values() for message in messages}
@@ -47,6 +48,7 @@ def _lost_turns(case: Case, tip: Step) -> list[str] | None:
 
 
 def clock_skew(case: Case) -> Iterator[Finding]:
+    """Finds checkpoints whose ids are smaller than their parent's, so that LangGraph may take the wrong head."""
     if not case.extent.skewed:
         return
     tip = case.steps[lineage.descent(case.links, case.head.id)[-1]]
@@ -65,6 +67,7 @@ def clock_skew(case: Case) -> Iterator[Finding]:
 
 
 def missing_ancestors(case: Case) -> Iterator[Finding]:
+    """Finds that earlier checkpoints are gone. That is a problem if a DeltaChannel is rebuilt from them."""
     oldest = case.lineage[0]
     if incomplete := [key for key, caveat in case.state.caveats.items() if caveat == "incomplete"]:
         yield Finding(
@@ -83,6 +86,7 @@ def missing_ancestors(case: Case) -> Iterator[Finding]:
 
 
 def expired_writes(case: Case) -> Iterator[Finding]:
+    """Finds the latest step whose writes have expired, as they can in Redis."""
     if lost := [step for step in case.lineage if step.header.writes_lost]:
         at_head = lost[-1] is case.head
         yield Finding(
@@ -96,6 +100,7 @@ def expired_writes(case: Case) -> Iterator[Finding]:
 
 
 def restarted_subgraphs(case: Case) -> Iterator[Finding]:
+    """Finds subgraphs that a replay started from their beginning, so that their nodes ran again."""
     for step, child in case.moves():
         earlier = {task.name: task for task in step.tasks}
         for task in child.tasks if child.header.source == "fork" else ():

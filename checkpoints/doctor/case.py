@@ -1,4 +1,4 @@
-"""What the checks look at. Each part is read when a check first asks for it."""
+"""Holds what the checks look at. Each part of a thread is read when a check first asks for it."""
 
 from collections.abc import Callable, Iterator, Sequence
 from datetime import UTC, datetime
@@ -24,7 +24,7 @@ Mask = Callable[[Value, Path], Value]
 
 
 class Entry(NamedTuple):
-    """A call in the ledger."""
+    """An operation or a held call of the ledger, as far as the checks need it."""
 
     id: str
     tool: str
@@ -35,6 +35,8 @@ class Entry(NamedTuple):
 
 
 class Case:
+    """One thread under examination: its newest steps, its state, its ledger entries and the runner's report."""
+
     def __init__(
         self,
         reader: Reader,
@@ -44,7 +46,7 @@ class Case:
         code: dict[str, Any] | None = None,
         whole: Sequence[Step] = (),
     ) -> None:
-        """`whole` is every step of the thread, by descending id, if those have been read already."""
+        """Reads the thread's newest steps, unless `whole` already has all of its steps, by descending id."""
         self.reader, self.thread_id, self.mask = reader, thread_id, mask
         self.operations = operations
         self.code = code  # the runner's report on this thread
@@ -64,10 +66,11 @@ class Case:
 
     @cached_property
     def lineage(self) -> list[Step]:
-        """The way to the head, oldest first."""
+        """Returns the steps on the way to the head, oldest first."""
         return [self.steps[id_] for id_ in reversed(lineage.ancestry(self.links, self.head.id))]
 
     def moves(self) -> Iterator[tuple[Step, Step]]:
+        """Yields each step on the way to the head together with the step after it."""
         return pairwise(self.lineage)
 
     @cached_property
@@ -83,6 +86,7 @@ class Case:
 
     @cached_property
     def conversations(self) -> dict[str, list[Value]]:
+        """Returns the lists of messages in the head's state, by their keys."""
         lists = {name: value for name, value in self.state.channels.items() if type(value) is list and value}
         found = {name: messages_in(name, value) for name, value in lists.items() if as_message(value[0], loosely=False)}
         return {name: messages for name, messages in found.items() if messages}
@@ -96,14 +100,16 @@ class Case:
         return (datetime.now(UTC) - self.head.time).total_seconds() if self.head.time else 0
 
     def innermost(self, step: Step, task: Task) -> tuple[Ref, str]:
+        """Returns the checkpoint at which a task's error or question arose, and the node as `outer > inner`."""
         inner_step, inner_task = self.subgraphs.innermost(step, task)
         return inner_step.header.ref, " > ".join([*node_path(inner_step.header.ref.ns), inner_task.name])
 
     def outputs(self, task: Task) -> dict[str, Value]:
+        """Returns what a task wrote to the state, by key."""
         return {w.channel: self.reader.decoder.value(w.blob) for w in task.output if is_state(w.channel)}
 
     def where_written(self, text: str | None) -> Ref:
-        """The step after the first write that holds `text`, such as a message's id."""
+        """Returns the checkpoint after the first write that holds `text`, such as an id, or else the head."""
         for step, child in self.moves() if text else ():
             blobs = [self.reader.decoder.decrypted(w.blob) for task in step.tasks for w in task.output]
             if any(str(text).encode() in bytes(blob.data) for blob in [*blobs, *(w.blob for w in step.loose_writes)]):
@@ -111,12 +117,15 @@ class Case:
         return self.head.header.ref
 
     def shown(self, value: Value, path: Path = (), render: Callable[[Value], str] = line) -> str:
+        """Returns a value as a short, masked line for a finding. `path` is where the value lies in the state."""
         return shortened(render(self.mask(clipped(value, 200), path)), 200).replace("`", "'")
 
     def said(self, text: str) -> str:
+        """Returns text from the thread as a short, masked line for a finding."""
         return self.shown(text, render=str)
 
 
 def named(names: Sequence[str]) -> str:
+    """Returns the names in backticks, joined as in "`a`, `b` and `c`"."""
     quoted = [f"`{name}`" for name in dict.fromkeys(names)]
     return " and ".join(filter(None, [", ".join(quoted[:-1]), *quoted[-1:]]))

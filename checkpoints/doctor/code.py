@@ -1,4 +1,4 @@
-"""The thread against today's code, from what the contained runner reported."""
+"""Checks a thread against today's code, from what a runner in the sandbox reported."""
 
 from collections.abc import Iterator
 
@@ -8,6 +8,7 @@ from checkpoints.history.due_tasks import UNNAMED
 
 
 def against_code(case: Case) -> Iterator[Finding]:
+    """Finds nodes, keys and classes that the code lacks, values that fail its schema, and broken invariants."""
     report, at = case.code, case.head.header.ref
     if report is None:
         return

@@ -1,4 +1,4 @@
-"""Values that we cannot read, or that other systems will refuse."""
+"""Checks for values that agentdebug cannot read, or that other systems will refuse."""
 
 from collections.abc import Iterator
 
@@ -9,6 +9,7 @@ from checkpoints.history.values import form_of, walk
 
 
 def unreadable(case: Case) -> Iterator[Finding]:
+    """Finds values in the head's state that cannot be decoded."""
     whole = {"the checkpoint": case.state.unreadable} if case.state.unreadable else {}
     for key, value in (whole or case.state.channels).items():
         if form_of(value) == "$opaque" and value["$opaque"] != NOT_LOADED:
@@ -22,6 +23,7 @@ def unreadable(case: Case) -> Iterator[Finding]:
 
 
 def unportable(case: Case) -> Iterator[Finding]:
+    """Finds NUL, NaN and infinity in the state of a failed or pending thread."""
     for key, value in case.state.channels.items() if case.status in ("failed", "pending") else ():
         for item in walk(value):
             odd = "a NUL character" if type(item) is str and "\0" in item else None

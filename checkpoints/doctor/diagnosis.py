@@ -35,7 +35,7 @@ logger = logging.getLogger(__name__)
 
 
 def diagnose(case: Case) -> list[Finding]:
-    """Problems first."""
+    """Returns the findings of every check, with problems before notes, and at most five of each kind."""
     findings: list[Finding] = []
     counts: Counter[str] = Counter()
     families = (recorded,) if recorded.applies(case) else _FAMILIES
@@ -58,7 +58,10 @@ def diagnose(case: Case) -> list[Finding]:
 
 
 def generalised(finding: Finding) -> str:
-    """The same for findings that differ only in ids and numbers. Names in backticks stay."""
+    """Returns a finding's message without its ids and numbers, by which the inbox groups it.
+
+    Names in backticks stay.
+    """
     parts = (finding.group or finding.message).split("`")
     for pattern, stand_in in _PARTICULAR:
         parts[::2] = [pattern.sub(stand_in, part) for part in parts[::2]]

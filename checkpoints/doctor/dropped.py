@@ -1,4 +1,4 @@
-"""Work that was under way and will never be finished."""
+"""Checks for work that was under way and will never be finished."""
 
 from collections.abc import Iterator
 
@@ -15,6 +15,7 @@ def _questions(case: Case, tasks: list[Task]) -> list[str]:
 
 
 def abandoned_questions(case: Case) -> Iterator[Finding]:
+    """Finds questions that were dropped because new input arrived before their answer."""
     for position, (step, child) in enumerate(case.moves()):
         for task in step.tasks if child.header.source == "input" else ():
             if task.planned and task.state == "waiting":
@@ -33,6 +34,7 @@ def abandoned_questions(case: Case) -> Iterator[Finding]:
 
 
 def dead_joins(case: Case) -> Iterator[Finding]:
+    """Finds joins that still wait for a node, in a thread that looks finished."""
     fed = any(write.channel.startswith("join:") for step in case.lineage for t in step.tasks for write in t.output)
     unrecorded = not any(task.output for step in case.lineage for task in step.tasks)
     if case.status != "done" or not (fed or unrecorded or case.head.header.source == "update"):
@@ -59,6 +61,7 @@ def dead_joins(case: Case) -> Iterator[Finding]:
 
 
 def edits(case: Case) -> Iterator[Finding]:
+    """Finds edits with `update_state` that discarded a finished task's result, or that left nothing to run."""
     for step, child in case.moves():
         # An edit of an older step is a deliberate branch, and leaves the first one whole.
         if child.header.source == "update" and not any(c.header.source == "loop" for c in case.children[step.id]):

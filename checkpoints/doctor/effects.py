@@ -1,4 +1,4 @@
-"""Where the ledger and the checkpoints disagree."""
+"""Checks the ledger against the checkpoints."""
 
 from collections.abc import Iterator
 
@@ -20,6 +20,7 @@ _OPEN = {
 
 
 def open_calls(case: Case) -> Iterator[Finding]:
+    """Finds operations whose outcome is unknown, and calls that are held."""
     for entry in case.operations:
         if entry.state in _OPEN:
             check, message, advice = _OPEN[entry.state]
@@ -28,7 +29,10 @@ def open_calls(case: Case) -> Iterator[Finding]:
 
 
 def unrecorded_effects(case: Case) -> Iterator[Finding]:
-    """An operation is filed under the step that last called for it. That step should have been completed."""
+    """Finds confirmed operations whose result never reached the state.
+
+    An operation is filed under the step that last called for it, so that step should have been completed.
+    """
     completed = {
         step.id
         for step, child in case.moves()

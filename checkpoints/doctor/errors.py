@@ -1,4 +1,4 @@
-"""Errors that were stored."""
+"""Checks the errors that a thread's tasks stored."""
 
 from collections.abc import Iterator
 
@@ -10,6 +10,7 @@ from checkpoints.history.values import form_of, walk
 
 
 def failed_tasks(case: Case) -> Iterator[Finding]:
+    """Finds the head's tasks that raised, apart from those that were only cancelled because another did."""
     failed = [task for task in case.head.tasks if task.planned and task.state == "failed"]
     # When one task fails, an async graph cancels its siblings.
     causes = [task for task in failed if not task.error_text.startswith("CancelledError")] or failed
@@ -20,12 +21,13 @@ def failed_tasks(case: Case) -> Iterator[Finding]:
 
 
 def did_not_route(task: Task) -> bool:
+    """Returns whether a task has both an output and an error, and scheduled nothing after itself."""
     routes = any(write.channel.startswith((*TRIGGER_PREFIXES, SENDS)) for write in task.output)
     return task.error is not None and task.state == "finished" and not routes
 
 
 def routers(case: Case) -> Iterator[Finding]:
-    """A router runs after its node, so its error is stored beside the node's output."""
+    """Finds routers that raised. A router runs after its node, so its error is stored beside the node's output."""
     for step in case.lineage[-2:] if case.head.header.source == "loop" else [case.head]:
         for task in filter(did_not_route, step.tasks):
             at_head = step is case.head
@@ -46,6 +48,7 @@ def routers(case: Case) -> Iterator[Finding]:
 
 
 def classes_loaded_as_dicts(case: Case) -> Iterator[Finding]:
+    """Finds a stored object that a node got as a plain dict, as when its class has moved."""
     if not any("'dict' object has no attribute" in task.error_text for task in case.head.tasks):
         return
     attributes = " ".join(task.error_text for task in case.head.tasks)

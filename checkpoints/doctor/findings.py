@@ -1,3 +1,5 @@
+"""The `Finding` that every check yields, and the title of each kind."""
+
 from typing import Any, Literal, TypeAlias
 
 from msgspec import Struct
@@ -51,6 +53,8 @@ TITLES = {
 
 
 class Finding(Struct):
+    """A problem or a note about a thread. `check` is its kind, and one of the keys of `TITLES`."""
+
     check: str
     severity: Severity
     at: Ref  # the step where it began
@@ -66,7 +70,7 @@ class Finding(Struct):
         return TITLES[self.check]
 
     def without_text(self) -> "Finding":
-        """For storing a finding about an encrypted thread."""
+        """Returns a copy that quotes nothing of the thread, to be stored for one that is encrypted."""
         return Finding(
             self.check, self.severity, self.at, "The thread is encrypted. Open it for the details.", "", self.node
         )

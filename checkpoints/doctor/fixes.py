@@ -1,4 +1,4 @@
-"""The repair that a finding calls for, filled in. It works on real values, so masked ones survive it."""
+"""Fills in the repairs that findings call for. It works on unmasked values, so that a repair keeps their secrets."""
 
 import hashlib
 import json
@@ -21,6 +21,8 @@ _KEYS_OFFERED = 4
 
 
 class Fix(Struct):
+    """A suggested repair, which an operator can adjust and then propose."""
+
     title: str  # names are in backticks
     changes: list[Change] = []
     editable: list[str] = []  # paths that the operator may want to word themselves
@@ -40,6 +42,7 @@ Results = Mapping[str, tuple[str, Value]]
 
 
 def fixes(case: Case, findings: Sequence[Finding], results: Results) -> list[Fix]:
+    """Returns the fixes for these findings, each fix once. Some findings have none, and some have several."""
     found: dict[str, Fix] = {}
     for finding in findings:
         if finding.check == "unrecorded-effect":
@@ -53,7 +56,7 @@ def fixes(case: Case, findings: Sequence[Finding], results: Results) -> list[Fix
 
 
 def _tool_result(case: Case, key: str, call: Value, text: str, *, failed: bool) -> Value:
-    """Spelt like the other messages of its list."""
+    """Returns a tool message that answers a call, spelt like the other messages of its list."""
     named = {"content": text, "tool_call_id": call.get("id"), "name": call.get("name")}
     if is_message(first := case.state.channels[key][0]):
         return {"$message": "tool", **named, **({"status": "error"} if failed else {})}
@@ -112,7 +115,7 @@ def _bloat(case: Case, finding: Finding) -> Iterator[Fix]:
 
 
 def _answering(case: Case, key: str, texts: Callable[[Value], str], *, failed: bool) -> list[Change]:
-    """A result for each call of the last message."""
+    """Returns the changes that append a result for each call of the last message."""
     end = len(case.conversations[key])
     return [
         Change("added", (key, end + n), new=_tool_result(case, key, call, texts(call), failed=failed))
@@ -146,6 +149,7 @@ def _setting(case: Case, key: str, value: Value) -> Change:
 
 
 def _receipts(case: Case, finding: Finding, results: Results) -> Iterator[Fix]:
+    """Yields the fixes that write a confirmed operation's result into the state."""
     if finding.evidence[0] not in results:
         return
     tool, result = results[finding.evidence[0]]
@@ -166,6 +170,7 @@ def _receipts(case: Case, finding: Finding, results: Results) -> Iterator[Fix]:
 
 
 def _standing_in(node: str, editable: Sequence[str] = ()) -> Fix:
+    """Returns the fix in which the operator supplies what a node would have returned."""
     needs = f"Set what `{node}` would have returned, from the provider's own records."
     return Fix(f"Record what `{node}` did, and go on after it", [], list(editable), needs, node)
 
@@ -242,7 +247,7 @@ def _moved_class(case: Case, finding: Finding) -> Iterator[Fix]:
     module, name = finding.facts["class"]
 
     def renamed(value: Value) -> Value:
-        """Without a module, the class of that name which today's graph has loaded is meant."""
+        """Drops the class's module from the value. The class of that name in today's graph is then meant."""
         if type(value) is not dict:
             return [renamed(item) for item in value] if type(value) is list else value
         return {key: renamed(part) for key, part in value.items() if not (key == "module" and is_it(value))}

@@ -1,4 +1,4 @@
-"""What would go wrong on resuming, or may have."""
+"""Checks for what would go wrong when a thread is resumed, or may have gone wrong when it was."""
 
 from collections.abc import Iterator
 
@@ -10,6 +10,7 @@ from checkpoints.history.steps import RESUME
 
 
 def stale_answers(case: Case) -> Iterator[Finding]:
+    """Finds a stored answer to an earlier question, which a plain resume would give to the present one."""
     waiting = [task for task in case.head.tasks if task.planned and task.state == "waiting"]
     for write in case.head.loose_writes if waiting else ():
         if write.channel == RESUME:
@@ -29,7 +30,10 @@ def stale_answers(case: Case) -> Iterator[Finding]:
 
 
 def shared_interrupts(case: Case) -> Iterator[Finding]:
-    """Calls in one task run again together, and take the task's answers in whatever order they ask."""
+    """Finds tasks that hold several tool calls and asked a question.
+
+    Such calls run again together, and take the task's answers in whatever order they ask.
+    """
     advice = "Give each call a task of its own, with Send. Until then, check which call gets each answer."
     for step in case.lineage:
         for task in step.tasks:
@@ -59,7 +63,10 @@ def shared_interrupts(case: Case) -> Iterator[Finding]:
 
 
 def reruns(case: Case) -> Iterator[Finding]:
-    """Rows cannot show what a node does before it asks. They do show that it ran, or will run, twice."""
+    """Notes the last node that asked a question, since it runs again from its start when it is answered.
+
+    The rows cannot show what the node does before it asks.
+    """
     asking = [(step, task) for step in case.lineage for task in step.tasks if task.planned and task.questions]
     for step, task in asking[-1:]:
         waiting = step is case.head and task.state == "waiting"
@@ -81,6 +88,7 @@ def reruns(case: Case) -> Iterator[Finding]:
 
 
 def finished_siblings(case: Case) -> Iterator[Finding]:
+    """Finds finished tasks beside a failed or waiting one, whose results an edit would discard."""
     for task in case.head.tasks if case.status in ("failed", "interrupted") else ():
         if task.planned and task.state == "finished" and task.error is None and (outputs := case.outputs(task)):
             yield Finding(

@@ -1,4 +1,4 @@
-"""The checks for a thread of another framework: its errors, and what its adapter remarks on."""
+"""Checks a thread of a framework other than LangGraph, by its errors and by what its adapter remarks on."""
 
 import time
 from collections import Counter
@@ -13,6 +13,7 @@ _PER_CHECK = 5
 
 
 def applies(case: Case) -> bool:
+    """Returns whether the thread is of another framework, and so gets these checks in place of all the others."""
     return isinstance(case.reader.rows, Remarking)
 
 
@@ -22,7 +23,7 @@ def _rows(case: Case) -> Remarking:
 
 
 def failures(case: Case) -> Iterator[Finding]:
-    """An error is repeated by each task that it passed through. The first names it."""
+    """Finds each distinct error at the head. Every task that it passed through repeats it, so the first is named."""
     failed = {task.error_text: task for task in reversed(case.head.tasks) if task.state == "failed"}
     for error, task in reversed(failed.items()):
         node = case.said(task.name)
@@ -31,6 +32,7 @@ def failures(case: Case) -> Iterator[Finding]:
 
 
 def remarks(case: Case) -> Iterator[Finding]:
+    """Turns the adapter's remarks into findings, and adds the ledger's open calls that they do not cover."""
     found = _rows(case).remarks(case.thread_id)
     counts: Counter[str] = Counter()
     for remark in found:

@@ -1,4 +1,4 @@
-"""Loops, doubled lists and state that only grows."""
+"""Checks for loops, doubled lists and state that only grows."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -19,7 +19,7 @@ _LISTS_OPENED = 6
 
 
 def tool_loop(case: Case) -> Finding | None:
-    """The same call, with the same result, again and again since the user last spoke."""
+    """Finds a tool call that was made again and again with the same result, since the user last spoke."""
     for key, messages in case.conversations.items():
         turn = list(takewhile(lambda message: message["$message"] != "human", reversed(messages)))[::-1]
         calls: dict[str, list[Value]] = {}
@@ -54,7 +54,7 @@ def loops(case: Case) -> Iterator[Finding]:
 
 
 def doubled_lists(case: Case) -> Iterator[Finding]:
-    """A reducer appends, so a write that holds the whole list doubles it."""
+    """Finds lists that were doubled, because a write held the whole list and the reducer appended it."""
     for key, items in case.state.known.items():
         if type(items) is list and _has_twins(items):
             suspects = [
@@ -106,6 +106,7 @@ def _doubling(case: Case, key: str, step: Step, child: Step, node: str, written:
 
 
 def repeated_prompts(case: Case) -> Iterator[Finding]:
+    """Finds a system message that a conversation holds several times."""
     for key, messages in case.conversations.items():
         prompts = [message for message in messages if message["$message"] == "system"]
         for text, count in Counter(map(text_of, prompts)).most_common(1):
@@ -124,6 +125,7 @@ def repeated_prompts(case: Case) -> Iterator[Finding]:
 
 
 def bloat(case: Case) -> Iterator[Finding]:
+    """Finds a large state, or a large value that every checkpoint saves again."""
     sizes = case.state.sizes
     total = sum(sizes.values())
     # Only a whole checkpoint stores unchanged values again.

@@ -1,4 +1,4 @@
-"""A head with work due and no error, and its likely cause."""
+"""Checks a thread that has work due and no error, and names the likely cause."""
 
 from collections.abc import Iterator
 
@@ -13,6 +13,7 @@ _MIN_LOOP_TURNS = 5
 
 
 def stalls(case: Case) -> Iterator[Finding]:
+    """Finds why a pending thread stands still: a breakpoint, a loop, a dead worker, or a step that was not saved."""
     if (
         case.status != "pending"
         or case.head.id in case.children
@@ -53,13 +54,13 @@ def stalls(case: Case) -> Iterator[Finding]:
 
 
 def next_look(case: Case) -> float | None:
-    """When time alone will change what is found about this thread."""
+    """Returns the Unix time at which waiting alone will change this thread's findings, or None if it will not."""
     waits = [wait for wait in (_SAVING_SECONDS, STALLED_AFTER_SECONDS) if case.idle_seconds <= wait + 1]
     return case.head.time.timestamp() + waits[0] + 2 if case.status == "pending" and waits and case.head.time else None
 
 
 def _turns(case: Case) -> int:
-    """How often the latest run repeated its last few steps, if that looks like a loop."""
+    """Returns how often the latest run repeated its last few steps, or 0 if that does not look like a loop."""
     run = []
     for step in reversed(case.lineage):
         if step.header.source != "loop":
@@ -73,6 +74,7 @@ def _turns(case: Case) -> int:
 
 
 def _unfinished_step(case: Case) -> Iterator[Finding]:
+    """Finds why no checkpoint followed a step whose tasks all finished."""
     writers: dict[str, list[tuple[str, Value]]] = {}
     for task in case.head.tasks:
         for key, value in case.outputs(task).items():

@@ -1,4 +1,4 @@
-"""Providers insist that each tool call is followed directly by its result."""
+"""Checks that each tool call is followed directly by its result, as model providers demand."""
 
 import re
 from collections.abc import Iterator
@@ -17,6 +17,7 @@ _REJECTED = "Models reject such a history, so later turns fail."
 
 
 def pairing(case: Case) -> Iterator[Finding]:
+    """Finds calls without a result, results that are misplaced or answer no call, and swallowed interrupts."""
     for key, messages in case.conversations.items():
         for finding in chain(_calls(case, messages), _results(case, messages)):
             finding.facts["key"] = key

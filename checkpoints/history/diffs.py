@@ -1,4 +1,4 @@
-"""Structural differences between plain values."""
+"""Finds the differences between two plain values, and applies such differences to a value."""
 
 from collections.abc import Iterable, Iterator
 from difflib import SequenceMatcher
@@ -14,7 +14,7 @@ _MAX_ALIGNED_ITEMS = 2_000
 
 
 class Change(Struct, frozen=True):
-    """Changes apply in order: a list index counts the changes before it."""
+    """One difference at one path. Changes apply in order, so a list index counts the changes before it."""
 
     kind: Literal["added", "removed", "changed"]
     path: Path
@@ -31,6 +31,7 @@ class Change(Struct, frozen=True):
 
 
 def diff(old: Value, new: Value, path: Path = ()) -> Iterator[Change]:
+    """Yields the changes that turn `old` into `new`."""
     if type(old) is list and type(new) is list:
         yield from diff_items(old, new, path)
         return
@@ -50,7 +51,11 @@ def diff(old: Value, new: Value, path: Path = ()) -> Iterator[Change]:
 
 
 def diff_items(old: list[Value], new: list[Value], path: Path, offset: int = 0) -> Iterator[Change]:
-    """Items with an id are matched by it, the others by content. `offset` is the index of the first."""
+    """Yields the changes between two lists.
+
+    Items with an id are matched by it, and the others by content. The lists may be slices of longer ones, and `offset`
+    is then the index of their first item.
+    """
     start, old_end, new_end = 0, len(old), len(new)
     while start < min(old_end, new_end) and same(old[start], new[start]):
         start += 1
@@ -68,6 +73,7 @@ def diff_items(old: list[Value], new: list[Value], path: Path, offset: int = 0) 
 
 
 def apply(value: Value, changes: Iterable[Change]) -> Value:
+    """Returns a copy of the value with the changes made."""
     for change in changes:
         value = _applied(value, change.path, change)
     return value
@@ -90,7 +96,7 @@ def _applied(value: Value, path: Path, change: Change) -> Value:
 
 
 def _kind(value: Value) -> Value:
-    """Only values of one kind are compared part by part."""
+    """Returns an object's class or a message's role. Only values of one kind are compared part by part."""
     form = form_of(value)
     if form == "$object":
         return value["$object"], value.get("module")
@@ -102,7 +108,7 @@ def _id(item: Value) -> Value:
 
 
 def _aligned(old: list[Value], new: list[Value]) -> Iterator[tuple[list[Value], list[Value]]]:
-    """Pairs of lists that hold one item or none."""
+    """Yields the old and new items side by side. Each side is a list of one item, or empty if it has no match."""
     blocks = [("replace", 0, len(old), 0, len(new))]
     if old and new and len(old) + len(new) <= _MAX_ALIGNED_ITEMS:
         keys = [[canonical(item if _id(item) is None else [_id(item)]) for item in side] for side in (old, new)]

@@ -1,4 +1,4 @@
-"""Which tasks a checkpoint schedules, worked out from its trigger channels instead of the graph."""
+"""Works out which tasks a checkpoint schedules, from its trigger channels, so that the graph is not needed."""
 
 from collections.abc import Iterable
 from typing import Any, TypeAlias
@@ -21,6 +21,8 @@ Triggers: TypeAlias = dict[str, set[str]]
 
 
 class Planned(Struct):
+    """A task that a checkpoint schedules, with the ids that LangGraph may have given it."""
+
     name: str
     send_index: int | None
     ids: list[str]  # the recipe changed between versions; the likeliest is first
@@ -29,13 +31,14 @@ class Planned(Struct):
 
 
 def steers(body: Body, channel: str) -> bool:
-    """Whether a channel takes part in scheduling. Before format 3, each node has one of its own name."""
+    """Returns whether a channel takes part in scheduling. Before format 3, each node has one of its own name."""
     return (
         channel.startswith(TRIGGER_PREFIXES) or channel in (START, SENDS) or (body.format < 3 and channel in body.seen)
     )
 
 
 def known_triggers(bodies: Iterable[Body]) -> Triggers:
+    """Returns the channels that start each node, as far as these checkpoints show them."""
     triggers: Triggers = {}
     for body in bodies:
         for node, channels in body.seen.items():
@@ -48,6 +51,7 @@ def known_triggers(bodies: Iterable[Body]) -> Triggers:
 
 
 def plan(header: Header, body: Body, triggers: Triggers, decoder: Decoder) -> list[Planned]:
+    """Returns the tasks that a checkpoint schedules: first its Sends, then the nodes whose triggers have fired."""
     planned = [
         Planned(node, index, _task_ids(header, body, node, PUSH, [[str(index)]]))
         for index, node in enumerate(_send_targets(body, decoder))
@@ -66,6 +70,7 @@ def plan(header: Header, body: Body, triggers: Triggers, decoder: Decoder) -> li
 
 
 def join_sources(channel: str) -> set[str]:
+    """Returns the nodes that a join waits for, from a channel's name such as `join:a+b:c`."""
     return set(channel.removeprefix("join:").rpartition(":")[0].split("+"))
 
 

@@ -1,4 +1,4 @@
-"""History is a tree. These walk its parent links, and survive the cycles of a damaged store."""
+"""Walks the parent links of a thread's checkpoints, which form a tree. A cycle in a damaged source does no harm."""
 
 from collections.abc import Mapping
 from typing import TypeAlias
@@ -7,7 +7,7 @@ Links: TypeAlias = Mapping[str, str | None]
 
 
 def newest_first(links: Links) -> list[str]:
-    """By descending id, except that a child always comes before its parent."""
+    """Returns the ids in descending order, except that a child always comes before its parent."""
     ranks: dict[str, tuple[str, int]] = {}
     for start in sorted(links):
         chain = []
@@ -25,7 +25,7 @@ def newest_first(links: Links) -> list[str]:
 
 
 def ancestry(links: Links, checkpoint_id: str) -> list[str]:
-    """The checkpoint, then its ancestors as far as they exist."""
+    """Returns the checkpoint's id, and then those of its ancestors as far as they exist."""
     chain: dict[str, None] = {}
     current: str | None = checkpoint_id
     while current is not None and current in links and current not in chain:
@@ -35,7 +35,7 @@ def ancestry(links: Links, checkpoint_id: str) -> list[str]:
 
 
 def descent(links: Links, checkpoint_id: str) -> list[str]:
-    """From the checkpoint down to its newest descendant."""
+    """Returns the ids on the way from the checkpoint down to its newest descendant."""
     family = {checkpoint_id}
     tip = checkpoint_id
     for candidate in reversed(newest_first(links)):

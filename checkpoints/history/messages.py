@@ -1,4 +1,4 @@
-"""Chat messages, as state and writes hold them."""
+"""Recognises chat messages in states and writes, and reads their parts."""
 
 from collections.abc import Sequence
 
@@ -17,7 +17,10 @@ _ROLES = {
 
 
 def as_message(item: Value, *, loosely: bool = True) -> Value | None:
-    """Input may spell a message as a dict, or (`loosely`) as a string or a [role, text] pair."""
+    """Returns the item as a `$message` form, or None if it is no message.
+
+    A graph's input may spell a message as a dict. With `loosely`, a string or a [role, text] pair counts too.
+    """
     if is_message(item):
         return item
     if type(item) is dict and not form_of(item) and "content" in item:
@@ -32,7 +35,7 @@ def as_message(item: Value, *, loosely: bool = True) -> Value | None:
 
 
 def messages_in(channel: str, value: Value) -> list[Value] | None:
-    """The messages, if this value is one or a list of nothing else."""
+    """Returns the messages in a value that is one message or a list of nothing else. Otherwise returns None."""
     loosely = channel == "messages"
     if single := as_message(value, loosely=loosely):
         return [single]

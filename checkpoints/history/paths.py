@@ -1,4 +1,4 @@
-"""Paths into state, written `refund.cents`, `messages[2].content` or `files["a.txt"]`."""
+"""Parses and follows paths into a state, such as `refund.cents`, `messages[2].content` or `files["a.txt"]`."""
 
 import json
 import re
@@ -29,7 +29,7 @@ def format_path(path: Path) -> str:
 
 
 def read_path(text: str) -> tuple[Path, str]:
-    """The path at the start of `text`, and the rest."""
+    """Returns the path at the start of `text`, and the rest of the text."""
     keys: list[Key] = []
     position = 0
     while part := _PART.match(text, position):
@@ -50,7 +50,7 @@ def parse_path(text: str) -> Path:
 
 
 def lookup(value: Value, path: Path) -> Value:
-    """The value at `path`, or MISSING."""
+    """Returns the part of the value at `path`, or MISSING."""
     for key in path:
         if type(value) is list:
             if not isinstance(key, int) or not -len(value) <= key < len(value):

@@ -1,4 +1,4 @@
-"""Values that stand for an object in S3: a URI, or a dict with a URI or with a bucket and a key."""
+"""Finds the values that point to an object in S3: a URI, or a dict with a URI or with a bucket and a key."""
 
 import base64
 import re
@@ -16,6 +16,8 @@ _SIZE_NAMES = ("size", "sizebytes", "bytes", "contentlength")
 
 
 class Pointer(NamedTuple):
+    """An object in S3, with whatever the state says of its version, size and digest."""
+
     bucket: str
     key: str
     version: str | None = None
@@ -32,6 +34,7 @@ class Pointer(NamedTuple):
 
 
 def pointer_of(value: Value) -> Pointer | None:
+    """Returns the object that the value points to, or None if it is no pointer."""
     if type(value) is str:
         return Pointer(*found.groups()) if (found := _URI.fullmatch(value)) else None  # type: ignore[arg-type]
     fields = fields_of(value)
@@ -51,7 +54,7 @@ def pointer_of(value: Value) -> Pointer | None:
 
 
 def _digest(text: Value) -> str | None:
-    """S3's own checksums are in base64."""
+    """Returns a SHA-256 digest in hex, or None if the text is none. S3's own checksums are in base64."""
     text = re.sub(r"(?i)^sha-?256[:=-]", "", text) if type(text) is str else ""
     if re.fullmatch(r"[0-9a-fA-F]{64}", text):
         return str(text.lower())
@@ -59,7 +62,7 @@ def _digest(text: Value) -> str | None:
 
 
 def pointers_in(value: Value, path: Path = (), *, budget: int | None = None) -> Iterator[tuple[Path, Pointer]]:
-    """In document order, among the first `budget` parts."""
+    """Yields each pointer in a value with its path, in document order. At most `budget` parts are looked at."""
     stack, looked = [(path, value)], 0
     while stack and (budget is None or (looked := looked + 1) <= budget):
         path, item = stack.pop()

@@ -1,4 +1,4 @@
-"""Reads threads out of a store's rows."""
+"""Reads the steps of threads out of a source's rows."""
 
 import re
 from collections.abc import Collection, Iterator, Sequence
@@ -28,12 +28,16 @@ def batched(items: Sequence[T], size: int) -> Iterator[list[T]]:
 
 
 class Page(Struct):
+    """One page of a thread's timeline."""
+
     steps: list[Step]  # newest first
     parents: dict[str, Step]  # those of the steps' parents that are not on this page
     older: str | None  # where the next page starts
 
 
 class Reader:
+    """Reads steps and states from one consistent view of a source. A source's `read()` gives one."""
+
     def __init__(self, rows: Rows, decoder: Decoder) -> None:
         self.rows = rows
         self.decoder = decoder
@@ -41,6 +45,7 @@ class Reader:
         self.stored_states = States(rows, decoder)  # for a look at what was written: it never runs the agent's code
 
     def extent(self, thread_id: str, ns: str = "") -> Extent:
+        """Returns the size and the head of a thread's namespace. Raises NotFound if there is none."""
         if extent := self.rows.extent(thread_id, ns):
             return extent
         if ns and self.rows.extent(thread_id, ""):
@@ -54,7 +59,10 @@ class Reader:
         raise NotFound(f"Thread {ref.thread_id!r} has no checkpoint {ref.id!r}.")
 
     def locate(self, thread_id: str, checkpoint_id: str) -> Ref:
-        """A checkpoint by its id alone, whichever namespace holds it. A step's number names an ancestor of the head."""
+        """Finds a checkpoint by its id, in whichever namespace holds it, or by its step's number.
+
+        A number names the head or one of its ancestors.
+        """
         namespaces = ["", *self.rows.subgraphs(thread_id)]
         for header in self.rows.headers([Ref(thread_id, ns, checkpoint_id) for ns in namespaces]):
             return header.ref
@@ -70,14 +78,17 @@ class Reader:
         return self.steps([self.header(ref)], max_bytes)[0]
 
     def head(self, thread_id: str, ns: str = "", max_bytes: int = 0) -> Step:
-        """The checkpoint that LangGraph would resume from: the one with the greatest id."""
+        """Returns the step that LangGraph would resume from, which is the one with the greatest id."""
         headers = self.rows.window(thread_id, ns, None, 1)
         if not headers:
             self.extent(thread_id, ns)
         return self.steps(headers, max_bytes)[0]
 
     def ordered(self, thread_id: str, ns: str, start: str | None, limit: int, *, skewed: bool) -> list[Header]:
-        """From `start` backwards. Id order follows the parent links unless the extent is `skewed`."""
+        """Returns headers from `start` backwards, children before their parents.
+
+        That is the order of their ids, unless the extent is `skewed`.
+        """
         if not skewed:
             return self.rows.window(thread_id, ns, start, limit)
         order = lineage.newest_first(self.rows.links(thread_id, ns))
@@ -94,6 +105,7 @@ class Reader:
         skewed: bool = False,
         max_bytes: int = 0,
     ) -> Page:
+        """Returns `limit` steps of the timeline, from `start` or from the newest."""
         headers = self.ordered(thread_id, ns, start, limit + 1, skewed=skewed)
         shown = min(limit, len(headers))
         older = headers[limit].ref.id if len(headers) > limit else None
@@ -104,7 +116,7 @@ class Reader:
         return Page(steps[:shown], {step.id: step for step in steps[shown:]}, older)
 
     def newer(self, ref: Ref, distance: int, *, skewed: bool) -> str | None:
-        """The id that many places above `ref` in the timeline; None if that is the top or beyond."""
+        """Returns the id that is `distance` places above `ref` in the timeline, or None at the top or beyond."""
         if skewed:
             order = lineage.newest_first(self.rows.links(ref.thread_id, ref.ns))
             place = order.index(ref.id) - distance if ref.id in order else 0
@@ -113,20 +125,27 @@ class Reader:
         return above[distance - 1] if len(above) > distance else None
 
     def timeline(self, thread_id: str, ns: str = "", max_bytes: int = 0) -> list[Step]:
-        """Every step, newest first."""
+        """Returns every step of a namespace, newest first."""
         extent = self.extent(thread_id, ns)
         return self.page(thread_id, ns, limit=extent.checkpoints, skewed=extent.skewed, max_bytes=max_bytes).steps
 
     def with_states(
         self, steps: Sequence[Step], only: Collection[str] | None, max_bytes: int = MAX_VALUE_BYTES
     ) -> Iterator[tuple[Step, State]]:
-        """A few at a time, as each can be large."""
+        """Yields each step with its state, or `only` some channels of it.
+
+        States are read a few at a time, as each can be large.
+        """
         for batch in batched(steps, _STATES_AT_ONCE if only is None else 25 * _STATES_AT_ONCE):
             bodies = [self._trimmed(body, only) for body in self.rows.bodies([s.header.ref for s in batch])]
             yield from zip(batch, self.states.of(bodies, only, max_bytes), strict=True)
 
     def steps(self, headers: Sequence[Header], max_bytes: int = 0, *, as_planned: bool = False) -> list[Step]:
-        """Checkpoints are opened only where the writes do not name every task that ran, or if `as_planned`."""
+        """Returns the step of each header.
+
+        Written values larger than `max_bytes` may be left unloaded. A checkpoint is opened only where its writes do not
+        name every task that ran, or if `as_planned` is set.
+        """
         writes = self.rows.writes([header.ref for header in headers], max_bytes)
         completed = {header.parent_id for header in headers if header.metadata.get("source") == "loop"}
         unclear = [
@@ -155,7 +174,7 @@ class Reader:
         return steps
 
     def outlines(self, refs: Sequence[Ref]) -> dict[Ref, Body]:
-        """Bodies that hold the scheduling channels only."""
+        """Returns the bodies of these checkpoints, with only the channels that say which tasks are due."""
         bodies = [self._trimmed(body, ()) for body in self.rows.outlines(refs)]
         steering = [(body, channel) for body in bodies for channel in body.versions if due_tasks.steers(body, channel)]
         # Only the presence of the input matters, and it can be huge.
@@ -164,7 +183,10 @@ class Reader:
         return {body.ref: body for body in bodies}
 
     def _trimmed(self, body: Body, keep: Collection[str] | None) -> Body:
-        """Copies what is kept, so that the rest of a large checkpoint can be freed."""
+        """Drops all cells but those to `keep` and those that schedule tasks.
+
+        With None, all are kept. What is kept is copied, so that the rest of a large checkpoint can be freed.
+        """
         if keep is not None:
             body.cells = {
                 channel: Blob(NOT_LOADED, withheld=blob.size) if channel == START else Blob(blob.type, bytes(blob.data))
@@ -192,7 +214,10 @@ def _declared(header: Header) -> list[due_tasks.Planned]:
 
 
 def _mark_edits(step: Step) -> None:
-    """Without task paths, an edit's writes look like the output of the task that they stand in for."""
+    """Marks the task that an edit stood in for, in a source that stores no task paths.
+
+    There, an edit's writes look like the output of that task.
+    """
     finished = [task for task in step.tasks if task.output]
     pathless = [task for task in finished if not task.output[0].task_path]
     if len(pathless) == 1:

@@ -1,10 +1,12 @@
-"""What an adapter knows to be wrong with a thread that is not LangGraph's, and that its steps cannot say."""
+"""Lets the adapter of another framework tell the doctor what is wrong with a thread, where its steps cannot."""
 
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol, runtime_checkable
 
 
 class Remark(NamedTuple):
+    """Something that an adapter noticed in a thread. The doctor turns it into a finding."""
+
     check: str
     at: str  # a checkpoint's id
     message: str  # names are in backticks
@@ -17,7 +19,10 @@ class Remark(NamedTuple):
 
 @runtime_checkable
 class Remarking(Protocol):
-    """Rows of another framework. The checks for LangGraph would misread them, and give the wrong advice."""
+    """The rows of a framework other than LangGraph, which make their own remarks.
+
+    The checks for LangGraph would misread such rows, and give the wrong advice.
+    """
 
     after_failure: str  # the advice
 

@@ -1,4 +1,4 @@
-"""The state at a checkpoint, and what changed between two."""
+"""Reads the state at a checkpoint, and what changed between two checkpoints."""
 
 from collections.abc import Callable, Collection, Container, Sequence
 
@@ -18,6 +18,8 @@ _WALK = 100
 
 
 class State(Struct):
+    """The decoded channels of one checkpoint. `caveats` names those that had to be rebuilt from their updates."""
+
     channels: dict[str, Value]
     sizes: dict[str, int] = {}
     caveats: dict[str, Caveat] = {}
@@ -26,7 +28,7 @@ class State(Struct):
 
     @property
     def values(self) -> Value:
-        """As `get_state().values` has it."""
+        """Returns the state as LangGraph's `get_state().values` has it."""
         if self.unreadable:
             return self.unreadable
         for channel in _WHOLE_STATE:
@@ -36,11 +38,13 @@ class State(Struct):
 
     @property
     def known(self) -> dict[str, Value]:
-        """Without the channels of which only the updates are known."""
+        """Returns the channels, without those of which only the updates are known."""
         return {key: value for key, value in self.channels.items() if self.caveats.get(key) != "updates"}
 
 
 class Difference(Struct):
+    """What changed between two states, and which channels did not change or could not be compared."""
+
     changes: list[Change] = []
     unchanged: list[str] = []
     lengths: dict[str, int] = {}  # of the changed lists, afterwards
@@ -49,12 +53,15 @@ class Difference(Struct):
 
 
 def is_state(channel: str) -> bool:
+    """Returns whether a channel is a part of the agent's state, and not of LangGraph's scheduling."""
     if channel.startswith("__"):
         return channel in (*_WHOLE_STATE, "__previous__")
     return not channel.startswith(TRIGGER_PREFIXES)
 
 
 class States:
+    """Reads and compares states. It is `Reader.states`."""
+
     def __init__(self, rows: Rows, decoder: Decoder) -> None:
         self._rows = rows
         self._decoder = decoder
@@ -64,17 +71,23 @@ class States:
         self._delta_channels: dict[Ref, set[str]] = {}
 
     def at(self, ref: Ref, only: Collection[str] | None = None, max_bytes: int = MAX_VALUE_BYTES) -> State:
+        """Returns the state at a checkpoint, or `only` some channels of it."""
         return self.of(list(self._rows.bodies([ref])), only, max_bytes)[0]
 
     def of(
         self, bodies: Sequence[Body], only: Collection[str] | None = None, max_bytes: int = MAX_VALUE_BYTES
     ) -> list[State]:
+        """Returns the state of each body, and loads the channels that the bodies lack."""
         wanted = [[c for c in self._channels(body) if only is None or c in only] for body in bodies]
         self._rows.fill([(body, c) for body, names in zip(bodies, wanted, strict=True) for c in names], max_bytes)
         return [self._state(body, names, max_bytes) for body, names in zip(bodies, wanted, strict=True)]
 
     def between(self, old: Ref | None, new: Ref, max_bytes: int = MAX_VALUE_BYTES) -> Difference:
-        """Equal bytes are never decoded, and equal versions of a split checkpoint never fetched."""
+        """Returns what changed from one checkpoint to another.
+
+        With None for `old`, everything is new. Equal bytes are never decoded, and equal versions of a split checkpoint
+        are never fetched.
+        """
         bodies = {body.ref: body for body in self._rows.bodies([new] if old is None else [old, new])}
         left, right = bodies.get(old or Ref("", "", "")) or Body(new), bodies[new]
         if left.unreadable or right.unreadable:
@@ -143,7 +156,10 @@ class States:
         return state
 
     def _deltas_near(self, ref: Ref) -> set[str]:
-        """Nearby checkpoints count too, as an edit's own metadata may not name its delta channels."""
+        """Returns the DeltaChannels that this checkpoint or the few before it name.
+
+        Those before count too, as an edit's own metadata may not name them.
+        """
         if ref not in self._delta_channels:
             self._delta_channels[ref] = {
                 channel for header in self._rows.window(*ref, 10) for channel in delta_channels(header)
@@ -151,7 +167,7 @@ class States:
         return self._delta_channels[ref]
 
     def needed_for(self, refs: Sequence[Ref]) -> list[Ref]:
-        """These checkpoints, and the ancestors that their DeltaChannels are rebuilt from."""
+        """Returns these checkpoints, and the ancestors that their DeltaChannels are rebuilt from."""
         needed = dict.fromkeys(refs)
         for channel in {channel for ref in refs for channel in self._deltas_near(ref)}:
             walked: dict[Ref, None] = {}
@@ -180,7 +196,10 @@ class States:
         return trail
 
     def _seed(self, ref: Ref, channel: str, known: Container[Ref]) -> tuple[Trail, list[Ref]]:
-        """The nearest stored value among the ancestors, and the way there or to a `known` one, newest first."""
+        """Walks up to a channel's nearest stored value, or to a `known` checkpoint.
+
+        Returns the trail that starts there, and the checkpoints on the way, newest first.
+        """
         chain: dict[Ref, None] = {}
         while ref not in chain:
             chain[ref] = None

@@ -1,4 +1,4 @@
-"""A step is a checkpoint and the tasks that run from it."""
+"""Builds steps from a checkpoint's writes. A step is a checkpoint and the tasks that run from it."""
 
 from collections.abc import Sequence
 from datetime import datetime
@@ -23,12 +23,16 @@ _HANDLER = "node_error_handler"
 
 
 class Question(Struct):
+    """What a task asked with `interrupt()`."""
+
     id: str | None
     value: Value
     schema: Value = None
 
 
 class Task(Struct):
+    """One run of a node in a step, with its output, its error, or its questions and their answers."""
+
     id: str
     name: str
     send_index: int | None = None
@@ -61,6 +65,8 @@ class Task(Struct):
 
 
 class Step(Struct):
+    """A checkpoint and the tasks that run from it. It does not hold the state."""
+
     header: Header
     tasks: list[Task]
     loose_writes: list[Write] = []  # from `Command(...)`, edits and exit durability: no task made them
@@ -76,6 +82,7 @@ class Step(Struct):
 
     @property
     def next(self) -> list[str]:
+        """Returns the names of the nodes that the checkpoint schedules, whether or not they have run."""
         return [task.name for task in self.tasks if task.planned]
 
     @property
@@ -83,7 +90,7 @@ class Step(Struct):
         return [q for task in self.tasks if task.planned and task.state == "waiting" for q in task.questions]
 
     def verdict(self) -> tuple[Status, Task | None]:
-        """The status of a thread whose head this is, and the task that decides it."""
+        """Returns the status of a thread that has this step as its head, and the task that decides that status."""
         planned = [task for task in self.tasks if task.planned]
         rules: tuple[tuple[Status, list[Task]], ...] = (
             ("failed", [task for task in planned if task.state == "failed"]),
@@ -102,11 +109,12 @@ class Step(Struct):
 
 
 def names_itself(write: Write) -> bool:
-    """Whether the row says which node wrote it, so that the checkpoint need not be read."""
+    """Returns whether a write says which node made it, so that the checkpoint need not be read."""
     return write.task_path.startswith(_PULLED) or write.task_id == NULL_TASK
 
 
 def assemble(header: Header, writes: Sequence[Write], planned: Sequence[Planned], decoder: Decoder) -> Step:
+    """Builds a step, by filing each write under the task that made it."""
     tasks: dict[str, Task] = {}
     written = {write.task_id for write in writes} if planned else ()
     for item in planned:
@@ -136,12 +144,15 @@ def _node_in(task_path: str) -> str:
 
 
 def _made_up(task_id: str) -> bool:
-    """Exit durability files a run's delta writes on the checkpoint before it, under ids like these."""
+    """Returns whether an id is of no real task.
+
+    Exit durability files a run's delta writes under such ids, on the checkpoint before the run.
+    """
     return task_id.startswith(("00000", "ffffffff-"))
 
 
 def _by_path(item: Planned, writes: Sequence[Write]) -> Write | None:
-    """A row of this task, for when no recipe gave its id."""
+    """Returns a write of this task, found by its task path, for when none of the computed ids matched."""
     for write in writes:
         path = write.task_path
         if _made_up(write.task_id) or _HANDLER in path:
@@ -155,6 +166,7 @@ def _by_path(item: Planned, writes: Sequence[Write]) -> Write | None:
 
 
 def _unplanned(write: Write) -> Task | None:
+    """Returns a new task for a write that belongs to no planned one, or None if no task made the write."""
     path = write.task_path
     if _made_up(write.task_id) or path.startswith(f"~{INTERRUPT}"):
         return None

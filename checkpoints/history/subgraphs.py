@@ -1,4 +1,4 @@
-"""Which namespace belongs to which task."""
+"""Works out which subgraph's namespace belongs to which task."""
 
 from checkpoints.history.reader import Reader
 from checkpoints.history.steps import Step, Task
@@ -6,17 +6,24 @@ from checkpoints.history.storage.rows import Header, Ref
 
 
 def node_path(ns: str) -> list[str]:
-    """`a:id|1|b:id` is the subgraph of node b, inside the second one that node a called."""
+    """Returns the nodes that a namespace is nested in, outermost first.
+
+    For example, `a:id|1|b:id` gives a and b. It is the subgraph of node b, inside the second subgraph that node a
+    called.
+    """
     return [part.partition(":")[0] for part in ns.split("|") if part and not part.isdigit()]
 
 
 def task_ids(ns: str) -> list[str]:
-    """Empty for a subgraph with a checkpointer of its own, which spans runs."""
+    """Returns the ids of the tasks that a namespace is nested in.
+
+    A subgraph with a checkpointer of its own has none, because it spans runs.
+    """
     return [part.rpartition(":")[2] for part in ns.split("|") if ":" in part]
 
 
 def enclosing(header: Header) -> list[Ref]:
-    """The checkpoints that a subgraph's checkpoint was reached through, outermost first."""
+    """Returns the checkpoints that a subgraph's checkpoint was reached through, outermost first."""
     parents = header.metadata.get("parents")
     items = parents.items() if type(parents) is dict else ()
     refs = [Ref(header.ref.thread_id, ns, id_) for ns, id_ in items if type(id_) is str and ns != header.ref.ns]
@@ -24,6 +31,8 @@ def enclosing(header: Header) -> list[Ref]:
 
 
 class Subgraphs:
+    """The subgraph namespaces of one thread."""
+
     def __init__(self, reader: Reader, thread_id: str) -> None:
         self._reader, self._thread_id = reader, thread_id
         self.sizes = reader.rows.subgraphs(thread_id)
@@ -33,15 +42,17 @@ class Subgraphs:
             self._by_task.setdefault(last.rpartition(":")[2] if ":" in last else ns, []).append(ns)
 
     def of(self, step: Step, task: Task) -> list[str]:
+        """Returns the namespaces of the subgraphs that a task ran."""
         lasting = "|".join([*node_path(step.header.ref.ns), task.name])
         return self._by_task.get(task.id) or self._by_task.get(lasting, [])
 
     @property
     def lasting(self) -> list[str]:
+        """Returns the namespaces of the subgraphs that have a checkpointer of their own."""
         return [ns for ns in self.sizes if not task_ids(ns)]
 
     def live(self, step: Step) -> list[Step]:
-        """The heads of the subgraphs that this step's unfinished tasks are inside, at any depth."""
+        """Returns the heads of the subgraphs that this step's unfinished tasks are inside, at any depth."""
         found = []
         for task in step.tasks:
             for ns in self.of(step, task) if task.state != "finished" else ():
@@ -51,7 +62,10 @@ class Subgraphs:
         return found
 
     def innermost(self, step: Step, task: Task) -> tuple[Step, Task]:
-        """An error or question is repeated on the calling task at each level. This finds where it arose."""
+        """Returns the step and the task in which a task's error or question arose.
+
+        LangGraph repeats either on the calling task at each level.
+        """
         for ns in reversed(self.of(step, task)):
             inner = self._reader.head(self._thread_id, ns)
             deciding = inner.verdict()[1]

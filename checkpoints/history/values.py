@@ -1,4 +1,8 @@
-"""Plain values: JSON, in which a dict whose first key starts with `$` is a *form* for a richer type."""
+"""Helpers for plain values, which is what stored objects are decoded into.
+
+A plain value is JSON. A dict whose first key starts with `$` is a *form*, and stands for a richer type. For
+example, a Decimal is {"$decimal": "42.00"}, and a message is {"$message": "human", "id": ..., "content": ...}.
+"""
 
 import json
 from collections.abc import Collection, Iterator
@@ -10,7 +14,7 @@ Path: TypeAlias = tuple[Key, ...]
 
 
 def form_of(value: Value) -> str | None:
-    """The tag of a form, such as `$message`."""
+    """Returns the tag of a form, such as `$message`, or None if the value is no form."""
     if type(value) is dict:
         for key in value:
             return str(key) if key[:1] == "$" else None
@@ -18,7 +22,7 @@ def form_of(value: Value) -> str | None:
 
 
 def opaque(kind: str, reason: str) -> Value:
-    """Stands where a value could not be read."""
+    """Returns the form that stands in for a value that could not be read."""
     return {"$opaque": kind, "reason": reason}
 
 
@@ -27,7 +31,7 @@ def is_message(value: Value) -> bool:
 
 
 def fields_of(value: Value) -> dict[Key, Value] | None:
-    """The named parts of a dict, object, message or simple map, by the keys that a path uses."""
+    """Returns the named parts of a dict, an object, a message or a simple map. Any other value gives None."""
     if type(value) is not dict:
         return None
     match form_of(value):
@@ -43,7 +47,7 @@ def fields_of(value: Value) -> dict[Key, Value] | None:
 
 
 def with_fields(value: Value, fields: dict[Key, Value]) -> Value:
-    """The inverse of `fields_of`: the same kind of value, holding other parts."""
+    """Returns a value of the same kind that holds other parts. It is the inverse of `fields_of`."""
     match form_of(value):
         case "$object":
             return {**value, "fields": with_fields(value["fields"], fields)}
@@ -53,13 +57,14 @@ def with_fields(value: Value, fields: dict[Key, Value]) -> Value:
 
 
 def mapping(pairs: list[tuple[Value, Value]]) -> Value:
+    """Returns the pairs as a dict, or as a `$map` form if a key is no string or starts with `$`."""
     if all(type(key) is str and key[:1] != "$" for key, _ in pairs):
         return dict(pairs)
     return {"$map": [list(pair) for pair in pairs]}
 
 
 def children(value: Value) -> list[tuple[Key, Value]] | None:
-    """What a path can step into; None for a leaf."""
+    """Returns the keys that a path can step into, each with its part. A leaf gives None."""
     if type(value) is list:
         return list(enumerate(value))
     fields = fields_of(value)
@@ -67,7 +72,7 @@ def children(value: Value) -> list[tuple[Key, Value]] | None:
 
 
 def walk(value: Value) -> Iterator[Value]:
-    """The value and everything inside it, in document order."""
+    """Yields the value and everything inside it, in document order."""
     stack = [value]
     while stack:
         item = stack.pop()
@@ -79,7 +84,7 @@ def walk(value: Value) -> Iterator[Value]:
 
 
 def classes_in(value: Value) -> set[tuple[str, str]]:
-    """The module and name of each class that loading the value would import."""
+    """Returns the module and name of each class that loading the value would import."""
     return {
         (item["module"], item[form])
         for item in walk(value)
@@ -88,7 +93,10 @@ def classes_in(value: Value) -> set[tuple[str, str]]:
 
 
 def without_message_ids(value: Value, kept: Collection[str] = ()) -> Value:
-    """For comparing across runs, each of which makes up its own."""
+    """Returns the value without its messages' ids, except those in `kept`.
+
+    Each run makes up its own ids, so they must not count when runs are compared.
+    """
     if type(value) is list:
         return [without_message_ids(item, kept) for item in value]
     if type(value) is not dict:
@@ -99,7 +107,7 @@ def without_message_ids(value: Value, kept: Collection[str] = ()) -> Value:
 
 
 def without_types(value: Value) -> Value:
-    """For comparing with a source that keeps only JSON. Messages stay messages."""
+    """Returns the value as a source that keeps only JSON would give it, for comparing. Messages stay messages."""
     if type(value) is list:
         return [without_types(item) for item in value]
     match form := form_of(value):
@@ -115,7 +123,7 @@ def without_types(value: Value) -> Value:
 
 
 def same(left: Value, right: Value) -> bool:
-    """Equality that tells 1 from True and from 1.0."""
+    """Returns whether two values are equal. Unlike `==`, it tells 1 from True and from 1.0."""
     if type(left) is not type(right) or left != right:
         return False
     if type(left) is dict:
@@ -126,4 +134,5 @@ def same(left: Value, right: Value) -> bool:
 
 
 def canonical(value: Value) -> str:
+    """Returns the value as JSON with sorted keys, for use as a key or in a digest."""
     return json.dumps(value, sort_keys=True, separators=(",", ":"))

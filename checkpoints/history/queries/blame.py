@@ -1,4 +1,4 @@
-"""The history of one value: every step on the way to a checkpoint that changed it."""
+"""Finds the history of one value: every step on the way to a checkpoint that changed it."""
 
 import re
 from collections.abc import Iterator
@@ -21,6 +21,8 @@ _PLAIN_ID = re.compile(r"[\w.:-]+", re.ASCII)  # the same bytes in msgpack and i
 
 
 class Revision(Struct):
+    """One change of the value: the checkpoint that first has it, and the nodes that wrote it."""
+
     header: Header
     nodes: list[str]  # those that wrote the channel; empty for an edit, or where no writes were kept
     old: Value  # either may be MISSING
@@ -31,7 +33,10 @@ _Found = tuple[str, Value, Value]  # a checkpoint id, the value before it, and t
 
 
 def blame(reader: Reader, ref: Ref, path: Path, limit: int = 50) -> list[Revision]:
-    """Newest first. A list item that has an id is followed by that id, wherever it moves."""
+    """Returns the changes of the value at `path` up to a checkpoint, newest first.
+
+    A list item that has an id is followed by that id, wherever it moves.
+    """
     tracker = _Tracker(reader, ref, path)
     found = tracker.by_mentions() or tracker.by_scanning()
     changes = {checkpoint_id: (old, new) for checkpoint_id, old, new in islice(found, limit)}
@@ -47,6 +52,8 @@ def blame(reader: Reader, ref: Ref, path: Path, limit: int = 50) -> list[Revisio
 
 
 class _Tracker:
+    """Follows one value back through a checkpoint's ancestors."""
+
     def __init__(self, reader: Reader, ref: Ref, path: Path) -> None:
         self._reader, self._ref, self._path = reader, ref, path
         self._channel = str(path[0])
@@ -87,7 +94,10 @@ class _Tracker:
         return lookup(next((i for i in value if (fields_of(i) or {}).get("id") == item_id), MISSING), path[1:])
 
     def by_mentions(self) -> list[_Found]:
-        """Only steps whose writes hold the item's id are opened. Empty unless they explain its whole history."""
+        """Returns a list item's changes, opening only the steps whose writes hold the item's id.
+
+        The list is empty unless those steps explain the item's whole history.
+        """
         if self._item_id is None:
             return []
         mentions = self._reader.rows.mentions(
@@ -109,7 +119,7 @@ class _Tracker:
         return [change for change in found if not same(*change[1:])] if expected is MISSING else []
 
     def by_scanning(self) -> Iterator[_Found]:
-        """No bisecting: a value can change and change back."""
+        """Yields the changes by looking at every ancestor. Bisecting would miss a value that changes back."""
         child, child_blob, child_packed, child_value = None, None, None, MISSING
         rest, narrowed = self._path[1:], self._reader.decoder.narrowed
         for checkpoint_id, blob in self._ancestry():

@@ -1,4 +1,4 @@
-"""Steps as the documents that `agentdebug history` and the API give."""
+"""Turns steps into the JSON that `agentdebug history` and the API give."""
 
 from collections.abc import Iterator, Sequence
 
@@ -9,6 +9,7 @@ from checkpoints.history.values import Value
 
 
 def entries(reader: Reader, headers: Sequence[Header], *, values: bool) -> Iterator[dict[str, Value]]:
+    """Yields the JSON of each of these checkpoints. With `values`, it includes the state."""
     steps = reader.steps(headers, as_planned=True)
     formats = [body.format for body in reader.rows.bodies([_head_of(reader, header) for header in headers[:1]])]
     upgraded = max(formats, default=0) >= 3

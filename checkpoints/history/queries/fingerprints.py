@@ -9,7 +9,11 @@ from checkpoints.history.subgraphs import Subgraphs
 
 
 def fingerprint(reader: Reader, thread_id: str, known: tuple[Extent, Step, Subgraphs] | None = None) -> str:
-    """The head alone is not enough: a task's result or an answer inside a subgraph leaves it where it is."""
+    """Returns a digest that changes whenever the thread moves.
+
+    The head's id alone is not enough: a task's result, or an answer inside a subgraph, leaves the head where it is.
+    `known` saves reading again what the caller has already read.
+    """
     extent, head, subgraphs = known or (reader.extent(thread_id), reader.head(thread_id), Subgraphs(reader, thread_id))
     refs = [step.header.ref for step in (head, *subgraphs.live(head))]
     writes = reader.rows.writes(refs, 0)

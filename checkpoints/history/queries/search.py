@@ -1,4 +1,4 @@
-"""Finds text in one thread's history. Writes hold each thing once, where states repeat it at every step."""
+"""Finds text in one thread's history. It searches the writes, which hold each thing once, and not the states."""
 
 from collections.abc import Callable
 
@@ -22,7 +22,10 @@ class Hit(Struct):
 def search(
     reader: Reader, thread_id: str, text: str, mask: Callable[[Value, Path], Value], limit: int
 ) -> tuple[list[Hit], bool]:
-    """Newest first, and whether there may be more. Only masked text counts, so a secret cannot be guessed."""
+    """Returns the steps that wrote the text, newest first, and whether there may be more.
+
+    Only masked text is matched, so a secret cannot be guessed by searching.
+    """
     # Stores match bytes, in ASCII case only, and JSON escapes the rest.
     pieces = "".join(c if " " <= c <= "~" and c not in '"\\' else "\0" for c in text).split("\0")
     numeric = text.replace(".", "").lstrip("-").isdigit()  # msgpack does not spell numbers out

@@ -1,4 +1,4 @@
-"""Values in one line. Callers mask what they pass in."""
+"""Writes values as one line of text. Nothing here masks, so callers mask what they pass in."""
 
 import json
 
@@ -9,7 +9,7 @@ _MARGIN = 400  # so that a secret near the cut is still whole when it is masked
 
 
 def clipped(value: Value, characters: int, items: int = 12, depth: int = 5) -> Value:
-    """A bounded sample of a value of any size, to mask and then show `characters` of."""
+    """Returns a small sample of a value of any size, which is cheap to mask before `characters` of it are shown."""
     if type(value) is str:
         return value[: characters + _MARGIN]
     if type(value) is list:
@@ -25,11 +25,13 @@ def clipped(value: Value, characters: int, items: int = 12, depth: int = 5) -> V
 
 
 def shortened(text: str, limit: int) -> str:
+    """Returns the text on one line, cut to `limit` characters with an ellipsis."""
     text = " ".join(text[: 4 * limit].split())
     return text if len(text) <= limit else text[: limit - 1] + "…"
 
 
 def line(value: Value) -> str:
+    """Returns any plain value as one line, written much as Python would write it."""
     if type(value) is list:
         return f"[{', '.join(map(line, value))}]"
     if type(value) is not dict:
@@ -73,7 +75,7 @@ def message_line(message: Value) -> str:
 
 
 def question_line(question: Value) -> str:
-    """What a person was asked, for the payloads that approval middleware and inboxes use."""
+    """Returns what an interrupt asked, in one line. It knows the payloads of approval middleware and inboxes."""
     fields = fields_of(question) or {}
     requests = fields.get("action_requests") or [fields.get("action_request")]
     calls = [

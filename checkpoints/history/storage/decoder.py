@@ -1,4 +1,4 @@
-"""Stored bytes to plain values. Nothing is imported or unpickled, and no input makes this raise."""
+"""Decodes stored bytes into plain values. Nothing is imported or unpickled, and no input makes it raise."""
 
 import json
 import math
@@ -21,7 +21,7 @@ _TOO_DEEP = opaque("too deep", f"It is nested more than {MAX_DEPTH} levels deep.
 
 
 class _Extension(msgspec.Struct, frozen=True, gc=False):
-    """Left packed until it is needed, and hashable because dict keys can be extensions."""
+    """A msgpack extension that stays packed until it is needed. It is hashable, as a dict's key can be one."""
 
     code: int
     data: bytes
@@ -68,11 +68,14 @@ _CHECKPOINTS = {
 
 
 class Decoder:
+    """Decodes blobs, and decrypts them if it has the key. `met_encryption` says whether any was encrypted."""
+
     def __init__(self, aes_key: bytes | None = None) -> None:
         self._aes_key = aes_key
         self.met_encryption = False
 
     def value(self, blob: Blob) -> Value:
+        """Returns a blob's plain value. What cannot be read becomes an `$opaque` form that says why."""
         blob = self.decrypted(blob)
         if blob.size > MAX_VALUE_BYTES:
             limit = MAX_VALUE_BYTES // 2**20
@@ -94,7 +97,7 @@ class Decoder:
         return self._unreadable(blob)
 
     def items(self, blob: Blob) -> list[Blob] | None:
-        """The items of a stored list, still packed; None for anything else."""
+        """Returns the items of a stored list, still packed, or None if the blob is no list."""
         blob = self.decrypted(blob)
         try:
             return [Blob(blob.type, raw) for raw in _ITEMS[blob.type](blob.data)]
@@ -102,7 +105,10 @@ class Decoder:
             return None
 
     def narrowed(self, blob: Blob, keys: Sequence[Key]) -> tuple[int, bytes | msgspec.Raw]:
-        """How far down `keys` plain dicts go, and the packed part there. If two are equal, so is all below."""
+        """Follows `keys` down through plain dicts, and returns how deep it got and the packed part there.
+
+        If two such results are equal, so is all below them, and neither has to be decoded.
+        """
         data = blob.data
         for depth, key in enumerate(keys):
             try:
@@ -115,7 +121,7 @@ class Decoder:
         return len(keys), data
 
     def body(self, ref: Ref, blob: Blob, *, complete: bool = True) -> Body:
-        """A stored checkpoint, split into channels that are decoded only on demand."""
+        """Splits a stored checkpoint into its bookkeeping and its channels, which stay packed."""
         blob = self.decrypted(blob)
         if blob.type not in _CHECKPOINTS:
             return Body(ref, unreadable=self._unreadable(blob))
@@ -131,7 +137,10 @@ class Decoder:
         return Body(ref, packed.v, packed.ts, versions, seen, cells, sends or [], complete, json=blob.type == "json")
 
     def outline(self, ref: Ref, tail: bytes) -> Body | None:
-        """What is due, from the last bytes of a msgpack checkpoint alone. None where that takes the values too."""
+        """Returns a body that tells which tasks are due, from only the last bytes of a msgpack checkpoint.
+
+        Returns None where the channels' values are needed to tell.
+        """
         try:
             ending = _ENDING(b"\x83" + tail[tail.rindex(b"\xb0channel_versions") :])
         except (RecursionError, *_DAMAGE):
@@ -144,7 +153,7 @@ class Decoder:
         return Body(ref, 4, None, ending.channel_versions, ending.versions_seen, fired, complete=False)
 
     def cell(self, blob: Blob, channel: str) -> Blob | None:
-        """One channel of a stored checkpoint, skipping all else."""
+        """Returns one channel of a stored checkpoint, still packed, without decoding the others."""
         try:
             raw = _VALUES[blob.type](blob.data).channel_values.get(channel)
         except (KeyError, RecursionError, *_DAMAGE):
@@ -153,7 +162,7 @@ class Decoder:
         return None if raw is None else Blob(blob.type, raw.copy())
 
     def decrypted(self, blob: Blob) -> Blob:
-        """The clear blob if we can open it, else the blob as it is."""
+        """Returns the blob in clear if it can be decrypted, and otherwise as it is."""
         if "+" not in blob.type:
             return blob
         self.met_encryption = True
@@ -168,7 +177,7 @@ class Decoder:
             return blob
 
     def encrypted(self, blob: Blob) -> Blob:
-        """As LangGraph's EncryptedSerializer would store it."""
+        """Returns the blob as LangGraph's EncryptedSerializer would store it."""
         assert self._aes_key
         aes = AES.new(self._aes_key, AES.MODE_EAX)
         data, tag = aes.encrypt_and_digest(bytes(blob.data))
@@ -189,7 +198,10 @@ class Decoder:
 
 
 def read_metadata(text: bytes | str | None) -> dict[str, Value]:
-    """Left as stored, apart from the copy of the step's writes that old versions keep in it."""
+    """Parses a checkpoint's metadata.
+
+    Of the copy of the step's writes that old versions keep there, only the keys are kept.
+    """
     try:
         metadata = msgspec.json.decode(text or "{}")
     except (RecursionError, *_DAMAGE):
@@ -253,7 +265,10 @@ def _from_msgpack(item: Any, depth: int) -> Value:
 
 
 def _is_plain(item: Any, depth: int) -> bool:
-    """Most objects hold only JSON. A round trip in C tells that several times faster than a walk in Python."""
+    """Returns whether an item is plain JSON already, as most objects are.
+
+    A round trip in C tells that several times faster than a walk in Python.
+    """
     try:
         text = _to_json(item)
     except TypeError:

@@ -37,6 +37,7 @@ def bytes_form(data: bytes) -> Value:
 
 
 def message(role: str, fields: dict[str, Value]) -> Value:
+    """Returns the `$message` form for a role and the fields of a LangChain message."""
     form = {"$message": role, "id": fields.get("id"), "content": fields.get("content", "")}
     if type(calls := fields.get("tool_calls")) is list and calls:
         form["tool_calls"] = [
@@ -53,7 +54,7 @@ def message(role: str, fields: dict[str, Value]) -> Value:
 
 
 def from_fields(module: str, name: str, fields: Value) -> Value:
-    """An object that was stored as its named fields."""
+    """Returns the form of an object that was stored as its named fields."""
     if type(fields) is dict and not form_of(fields):
         role = _ROLES.get(name.removesuffix("Chunk"))
         if role and module.startswith(("langchain_core.messages", "langchain.schema")):
@@ -68,7 +69,7 @@ def from_fields(module: str, name: str, fields: Value) -> Value:
 
 
 def from_argument(module: str, name: str, argument: Value) -> Value:
-    """An object that was stored as one argument. Apart from the types we know, only enums are."""
+    """Returns the form of an object that was stored as one argument. An unknown class is taken for an enum."""
     if name.startswith("Secret") or (module.startswith("pydantic") and "Secret" in name):
         return {"$secret": argument}
     if _builder(module, name):
@@ -77,6 +78,7 @@ def from_argument(module: str, name: str, argument: Value) -> Value:
 
 
 def from_arguments(module: str, name: str, arguments: list[Value]) -> Value:
+    """Returns the form of an object that was stored as its positional arguments."""
     if build := _builder(module, name):
         try:
             return build(*arguments)
@@ -144,7 +146,7 @@ _BUILDERS: dict[tuple[str, str], Callable[..., Value]] = {
 
 
 def from_envelope(envelope: dict[str, Value]) -> Value:
-    """A JSON object with an `lc` key, whose parts are already plain."""
+    """Returns the form of a JSON object with an `lc` key, whose parts are already plain values."""
     kind, path = envelope.get("type"), envelope.get("id")
     if kind == "undefined":
         return None

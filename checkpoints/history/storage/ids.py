@@ -1,4 +1,7 @@
-"""Checkpoint ids are version 6 UUIDs: their text sorts by time. Task ids are derived from them."""
+"""Reads and makes LangGraph's ids.
+
+A checkpoint's id is a version 6 UUID, whose text sorts by time. A task's id is derived from its checkpoint's.
+"""
 
 import hashlib
 import json
@@ -27,16 +30,18 @@ def _id_at(ticks: int, low: int) -> str:
 
 
 def time_of(checkpoint_id: str) -> datetime | None:
+    """Returns the time at which a checkpoint's id was made, or None if it is no version 6 UUID."""
     ticks = _ticks(checkpoint_id)
     return None if ticks is None else datetime.fromtimestamp((ticks - _UNIX_EPOCH) / 1e7, UTC)
 
 
 def first_id_at(unix_seconds: float) -> str:
+    """Returns the smallest id that a checkpoint made at this time could have."""
     return _id_at(int(unix_seconds * 1e7) + _UNIX_EPOCH, 0)
 
 
 def id_after(head_id: str) -> str:
-    """A new id that sorts after `head_id` even if our clock is behind its writer's."""
+    """Returns a new id that sorts after `head_id`, even if our clock is behind that of its writer."""
     ticks = max(time.time_ns() // 100 + _UNIX_EPOCH, (_ticks(head_id) or 0) + 1)
     return _id_at(ticks, 1 << 63 | secrets.randbits(48))
 

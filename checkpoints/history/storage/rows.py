@@ -1,4 +1,8 @@
-"""Checkpoints as a store holds them, and the reads that every store offers."""
+"""The types for checkpoints as a source holds them, and `Rows`, the reads that every kind of source offers.
+
+A checkpoint is read in parts, from cheap to dear: its `Header`, its tasks' `Write`s, and its `Body`. A body has a
+cell for each loaded channel, which is that channel's value as a `Blob`.
+"""
 
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
@@ -14,6 +18,8 @@ NOT_LOADED = "not loaded"
 
 
 class Ref(NamedTuple):
+    """Names one checkpoint. The namespace `ns` is empty for the root graph, and otherwise names a subgraph's run."""
+
     thread_id: str
     ns: str
     id: str
@@ -32,7 +38,7 @@ class Blob(Struct, frozen=True, gc=False):
 
 
 class Declared(NamedTuple):
-    """A task that the source names itself."""
+    """A task that the source names itself, so that it need not be worked out from the channels."""
 
     id: str
     name: str
@@ -76,6 +82,8 @@ class Body(Struct):
 
 
 class Write(Struct, gc=False):
+    """One value that a task wrote to a channel. Errors, questions and answers are stored as writes too."""
+
     task_id: str
     task_path: str
     idx: int
@@ -84,7 +92,7 @@ class Write(Struct, gc=False):
 
 
 class Extent(NamedTuple):
-    """One namespace of a thread."""
+    """The size and the head of one namespace of a thread."""
 
     checkpoints: int
     head_id: str
@@ -120,7 +128,7 @@ class StoredWrite(Struct):
 
 
 class StoredRows(Struct):
-    """Rows byte for byte, without their thread id: what travels to and from the runner."""
+    """A thread's rows byte for byte, without the thread's id. They travel to and from the runner in this form."""
 
     checkpoints: list[StoredCheckpoint] = []
     blobs: list[StoredBlob] = []
@@ -135,7 +143,7 @@ class StoredRows(Struct):
 
     @classmethod
     def merged(cls, batches: Iterable["StoredRows"]) -> "StoredRows":
-        """A later row replaces an earlier one with its key."""
+        """Joins batches of rows into one. A later row replaces an earlier one that has its key."""
         batches = list(batches)
         return cls(
             [*{(row.ns, row.id): row for batch in batches for row in batch.checkpoints}.values()],
@@ -152,45 +160,54 @@ class StoredRows(Struct):
 
 
 class Rows(Protocol):
-    """One consistent, read-only view of a store. Refs that name nothing are passed over."""
+    """One consistent, read-only view of a source. A ref that names no checkpoint is passed over."""
 
     layout: Layout
     typed: bool  # False where values were stored as JSON, and lost their Python types
 
-    def extent(self, thread_id: str, ns: str) -> Extent | None: ...
+    def extent(self, thread_id: str, ns: str) -> Extent | None:
+        """Returns the size and the head of a namespace, or None if it has no checkpoint."""
 
     def subgraphs(self, thread_id: str) -> dict[str, int]:
-        """The number of checkpoints in each namespace but the root."""
+        """Returns the number of checkpoints in each namespace but the root."""
 
     def links(self, thread_id: str, ns: str) -> dict[str, str | None]:
-        """Every checkpoint's parent."""
+        """Returns the id of each checkpoint's parent, by the checkpoint's id."""
 
     def ids_after(self, ref: Ref, limit: int) -> list[str]:
-        """The next greater ids, ascending."""
+        """Returns the next greater ids in the namespace, in ascending order."""
 
     def window(self, thread_id: str, ns: str, start: str | None, limit: int) -> list[Header]:
-        """Headers by descending id, from `start` or the greatest."""
+        """Returns headers by descending id, beginning at `start`, or with None at the greatest."""
 
     def headers(self, refs: Sequence[Ref]) -> list[Header]: ...
 
-    def bodies(self, refs: Sequence[Ref]) -> Iterator[Body]: ...
+    def bodies(self, refs: Sequence[Ref]) -> Iterator[Body]:
+        """Yields the bodies of these checkpoints. They may lack cells until `fill` is called."""
 
     def outlines(self, refs: Sequence[Ref]) -> Iterator[Body]:
-        """Bodies that may lack all but what tells which tasks are due."""
+        """Yields bodies that may lack everything but what tells which tasks are due."""
 
     def fill(self, wanted: Sequence[tuple[Body, str]], max_bytes: int) -> None:
-        """Load these channels into their bodies' cells."""
+        """Loads these channels into the cells of their bodies."""
 
     def writes(self, refs: Sequence[Ref], max_bytes: int) -> dict[Ref, list[Write]]:
-        """Errors, questions and answers come whole, whatever `max_bytes` says."""
+        """Returns the writes of each checkpoint.
+
+        A value larger than `max_bytes` may be left unloaded. Errors, questions and answers always come whole.
+        """
 
     def mentions(self, thread_id: str, needle: bytes, limit: int, *, any_case: bool) -> list[Ref]:
-        """Checkpoints with a write that holds these bytes, or is encrypted; newest first. Case is that of ASCII."""
+        """Returns the checkpoints that have a write which holds these bytes or is encrypted, newest first.
+
+        `any_case` ignores the case of ASCII letters only.
+        """
 
     def erred_last(self, ref: Ref, task_id: str) -> bool:
-        """Whether a task's error is known to have been stored after its output, not before a retry."""
+        """Returns whether a task's error is known to have been stored after its output, and not before a retry."""
 
     def cells(self, start: Ref, channel: str, limit: int) -> list[tuple[str, str | None, Blob | None]]:
-        """One channel by descending id: each checkpoint's id, its parent's, and the value."""
+        """Returns one channel of each checkpoint from `start` down, as its id, its parent's id and the value."""
 
-    def stored(self, refs: Sequence[Ref]) -> StoredRows: ...
+    def stored(self, refs: Sequence[Ref]) -> StoredRows:
+        """Returns all the rows of these checkpoints, as they are stored."""
