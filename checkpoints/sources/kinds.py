@@ -1,4 +1,4 @@
-"""Tells the kind of a source from its URL or its file."""
+"""Lists the adapters, and picks the one for a source from its URL or its file."""
 
 from pathlib import Path
 
@@ -35,6 +35,7 @@ _savers: set[tuple[Path, int]] = set()  # files that were LangGraph's, by inode:
 
 
 def kind_of(location: Location) -> type[Adapter]:
+    """Returns the class of the adapter that reads this address. Raises BadInput for an unknown scheme."""
     if isinstance(location, PostgresAddress):
         return Postgres
     if isinstance(location, PathAddress):
@@ -50,7 +51,10 @@ def kind_of(location: Location) -> type[Adapter]:
 
 
 def _kind_of_file(address: PathAddress) -> type[Adapter]:
-    """What nothing recognises is left to SQLite's adapter, which says what is wrong with it."""
+    """Returns the adapter for a file or a folder.
+
+    A file that none recognises goes to SQLite's adapter, which says what is wrong with it.
+    """
     try:
         file = address.path, address.path.stat().st_ino
     except OSError:

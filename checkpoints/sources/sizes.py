@@ -1,4 +1,4 @@
-"""How much room a store takes, and which threads and channels take the most."""
+"""Measures how much room a source takes, and which threads and channels take the most."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -18,13 +18,14 @@ _SCAN_SECONDS = 900
 
 
 class Largest(NamedTuple):
-    """Names with their bytes as stored, largest first."""
+    """The largest threads and channels, each with its stored bytes, largest first."""
 
     threads: list[tuple[str, int]]
     channels: list[tuple[str, int]]
 
 
 def why_unmeasured(store: Store) -> str | None:
+    """Returns why this source's size cannot be measured, or None if it can."""
     if isinstance(store.adapter, Relational):
         return None
     return f"Storage is measured only for LangGraph on SQLite and PostgreSQL. This source is {store.adapter.title}."
@@ -39,7 +40,10 @@ def _opened(store: Store, deadline: float | None = None) -> Iterator[SqliteRows 
 
 
 def total_bytes(store: Store) -> int:
-    """Cheap. With indexes and free space: the whole file in SQLite, the saver's tables in PostgreSQL."""
+    """Returns the size of SQLite's whole file, or of the saver's tables in PostgreSQL.
+
+    It is cheap, and counts indexes and free space.
+    """
     with _opened(store) as rows:
         if isinstance(rows, SqliteRows):
             return int(rows.query("PRAGMA page_count")[0][0] * rows.query("PRAGMA page_size")[0][0])
@@ -55,7 +59,7 @@ def total_bytes(store: Store) -> int:
 
 
 def largest(store: Store) -> Largest:
-    """Reads the length of every value, and of their contents only a sample."""
+    """Finds the largest threads and channels. It reads the length of every value, but opens only a sample."""
     with _opened(store, _SCAN_SECONDS) as rows:
         if isinstance(rows, SqliteRows):
             rows.query("PRAGMA mmap_size = 0")  # or the whole file would count as our memory
@@ -73,9 +77,10 @@ def largest(store: Store) -> Largest:
 
 
 def _inside_checkpoints(rows: SqliteRows | PostgresRows, length: str, total: int) -> Counter[str]:
-    """SQLite's saver keeps every value in the checkpoint, and PostgreSQL's its text and numbers.
+    """Estimates from a sample how many bytes each channel takes inside the checkpoints' own rows.
 
-    The checkpoints are laid end to end, and those at equal distances are opened, so a large one is never missed.
+    SQLite's saver keeps every value there, and PostgreSQL's its text and numbers. The checkpoints are laid end to end,
+    and those at equal distances are opened, so a large one is never missed.
     """
     step = max(1, total // _SAMPLES)
     place = "thread_id, checkpoint_ns, checkpoint_id"

@@ -1,4 +1,4 @@
-"""A configured source, of any kind."""
+"""The `Store` class, through which the rest of agentdebug reads a source."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -23,6 +23,8 @@ _NO_WRITES = "This source is read-only. Enable it with --allow-writes."
 
 
 class Store:
+    """One configured source, of any kind. It is not LangGraph's Store, which holds long-term memory."""
+
     def __init__(self, config: SourceConfig) -> None:
         self.config = config
         self.name = config.name
@@ -35,10 +37,14 @@ class Store:
 
     @cached_property
     def identity(self) -> str:
+        """Returns a digest of the source's address, which is equal for two names of one database."""
         return identity(self.config.location())
 
     def _capabilities(self) -> Capabilities:
-        """What the kind lacks comes first, as no setting would help with that."""
+        """Returns what this kind of source can do, less what its config does not allow.
+
+        A reason that lies in the kind comes first, as no setting would help with it.
+        """
         try:
             best = self.adapter.capabilities
         except Problem:  # reading will say so
@@ -55,24 +61,28 @@ class Store:
 
     @contextmanager
     def catalogue(self, deadline: float | None = None) -> Iterator[tuple[Catalogue, Reader]]:
+        """Opens the source, and gives its catalogue of threads and a reader on the same view."""
         decoder = Decoder(aes_key())
         with self.adapter.open(decoder, deadline or databases.DEADLINE_SECONDS) as rows:
             yield rows, Reader(rows, decoder)
 
     @contextmanager
     def read(self) -> Iterator[Reader]:
+        """Opens the source, and gives a reader for its threads."""
         with self.catalogue() as (_, reader):
             yield reader
 
     def check(self) -> None:
-        """Raises the problem that reading would run into."""
+        """Raises the problem that reading the source would run into, if there is one."""
         with self.catalogue() as (catalogue, _):
             catalogue.ping()
 
     def skipped(self) -> list[Skipped]:
+        """Returns the files, keys or threads that the source holds and agentdebug does not read."""
         return self.adapter.skipped(databases.DEADLINE_SECONDS)
 
     def check_ledger(self) -> None:
+        """Raises if the database that would hold the source's ledger cannot be opened."""
         if self.config.may_have_ledger:
             with databases.connect(self.config.ledger_address()):
                 pass

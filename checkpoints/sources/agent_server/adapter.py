@@ -1,4 +1,4 @@
-"""LangGraph's Agent Server, and Aegra, over their HTTP API."""
+"""Reads LangGraph's Agent Server, and Aegra, over their HTTP API."""
 
 import base64
 import threading
@@ -56,7 +56,7 @@ class _Kept(NamedTuple):
 
 
 class _Memory:
-    """What this process remembers of a server, as one key sees it."""
+    """The threads that this process has cached of one server, as one API key sees them."""
 
     def __init__(self) -> None:
         self.empty: dict[str, str] = {}  # threads that have never run, with their stamps
@@ -82,6 +82,8 @@ _memories: dict[Any, _Memory] = {}
 
 
 class ServerThreads(Threadwise):
+    """The catalogue of an Agent Server's threads."""
+
     threads_at_once = 10
 
     def __init__(self, api: Api, memory: _Memory, decoder: Decoder) -> None:
@@ -101,7 +103,10 @@ class ServerThreads(Threadwise):
         return self._stamp(thread) if (thread := self._thread(thread_id)) else ""
 
     def _stamp(self, thread: Thread) -> str:
-        """A run adds checkpoints without touching its thread, and a failure to read one may pass."""
+        """Returns a thread's stamp, which also changes with time while it is busy or could not be read.
+
+        A run adds checkpoints without touching its thread, and a failure to read one may pass.
+        """
         period = _RUNNING_SECONDS if thread.busy else _RETRY_SECONDS if thread.id in self._memory.failed else 0
         return f"{thread.version} {period and time.time() // period}"
 
@@ -142,7 +147,10 @@ class ServerThreads(Threadwise):
         return rows
 
     def _current(self, thread: Thread) -> Told:
-        """Stepping through a thread asks for its head each time, and for all of it only when that has changed."""
+        """Returns a thread's rows, from the cache if its head is unchanged.
+
+        So stepping through a thread asks for its head each time, and for its whole history only after a change.
+        """
         kept = None if thread.busy else self._memory.recall(thread.id)
         if kept and kept.version == (thread.version, self._api.head(thread.id)):
             return kept.rows
@@ -155,7 +163,7 @@ class ServerThreads(Threadwise):
         return rows
 
     def whole_thread(self, thread_id: str) -> MemoryRows:
-        """Each subgraph takes a request of its own, so they are fetched only once one is needed."""
+        """Returns a thread with its subgraphs. Each takes a request, so they are fetched only when one is needed."""
         rows = self.thread(thread_id)
         if not isinstance(rows, Told) or not rows.unvisited:
             return rows

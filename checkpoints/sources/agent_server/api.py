@@ -1,4 +1,4 @@
-"""The three requests that read an Agent Server, with paging that trusts nothing about the server's."""
+"""Makes the three requests that read an Agent Server, and guards against a server that pages wrongly."""
 
 import time
 from collections.abc import Iterator
@@ -23,10 +23,12 @@ _searches: dict[str, int] = {}  # the first that each server took
 
 
 class HistoryRefused(Unavailable):
-    """About one thread. The server itself works."""
+    """The server would not give one thread's history, although it works otherwise."""
 
 
 class Thread(NamedTuple):
+    """What the server says of a thread, apart from its history."""
+
     id: str
     updated: float
     status: str
@@ -42,6 +44,8 @@ class Thread(NamedTuple):
 
 
 class Api:
+    """A client for one server, which searches threads, gets one thread, and reads a thread's history."""
+
     def __init__(self, server: Remote, deadline: float) -> None:
         self._server, self._patience = server, deadline * _DEADLINES_FOR_ALL_PAGES
 
@@ -53,7 +57,11 @@ class Api:
         self._search({}, 1)
 
     def threads(self, sort_by: str, sort_order: str, *, few: bool = False) -> Iterator[Thread]:
-        """A page that is shorter than was asked for need not be the last."""
+        """Yields every thread.
+
+        It goes on to an empty page, as a short page need not be the last. With `few`, it starts with small pages, for a
+        caller that will stop early.
+        """
         seen: set[str] = set()
         offset, until = 0, time.monotonic() + self._patience
         order = {"sort_by": sort_by, "sort_order": sort_order}
@@ -102,7 +110,7 @@ class Api:
         return self._page(thread_id, {"limit": 1})[:1]
 
     def history(self, thread_id: str, ns: str) -> list[Item]:
-        """Newest first. Values that did not change from one item to the next are held once."""
+        """Returns a namespace's checkpoints, newest first. Values that did not change are held only once."""
         items: dict[str, Item] = {}
         asked: Item = {"limit": _HISTORY_PAGE, **({"checkpoint": {"checkpoint_ns": ns}} if ns else {})}
         later: Any = None
@@ -147,7 +155,7 @@ class Api:
 
 
 def part(item: Any, *keys: str) -> Any:
-    """None wherever the answer has another shape than it should."""
+    """Returns the value under these nested keys, or None if the answer has another shape."""
     for key in keys:
         item = item.get(key) if type(item) is dict else None
     return item
@@ -182,7 +190,7 @@ def _thread(item: Any) -> Thread | None:
 
 
 def _sharing(values: Any, later: Any) -> Any:
-    """Every item repeats the whole conversation so far."""
+    """Makes `values` reuse the equal parts of the `later` state, as each state repeats the whole conversation."""
     if type(values) is not dict or type(later) is not dict:
         return values
     for key, value in values.items():

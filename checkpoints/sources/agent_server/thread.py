@@ -1,4 +1,4 @@
-"""An Agent Server's history items as a thread, and as checkpoints that a fork can start from."""
+"""Turns an Agent Server's history items into rows, and into checkpoints that a fork can start from."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -28,11 +28,16 @@ _OF_THE_GRAPH = ("counters_since_delta_snapshot",)  # values come rebuilt, so no
 
 @dataclass
 class Snapshot(Moment):
+    """A moment that also names the subgraphs which are still to be fetched for it."""
+
     inside: Sequence[str] = ()  # the namespaces of its tasks' subgraphs
 
 
 def moments_of(items: Sequence[Item], labels: dict[str, Any]) -> list[Snapshot]:
-    """Of one namespace. `labels` are the thread's own metadata, where Aegra names the graph."""
+    """Returns the moments for one namespace's history items.
+
+    `labels` are the thread's own metadata, where Aegra names the graph.
+    """
     moments = {moment.id: moment for moment in (_moment(item, labels) for item in items)}
     for moment in moments.values():
         parent = moments.get(moment.parent_id or "")
@@ -60,7 +65,10 @@ def moments_of(items: Sequence[Item], labels: dict[str, Any]) -> list[Snapshot]:
 
 
 def _note_route(moment: Moment, following: Moment | None) -> None:
-    """The API leaves out the writes that route. A fork that copies a task needs to know where it went."""
+    """Adds to each finished task's output which nodes came next.
+
+    The API leaves out the writes that route, and a fork that copies a task needs to know where it went.
+    """
     nodes = following and [task.name for task in following.tasks]
     route = {"nodes": None if nodes == [UNNAMED] else nodes, "alone": len(moment.tasks) == 1}
     for task in moment.tasks:
@@ -118,7 +126,10 @@ def _work(moment: Moment, number: int, task: Item) -> Work:
 
 
 def _send_index(moment: Moment, number: int, task: Work, path: Any) -> int | None:
-    """Aegra gives no path. Sends come first, and a task's id tells whether it is one."""
+    """Returns a task's index among the step's Sends, or None if no Send started it.
+
+    Aegra gives no path, but Sends come first, and a task's id tells whether it is one.
+    """
     match path:
         case [str(kind), int(index), *_] if kind == PUSH:
             return index
@@ -133,6 +144,8 @@ def _send_index(moment: Moment, number: int, task: Work, path: Any) -> int | Non
 
 
 class Told(Transcript):
+    """The rows of a thread whose history the server gave."""
+
     def __init__(self, thread_id: str, moments: Sequence[Snapshot], decoder: Decoder, *, whole: bool = False) -> None:
         super().__init__(thread_id, moments, decoder)
         self.told = moments
@@ -147,7 +160,10 @@ class Told(Transcript):
             yield body
 
     def stored(self, refs: Sequence[Ref]) -> StoredRows:
-        """The channels that make the same tasks due. What only the graph can tell is left to the runner."""
+        """Returns checkpoints with made-up channels, which make the same tasks due as on the server.
+
+        What only the graph can tell is left to the runner.
+        """
         rows = StoredRows([], [], [write for ref in refs for write in self._writes.get(ref, ())])
         for ref in filter(self.moments.__contains__, refs):
             moment = self.moments[ref]
@@ -172,7 +188,7 @@ class Told(Transcript):
         return rows
 
     def _ran_before(self, ref: Ref) -> list[list[str]]:
-        """The nodes of each earlier step of this run, the latest first."""
+        """Returns the nodes of each earlier step of this run, the latest first."""
         ran: list[list[str]] = []
         moment = self.moments[ref]
         for _ in range(_STEPS_REMEMBERED):
@@ -186,7 +202,7 @@ class Told(Transcript):
 
 
 def _input(moment: Moment) -> dict[str, Any]:
-    """A run's input is what its first task wrote."""
+    """Returns the `__start__` channel of a moment that begins a run. The input is what its first task wrote."""
     for task in moment.tasks:
         if task.name == START:
             given = {key: value for key, value in (task.output or {}).items() if key != _WENT_TO}
@@ -195,7 +211,7 @@ def _input(moment: Moment) -> dict[str, Any]:
 
 
 class Unread(Transcript):
-    """Stands for a thread whose history the server would not give."""
+    """The rows that stand for a thread whose history the server would not give."""
 
     def __init__(self, thread: Thread, reason: str, decoder: Decoder) -> None:
         time = datetime.fromtimestamp(thread.updated, UTC)

@@ -1,4 +1,4 @@
-"""What a kind of source has to supply."""
+"""The base class that each kind of source implements."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -15,7 +15,7 @@ from checkpoints.sources.base.skipped import Skipped
 
 
 class Adapter(ABC):
-    """One is made for each request, so making one reads nothing."""
+    """Recognises and opens one kind of source. One is made for each request, so making one must read nothing."""
 
     title: ClassVar[str]
     capabilities: ClassVar[Capabilities]  # at best: the configuration can only take away
@@ -28,23 +28,33 @@ class Adapter(ABC):
 
     @classmethod
     def serves(cls, address: ServerAddress) -> bool:
+        """Returns whether a server's address is of this kind."""
         return address.scheme in cls.schemes
 
     @classmethod
     def recognises(cls, path: Path, tables: dict[str, set[str]]) -> bool:
-        """Whether this file or folder is of its kind. `tables` has the columns of a SQLite file, and is else empty."""
+        """Returns whether a file or a folder is of this kind.
+
+        For a SQLite file, `tables` has the columns of each table. Otherwise it is empty.
+        """
         return False
 
     @abstractmethod
     def open(self, decoder: Decoder, deadline: float) -> AbstractContextManager[Catalogue]:
-        """Only reads. No request outlasts `deadline` seconds, and every failure is a Problem without credentials."""
+        """Opens the source, for reading only.
+
+        No request may outlast `deadline` seconds. Every failure must come out as a `Problem` that shows no credentials.
+        """
 
     def operations(self, thread_ids: Sequence[str] | None) -> list[Operation]:
-        """If it `records_operations`: the side effects of these threads, or of all, as its own history has them."""
+        """Returns the side effects that the source's own history records, for these threads or with None for all.
+
+        An adapter that implements it sets `records_operations`.
+        """
         return []
 
     def skipped(self, deadline: float) -> list[Skipped]:
-        """The files, keys or threads that are there and that `open` leaves out."""
+        """Returns the files, keys or threads that the source holds and `open` leaves out."""
         return []
 
     @property

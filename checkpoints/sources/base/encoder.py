@@ -1,4 +1,4 @@
-"""JSON from a source, packed as LangGraph's own serializer would have packed the objects that it stands for."""
+"""Packs a source's JSON as msgpack, as LangGraph's serializer would have packed the objects that it stands for."""
 
 import base64
 import binascii
@@ -31,7 +31,10 @@ def pack(value: Any) -> bytes:
 
 
 def converted(value: Any, recognise: Recogniser, depth: int = 0) -> Any:
-    """Ready to `pack`. What is deeper than we read is cut off a little below where the reader will say so."""
+    """Returns the JSON value ready to `pack`, with each dict replaced by what `recognise` makes of it.
+
+    What is nested too deeply is cut off, a little below the level at which the decoder reports that.
+    """
     kind = type(value)
     if kind is str:
         return value if value.isascii() else value.encode(errors="backslashreplace").decode()
@@ -69,7 +72,7 @@ def set_of(items: Any) -> msgpack.Ext:
 
 
 def from_agent_server(item: dict[str, Any]) -> Any:
-    """Messages come as their fields. All else has lost its class."""
+    """Recognises a message in an Agent Server's JSON. Every other object has lost its class there."""
     kind = item.get("type")
     if type(kind) is not str or not {"content", "additional_kwargs"} <= item.keys():
         return item
@@ -78,7 +81,7 @@ def from_agent_server(item: dict[str, Any]) -> Any:
 
 
 def from_redis(item: dict[str, Any]) -> Any:
-    """The markers and constructor envelopes of the Redis saver."""
+    """Recognises the markers and constructor envelopes that the Redis saver writes for objects."""
     match item:
         case {"__bytes__": str(text)} if len(item) == 1:
             try:

@@ -1,4 +1,7 @@
-"""The base for frameworks that record events, not checkpoints. An adapter replays them into a chronicle."""
+"""The base for frameworks that record events instead of checkpoints, such as CrewAI and Temporal.
+
+An adapter goes through a thread's events and builds a `Chronicle` from them.
+"""
 
 import json
 import threading
@@ -30,7 +33,7 @@ _ATTEMPT_STATES = {"confirmed": "succeeded", "failed": "rejected"}
 
 
 class Call(NamedTuple):
-    """A side effect, and what is known of how it went."""
+    """A side effect that the events record, and what is known of how it went."""
 
     tool: str
     arguments: Any
@@ -46,7 +49,10 @@ class Call(NamedTuple):
 
 
 class Chronicle:
-    """One thread. Its branches repeat the events that they share, so telling a thing again changes nothing."""
+    """One thread as it is built up from its events: its moments, its side effects and remarks for the doctor.
+
+    A thread's branches repeat the events that they share, so adding a thing a second time changes nothing.
+    """
 
     def __init__(self, thread_id: str) -> None:
         self.thread_id = thread_id
@@ -64,6 +70,7 @@ class Chronicle:
         metadata: dict[str, Any],
         source: str = "loop",
     ) -> Moment:
+        """Returns the moment that has this key, after adding it below `parent` if it is new."""
         if key not in self.moments:
             time = max(time, parent.time + _TICK) if parent and parent.time else time  # so that ids sort
             step = parent.step + 1 if parent and parent.step is not None else -1
@@ -74,16 +81,21 @@ class Chronicle:
     def begin(
         self, key: str, parent: Moment | None, time: datetime, given: dict[str, Any], metadata: dict[str, Any]
     ) -> Moment:
-        """A run starts as LangGraph's do: one moment takes the input, and the next has it as its state."""
+        """Adds the start of a run, and returns the moment from which it goes on.
+
+        As in LangGraph, one moment takes the input, and the next has that input as its state.
+        """
         first = self.moment(f"{key}-input", parent, time, parent.values if parent else {}, metadata, "input")
         self.ran(first, Work(key, START, given))
         return self.moment(f"{key}-start", first, time, given, metadata)
 
     def ran(self, at: Moment, work: Work, *, first: bool = False) -> None:
+        """Adds a task to a moment, unless the moment has it already."""
         if all(task.id != work.id for task in at.tasks):
             at.tasks = [work, *at.tasks] if first else [*at.tasks, work]
 
     def called(self, key: str, at: Moment, call: Call) -> Recorded:
+        """Records a side effect as an operation for the ledger's pages. An unknown outcome also gets a remark."""
         if key in self.calls:
             return self.calls[key]
         id_, began = operation_id(self.thread_id, key), call.began.timestamp()
@@ -128,7 +140,7 @@ class Chronicle:
 
     @cached_property
     def rows(self) -> MemoryRows:
-        """Once all is told."""
+        """Returns the thread as rows. They are cached, so ask only once the chronicle is complete."""
         if self.unreadable:
             return UnreadableRows(self.thread_id, list(self.moments.values()), self.unreadable)
         return PackedRows(self.thread_id, list(self.moments.values()), Decoder())
@@ -139,7 +151,7 @@ class Chronicle:
 
 
 def unreadable_chronicle(thread_id: str, reason: str, time: datetime) -> Chronicle:
-    """One bad thread must not take the others with it."""
+    """Returns a chronicle that only says why a thread cannot be read, so that the others still can."""
     chronicle = Chronicle(thread_id)
     chronicle.unreadable = reason
     at = chronicle.moment("unreadable", None, time, {}, {})
@@ -148,6 +160,7 @@ def unreadable_chronicle(thread_id: str, reason: str, time: datetime) -> Chronic
 
 
 def told(thread_id: str, tell: Callable[[Chronicle], None], time: datetime) -> Chronicle:
+    """Returns a new chronicle that `tell` has filled, or an unreadable one if the events are malformed."""
     chronicle = Chronicle(thread_id)
     try:
         tell(chronicle)
@@ -158,17 +171,18 @@ def told(thread_id: str, tell: Callable[[Chronicle], None], time: datetime) -> C
 
 
 def when(text: str) -> datetime:
+    """Parses an ISO time into UTC. A time without a zone is taken as UTC."""
     time = datetime.fromisoformat(text)
     return time.astimezone(UTC) if time.tzinfo else time.replace(tzinfo=UTC)
 
 
 def printable(value: Any) -> str:
-    """JSON can spell a lone surrogate, which no page or database takes."""
+    """Returns the value as text with lone surrogates escaped. JSON can spell one, but no page can hold it."""
     return str(value).encode(errors="backslashreplace").decode()
 
 
 class _Memory:
-    """The chronicles that were told last. A page and the index each ask for a thread several times."""
+    """Keeps the chronicles that were built last, since a page and the index each ask for a thread several times."""
 
     def __init__(self) -> None:
         self._kept: OrderedDict[Hashable, tuple[Hashable, Chronicle, int]] = OrderedDict()
@@ -176,7 +190,10 @@ class _Memory:
         self._lock = threading.Lock()
 
     def recall(self, key: Hashable, stamp: Hashable, tell: Callable[[], tuple[Chronicle, int]]) -> Chronicle:
-        """`tell` also gives the bytes that it read."""
+        """Returns the kept chronicle if its stamp is unchanged, and otherwise builds it anew.
+
+        `tell` returns the chronicle and the number of bytes that it read.
+        """
         with self._lock:
             if (kept := self._kept.get(key)) and kept[0] == stamp:
                 self._kept.move_to_end(key)
@@ -194,6 +211,8 @@ remembered = _Memory().recall
 
 
 class Chronicles(Transcripts):
+    """The catalogue of a source that records events. A subclass implements `stamps` and `tell`."""
+
     after_failure: str
 
     def __init__(self, decoder: Decoder) -> None:
@@ -202,10 +221,10 @@ class Chronicles(Transcripts):
 
     @abstractmethod
     def tell(self, thread_id: str) -> Chronicle:
-        """Without moments, if there is no such thread."""
+        """Builds a thread's chronicle from its events. It has no moments if there is no such thread."""
 
     def ledger_stamps(self) -> dict[str, str]:
-        """The threads whose calls the ledger lists."""
+        """Returns the stamps of the threads whose side effects the ledger's pages list."""
         return self.stamps()
 
     def chronicle(self, thread_id: str) -> Chronicle:
@@ -220,11 +239,12 @@ class Chronicles(Transcripts):
         return self.chronicle(thread_id).rows
 
     def remarks(self, thread_id: str) -> list[Remark]:
-        """Newest first."""
+        """Returns the remarks on a thread, newest first."""
         return list(reversed(self.chronicle(thread_id).remarks.values()))
 
 
 def browsing_only(title: str, fork: str, exact: str) -> Capabilities:
+    """Returns the capabilities of a source that can only be browsed. `fork` and `exact` are reasons to show."""
     read_only = f"{title} is only read here."
     return Capabilities(fork=fork, repair=read_only, fence=read_only, delete=read_only, exact=exact)
 
@@ -233,6 +253,8 @@ _ledgers: dict[Location, dict[str, tuple[str, list[Recorded]]]] = {}
 
 
 class Chronicler(Adapter):
+    """The base of adapters whose events record side effects, which then show as the ledger's operations."""
+
     records_operations = True
 
     @abstractmethod

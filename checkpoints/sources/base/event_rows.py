@@ -1,4 +1,4 @@
-"""A chronicle's moments as rows. Their lists only grow, so each item is packed once and all moments share it."""
+"""Gives a chronicle's moments as rows. Their lists only grow, so each item is packed once and all moments share it."""
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
@@ -13,6 +13,8 @@ _FORMAT = 4
 
 
 class Growing:
+    """A list that is only appended to, kept as packed JSON."""
+
     def __init__(self) -> None:
         self.packed = bytearray()  # the items, each after a comma
 
@@ -22,7 +24,7 @@ class Growing:
 
 
 class Values(Mapping[str, Any]):
-    """A state, with its growing lists as long as they are now."""
+    """A state that holds its growing lists at the length they had when it was made, without copying them."""
 
     def __init__(self, fixed: Mapping[str, Any], growing: Mapping[str, Growing]) -> None:
         self._fixed = dict(fixed)
@@ -54,6 +56,8 @@ def _cell(values: Mapping[str, Any], key: str) -> Blob | None:
 
 
 class PackedRows(Transcript):
+    """The rows of a chronicle. They use the packed lists as they are, without encoding them again."""
+
     def bodies(self, refs: Sequence[Ref]) -> Iterator[Body]:
         for ref in refs:
             if moment := self.moments.get(ref):
@@ -66,12 +70,14 @@ class PackedRows(Transcript):
 
 
 class UnreadableRows(Transcript):
+    """The rows of a thread whose events cannot be read. Each body says why."""
+
     def __init__(self, thread_id: str, moments: Sequence[Moment], reason: str) -> None:
         super().__init__(thread_id, moments, Decoder())
         self._reason = reason
 
     def headers(self, refs: Sequence[Ref]) -> list[Header]:
-        """Without declared tasks, the reader opens the body."""
+        """Returns headers that declare no tasks, so that the reader opens the body and finds the reason."""
         return [Header(found.ref, None, {}, found.time) for found in super().headers(refs)]
 
     def bodies(self, refs: Sequence[Ref]) -> Iterator[Body]:

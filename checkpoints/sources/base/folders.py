@@ -1,4 +1,4 @@
-"""JSON files that a framework wrote, alone or in a folder."""
+"""Finds and reads the JSON files that a framework wrote, given one file or a folder."""
 
 import os
 import re
@@ -24,7 +24,7 @@ _SIGNS = {
 
 
 class File(NamedTuple):
-    """One version of a file, so what was read from it can be remembered under this key."""
+    """One version of a file. It has the size and the time, so it can be the key under which its content is cached."""
 
     path: str
     size: int
@@ -43,25 +43,25 @@ class File(NamedTuple):
         return datetime.fromtimestamp(self.modified / 1e9, UTC)
 
     def opening(self) -> bytes:
-        """Without NULs, so that UTF-16, which PowerShell writes, reads like ASCII."""
+        """Returns the file's first bytes. NULs are dropped, so that UTF-16 from PowerShell reads like ASCII."""
         with suppress(OSError), open(self.path, "rb") as file:
             return file.read(_OPENING_BYTES).replace(b"\0", b"")
         return b""
 
     def read(self) -> bytes:
-        """Raises OSError."""
+        """Returns the file's bytes. Raises OSError if it cannot be read or is too large."""
         if self.size > _MAX_BYTES:
             raise OSError(0, f"It is larger than {_MAX_BYTES // 2**20} MB")
         return Path(self.path).read_bytes()
 
 
 def json_files(path: Path) -> Iterator[File]:
-    """The file itself, whatever its name, or those in the folder."""
+    """Yields the JSON files in a folder. Given a file, it yields that file, whatever its name."""
     return (file for file in _files(path, []) if file.path == str(path) or file.path.lower().endswith(".json"))
 
 
 def _files(path: Path, closed: list[str]) -> Iterator[File]:
-    """The folders that are not entered are added to `closed`."""
+    """Yields every file at or below the path, and adds the folders that it does not enter to `closed`."""
     try:
         if path.is_file():
             yield File(str(path), path.stat().st_size, path.stat().st_mtime_ns)
@@ -85,7 +85,7 @@ def _inside(folder: str, depth: int, closed: list[str]) -> Iterator[File]:
 
 
 def skipped_in(path: Path, read: Collection[str]) -> list[Skipped]:
-    """Whatever lies in the folder besides the files at these paths."""
+    """Describes what lies in the folder besides the files that were `read`."""
 
     def name(file: str) -> str:
         return os.fsencode(os.path.relpath(file, path)).decode(errors="replace")

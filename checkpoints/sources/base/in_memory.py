@@ -1,4 +1,4 @@
-"""One thread's rows held in memory: a fork, or a repair that is staged but not applied."""
+"""Reads one thread from rows that are held in memory, as those of a fork or of a repair's preview are."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -8,6 +8,8 @@ from checkpoints.history.storage.rows import Blob, Body, Extent, Header, Layout,
 
 
 class MemoryRows:
+    """Implements `Rows` over the stored rows of one thread."""
+
     typed = True
 
     def __init__(self, thread_id: str, layout: Layout, rows: StoredRows, decoder: Decoder) -> None:
@@ -58,7 +60,7 @@ class MemoryRows:
         return self.bodies(refs)
 
     def fill(self, wanted: Sequence[tuple[Body, str]], max_bytes: int) -> None:
-        """A body comes with all its cells."""
+        """Does nothing, as a body comes with all its cells."""
 
     def writes(self, refs: Sequence[Ref], max_bytes: int) -> dict[Ref, list[Write]]:
         return {

@@ -1,4 +1,4 @@
-"""The base for sources that tell their history as plain JSON, without LangGraph's channels."""
+"""The base for sources that give their history as states in plain JSON, without LangGraph's channels."""
 
 import json
 from abc import abstractmethod
@@ -43,7 +43,7 @@ class Work:
 
 @dataclass
 class Moment:
-    """A checkpoint: the state at some time, and the tasks that ran from there."""
+    """A checkpoint as an adapter describes it: the state at some time, and the tasks that ran from there."""
 
     id: str  # later ones sort later, as text; the greatest is the head
     parent_id: str | None
@@ -57,27 +57,35 @@ class Moment:
 
 
 def chat_message(role: str, **fields: Any) -> dict[str, Any]:
-    """A value that shows as a message. The roles are ai, human, system and tool, and the fields are LangChain's."""
+    """Returns a value that shows as a chat message.
+
+    The roles are ai, human, system and tool, and the fields are LangChain's.
+    """
     name = "AIMessage" if role == "ai" else f"{role.capitalize()}Message"
     return {"lc": 1, "type": "constructor", "id": ["langchain_core", "messages", name], "kwargs": fields}
 
 
 def unreadable(kind: str, reason: str) -> dict[str, Any]:
-    """A value that shows as a stand-in."""
+    """Returns a value that shows as unreadable, with this reason."""
     return {"lc": 1, "type": "unreadable", "kind": kind, "reason": reason}
 
 
 class Transcripts(Threadwise):
+    """The catalogue of a source of plain JSON states. A subclass implements `stamps` and `moments`."""
+
     @abstractmethod
     def moments(self, thread_id: str) -> Sequence[Moment]:
-        """In any order. Empty if there is no such thread."""
+        """Returns a thread's moments, in any order. There are none if there is no such thread."""
 
     def load(self, thread_id: str) -> MemoryRows:
         return Transcript(thread_id, self.moments(thread_id), self.decoder)
 
 
 class Transcript(MemoryRows):
-    """One thread. States are encoded when they are read, so moments may share their values."""
+    """The rows of one thread, made from its moments.
+
+    A state is encoded only when it is read, so moments may share their values.
+    """
 
     def __init__(self, thread_id: str, moments: Sequence[Moment], decoder: Decoder) -> None:
         self.moments = {Ref(thread_id, moment.ns, moment.id): moment for moment in moments}
@@ -121,7 +129,7 @@ class Transcript(MemoryRows):
 
 
 def encoded(value: Any) -> bytes:
-    """Text stays as it is, so that a search finds its bytes."""
+    """Returns the value as compact JSON. Text outside ASCII is not escaped, so that a search finds its bytes."""
     return json.dumps(value, ensure_ascii=False, separators=(",", ":")).encode(errors="backslashreplace")
 
 

@@ -1,4 +1,4 @@
-"""What every kind of source offers."""
+"""The protocols that every kind of source implements, and the types that they use."""
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
@@ -12,7 +12,7 @@ from checkpoints.history.storage.rows import Header, Rows
 
 @dataclass(frozen=True)
 class Capabilities:
-    """For each action: None if the source allows it, otherwise the reason to show."""
+    """What a source can do. Each field is None if it can, and otherwise holds the reason to show."""
 
     fork: str | None
     repair: str | None
@@ -23,20 +23,26 @@ class Capabilities:
 
 
 class Tally(NamedTuple):
-    """A thread's rows over all its namespaces. If these moved, the thread did."""
+    """The numbers of a thread's rows, over all its namespaces. If they have changed, the thread has."""
 
     checkpoints: int
     writes: int
 
 
 class Head(NamedTuple):
+    """A thread's newest checkpoint, with the counts that the index keeps."""
+
     header: Header
     checkpoint_count: int  # of the root namespace
     tally: Tally
 
 
 class Probe(NamedTuple):
-    """One way to find changed threads. Given its last mark, or None at first, it gives them and a new mark."""
+    """One way for the index to find changed threads.
+
+    `run` takes the mark that it returned last time, or None at first. It returns the ids of the changed threads and a
+    new mark.
+    """
 
     name: str
     share: float  # of a core on the source that it may use
@@ -46,35 +52,41 @@ class Probe(NamedTuple):
 
 
 class Catalogue(Rows, Protocol):
-    """Rows whose threads can be listed."""
+    """The rows of a whole source, whose threads can also be listed and watched for changes."""
 
     threads_at_once: int  # how many the index should ask for in one reading
 
     def ping(self) -> None:
-        """The cheapest read that fails if others would."""
+        """Makes the cheapest read that fails if other reads would."""
 
-    def census(self) -> dict[str, Tally]: ...
+    def census(self) -> dict[str, Tally]:
+        """Returns the tally of every thread, by its id."""
 
     def thread_ids(self) -> list[str]:
-        """Most recently changed first."""
+        """Returns the id of every thread, the most recently changed first."""
 
     def heads(self, thread_ids: Sequence[str]) -> list[Head]: ...
 
     def timelines(self, thread_ids: Sequence[str], limit: int) -> list[Header]:
-        """The newest root checkpoints of each thread, by descending id."""
+        """Returns the newest root checkpoints of each thread, by descending id."""
 
     def pulse(self) -> str:
-        """Cheap, and unchanged for as long as the store is."""
+        """Returns text that is cheap to get, and stays the same while the source does.
+
+        It is empty if the source has no such sign.
+        """
 
     def probes(self) -> list[Probe]: ...
 
 
 class Source(Protocol):
+    """Anything whose threads can be read: a configured `Store`, or the sandbox with its forks."""
+
     name: str
     capabilities: Capabilities
 
     @property
     def config(self) -> SourceConfig | None:
-        """None for a source that is our own, and so has no ledger and no index."""
+        """Returns the source's config, or None for agentdebug's own sandbox, which has no ledger and no index."""
 
     def read(self) -> AbstractContextManager[Reader]: ...

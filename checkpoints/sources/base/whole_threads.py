@@ -14,7 +14,10 @@ from checkpoints.sources.base.protocols import Head, Probe, Tally
 
 
 class Threadwise(ABC):
-    """A catalogue. It loads each thread once, so one reading of a thread is consistent."""
+    """A catalogue that loads each thread once and whole, so that all reads of it agree.
+
+    A subclass implements `stamps` and `load`.
+    """
 
     layout: Layout = "whole"
     typed = False
@@ -26,14 +29,17 @@ class Threadwise(ABC):
 
     @abstractmethod
     def stamps(self) -> dict[str, str]:
-        """Every thread, most recently changed first, with any text that changes whenever the thread does."""
+        """Returns a stamp for every thread, the most recently changed first.
+
+        A stamp is any text that changes whenever its thread does.
+        """
 
     @abstractmethod
     def load(self, thread_id: str) -> MemoryRows:
-        """Without rows, if there is no such thread."""
+        """Reads one thread. The result has no rows if there is no such thread."""
 
     def stamp(self, thread_id: str) -> str:
-        """Override it, and `ping`, where listing every thread is slow."""
+        """Returns one thread's stamp. Override it, and `ping`, where listing every thread is slow."""
         return self._stamps.get(thread_id, "")
 
     def ping(self) -> None:
@@ -49,7 +55,7 @@ class Threadwise(ABC):
         return self._threads[thread_id]
 
     def whole_thread(self, thread_id: str) -> MemoryRows:
-        """Override it where `load` leaves the subgraphs out."""
+        """Returns a thread with its subgraphs. Override it where `load` leaves them out."""
         return self.thread(thread_id)
 
     def _holding(self, thread_id: str, ns: str) -> MemoryRows:
@@ -106,7 +112,7 @@ class Threadwise(ABC):
         return self.bodies(refs)
 
     def fill(self, wanted: Sequence[tuple[Body, str]], max_bytes: int) -> None:  # noqa: B027
-        """A body comes with all its cells."""
+        """Does nothing, as a body comes with all its cells."""
 
     def writes(self, refs: Sequence[Ref], max_bytes: int) -> dict[Ref, list[Write]]:
         found = (rows.writes(group, max_bytes) for rows, group in self._grouped(refs))
@@ -122,7 +128,7 @@ class Threadwise(ABC):
         return self._holding(start.thread_id, start.ns).cells(start, channel, limit)
 
     def stored(self, refs: Sequence[Ref]) -> StoredRows:
-        """Copies: a fork rewrites the rows that it is given, and a loaded thread may be kept for others."""
+        """Returns copies of the rows, since a fork rewrites them and a loaded thread may be kept for others."""
         found = StoredRows.merged(rows.stored(group) for rows, group in self._grouped(refs))
         return StoredRows(
             list(map(copy, found.checkpoints)), list(map(copy, found.blobs)), list(map(copy, found.writes))
@@ -130,6 +136,9 @@ class Threadwise(ABC):
 
 
 def _tally(stamp: str) -> Tally:
-    """Counting rows would take loading them. The index only compares these numbers, so a digest serves."""
+    """Makes a tally from a digest of the stamp.
+
+    Counting rows would take loading them, and the index only compares these numbers.
+    """
     data = stamp.encode(errors="backslashreplace")
     return Tally(zlib.adler32(data) >> 1, zlib.crc32(data) >> 1)

@@ -1,4 +1,7 @@
-"""Checkpoints, wherever they are kept. One holds all the events of its parent, so only a branch's last is read."""
+"""Groups CrewAI's checkpoints into threads, whether they are files or rows.
+
+A checkpoint holds all the events of its parent, so only the last of each branch is read.
+"""
 
 from abc import abstractmethod
 from collections.abc import Hashable, Iterator
@@ -28,7 +31,7 @@ CAPABILITIES = browsing_only("CrewAI", NO_FORK, "Nothing that happened after the
 
 
 class Saved(Hashable, Protocol):
-    """One version of a checkpoint."""
+    """One version of a CrewAI checkpoint, in a file or in a row."""
 
     @property
     def name(self) -> str: ...
@@ -84,6 +87,8 @@ def _chronicle(thread_id: str, lines: list[Line]) -> Chronicle:
 
 
 class Checkpoints(Chronicles):
+    """The catalogue of the threads in a set of CrewAI checkpoints. A subclass lists the checkpoints."""
+
     after_failure = events.AFTER_FAILURE
     threads_at_once = 200  # each reading lists them all
 
@@ -93,7 +98,7 @@ class Checkpoints(Chronicles):
 
     @abstractmethod
     def listed(self) -> dict[Hashable, tuple[Saved, Hashable]]:
-        """Each by its id, with that of its parent."""
+        """Returns each checkpoint and its parent's id, by the checkpoint's id."""
 
     @cached_property
     def _lines(self) -> dict[str, list[Line]]:

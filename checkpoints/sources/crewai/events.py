@@ -1,4 +1,4 @@
-"""A checkpoint file's events as moments: one after each method, task, model call and tool call.
+"""Turns the events of a CrewAI checkpoint into moments: one after each method, task, model call and tool call.
 
 The files' own states are not used. They are written in the background, and often hold a later step's result.
 """
@@ -25,7 +25,10 @@ _BLOCKED = "Tool execution blocked by hook"
 
 
 def tell(chronicle: Chronicle, records: Sequence[Record]) -> None:
-    """Each file repeats all earlier events of its run, so files that share a beginning are branches."""
+    """Fills a chronicle from a thread's checkpoints.
+
+    Each repeats all earlier events of its run, so those that share a beginning are branches.
+    """
     trails = sorted(records, key=lambda record: [when(event["timestamp"]) for event in record.events])
     seen: set[str] = set()
     for record, following in zip(trails, [*trails[1:], None], strict=True):
@@ -48,6 +51,8 @@ def question(message: Any, **more: Any) -> dict[str, Any]:
 
 
 class _Replay:
+    """Goes through the events of one branch, and adds them to the chronicle."""
+
     def __init__(self, chronicle: Chronicle, record: Record) -> None:
         self._chronicle, self._record = chronicle, record
         self._root = record.events[0]
@@ -63,7 +68,7 @@ class _Replay:
         self._at = self._begin(self._root)
 
     def play(self, parting: str | None) -> None:
-        """`parting` is the first event that no earlier branch has."""
+        """Adds every event. `parting` is the id of the first event that no earlier branch has."""
         for event in self._record.events:
             kind = event["type"]
             if event["event_id"] == parting or (begins_branch(event) and event is not self._root):
@@ -84,7 +89,7 @@ class _Replay:
         return {"graph_id": self._record.name, "event": event["type"], "event_id": event["event_id"]}
 
     def _state_after(self, start: Event) -> dict[str, Any]:
-        """A flow's state shows first in its next method's event."""
+        """Returns a flow's state after an event. That state first shows in the next method's event."""
         later = self._record.events[self._record.events.index(start) :]
         methods = (e for e in later if e["type"] == "method_execution_started" and e["flow_name"] == self._flow)
         return dict(next((event["state"] for event in methods), self._state))
@@ -115,7 +120,7 @@ class _Replay:
         self._at = self._chronicle.moment(f"{_key(event)}-branch", self._at, time, values, about, "fork")
 
     def _taken(self, event: Event, name: str) -> Work:
-        """The open work that this event ends."""
+        """Removes and returns the open work that this event ends."""
         ids = [id_ for id_, work in self._open.items() if work.name == name]
         id_ = event.get("started_event_id") if event.get("started_event_id") in ids else next(iter(ids), None)
         return self._open.pop(id_) if id_ else Work(event["event_id"], name)
@@ -244,12 +249,16 @@ class _Replay:
 
 
 def no_ending(chronicle: Chronicle, at: Moment, message: str, advice: str) -> None:
-    """With a task due, the thread is `pending`. Only an end that is on record makes it `done`."""
+    """Marks a thread whose end is not on record.
+
+    A made-up task is left due, so that the thread is `pending`, and not `done`.
+    """
     chronicle.ran(at, Work("next", NO_END))
     chronicle.remark(Remark("no-ending", at.id, message, advice))
 
 
 def stalled(at: Moment, name: str, evidence: Sequence[str] = ()) -> Remark:
+    """Returns the remark that nothing is on record for a task. It becomes a problem after 15 minutes."""
     return Remark(
         "stalled",
         at.id,
@@ -282,7 +291,7 @@ def _calls_tools(event: Event) -> bool:
 
 
 def _tool_call(item: dict[str, Any]) -> dict[str, Any]:
-    """In the shape of OpenAI, Anthropic, Gemini or Bedrock."""
+    """Reads a model's tool call, in the shape that OpenAI, Anthropic, Gemini or Bedrock gives it."""
     inner = item.get("function") or item.get("function_call") or item.get("toolUse") or item
     arguments: Any = next((inner[key] for key in ("arguments", "input", "args") if key in inner), {})
     return {"id": item.get("id") or inner.get("toolUseId"), "name": inner.get("name"), "args": _parsed(arguments)}

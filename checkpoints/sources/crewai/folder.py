@@ -1,4 +1,4 @@
-"""The files that `CheckpointConfig(location)` writes: `{branch}/{id}_p-{parent}.json`."""
+"""Reads the files that CrewAI's `CheckpointConfig(location)` writes, named `{branch}/{id}_p-{parent}.json`."""
 
 import os
 import re

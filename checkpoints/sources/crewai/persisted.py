@@ -1,4 +1,7 @@
-"""The SQLite file of `@persist`: a flow's whole state after each method that succeeded, and its open question."""
+"""Reads the SQLite file of CrewAI's `@persist`.
+
+It holds a flow's whole state after each method that succeeded, and the flow's open question.
+"""
 
 import json
 from collections import Counter
@@ -24,6 +27,8 @@ _ROWS_COMPARED = 5_000
 
 
 class Flows(Chronicles):
+    """The catalogue of the flows in a `@persist` file. Each flow's id is a thread."""
+
     after_failure = events.AFTER_FAILURE
 
     def __init__(self, decoder: Decoder, session: Session) -> None:
@@ -31,7 +36,7 @@ class Flows(Chronicles):
         self._session = session
 
     def _questions(self, clause: str = "", *params: str) -> list[Any]:
-        """Older versions have no such table."""
+        """Returns the rows of open questions. Older versions have no such table, and so none."""
         if not self._session.columns("pending_feedback"):
             return []
         columns = "flow_uuid, id, created_at, CAST(context_json AS BLOB), CAST(state_json AS BLOB)"
@@ -47,7 +52,7 @@ class Flows(Chronicles):
 
     @cached_property
     def _sequels(self) -> Counter[tuple[str, str]]:
-        """How often one method followed another, in the newest rows."""
+        """Counts how often one method followed another, in the newest rows."""
         newest = f"SELECT id, flow_uuid, method_name FROM flow_states ORDER BY id DESC LIMIT {_ROWS_COMPARED}"
         following = "lead(method_name) OVER (PARTITION BY flow_uuid ORDER BY id)"
         pairs = self._session.rows(f"SELECT method_name, {following} FROM ({newest})")
@@ -88,7 +93,10 @@ class Flows(Chronicles):
             self._judge_end(chronicle, at, run)
 
     def _judge_end(self, chronicle: Chronicle, at: Moment, run: list[str]) -> None:
-        """Neither a failure nor the end leaves a row. Only other flows can tell that more was to come."""
+        """Marks a flow as stalled if other flows went on after its last method, and else its end as unknown.
+
+        Neither a failure nor the end leaves a row.
+        """
         sequels = [(n, after) for (before, after), n in self._sequels.items() if before == run[-1]]
         if missing := [(n, name) for n, name in sequels if name not in run]:
             count, name = max(missing)

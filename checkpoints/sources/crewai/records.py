@@ -1,4 +1,4 @@
-"""What we take from a checkpoint file. The agents' settings, which hold the model's key in clear, stay behind."""
+"""Parses a CrewAI checkpoint into its events. The agents' settings are left out, as they hold the model's key."""
 
 import json
 import re
@@ -23,6 +23,8 @@ _BULKY = ("agent", "task", "crew", "from_agent", "from_task", "tools", "availabl
 
 
 class Record(NamedTuple):
+    """What is kept of one checkpoint."""
+
     thread_id: str
     name: str  # of the flow, the crew or the agent
     events: list[Event]
@@ -31,7 +33,10 @@ class Record(NamedTuple):
 
 
 def without_keys(data: bytes) -> bytes:
-    """Wherever they stand: a provider repeats a key in its error, and a tool may return one."""
+    """Masks the keys in a checkpoint's JSON wherever they occur.
+
+    A provider repeats a key in its error, and a tool may return one.
+    """
     lowered = data.lower()
     keys = {data[slice(*found.span(1))] for name in _KEY_NAMES for found in name.finditer(lowered)}
     for key in sorted(keys, key=len, reverse=True):
@@ -75,14 +80,17 @@ def read_record(data: bytes) -> Record:
 
 
 def _of_last_root(events: list[Event]) -> list[Event]:
-    """The record of an agent that ran alone leaks into that of the process's next run."""
+    """Drops the events before the last outermost run began.
+
+    The record of an agent that ran alone leaks into that of the process's next run.
+    """
     names = [(e["type"], e.get("flow_name")) if e["type"] in STARTS else None for e in events]
     outermost = [name for name, e in zip(names, events, strict=True) if name and not e.get("parent_event_id")]
     return events[names.index(outermost[-1]) :] if outermost else events
 
 
 def _fill_in(events: list[Event], outputs: dict[str, Any]) -> None:
-    """A restore strips the events that CrewAI cannot load again of all their own fields."""
+    """Restores the fields that a restore has stripped from the events which CrewAI cannot load again."""
     by_id = {event["event_id"]: event for event in events}
     for event in events:
         start = by_id.get(event.get("started_event_id"), {})
@@ -94,9 +102,10 @@ def _fill_in(events: list[Event], outputs: dict[str, Any]) -> None:
 
 
 def _catch_up(events: list[Event], flow: dict[str, Any]) -> None:
-    """A file's state can be ahead of its events. A restore then skips a method whose end is not among them.
+    """Adds the end of each method that the file's state knows to have finished, and its events do not.
 
-    Such an end is added. Every end is named after its start, so it is the same one in each file that has it.
+    A file's state can be ahead of its events, and a restore then skips such a method. Every end is named after its
+    start, so it is the same one in each file that has it.
     """
     methods = [e for e in events if e["type"].startswith("method_") and e["flow_name"] == events[0]["flow_name"]]
     results: dict[str, list[Any]] = {}
@@ -128,7 +137,7 @@ def begins_branch(event: Event) -> bool:
 
 
 def with_errors(record: Record, ancestors: Iterator[Record]) -> Record:
-    """A restore also strips errors of their text, which the files before it still have."""
+    """Fills in the text of errors from the checkpoint's ancestors, since a restore strips that text."""
     lacking = {
         e["event_id"]: e for e in record.events if e["type"].endswith(("_failed", "_error")) and "error" not in e
     }
@@ -141,6 +150,6 @@ def with_errors(record: Record, ancestors: Iterator[Record]) -> Record:
 
 
 def task_name(text: Any) -> str:
-    """A task without a name goes by its description."""
+    """Returns a task's name, or the description that stands for it, cut to 60 characters."""
     words = " ".join(printable(text or "task").split())
     return words if len(words) <= 60 else words[:60].rpartition(" ")[0] + "…"

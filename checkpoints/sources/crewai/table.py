@@ -1,4 +1,4 @@
-"""The table that CrewAI's `SqliteProvider` writes. It keeps the same checkpoints as a folder, in SQLite's JSONB."""
+"""Reads the table of CrewAI's `SqliteProvider`. It keeps the same checkpoints as a folder does, in SQLite's JSONB."""
 
 import errno
 from collections.abc import Hashable, Iterator
@@ -36,7 +36,7 @@ class Row(NamedTuple):
 
 
 def as_text(data: bytes, start: int) -> tuple[bytes, int]:
-    """A JSONB element as JSON, and where it ends. SQLite can do this itself only from 3.45 on."""
+    """Returns the JSONB element at `start` as JSON, and where it ends. SQLite can do this only from 3.45 on."""
     kind, size, at = data[start] & 15, data[start] >> 4, start + 1
     if size > 11:
         width = 1 << (size - 12)

@@ -1,4 +1,4 @@
-"""LangGraph's MongoDBSaver: finding its collections, and saying why they cannot be reached."""
+"""Connects to MongoDB, finds the collections of LangGraph's MongoDBSaver, and explains the driver's errors."""
 
 import atexit
 import re
@@ -45,7 +45,7 @@ class MongoDb(Adapter):
 
     @contextmanager
     def open(self, decoder: Decoder, deadline: float, *, write: bool = False) -> Iterator[MongoRows]:
-        """To `write`, the rows come from the primary, and changes to its collections wait for a majority."""
+        """Opens the saver's collections. With `write`, reads go to the primary and changes wait for a majority."""
         require_extra("mongodb", "Reading MongoDB")
         from bson.errors import BSONError
         from pymongo import ReadPreference, WriteConcern
@@ -67,7 +67,7 @@ class MongoDb(Adapter):
 
 @cache
 def _client(address: ServerAddress, deadline: float) -> Any:
-    """It holds a pool of connections, and connects when it is first used."""
+    """Returns the shared client for an address. It holds a pool, and connects when it is first used."""
     from pymongo import MongoClient, uri_parser
     from pymongo.errors import ConfigurationError
 
@@ -102,6 +102,7 @@ def _place(client: Any, address: ServerAddress) -> _Place:
 
 
 def _find(client: Any, address: ServerAddress) -> _Place:
+    """Finds the database and the collections that hold the checkpoints. Raises if there are none or several."""
     options = dict(address.options)
     named = options.get("db") or ("" if address.path in _SYSTEM_DATABASES else address.path)
     own = options.get("checkpoint_collection")

@@ -39,6 +39,8 @@ _BUCKETS = 1024
 
 
 class MongoRows:
+    """Implements `Catalogue` for MongoDB, where one value holds a checkpoint with its whole state."""
+
     layout: Layout = "whole"
     typed = True
     threads_at_once = 500
@@ -57,7 +59,10 @@ class MongoRows:
         return self._in_time(collection.aggregate(pipeline, maxTimeMS=int(self._deadline * 1000), allowDiskUse=True))
 
     def _in_time(self, cursor: Any) -> Iterator[Document]:
-        """The server's own limit counts only its work, and not that of sending the results."""
+        """Yields a cursor's documents, and raises TimeoutError after the deadline.
+
+        The server's own limit counts only its work, and not the time to send the results.
+        """
         until = time.monotonic() + self._deadline
         with cursor:
             for document in cursor:
@@ -79,7 +84,7 @@ class MongoRows:
         return Header(_ref(document), _parent(document), read_metadata(self._metadata(document)))
 
     def _metadata(self, document: Document) -> str:
-        """As JSON. Python's saver serializes each leaf, and JavaScript's the whole."""
+        """Returns a checkpoint's metadata as JSON. Python's saver serializes each leaf, JavaScript's the whole."""
         stored = document.get("metadata") or {}
         if isinstance(stored, bytes | str):
             return _bytes(stored).decode(errors="replace")
@@ -140,7 +145,7 @@ class MongoRows:
         return self.bodies(refs)
 
     def fill(self, wanted: Sequence[tuple[Body, str]], max_bytes: int) -> None:
-        """A body comes with all its cells."""
+        """Does nothing, as a body comes with all its cells."""
 
     def writes(self, refs: Sequence[Ref], max_bytes: int) -> dict[Ref, list[Write]]:
         size = {"$binarySize": "$value"}
@@ -155,7 +160,7 @@ class MongoRows:
         return {ref: sorted(writes, key=lambda write: (write.task_id, write.idx)) for ref, writes in found.items()}
 
     def mentions(self, thread_id: str, needle: bytes, limit: int, *, any_case: bool) -> list[Ref]:
-        """MongoDB cannot look inside binary values, so they pass through here."""
+        """Fetches the thread's writes and searches them here, as MongoDB cannot look inside binary values."""
         case = bytes.lower if any_case else bytes
         found = {
             _ref(row)
@@ -231,7 +236,10 @@ class MongoRows:
         ]
 
     def _newest_documents(self, marks: Any) -> tuple[set[str], Any]:
-        """An ObjectId starts with its time. One that arrives late is left to the census."""
+        """Finds the threads that have documents after the last ObjectId seen.
+
+        An ObjectId starts with its time. One that arrives late is left to the census.
+        """
         from bson import ObjectId
 
         changed: set[str] = set()
@@ -245,7 +253,10 @@ class MongoRows:
         return {thread_id for thread_id in changed if type(thread_id) is str}, latest
 
     def _replaced_writes(self, mark: Any) -> tuple[set[str], Any]:
-        """These are overwritten in place, which moves no id and no count. Threads share a bounded set of digests."""
+        """Finds the threads whose errors, questions or answers may have changed, by digests of them.
+
+        These writes are replaced in place, which moves no id and no count. Threads share a fixed number of digests.
+        """
         digests = [0] * _BUCKETS
         buckets: dict[str, int] = {}
         match = {"thread_id": _ANY_TEXT, "idx": {"$lt": 0}}
@@ -256,7 +267,10 @@ class MongoRows:
 
 
 def _text(identifier: str) -> str:
-    """Anything else would act as a query operator. BSON has no room for a lone surrogate."""
+    """Returns an id as text that is safe in a query.
+
+    Anything but text could act as a query operator, and BSON has no room for a lone surrogate.
+    """
     return identifier.encode(errors="backslashreplace").decode()
 
 

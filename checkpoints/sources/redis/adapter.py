@@ -1,4 +1,4 @@
-"""LangGraph's RedisSaver. It is read with SCAN, GET, JSON.GET and ZRANGE, which need no index and renew no key."""
+"""Reads LangGraph's RedisSaver with SCAN, GET, JSON.GET and ZRANGE, which need no index and renew no key."""
 
 import atexit
 import re
@@ -81,7 +81,10 @@ class RedisRows(Threadwise):
         return RedisThread(self._keyspace, thread_id, self._keys_of(thread_id), self.decoder)
 
     def _keys_of(self, thread_id: str) -> Keys:
-        """A page reads one thread, and gets it live. A pass over many cannot walk the keyspace for each."""
+        """Returns a thread's keys: freshly scanned for the first thread, and from a recent survey for later ones.
+
+        A page reads one thread and gets it live, while a pass over many cannot scan for each.
+        """
         if thread_id not in self._keys:
             find = self._keyspace.recent_keys if self._keys else self._keyspace.keys
             self._keys[thread_id] = find(thread_id)

@@ -21,6 +21,8 @@ _SURVEY_SHARE = 0.05  # of a long pass's time
 
 @dataclass
 class Keys:
+    """The keys of one thread's checkpoints and writes."""
+
     checkpoints: set[bytes] = field(default_factory=set)
     writes: set[bytes] = field(default_factory=set)
     head: bytes = b""  # the greatest id in the root namespace
@@ -34,13 +36,15 @@ _surveys: dict[ServerAddress, tuple[float, dict[str, Keys]]] = {}  # each with t
 
 
 class Keyspace:
+    """Scans one Redis database for the saver's keys, and sorts them by thread."""
+
     def __init__(self, client: Any, address: ServerAddress, deadline: float, *prefixes: str) -> None:
         self._client, self._address, self._deadline = client, address, deadline
         self._checkpoint, self._write = (f"{prefix}:".encode() for prefix in prefixes)
         self._surveyed: dict[str, Keys] | None = None
 
     def ask(self, commands: Sequence[tuple[Any, ...]]) -> list[Any]:
-        """A key that holds something else than the saver's counts as missing."""
+        """Sends commands in pipelines, and returns their answers. A key of the wrong type counts as missing."""
         answers = []
         for batch in batched(commands, _COMMANDS_AT_ONCE):
             pipeline = self._client.pipeline(transaction=False)
@@ -56,19 +60,20 @@ class Keyspace:
         return self._sorted(list(self._scan(stored_id(thread_id) + b":"))).get(thread_id, Keys())
 
     def survey(self) -> dict[str, Keys]:
+        """Scans the whole database, and returns the keys of every thread."""
         started = time.monotonic()
         self._surveyed = self._sorted(list(self._scan(b"")))
         _surveys[self._address] = time.monotonic() + (time.monotonic() - started) / _SURVEY_SHARE, self._surveyed
         return self._surveyed
 
     def strays(self) -> list[str]:
-        """Keys with the checkpoints' prefix that belong to no thread, without that prefix."""
+        """Returns the keys that have the checkpoints' prefix and belong to no thread, without that prefix."""
         keys = {key for key in self._scan(b"") if key.startswith(self._checkpoint)}
         keys -= {key for thread in self._sorted(list(keys)).values() for key in thread.checkpoints}
         return [key.removeprefix(self._checkpoint).decode(errors="replace") for key in keys]
 
     def recent_keys(self, thread_id: str) -> Keys:
-        """From the last survey, unless the thread has a newer head than that knew."""
+        """Returns a thread's keys from the last survey, or scans again if it has a newer head."""
         if self._surveyed is None:
             until, threads = _surveys.get(self._address, (0.0, {}))
             self._surveyed = threads if time.monotonic() < until else self.survey()
@@ -77,7 +82,10 @@ class Keyspace:
         return known if known and (latest is None or latest in known.checkpoints) else self.keys(thread_id)
 
     def _scan(self, start: bytes) -> Iterator[bytes]:
-        """One walk serves both prefixes where they begin alike, as they do unless they were changed."""
+        """Yields the keys of checkpoints and writes that go on with `start` after their prefix.
+
+        One scan serves both prefixes if they begin alike, as they do by default.
+        """
         prefixes = [_literal(self._checkpoint), _literal(self._write)]
         if self._write.startswith(self._checkpoint[:-1]):
             prefixes = [_literal(self._checkpoint[:-1]) + b"*:"]

@@ -1,4 +1,4 @@
-"""One thread in Redis, as rows like those of the other savers. States are fetched when they are asked for."""
+"""Reads one thread from Redis, as rows like those of the other savers. States are fetched only when asked for."""
 
 import base64
 import json

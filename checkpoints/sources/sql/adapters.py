@@ -18,6 +18,7 @@ _shapes: dict[Address, tuple[float, Shape]] = {}
 
 
 def rows_of(session: Session, address: Address, decoder: Decoder) -> SqliteRows | PostgresRows:
+    """Returns the rows that a session's database holds. PostgreSQL's schema is looked up only now and then."""
     if isinstance(session, SqliteSession):
         return SqliteRows(session, decoder)
     found_at, shape = _shapes.get(address, (0.0, None))
@@ -28,6 +29,8 @@ def rows_of(session: Session, address: Address, decoder: Decoder) -> SqliteRows 
 
 
 class Relational(Adapter):
+    """The base of the two SQL adapters, which are the only ones that have every capability."""
+
     capabilities = Capabilities(fork=None, repair=None, lock=None, fence=None, delete=None)
 
     @contextmanager

@@ -1,4 +1,4 @@
-"""LangGraph's PostgresSaver, Python and JavaScript, and the shallow saver."""
+"""Reads the tables of LangGraph's PostgresSaver, for Python and JavaScript, and of the shallow saver."""
 
 import time
 from collections.abc import Iterator, Sequence
@@ -36,13 +36,18 @@ _LARGE_BYTES = 2**14
 
 
 class Shape(NamedTuple):
+    """Where a saver's tables are, and which variant of them it made."""
+
     schema: str
     shallow: bool
     has_task_path: bool
 
 
 def find_shape(session: PostgresSession, place: str) -> Shape:
-    """Columns tell the saver's version; its migration numbers do not."""
+    """Finds the schema that holds the checkpoints, and raises BadInput if there is none or several.
+
+    The columns tell the saver's version, which its migration numbers do not.
+    """
     checkpoints, writes = session.schemas_with("checkpoints"), session.schemas_with("checkpoint_writes")
     schemas = sorted(name for name, columns in checkpoints.items() if "checkpoint_ns" in columns and name in writes)
     if session.schema not in schemas and any(
@@ -61,7 +66,10 @@ def find_shape(session: PostgresSession, place: str) -> Shape:
 
 
 def _columns(refs: Sequence[Sequence[str]], width: int = 3) -> list[list[str]]:
-    """Text cannot hold NUL, so a key with one becomes a key that matches nothing either."""
+    """Turns keys into one list for each column, as `unnest` takes them.
+
+    Text cannot hold NUL, so a key with one becomes a key that matches nothing either.
+    """
     return [[ref[n].replace("\0", "\uffff") for ref in refs] for n in range(width)]
 
 
@@ -70,6 +78,8 @@ def _bounded(max_bytes: int) -> str:
 
 
 class PostgresRows(SqlRows):
+    """Implements `Catalogue` for PostgreSQL, where a checkpoint's larger values are in a table of blobs."""
+
     layout: Layout = "split"
     metadata_column = "metadata::text"
 
@@ -99,7 +109,10 @@ class PostgresRows(SqlRows):
         return [Header(ref, parent or None, read_metadata(metadata)) for ref, (parent, metadata) in found]
 
     def _texts(self, refs: Sequence[Ref]) -> list[tuple[Ref, Any]]:
-        """A page asks for the head several times. Only a shallow saver ever changes a checkpoint."""
+        """Returns each checkpoint's parent and JSON, and reuses those of the last call.
+
+        A page asks for the head several times, and only a shallow saver ever changes a checkpoint.
+        """
         known = {} if self.shallow else {ref: self._last_texts[ref] for ref in refs if ref in self._last_texts}
         known |= self._checkpoints("parent_checkpoint_id, checkpoint::text", [ref for ref in refs if ref not in known])
         self._last_texts = known
@@ -149,7 +162,10 @@ class PostgresRows(SqlRows):
             self._remember({key: blob for key, blob in found.items() if not (blob and blob.withheld)})
 
     def _remember(self, filled: dict[tuple[str, str, str, str], Blob | None]) -> None:
-        """A page reads a state, then shows it or compares it with the one before. Small reads push nothing out."""
+        """Keeps the blobs that were just read, as a page reads a state and then shows or compares it.
+
+        A read of small blobs does not push the large ones out.
+        """
         large, was_large = (
             {key: blob for key, blob in blobs.items() if blob and blob.size > _LARGE_BYTES}
             for blobs in (filled, self._last_filled)
@@ -177,7 +193,10 @@ class PostgresRows(SqlRows):
         return self._mentions(thread_id, condition, [needle], limit)
 
     def erred_last(self, ref: Ref, task_id: str) -> bool:
-        """A router's error is stored by a later command of the transaction that stores the output."""
+        """Tells it by the rows' command ids.
+
+        A router's error is stored by a later command of the transaction that stores the output.
+        """
         found = self.query(
             f"SELECT idx, xmin::text, cmin::text::bigint FROM {self.writes_table}"
             f" WHERE {NAMESPACE} AND checkpoint_id = ? AND task_id = ? AND idx >= -1 ORDER BY idx",
@@ -199,7 +218,10 @@ class PostgresRows(SqlRows):
         ]
 
     def _versions(self, start: Ref, channel: str, versions: set[str]) -> dict[str, Blob]:
-        """Python's versions sort by age, so one range holds them, at a fraction of the cost of a look-up for each."""
+        """Returns the blobs of these versions of a channel.
+
+        Python's versions sort by age, so one range holds them, at a fraction of the cost of a look-up for each.
+        """
         rows = []
         if len(versions) > _FEW_VERSIONS:
             rows = self.query(
@@ -258,11 +280,11 @@ class PostgresRows(SqlRows):
         ]
 
     def pulse(self) -> str:
-        """Moves with every commit, on a replica too."""
+        """Returns the transaction snapshot, which changes with every commit, on a replica too."""
         return str(self.query("SELECT txid_current_snapshot()::text")[0][0])
 
     def probes(self) -> list[Probe]:
-        """Each looks for rows written since its last run, in a different part of the tables."""
+        """Returns probes that each look for newly written rows in a different part of the tables."""
         return [
             Probe("newest pages", 0.003, partial(self._written_since, "pages")),
             *([] if self.shallow else [Probe("newest ids", 0.015, partial(self._written_since, "ids"), backup=True)]),

@@ -17,11 +17,15 @@ OLD_LAYOUT = (
 
 
 def blob_of(kind: str | None, data: bytes | None, size: int | None) -> Blob:
+    """Returns the blob of a row. A row with a size and no data gives one that is marked as not loaded."""
     return Blob(NOT_LOADED, withheld=size) if data is None and size else Blob(kind or "null", data or b"")
 
 
 def within(column: str, binary: str, max_bytes: int) -> str:
-    """A write's value if it is small enough, then its size. Errors, questions and answers are always wanted."""
+    """Returns the SQL for two columns: a write's value if it is small enough, and its size.
+
+    Errors, questions and answers are loaded whatever `max_bytes` says.
+    """
     limit = f"CASE WHEN channel IN {SIGNALS!r} THEN {MAX_VALUE_BYTES} ELSE {int(max_bytes)} END"
     return f"CASE WHEN length({column}) <= {limit} THEN CAST({column} AS {binary}) END, length({column})"
 
@@ -84,6 +88,7 @@ class SqlRows:
         return [thread_id for (thread_id,) in self.query(sql)]
 
     def rootless(self) -> list[str]:
+        """Returns the threads that have checkpoints only in a subgraph's namespace."""
         sql = f"SELECT thread_id FROM {self.checkpoints_table} GROUP BY 1 HAVING min(checkpoint_ns) > ''"
         return [str(thread_id) for (thread_id,) in self.query(sql)]
 
@@ -95,7 +100,10 @@ class SqlRows:
         return {thread_id: Tally(count, writes.get(thread_id, 0)) for thread_id, count in checkpoints.items()}
 
     def counts_of(self, thread: str) -> str:
-        """Three columns: root checkpoints, all checkpoints and all writes of the thread that `thread` names."""
+        """Returns the SQL for three counts of a thread: its root checkpoints, all checkpoints and all writes.
+
+        `thread` is the SQL expression for the thread's id.
+        """
         count = "(SELECT count(*) FROM {} WHERE thread_id = " + thread + "{})"
         return ", ".join(
             [

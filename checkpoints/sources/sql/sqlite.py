@@ -1,4 +1,4 @@
-"""LangGraph's SqliteSaver, Python and JavaScript."""
+"""Reads the tables of LangGraph's SqliteSaver, for Python and JavaScript."""
 
 from collections.abc import Iterator, Sequence
 from itertools import groupby, islice
@@ -28,6 +28,8 @@ _ONE = f"{NAMESPACE} AND checkpoint_id = ?"
 
 
 class SqliteRows(SqlRows):
+    """Implements `Catalogue` for SQLite, where one value holds a checkpoint with its whole state."""
+
     layout: Layout = "whole"
     metadata_column = "CAST(metadata AS BLOB)"
 
@@ -77,7 +79,7 @@ class SqliteRows(SqlRows):
                 yield body
 
     def fill(self, wanted: Sequence[tuple[Body, str]], max_bytes: int) -> None:
-        """A body comes with all its cells."""
+        """Does nothing, as a body comes with all its cells."""
 
     def writes(self, refs: Sequence[Ref], max_bytes: int) -> dict[Ref, list[Write]]:
         found: dict[Ref, list[Write]] = {}
@@ -155,7 +157,11 @@ class SqliteRows(SqlRows):
         return [Probe("newest rows", 0.01, self._newest_rows)]
 
     def _newest_rows(self, marks: Any) -> tuple[set[str], Any]:
-        """New and replaced rows get the next rowid. Deleting the newest rows lets SQLite reuse theirs."""
+        """Finds the threads that have rows after the last rowid seen.
+
+        New and replaced rows get the next rowid. Deleting the newest rows lets SQLite reuse theirs, so the search then
+        starts further back.
+        """
         changed: set[str] = set()
         latest: dict[str, list[Any]] = {}
         for table in ("checkpoints", "writes"):

@@ -1,4 +1,4 @@
-"""What a history proves about an activity. It keeps only the last attempt, and only once that has ended."""
+"""Works out what a history proves about an activity. It keeps only the last attempt, and only once that has ended."""
 
 from typing import Any
 
@@ -10,6 +10,7 @@ _LOCAL_MARKERS = ("core_local_activity", "LocalActivity")
 
 
 def requested(event: Event) -> Call:
+    """Returns the side effect that a scheduled activity or Nexus operation stands for, with no outcome yet."""
     details = event.details
     if "activityType" in details:
         label = printable(details.get("activityId", ""))
@@ -36,6 +37,7 @@ def _earlier(attempt: int, failure: Any) -> str:
 
 
 def ended(scheduled: Event, started: Event | None, end: Event) -> Call:
+    """Returns an ended activity with its outcome. It counts as failed only if it cannot have had its effect."""
     attempt = int(started.details.get("attempt", 1)) if started else 0
     failure = end.details.get("failure") or {}
     earlier = _earlier(attempt, started.details.get("lastFailure")) if started else ""
@@ -69,6 +71,7 @@ def _failed(call: Call, failure: dict[str, Any], attempt: int, final: bool) -> C
 
 
 def unfinished(scheduled: Event, description: dict[str, Any] | None, *, running: bool) -> Call:
+    """Returns an activity that has no end in the history, with a caveat that says why its outcome is unknown."""
     call = requested(scheduled)
     if not running:
         return call._replace(caveat="Its run ended before it answered.")
@@ -87,7 +90,10 @@ def unfinished(scheduled: Event, description: dict[str, Any] | None, *, running:
 
 
 def local(marker: Event) -> Call | None:
-    """A local activity leaves one marker when it ends, in a shape that depends on the SDK."""
+    """Returns the local activity that a marker records, or None for another marker.
+
+    The marker is left when the activity ends, in a shape that depends on the SDK.
+    """
     if marker.details.get("markerName") not in _LOCAL_MARKERS:
         return None
     parts = {key: value_of(part) for key, part in (marker.details.get("details") or {}).items()}

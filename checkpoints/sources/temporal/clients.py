@@ -1,4 +1,4 @@
-"""The three reads that we make of a Temporal server, over HTTP or gRPC. Both give the same JSON."""
+"""Two clients for a Temporal server, over HTTP and over gRPC. Both make the same three reads and give the same JSON."""
 
 import asyncio
 import base64
@@ -22,12 +22,13 @@ class Client(Protocol):
     def runs(self, query: str, size: int, token: str) -> Answer: ...
 
     def describe(self, workflow_id: str) -> Answer | None:
-        """Its current run. None if there is no such workflow."""
+        """Returns the description of a workflow's current run, or None if there is no such workflow."""
 
     def history(self, workflow_id: str, run_id: str, token: str) -> Answer | None:
-        """None if the run is past its retention."""
+        """Returns one page of a run's events, or None if the run is past its retention."""
 
-    def cannot_ask_for(self, workflow_id: str) -> str | None: ...
+    def cannot_ask_for(self, workflow_id: str) -> str | None:
+        """Returns why this client cannot read a workflow that has this id, or None if it can."""
 
 
 class HttpClient:
@@ -69,7 +70,7 @@ class HttpClient:
 
 
 class Tls(NamedTuple):
-    """In PEM. Without a CA, the system's are trusted."""
+    """The certificates and the key for a connection, in PEM. Without a CA, the system's are trusted."""
 
     ca: bytes | None
     cert: bytes | None
@@ -80,7 +81,7 @@ _connections: dict[tuple[str, Tls | None, str], Any] = {}
 
 
 class GrpcClient:
-    """It needs the extra `temporal`."""
+    """Reads a Temporal server over gRPC. It needs the extra `temporal`."""
 
     def __init__(self, shown: str, host: str, namespace: str, *, tls: Tls | None, key: str, deadline: float) -> None:
         from temporalio.api.workflowservice import v1
@@ -152,7 +153,7 @@ class GrpcClient:
             raise Unavailable(f"{self._shown} took more than {seconds:g} s to answer, and was given up on.") from None
 
     def _problem(self, text: str) -> Problem:
-        """The driver tells the causes of a failed connection only in its text."""
+        """Returns the error to show for the driver's text, which is the only place where it names the cause."""
         plain = text.lower().replace("_", "").replace(" ", "")
         if "unauthenticated" in plain or "permissiondenied" in plain:
             return Unavailable(f"{self._shown} {'refuses the key' if self._key else 'needs a key. Set api_key'}.")

@@ -1,4 +1,4 @@
-"""Temporal's history events, in the JSON of any of its tools."""
+"""Parses Temporal's history events, in the JSON of any of its tools."""
 
 import base64
 import json
@@ -23,16 +23,19 @@ class Event(NamedTuple):
 
 
 class Run(NamedTuple):
+    """One run of a workflow, with its events."""
+
     events: list[Event]
     description: dict[str, Any] | None = None  # what Describe said of it, which the history leaves out
 
     @property
     def origin(self) -> str:
-        """The run that wrote the first event. A reset copies its events, up to the point of the reset."""
+        """Returns the id of the run that wrote the first event. A reset copies the events up to its point."""
         return str(self.events[0].details.get("originalExecutionRunId") or self.events[0].time.isoformat())
 
     @property
     def beginning(self) -> Event:
+        """Returns the first event that is this run's own: its last reset, or else the workflow's start."""
         return next((event for event in reversed(self.events) if event.is_reset), self.events[0])
 
     @property
@@ -41,7 +44,7 @@ class Run(NamedTuple):
 
 
 def events_in(documents: list[dict[str, Any]]) -> list[Event]:
-    """Raises ValueError unless they are a whole history so far. Pages may overlap."""
+    """Parses events and puts them in order. Pages may overlap. Raises ValueError if any is missing."""
     events = {}
     for document in documents:
         key = next((key for key in document if key.endswith(_SUFFIX)), "")
@@ -54,7 +57,7 @@ def events_in(documents: list[dict[str, Any]]) -> list[Event]:
 
 
 def is_named(value: Any, name: str) -> bool:
-    """An enum reads TIMEOUT_TYPE_SCHEDULE_TO_START, or in older exports ScheduleToStart."""
+    """Returns whether an enum has this name, spelt TIMEOUT_TYPE_SCHEDULE_TO_START or, formerly, ScheduleToStart."""
     return str(value).replace("_", "").upper().endswith(name.replace("_", ""))
 
 
@@ -70,7 +73,7 @@ def name_of(named: Any) -> str:
 
 
 def value_of(payloads: Any) -> Any:
-    """One argument or result as it is, several as a list. The HTTP API's shorthand gives bare values."""
+    """Decodes payloads: one as its value, and several as a list. The HTTP API's shorthand gives bare values."""
     values = payloads if type(payloads) is list else [_decoded(item) for item in (payloads or {}).get("payloads") or ()]
     return values[0] if len(values) == 1 else values or None
 
@@ -91,7 +94,7 @@ def _decoded(payload: Any) -> Any:
 
 
 def failure_text(failure: Any) -> str:
-    """Of the cause, where this is only the wrapper around an activity's or a child's failure."""
+    """Returns a failure's type and message. For the wrapper of an activity or a child, it uses the cause."""
     failure = failure or {}
     if failure.get("cause") and {"activityFailureInfo", "childWorkflowExecutionFailureInfo"} & failure.keys():
         return failure_text(failure["cause"])

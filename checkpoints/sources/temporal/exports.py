@@ -1,4 +1,4 @@
-"""Histories that `temporal workflow show -o json`, the web UI or an SDK exported."""
+"""Reads the histories that `temporal workflow show -o json`, the web UI or an SDK exported."""
 
 import json
 from collections.abc import Iterator
@@ -49,7 +49,10 @@ def _run_in(document: Any) -> Run:
 
 @lru_cache(maxsize=200_000)
 def _label(file: File) -> _Label | None:
-    """None for JSON of another kind. Old histories do not name their workflow, so the file's name stands in."""
+    """Returns which workflow and run a file is about, or None for JSON of another kind.
+
+    Old histories do not name their workflow, so the file's name stands in.
+    """
     opening, stem = file.opening(), file.stem
     try:
         if opening and _HISTORY not in opening and _DESCRIPTION not in opening:
@@ -87,6 +90,8 @@ def _chronicle(thread_id: str, files: tuple[File, ...]) -> Chronicle:
 
 
 class Exports(Chronicles):
+    """The catalogue of the workflows in a file or a folder of exports."""
+
     after_failure = runs.AFTER_FAILURE
     threads_at_once = 200  # each reading lists the folder
 

@@ -1,4 +1,4 @@
-"""A workflow's runs as one thread. A moment is where the workflow's code was given news.
+"""Turns a workflow's runs into one thread, with a moment wherever the workflow's code was given news.
 
 History holds none of the workflow's own variables, so the state is what it was told: input, results and signals.
 """
@@ -29,7 +29,7 @@ _CHECK_TWICE = "Check at the provider that it happened only once."
 
 
 def tell(chronicle: Chronicle, runs: Sequence[Run]) -> None:
-    """A reset branches off the run that it copied. Any other run follows the one before it."""
+    """Fills a chronicle from a workflow's runs. A reset branches off the run it copied, and others follow in turn."""
     previous = None
     families: dict[str, dict[str, Recorded]] = {}
     for run in sorted(runs, key=lambda run: run.beginning.time):
@@ -41,7 +41,10 @@ def tell(chronicle: Chronicle, runs: Sequence[Run]) -> None:
 
 
 def _remark_on_repeats(chronicle: Chronicle, calls: dict[str, Recorded], family: dict[str, Recorded]) -> None:
-    """`family` has the calls of the runs with the same beginning, and gains these."""
+    """Remarks on the calls that a reset made a second time.
+
+    `family` has the calls of the runs with the same beginning, and gains these.
+    """
     abandoned = {(c.tool, c.arguments) for key, c in family.items() if key not in calls and c.state != "failed"}
     for key, call in calls.items():
         if key not in family and call.state != "failed" and (call.tool, call.arguments) in abandoned:
@@ -53,6 +56,8 @@ def _remark_on_repeats(chronicle: Chronicle, calls: dict[str, Recorded], family:
 
 
 class _Replay:
+    """Goes through the events of one run, and adds them to the chronicle."""
+
     def __init__(self, chronicle: Chronicle, run: Run, previous: Moment | None) -> None:
         self._chronicle, self._run = chronicle, run
         first = run.events[0]
@@ -96,7 +101,10 @@ class _Replay:
         self._news, self._failed_here = False, set()
 
     def _workflow_task(self, event: Event, following: Event | None) -> None:
-        """The moment is where the task started, as a reset shares that event with the run that it left."""
+        """Adds a moment when a workflow task completes after news, and a branch at a reset.
+
+        The moment is where the task started, as a reset shares that event with the run that it left.
+        """
         if event.kind in ("workflowTaskScheduled", "workflowTaskStarted"):
             self._task = event
         elif event.kind == "workflowTaskCompleted" or event.is_reset:
@@ -113,7 +121,10 @@ class _Replay:
             self._advance(event, "fork", base_run_id=base, agentdebug_title="reset", agentdebug_summary=reason)
 
     def _passes_on_failure(self, event: Event) -> bool:
-        """Whether the run ends here with the failure of a task of this moment, which then stands for it."""
+        """Returns whether the run ends here with the failure of one of this moment's tasks.
+
+        That task's error then stands for the run's.
+        """
         failure = (event.kind == "workflowExecutionFailed" and event.details.get("failure")) or {}
         activity, child = (failure.get(f"{kind}FailureInfo") or {} for kind in ("activity", "childWorkflowExecution"))
         return int(activity.get("scheduledEventId") or child.get("initiatedEventId") or 0) in self._failed_here

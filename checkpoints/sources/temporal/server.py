@@ -1,4 +1,4 @@
-"""A live Temporal server. A thread is a workflow id, with its runs."""
+"""Reads a live Temporal server. A thread is a workflow id, with its runs."""
 
 import re
 import time
@@ -44,6 +44,8 @@ _API_PATH = re.compile(r"(.*?)/?api/v1/namespaces/([^/]+)(?:/workflows)?")
 
 
 class Workflows(Chronicles):
+    """The catalogue of the workflows in one namespace of a server."""
+
     after_failure = runs.AFTER_FAILURE
 
     def __init__(self, decoder: Decoder, client: Client, shown: str) -> None:
@@ -52,7 +54,7 @@ class Workflows(Chronicles):
         self._listed: dict[str, list[Answer]] = {}
 
     def _paged(self, ask: Callable[[str], Answer | None], items: Callable[[Answer], Any]) -> Iterator[Answer]:
-        """A page may be empty and still have a next one. What must not happen is that they never end."""
+        """Yields the items of every page, and raises if the pages never end. An empty page need not be the last."""
         token, idle = "", 0
         tokens: set[str] = set()
         seen: set[str] = set()
@@ -76,7 +78,7 @@ class Workflows(Chronicles):
             raise Unavailable(f"{self._shown} does not answer like a Temporal server.") from None
 
     def _runs(self, query: str = "", limit: int | None = None) -> dict[str, list[Answer]]:
-        """By workflow id, in the server's order: open runs first, and then by the time they closed."""
+        """Returns the runs that match, by workflow id. Open runs come first, and the others by when they closed."""
         size = min(limit or _RUNS_A_PAGE, _RUNS_A_PAGE)
         found: dict[str, dict[str, Answer]] = {}
         with self._understood():
@@ -121,12 +123,12 @@ class Workflows(Chronicles):
         return _moved({workflow_id: _stamp(found) for workflow_id, found in closed.items()}, mark)
 
     def _progressed(self, mark: Any) -> tuple[set[str], Any]:
-        """The list does not show that an open run has moved, so each is asked."""
+        """Finds the open runs that have moved. The list does not show that, so each one is asked."""
         still_open = self._runs('ExecutionStatus = "Running"', WATCHED_RUNS)
         return _moved({workflow_id: self._describe(workflow_id)[1] for workflow_id in still_open}, mark)
 
     def _describe(self, workflow_id: str) -> tuple[Answer | None, str]:
-        """With a stamp, which moves with each event and each attempt of an activity."""
+        """Returns a workflow's description, and a stamp that changes with each event and each attempt."""
         askable = _is_possible(workflow_id) and not self._client.cannot_ask_for(workflow_id)
         if not askable or (description := self._client.describe(workflow_id)) is None:
             return None, ""
@@ -183,7 +185,10 @@ class Workflows(Chronicles):
 
 
 def _is_possible(workflow_id: str) -> bool:
-    """The server would call the request malformed, and not say that there is no such workflow."""
+    """Returns whether a workflow could have this id.
+
+    For any other, the server would call the request malformed, and not say that there is no such workflow.
+    """
     return 0 < len(workflow_id.encode(errors="replace")) <= 1000 and not re.search("[\0\ud800-\udfff]", workflow_id)
 
 
