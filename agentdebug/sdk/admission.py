@@ -7,7 +7,7 @@ from typing import Any
 
 from . import holds, identities, tables
 from .errors import Held
-from .places import Place, Run
+from .places import CallPlace, GraphRun
 from .tables import Operation, Session, Site
 from .values import digest
 
@@ -25,9 +25,9 @@ class Call:
     idempotent: bool
     abilities: str
     timeout: float
-    run: "Run | None"
+    run: "GraphRun | None"
     key: "str | None" = None
-    place: "Place | None" = None
+    place: "CallPlace | None" = None
     slot: str = ""
     objection: "str | None" = None  # why its approval does not cover it
     strictly: bool = False  # the ledger itself asked for the approval
@@ -168,7 +168,7 @@ def _by_arguments(session: Session, call: Call) -> Decision:
     return _declared_the_same(found[0], call) if hold.state == "same" else Decision()
 
 
-def _by_place(session: Session, call: Call, found: identities.Finding, patient: bool) -> Decision:
+def _by_place(session: Session, call: Call, found: identities.Match, patient: bool) -> Decision:
     """Decides on a call that has no key and is made in a graph. It is held if it may repeat an earlier operation."""
     assert call.place
     if found.operation_id is None and found.orphans:

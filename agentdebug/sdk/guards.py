@@ -18,7 +18,7 @@ from . import admission, identities, results, tables, values
 from .admission import Call, Decision
 from .arguments import first_identity_of, identity_of, stored
 from .errors import Held, Refused
-from .places import NotReadYet, Run
+from .places import GraphRun, NotReadYet
 from .storage import Storage
 from .tables import Operation
 
@@ -115,7 +115,7 @@ class Guard:
         abilities = ",".join(name for name in ("lookup", "compensate") if getattr(self, name))
         call = Call(
             self.tool, arguments, stored(arguments), identity_of(self.tool, counted, self.closed_over), self.idempotent,
-            abilities, self.timeout, Run.current(), self._business_key(arguments), **more,
+            abilities, self.timeout, GraphRun.current(), self._business_key(arguments), **more,
         )  # fmt: skip
         call.first_identity = first_identity_of(counted)
         if self.approval is True or (self.approval and invoke(self.approval, arguments)):

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from . import tables
-from .places import Level, Place, Run
+from .places import CallPlace, GraphRun, Level
 from .relations import Relation, relation
 from .tables import BINDINGS, OPERATIONS, Session
 
@@ -25,7 +25,7 @@ class Binding(NamedTuple):
     operation_id: str
     born: int  # the `seq` at which its operation was last sent as a new one
     settled_up: int  # it left no orphan, so a later call that it precedes need look no further back
-    place: Place
+    place: CallPlace
     slot: str
     identity: str
     state: str
@@ -33,7 +33,7 @@ class Binding(NamedTuple):
 
 
 @dataclasses.dataclass
-class Finding:
+class Match:
     """What the search found for a call: the operation that it repeats, if any, and the orphans that it may repeat."""
 
     seq: int  # for the next binding
@@ -54,12 +54,14 @@ def _bindings(session: Session, picks: list[str], params: list[object]) -> list[
     return [Binding(*row[:4], _place(row[4]), *row[5:]) for row in session.rows(sql, params)]  # type: ignore[call-arg]
 
 
-def _place(text: str) -> Place:
+def _place(text: str) -> CallPlace:
     levels, *rest = json.loads(text)
-    return Place([Level(*level) for level in levels], *rest)
+    return CallPlace([Level(*level) for level in levels], *rest)
 
 
-def find(session: Session, scope: str, slot: str, identities: tuple[str, str], place: Place, run: Run) -> Finding:
+def find(
+    session: Session, scope: str, slot: str, identities: tuple[str, str], place: CallPlace, run: GraphRun
+) -> Match:
     """Searches the earlier calls of a scope for the operation that this call repeats.
 
     `scope` names the thread and the tool. The call's own identity is the first of the `identities`.
@@ -70,7 +72,7 @@ def find(session: Session, scope: str, slot: str, identities: tuple[str, str], p
         "o.owed_in = ?",
     ]
     first = sorted({b.seq: b for b in _bindings(session, picks, [scope, slot, scope])}.values(), key=lambda b: -b.seq)
-    found = Finding(first[0].seq + 1 if first else 1)
+    found = Match(first[0].seq + 1 if first else 1)
     for binding in first:
         if binding.slot == slot:
             return dataclasses.replace(found, operation_id=binding.operation_id, born=binding.born, searched=False)
@@ -110,7 +112,7 @@ def find(session: Session, scope: str, slot: str, identities: tuple[str, str], p
     return found
 
 
-def _is_orphan(how: Relation, binding: Binding, horizon: int, identities: tuple[str, str], place: Place) -> bool:
+def _is_orphan(how: Relation, binding: Binding, horizon: int, identities: tuple[str, str], place: CallPlace) -> bool:
     """Returns whether an earlier operation may have had an effect that the calling task does not know of."""
     if binding.state == "failed" or how == Relation.BESIDE:
         return False
@@ -134,7 +136,7 @@ def _newest_first(session: Session, scope: str, known: list[Binding]) -> Iterato
 
 
 def bind(
-    session: Session, scope: str, slot: str, place: Place, found: Finding, operation_id: str, *, fresh: bool
+    session: Session, scope: str, slot: str, place: CallPlace, found: Match, operation_id: str, *, fresh: bool
 ) -> None:
     """Records that the operation was called for from this place, so that a repeat of the call finds it."""
     settled_up = found.searched and not found.orphans and found.all_clear

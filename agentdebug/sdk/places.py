@@ -32,7 +32,7 @@ class Level(NamedTuple):
     step: "int | None"  # of that checkpoint, if it is known
 
 
-class Saved(NamedTuple):
+class SavedCheckpoint(NamedTuple):
     """A checkpoint as the agent's saver returned it, without its state."""
 
     id: str
@@ -46,7 +46,7 @@ class Saved(NamedTuple):
 
 
 @dataclasses.dataclass
-class Place:
+class CallPlace:
     """Where a call was made: in which nested tasks, in which try of the innermost, and in which process."""
 
     levels: list[Level]
@@ -56,20 +56,20 @@ class Place:
     base: "str | None" = None  # where checkpoints are saved only at the end of a run: the one that it began at
 
 
-class Run:
+class GraphRun:
     """The running graph as a call sees it: the task that is calling, and its thread's saved checkpoints."""
 
     def __init__(self, config: dict[str, Any]) -> None:
         self._given, self._metadata = config["configurable"], config.get("metadata", {})
         self._saver = self._given.get(SAVER)
-        self._read: dict[tuple[str, str | None], Saved | None] = {}
+        self._read: dict[tuple[str, str | None], SavedCheckpoint | None] = {}
         self.may_read = True
         thread_id = self._given.get("thread_id")
         root_id = self._given.get("checkpoint_map", {}).get("")
         self.site = Site(None if thread_id is None else str(thread_id), root_id, self._metadata.get("langgraph_node"))
 
     @classmethod
-    def current(cls) -> "Run | None":
+    def current(cls) -> "GraphRun | None":
         """Returns the run that the calling code is inside, or None outside a graph's task."""
         try:
             config = sys.modules["langgraph.config"].get_config()
@@ -98,7 +98,7 @@ class Run:
         ]
         return [item.value for value in found for item in (value if isinstance(value, list | tuple) else [value])]
 
-    def scope(self, place: Place) -> str:
+    def scope(self, place: CallPlace) -> str:
         """Returns the name of the thread or task whose earlier calls this call could repeat.
 
         In a run that is not saved, a call can only repeat one of its own task.
@@ -106,7 +106,7 @@ class Run:
         saved = self.site.thread_id is not None and (self.readable or len(self._graph_levels(place.levels)) > 1)
         return f"thread {self.site.thread_id}" if saved else f"task {place.levels[0].task_id}"
 
-    def place(self) -> Place:
+    def place(self) -> CallPlace:
         """Returns the place of the call that is being made.
 
         It first waits until the checkpoints that the call follows from are saved, as a restart would begin at them.
@@ -119,7 +119,7 @@ class Run:
             part.partition(":")[0] for part in self._given["checkpoint_ns"].split("|") if not part.isdigit()
         )
         execution = f"{info.task_id} {info.node_first_attempt_time} {info.node_attempt}"
-        place = Place(levels, path, execution, f"{_NONCE} {os.getpid()}")
+        place = CallPlace(levels, path, execution, f"{_NONCE} {os.getpid()}")
         if self.readable and self._given.get(DURABILITY) == "exit":
             head = self.saved("", None)
             place.base = head.id if head else ""
@@ -143,7 +143,7 @@ class Run:
         """Returns the levels that have checkpoints of their own. A `@task` has none, and repeats its caller's."""
         return [level for n, level in enumerate(levels) if level.checkpoint_id and not is_call(levels, n)]
 
-    def _awaited(self, level: Level) -> Saved:
+    def _awaited(self, level: Level) -> SavedCheckpoint:
         deadline, pause = time.monotonic() + _SAVING_SECONDS, 0.0005
         while (saved := self.saved(level.ns, level.checkpoint_id)) is None:
             if time.monotonic() > deadline:
@@ -152,7 +152,7 @@ class Run:
             del self._read[level.ns, level.checkpoint_id]
         return saved
 
-    def saved(self, ns: str, checkpoint_id: "str | None") -> "Saved | None":
+    def saved(self, ns: str, checkpoint_id: "str | None") -> "SavedCheckpoint | None":
         """Returns a saved checkpoint, or None if it is not saved. Without an id, it returns the namespace's latest."""
         if self._saver and (ns, checkpoint_id) not in self._read:
             if not self.may_read:
@@ -163,7 +163,7 @@ class Run:
             except Exception as error:
                 advice = " In an async node, guard an async function." * (type(error).__name__ == "InvalidStateError")
                 raise Held(f"The thread's checkpoints cannot be read ({type(error).__name__}).{advice}") from None
-            self._read[ns, checkpoint_id] = found and Saved(
+            self._read[ns, checkpoint_id] = found and SavedCheckpoint(
                 found.checkpoint["id"],
                 (found.parent_config or {}).get("configurable", {}).get("checkpoint_id") or "",
                 found.metadata.get("step", -1),

@@ -2,7 +2,7 @@
 
 import enum
 
-from .places import Level, Place, Run, Saved, is_call
+from .places import CallPlace, GraphRun, Level, SavedCheckpoint, is_call
 
 
 class Relation(enum.IntEnum):
@@ -19,7 +19,7 @@ class Relation(enum.IntEnum):
     ABSORBED = 5  # a repair wrote its result into the state
 
 
-def relation(earlier: Place, now: Place, run: Run) -> Relation:
+def relation(earlier: CallPlace, now: CallPlace, run: GraphRun) -> Relation:
     """Compares the places of two calls, level by level, and returns how the earlier stands to the present one."""
     if earlier.execution == now.execution:
         return Relation.BEFORE
@@ -36,7 +36,7 @@ def relation(earlier: Place, now: Place, run: Run) -> Relation:
     return Relation.FORGOTTEN if len(earlier.levels) == len(now.levels) else Relation.UNCLEAR_IF_EQUAL
 
 
-def _across_steps(earlier: Place, now: Place, theirs: Level, ours: Level, run: Run) -> Relation:
+def _across_steps(earlier: CallPlace, now: CallPlace, theirs: Level, ours: Level, run: GraphRun) -> Relation:
     """Returns the relation of two calls that were made from different checkpoints of one namespace."""
     if not run.readable:
         return Relation.UNCLEAR_IF_EQUAL
@@ -63,7 +63,7 @@ def _across_steps(earlier: Place, now: Place, theirs: Level, ours: Level, run: R
     return _by_child(child, theirs, run) if child else Relation.UNCLEAR_IF_EQUAL  # the way there was pruned
 
 
-def _by_child(child: Saved, theirs: Level, run: Run) -> Relation:
+def _by_child(child: SavedCheckpoint, theirs: Level, run: GraphRun) -> Relation:
     """Returns the relation by how the thread left the earlier call's checkpoint: by a step, an edit or a repair."""
     source = child.metadata.get("source")
     if source == "loop":

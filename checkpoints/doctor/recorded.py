@@ -7,18 +7,18 @@ from collections.abc import Iterator
 from checkpoints.doctor.case import Case
 from checkpoints.doctor.effects import open_calls
 from checkpoints.doctor.findings import Finding
-from checkpoints.history.remarks import Remarking
+from checkpoints.history.remarks import RowsWithRemarks
 
 _PER_CHECK = 5
 
 
 def applies(case: Case) -> bool:
     """Returns whether the thread is of another framework, and so gets these checks in place of all the others."""
-    return isinstance(case.reader.rows, Remarking)
+    return isinstance(case.reader.rows, RowsWithRemarks)
 
 
-def _rows(case: Case) -> Remarking:
-    assert isinstance(case.reader.rows, Remarking)
+def _rows(case: Case) -> RowsWithRemarks:
+    assert isinstance(case.reader.rows, RowsWithRemarks)
     return case.reader.rows
 
 

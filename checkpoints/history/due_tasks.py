@@ -20,7 +20,7 @@ Triggers: TypeAlias = dict[str, set[str]]
 """For each node, the channels known to start it."""
 
 
-class Planned(Struct):
+class PlannedTask(Struct):
     """A task that a checkpoint schedules, with the ids that LangGraph may have given it."""
 
     name: str
@@ -50,10 +50,10 @@ def known_triggers(bodies: Iterable[Body]) -> Triggers:
     return triggers
 
 
-def plan(header: Header, body: Body, triggers: Triggers, decoder: Decoder) -> list[Planned]:
+def plan(header: Header, body: Body, triggers: Triggers, decoder: Decoder) -> list[PlannedTask]:
     """Returns the tasks that a checkpoint schedules: first its Sends, then the nodes whose triggers have fired."""
     planned = [
-        Planned(node, index, _task_ids(header, body, node, PUSH, [[str(index)]]))
+        PlannedTask(node, index, _task_ids(header, body, node, PUSH, [[str(index)]]))
         for index, node in enumerate(_send_targets(body, decoder))
     ]
     if not any(START in channels for channels in triggers.values()):
@@ -65,7 +65,7 @@ def plan(header: Header, body: Body, triggers: Triggers, decoder: Decoder) -> li
             every = [START] if fired == [START] else sorted([f"branch:to:{node}", *joins])
             tails = [every, fired] if body.format > 2 else [fired, every]
             ids = _task_ids(header, body, node, PULL, tails)
-            planned.append(Planned(node, None, ids, fired == [START], ids[-1] if body.format < 3 else None))
+            planned.append(PlannedTask(node, None, ids, fired == [START], ids[-1] if body.format < 3 else None))
     return planned
 
 

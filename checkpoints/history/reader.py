@@ -209,8 +209,8 @@ class Reader:
         return {namespace: due_tasks.known_triggers(bodies) for namespace, bodies in by_namespace.items()}
 
 
-def _declared(header: Header) -> list[due_tasks.Planned]:
-    return [due_tasks.Planned(task.name, task.send_index, [task.id]) for task in header.tasks or ()]
+def _declared(header: Header) -> list[due_tasks.PlannedTask]:
+    return [due_tasks.PlannedTask(task.name, task.send_index, [task.id]) for task in header.tasks or ()]
 
 
 def _mark_edits(step: Step) -> None:

@@ -18,7 +18,7 @@ class Remark(NamedTuple):
 
 
 @runtime_checkable
-class Remarking(Protocol):
+class RowsWithRemarks(Protocol):
     """The rows of a framework other than LangGraph, which make their own remarks.
 
     The checks for LangGraph would misread such rows, and give the wrong advice.

@@ -6,7 +6,7 @@ from typing import Literal, TypeAlias
 
 from msgspec import Struct
 
-from checkpoints.history.due_tasks import PULL, PUSH, UNNAMED, Planned
+from checkpoints.history.due_tasks import PULL, PUSH, UNNAMED, PlannedTask
 from checkpoints.history.storage.decoder import Decoder
 from checkpoints.history.storage.ids import time_of
 from checkpoints.history.storage.rows import NULL_TASK, Header, Write
@@ -113,7 +113,7 @@ def names_itself(write: Write) -> bool:
     return write.task_path.startswith(_PULLED) or write.task_id == NULL_TASK
 
 
-def assemble(header: Header, writes: Sequence[Write], planned: Sequence[Planned], decoder: Decoder) -> Step:
+def assemble(header: Header, writes: Sequence[Write], planned: Sequence[PlannedTask], decoder: Decoder) -> Step:
     """Builds a step, by filing each write under the task that made it."""
     tasks: dict[str, Task] = {}
     written = {write.task_id for write in writes} if planned else ()
@@ -151,7 +151,7 @@ def _made_up(task_id: str) -> bool:
     return task_id.startswith(("00000", "ffffffff-"))
 
 
-def _by_path(item: Planned, writes: Sequence[Write]) -> Write | None:
+def _by_path(item: PlannedTask, writes: Sequence[Write]) -> Write | None:
     """Returns a write of this task, found by its task path, for when none of the computed ids matched."""
     for write in writes:
         path = write.task_path

@@ -37,7 +37,7 @@ class Blob(Struct, frozen=True, gc=False):
         return self.withheld or len(self.data)
 
 
-class Declared(NamedTuple):
+class DeclaredTask(NamedTuple):
     """A task that the source names itself, so that it need not be worked out from the channels."""
 
     id: str
@@ -52,7 +52,7 @@ class Header(Struct, gc=False):
     parent_id: str | None
     metadata: dict[str, Any]
     time: datetime | None = None  # where the id does not tell it
-    tasks: Sequence[Declared] | None = None  # where they need not be worked out from the channels
+    tasks: Sequence[DeclaredTask] | None = None  # where they need not be worked out from the channels
     writes_lost: bool = False  # some of its tasks' results, errors or questions have expired
 
     @property

@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 from agentdebug.core.errors import BadInput
 from agentdebug.core.http import remote
 from checkpoints.history.storage.decoder import Decoder
-from checkpoints.sources.agent_server.api import Api, HistoryRefused, Thread
-from checkpoints.sources.agent_server.thread import Told, Unread, moments_of
+from checkpoints.sources.agent_server.api import Api, HistoryRefused, ThreadInfo
+from checkpoints.sources.agent_server.thread import HistoryRows, MissingHistoryRows, moments_of
 from checkpoints.sources.base.adapter import Adapter
 from checkpoints.sources.base.in_memory import MemoryRows
-from checkpoints.sources.base.json_states import Transcript
+from checkpoints.sources.base.json_states import MomentRows
 from checkpoints.sources.base.protocols import Capabilities, Catalogue, Probe
 from checkpoints.sources.base.whole_threads import Threadwise
 
@@ -51,7 +51,7 @@ class AgentServer(Adapter):
 
 class _Kept(NamedTuple):
     version: Any
-    rows: Told
+    rows: HistoryRows
     size: int
 
 
@@ -89,7 +89,7 @@ class ServerThreads(Threadwise):
     def __init__(self, api: Api, memory: _Memory, decoder: Decoder) -> None:
         super().__init__(decoder)
         self._api, self._memory = api, memory
-        self._about: dict[str, Thread | None] = {}
+        self._about: dict[str, ThreadInfo | None] = {}
 
     def ping(self) -> None:
         self._api.ping()
@@ -102,7 +102,7 @@ class ServerThreads(Threadwise):
     def stamp(self, thread_id: str) -> str:
         return self._stamp(thread) if (thread := self._thread(thread_id)) else ""
 
-    def _stamp(self, thread: Thread) -> str:
+    def _stamp(self, thread: ThreadInfo) -> str:
         """Returns a thread's stamp, which also changes with time while it is busy or could not be read.
 
         A run adds checkpoints without touching its thread, and a failure to read one may pass.
@@ -110,7 +110,7 @@ class ServerThreads(Threadwise):
         period = _RUNNING_SECONDS if thread.busy else _RETRY_SECONDS if thread.id in self._memory.failed else 0
         return f"{thread.version} {period and time.time() // period}"
 
-    def _thread(self, thread_id: str) -> Thread | None:
+    def _thread(self, thread_id: str) -> ThreadInfo | None:
         if thread_id not in self._about:
             self._about[thread_id] = self._api.thread(thread_id)
         return self._about[thread_id]
@@ -130,23 +130,23 @@ class ServerThreads(Threadwise):
 
     def load(self, thread_id: str) -> MemoryRows:
         if (thread := self._thread(thread_id)) is None:
-            return Transcript(thread_id, [], self.decoder)
+            return MomentRows(thread_id, [], self.decoder)
         try:
             rows = self._current(thread)
         except HistoryRefused as refusal:  # its graph may be gone, which says nothing of the other threads
             self._memory.failed.add(thread_id)
-            return Unread(thread, str(refusal), self.decoder)
+            return MissingHistoryRows(thread, str(refusal), self.decoder)
         self._memory.failed.discard(thread_id)
         if not rows.moments and thread.status in ("error", "interrupted"):
             reason = (
                 f"The server gives its status as {thread.status}, but no checkpoint. Its run may never have started."
             )
-            return Unread(thread, reason, self.decoder)
+            return MissingHistoryRows(thread, reason, self.decoder)
         if not rows.moments:
             self._memory.empty[thread_id] = self._stamp(thread)
         return rows
 
-    def _current(self, thread: Thread) -> Told:
+    def _current(self, thread: ThreadInfo) -> HistoryRows:
         """Returns a thread's rows, from the cache if its head is unchanged.
 
         So stepping through a thread asks for its head each time, and for its whole history only after a change.
@@ -157,7 +157,7 @@ class ServerThreads(Threadwise):
         before = self._api.received
         items = self._api.history(thread.id, "")
         version = thread.version, items[:1]
-        rows = Told(thread.id, moments_of(items, thread.metadata), self.decoder)
+        rows = HistoryRows(thread.id, moments_of(items, thread.metadata), self.decoder)
         if not thread.busy:
             self._memory.keep(thread.id, _Kept(version, rows, self._api.received - before))
         return rows
@@ -165,7 +165,7 @@ class ServerThreads(Threadwise):
     def whole_thread(self, thread_id: str) -> MemoryRows:
         """Returns a thread with its subgraphs. Each takes a request, so they are fetched only when one is needed."""
         rows = self.thread(thread_id)
-        if not isinstance(rows, Told) or not rows.unvisited:
+        if not isinstance(rows, HistoryRows) or not rows.unvisited:
             return rows
         before, moments = self._api.received, list(rows.told)
         waiting, refused = list(rows.unvisited), False
@@ -178,7 +178,7 @@ class ServerThreads(Threadwise):
             known = {(moment.ns, moment.id) for moment in moments}
             moments += [moment for moment in found if (moment.ns, moment.id) not in known]
             waiting += [deeper for moment in found for deeper in moment.inside if deeper not in waiting]
-        whole = self._threads[thread_id] = Told(thread_id, moments, self.decoder, whole=True)
+        whole = self._threads[thread_id] = HistoryRows(thread_id, moments, self.decoder, whole=True)
         if not refused and (kept := self._memory.recall(thread_id)) and kept.rows is rows:
             self._memory.keep(thread_id, _Kept(kept.version, whole, kept.size + self._api.received - before))
         return whole

@@ -26,7 +26,7 @@ class HistoryRefused(Unavailable):
     """The server would not give one thread's history, although it works otherwise."""
 
 
-class Thread(NamedTuple):
+class ThreadInfo(NamedTuple):
     """What the server says of a thread, apart from its history."""
 
     id: str
@@ -56,7 +56,7 @@ class Api:
     def ping(self) -> None:
         self._search({}, 1)
 
-    def threads(self, sort_by: str, sort_order: str, *, few: bool = False) -> Iterator[Thread]:
+    def threads(self, sort_by: str, sort_order: str, *, few: bool = False) -> Iterator[ThreadInfo]:
         """Yields every thread.
 
         It goes on to an empty page, as a short page need not be the last. With `few`, it starts with small pages, for a
@@ -75,7 +75,7 @@ class Api:
             offset += len(page)
             yield from fresh
 
-    def _search(self, asked: Item, at_most: int | None) -> list[Thread]:
+    def _search(self, asked: Item, at_most: int | None) -> list[ThreadInfo]:
         base = self._server.base
         for number in range(_searches.get(base, 0), len(_SEARCHES)):
             search = {**_SEARCHES[number], **asked}
@@ -94,7 +94,7 @@ class Api:
             break
         raise BadInput(f"{base} is not an Agent Server: its /threads/search gives no list of threads.")
 
-    def thread(self, thread_id: str) -> Thread | None:
+    def thread(self, thread_id: str) -> ThreadInfo | None:
         if not thread_id.strip(".") or "/" in thread_id or not thread_id.isprintable():  # no path can name these
             return None
         try:
@@ -181,12 +181,12 @@ def _path(thread_id: str) -> str:
     return f"/threads/{quote(thread_id, safe='', errors='backslashreplace')}"
 
 
-def _thread(item: Any) -> Thread | None:
+def _thread(item: Any) -> ThreadInfo | None:
     if type(part(item, "thread_id")) is not str:
         return None
     updated, metadata = time_in(item.get("updated_at")), item.get("metadata")
     seconds = updated.timestamp() if updated else 0
-    return Thread(item["thread_id"], seconds, str(item.get("status")), metadata if type(metadata) is dict else {})
+    return ThreadInfo(item["thread_id"], seconds, str(item.get("status")), metadata if type(metadata) is dict else {})
 
 
 def _sharing(values: Any, later: Any) -> Any:

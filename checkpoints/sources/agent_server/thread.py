@@ -13,9 +13,9 @@ from checkpoints.history.storage.decoder import Decoder
 from checkpoints.history.storage.ids import python_task_id
 from checkpoints.history.storage.rows import Blob, Body, Header, Ref, StoredCheckpoint, StoredRows
 from checkpoints.history.values import opaque, same
-from checkpoints.sources.agent_server.api import Item, Thread, id_of, parent_of, part, time_in
+from checkpoints.sources.agent_server.api import Item, ThreadInfo, id_of, parent_of, part, time_in
 from checkpoints.sources.base import encoder
-from checkpoints.sources.base.json_states import Moment, Transcript, Work
+from checkpoints.sources.base.json_states import Moment, MomentRows, Work
 
 # The runner's `seeding` reads these two.
 _WENT_TO, _RAN_BEFORE = "__went_to__", "agentdebug_ran_before"
@@ -27,13 +27,13 @@ _OF_THE_GRAPH = ("counters_since_delta_snapshot",)  # values come rebuilt, so no
 
 
 @dataclass
-class Snapshot(Moment):
+class ServerMoment(Moment):
     """A moment that also names the subgraphs which are still to be fetched for it."""
 
     inside: Sequence[str] = ()  # the namespaces of its tasks' subgraphs
 
 
-def moments_of(items: Sequence[Item], labels: dict[str, Any]) -> list[Snapshot]:
+def moments_of(items: Sequence[Item], labels: dict[str, Any]) -> list[ServerMoment]:
     """Returns the moments for one namespace's history items.
 
     `labels` are the thread's own metadata, where Aegra names the graph.
@@ -76,7 +76,7 @@ def _note_route(moment: Moment, following: Moment | None) -> None:
             task.output[_WENT_TO] = route
 
 
-def _moment(item: Item, labels: dict[str, Any]) -> Snapshot:
+def _moment(item: Item, labels: dict[str, Any]) -> ServerMoment:
     metadata = item["metadata"] if type(item.get("metadata")) is dict else {}
     step, source, values = metadata.get("step"), metadata.get("source"), item.get("values")
     tasks = [task for task in _listed(item.get("tasks")) if type(task) is dict]
@@ -84,7 +84,7 @@ def _moment(item: Item, labels: dict[str, Any]) -> Snapshot:
         part(task, "checkpoint", "checkpoint_ns") or part(task, "state", "configurable", "checkpoint_ns")
         for task in tasks
     )
-    moment = Snapshot(
+    moment = ServerMoment(
         id_of(item),
         parent_of(item),
         time_in(item.get("created_at")),
@@ -143,10 +143,12 @@ def _send_index(moment: Moment, number: int, task: Work, path: Any) -> int | Non
     return number if sent == task.id else None
 
 
-class Told(Transcript):
+class HistoryRows(MomentRows):
     """The rows of a thread whose history the server gave."""
 
-    def __init__(self, thread_id: str, moments: Sequence[Snapshot], decoder: Decoder, *, whole: bool = False) -> None:
+    def __init__(
+        self, thread_id: str, moments: Sequence[ServerMoment], decoder: Decoder, *, whole: bool = False
+    ) -> None:
         super().__init__(thread_id, moments, decoder)
         self.told = moments
         self.unvisited = [] if whole else list(dict.fromkeys(ns for moment in moments for ns in moment.inside))
@@ -210,10 +212,10 @@ def _input(moment: Moment) -> dict[str, Any]:
     return {}
 
 
-class Unread(Transcript):
+class MissingHistoryRows(MomentRows):
     """The rows that stand for a thread whose history the server would not give."""
 
-    def __init__(self, thread: Thread, reason: str, decoder: Decoder) -> None:
+    def __init__(self, thread: ThreadInfo, reason: str, decoder: Decoder) -> None:
         time = datetime.fromtimestamp(thread.updated, UTC)
         super().__init__(thread.id, [Moment("unreadable", None, time, None, {}, (), None, thread.metadata)], decoder)
         self._reason = reason

@@ -20,7 +20,7 @@ from checkpoints.history.due_tasks import START
 from checkpoints.history.remarks import Remark
 from checkpoints.history.storage.decoder import Decoder
 from checkpoints.sources.base.adapter import Adapter
-from checkpoints.sources.base.event_rows import PackedRows, UnreadableRows
+from checkpoints.sources.base.event_rows import ChronicleRows, UnreadableRows
 from checkpoints.sources.base.in_memory import MemoryRows
 from checkpoints.sources.base.json_states import Moment, Transcripts, Work
 from checkpoints.sources.base.protocols import Capabilities
@@ -32,7 +32,7 @@ _TICK = timedelta(microseconds=1)
 _ATTEMPT_STATES = {"confirmed": "succeeded", "failed": "rejected"}
 
 
-class Call(NamedTuple):
+class SideEffect(NamedTuple):
     """A side effect that the events record, and what is known of how it went."""
 
     tool: str
@@ -94,7 +94,7 @@ class Chronicle:
         if all(task.id != work.id for task in at.tasks):
             at.tasks = [work, *at.tasks] if first else [*at.tasks, work]
 
-    def called(self, key: str, at: Moment, call: Call) -> Recorded:
+    def called(self, key: str, at: Moment, call: SideEffect) -> Recorded:
         """Records a side effect as an operation for the ledger's pages. An unknown outcome also gets a remark."""
         if key in self.calls:
             return self.calls[key]
@@ -143,7 +143,7 @@ class Chronicle:
         """Returns the thread as rows. They are cached, so ask only once the chronicle is complete."""
         if self.unreadable:
             return UnreadableRows(self.thread_id, list(self.moments.values()), self.unreadable)
-        return PackedRows(self.thread_id, list(self.moments.values()), Decoder())
+        return ChronicleRows(self.thread_id, list(self.moments.values()), Decoder())
 
     @property
     def head(self) -> Moment:
@@ -159,7 +159,7 @@ def unreadable_chronicle(thread_id: str, reason: str, time: datetime) -> Chronic
     return chronicle
 
 
-def told(thread_id: str, tell: Callable[[Chronicle], None], time: datetime) -> Chronicle:
+def build_chronicle(thread_id: str, tell: Callable[[Chronicle], None], time: datetime) -> Chronicle:
     """Returns a new chronicle that `tell` has filled, or an unreadable one if the events are malformed."""
     chronicle = Chronicle(thread_id)
     try:
@@ -170,7 +170,7 @@ def told(thread_id: str, tell: Callable[[Chronicle], None], time: datetime) -> C
     return chronicle
 
 
-def when(text: str) -> datetime:
+def utc_time(text: str) -> datetime:
     """Parses an ISO time into UTC. A time without a zone is taken as UTC."""
     time = datetime.fromisoformat(text)
     return time.astimezone(UTC) if time.tzinfo else time.replace(tzinfo=UTC)
@@ -181,7 +181,7 @@ def printable(value: Any) -> str:
     return str(value).encode(errors="backslashreplace").decode()
 
 
-class _Memory:
+class _ChronicleCache:
     """Keeps the chronicles that were built last, since a page and the index each ask for a thread several times."""
 
     def __init__(self) -> None:
@@ -207,7 +207,7 @@ class _Memory:
         return chronicle
 
 
-remembered = _Memory().recall
+cached_chronicle = _ChronicleCache().recall
 
 
 class Chronicles(Transcripts):
@@ -252,7 +252,7 @@ def browsing_only(title: str, fork: str, exact: str) -> Capabilities:
 _ledgers: dict[Location, dict[str, tuple[str, list[Recorded]]]] = {}
 
 
-class Chronicler(Adapter):
+class EventLogAdapter(Adapter):
     """The base of adapters whose events record side effects, which then show as the ledger's operations."""
 
     records_operations = True

@@ -7,12 +7,12 @@ from typing import Any
 from checkpoints.history.storage.decoder import Decoder
 from checkpoints.history.storage.rows import Blob, Body, Header, Ref
 from checkpoints.history.values import opaque
-from checkpoints.sources.base.json_states import Moment, Transcript, encoded
+from checkpoints.sources.base.json_states import Moment, MomentRows, encoded
 
 _FORMAT = 4
 
 
-class Growing:
+class GrowingList:
     """A list that is only appended to, kept as packed JSON."""
 
     def __init__(self) -> None:
@@ -23,10 +23,10 @@ class Growing:
             self.packed += b"," + encoded(item)
 
 
-class Values(Mapping[str, Any]):
+class GrowingState(Mapping[str, Any]):
     """A state that holds its growing lists at the length they had when it was made, without copying them."""
 
-    def __init__(self, fixed: Mapping[str, Any], growing: Mapping[str, Growing]) -> None:
+    def __init__(self, fixed: Mapping[str, Any], growing: Mapping[str, GrowingList]) -> None:
         self._fixed = dict(fixed)
         self._lists = {key: (g, len(g.packed)) for key, g in growing.items() if g.packed and key not in fixed}
 
@@ -52,10 +52,10 @@ class Values(Mapping[str, Any]):
 def _cell(values: Mapping[str, Any], key: str) -> Blob | None:
     if key not in values:
         return None
-    return Blob("json", values.packed(key) if isinstance(values, Values) else encoded(values[key]))
+    return Blob("json", values.packed(key) if isinstance(values, GrowingState) else encoded(values[key]))
 
 
-class PackedRows(Transcript):
+class ChronicleRows(MomentRows):
     """The rows of a chronicle. They use the packed lists as they are, without encoding them again."""
 
     def bodies(self, refs: Sequence[Ref]) -> Iterator[Body]:
@@ -69,7 +69,7 @@ class PackedRows(Transcript):
         return [(h.ref.id, h.parent_id, _cell(self.moments[h.ref].values, channel)) for h in headers]
 
 
-class UnreadableRows(Transcript):
+class UnreadableRows(MomentRows):
     """The rows of a thread whose events cannot be read. Each body says why."""
 
     def __init__(self, thread_id: str, moments: Sequence[Moment], reason: str) -> None:

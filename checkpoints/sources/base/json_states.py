@@ -13,7 +13,7 @@ from checkpoints.history.storage.decoder import Decoder, read_metadata
 from checkpoints.history.storage.rows import (
     Blob,
     Body,
-    Declared,
+    DeclaredTask,
     Header,
     Ref,
     StoredCheckpoint,
@@ -78,10 +78,10 @@ class Transcripts(Threadwise):
         """Returns a thread's moments, in any order. There are none if there is no such thread."""
 
     def load(self, thread_id: str) -> MemoryRows:
-        return Transcript(thread_id, self.moments(thread_id), self.decoder)
+        return MomentRows(thread_id, self.moments(thread_id), self.decoder)
 
 
-class Transcript(MemoryRows):
+class MomentRows(MemoryRows):
     """The rows of one thread, made from its moments.
 
     A state is encoded only when it is read, so moments may share their values.
@@ -106,7 +106,7 @@ class Transcript(MemoryRows):
                 moment.parent_id,
                 read_metadata(self._checkpoints[ref].metadata),
                 moment.time,
-                [Declared(task.id, task.name, task.send_index) for task in moment.tasks],
+                [DeclaredTask(task.id, task.name, task.send_index) for task in moment.tasks],
             )
             for ref in refs
             if (moment := self.moments.get(ref))

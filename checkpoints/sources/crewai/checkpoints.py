@@ -18,8 +18,8 @@ from checkpoints.sources.base.event_logs import (
     Chronicle,
     Chronicles,
     browsing_only,
-    remembered,
-    told,
+    build_chronicle,
+    cached_chronicle,
     unreadable_chronicle,
 )
 from checkpoints.sources.base.folders import why_unreadable
@@ -30,7 +30,7 @@ NO_FORK = "Only LangGraph threads can be forked. CrewAI's own fork is no sandbox
 CAPABILITIES = browsing_only("CrewAI", NO_FORK, "Nothing that happened after the last checkpoint is on record.")
 
 
-class Saved(Hashable, Protocol):
+class CrewaiCheckpoint(Hashable, Protocol):
     """One version of a CrewAI checkpoint, in a file or in a row."""
 
     @property
@@ -45,7 +45,7 @@ class Saved(Hashable, Protocol):
     def read(self) -> bytes: ...
 
 
-Line = tuple[Saved, ...]
+Line = tuple[CrewaiCheckpoint, ...]
 """The last checkpoint of a branch, and then its ancestors."""
 
 
@@ -55,14 +55,14 @@ class _Label(NamedTuple):
 
 
 @lru_cache(maxsize=200_000)
-def _label(saved: Saved) -> _Label:
+def _label(saved: CrewaiCheckpoint) -> _Label:
     try:
         return _Label(read_record(saved.read()).thread_id)
     except (OSError, *MALFORMED) as error:
         return _Label(saved.name.removesuffix(".json"), why_unreadable(saved.name, error))
 
 
-def _is_damaged(saved: Saved) -> bool:
+def _is_damaged(saved: CrewaiCheckpoint) -> bool:
     return bool(_label(saved).damage)
 
 
@@ -83,10 +83,10 @@ def _chronicle(thread_id: str, lines: list[Line]) -> Chronicle:
             advice = "The steps that only it holds are missing here. It may still be being written."
             chronicle.remark(Remark("unreadable", chronicle.head.id, reason, advice))
 
-    return told(thread_id, tell, time)
+    return build_chronicle(thread_id, tell, time)
 
 
-class Checkpoints(Chronicles):
+class CheckpointThreads(Chronicles):
     """The catalogue of the threads in a set of CrewAI checkpoints. A subclass lists the checkpoints."""
 
     after_failure = events.AFTER_FAILURE
@@ -97,7 +97,7 @@ class Checkpoints(Chronicles):
         self.path = path
 
     @abstractmethod
-    def listed(self) -> dict[Hashable, tuple[Saved, Hashable]]:
+    def listed(self) -> dict[Hashable, tuple[CrewaiCheckpoint, Hashable]]:
         """Returns each checkpoint and its parent's id, by the checkpoint's id."""
 
     @cached_property
@@ -105,7 +105,7 @@ class Checkpoints(Chronicles):
         listed = self.listed()
         found: dict[str, list[Line]] = {}
         for key in listed.keys() - {parent for _, parent in listed.values()}:
-            line: dict[Saved, None] = {}
+            line: dict[CrewaiCheckpoint, None] = {}
             while key in listed and listed[key][0] not in line:
                 saved, key = listed[key]
                 line[saved] = None
@@ -125,6 +125,6 @@ class Checkpoints(Chronicles):
             return Chronicle(thread_id)
         stamp, size = self.stamp(thread_id), sum(line[0].size for line in lines)
         try:
-            return remembered((self.path, thread_id), stamp, lambda: (_chronicle(thread_id, lines), size))
+            return cached_chronicle((self.path, thread_id), stamp, lambda: (_chronicle(thread_id, lines), size))
         except OSError as error:  # it was pruned just now
             return unreadable_chronicle(thread_id, why_unreadable(lines[0][0].name, error), lines[0][0].time)

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from checkpoints.history.remarks import Remark
-from checkpoints.sources.base.event_logs import MALFORMED, Call, Chronicle, printable, when
-from checkpoints.sources.base.event_rows import Growing, Values
+from checkpoints.sources.base.event_logs import MALFORMED, Chronicle, SideEffect, printable, utc_time
+from checkpoints.sources.base.event_rows import GrowingList, GrowingState
 from checkpoints.sources.base.json_states import Moment, Work, chat_message
 from checkpoints.sources.crewai.records import Event, Record, begins_branch, task_name
 
@@ -29,7 +29,7 @@ def tell(chronicle: Chronicle, records: Sequence[Record]) -> None:
 
     Each repeats all earlier events of its run, so those that share a beginning are branches.
     """
-    trails = sorted(records, key=lambda record: [when(event["timestamp"]) for event in record.events])
+    trails = sorted(records, key=lambda record: [utc_time(event["timestamp"]) for event in record.events])
     seen: set[str] = set()
     for record, following in zip(trails, [*trails[1:], None], strict=True):
         ids = [event["event_id"] for event in record.events]
@@ -58,7 +58,7 @@ class _Replay:
         self._root = record.events[0]
         self._flow = self._root.get("flow_name")
         self._state: dict[str, Any] = {}
-        self._lists = {_OUTPUTS: Growing(), _MESSAGES: Growing()}
+        self._lists = {_OUTPUTS: GrowingList(), _MESSAGES: GrowingList()}
         self._open: dict[str, Work] = {}  # methods and tasks, by their start events
         self._tools: dict[str, Event] = {}
         self._asked: list[dict[str, Any]] = []  # tool calls that a model made and that have no result yet
@@ -97,14 +97,16 @@ class _Replay:
     def _begin(self, event: Event) -> Moment:
         given = event.get("inputs") or event.get("messages")
         self._state = self._state_after(event) if self._flow else {"inputs": given} if given else {}
-        key, time, chronicle = _key(event), when(event["timestamp"]), self._chronicle
+        key, time, chronicle = _key(event), utc_time(event["timestamp"]), self._chronicle
         before = chronicle.head if chronicle.moments else None
         return chronicle.begin(key, before, time, self._state, self._about(event))
 
     def _advance(self, event: Event, work: Work) -> None:
         self._chronicle.ran(self._at, work)
-        values = Values(self._state, self._lists)
-        self._at = self._chronicle.moment(_key(event), self._at, when(event["timestamp"]), values, self._about(event))
+        values = GrowingState(self._state, self._lists)
+        self._at = self._chronicle.moment(
+            _key(event), self._at, utc_time(event["timestamp"]), values, self._about(event)
+        )
 
     def _branch(self, event: Event, *, left_by_another: bool) -> None:
         if not left_by_another:
@@ -116,7 +118,7 @@ class _Replay:
         forked = event["type"] == "checkpoint_fork_completed"
         about = self._about(event) | {"agentdebug_title": "fork" if forked else "restored"}
         about["agentdebug_summary"] = f"Branch {event.get('branch')}" if forked else "From a checkpoint"
-        time, values = when(event["timestamp"]), Values(self._state, self._lists)
+        time, values = utc_time(event["timestamp"]), GrowingState(self._state, self._lists)
         self._at = self._chronicle.moment(f"{_key(event)}-branch", self._at, time, values, about, "fork")
 
     def _taken(self, event: Event, name: str) -> Work:
@@ -308,12 +310,12 @@ def _arguments(event: Event) -> Any:
     return _parsed(event.get("tool_args"))
 
 
-def _call(start: Event) -> Call:
-    return Call(printable(start["tool_name"]), _arguments(start), when(start["timestamp"]))
+def _call(start: Event) -> SideEffect:
+    return SideEffect(printable(start["tool_name"]), _arguments(start), utc_time(start["timestamp"]))
 
 
-def _outcome(start: Event, end: Event) -> Call:
-    call = _call(start)._replace(ended=when(end["timestamp"]))
+def _outcome(start: Event, end: Event) -> SideEffect:
+    call = _call(start)._replace(ended=utc_time(end["timestamp"]))
     failure, output = end.get("failure") or {}, end.get("output")
     if failure.get("reason") in _NEVER_RAN or (type(output) is str and output.startswith(_BLOCKED)):
         return call._replace(state="failed", error=printable(output), caveat="CrewAI did not let it run.")

@@ -7,10 +7,10 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from checkpoints.history.storage.decoder import Decoder
-from checkpoints.sources.base.event_logs import Chronicler, Chronicles
+from checkpoints.sources.base.event_logs import Chronicles, EventLogAdapter
 from checkpoints.sources.base.folders import File, json_files, skipped_in
 from checkpoints.sources.base.skipped import Skipped
-from checkpoints.sources.crewai.checkpoints import CAPABILITIES, Checkpoints, Saved
+from checkpoints.sources.crewai.checkpoints import CAPABILITIES, CheckpointThreads, CrewaiCheckpoint
 
 _NAME = re.compile(r"(\d{8}T\d{6}_[0-9a-f]+)(?:_p-(.+))?\.(?i:json)")
 
@@ -19,16 +19,16 @@ def _is_checkpoint(file: File) -> bool:
     return bool(_NAME.fullmatch(file.name)) or b'"crewai_version"' in file.opening()[:100]
 
 
-class Folder(Checkpoints):
-    def listed(self) -> dict[Hashable, tuple[Saved, Hashable]]:
-        found: dict[Hashable, tuple[Saved, Hashable]] = {}
+class FolderThreads(CheckpointThreads):
+    def listed(self) -> dict[Hashable, tuple[CrewaiCheckpoint, Hashable]]:
+        found: dict[Hashable, tuple[CrewaiCheckpoint, Hashable]] = {}
         for file in filter(_is_checkpoint, json_files(self.path)):
             location, named = os.path.dirname(os.path.dirname(file.path)), _NAME.fullmatch(file.name)
             found[location, named[1] if named else file.path] = file, (location, named and named[2])
         return found
 
 
-class CrewaiFolder(Chronicler):
+class CrewaiFolder(EventLogAdapter):
     title = "CrewAI checkpoints"
     capabilities = CAPABILITIES
 
@@ -38,7 +38,7 @@ class CrewaiFolder(Chronicler):
 
     @contextmanager
     def open(self, decoder: Decoder, deadline: float) -> Iterator[Chronicles]:
-        yield Folder(decoder, self.path)
+        yield FolderThreads(decoder, self.path)
 
     def skipped(self, deadline: float) -> list[Skipped]:
         return skipped_in(self.path, {file.path for file in filter(_is_checkpoint, json_files(self.path))})

@@ -17,7 +17,7 @@ from agentdebug.core.databases import Session, connect
 from checkpoints.history.remarks import Remark
 from checkpoints.history.storage.decoder import Decoder
 from checkpoints.sources.base.adapter import Adapter
-from checkpoints.sources.base.event_logs import Chronicle, Chronicles, browsing_only, told, when
+from checkpoints.sources.base.event_logs import Chronicle, Chronicles, browsing_only, build_chronicle, utc_time
 from checkpoints.sources.base.json_states import Moment, Work, unreadable
 from checkpoints.sources.crewai import events
 from checkpoints.sources.crewai.checkpoints import NO_FORK
@@ -65,10 +65,12 @@ class Flows(Chronicles):
         asked = self._questions("WHERE flow_uuid = ?", key)
         if not rows and not asked:
             return Chronicle(thread_id)
-        return told(thread_id, lambda chronicle: self._tell(chronicle, rows, asked), datetime.fromtimestamp(0, UTC))
+        return build_chronicle(
+            thread_id, lambda chronicle: self._tell(chronicle, rows, asked), datetime.fromtimestamp(0, UTC)
+        )
 
     def _tell(self, chronicle: Chronicle, rows: list[Any], asked: list[Any]) -> None:
-        at = chronicle.moment("start", None, when(rows[0][2] if rows else asked[0][2]), {}, {}, "input")
+        at = chronicle.moment("start", None, utc_time(rows[0][2] if rows else asked[0][2]), {}, {}, "input")
         context = json.loads(without_keys(asked[0][3])) if asked else None
         if context and rows and rows[-1][1] == context["method_name"]:
             rows = rows[:-1]  # a method that pauses saves the state as if it had finished
@@ -82,7 +84,7 @@ class Flows(Chronicles):
             run.append(method)
             state = _state(data)
             chronicle.ran(at, Work(f"row {id_}", str(method), events.changes(dict(at.values), state)))
-            at = chronicle.moment(str(id_), at, when(time), state, {"row": id_, "method": method})
+            at = chronicle.moment(str(id_), at, utc_time(time), state, {"row": id_, "method": method})
         if context:
             asking = events.question(
                 context["message"], about=context.get("method_output"), outcomes=context.get("emit")

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from checkpoints.sources.base.event_logs import printable, when
+from checkpoints.sources.base.event_logs import printable, utc_time
 
 Event = dict[str, Any]
 
@@ -54,7 +54,7 @@ def read_record(data: bytes) -> Record:
         if (event["type"].startswith(_KEPT) and event["type"] != "flow_created")
         or event["type"] == "checkpoint_fork_completed"
     ]
-    events = _of_last_root(sorted(events, key=lambda event: when(event["timestamp"])))
+    events = _of_last_root(sorted(events, key=lambda event: utc_time(event["timestamp"])))
     root = events[0]
     kind = "flow" if "flow_name" in root else "crew" if "crew_name" in root else "agent"
     entities = [e for e in document["entities"] if e.get("entity_type") == kind and not e.get("executor_type")]

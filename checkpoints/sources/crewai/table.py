@@ -10,8 +10,8 @@ from typing import NamedTuple
 from agentdebug.core.addresses import SqliteAddress
 from agentdebug.core.databases import connect
 from checkpoints.history.storage.decoder import Decoder
-from checkpoints.sources.base.event_logs import Chronicler, Chronicles, when
-from checkpoints.sources.crewai.checkpoints import CAPABILITIES, Checkpoints, Saved
+from checkpoints.sources.base.event_logs import Chronicles, EventLogAdapter, utc_time
+from checkpoints.sources.crewai.checkpoints import CAPABILITIES, CheckpointThreads, CrewaiCheckpoint
 
 _CONSTANTS = (b"null", b"true", b"false")
 _NUMBERS, _TEXTS, _ARRAY, _OBJECT = (3, 5), (7, 8), 11, 12  # the other kinds come only from JSON5 or from SQL
@@ -25,7 +25,7 @@ class Row(NamedTuple):
     @property
     def time(self) -> datetime:
         with suppress(ValueError):
-            return when(self.name.partition("_")[0])
+            return utc_time(self.name.partition("_")[0])
         return datetime.fromtimestamp(0, UTC)
 
     def read(self) -> bytes:
@@ -58,14 +58,14 @@ def as_text(data: bytes, start: int) -> tuple[bytes, int]:
     return b"{%s}" % b",".join(map(b":".join, zip(parts[::2], parts[1::2], strict=True))), end
 
 
-class Table(Checkpoints):
-    def listed(self) -> dict[Hashable, tuple[Saved, Hashable]]:
+class TableThreads(CheckpointThreads):
+    def listed(self) -> dict[Hashable, tuple[CrewaiCheckpoint, Hashable]]:
         with connect(SqliteAddress(self.path)) as session:
             rows = session.rows("SELECT id, parent_id, length(data) FROM checkpoints")
         return {id_: (Row(self.path, str(id_), size or 0), parent) for id_, parent, size in rows}
 
 
-class CrewaiTable(Chronicler):
+class CrewaiTable(EventLogAdapter):
     title = "CrewAI checkpoints"
     capabilities = CAPABILITIES
 
@@ -75,4 +75,4 @@ class CrewaiTable(Chronicler):
 
     @contextmanager
     def open(self, decoder: Decoder, deadline: float) -> Iterator[Chronicles]:
-        yield Table(decoder, self.path)
+        yield TableThreads(decoder, self.path)

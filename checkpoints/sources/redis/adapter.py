@@ -15,7 +15,7 @@ from checkpoints.sources.base.in_memory import MemoryRows
 from checkpoints.sources.base.protocols import Capabilities, Catalogue
 from checkpoints.sources.base.skipped import Skipped, skipped
 from checkpoints.sources.base.whole_threads import Threadwise
-from checkpoints.sources.redis.keys import Keys, Keyspace
+from checkpoints.sources.redis.keys import Keyspace, ThreadKeys
 from checkpoints.sources.redis.thread import RedisThread
 
 _CONNECT_SECONDS = 4
@@ -65,7 +65,7 @@ class RedisRows(Threadwise):
     def __init__(self, keyspace: Keyspace, decoder: Decoder) -> None:
         super().__init__(decoder)
         self._keyspace = keyspace
-        self._keys: dict[str, Keys] = {}
+        self._keys: dict[str, ThreadKeys] = {}
 
     def ping(self) -> None:
         self._keyspace.ask([("JSON.GET", "agentdebug:no-such-key")])
@@ -80,7 +80,7 @@ class RedisRows(Threadwise):
     def load(self, thread_id: str) -> MemoryRows:
         return RedisThread(self._keyspace, thread_id, self._keys_of(thread_id), self.decoder)
 
-    def _keys_of(self, thread_id: str) -> Keys:
+    def _keys_of(self, thread_id: str) -> ThreadKeys:
         """Returns a thread's keys: freshly scanned for the first thread, and from a recent survey for later ones.
 
         A page reads one thread and gets it live, while a pass over many cannot scan for each.

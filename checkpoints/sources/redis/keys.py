@@ -20,7 +20,7 @@ _SURVEY_SHARE = 0.05  # of a long pass's time
 
 
 @dataclass
-class Keys:
+class ThreadKeys:
     """The keys of one thread's checkpoints and writes."""
 
     checkpoints: set[bytes] = field(default_factory=set)
@@ -32,7 +32,7 @@ class Keys:
         return hashlib.sha256(b"\0".join([self.head, *sorted(self.checkpoints), *sorted(self.writes)])).hexdigest()
 
 
-_surveys: dict[ServerAddress, tuple[float, dict[str, Keys]]] = {}  # each with the time until which it serves
+_surveys: dict[ServerAddress, tuple[float, dict[str, ThreadKeys]]] = {}  # each with the time until which it serves
 
 
 class Keyspace:
@@ -41,7 +41,7 @@ class Keyspace:
     def __init__(self, client: Any, address: ServerAddress, deadline: float, *prefixes: str) -> None:
         self._client, self._address, self._deadline = client, address, deadline
         self._checkpoint, self._write = (f"{prefix}:".encode() for prefix in prefixes)
-        self._surveyed: dict[str, Keys] | None = None
+        self._surveyed: dict[str, ThreadKeys] | None = None
 
     def ask(self, commands: Sequence[tuple[Any, ...]]) -> list[Any]:
         """Sends commands in pipelines, and returns their answers. A key of the wrong type counts as missing."""
@@ -56,10 +56,10 @@ class Keyspace:
                 answers.append(None if isinstance(answer, Exception) else answer)
         return answers
 
-    def keys(self, thread_id: str) -> Keys:
-        return self._sorted(list(self._scan(stored_id(thread_id) + b":"))).get(thread_id, Keys())
+    def keys(self, thread_id: str) -> ThreadKeys:
+        return self._sorted(list(self._scan(stored_id(thread_id) + b":"))).get(thread_id, ThreadKeys())
 
-    def survey(self) -> dict[str, Keys]:
+    def survey(self) -> dict[str, ThreadKeys]:
         """Scans the whole database, and returns the keys of every thread."""
         started = time.monotonic()
         self._surveyed = self._sorted(list(self._scan(b"")))
@@ -72,7 +72,7 @@ class Keyspace:
         keys -= {key for thread in self._sorted(list(keys)).values() for key in thread.checkpoints}
         return [key.removeprefix(self._checkpoint).decode(errors="replace") for key in keys]
 
-    def recent_keys(self, thread_id: str) -> Keys:
+    def recent_keys(self, thread_id: str) -> ThreadKeys:
         """Returns a thread's keys from the last survey, or scans again if it has a newer head."""
         if self._surveyed is None:
             until, threads = _surveys.get(self._address, (0.0, {}))
@@ -98,8 +98,8 @@ class Keyspace:
                 if time.monotonic() > until:
                     raise TimeoutError
 
-    def _sorted(self, keys: list[bytes]) -> dict[str, Keys]:
-        threads: dict[bytes, Keys] = {}
+    def _sorted(self, keys: list[bytes]) -> dict[str, ThreadKeys]:
+        threads: dict[bytes, ThreadKeys] = {}
         shallow: dict[bytes, bytes] = {}
         inner: list[tuple[bytes, bytes, bool]] = []
         for key in keys:
@@ -112,7 +112,7 @@ class Keyspace:
             elif not root or tail.count(b":") > 2 * is_write:  # a write's key goes on with its task and index
                 inner.append((key, rest, is_write))
                 continue
-            found = threads.setdefault(thread, Keys())
+            found = threads.setdefault(thread, ThreadKeys())
             (found.writes if is_write else found.checkpoints).add(key)
             found.head = found.head if is_write else max(found.head, tail)
         for key, rest, is_write in inner:

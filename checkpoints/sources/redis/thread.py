@@ -15,7 +15,7 @@ from checkpoints.history.storage.rows import Blob, Body, Header, Ref, StoredChec
 from checkpoints.history.values import opaque
 from checkpoints.sources.base.encoder import converted, from_redis, pack
 from checkpoints.sources.base.in_memory import MemoryRows
-from checkpoints.sources.redis.keys import EMPTY_TEXT, Keys, Keyspace, plain_id, stored_id
+from checkpoints.sources.redis.keys import EMPTY_TEXT, Keyspace, ThreadKeys, plain_id, stored_id
 
 _ABOUT = ("thread_id", "checkpoint_ns", "checkpoint_id", "parent_checkpoint_id", "metadata", "has_writes")
 _BODIES_AT_ONCE = 16
@@ -23,7 +23,7 @@ _EXPIRED = opaque("expired", "Its key has just expired.")
 
 
 class RedisThread(MemoryRows):
-    def __init__(self, keyspace: Keyspace, thread_id: str, keys: Keys, decoder: Decoder) -> None:
+    def __init__(self, keyspace: Keyspace, thread_id: str, keys: ThreadKeys, decoder: Decoder) -> None:
         self._keyspace = keyspace
         self._key_of: dict[Ref, bytes] = {}
         rows, had_writes = StoredRows(), set()

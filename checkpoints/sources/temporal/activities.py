@@ -2,27 +2,27 @@
 
 from typing import Any
 
-from checkpoints.sources.base.event_logs import Call, printable
+from checkpoints.sources.base.event_logs import SideEffect, printable
 from checkpoints.sources.temporal.events import Event, failure_text, is_named, name_of, seconds, value_of
 
 _PATIENCE_SECONDS = 15 * 60
 _LOCAL_MARKERS = ("core_local_activity", "LocalActivity")
 
 
-def requested(event: Event) -> Call:
+def requested(event: Event) -> SideEffect:
     """Returns the side effect that a scheduled activity or Nexus operation stands for, with no outcome yet."""
     details = event.details
     if "activityType" in details:
         label = printable(details.get("activityId", ""))
         # The default id is a running number, which says nothing.
-        return Call(
+        return SideEffect(
             name_of(details["activityType"]),
             value_of(details.get("input")),
             event.time,
             label=None if label.isdigit() else label,
         )
     name = printable(f"{details.get('service')}.{details.get('operation')}")  # a Nexus operation
-    return Call(name, _nexus_value(details.get("input")), event.time)
+    return SideEffect(name, _nexus_value(details.get("input")), event.time)
 
 
 def _nexus_value(payload: Any) -> Any:
@@ -36,7 +36,7 @@ def _earlier(attempt: int, failure: Any) -> str:
     return f"{which} ended with {failure_text(failure) or 'an error that is not on record'}"
 
 
-def ended(scheduled: Event, started: Event | None, end: Event) -> Call:
+def ended(scheduled: Event, started: Event | None, end: Event) -> SideEffect:
     """Returns an ended activity with its outcome. It counts as failed only if it cannot have had its effect."""
     attempt = int(started.details.get("attempt", 1)) if started else 0
     failure = end.details.get("failure") or {}
@@ -56,12 +56,12 @@ def ended(scheduled: Event, started: Event | None, end: Event) -> Call:
     return _failed(call, failure, attempt, is_named(end.details.get("retryState"), "NON_RETRYABLE_FAILURE"))
 
 
-def _completed(call: Call, result: Any, attempt: int) -> Call:
+def _completed(call: SideEffect, result: Any, attempt: int) -> SideEffect:
     caveat = f"It succeeded on attempt {attempt:,}. An earlier attempt may have had its effect too."
     return call._replace(state="confirmed", result=result, caveat=caveat if attempt > 1 else "")
 
 
-def _failed(call: Call, failure: dict[str, Any], attempt: int, final: bool) -> Call:
+def _failed(call: SideEffect, failure: dict[str, Any], attempt: int, final: bool) -> SideEffect:
     final = final or bool((failure.get("applicationFailureInfo") or {}).get("nonRetryable"))
     if final and attempt == 1:
         return call._replace(state="failed", caveat="Its only attempt ended with an error marked as non-retryable.")
@@ -70,7 +70,7 @@ def _failed(call: Call, failure: dict[str, Any], attempt: int, final: bool) -> C
     return call._replace(caveat="It raised an error, which may have come after its effect.")
 
 
-def unfinished(scheduled: Event, description: dict[str, Any] | None, *, running: bool) -> Call:
+def unfinished(scheduled: Event, description: dict[str, Any] | None, *, running: bool) -> SideEffect:
     """Returns an activity that has no end in the history, with a caveat that says why its outcome is unknown."""
     call = requested(scheduled)
     if not running:
@@ -89,7 +89,7 @@ def unfinished(scheduled: Event, description: dict[str, Any] | None, *, running:
     )
 
 
-def local(marker: Event) -> Call | None:
+def local(marker: Event) -> SideEffect | None:
     """Returns the local activity that a marker records, or None for another marker.
 
     The marker is left when the activity ends, in a shape that depends on the SDK.
@@ -100,7 +100,9 @@ def local(marker: Event) -> Call | None:
     data = parts["data"] if type(parts.get("data")) is dict else {}
     name = data.get("activity_type") or data.get("ActivityType") or parts.get("type") or "(local activity)"
     attempt = int(data.get("attempt") or data.get("Attempt") or 1)
-    call = Call(printable(name), parts.get("input"), marker.time, ended=marker.time, earlier=_earlier(attempt, None))
+    call = SideEffect(
+        printable(name), parts.get("input"), marker.time, ended=marker.time, earlier=_earlier(attempt, None)
+    )
     if failure := marker.details.get("failure"):
         call = call._replace(error=failure_text(failure) or "It failed without a message")
         return _failed(call, failure.get("cause") or failure, attempt, False)

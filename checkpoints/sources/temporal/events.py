@@ -5,7 +5,7 @@ import json
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from checkpoints.sources.base.event_logs import MALFORMED, printable, when
+from checkpoints.sources.base.event_logs import MALFORMED, printable, utc_time
 from checkpoints.sources.base.json_states import unreadable
 
 _SUFFIX = "EventAttributes"
@@ -22,7 +22,7 @@ class Event(NamedTuple):
         return self.kind == "workflowTaskFailed" and is_named(self.details.get("cause"), "RESET_WORKFLOW")
 
 
-class Run(NamedTuple):
+class WorkflowRun(NamedTuple):
     """One run of a workflow, with its events."""
 
     events: list[Event]
@@ -49,7 +49,7 @@ def events_in(documents: list[dict[str, Any]]) -> list[Event]:
     for document in documents:
         key = next((key for key in document if key.endswith(_SUFFIX)), "")
         id_, details = int(document["eventId"]), dict(document.get(key) or {})
-        events[id_] = Event(id_, when(document["eventTime"]), key.removesuffix(_SUFFIX), details)
+        events[id_] = Event(id_, utc_time(document["eventTime"]), key.removesuffix(_SUFFIX), details)
     ordered = [events[id_] for id_ in sorted(events)]
     if not ordered or ordered[-1].id != len(ordered) or ordered[0].kind != "workflowExecutionStarted":
         raise ValueError("events are missing")

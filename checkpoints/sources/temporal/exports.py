@@ -12,18 +12,18 @@ from checkpoints.history.storage.decoder import Decoder
 from checkpoints.sources.base.event_logs import (
     MALFORMED,
     Chronicle,
-    Chronicler,
     Chronicles,
+    EventLogAdapter,
     browsing_only,
+    build_chronicle,
+    cached_chronicle,
     printable,
-    remembered,
-    told,
     unreadable_chronicle,
 )
 from checkpoints.sources.base.folders import File, json_files, skipped_in, why_unreadable
 from checkpoints.sources.base.skipped import Skipped
 from checkpoints.sources.temporal import runs
-from checkpoints.sources.temporal.events import Run, events_in
+from checkpoints.sources.temporal.events import WorkflowRun, events_in
 
 CAPABILITIES = browsing_only(
     "Temporal",
@@ -41,10 +41,10 @@ class _Label(NamedTuple):
     damage: str = ""
 
 
-def _run_in(document: Any) -> Run:
+def _run_in(document: Any) -> WorkflowRun:
     if type(document) is dict:
         document = document.get("history", document)["events"]
-    return Run(events_in(document))
+    return WorkflowRun(events_in(document))
 
 
 @lru_cache(maxsize=200_000)
@@ -77,7 +77,7 @@ def _chronicle(thread_id: str, files: tuple[File, ...]) -> Chronicle:
     if not histories:
         return unreadable_chronicle(thread_id, damage[0], files[0].time)
 
-    def read(file: File, label: _Label) -> Run:
+    def read(file: File, label: _Label) -> WorkflowRun:
         described = descriptions.get(label[1:3])
         return _run_in(json.loads(file.read()))._replace(description=described and json.loads(described.read()))
 
@@ -86,7 +86,7 @@ def _chronicle(thread_id: str, files: tuple[File, ...]) -> Chronicle:
         for reason in damage:
             chronicle.remark(Remark("unreadable", chronicle.head.id, reason, "Export that run again."))
 
-    return told(thread_id, tell, files[0].time)
+    return build_chronicle(thread_id, tell, files[0].time)
 
 
 class Exports(Chronicles):
@@ -118,12 +118,12 @@ class Exports(Chronicles):
             return Chronicle(thread_id)
         try:
             stamp, size = tuple(sorted(files)), sum(file.size for file in files)
-            return remembered((self._path, thread_id), stamp, lambda: (_chronicle(thread_id, stamp), size))
+            return cached_chronicle((self._path, thread_id), stamp, lambda: (_chronicle(thread_id, stamp), size))
         except OSError as error:  # it was replaced just now
             return unreadable_chronicle(thread_id, why_unreadable(files[0].name, error), files[0].time)
 
 
-class TemporalExports(Chronicler):
+class TemporalExports(EventLogAdapter):
     title = "Temporal histories"
     capabilities = CAPABILITIES
 

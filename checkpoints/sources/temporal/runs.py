@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from checkpoints.history.remarks import Remark
-from checkpoints.sources.base.event_logs import Call, Chronicle, printable
-from checkpoints.sources.base.event_rows import Growing, Values
+from checkpoints.sources.base.event_logs import Chronicle, SideEffect, printable
+from checkpoints.sources.base.event_rows import GrowingList, GrowingState
 from checkpoints.sources.base.json_states import Moment, Work
 from checkpoints.sources.temporal import activities
-from checkpoints.sources.temporal.events import Event, Run, failure_text, name_of, value_of
+from checkpoints.sources.temporal.events import Event, WorkflowRun, failure_text, name_of, value_of
 from ledger.recorded import Recorded
 
 AFTER_FAILURE = (
@@ -28,7 +28,7 @@ _WAITING = "The workflow is open with nothing to do, so it waits for a signal or
 _CHECK_TWICE = "Check at the provider that it happened only once."
 
 
-def tell(chronicle: Chronicle, runs: Sequence[Run]) -> None:
+def tell(chronicle: Chronicle, runs: Sequence[WorkflowRun]) -> None:
     """Fills a chronicle from a workflow's runs. A reset branches off the run it copied, and others follow in turn."""
     previous = None
     families: dict[str, dict[str, Recorded]] = {}
@@ -58,13 +58,13 @@ def _remark_on_repeats(chronicle: Chronicle, calls: dict[str, Recorded], family:
 class _Replay:
     """Goes through the events of one run, and adds them to the chronicle."""
 
-    def __init__(self, chronicle: Chronicle, run: Run, previous: Moment | None) -> None:
+    def __init__(self, chronicle: Chronicle, run: WorkflowRun, previous: Moment | None) -> None:
         self._chronicle, self._run = chronicle, run
         first = run.events[0]
         self._owner = run.origin  # the run that wrote the event at hand
         self._type = name_of(first.details.get("workflowType"))
         self._fixed = {"input": value_of(first.details.get("input"))}
-        self._lists = {"results": Growing(), "signals": Growing()}
+        self._lists = {"results": GrowingList(), "signals": GrowingList()}
         self._open: dict[int, Event] = {}  # activities, children and timers
         self._started: dict[int, Event] = {}
         self._task: Event | None = None  # the workflow task that has not completed
@@ -96,7 +96,7 @@ class _Replay:
         return {"graph_id": self._type, "task_queue": queue, "run_id": self._owner, "event_id": event.id}
 
     def _advance(self, event: Event, source: str = "loop", **metadata: Any) -> None:
-        values, about = Values(self._fixed, self._lists), self._about(event) | metadata
+        values, about = GrowingState(self._fixed, self._lists), self._about(event) | metadata
         self.at = self._chronicle.moment(self._key(event), self.at, event.time, values, about, source)
         self._news, self._failed_here = False, set()
 
@@ -163,7 +163,7 @@ class _Replay:
             self._failed_here.add(began.id)
         self._did(Work(self._key(began), name, {channel: [{name: value}]} if error is None else None, error))
 
-    def _end_call(self, began: Event, call: Call) -> None:
+    def _end_call(self, began: Event, call: SideEffect) -> None:
         self._finish(began, call.tool, "results", call.result, call.error)
         recorded = self._record(began, call)
         if call.state == "confirmed" and call.earlier:
@@ -173,7 +173,7 @@ class _Replay:
             )
             self._chronicle.remark(remark)
 
-    def _record(self, began: Event, call: Call) -> Recorded:
+    def _record(self, began: Event, call: SideEffect) -> Recorded:
         key = f"{self._owner} {began.id}"
         self.calls[key] = self._chronicle.called(key, self.at, call)
         return self.calls[key]

@@ -19,17 +19,17 @@ from checkpoints.history.storage.decoder import Decoder
 from checkpoints.sources.base.event_logs import (
     MALFORMED,
     Chronicle,
-    Chronicler,
     Chronicles,
-    remembered,
-    told,
+    EventLogAdapter,
+    build_chronicle,
+    cached_chronicle,
     unreadable_chronicle,
-    when,
+    utc_time,
 )
 from checkpoints.sources.base.protocols import Probe
 from checkpoints.sources.temporal import runs
 from checkpoints.sources.temporal.clients import Answer, Client, GrpcClient, HttpClient, Tls
-from checkpoints.sources.temporal.events import Run, events_in, is_named
+from checkpoints.sources.temporal.events import WorkflowRun, events_in, is_named
 from checkpoints.sources.temporal.exports import CAPABILITIES
 
 RUNS_SHOWN = 20  # of one workflow id
@@ -141,10 +141,10 @@ class Workflows(Chronicles):
         listed = self._runs_of(thread_id)
         if listed and (reason := self._client.cannot_ask_for(thread_id)):
             with self._understood():
-                return unreadable_chronicle(thread_id, reason, when(listed[0]["startTime"]))
+                return unreadable_chronicle(thread_id, reason, utc_time(listed[0]["startTime"]))
         description, progress = self._describe(thread_id)
         stamp = f"{_stamp(listed)} {progress}"
-        return remembered((self._shown, thread_id), stamp, lambda: self._read(thread_id, listed, description))
+        return cached_chronicle((self._shown, thread_id), stamp, lambda: self._read(thread_id, listed, description))
 
     def _read(self, thread_id: str, listed: list[Answer], description: Answer | None) -> tuple[Chronicle, int]:
         # The list lags behind, so it may lack the current run.
@@ -157,7 +157,8 @@ class Workflows(Chronicles):
         def tell(chronicle: Chronicle) -> None:
             described = {run["execution"]["runId"]: description for run in current}
             runs.tell(
-                chronicle, [Run(events_in(found), described.get(id_)) for id_, found in histories.items() if found]
+                chronicle,
+                [WorkflowRun(events_in(found), described.get(id_)) for id_, found in histories.items() if found],
             )
             if len(known) > RUNS_SHOWN:
                 message = f"Only the newest {RUNS_SHOWN} runs of this workflow are shown."
@@ -165,7 +166,7 @@ class Workflows(Chronicles):
                     Remark("missing-ancestors", chronicle.head.id, message, "Export the others to see them.")
                 )
 
-        return told(thread_id, tell, datetime.fromtimestamp(0, UTC)), _BYTES_AN_EVENT * sum(
+        return build_chronicle(thread_id, tell, datetime.fromtimestamp(0, UTC)), _BYTES_AN_EVENT * sum(
             map(len, histories.values())
         )
 
@@ -206,7 +207,7 @@ def _moved(stamps: dict[str, str], mark: Any) -> tuple[set[str], Any]:
     return {id_ for id_, digest in digests.items() if digest not in known}, sorted(digests.values())
 
 
-class TemporalServer(Chronicler):
+class TemporalServer(EventLogAdapter):
     title = "Temporal"
     capabilities = CAPABILITIES
     schemes = ("temporal", "temporals", "temporal+http", "temporal+https")
