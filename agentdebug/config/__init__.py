@@ -195,7 +195,9 @@ def _load(path: Path | None) -> Config:
         raise BadInput(f"{path}: {problem}") from None
     for name, entry in loaded.sources.items():
         if name == SANDBOX_SOURCE or not _SOURCE_NAME.fullmatch(name):
-            raise BadInput(f"{path}: {name!r} cannot name a source. Use letters, digits and dashes, and not 'sandbox'.")
+            raise BadInput(
+                f"{path}: {name!r} cannot name a source. Use letters, digits and dashes. 'sandbox' is reserved."
+            )
         entry.name, entry.folder = name, str(path.parent)
     for pattern in loaded.masking.patterns:
         try:

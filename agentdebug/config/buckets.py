@@ -20,4 +20,4 @@ class BucketConfig(Struct, kw_only=True):
 
     def __post_init__(self) -> None:
         if (self.access_key_id is None) != (self.secret_access_key is None):
-            raise ValueError("access_key_id and secret_access_key go together")
+            raise ValueError("give both access_key_id and secret_access_key, or neither")

@@ -20,7 +20,7 @@ class GroupRole(Struct, kw_only=True):
 
     def __post_init__(self) -> None:
         if sum(map(bool, (self.group, self.email, self.domain))) != 1:
-            raise ValueError("a role is for one of group, email and domain")
+            raise ValueError("each role needs exactly one of group, email and domain")
 
 
 class SignOnConfig(Struct, kw_only=True):

@@ -164,7 +164,7 @@ def parse_address(text: str, base: Path, schema: str | None = None) -> Address:
     """
     text = _unquoted(text)
     if not text:
-        raise BadInput("The database address is empty.")
+        raise BadInput("The database address is empty. Give the path of a file, or a URL.")
     if url := _URL.fullmatch(text):
         scheme, rest = url[1].lower(), url[3]
         if scheme in ("postgres", "postgresql"):
@@ -178,7 +178,7 @@ def parse_address(text: str, base: Path, schema: str | None = None) -> Address:
     elif re.search(r":.*@", text) and not (base / text[:255]).is_file():
         raise BadInput("The database address is not a file or a URL. A URL starts with postgresql://.")
     if text == ":memory:":
-        raise BadInput("An in-memory SQLite database cannot be read from another process.")
+        raise BadInput("An in-memory SQLite database cannot be read from another process. Have the agent use a file.")
     return SqliteAddress((base / Path(text).expanduser()).resolve())
 
 

@@ -24,7 +24,9 @@ def created() -> Path:
     try:
         path.mkdir(mode=0o700, parents=True, exist_ok=True)
     except OSError as error:
-        raise BadInput(f"The data directory {path} cannot be made: {error.strerror}. Set AGENTDEBUG_HOME.") from None
+        raise BadInput(
+            f"The data directory {path} cannot be made: {error.strerror}. Set AGENTDEBUG_HOME to another folder."
+        ) from None
     return path
 
 
@@ -37,7 +39,10 @@ def write_private(name: str, content: bytes, *, replace: bool = True) -> None:
         with tempfile.NamedTemporaryFile(dir=created(), delete=False) as draft:
             draft.write(content)
     except OSError as error:
-        raise BadInput(f"The data directory {directory()} cannot be written: {error.strerror}.") from None
+        raise BadInput(
+            f"The data directory {directory()} cannot be written: {error.strerror}."
+            " Make it writable, or set AGENTDEBUG_HOME to another folder."
+        ) from None
     if replace:
         os.replace(draft.name, directory() / name)
     else:

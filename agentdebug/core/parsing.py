@@ -21,7 +21,7 @@ def parse_json(text: str, what: str) -> Any:
         json.dumps(value, ensure_ascii=False).encode()
         return value
     except UnicodeEncodeError:
-        raise BadInput(f"{what} holds half of a character: a lone surrogate such as \\ud800.") from None
+        raise BadInput(f"{what} holds half of a character: a lone surrogate such as \\ud800. Remove it.") from None
     except json.JSONDecodeError as error:
         hint = ' Text needs double quotes, as in "text".' if text.strip()[:1] not in '{["' else ""
         place = f"line {error.lineno}, column {error.colno}"

@@ -28,4 +28,7 @@ def empty_log(path: Path) -> None:
             if not connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
                 return
             time.sleep(_WAIT_SECONDS)
-    raise Unavailable(f"A long read of {path.name} keeps deleted text in its write-ahead log.")
+    raise Unavailable(
+        f"The write-ahead log of {path.name} still holds deleted text."
+        " It cannot be emptied until another process has finished reading the file."
+    )

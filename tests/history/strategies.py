@@ -1,4 +1,4 @@
-"""Values as agents keep them in state."""
+"""Hypothesis strategies for the values that agents keep in their state."""
 
 from hypothesis import strategies as st
 from langchain_core.messages import AIMessage, HumanMessage

@@ -14,7 +14,7 @@ from tests.history.strategies import natives, plain, small, stored
 
 
 def settled(value):
-    """The order of a map's entries means nothing."""
+    """Returns the value with each map's entries in a fixed order, since their order means nothing."""
     if isinstance(value, list):
         return [settled(item) for item in value]
     if not isinstance(value, dict):

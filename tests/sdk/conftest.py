@@ -21,7 +21,7 @@ def url(request, tmp_path_factory):
 
 @pytest.fixture
 def agent(url, provider):
-    """Makes a life on a new thread, and a function that counts its charges."""
+    """Gives a function that starts the agent on a new thread, with another that counts its charges."""
 
     def make(shape, **options):
         life = payments.Life(url, provider[0], str(uuid.uuid4()), shape, **options)

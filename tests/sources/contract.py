@@ -36,7 +36,7 @@ class Sample:
 
 
 def digests_of(location):
-    """Of a source's files, without the ones that SQLite keeps beside a database."""
+    """Returns the digests of a source's files, without the ones that SQLite keeps beside a database."""
     if not isinstance(location, PathAddress):
         return {}
     files = [location.path] if location.path.is_file() else location.path.rglob("*")

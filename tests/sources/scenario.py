@@ -51,7 +51,7 @@ def saver_at(url, **options):
 
 @contextmanager
 def redis_saver(url, shallow=False, **options):
-    """The real saver, but for what needs RediSearch, which fakeredis lacks."""
+    """Returns the real Redis saver, without the parts that need RediSearch, which fakeredis lacks."""
     import redis
     from langgraph.checkpoint.redis import RedisSaver, ShallowRedisSaver
     from langgraph.checkpoint.redis.key_registry import SyncCheckpointKeyRegistry

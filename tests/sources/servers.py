@@ -32,7 +32,7 @@ def once_it_answers(read):
 
 @contextmanager
 def mongod(*options):
-    """Its address, and its process."""
+    """Starts a MongoDB server, and gives its address and its process."""
     port = free_port()
     with server_folder() as folder:
         command = [installed("mongodb", "mongod"), "--dbpath", folder, "--bind_ip", "127.0.0.1", "--port", port]
@@ -47,7 +47,7 @@ def mongod(*options):
 
 @contextmanager
 def fake_redis():
-    """No server with the JSON module can be installed from Debian or conda-forge."""
+    """Starts fakeredis, since no Redis with the JSON module can be installed from Debian or conda-forge."""
     server = TcpFakeServer(("127.0.0.1", 0))
     server.daemon_threads, server.block_on_close = True, False
     threading.Thread(target=server.serve_forever, args=[0.05], daemon=True).start()
@@ -60,7 +60,7 @@ def fake_redis():
 
 @contextmanager
 def agent_server(kind, project, folder, env, database_url=None):
-    """`aegra` or `langgraph-dev`, on a copy of the project, as both write beside it."""
+    """Starts `aegra` or `langgraph-dev` on a copy of the project, as both write beside it."""
     port, folder = free_port(), shutil.copytree(project, folder / "served")
     if kind == "aegra":
         (folder / "aegra.json").write_text(json.dumps(json.loads((folder / "langgraph.json").read_text())))

@@ -25,7 +25,7 @@ class TestContract(Contract):
 
 
 def story(url, thread_id):
-    """By namespace, each step with its tasks, its state and what changed. Ids become places in the timeline."""
+    """Returns each namespace's steps, with their tasks, states and changes. Ids become places in the timeline."""
     told = {}
     with store_at(url).read() as reader:
         for ns in ["", *reader.rows.subgraphs(thread_id)]:

@@ -137,7 +137,7 @@ def test_the_index_notices_new_replaced_and_deleted_documents(url, site, tmp_pat
 
 
 def copied_head(reader, thread_id):
-    """The head and the subgraph that it waits in, as rows under new ids."""
+    """Returns the head and the subgraph that it waits in, as rows under new ids."""
     head, (ns,) = reader.head(thread_id), reader.rows.subgraphs(thread_id)
     rows = reader.rows.stored([head.header.ref, reader.head(thread_id, ns).header.ref])
     new = {row.id: id_after(row.id) for row in rows.checkpoints}
@@ -196,7 +196,7 @@ def test_what_is_added_expires_and_is_encrypted_like_the_rest(url, tmp_path, mon
 
 
 class MongoOrders(Orders):
-    """Its ledger is a SQLite file, as a ledger needs SQL."""
+    """The orders agent on MongoDB. Its ledger is a SQLite file, as a ledger needs SQL."""
 
     def __init__(self, folder, url):
         super().__init__(folder)

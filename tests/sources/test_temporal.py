@@ -1,4 +1,4 @@
-"""Exported histories."""
+"""Tests reading Temporal's exported histories."""
 
 import json
 import shutil

@@ -67,8 +67,8 @@ def test_short_empty_and_overlapping_pages_are_read_whole_and_only_read(site, se
 @pytest.mark.parametrize(
     ("history", "message"),
     [
-        (lambda page: (EVENTS[:4], 1), "pages in a circle"),
-        (lambda page: (EVENTS[:4], page + 1), "pages in a circle"),
+        (lambda page: (EVENTS[:4], 1), "pages with nothing new"),
+        (lambda page: (EVENTS[:4], page + 1), "pages with nothing new"),
         (lambda page: (EVENTS[9:] if page else EVENTS[:4], not page and 1), "left events out"),
         (lambda page: (EVENTS[:4], None), "left events out"),
         (lambda page: ([7], None), "does not answer like"),

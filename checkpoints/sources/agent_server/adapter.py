@@ -36,7 +36,9 @@ class AgentServer(Adapter):
     def open(self, decoder: Decoder, deadline: float) -> Iterator[Catalogue]:
         address = self.server
         if address.options:
-            raise BadInput(f"The address of an Agent Server ends before the ?, as in {address}. Give a key as api_key.")
+            raise BadInput(
+                f"The address of an Agent Server takes no options. Write {address}, and give a key as api_key."
+            )
         headers = dict(self.config.expand(self.config.headers))
         if address.user or address.password:
             headers["Authorization"] = (

@@ -17,7 +17,7 @@ from checkpoints.sources.agent_server.api import Item, ThreadInfo, id_of, parent
 from checkpoints.sources.base import encoder
 from checkpoints.sources.base.json_states import Moment, MomentRows, Work
 
-# The runner's `seeding` reads these two.
+# The runner reads these two, when it starts a fork from such a checkpoint.
 _WENT_TO, _RAN_BEFORE = "__went_to__", "agentdebug_ran_before"
 _WHOLE = "__root__"
 _FORMAT = 4

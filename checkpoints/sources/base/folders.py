@@ -105,7 +105,9 @@ def skipped_in(path: Path, read: Collection[str]) -> list[Skipped]:
             if kind
             for line in skipped(names, f"That is {kind}. Give it as a source of its own.")
         ),
-        *skipped(list(map(name, closed)), f"A folder is read if it may be, and at most {_DEPTH} levels down."),
+        *skipped(
+            list(map(name, closed)), f"A folder is skipped if it is unreadable, or more than {_DEPTH} levels down."
+        ),
         *skipped(found.get(None, []), "That is not a history of this source's kind.", has_threads=False),
     ]
 

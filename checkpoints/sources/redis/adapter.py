@@ -45,7 +45,7 @@ class Redis(Adapter):
         others = [key for key in keys if not any(key[: colon.start()] in of_js for colon in re.finditer(":", key))]
         return [
             *skipped(list(of_js), "These threads have the keys of LangGraph.js, whose Redis layout is not read."),
-            *skipped(others, "These keys are of no thread with a root checkpoint.", has_threads=False),
+            *skipped(others, "These keys belong to no thread that has a root checkpoint.", has_threads=False),
         ]
 
     @contextmanager
@@ -98,7 +98,10 @@ def _client(address: ServerAddress, deadline: float) -> Any:
     from redis.retry import Retry
 
     if unknown := [key for key, _ in address.options if key not in _PREFIXES and not key.startswith(_DRIVER_OPTIONS)]:
-        raise BadInput(f"The Redis address has an unknown option, {unknown[0]}. Ours are {' and '.join(_PREFIXES)}.")
+        raise BadInput(
+            f"The Redis address has an unknown option, {unknown[0]}."
+            f" Besides those for the connection, it takes only {' and '.join(_PREFIXES)}."
+        )
     if address.path and not address.path.isdecimal():
         raise BadInput("The path of a Redis address is the number of its database, as in redis://localhost/0.")
     try:

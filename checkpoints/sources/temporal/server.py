@@ -67,7 +67,7 @@ class Workflows(Chronicles):
             if not (token := answer.get("nextPageToken") or ""):
                 return
             if token in tokens or idle > _EMPTY_PAGES:
-                raise Unavailable(f"{self._shown} pages in a circle, so its answer would never end.")
+                raise Unavailable(f"{self._shown} keeps sending pages with nothing new, so its answer would never end.")
             tokens.add(token)
 
     @contextmanager
@@ -223,7 +223,7 @@ class TemporalServer(EventLogAdapter):
         address = self.server
         key = (self.config.expand(self.config.api_key) or address.password).strip()
         if not (key.isascii() and key.isprintable()):
-            raise BadInput(f"The key for {address} has a character that cannot be sent.")
+            raise BadInput(f"The key for {address} has a character that cannot be sent. Check api_key.")
         if {name for name, _ in address.options} - set(_TLS_OPTIONS if address.scheme == "temporals" else ()):
             raise BadInput(f"{address} has an unknown option. Only temporals:// takes any: {', '.join(_TLS_OPTIONS)}.")
         api = _API_PATH.fullmatch(address.path)
