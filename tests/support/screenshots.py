@@ -18,6 +18,12 @@ def click(page, name):
     page.get_by_role("button", name=name).or_(page.get_by_role("link", name=name)).first.click()
 
 
+def switch_to(page, role):
+    """Signs in as the demo's other user. Leaving the page before that ends would lose the new session's cookie."""
+    with page.expect_navigation():
+        click(page, f"Switch to {role}")
+
+
 def save(page, name, tallest=1000):
     """Saves the top of the page, once its fragments have loaded."""
     expect(page.locator(".htmx-request")).to_have_count(0)
@@ -65,12 +71,12 @@ def repair(page, demo):
     page.get_by_label("Reason").fill("The old shop's totals are in cents.")
     click(page, "Rehearse and propose")
     expect(page.locator("#state")).to_have_text("waiting for approval")
-    click(page, "Switch to approver")
+    switch_to(page, "approver")
     expect(page.get_by_role("button", name="Approve and apply")).to_be_enabled()
     save(page, "repair")
     click(page, "Approve and apply")
     expect(page.locator("#state")).to_have_text("applied")
-    click(page, "Switch to operator")
+    switch_to(page, "operator")
 
 
 def resume(page, demo):
@@ -78,10 +84,10 @@ def resume(page, demo):
     click(page, "Resume…")
     click(page, "Propose the resume")
     expect(page.locator("#state")).to_have_text("waiting for approval")
-    click(page, "Switch to approver")
+    switch_to(page, "approver")
     expect(page.get_by_role("button", name="Approve and resume")).to_be_enabled()
     save(page, "resume")
-    click(page, "Switch to operator")
+    switch_to(page, "operator")
 
 
 def ledger(page, demo):
