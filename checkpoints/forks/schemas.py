@@ -8,6 +8,7 @@ from pydantic import Field
 from agentdebug.web.schemas import Body, Reply
 from checkpoints.forks.models import AT_ONCE, ONE_STEP
 from checkpoints.forks.states import ForkState, ReplayState
+from checkpoints.threads.schemas import ThreadChangeReply
 from ledger.schemas import Masked, MaskedText
 
 _Decoded = str | dict[str, Any]  # text, or a form such as {"$masked": true} that stands for it
@@ -197,18 +198,9 @@ class ForkMemoryReply(Reply):
     writes: list[ForkMemoryWriteReply]
 
 
-class ForkChangeReply(Reply):
-    """One difference from the source's state. An added value has no `old`, and a removed value has no `new`."""
-
-    kind: Literal["added", "removed", "changed"]
-    path: str
-    old: Any = None
-    new: Any = None
-
-
 class ForkComparisonReply(Reply):
     divergence: ForkDivergenceReply | None
-    changes: list[ForkChangeReply]
+    changes: list[ThreadChangeReply]
 
 
 class FakeSetSavedReply(Reply):

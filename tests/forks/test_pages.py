@@ -5,6 +5,7 @@ import json
 import pytest
 from django.core.serializers.json import DjangoJSONEncoder
 
+from agentdebug.config import LiveConfig
 from agentdebug.runs import queue
 from checkpoints.forks import lifecycle
 from checkpoints.forks.inputs.stored_rows import packed
@@ -69,6 +70,17 @@ def test_a_saved_set_is_filled_in_and_starts_nothing(site, source):
     assert (filled.status_code, [row.tool for row in filled.context["fakes"]]) == (200, ["notify", "refund"])
     assert "{half" in filled.text
     assert Fork.objects.count() == 1
+
+
+def test_the_choices_for_a_live_model_are_checked_and_stored(site, workshop, source):
+    workshop.sandbox.live = LiveConfig(workshop.provider.url, "the-key")
+    allowed = workshop.source.sandbox.live.max_calls
+    assert f'name="max_calls" value="{allowed}"' in site.client.get(NEW).text
+    typed = {"action": "run", "live": "on", "prompt": " Be brief. ", "temperature": "0"}
+    refused = site.client.post(NEW, {**typed, "temperature": "nan"})
+    assert (refused.status_code, "The temperature must be a number." in text_of(refused)) == (400, True)
+    assert site.client.post(NEW, typed).status_code == 302
+    assert Fork.objects.get().live == {"prompt": "Be brief.", "temperature": 0, "max_calls": allowed}
 
 
 def test_a_fork_is_steered_only_by_a_named_action(site, fork):
