@@ -9,6 +9,7 @@ from agentdebug.access.roles import requires, user_of
 from agentdebug.approvals import review
 from agentdebug.web.schemas import Body, Offset
 from checkpoints.production.batches import lifecycle as batches
+from checkpoints.production.batches import proposals as batch_proposals
 from checkpoints.production.common import interventions
 from checkpoints.production.common.api import Thread, add_review_routes
 from checkpoints.production.models import Batch, FenceChange, Repair, Resume
@@ -191,14 +192,14 @@ def get_fence_change(request: HttpRequest, id: str) -> dict[str, Any]:
 @requires("operator", on=places.source)
 def propose_batch(request: HttpRequest, body: BatchRequest) -> Any:
     """The threads are those of an inbox `group`, of a state `shape`, `repaired_by` a batch, or `thread_ids`."""
-    threads = batches.chosen(body.source, **body.model_dump(include={"group", "shape", "repaired_by", "thread_ids"}))[
-        :2
-    ]
+    threads = batch_proposals.chosen(
+        body.source, **body.model_dump(include={"group", "shape", "repaired_by", "thread_ids"})
+    )[:2]
     asked = body.model_dump(include={"set", "as_node", "fix", "migration"})
     pace = body.model_dump(
         include={"per_minute", "failures_allowed", "include_uncertain", "pause_after_first", "contexts"}
     )
-    batch = batches.propose(body.source, *threads, body.action, body.reason, asked, **pace, by=user_of(request))
+    batch = batch_proposals.propose(body.source, *threads, body.action, body.reason, asked, **pace, by=user_of(request))
     return Status(201, batches.describe(batch))
 
 

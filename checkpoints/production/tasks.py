@@ -1,13 +1,16 @@
 from celery import shared_task
 
 from agentdebug.runs.kinds import Kind
+from checkpoints.production.batches import execution as batch_execution
 from checkpoints.production.batches import lifecycle as batches
+from checkpoints.production.batches import preparation as batch_preparation
 from checkpoints.production.models import Repair, Resume
 from checkpoints.production.quarantine import lifecycle as quarantines
 from checkpoints.production.repairs import lifecycle as repairs
 from checkpoints.production.repairs import rehearsals
 from checkpoints.production.resumes import execution
 from checkpoints.production.resumes import lifecycle as resumes
+from checkpoints.production.retention import execution as prune_execution
 from checkpoints.production.retention import lifecycle as prunes
 
 RUN_KINDS = {
@@ -16,12 +19,12 @@ RUN_KINDS = {
     "check": Kind("sandbox", resumes.check, execution.give_up, Resume),
     "resume": Kind("production", execution.perform, execution.give_up, Resume),
     # A batch only hands out work, so it needs neither the agent's code to run nor any credentials.
-    "prepare-batch": Kind("index", batches.prepare, batches.give_up),
-    "run-batch": Kind("index", batches.perform, batches.give_up),
+    "prepare-batch": Kind("index", batch_preparation.prepare, batches.give_up),
+    "run-batch": Kind("index", batch_execution.perform, batches.give_up),
     "quarantine": Kind("production", quarantines.tell_source, quarantines.give_up),
     "fence": Kind("production", quarantines.apply_fence_change, quarantines.give_up_fence_change),
     "plan-prune": Kind("index", prunes.make_plan, prunes.give_up),
-    "prune": Kind("production", prunes.perform, prunes.give_up),
+    "prune": Kind("production", prune_execution.perform, prunes.give_up),
 }
 
 

@@ -8,9 +8,10 @@ from agentdebug.access.models import NO_ROLE
 from agentdebug.access.roles import requires, user_of
 from agentdebug.approvals import review
 from agentdebug.approvals.models import Proposal
-from agentdebug.web.shortcuts import link, target_of, whole_number
+from agentdebug.web.shortcuts import link, target_of
 from checkpoints.production import lists as production_lists
 from checkpoints.production import notices
+from checkpoints.production.common.forms import ProposalListQuery, ThreadQuery, WaitingCountQuery
 from checkpoints.threads.registry import store_named
 
 _PAGE = 50
@@ -18,8 +19,8 @@ _PAGE = 50
 
 @requires("viewer", on=places.anywhere)
 def intervention_list(request: HttpRequest) -> HttpResponse:
-    source, thread_id = request.GET.get("source", ""), request.GET.get("id", "")
-    offset = whole_number(request, "offset")
+    query = ProposalListQuery(request.GET).checked()
+    source, thread_id, offset = query["source"], query["id"], query["offset"]
     found: list[Proposal] = []
     for listed in production_lists.proposals(visibility.records(user_of(request)), source, thread_id):
         newest = list(listed[: offset + _PAGE + 1])
@@ -41,10 +42,11 @@ def intervention_list(request: HttpRequest) -> HttpResponse:
 @requires(NO_ROLE)
 def waiting_count(request: HttpRequest) -> HttpResponse:
     count = production_lists.waiting_for(user_of(request))
-    return HttpResponse(str(count) if count or "zero" in request.GET else "")
+    return HttpResponse(str(count) if count or WaitingCountQuery(request.GET).checked()["zero"] else "")
 
 
 @requires("viewer", on=places.thread)
 def thread_notices(request: HttpRequest, source: str) -> HttpResponse:
-    context = notices.of_thread(store_named(source), request.GET.get("id", ""), user_of(request))
+    thread_id = ThreadQuery(request.GET).checked()["id"]
+    context = notices.of_thread(store_named(source), thread_id, user_of(request))
     return render(request, "repairs/_notices.html", context)

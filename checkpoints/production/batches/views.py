@@ -9,14 +9,14 @@ from django.shortcuts import redirect, render
 from agentdebug.access import places
 from agentdebug.access.reads import note_read
 from agentdebug.access.roles import requires, user_of
-from agentdebug.core.errors import BadInput
-from agentdebug.core.parsing import parse_context
 from agentdebug.masking import mask
-from agentdebug.web.shortcuts import link, whole_number
+from agentdebug.web.shortcuts import link
 from checkpoints.doctor.fixes import FIXABLE
 from checkpoints.production.batches import lifecycle as batches
-from checkpoints.production.batches import shapes
+from checkpoints.production.batches import proposals, shapes
+from checkpoints.production.batches.forms import BatchForm, MembersQuery, NewBatchQuery
 from checkpoints.production.common import review_page
+from checkpoints.production.common.forms import posted
 from checkpoints.production.models import Batch, BatchState, Member, RepairState
 from checkpoints.production.repairs import lifecycle as repairs
 from checkpoints.production.repairs import preview
@@ -25,41 +25,53 @@ from checkpoints.threads.debugger import changes, editor
 from checkpoints.threads.registry import store_named
 
 _PAGE = 25
+_TERMS = ("per_minute", "failures_allowed", "include_uncertain", "pause_after_first", "contexts")
 
 
 @requires("operator", on=places.source)
 def new_batch(request: HttpRequest) -> HttpResponse:
-    source, typed, problem = request.GET.get("source", ""), request.POST, None
-    numbered = {name: whole_number(request, name) for name in ("group", "repaired_by")}
-    threads, origin, total = batches.chosen(
-        source, shape=request.GET.get("shape", ""), group=numbered["group"], repaired_by=numbered["repaired_by"]
+    query = NewBatchQuery(request.GET).checked()
+    source = query["source"]
+    threads, origin, total = proposals.chosen(**query)
+    check = inbox.find_group(query["group"]).kind if query["group"] else ""
+    fixable = check in FIXABLE - {"stalled", "missing-ancestors"}
+    form = BatchForm(
+        posted(request), initial={"what": "migration" if query["shape"] else "fix" if fixable else "resume"}
     )
-    group = inbox.find_group(numbered["group"]) if numbered["group"] else None
-    if request.method == "POST":
-        try:
-            action, asked = _asked(request, group.kind if group else "")
-            pace: dict[str, Any] = {name: name in typed for name in ("include_uncertain", "pause_after_first")}
-            pace |= {name: whole_number(request, name, typed) for name in ("per_minute", "failures_allowed")}
-            pace["contexts"] = parse_context(typed.get("contexts", "")) if action == "resume" else None
-            made = batches.propose(
-                source, threads, origin, action, typed.get("reason", ""), asked, **pace, by=user_of(request)
+    if form.is_valid():
+        with form.refusals():
+            given = form.cleaned_data
+            action, asked = _asked(request, given, check)
+            terms = {name: given[name] for name in _TERMS}
+            made = proposals.propose(
+                source, threads, origin, action, given["reason"], asked, **terms, by=user_of(request)
             )
             return redirect("batch", made.pk)
-        except review_page.FORM_PROBLEMS as refusal:
-            problem = refusal
-    fixable = bool(group and group.kind in FIXABLE - {"stalled", "missing-ancestors"})
     context = {
         "source": source,
         "count": len(threads),
         "total": total,
         "origin": mask(origin),
         "fixable": fixable,
-        "what": typed.get("what") or ("migration" if "shape" in request.GET else "fix" if fixable else "resume"),
-        "rows": list(zip(typed.getlist("path"), typed.getlist("value"), strict=False)) or [("", "")],
-        "typed": typed,
-        "problem": problem or store_named(source).capabilities.repair,
+        "form": form,
+        "what": form["what"].value(),
+        "rows": list(zip(request.POST.getlist("path"), request.POST.getlist("value"), strict=False)) or [("", "")],
+        "typed": {"as_node": form["as_node"].value() or ""},
+        "barred": store_named(source).capabilities.repair,
     }
-    return render(request, "repairs/new_batch.html", context, status=problem.status if problem else 200)
+    return render(request, "repairs/new_batch.html", context, status=form.status)
+
+
+def _asked(request: HttpRequest, given: dict[str, Any], check: str) -> tuple[str, dict[str, Any]]:
+    """Returns the batch's action, and what each of its repairs is proposed with."""
+    match given["what"]:
+        case "fix":
+            return "repair", {"fix": check}
+        case "set":
+            return "repair", {"set": editor.typed_values(request), "as_node": given["as_node"]}
+        case "migration":
+            return "repair", {"migration": given["migration"]}
+    return "resume", {}
 
 
 @requires("viewer", on=places.source)
@@ -81,19 +93,6 @@ def shape_list(request: HttpRequest, source: str) -> HttpResponse:
     )
 
 
-def _asked(request: HttpRequest, check: str) -> tuple[str, dict[str, Any]]:
-    match request.POST.get("what"):
-        case "resume":
-            return "resume", {}
-        case "fix":
-            return "repair", {"fix": check}
-        case "set":
-            return "repair", {"set": editor.typed_values(request), "as_node": request.POST.get("as_node", "").strip()}
-        case "migration":
-            return "repair", {"migration": request.POST.get("migration", "").strip()}
-    raise BadInput("Choose what to do with each thread.")
-
-
 @requires("viewer", on=places.record(Batch, "batch_id"))
 def batch_page(request: HttpRequest, batch_id: int) -> HttpResponse:
     batch = Batch.find(batch_id)
@@ -102,7 +101,8 @@ def batch_page(request: HttpRequest, batch_id: int) -> HttpResponse:
 
     def context() -> dict[str, Any]:
         batches.bring_up_to_date(batch)
-        offset, only = whole_number(request, "offset"), request.GET.get("only", "")
+        query = MembersQuery(request.GET).checked()
+        offset, only = query["offset"], query["only"]
         members = [member for member in batches.members_of(batch) if only in ("", batches.outcome_of(member)[0])]
         return {
             "counts": [(state, count, link("batch", batch.pk, only=state)) for state, count in sorted(counts.items())],

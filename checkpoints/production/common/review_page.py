@@ -1,4 +1,4 @@
-"""The page of anything that waits for approval."""
+"""Serves the page of anything that waits for approval."""
 
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
@@ -8,18 +8,15 @@ from django.shortcuts import redirect, render
 from django_htmx.http import HttpResponseClientRefresh
 
 from agentdebug import config
+from agentdebug.access.models import User
 from agentdebug.access.reads import note_read
 from agentdebug.access.roles import user_of
 from agentdebug.approvals import review
 from agentdebug.approvals.models import Proposal
-from agentdebug.core.errors import BadInput, Conflict, Denied, Unavailable
 from agentdebug.web.shortcuts import link, target_of
+from checkpoints.production.common.forms import ProposalForm, WatchQuery, posted
 
-FORM_PROBLEMS = (BadInput, Conflict, Denied, Unavailable)
-
-
-def seen_of(item: Proposal) -> str:
-    return f"{item.state}-{len(item.approver_ids)}"
+Actions = Mapping[str, Callable[..., Proposal | None]]
 
 
 def respond(
@@ -28,26 +25,21 @@ def respond(
     working: Collection[str],
     approve: Callable[..., None],
     context: Callable[[], dict[str, Any]],
-    actions: Mapping[str, Callable[..., Proposal | None]] | None = None,
+    actions: Actions,
     progress: str = "",
 ) -> HttpResponse:
-    """`actions` are its further buttons. One that gives another proposal leads to that one's page."""
+    """Shows the proposal, acts on a button that was pressed, or answers the page's poll.
+
+    `actions` are the buttons beyond Approve and Reject. If an action returns another proposal, its page is opened.
+    """
     if target_of(request) is not None:
-        same = request.GET.get("seen") in (seen_of(item) + progress, item.state)
+        same = WatchQuery(request.GET).checked()["seen"] in (_version(item, progress), item.state)
         return HttpResponse(status=204) if same else HttpResponseClientRefresh()
-    user, problem = user_of(request), None
-    if request.method == "POST":
-        try:
-            made = None
-            if "approve" in request.POST:
-                approve(item, request.POST.get("digest", ""), by=user)
-            elif pressed := [action for name, action in (actions or {}).items() if name in request.POST]:
-                made = pressed[0](item, by=user)
-            else:
-                review.reject(item, request.POST.get("note", ""), user)
+    user, form = user_of(request), ProposalForm(posted(request), actions)
+    if form.is_valid():
+        with form.refusals():
+            made = _act(item, form.cleaned_data, approve, actions, user)
             return redirect(made.kind, made.pk) if made else redirect(request.path)
-        except FORM_PROBLEMS as refusal:
-            problem = refusal
     shown = context()
     if item.thread_id:
         note_read(user, item.source, item.thread_id)
@@ -56,11 +48,29 @@ def respond(
     again = user.pk in item.approver_ids and "You have approved this. It needs another person's approval too."
     shown |= {
         "item": item,
-        "problem": problem,
+        "form": form,
         "working": item.state in working,
-        "seen": seen_of(item) + progress,
+        "seen": _version(item, progress),
         "obstacle": review.obstacle(item, user) or again,
         "may_reject": review.may_reject(item, user),
         "thread_url": link("thread", item.source, id=item.thread_id),
     }
-    return render(request, f"repairs/{item.kind}.html", shown, status=problem.status if problem else 200)
+    return render(request, f"repairs/{item.kind}.html", shown, status=form.status)
+
+
+def _version(item: Proposal, progress: str) -> str:
+    """Returns text that changes whenever the page would."""
+    return f"{item.state}-{len(item.approver_ids)}{progress}"
+
+
+def _act(
+    item: Proposal, given: dict[str, str], approve: Callable[..., None], actions: Actions, user: User
+) -> Proposal | None:
+    match given["action"]:
+        case "approve":
+            approve(item, given["digest"], by=user)
+        case "reject":
+            review.reject(item, given["note"], user)
+        case other:
+            return actions[other](item, by=user)
+    return None

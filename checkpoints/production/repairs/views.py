@@ -14,10 +14,13 @@ from checkpoints.doctor.fixes import Fix
 from checkpoints.history.diffs import Change, apply
 from checkpoints.history.paths import MISSING, lookup, parse_path
 from checkpoints.history.reader import Reader
+from checkpoints.history.storage.rows import Ref
 from checkpoints.production.common import interventions, review_page
+from checkpoints.production.common.forms import posted
 from checkpoints.production.models import Repair
 from checkpoints.production.repairs import lifecycle as repairs
 from checkpoints.production.repairs import preview, proposals, undo
+from checkpoints.production.repairs.forms import NewRepairQuery, RepairForm
 from checkpoints.threads import edits
 from checkpoints.threads.debugger import changes, editor
 from checkpoints.threads.registry import store_named
@@ -25,67 +28,60 @@ from checkpoints.threads.registry import store_named
 
 @requires("operator", on=places.thread)
 def new_repair(request: HttpRequest) -> HttpResponse:
-    source, thread_id, at = (request.GET.get(name, "") for name in ("source", "id", "at"))
+    query = NewRepairQuery(request.GET).checked()
+    source, thread_id, at, user = query["source"], query["id"], query["at"], user_of(request)
     if target_of(request) is not None:
         return editor.respond(request, source, thread_id, at)
-    problem = None
-    if request.method == "POST":
-        try:
-            return redirect("repair", _propose(request, source, thread_id, at).pk)
-        except review_page.FORM_PROBLEMS as refusal:
-            problem = refusal
+    form = RepairForm(posted(request))
+    if form.is_valid():
+        with form.refusals():
+            values = {} if form.cleaned_data["fork"] else editor.typed_values(request)
+            return redirect(
+                "repair", proposals.propose(source, thread_id, values, **form.cleaned_data, at=at, by=user).pk
+            )
     store = store_named(source)
     with store.read() as reader:
         case = interventions.case_of(store, reader, thread_id)
         offered = [] if at else proposals.fixes_for(store, case)
-        wanted = request.GET.get("fix")
-        fix = next((fix for fix in offered if wanted in (fix.id, fix.check)), None)
+        fix = next((fix for fix in offered if query["fix"] in (fix.id, fix.check)), None)
         context = editor.context(request, source, thread_id, fix.at if fix else at)
-        context |= _with_fix(request, fix, reader, context["ref"]) if fix else {}
+        context |= _with_fix(form, fix, reader, context["ref"]) if fix else {}
         latest = reader.head(thread_id, context["ref"].ns)
+    if not form.is_bound and query["fork"]:
+        # Only the paths and values carry over. The repair is staged afresh, on production's own rows.
+        fork = proposals.fork_of(query["fork"], source, thread_id, user)
+        form.initial = {"as_node": fork.as_node}
+        context |= {**_rows_of(fork.edits), "fork": fork}
+    elif not form.is_bound and query["like"]:
+        earlier = Repair.find(query["like"])
+        require(user, "viewer", "read this repair", earlier.place)
+        form.initial = {"as_node": earlier.as_node, "reason": earlier.reason}
+        context |= _rows_of(earlier.edits)
     context |= {
-        "head_id": request.POST.get("head") or case.head.id,
+        "form": form,
+        "typed": {"as_node": form["as_node"].value() or ""},
+        "head_id": form["head"].value() or case.head.id,
         "rewinds": latest.id != context["ref"].id,
         "fixes": [(item, link("new-repair", source=source, id=thread_id, fix=item.id)) for item in offered],
-        "no_fix": wanted and not fix,
+        "no_fix": query["fix"] and not fix,
         "by_hand": link("new-repair", source=source, id=thread_id),
-        "problem": problem,
     }
-    if request.method != "POST" and (fork_id := request.GET.get("fork")):
-        # Only the paths and values carry over. The repair is staged afresh, on production's own rows.
-        fork = proposals.fork_of(fork_id, source, thread_id, user_of(request))
-        context |= {**_filled_in(fork.edits, as_node=fork.as_node), "fork": fork}
-    elif request.method != "POST" and (earlier_id := request.GET.get("like")):
-        earlier = Repair.find(earlier_id)
-        require(user_of(request), "viewer", "read this repair", earlier.place)
-        context |= _filled_in(earlier.edits, as_node=earlier.as_node, reason=earlier.reason)
-    return render(request, "repairs/new.html", context, status=problem.status if problem else 200)
+    return render(request, "repairs/new.html", context, status=form.status)
 
 
-def _propose(request: HttpRequest, source: str, thread_id: str, at: str) -> Repair:
-    typed: dict[str, Any] = {name: request.POST.get(name, "").strip() for name in ("as_node", "head", "fix", "fork")}
-    lists = {name: request.POST.get(name, "").splitlines() for name in ("remove", "goto")}
-    more: dict[str, Any] = {name: [line.strip() for line in lines if line.strip()] for name, lines in lists.items()}
-    values = {} if typed["fork"] else editor.typed_values(request)
-    return proposals.propose(
-        source, thread_id, values, request.POST.get("reason", ""), **typed, **more, at=at, by=user_of(request)
-    )
-
-
-def _with_fix(request: HttpRequest, fix: Fix, reader: Reader, ref: Any) -> dict[str, Any]:
+def _with_fix(form: RepairForm, fix: Fix, reader: Reader, ref: Ref) -> dict[str, Any]:
+    """Returns what the page shows of a fix, and fills in a form that has not been sent yet."""
     state, shown = reader.states.at(ref).channels, []
     for change in fix.changes:
         old = None if change.kind == "added" else lookup(state, change.path)
         shown.append(Change(change.kind, change.path, old, change.new))
         state = apply(state, [change])
     context: dict[str, Any] = {"fix": fix, "cards": changes.cards(shown, None, {}, whole=True)}
-    if request.method != "POST":
+    if not form.is_bound:
+        form.initial = {"as_node": fix.as_node, "reason": mask(fix.title).replace("`", "") + "."}
         parts = [(text, path, lookup(state, path)) for text in fix.editable for path in [parse_path(text)]]
         rows = [(text, "" if value is MISSING else _as_text(mask(value, path))) for text, path, value in parts]
-        context |= {
-            "rows": rows or [("", "")],
-            "typed": {"as_node": fix.as_node, "reason": mask(fix.title).replace("`", "") + "."},
-        }
+        context["rows"] = rows or [("", "")]
     return context
 
 
@@ -93,13 +89,13 @@ def _as_text(value: Any) -> str:
     return json.dumps(value, indent=2, ensure_ascii=False)
 
 
-def _filled_in(earlier: list[edits.Edit], **typed: str) -> dict[str, Any]:
-    """A form row sets a value. It cannot remove one, or insert an item before others."""
+def _rows_of(earlier: list[edits.Edit]) -> dict[str, Any]:
+    """Turns edits into the form's rows. A row cannot remove a value or insert an item, so such edits are left out."""
     settable = [
         edit for edit in earlier if edit["kind"] == "changed" or (edit["kind"] == "added" and not edit["inserted"])
     ]
     rows = [(edit["path"], _as_text(edit["new"])) for edit in edits.described(settable)]
-    return {"rows": rows or [("", "")], "typed": typed, "left_out": len(earlier) - len(settable)}
+    return {"rows": rows or [("", "")], "left_out": len(earlier) - len(settable)}
 
 
 @requires("viewer", on=places.record(Repair, "repair_id"))

@@ -3,22 +3,20 @@
 import json
 from typing import Any
 
-from django.http import HttpRequest, HttpResponse, QueryDict
+from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 
 from agentdebug.access import places
 from agentdebug.access.reads import note_read
 from agentdebug.access.roles import require, requires, user_of
-from agentdebug.approvals import review
-from agentdebug.core.errors import Conflict
-from agentdebug.core.parsing import parse_context
 from agentdebug.masking import mask
 from agentdebug.web.shortcuts import link
-from checkpoints.history.paths import MISSING
 from checkpoints.production.common import interventions, review_page
+from checkpoints.production.common.forms import ThreadQuery, posted
 from checkpoints.production.models import Resume
-from checkpoints.production.resumes import answer_forms, execution
+from checkpoints.production.resumes import execution
 from checkpoints.production.resumes import lifecycle as resumes
+from checkpoints.production.resumes.forms import ResumeForm
 from checkpoints.production.resumes.preflight import preflight
 from checkpoints.threads.debugger.values import as_text
 from checkpoints.threads.registry import store_named
@@ -26,56 +24,30 @@ from checkpoints.threads.registry import store_named
 
 @requires("viewer", on=places.thread)
 def new_resume(request: HttpRequest) -> HttpResponse:
-    source, thread_id, typed, user = (
-        request.GET.get("source", ""),
-        request.GET.get("id", ""),
-        request.POST,
-        user_of(request),
-    )
+    query = ThreadQuery(request.GET).checked()
+    source, thread_id, user = query["source"], query["id"], user_of(request)
     if request.method == "POST":
         require(user, "operator", "propose a resume", places.Place(source, thread_id))
-    store, problem = store_named(source), None
+    store = store_named(source)
     with store.read() as reader:
-        forms = {question.id: answer_forms.form_for(question) for question in reader.head(thread_id).open_questions}
-        plan = preflight(store, reader, thread_id).as_json()
-    asked = review.digest_of(plan["questions"])
-    if request.method == "POST":
-        try:
-            given = {str(id_): answer_forms.answer_from(form, typed) for id_, form in forms.items()}
-            answers = {id_: answer for id_, answer in given.items() if answer is not MISSING}
-            if typed.get("asked", asked) != asked:  # a node's next question has the same id, at the same head
-                raise Conflict("The thread now asks something else than this form showed. Look at it again.")
-            made = resumes.propose(
-                source,
-                thread_id,
-                answers,
-                typed.get("reason", ""),
-                head=typed.get("head", ""),
-                context=parse_context(typed.get("context", "")),
-                by=user,
-            )
-            return redirect("resume", made.pk)
-        except review_page.FORM_PROBLEMS as refusal:
-            problem = refusal
+        questions, plan = reader.head(thread_id).open_questions, preflight(store, reader, thread_id).as_json()
+    form = ResumeForm(posted(request), questions, plan["questions"])
+    if form.is_valid():
+        with form.refusals():
+            given = {name: form.cleaned_data[name] for name in ("answers", "reason", "head", "context")}
+            return redirect("resume", resumes.propose(source, thread_id, **given, by=user).pk)
     note_read(user, source, thread_id)
-    answered = typed if typed.get("asked", asked) == asked else QueryDict()
-    context: dict[str, Any] = {
+    for question in plan["questions"]:
+        question |= {**form.inputs_for(question["id"]), "text": _text(question)}
+    context = {
         "source": source,
         "thread_id": thread_id,
-        "typed": typed,
+        "form": form,
         "plan": plan,
-        "problem": problem,
+        "capabilities": store.capabilities,
+        "back": link("thread", source, id=thread_id),
     }
-    context |= {"asked": asked, "capabilities": store.capabilities}
-    for question in plan["questions"]:
-        form = forms[question["id"]]
-        question |= {
-            "typed": answered.get(form.name, ""),
-            "parts": answer_forms.shown(form, answered),
-            "text": _text(question),
-        }
-    context["back"] = link("thread", source, id=thread_id)
-    return render(request, "repairs/new_resume.html", context, status=problem.status if problem else 200)
+    return render(request, "repairs/new_resume.html", context, status=form.status)
 
 
 def _text(question: dict[str, Any]) -> str:

@@ -10,6 +10,7 @@ from agentdebug.web.schemas import Body, Limit, Offset
 from checkpoints.production.batches import shapes
 from checkpoints.production.common.api import Thread, add_review_routes
 from checkpoints.production.models import Hold, HoldState, Prune
+from checkpoints.production.retention import holds
 from checkpoints.production.retention import lifecycle as prunes
 
 router = Router(tags=["retention and schema changes"])
@@ -61,21 +62,21 @@ def list_retention_holds(
     request: HttpRequest, source: str = "", offset: Offset = 0, limit: Limit = 50
 ) -> list[dict[str, Any]]:
     found = Hold.latest(source).filter(visibility.records(user_of(request)), state=HoldState.ACTIVE)
-    return list(map(prunes.describe_hold, found[offset : offset + limit]))
+    return list(map(holds.describe, found[offset : offset + limit]))
 
 
 @router.post("/retention-holds", response={201: dict[str, Any]})
 @requires("operator", on=places.thread)
 def place_retention_hold(request: HttpRequest, body: ThreadWithReason) -> Any:
     """Retention leaves the thread alone until this is released."""
-    return Status(201, prunes.describe_hold(prunes.place_hold(**body.model_dump(), by=user_of(request))))
+    return Status(201, holds.describe(holds.place(**body.model_dump(), by=user_of(request))))
 
 
 @router.post("/retention-holds/{id}/release")
 @requires("operator", on=places.record(Hold))
 def release_retention_hold(request: HttpRequest, id: str) -> dict[str, Any]:
-    prunes.release_hold(found := Hold.find(id), by=user_of(request))
-    return prunes.describe_hold(found)
+    holds.release(found := Hold.find(id), by=user_of(request))
+    return holds.describe(found)
 
 
 @router.get("/sources/{source}/shapes")

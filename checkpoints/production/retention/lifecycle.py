@@ -21,29 +21,28 @@ from agentdebug.runs import dispatch, queue
 from agentdebug.runs.leases import Claim, HandBack
 from agentdebug.runs.models import Run
 from agentdebug.runs.queue import enqueue
-from checkpoints.history.reader import Reader
 from checkpoints.production.common import source_writes
-from checkpoints.production.models import Doomed, Hold, HoldState, Prune, PruneState
-from checkpoints.production.quarantine import fence
-from checkpoints.production.retention import erasure, local_copies, plans, source_rows
+from checkpoints.production.models import Doomed, Prune, PruneState
+from checkpoints.production.retention import erasure, plans
 from checkpoints.sources.stores import Store
-from checkpoints.threads.index.heads import summarise
 from checkpoints.threads.registry import store_named
 
 WORKING = (PruneState.PLANNING, PruneState.APPROVED, PruneState.DELETING)
 _BEGUN = (PruneState.DELETING, PruneState.FINISHED, PruneState.STOPPED)
 DELETED = "deleted"
-_THREADS_A_LOCK = 20
-_LOCK_SECONDS = 0.1  # the application cannot write meanwhile, and gets as long again before the next
-_STALE_SECONDS = 1  # after such a wait for the lock, what protects a thread is read again
+MAX_KEPT = 2**31 - 1
 
 
 def check_terms(older_than: str, keep_last: int, every: str = "") -> timedelta:
-    if not 0 <= keep_last < 2**31:
+    if not 0 <= keep_last <= MAX_KEPT:
         raise BadInput("The number of checkpoints to keep must be 1 or more.")
+    check_interval(every)
+    return parse_age(older_than, "The age")
+
+
+def check_interval(every: str) -> None:
     if every and parse_age(every, "The time between runs") < timedelta(minutes=1):
         raise BadInput("A standing policy runs at most once a minute.")
-    return parse_age(older_than, "The age")
 
 
 def _deletable(source: str) -> Store:
@@ -98,7 +97,7 @@ def _create(store: Store, reason: str, by: User, wake_worker: bool, **terms: Any
         )
 
 
-def _store_for(prune: Prune) -> Store:
+def store_for(prune: Prune) -> Store:
     store = _deletable(prune.source)
     if source_writes.store_key(store) != prune.store:
         raise Conflict(f"The source {prune.source!r} is now another database than when this was proposed.")
@@ -114,10 +113,10 @@ def make_plan(subject: str, claim: Claim) -> None:
 
     prune = Prune.find(subject)
     if prune.erases:
-        made = plans.plan_erasure(_store_for(prune), prune.thread_id)
+        made = plans.plan_erasure(store_for(prune), prune.thread_id)
     else:
         before = time.time() - parse_age(prune.older_than, "The age").total_seconds()
-        made = plans.plan(_store_for(prune), before, prune.keep_last, None, while_ours)
+        made = plans.plan(store_for(prune), before, prune.keep_last, None, while_ours)
     if prune.erases and not made.doomed:
         why = [plans.REASONS[reason] for reason in made.kept] or ["is gone already"]
         raise Conflict(f"The thread {why[0]}, so it cannot be erased.")
@@ -136,19 +135,19 @@ def make_plan(subject: str, claim: Claim) -> None:
                 PruneState.APPROVED,
                 f"policy {policy.pk}",
                 plan=made.totals(),
-                digest=_digest(prune),
+                digest=digest_of(prune),
                 **approval,
             ):
                 _queue(prune)
         else:
-            review.open_review(prune, PruneState.PLANNING, _digest(prune), plan=made.totals())
+            review.open_review(prune, PruneState.PLANNING, digest_of(prune), plan=made.totals())
 
 
 def terms_of(prune: Prune) -> dict[str, Any]:
     return {name: getattr(prune, name) or None for name in ("erases", "older_than", "keep_last", "every")}
 
 
-def _digest(prune: Prune) -> str:
+def digest_of(prune: Prune) -> str:
     threads = list(prune.threads.order_by("pk").values_list("thread_id", "stamp"))
     return review.digest_of("prune", prune.pk, prune.store, prune.reason, terms_of(prune), threads)
 
@@ -192,79 +191,6 @@ def stop(prune: Prune, *, by: User) -> None:
         raise Conflict(f"This prune is {prune.state}, so there is nothing to stop.")
 
 
-def perform(subject: str, claim: Claim) -> None:
-    prune = Prune.find(subject)
-    store = _store_for(prune)
-    if prune.state == PruneState.APPROVED:
-        if _digest(prune) != prune.digest:
-            raise Conflict("The plan is no longer the one that was approved.")
-        review.must_still_hold(prune)
-        prune.move([PruneState.APPROVED], PruneState.DELETING)
-    while prune.state == PruneState.DELETING and (
-        waiting := list(prune.threads.filter(outcome="").order_by("pk")[:_THREADS_A_LOCK])
-    ):
-        review.recheck_people(prune)
-        claim.renew()
-        local_copies.check_ledger(store)
-        if prune.erases:
-            erasure.check_ledgers(store, prune.thread_id)
-        done, missing = _delete_some(store, prune.keep_last, waiting)
-        gone = [thread.thread_id for thread in done if thread.outcome == DELETED]
-        local_copies.update_ledger(store, gone)
-        local_copies.update_index(store, gone)
-        whole = [] if prune.keep_last else gone
-        copies = local_copies.sandbox_copies(store, whole)
-        with claim.transaction():
-            Doomed.objects.bulk_update(done, ["outcome"])
-            if gone:
-                prune.audit("worker", "deleted", threads=gone)
-            # A worker that died after its commit may have deleted them, before anything protected them.
-            if unrecorded := sorted(missing - set(gone)):
-                prune.audit("worker", "found_deleted", threads=unrecorded)
-            local_copies.forget(store, whole, copies)
-        if dispatch.draining.wait(_LOCK_SECONDS):
-            raise HandBack
-        prune.refresh_from_db()
-    erased = prune.erases and prune.threads.filter(outcome=DELETED).exists()
-    left_to_do = erasure.erase(store, prune.thread_id) if erased else ""
-    spared = prune.threads.exclude(outcome__in=("", DELETED)).first() if prune.erases else None
-    with claim.finishing():
-        message = f"The thread {plans.REASONS[spared.outcome]}, so it was not erased." if spared else left_to_do
-        prune.move([PruneState.DELETING], PruneState.STALE if spared else PruneState.FINISHED, message=message)
-
-
-def _delete_some(store: Store, keep_last: int, waiting: list[Doomed]) -> tuple[list[Doomed], set[str]]:
-    """Those that it got to, each with its outcome, and the ids of those that had left the source since the plan.
-
-    All that the plan rested on is checked again under the lock.
-    """
-    spared, missing = plans.protected(store), set()
-    with fence.connected(store, write=True) as (session, rows):
-        asked_at = time.monotonic()
-        source_rows.keep_others_out(session)
-        if time.monotonic() - asked_at > _STALE_SECONDS:
-            return [], set()
-        reader, until = Reader(rows, rows.decoder), time.monotonic() + _LOCK_SECONDS
-        now = {summary.thread_id: summary for summary in summarise(rows, reader, [t.thread_id for t in waiting])}
-        for number, thread in enumerate(waiting, 1):
-            summary = now.get(thread.thread_id)
-            only = plans.surplus(reader, thread.thread_id, keep_last)[0] if summary and keep_last else None
-            if summary is None:  # only our copies are left
-                thread.outcome = spared.get(thread.thread_id, DELETED)
-                if thread.checkpoints:
-                    missing.add(thread.thread_id)
-            elif only == [] and summary.updated_at == thread.updated_at:
-                thread.outcome = DELETED  # by a worker that died after its commit
-            elif reason := spared.get(thread.thread_id) or (plans.stamp_of(summary) != thread.stamp and "moved"):
-                thread.outcome = reason
-            else:
-                source_rows.delete(session, thread.thread_id, only)
-                thread.outcome = DELETED
-            if time.monotonic() > until:
-                return waiting[:number], missing
-    return waiting, missing
-
-
 def run_standing_policies() -> None:
     """An approval stands for later plans only once it has been acted on."""
     policies = Prune.objects.exclude(next_at=None).exclude(state=PruneState.APPROVED).select_related("created_by")
@@ -273,7 +199,7 @@ def run_standing_policies() -> None:
         try:
             if policy.state not in _BEGUN:
                 raise Conflict(policy.message)
-            store = _store_for(policy)
+            store = store_for(policy)
             review.recheck_people(policy)
             with transaction.atomic():
                 later = timezone.now() + parse_age(policy.every, "The time between runs")
@@ -286,29 +212,6 @@ def run_standing_policies() -> None:
             with transaction.atomic():
                 if due.update(next_at=None, message=mask_text(f"The standing policy has ended. {problem}")):
                     policy.audit("worker", "policy_ended", message=str(problem))
-
-
-def place_hold(source: str, thread_id: str, reason: str, *, by: User) -> Hold:
-    require(by, "operator", "put a thread on hold", Place(source, thread_id))
-    review.require_reason(reason)
-    must_be_known(store := store_named(source), thread_id)
-    place = {"source": source, "thread_id": thread_id, "store": source_writes.store_key(store)}
-    with transaction.atomic():
-        hold = Hold.objects.create(**place, state=HoldState.ACTIVE, reason=mask_text(reason.strip()), created_by=by)
-        hold.audit(by, "placed", reason=hold.reason)
-    return hold
-
-
-def release_hold(hold: Hold, *, by: User) -> None:
-    """It lets a standing policy delete the thread, so only an approver lifts another's."""
-    require(by, "operator" if by.pk == hold.created_by_id else "approver", f"release hold {hold.pk}", hold.place)
-    if not hold.move([HoldState.ACTIVE], HoldState.RELEASED, by):
-        raise Conflict("This hold has been released already.")
-
-
-def describe_hold(hold: Hold) -> dict[str, Any]:
-    plain = {name: getattr(hold, name) for name in ("id", "state", "source", "thread_id", "created_at")}
-    return {**plain, "reason": mask_text(hold.reason), "by": hold.created_by.name}
 
 
 def describe_thread(thread: Doomed) -> dict[str, Any]:
