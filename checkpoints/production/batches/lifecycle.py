@@ -1,7 +1,6 @@
 """Many threads at once: a frozen set, each prepared by itself, one approval, and then one thread after another."""
 
 import time
-from collections import Counter
 from typing import Any
 
 from django.db import transaction
@@ -12,7 +11,7 @@ from agentdebug.access.roles import require
 from agentdebug.approvals import review
 from agentdebug.core.errors import Conflict, Problem
 from agentdebug.core.fields import key_of
-from agentdebug.masking import mask, mask_text
+from agentdebug.masking import mask
 from agentdebug.runs import queue
 from agentdebug.runs.queue import enqueue
 from checkpoints.history.paths import read_path
@@ -105,27 +104,6 @@ def outcome_of(member: Member) -> tuple[str, str]:
     return state_of(member.left_out, record.state if record else None), member.left_out or (
         record.message if record else ""
     )
-
-
-def describe(batch: Batch) -> dict[str, Any]:
-    plain = ("action", "origin", "per_minute", "failures_allowed", "include_uncertain", "pause_after_first")
-    threads = [
-        {
-            "thread_id": member.thread_id,
-            "state": state,
-            "message": mask_text(message),
-            batch.action: member.repair_id or member.resume_id,
-        }
-        for member in members_of(batch)
-        for state, message in [outcome_of(member)]
-    ]
-    return {
-        **review.describe(batch),
-        **{name: getattr(batch, name) for name in plain},
-        "request": request_of(batch),
-        "counts": dict(Counter(thread["state"] for thread in threads)),
-        "threads": threads,
-    }
 
 
 def request_of(batch: Batch) -> dict[str, Any]:

@@ -93,7 +93,8 @@ def propose(
         proposals.check_migration(project, request["migration"])
     if not (0.01 <= per_minute <= MAX_PER_MINUTE and 0 <= failures_allowed <= MAX_THREADS):
         raise BadInput(
-            f"The rate must be from 0.01 to {MAX_PER_MINUTE} a minute, and the failures allowed from 0 to {MAX_THREADS}."
+            f"The rate must be from 0.01 to {MAX_PER_MINUTE} a minute,"
+            f" and the failures allowed from 0 to {MAX_THREADS}."
         )
     if not 0 < len(heads := dict(threads)) <= MAX_THREADS:
         raise BadInput(f"A batch takes from 1 to {MAX_THREADS:,} threads, and this has {len(heads):,}.")

@@ -1,6 +1,7 @@
 """The routes that every kind of proposal has."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 from django.http import HttpRequest
 from ninja import Router
@@ -9,57 +10,78 @@ from agentdebug.access import places, visibility
 from agentdebug.access.reads import note_read
 from agentdebug.access.roles import requires, user_of
 from agentdebug.approvals import review
-from agentdebug.web.schemas import Approval, Body, Limit, Offset, Rejection
+from agentdebug.approvals.models import Proposal
+from agentdebug.web.schemas import Approval, Limit, Offset, Rejection
 
 
-class Thread(Body):
-    source: str
-    thread_id: str
+class Description(NamedTuple):
+    """`build` describes a proposal, and `schema` checks what it built."""
+
+    schema: Any
+    build: Callable[[Any], Any]
 
 
-def add_review_routes(to: Router, plural: str, model: Any, use_cases: Any, bring_up_to_date: Any, brief: Any) -> None:
-    """All proposals are listed, read, approved and rejected alike."""
-    name, here = plural.removesuffix("es" if plural.endswith("ches") else "s"), places.record(model)
+def add_review_routes(
+    router: Router,
+    plural: str,
+    model: type[Proposal],
+    *,
+    approve: Callable[..., None],
+    bring_up_to_date: Callable[[Any], None],
+    in_lists: Description,
+    in_full: Description,
+) -> None:
+    """Adds the routes that list, get, approve and reject one kind of proposal."""
+    name, here = str(model._meta.model_name), places.record(model)
 
-    def named(verb: str, what: str = name) -> dict[str, Any]:
+    def named(verb: str, description: str, what: str = name) -> dict[str, Any]:
         return {
             "operation_id": f"{verb}_{what}",
             "url_name": f"{verb}_{plural}",
             "summary": f"{verb.capitalize()} {what}",
+            "description": description,
         }
 
-    def described(request: HttpRequest, found: Any) -> Any:
+    def described(request: HttpRequest, found: Proposal) -> Any:
         if found.thread_id:
             note_read(user_of(request), found.source, found.thread_id)
-        return use_cases.describe(found)
+        return in_full.build(found)
 
-    @to.get(f"/{plural}", **named("list", plural))
+    listing = named("list", f"Returns the {plural} that you may see, newest first.", plural)
+    getting = named("get", f"Returns the {name} in full.")
+    approving = named(
+        "approve",
+        f"Approves the {name} that has this `digest`. The answer is 403 for its proposer, and 409 if it is out of date"
+        " or has another digest.",
+    )
+    rejecting = named("reject", f"Rejects the {name}. An operator may reject only their own.")
+
+    @router.get(f"/{plural}", response=list[in_lists.schema], **listing)  # type: ignore[name-defined]
     @requires("viewer", on=places.anywhere)
-    def listed(
+    def list_all(
         request: HttpRequest, source: str = "", thread_id: str = "", offset: Offset = 0, limit: Limit = 50
-    ) -> list[dict[str, Any]]:
-        found = model.latest(source, thread_id).filter(visibility.records(user_of(request)))
-        page = list(found[offset : offset + limit])
+    ) -> list[Any]:
+        visible = model.latest(source, thread_id).filter(visibility.records(user_of(request)))
+        page = list(visible[offset : offset + limit])
         for item in page:
             review.expire_if_due(item)  # the periodic task may not have reached it yet
-        return [brief(item) for item in page]
+        return [in_lists.build(item) for item in page]
 
-    @to.get(f"/{plural}/{{id}}", **named("get"))
+    @router.get(f"/{plural}/{{id}}", response=in_full.schema, **getting)
     @requires("viewer", on=here)
-    def get(request: HttpRequest, id: str) -> Any:
+    def get_one(request: HttpRequest, id: str) -> Any:
         bring_up_to_date(found := model.find(id))
         return described(request, found)
 
-    @to.post(f"/{plural}/{{id}}/approve", **named("approve"))
+    @router.post(f"/{plural}/{{id}}/approve", response=in_full.schema, **approving)
     @requires("approver", on=here)
-    def approve(request: HttpRequest, id: str, body: Approval) -> Any:
-        """403 for the proposer or a lesser role; 409 if it is stale, or the digest is not its own."""
-        use_cases.approve(found := model.find(id), body.digest, by=user_of(request))
+    def approve_one(request: HttpRequest, id: str, body: Approval) -> Any:
+        approve(found := model.find(id), body.digest, by=user_of(request))
         return described(request, found)
 
-    @to.post(f"/{plural}/{{id}}/reject", **named("reject"))
+    @router.post(f"/{plural}/{{id}}/reject", response=in_full.schema, **rejecting)
     @requires("operator", on=here)
-    def reject(request: HttpRequest, id: str, body: Rejection) -> Any:
+    def reject_one(request: HttpRequest, id: str, body: Rejection) -> Any:
         review.reject(found := model.find(id), body.note, user_of(request))
         bring_up_to_date(found)
         return described(request, found)

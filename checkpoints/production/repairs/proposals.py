@@ -15,7 +15,7 @@ from agentdebug.approvals import review
 from agentdebug.core.errors import BadInput, Conflict
 from agentdebug.core.fields import key_of
 from agentdebug.launcher.projects import Project, load_project
-from agentdebug.masking import mask, mask_text
+from agentdebug.masking import mask_text
 from agentdebug.runs.queue import enqueue
 from checkpoints.doctor.case import Case
 from checkpoints.doctor.diagnosis import diagnose
@@ -36,7 +36,6 @@ from checkpoints.production.repairs import policy
 from checkpoints.production.repairs.preview import label_of_task
 from checkpoints.sources.stores import Store
 from checkpoints.threads import edits
-from checkpoints.threads.documents import change_json
 from ledger import operations
 
 
@@ -62,12 +61,6 @@ def fixes_for(store: Store, case: Case) -> list[Fix]:
     confirmed = [op for op in recorded if op.state == "confirmed"]
     results = {op.id: (op.tool, json.loads(op.result or "null", object_pairs_hook=mapping)) for op in confirmed}
     return fixes(case, diagnose(case), results)
-
-
-def describe_fix(fix: Fix) -> dict[str, Any]:
-    changes = [change_json(change) for change in fix.changes]
-    rest = {"as_node": fix.as_node or None, "at": fix.at or None, "needs": fix.needs or None, "editable": fix.editable}
-    return {"id": fix.id, "check": fix.check, **mask({"title": fix.title, **rest}), "changes": changes}
 
 
 def propose(

@@ -1,7 +1,5 @@
 """Places and releases the holds that keep retention away from a thread."""
 
-from typing import Any
-
 from django.db import transaction
 
 from agentdebug.access.models import User
@@ -32,8 +30,3 @@ def release(hold: Hold, *, by: User) -> None:
     require(by, "operator" if by.pk == hold.created_by_id else "approver", f"release hold {hold.pk}", hold.place)
     if not hold.move([HoldState.ACTIVE], HoldState.RELEASED, by):
         raise Conflict("This hold has been released already.")
-
-
-def describe(hold: Hold) -> dict[str, Any]:
-    plain = {name: getattr(hold, name) for name in ("id", "state", "source", "thread_id", "created_at")}
-    return {**plain, "reason": mask_text(hold.reason), "by": hold.created_by.name}
