@@ -1,4 +1,4 @@
-"""The demo's three stories, and what its payment provider has really paid."""
+"""The demo's guide, with its three stories and the refunds that its payment provider has really paid."""
 
 import json
 
@@ -17,7 +17,7 @@ WRONG_AMOUNT, KILLED = "support-1030", "support-1031"
 @requires("viewer")
 def stories(request: HttpRequest) -> HttpResponse:
     if not settings.DEMO:
-        raise NotFound("The guide is part of the demo.")
+        raise NotFound("The guide is part of the demo. Start it with `agentdebug demo`.")
     shop = config.source("shop")
     book = shop.path(shop.url).with_name("refunds.jsonl")
     refunds = [json.loads(line) for line in book.read_text().splitlines()]

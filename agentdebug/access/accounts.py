@@ -13,7 +13,7 @@ from django.db import IntegrityError, transaction
 from django.utils import timezone
 
 from agentdebug.access import audit
-from agentdebug.access.models import NO_ROLE, ROLES, Credential, User
+from agentdebug.access.models import Credential, Role, User
 from agentdebug.access.roles import require
 from agentdebug.config import config
 from agentdebug.core import home
@@ -21,7 +21,7 @@ from agentdebug.core.errors import BadInput, Conflict, NotFound
 from agentdebug.core.fields import escaped
 from agentdebug.core.parsing import parse_age
 
-LIFETIMES = {"link": "24h", "token": "90d"}
+LIFETIMES = {Credential.Kind.LINK.value: "24h", Credential.Kind.TOKEN.value: "90d"}
 
 
 def may_sign_in(user: User) -> bool:
@@ -34,17 +34,17 @@ class Backend(ModelBackend):
 
 
 def _built_in(name: str, **fields: Any) -> User:
-    """The brackets keep these names apart from any that `add_user` accepts."""
+    """Returns a user that agentdebug makes itself. Its name has brackets, which `add_user` does not accept."""
     return User.objects.get_or_create(name=name, defaults={**fields, "password": "!"})[0]
 
 
 def shell_user() -> User:
-    """Whoever has the shell has the config, and so is an administrator."""
+    """Returns the user of the command line. Whoever has the shell has the config, and so is an administrator."""
     try:
         name = getpass.getuser()
     except (KeyError, OSError):
         name = "unknown"
-    return _built_in(f"{name} (shell)", role="admin")
+    return _built_in(f"{name} (shell)", role=Role.ADMIN)
 
 
 def demo_user(role: str) -> User:
@@ -54,7 +54,7 @@ def demo_user(role: str) -> User:
 def find_user(name: str) -> User:
     if user := User.objects.filter(name=escaped(name)).first():
         return user
-    raise NotFound(f"There is no user {name!r}.")
+    raise NotFound(f"There is no user {name!r}. Check the name, or add the user first.")
 
 
 def add_user(name: str, role: str, password: str | None, *, by: User) -> User:
@@ -68,18 +68,21 @@ def add_user(name: str, role: str, password: str | None, *, by: User) -> User:
             user.save()
             audit.record(by, "user.added", user=name, role=role)
     except IntegrityError:
-        raise BadInput(f"There is already a user {name!r}.") from None
+        raise BadInput(f"There is already a user {name!r}. Choose another name.") from None
     return user
 
 
 def _checked(role: str) -> str:
-    if role not in (NO_ROLE, *ROLES):
-        raise BadInput(f"role must be one of: {', '.join((NO_ROLE, *ROLES))}.")
+    if role not in Role.values:
+        raise BadInput(f"The role must be one of: {', '.join(Role.values)}.")
     return role
 
 
 def change_user(user: User, *, role: str | None = None, active: bool | None = None, by: User) -> None:
-    """It holds from their next request on, and for what they proposed or approved that has not yet been done."""
+    """Changes a user's role, or locks the user out.
+
+    The change holds from their next request, and for what they proposed or approved that is not yet done.
+    """
     require(by, "admin", "change a user")
     if user.pk == by.pk:
         raise Conflict("You cannot change your own role or lock yourself out. Ask another administrator.")
@@ -91,12 +94,15 @@ def change_user(user: User, *, role: str | None = None, active: bool | None = No
 
 
 def tokens_of(user: User) -> list[dict[str, Any]]:
-    found = Credential.objects.filter(user=user, kind="token").select_related("user").order_by("-pk")
+    found = Credential.objects.filter(user=user, kind=Credential.Kind.TOKEN).select_related("user").order_by("-pk")
     return [{"id": token.pk, "created_at": token.created_at, "expires_at": _end_of(token)} for token in found]
 
 
 def _end_of(token: Credential) -> datetime:
-    """The provider does not say when someone leaves, so their tokens last only as long as a sign-in does."""
+    """Returns when a token stops working.
+
+    A provider does not say when someone leaves, so the tokens of its users last only as long as a sign-in does.
+    """
     if token.user.vouched_at is None:
         return token.expires_at
     hours = sign_on.session_hours if (sign_on := config().sign_on) else 0
@@ -104,22 +110,22 @@ def _end_of(token: Credential) -> datetime:
 
 
 def revoke_token(token_id: int, *, by: User) -> None:
-    """Anyone may revoke their own."""
-    token = Credential.objects.select_related("user").filter(pk=token_id, kind="token").first()
+    """Revokes a token. Anyone may revoke their own, and an administrator may revoke anyone's."""
+    token = Credential.objects.select_related("user").filter(pk=token_id, kind=Credential.Kind.TOKEN).first()
     if token is None or token.user_id != by.pk:
         require(by, "admin", "revoke another's token")
     if token is None:
-        raise NotFound(f"There is no token {token_id}.")
+        raise NotFound(f"There is no token {token_id}. It may have been revoked already.")
     with transaction.atomic():
         audit.record(by, "token.revoked", user=token.user.name, id=token.pk)
         token.delete()
 
 
 def issue(kind: str, user: User, *, by: User, lasts: str = "") -> str:
-    """A new `token` or `link` secret. It cannot be read again."""
+    """Makes a `token` or a `link`, and returns its secret. The secret cannot be read again."""
     require(by, "admin", f"issue a {kind}")
-    if kind == "link" and user.vouched_at and by != shell_user():
-        raise Conflict(f"{user.name} signs in through the provider. Only `agentdebug user link` can go round it.")
+    if kind == Credential.Kind.LINK and user.vouched_at and by != shell_user():
+        raise Conflict(f"{user.name} signs in through the provider. For a link, run `agentdebug user link`.")
     secret = f"adb_{secrets.token_urlsafe(32)}"
     expires_at = timezone.now() + parse_age(lasts or LIFETIMES[kind], "The time that it lasts")
     with transaction.atomic():
@@ -134,16 +140,16 @@ def site_url() -> str:
 
 
 def sign_in_link(user: User, *, by: User) -> str:
-    return f"{site_url()}/sign-in/{issue('link', user, by=by)}"
+    return f"{site_url()}/sign-in/{issue(Credential.Kind.LINK, user, by=by)}"
 
 
 def token_owner(secret: str) -> User | None:
-    token = Credential.objects.select_related("user").filter(kind="token", digest=_digest(secret)).first()
+    token = Credential.objects.select_related("user").filter(kind=Credential.Kind.TOKEN, digest=_digest(secret)).first()
     return token.user if token and _end_of(token) > timezone.now() and may_sign_in(token.user) else None
 
 
 def redeem_link(secret: str) -> User | None:
-    links = Credential.objects.filter(kind="link", digest=_digest(secret), expires_at__gt=timezone.now())
+    links = Credential.objects.filter(kind=Credential.Kind.LINK, digest=_digest(secret), expires_at__gt=timezone.now())
     link = links.select_related("user").first()
     return link.user if link and links.delete()[0] and may_sign_in(link.user) else None
 

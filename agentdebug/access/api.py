@@ -7,7 +7,7 @@ from ninja import Query, Router, Status
 from ninja.security import HttpBearer
 
 from agentdebug.access import accounts, audit, audit_views, grants, schemas
-from agentdebug.access.models import NO_ROLE, Grant, User
+from agentdebug.access.models import NO_ROLE, Credential, Grant, User
 from agentdebug.access.roles import requires, user_of
 from agentdebug.web.schemas import Limit, Offset
 
@@ -89,7 +89,7 @@ def issue_link(request: HttpRequest, name: str) -> Status[dict[str, str]]:
 @requires("admin")
 def issue_token(request: HttpRequest, body: schemas.NewToken) -> Status[dict[str, str]]:
     """Issues an API token, which cannot be read again. `lasts` is an age, by default 90d."""
-    token = accounts.issue("token", accounts.find_user(body.user), by=user_of(request), lasts=body.lasts)
+    token = accounts.issue(Credential.Kind.TOKEN, accounts.find_user(body.user), by=user_of(request), lasts=body.lasts)
     return Status(201, {"token": token})
 
 

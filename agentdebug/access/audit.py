@@ -42,7 +42,7 @@ _NAMING_MEMORY = (
 
 
 def record(actor: User | str, action: str, **details: Any) -> None:
-    """Call it inside the transaction of the change that it describes."""
+    """Appends an entry to the log. Call it inside the transaction of the change that it describes."""
     name = actor if isinstance(actor, str) else actor.name
     entry = {"time": timezone.now().isoformat(), "actor": name, "action": action}
     entry |= {key: value for key, value in details.items() if value not in (None, "")}
@@ -73,7 +73,7 @@ def details_of(entry: AuditEntry) -> dict[str, Any]:
 
 
 def erase(entries: Iterable[AuditEntry]) -> None:
-    """Takes out all text but who did what. An entry that did not verify before does not afterwards."""
+    """Removes all text from these entries, except who did what. An entry that did not verify still does not."""
     for entry in entries:
         body = details_of(entry)
         if gone := [key for key, value in body.items() if key not in _NEVER_ERASED and type(value) not in (bool, int)]:
@@ -89,7 +89,10 @@ def _memory_sources(reader: User | None) -> set[str]:
 
 
 def _shown(entry: AuditEntry, memory_sources: set[str]) -> dict[str, Any]:
-    """Masked by today's rules too. A name in long-term memory can tell as much as its value."""
+    """Returns an entry masked by today's rules.
+
+    Names in long-term memory are hidden from a reader who may not see that memory, as they can tell much.
+    """
     body = _masked(json.loads(entry.body))
     if entry.action.startswith(("memory.", "fork.created")) and not memory_sources & {"", body.get("source")}:
         for key in body.keys() & _MEMORY_NAMES:
@@ -100,7 +103,7 @@ def _shown(entry: AuditEntry, memory_sources: set[str]) -> dict[str, Any]:
 
 
 def anchor() -> str:
-    """The head, to be kept where whoever can cut the log cannot reach."""
+    """Returns the head of the log. Keep it out of reach of whoever could cut the log short."""
     head = AuditHead.objects.get(pk=1)
     return f"{head.seq}:{head.mac}"
 
@@ -138,7 +141,7 @@ class Search:
 def entries(
     query: str | Search = "", before: int = 0, limit: int = 50, *, by: User | None = None
 ) -> list[dict[str, Any]]:
-    """Newest first."""
+    """Returns the matching entries, newest first."""
     memory_sources = _memory_sources(by)
     found = (Search(query) if isinstance(query, str) else query).found(by).order_by("-seq")
     if before:
@@ -147,7 +150,7 @@ def entries(
 
 
 def _in_pages(entries: QuerySet[AuditEntry]) -> Iterator[AuditEntry]:
-    """Oldest first. A cursor on the server would not last behind a pooler such as PgBouncer."""
+    """Yields entries oldest first, a page at a time. A server-side cursor would not last behind PgBouncer."""
     page = list(entries.order_by("seq")[:_PAGE])
     while page:
         yield from page
@@ -155,7 +158,10 @@ def _in_pages(entries: QuerySet[AuditEntry]) -> Iterator[AuditEntry]:
 
 
 def export(search: Search, *, by: User) -> Iterator[str]:
-    """JSON lines, oldest first. `signed` is what the MAC covers; it is left out where some is hidden or erased."""
+    """Returns the matching entries as JSON lines, oldest first.
+
+    `signed` is the text that the MAC covers. It is null where some of the entry is hidden or erased.
+    """
     memory_sources = _memory_sources(by)
     found = search.found(by).filter(seq__lte=AuditHead.objects.get(pk=1).seq)
     record(by, "audit.exported", search={name: value for name, value in asdict(search).items() if value})
@@ -177,7 +183,7 @@ class Verification:
 
 
 def verify(anchor: str | None = None) -> Verification:
-    """A cut tail verifies by itself. `anchor`, a head that was saved earlier, exposes it."""
+    """Checks the chain. A log that was cut short still verifies, unless `anchor` gives a head saved earlier."""
     head = AuditHead.objects.get(pk=1)
     seq, mac, anchored = 0, "", anchor is None
     for entry in _in_pages(AuditEntry.objects.filter(seq__lte=head.seq)):

@@ -1,6 +1,6 @@
 """The audit log's page and its download."""
 
-from dataclasses import asdict, fields
+from dataclasses import asdict
 from datetime import datetime
 from typing import Any
 
@@ -8,29 +8,28 @@ from django.http import HttpRequest, HttpResponse, StreamingHttpResponse
 from django.shortcuts import render
 
 from agentdebug.access import audit
+from agentdebug.access.forms import AuditQuery
 from agentdebug.access.models import User
 from agentdebug.access.roles import requires, user_of
-from agentdebug.core.errors import BadInput
-from agentdebug.web.shortcuts import link, whole_number
+from agentdebug.web.shortcuts import link
 
 _PAGE = 50
 
 
-def _search(request: HttpRequest) -> audit.Search:
-    return audit.Search(*(request.GET.get(field.name, "").strip() for field in fields(audit.Search)))
-
-
 @requires("viewer")
 def audit_log(request: HttpRequest) -> HttpResponse:
-    search = _search(request)
-    context: dict[str, Any] = {"search": search, "export": link("audit-export", **asdict(search))}
-    try:
-        entries = audit.entries(search, whole_number(request, "before"), _PAGE + 1, by=user_of(request))
-    except BadInput as problem:
-        return render(request, "access/audit.html", {**context, "problem": problem}, status=400)
-    context["entries"] = [row_of(entry) for entry in entries[:_PAGE]]
-    context["older"] = len(entries) > _PAGE and link("audit", **asdict(search), before=entries[_PAGE - 1]["seq"])
-    context["verification"] = "verify" in request.GET and audit.verify()
+    form = AuditQuery(request.GET)
+    if not form.is_valid():
+        return render(request, "access/audit.html", {"form": form}, status=form.status)
+    search = form.search()
+    entries = audit.entries(search, form.cleaned_data["before"], _PAGE + 1, by=user_of(request))
+    context = {
+        "form": form,
+        "export": link("audit-export", **asdict(search)),
+        "entries": [row_of(entry) for entry in entries[:_PAGE]],
+        "older": len(entries) > _PAGE and link("audit", **asdict(search), before=entries[_PAGE - 1]["seq"]),
+        "verification": form.cleaned_data["verify"] and audit.verify(),
+    }
     return render(request, "access/audit.html", context)
 
 
@@ -45,7 +44,7 @@ def row_of(entry: dict[str, Any]) -> dict[str, Any]:
 
 @requires("viewer")
 def audit_export(request: HttpRequest) -> StreamingHttpResponse:
-    return download(_search(request), user_of(request))
+    return download(AuditQuery(request.GET).search(), user_of(request))
 
 
 def download(search: audit.Search, user: User) -> StreamingHttpResponse:

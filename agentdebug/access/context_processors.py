@@ -1,4 +1,4 @@
-"""What the frame of every page needs: its section, the user's sources, and what the user may do there."""
+"""Gives the frame of every page its section, the user's sources, and what the user may do there."""
 
 from functools import cache
 from typing import Any

@@ -1,4 +1,4 @@
-"""Giving and taking grants."""
+"""Gives and revokes grants."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -27,14 +27,14 @@ def grant(
     lasts: str = "",
     by: User,
 ) -> Grant:
-    """A grant on some threads always expires. One on a whole source lasts until it is revoked, unless told."""
+    """Gives a grant. A grant on some threads always expires, and one on a whole source only if `lasts` is given."""
     require(by, "admin", "give a grant")
     if role not in ROLES:
-        raise BadInput(f"role must be one of: {', '.join(ROLES)}.")
+        raise BadInput(f"The role must be one of: {', '.join(ROLES)}.")
     if set(permissions) - set(PERMISSIONS):
-        raise BadInput(f"The permissions are: {', '.join(PERMISSIONS)}.")
+        raise BadInput(f"Each permission must be one of: {', '.join(PERMISSIONS)}.")
     if thread_id is not None and metadata:
-        raise BadInput("A grant is for one thread or for given metadata, not both.")
+        raise BadInput("A grant is for one thread or for given metadata, not both. Leave one of them out.")
     made = Grant(user=user, role=role, source=source, thread_id=thread_id, metadata=dict(metadata or {}))
     made.permissions = sorted(set(permissions))
     if not source and not made.whole_source:
@@ -53,7 +53,7 @@ def revoke(grant_id: int, *, by: User) -> None:
     require(by, "admin", "revoke a grant")
     with transaction.atomic():
         if not (found := Grant.objects.filter(pk=grant_id).first()):
-            raise NotFound(f"There is no grant {grant_id}.")
+            raise NotFound(f"There is no grant {grant_id}. It may have been revoked already.")
         _audit(by, "grant.revoked", found)
         found.delete()
 

@@ -1,3 +1,5 @@
+"""Users, their grants and credentials, and the audit log."""
+
 from typing import Any, ClassVar
 
 from django.contrib.auth.base_user import AbstractBaseUser, BaseUserManager
@@ -5,20 +7,31 @@ from django.db import models
 
 from agentdebug.core.fields import AnyText, JsonText
 
-ROLES = ("viewer", "operator", "approver", "admin")  # each includes those before it
-NO_ROLE = "none"  # for someone who has only what they were granted
+
+class Role(models.TextChoices):
+    """The roles, from the lowest to the highest. Each includes those before it."""
+
+    NONE = "none", "none"  # for someone who has only what they were granted
+    VIEWER = "viewer", "viewer"
+    OPERATOR = "operator", "operator"
+    APPROVER = "approver", "approver"
+    ADMIN = "admin", "admin"
+
+
+NO_ROLE = Role.NONE.value
+ROLES = tuple(role.value for role in Role if role != Role.NONE)
 PERMISSIONS = ("reveal", "memory")  # an administrator has them all
 
 
 def includes(role: str, right: str) -> bool:
-    """A right is a role or a permission."""
+    """Tells whether a role gives a right, which is a role or a permission."""
     ranks = (NO_ROLE, *ROLES)
-    return ranks.index(role) >= ranks.index("admin" if right in PERMISSIONS else right)
+    return ranks.index(role) >= ranks.index(Role.ADMIN if right in PERMISSIONS else right)
 
 
 class Users(BaseUserManager["User"]):
     def create_superuser(self, name: str, password: str | None = None, **_: Any) -> "User":
-        user = self.model(name=name, role="admin")
+        user = self.model(name=name, role=Role.ADMIN)
         user.set_password(password)
         user.save()
         return user
@@ -26,7 +39,7 @@ class Users(BaseUserManager["User"]):
 
 class User(AbstractBaseUser):
     name = models.CharField(max_length=150, unique=True)
-    role = models.CharField(max_length=20, choices=[(role, role) for role in (NO_ROLE, *ROLES)])
+    role = models.CharField(max_length=20, choices=Role.choices)
     is_active = models.BooleanField(default=True)
     demo = models.BooleanField(default=False)  # can sign in to the demo only
     vouched_at = models.DateTimeField(null=True)  # for a user of single sign-on: their last sign-in at the provider
@@ -35,7 +48,7 @@ class User(AbstractBaseUser):
     objects: ClassVar[Users] = Users()
 
     def has_role(self, role: str) -> bool:
-        """On every source. `roles.allowed` knows of grants too."""
+        """Tells whether the user has the role on every source. `roles.allowed` considers grants too."""
         return self.is_active and includes(self.role, role)
 
     @property
@@ -47,7 +60,7 @@ class Grant(models.Model):
     """A role on one source, on one of its threads, or on those whose metadata has given values."""
 
     user = models.ForeignKey(User, models.CASCADE, related_name="grants")
-    role = models.CharField(max_length=20)
+    role = models.CharField(max_length=20, choices=Role.choices)
     permissions = JsonText(default=list)
     source = models.CharField(max_length=64)  # empty: every source
     thread_id = JsonText(null=True, default=None)
@@ -67,15 +80,19 @@ class Grant(models.Model):
 class Credential(models.Model):
     """An API token or a one-time sign-in link. Only its hash is kept."""
 
+    class Kind(models.TextChoices):
+        TOKEN = "token"
+        LINK = "link"
+
     user = models.ForeignKey(User, models.CASCADE)
-    kind = models.CharField(max_length=10)
+    kind = models.CharField(max_length=10, choices=Kind.choices)
     digest = models.CharField(max_length=64, unique=True)
     created_at = models.DateTimeField(auto_now_add=True)
     expires_at = models.DateTimeField()
 
 
 class AuditEntry(models.Model):
-    """`body` is what the chain signs. The other columns repeat parts of it, for searching."""
+    """One entry of the audit log. The chain signs `body`, and the other columns repeat parts of it for searching."""
 
     seq = models.BigIntegerField(primary_key=True)
     body = models.TextField()
@@ -89,7 +106,7 @@ class AuditEntry(models.Model):
 
 
 class AuditHead(models.Model):
-    """One row. Updating it makes writers take turns."""
+    """The single row that holds the end of the chain. Writers take turns by updating it."""
 
     seq = models.BigIntegerField(default=0)
     mac = models.CharField(max_length=64, default="")

@@ -1,4 +1,4 @@
-"""What a right is about: a source or one of its threads. The apps above say what a thread is."""
+"""A place is what a right applies to: a source, or one of its threads. The apps above say what a thread is."""
 
 from collections.abc import Callable, Collection, Mapping
 from contextlib import AbstractContextManager, suppress
@@ -26,14 +26,16 @@ ANYWHERE = Place("*")
 
 
 class Directory(Protocol):
+    """What this app needs to know about threads. The setting `THREAD_DIRECTORY` names the implementation."""
+
     def labels(self, source: str, thread_id: str) -> Mapping[str, str]:
-        """The metadata of the thread's head, as text."""
+        """Returns the metadata of the thread's head, as text."""
 
     def labelled(self, source: str, labels: Mapping[str, str]) -> RawSQL:
-        """A query for the ids of the threads that have them all."""
+        """Returns a query for the ids of the threads that have all these labels."""
 
     def secrets(self, source: str, thread_id: str) -> Collection[str]:
-        """Every value that the thread has held under a secret's name."""
+        """Returns every value that the thread has held under a secret's name."""
 
 
 def directory() -> Directory:
@@ -46,12 +48,12 @@ def is_copy(place: Place) -> bool:
 
 
 def original(place: Place) -> Place:
-    """A fork has the place of the thread that it was copied from."""
+    """Returns the place of the thread that a fork was copied from. Any other place is returned as it is."""
     return import_string(settings.FORK_PLACE)(place.thread_id) if is_copy(place) else place
 
 
 def secrets_of(place: Place | None) -> set[str]:
-    """Those of a thread, and of the one that it is a copy of. A source that is down or gone adds none."""
+    """Returns the secrets of a thread, and of the thread that it copies. A source that is down adds none."""
     found: set[str] = set()
     if place and place.thread_id:
         with suppress(Problem):
@@ -62,7 +64,7 @@ def secrets_of(place: Place | None) -> set[str]:
 
 
 def hiding(place: Place, *, at_once: bool = False) -> AbstractContextManager[None]:
-    """Inside, masking also hides the thread's secrets wherever they are repeated."""
+    """Returns a context in which masking also hides the thread's secrets wherever they are repeated."""
     return repeats.hiding(partial(secrets_of, place), at_once=at_once)
 
 
@@ -71,7 +73,10 @@ Locator = Callable[[HttpRequest, Mapping[str, Any]], Place]
 
 
 def _named(request: HttpRequest, given: Mapping[str, Any], *names: str) -> str:
-    """What the view is handed comes before the query, which an API operation with a body never reads."""
+    """Returns the first of these parameters that the request has.
+
+    The view's arguments and body come before the query, which an API route with a body never reads.
+    """
     holders = (given, getattr(given.get("body"), "__dict__", {}), request.GET)
     return next((str(holder[name]) for holder in holders for name in names if name in holder), "")
 
@@ -89,7 +94,7 @@ def thread(request: HttpRequest, given: Mapping[str, Any]) -> Place:
 
 
 def record(model: Any, name: str = "id") -> Locator:
-    """The place of the `Record` whose id is the view's argument or the query's value `name`."""
+    """Returns a locator for the `Record` whose id is the parameter `name`."""
 
     def locate(request: HttpRequest, given: Mapping[str, Any]) -> Place:
         place: Place = model.find(_named(request, given, name)).place

@@ -1,4 +1,4 @@
-"""Every read of a thread passes here: it is allowed and audited, and its secrets are masked from here on."""
+"""Every read of a thread passes here. It is checked and audited, and the thread's secrets are masked from then on."""
 
 import time
 from functools import partial
@@ -15,7 +15,10 @@ _audited: dict[tuple[int, str, str], float] = {}
 
 
 def note_read(user: User, source: str, thread_id: str, *, reveal: bool = False, **what: Any) -> None:
-    """Stepping through a thread is one read, not hundreds. Every reveal is recorded, with `what` it showed."""
+    """Checks and audits a read.
+
+    Stepping through a thread is audited as one read. Every reveal is audited, with `what` it showed.
+    """
     require(user, "viewer", "read this thread", Place(source, thread_id))
     repeats.hide_too(partial(secrets_of, Place(source, thread_id)))
     if reveal:

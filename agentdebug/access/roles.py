@@ -1,4 +1,4 @@
-"""Who may do what. Use cases call `require`; every route names its rule with `requires` or `public`."""
+"""Decides who may do what. Use cases call `require`, and every route names its rule with `requires` or `public`."""
 
 from collections.abc import Callable
 from functools import partial, wraps
@@ -25,7 +25,7 @@ def deny(user: User, attempt: str, reason: str, on: Place | None = None) -> NoRe
 
 
 def allowed(user: User, right: str, on: Place | None = None) -> bool:
-    """`right` is a role or a permission. Without a place it must be the user's own, and so hold everywhere."""
+    """Tells whether the user has a right, which is a role or a permission. Without a place, grants do not count."""
     return _lacking(user, right, on) is None
 
 
@@ -42,6 +42,7 @@ def _lacking(user: User, right: str, on: Place | None) -> str | None:
 
 
 def require(user: User, role: str, attempt: str, on: Place | None = None) -> None:
+    """Raises `Denied`, and audits that, unless the user has the right. `attempt` says what they tried to do."""
     if right := _lacking(user, role, on):
         _refuse(user, right, attempt, on)
 
@@ -60,6 +61,8 @@ def user_of(request: HttpRequest) -> User:
 
 
 def requires(role: str, on: Locator | None = None) -> Callable[[Route], Route]:
+    """Guards a route with a right. `on` finds the place of the request, so that a grant can give the right."""
+
     def decorate(view: Route) -> Route:
         @wraps(view)
         def checked(request: HttpRequest, *args: Any, **kwargs: Any) -> Any:
@@ -77,7 +80,10 @@ def requires(role: str, on: Locator | None = None) -> Callable[[Route], Route]:
 
 
 def _located(on: Locator | None, request: HttpRequest, given: dict[str, Any]) -> Place | None:
-    """What does not exist is in nobody's grant, so a stranger is not told whether it does."""
+    """Returns the place of a request, or None if it does not exist.
+
+    No grant covers None, so a stranger is not told whether the place exists.
+    """
     try:
         return on(request, given) if on else None
     except NotFound:
@@ -85,7 +91,7 @@ def _located(on: Locator | None, request: HttpRequest, given: dict[str, Any]) ->
 
 
 def place_of(request: HttpRequest) -> Place | None:
-    """What the request is about, by its route's rule."""
+    """Returns the place that the request is about, by its route's rule."""
     place: Place | None = getattr(request, "locate", lambda: None)()
     return place
 

@@ -7,81 +7,75 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.utils import timezone
 
-from agentdebug import config
-from agentdebug.access import accounts
-from agentdebug.access import grants as access_grants
-from agentdebug.access.models import NO_ROLE, PERMISSIONS, ROLES, User
+from agentdebug.access import accounts, forms, grants
+from agentdebug.access.models import Credential, User
 from agentdebug.access.roles import requires, user_of
-from agentdebug.core.errors import BadInput, Conflict, NotFound
-from agentdebug.core.parsing import parse_labels
-from agentdebug.web.shortcuts import link, whole_number
+from agentdebug.web.forms import PageForm
+from agentdebug.web.shortcuts import link
+
+_FORMS: dict[str, type[PageForm]] = {
+    "change": forms.UserChangeForm,
+    "grant": forms.GrantForm,
+    "token": forms.TokenForm,
+    "link": PageForm,
+    "revoke_grant": forms.RevocationForm,
+    "revoke_token": forms.RevocationForm,
+}
 
 
 @requires("admin")
 def user_list(request: HttpRequest) -> HttpResponse:
-    problem = None
-    if request.method == "POST":
-        try:
-            name, role = request.POST.get("name", "").strip(), request.POST.get("role", "")
-            return redirect(link("user", person=accounts.add_user(name, role, None, by=user_of(request)).name))
-        except BadInput as refusal:
-            problem = refusal
+    form = forms.NewUserForm(request.POST if request.method == "POST" else None)
+    if form.is_valid():
+        with form.refusals("name"):
+            added = accounts.add_user(form.cleaned_data["name"], form.cleaned_data["role"], None, by=user_of(request))
+            return redirect(link("user", person=added.name))
     live = Q(grants__expires_at=None) | Q(grants__expires_at__gt=timezone.now())
     users = User.objects.annotate(granted=Count("grants", filter=live)).order_by("-is_active", "name")
-    context = {"users": users, "roles": (NO_ROLE, *ROLES), "typed": request.POST, "problem": problem}
-    return render(request, "access/users.html", context, status=problem.status if problem else 200)
+    return render(request, "access/users.html", {"users": users, "form": form}, status=form.status)
 
 
 @requires("admin")
 def user_page(request: HttpRequest) -> HttpResponse:
-    person, problem, secret = accounts.find_user(request.GET.get("person", "")), None, None
-    if request.method == "POST":
-        try:
-            if not (secret := _act(request, person)):
-                return redirect(request.get_full_path())
-        except (BadInput, Conflict, NotFound) as refusal:
-            problem = refusal
-    context = {
-        **holdings(person),
-        "roles": (NO_ROLE, *ROLES),
-        "permissions": PERMISSIONS,
-        "sources": list(config.sources()),
-        "typed": request.POST,
-        "ticked": request.POST.getlist("permissions"),
-        "secret": secret,
-        "problem": problem,
+    person = accounts.find_user(forms.UserQuery(request.GET).checked()["person"])
+    context: dict[str, Any] = {
+        "change_form": forms.UserChangeForm(initial={"role": person.role, "active": person.is_active}),
+        "grant_form": forms.GrantForm(),
+        "token_form": forms.TokenForm(),
     }
-    return render(request, "access/user.html", context, status=problem.status if problem else 200)
+    status = 200
+    if request.method == "POST":
+        action = forms.UserActionForm(request.POST).checked()["action"]
+        form = context["form"] = context[f"{action}_form"] = _FORMS[action](request.POST)
+        if form.is_valid():
+            with form.refusals():
+                context["secret"] = _act(action, form.cleaned_data, person, by=user_of(request))
+                if not context["secret"]:
+                    return redirect(request.get_full_path())
+        status = form.status
+    return render(request, "access/user.html", {**context, **holdings(person)}, status=status)
 
 
 def holdings(person: User) -> dict[str, Any]:
-    grants = person.grants.order_by("-pk")
-    return {"person": person, "grants": grants, "tokens": accounts.tokens_of(person), "now": timezone.now()}
+    """Returns the context for the tables of a user's grants and tokens."""
+    held = person.grants.order_by("-pk")
+    return {"person": person, "grants": held, "tokens": accounts.tokens_of(person), "now": timezone.now()}
 
 
-def _act(request: HttpRequest, person: User) -> str | None:
-    """The secret to show once, if one was made."""
-    typed, by = request.POST, user_of(request)
-    match typed.get("do"):
+def _act(action: str, given: dict[str, Any], person: User, *, by: User) -> str | None:
+    """Does what the button asked for. Returns the secret to show once, if the action made one."""
+    match action:
         case "change":
-            accounts.change_user(person, role=typed.get("role", ""), active="active" in typed, by=by)
+            accounts.change_user(person, role=given["role"], active=given["active"], by=by)
         case "grant":
-            access_grants.grant(
-                person,
-                typed.get("granted", ""),
-                typed.get("source", ""),
-                thread_id=typed.get("thread_id") or None,
-                metadata=parse_labels(typed.get("metadata", "").splitlines(), "metadata"),
-                permissions=typed.getlist("permissions"),
-                lasts=typed.get("lasts", ""),
-                by=by,
-            )
+            limits = {name: given[name] for name in ("thread_id", "metadata", "permissions", "lasts")}
+            grants.grant(person, given["granted"], given["source"], **limits, by=by)
         case "token":
-            return accounts.issue("token", person, by=by, lasts=typed.get("token_lasts", "").strip())
+            return accounts.issue(Credential.Kind.TOKEN, person, by=by, lasts=given["token_lasts"])
         case "link":
             return accounts.sign_in_link(person, by=by)
-        case _ if "revoke_grant" in typed:
-            access_grants.revoke(whole_number(request, "revoke_grant", typed), by=by)
-        case _:
-            accounts.revoke_token(whole_number(request, "revoke_token", typed), by=by)
+        case "revoke_grant":
+            grants.revoke(given["id"], by=by)
+        case "revoke_token":
+            accounts.revoke_token(given["id"], by=by)
     return None

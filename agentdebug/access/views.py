@@ -1,3 +1,5 @@
+"""The pages for one's own account: the sign-in link, the password, and the demo's switch of user."""
+
 from typing import Any
 
 from django.conf import settings
@@ -11,12 +13,12 @@ from django.shortcuts import redirect, render
 from django.utils.http import url_has_allowed_host_and_scheme
 from django.views.decorators.http import require_GET, require_POST
 
-from agentdebug.access import accounts, audit
+from agentdebug.access import accounts, audit, forms
 from agentdebug.access.models import NO_ROLE, User
 from agentdebug.access.roles import public, requires, user_of
 from agentdebug.access.user_views import holdings
 from agentdebug.core.errors import Denied, NotFound
-from agentdebug.web.shortcuts import link, whole_number
+from agentdebug.web.shortcuts import link
 
 
 @receiver(user_logged_in)
@@ -44,18 +46,20 @@ def enter(request: HttpRequest, secret: str) -> HttpResponse:
 @requires(NO_ROLE)
 def account(request: HttpRequest) -> HttpResponse:
     user = user_of(request)
-    if "revoke_token" in request.POST:
-        accounts.revoke_token(whole_number(request, "revoke_token", request.POST), by=user)
+    action = request.method == "POST" and forms.AccountActionForm(request.POST).checked()["action"]
+    if action == "revoke_token":
+        accounts.revoke_token(forms.RevocationForm(request.POST).checked()["id"], by=user)
         return redirect("account")
     form_class = PasswordChangeForm if user.has_usable_password() else SetPasswordForm
-    form = form_class(user, request.POST or None)
+    form = form_class(user, request.POST if action == "set_password" else None)
     if form.is_valid():
         with transaction.atomic():
             form.save()
             audit.record(user, "user.password_set")
         update_session_auth_hash(request, user)
         return redirect(link("account", saved=1))
-    return render(request, "access/account.html", {"form": form, **holdings(user)})
+    saved = forms.AccountQuery(request.GET).checked()["saved"]
+    return render(request, "access/account.html", {"form": form, "saved": saved, **holdings(user)})
 
 
 @requires("viewer")
@@ -64,5 +68,5 @@ def switch_demo_user(request: HttpRequest) -> HttpResponse:
     if not settings.DEMO:
         raise NotFound("Users can be switched in the demo only.")
     login(request, accounts.demo_user("operator" if user_of(request).role == "approver" else "approver"))
-    back = request.POST.get("next") or request.headers.get("Referer", "")
+    back = forms.DemoSwitchForm(request.POST).checked()["next"] or request.headers.get("Referer", "")
     return redirect(back if url_has_allowed_host_and_scheme(back, request.get_host()) else "/")

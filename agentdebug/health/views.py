@@ -1,3 +1,5 @@
+"""The health page, and the addresses that a probe and Prometheus read."""
+
 from django.db import connection
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
@@ -7,17 +9,17 @@ from agentdebug.access import places
 from agentdebug.access.api import TokenAuth
 from agentdebug.access.models import User
 from agentdebug.access.roles import public, require, requires, user_of
-from agentdebug.core.errors import BadInput, Denied
+from agentdebug.core.errors import Denied
 from agentdebug.health import page, report, source_stats
+from agentdebug.health.forms import HealthQuery
 from agentdebug.health.metrics import exposition
 from agentdebug.health.worker_stats import workload
 from agentdebug.runs.leases import OUTAGES
-from agentdebug.web.shortcuts import whole_number
 
 
 @public
 def healthz(request: HttpRequest) -> HttpResponse:
-    """Up means that our own database answers. A source that is down does not take the dashboard with it."""
+    """Answers 200 if agentdebug's own database answers. A source that is down does not count."""
     try:
         with connection.cursor() as cursor:
             cursor.execute("SELECT 1")
@@ -28,11 +30,10 @@ def healthz(request: HttpRequest) -> HttpResponse:
 
 @requires("viewer", on=places.anywhere)
 def health_page(request: HttpRequest) -> HttpResponse:
-    user, days = user_of(request), whole_number(request, "days") or 1
-    if days not in page.PERIODS:
-        raise BadInput(f"days must be one of: {', '.join(map(str, page.PERIODS))}.")
+    query = HealthQuery(request.GET).checked()
+    user, days = user_of(request), query["days"]
     names = report.sources_for(user)
-    name = request.GET.get("source") or next(iter(names), None)
+    name = query["source"] or next(iter(names), None)
     if name and name not in names:
         require(user, "viewer", "see a source's health", places.Place(name))
         config.source(name)  # says which there are
@@ -45,7 +46,7 @@ def health_page(request: HttpRequest) -> HttpResponse:
 
 @public
 def metrics(request: HttpRequest) -> HttpResponse:
-    """For an API token or a session. A scraper cannot use the sign-in page, so it is not sent there."""
+    """Serves Prometheus metrics to a token or a session. A scraper without either gets 401, not the sign-in page."""
     user = TokenAuth()(request) if "Authorization" in request.headers else request.user
     if not isinstance(user, User):
         text = "Send a token as `Authorization: Bearer TOKEN`. `agentdebug user add --token` makes one.\n"

@@ -1,4 +1,4 @@
-"""The user that a provider's claims stand for, with the roles that their groups give today."""
+"""Finds the user that a provider's claims stand for, and gives them the roles that their groups have today."""
 
 import logging
 import re
@@ -9,7 +9,7 @@ from django.utils import timezone
 
 from agentdebug import config
 from agentdebug.access import accounts, audit, grants, places
-from agentdebug.access.models import ROLES, User
+from agentdebug.access.models import NO_ROLE, ROLES, User
 from agentdebug.access.roles import allowed
 from agentdebug.config.sign_on import SignOnConfig
 from agentdebug.core.errors import Conflict, Denied
@@ -18,7 +18,7 @@ from agentdebug.sign_on.models import Identity
 from agentdebug.sign_on.provider import Claims, claim
 
 ORIGIN = "oidc"
-_NO_ROLE = "None of your groups at the provider has a role here. Ask an administrator."
+_NO_GROUP = "None of your groups at the provider has a role here. Ask an administrator."
 _TOO_MANY_GROUPS = (
     "You are in too many groups for the provider to send them, so your roles could not be checked and were left as"
     " they are. Ask an administrator to have it send only the groups that are assigned to this application."
@@ -29,7 +29,10 @@ logger = logging.getLogger(__name__)
 
 
 def user_for(sign_on: SignOnConfig, claims: Claims) -> User:
-    """Roles are taken away even if that leaves none to sign in with, so sessions and tokens lose them too."""
+    """Returns the user for these claims, with their roles brought up to date.
+
+    Roles are taken away even if that leaves none to sign in with, so that sessions and tokens lose them too.
+    """
     rights = _rights(sign_on, claims)
     key = key_of(claims["iss"], claims["sub"])
     known = Identity.objects.select_related("user").filter(key=key).first()
@@ -42,7 +45,7 @@ def user_for(sign_on: SignOnConfig, claims: Claims) -> User:
     except IntegrityError:
         raise Conflict("Another sign-in took this name at the same moment. Try again.") from None
     if not accounts.may_sign_in(user):
-        raise Denied("Your account here has been disabled.")
+        raise Denied("Your account here has been disabled. Ask an administrator.")
     if not rights and not allowed(user, "viewer", places.ANYWHERE):
         raise Denied(_why_none(sign_on, claims))
     user.vouched_at = timezone.now()
@@ -70,14 +73,17 @@ def _rights(sign_on: SignOnConfig, claims: Claims) -> list[tuple[str, str]]:
 
 
 def _were_left_out(sign_on: SignOnConfig, claims: Claims) -> bool:
-    """Above 200 groups, Entra ID sends a note in their place. That says nothing about which they are."""
+    """Tells whether the provider sent a note in place of the groups, as Entra ID does above 200 groups."""
     elsewhere = claims.get("_claim_names")
     named = type(elsewhere) is dict and sign_on.groups_claim in elsewhere
     return named or (sign_on.groups_claim == "groups" and claims.get("hasgroups") in (True, "true"))
 
 
 def _proven_email(claims: Claims) -> str:
-    """A private Google account keeps its verified work address after its owner has left that work."""
+    """Returns the verified address, or an empty text.
+
+    A private Google account does not count, because it keeps a work address after its owner has left that work.
+    """
     email = str(claims.get("email") or "").lower()
     is_private = claims["iss"] == _GOOGLE and not claims.get("hd") and not email.endswith("@gmail.com")
     return email if claims.get("email_verified") in (True, "true") and not is_private else ""
@@ -91,16 +97,19 @@ def _why_none(sign_on: SignOnConfig, claims: Claims) -> str:
             f"The provider did not send your groups as {sign_on.groups_claim!r}. Ask an administrator."
             " For a provider without groups, such as Google, they can give roles by email or domain."
         )
-    return _NO_ROLE
+    return _NO_GROUP
 
 
 def _added(sign_on: SignOnConfig, claims: Claims, key: str) -> User:
-    """Never an existing user of that name: whoever can choose their name at the provider could take the account."""
+    """Adds a user under a name that is still free.
+
+    An existing user is never reused, or whoever can choose their name at the provider could take that account.
+    """
     offered = (claim(claims, name) for name in (sign_on.name_claim, "email", "sub"))
     wanted = re.sub(r"[^\w.@+-]", "-", next(name for name in offered if name and type(name) is str))[:140]
     names = (wanted if number == 1 else f"{wanted}-{number}" for number in count(1))
     name = next(name for name in names if name not in _RESERVED and not User.objects.filter(name__iexact=name).exists())
-    user = User.objects.create(name=name, role="none", password="!", vouched_at=timezone.now())
+    user = User.objects.create(name=name, role=NO_ROLE, password="!", vouched_at=timezone.now())
     Identity.objects.create(user=user, key=key, issuer=claims["iss"], subject=claims["sub"])
     audit.record(user, "user.added", user=name, issuer=claims["iss"], subject=claims["sub"])
     return user
@@ -108,7 +117,7 @@ def _added(sign_on: SignOnConfig, claims: Claims, key: str) -> User:
 
 def _give(user: User, rights: list[tuple[str, str]]) -> None:
     everywhere = [right for right, source in rights if right in ROLES and not source]
-    role = max(everywhere, key=ROLES.index, default="none")
+    role = max(everywhere, key=ROLES.index, default=NO_ROLE)
     if role != user.role:
         audit.record(user, "user.role_set", user=user.name, role=role, was=user.role, origin=ORIGIN)
         user.role = role

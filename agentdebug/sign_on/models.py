@@ -5,7 +5,7 @@ from agentdebug.core.fields import AnyText
 
 
 class Identity(models.Model):
-    """Who a user is at the provider. Names and mail addresses change hands, so they identify nobody."""
+    """Links a user to their subject at the provider. Names and addresses change hands, so they identify nobody."""
 
     user = models.OneToOneField(User, models.CASCADE, primary_key=True, related_name="+")
     key = models.CharField(max_length=32, unique=True)  # of the issuer and the subject

@@ -1,3 +1,5 @@
+"""The two steps of single sign-on: going to the provider, and coming back."""
+
 from datetime import timedelta
 from typing import Any
 
@@ -8,7 +10,6 @@ from django.dispatch import receiver
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
 from django.shortcuts import render
 from django.urls import reverse
-from django.utils.http import url_has_allowed_host_and_scheme
 from django.views.decorators.http import require_GET
 
 from agentdebug.access import audit
@@ -19,18 +20,22 @@ from agentdebug.config.sign_on import SignOnConfig
 from agentdebug.core.errors import NotFound, Problem
 from agentdebug.masking import mask_text
 from agentdebug.sign_on import identities, provider
+from agentdebug.sign_on.forms import DestinationForm
 from agentdebug.sign_on.models import Identity
 
 
 @receiver(user_logged_in)
 def _limit_session(request: HttpRequest, user: User, **_: Any) -> None:
-    """Also after a one-time link, or a role would outlast its group by two weeks."""
+    """Shortens the session of a provider's user, even after a one-time link.
+
+    Otherwise a role would outlast its group by two weeks.
+    """
     if (sign_on := config().sign_on) and Identity.objects.filter(user_id=user.pk).exists():
         request.session.set_expiry(timedelta(hours=sign_on.session_hours))
 
 
 def offer(request: HttpRequest) -> dict[str, Any]:
-    """For the sign-in page."""
+    """Tells the sign-in page which ways of signing in to offer."""
     sign_on = config().sign_on
     return {"provider_label": sign_on and sign_on.label, "passwords_allowed": not sign_on or sign_on.passwords}
 
@@ -38,7 +43,7 @@ def offer(request: HttpRequest) -> dict[str, Any]:
 def _configured() -> SignOnConfig:
     if sign_on := config().sign_on:
         return sign_on
-    raise NotFound("Single sign-on is not set up. It takes a [sign_on] table in agentdebug.toml.")
+    raise NotFound("Single sign-on is not set up. Add a [sign_on] table to agentdebug.toml.")
 
 
 def _refused(request: HttpRequest, problem: Problem, destination: str = "") -> HttpResponse:
@@ -49,10 +54,11 @@ def _refused(request: HttpRequest, problem: Problem, destination: str = "") -> H
 @public
 @require_GET
 def begin(request: HttpRequest) -> HttpResponse:
-    """Reached by a link: the content policy lets no form lead to another host, even by a redirect."""
-    sign_on, destination = _configured(), request.GET.get("next", "")
-    if not (destination.startswith("/") and url_has_allowed_host_and_scheme(destination, None)):
-        destination = "/"
+    """Sends the browser to the provider.
+
+    A link leads here, because the content policy lets no form lead to another host, even by a redirect.
+    """
+    sign_on, destination = _configured(), DestinationForm(request.GET).checked()["next"]
     callback = (settings.PUBLIC_URL or f"{request.scheme}://{request.get_host()}") + reverse("sign-on-callback")
     request.session.clear_expired()  # each attempt leaves one
     try:

@@ -1,4 +1,4 @@
-"""Every read of long-term memory: allowed, audited and masked. Names come and go as references."""
+"""Reads long-term memory. Every read is checked, audited and masked, and names travel as references."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -53,7 +53,7 @@ def namespaces(source: str, under: str, offset: int, limit: int, *, by: User) ->
 
 
 def items(source: str, under: str, query: str, offset: int, limit: int, *, by: User) -> dict[str, Any]:
-    """Text is looked for after masking, so that a search cannot be used to guess a secret."""
+    """Returns a page of items. The search runs after masking, so that it cannot be used to guess a secret."""
     under, found, following = names.referred(under), [], offset
     with _opened(by, source, "read", namespace=names.shown(under), search=bool(query) or None) as table:
         total = table.count(under)
@@ -83,7 +83,7 @@ def item(source: str, namespace: str, key: str, *, reveal: bool = False, by: Use
 
 
 def copied(source: str, chosen: Sequence[str], *, by: User) -> tuple[list[str], list[Item]]:
-    """For a fork: the namespaces that were meant, and their items unmasked, all from one moment."""
+    """Returns the chosen namespaces and their unmasked items for a fork, all read at one moment."""
     wanted = sorted({"" if name == EVERYTHING else names.referred(name) for name in chosen})
     wanted = [name for name in wanted if not any(_lies_under(name, other) for other in wanted)]
     listed = [names.shown(name) or EVERYTHING for name in wanted]

@@ -20,7 +20,7 @@ _ELSEWHERE = "If the agent keeps its Store elsewhere, set memory_url or give --m
 
 
 class NoStore(NotFound):
-    pass
+    """The source has no long-term memory that agentdebug can read."""
 
 
 class Item(NamedTuple):
@@ -43,7 +43,7 @@ class Item(NamedTuple):
 
 
 class Table:
-    """A namespace always stands for itself and all below it. The empty one is the whole Store."""
+    """Queries the Store. A namespace stands for itself and all below it, and the empty one for the whole Store."""
 
     def __init__(self, session: Session) -> None:
         self._session, self._postgres = session, isinstance(session, PostgresSession)
@@ -51,7 +51,7 @@ class Table:
         self._expiry = "expires_at" if "expires_at" in session.columns("store") else "NULL"
 
     def _under(self, namespace: str) -> tuple[str, list[str]]:
-        """In the form that each database's index serves."""
+        """Returns the condition for a namespace, in the form that the database's index serves."""
         if not namespace:
             return "1 = 1", []
         if self._postgres:
@@ -60,7 +60,7 @@ class Table:
         return "(prefix = ? OR (prefix >= ? AND prefix < ?))", [namespace, f"{namespace}.", f"{namespace}/"]
 
     def children(self, namespace: str, offset: int, limit: int) -> list[tuple[str, int]]:
-        """The namespaces one level down, each with its number of items."""
+        """Returns the namespaces one level down, each with its number of items."""
         where, params = self._under(namespace)
         above = f"{namespace}." if namespace else ""
         rest = f"substr(prefix, {len(above) + 1})"
@@ -82,7 +82,7 @@ class Table:
         return sum(int(size or 0) for (size,) in found)
 
     def items(self, namespace: str, offset: int, limit: int, max_bytes: int) -> list[Item]:
-        """Newest first. The keys are chosen first, so that only the values that are wanted get loaded."""
+        """Returns items, newest first. The keys are chosen first, so that only the wanted values are loaded."""
         where, params = self._under(namespace)
         order = "ORDER BY updated_at DESC, prefix, key"
         chosen = f"SELECT prefix, key FROM {self._name} WHERE {where} {order} LIMIT {limit:d} OFFSET {offset:d}"
@@ -122,7 +122,7 @@ def _address(source: SourceConfig) -> Address:
 
 
 def _schema(session: PostgresSession, source: SourceConfig, place: str) -> str | None:
-    """Never another schema than the checkpoints' own, unless told: it could be another tenant's."""
+    """Chooses the Store's schema. Unless configured, it is the checkpoints' own, as another could be a stranger's."""
     if session.schema:
         return session.schema
     if not source.memory_url:

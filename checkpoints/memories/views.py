@@ -1,3 +1,5 @@
+"""The pages for long-term memory: a list of namespaces and items, and one item."""
+
 import json
 from typing import Any
 
@@ -8,9 +10,10 @@ from django.views.decorators.http import require_GET
 
 from agentdebug.access import places
 from agentdebug.access.roles import requires, user_of
-from agentdebug.web.shortcuts import link, whole_number
+from agentdebug.web.shortcuts import link
 from checkpoints.history.queries.summaries import clipped, line, shortened
 from checkpoints.memories import items, names
+from checkpoints.memories.forms import MemoryItemQuery, MemoryListQuery, MemoryRevealForm
 from checkpoints.memories.tables import NoStore
 
 _PAGE = 50
@@ -20,8 +23,8 @@ _CHARACTERS_SHOWN = 200_000
 @requires("memory", on=places.source)
 @require_GET
 def memories(request: HttpRequest, source: str) -> HttpResponse:
-    namespace, query, user = request.GET.get("namespace", ""), request.GET.get("q", "").strip(), user_of(request)
-    offset, skipped = whole_number(request, "offset"), whole_number(request, "namespaces")
+    given, user = MemoryListQuery(request.GET).checked(), user_of(request)
+    namespace, query, offset, skipped = given["namespace"], given["q"], given["offset"], given["namespaces"]
     try:
         below = items.namespaces(source, namespace, skipped, _PAGE + 1, by=user)
         found = items.items(source, namespace, query, offset, _PAGE, by=user)
@@ -44,8 +47,10 @@ def memories(request: HttpRequest, source: str) -> HttpResponse:
 
 @requires("memory", on=places.source)
 def memory_item(request: HttpRequest, source: str) -> HttpResponse:
-    """A POST reveals it, so that no link or reload does."""
-    namespace, key, reveal = request.GET.get("namespace", ""), request.GET.get("key", ""), request.method == "POST"
+    """Shows one item. Only a POST reveals its secrets, so that following a link never does."""
+    given = MemoryItemQuery(request.GET).checked()
+    namespace, key = given["namespace"], given["key"]
+    reveal = request.method == "POST" and MemoryRevealForm(request.POST).checked()["action"] == "reveal"
     item = items.item(source, namespace, key, reveal=reveal, by=user_of(request))
     text = json.dumps(item["value"], indent=2, ensure_ascii=False)
     context = {

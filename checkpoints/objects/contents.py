@@ -31,7 +31,9 @@ _STEPS_SEARCHED = 2_000
 
 
 @dataclass(frozen=True)
-class Found:
+class FoundPointer:
+    """A pointer that was found in a thread, with the user who asked for it."""
+
     user: User
     place: Place
     origin: str  # the source, or that of a fork's origin
@@ -47,11 +49,11 @@ class Found:
         audit.record(self.user, action, uri=self.pointer.uri, version_id=self.pointer.version, **where)
 
 
-def find(source: str, thread_id: str, at: str, path: str, *, by: User) -> Found:
+def find(source: str, thread_id: str, at: str, path: str, *, by: User) -> FoundPointer:
     note_read(by, source, thread_id)
     keys, place = parse_path(path), Place(source, thread_id)
     if under_secret(keys):
-        raise Denied(f"{label_of(keys)} is masked, and so is what it points to.")
+        raise Denied(f"{label_of(keys)} is masked, so the object that it points to is not shown.")
     with source_of(source, thread_id).read() as reader:
         ref = reader.locate(thread_id, at) if at else reader.head(thread_id).header.ref
         state = reader.states.at(ref, [str(keys[0])]).channels
@@ -63,11 +65,11 @@ def find(source: str, thread_id: str, at: str, path: str, *, by: User) -> Found:
     origin = places.original(place)
     if places.is_copy(place) and not _stands_in(origin, pointer):
         raise Denied("Only this fork has this pointer. An object is read only if the original thread points to it.")
-    return Found(by, place, origin.source, ref.id, keys, pointer)
+    return FoundPointer(by, place, origin.source, ref.id, keys, pointer)
 
 
 def _stands_in(origin: Place, pointer: Pointer) -> bool:
-    """Whoever forks can put any value into the fork."""
+    """Tells whether the original thread has this pointer. Whoever forks can put any value into the fork."""
     thread_id = origin.thread_id or ""
     with source_of(origin.source, thread_id).read() as reader:
         return any(
@@ -84,15 +86,16 @@ def _written(reader: Reader, head: Ref, text: str) -> Iterator[Value]:
             yield from ({write.channel: reader.decoder.value(write.blob)} for write in writes)
 
 
-def promised(found: Found) -> dict[str, Any]:
-    """What the pointer says."""
+def promised(found: FoundPointer) -> dict[str, Any]:
+    """Returns what the pointer says of its object."""
     pointer = found.pointer
     said = {"uri": pointer.uri, "version_id": pointer.version, "expected_size": pointer.size}
     shown = {key: mask(value, (key,)) for key, value in said.items()}
     return {**shown, "expected_sha256": pointer.sha256, "checkpoint_id": found.checkpoint_id}
 
 
-def describe(found: Found) -> dict[str, Any]:
+def describe(found: FoundPointer) -> dict[str, Any]:
+    """Reads the start of the object, and returns its size and its masked preview."""
     with closing(found.stream(previews.BYTES_READ)) as stream:
         data, size = stream.opening(previews.BYTES_READ), stream.size
     found.record("object.previewed")
@@ -108,8 +111,8 @@ def describe(found: Found) -> dict[str, Any]:
     }
 
 
-def verify(found: Found) -> dict[str, Any]:
-    """By hashing the bytes: a checksum that the server reports would prove only what the server believes."""
+def verify(found: FoundPointer) -> dict[str, Any]:
+    """Hashes the object and compares the result. A checksum from S3 would prove only what S3 believes."""
     if found.pointer.sha256 is None:
         raise BadInput("The pointer has no SHA-256 to check the object against.")
     digest = hashlib.sha256()
@@ -119,7 +122,7 @@ def verify(found: Found) -> dict[str, Any]:
     return {"sha256": digest.hexdigest(), "sha256_matches": digest.hexdigest() == found.pointer.sha256}
 
 
-def download(found: Found) -> StreamingHttpResponse:
+def download(found: FoundPointer) -> StreamingHttpResponse:
     require(found.user, "reveal", "download an object, which is not masked", found.place)
     stream = found.stream()
     try:

@@ -1,4 +1,4 @@
-"""The beginning of an object, as masked text. What its server says it is plays no part."""
+"""Shows the beginning of an object as masked text. The content type that S3 reports is ignored."""
 
 import codecs
 import csv
@@ -63,7 +63,7 @@ def _unpacked(data: bytes, *, whole: bool) -> Preview:
 
 
 def _documents(text: str) -> tuple[list[Value], bool]:
-    """One document or one on each line, and whether they are all of the text.
+    """Returns the JSON in the text, as one document or one for each line, and whether that is all of the text.
 
     Masking goes by keys, so a document that is cut short is closed again.
     """
@@ -101,7 +101,7 @@ def _closed(text: str) -> Value:
 
 
 def _without_secret_columns(text: str) -> str:
-    """In a table, only the heading says that a value is secret."""
+    """Masks each column of a table whose heading names a secret."""
     heading = text[:10_000].partition("\n")[0]
     delimiter = max(",\t;|", key=heading.count)
     try:

@@ -14,8 +14,10 @@ from ledger.recorded import Supplier
 
 
 class Directory:
+    """Answers the questions about threads that `access.places.Directory` declares."""
+
     def labels(self, source: str, thread_id: str) -> Mapping[str, str]:
-        """Read live, as the index may lag."""
+        """Returns the metadata of the thread's head. It is read from the source, because the index may lag."""
         with store_named(source).read() as reader:
             for header in reader.rows.window(thread_id, "", None, 1):
                 return words.labels_in(header.metadata)

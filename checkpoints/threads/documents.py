@@ -1,4 +1,4 @@
-"""Reads that the API and the command line share. What they return is masked unless it is revealed."""
+"""Builds the JSON that the API and the command line share. It is masked unless it is revealed."""
 
 from collections.abc import Iterator
 from datetime import UTC, datetime
@@ -13,10 +13,10 @@ from checkpoints.history.states import Difference
 from checkpoints.history.storage.rows import Header
 from checkpoints.history.values import Path
 from checkpoints.threads.index.heads import Summary
-from checkpoints.threads.index.thread_list import Listed
+from checkpoints.threads.index.thread_list import ListedThread
 
 
-def thread_json(thread: Listed | Summary) -> dict[str, Any]:
+def thread_json(thread: ListedThread | Summary) -> dict[str, Any]:
     return {
         "thread_id": thread.thread_id,
         "status": thread.status,
@@ -48,11 +48,12 @@ def _masked(fields: dict[str, Any], path: Path = ()) -> dict[str, Any]:
 
 
 def label_of(path: Path) -> str:
+    """Returns a path as text, with any secret in its keys masked."""
     return format_path(tuple(mask_text(key) if isinstance(key, str) else key for key in path))
 
 
 def changes_json(difference: Difference, *, reveal: bool = False) -> list[dict[str, Any]]:
-    """A change between two lists of updates says so."""
+    """Returns the changes as JSON. A change in a key of which only the updates are known carries a caveat."""
     unsure = {key for key, caveat in difference.caveats.items() if caveat == "updates"}
     return [
         change_json(change, reveal=reveal) | ({"caveat": "updates"} if unsure & set(change.path[:1]) else {})

@@ -1,4 +1,4 @@
-"""Turns what a person typed into edits for the runner. What they leave as it was shown is left alone."""
+"""Turns what a person typed into edits for the runner. A part that they left as it was shown is not edited."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -22,7 +22,10 @@ def edits_for(
     insert: Mapping[str, Value] | None = None,
     remove: Sequence[str] = (),
 ) -> list[Edit]:
-    """Applied in this order: `first`, which nobody typed and so holds real values, `values`, `insert`, `remove`."""
+    """Returns the edits in the order in which they apply: `first`, `values`, `insert`, then `remove`.
+
+    Nobody typed the changes in `first`, so they hold real values and no masked ones.
+    """
     if state.unreadable:
         raise BadInput(f"This checkpoint cannot be read. {state.unreadable['reason']}")
     must_be_well_formed([*values.values(), *(insert or {}).values()], "A value")
@@ -41,7 +44,7 @@ def edits_for(
     def parsed(text: str, *, whole_will_do: bool = False) -> Path:
         path = _absolute(current, parse_path(text))
         if not is_state(str(path[0])):
-            raise BadInput(f"{path[0]} is LangGraph's own bookkeeping, not state.")
+            raise BadInput(f"{path[0]} is LangGraph's own bookkeeping, not state. Choose a key of the state.")
         must_be_known(state, path[:1])
         if state.caveats.get(str(path[0])) == "incomplete" and not (whole_will_do and len(path) == 1):
             raise BadInput(f"Part of the history of {path[0]} is gone, so its value is not known. Set it as a whole.")
@@ -79,7 +82,7 @@ def must_be_well_formed(value: Value, what: str) -> None:
 
 
 def unmasked(real: Value, typed: Value, what: str) -> Value:
-    """`typed` is an edit of `real` as it was shown. The masked parts that it leaves alone get their values back."""
+    """Returns `typed`, an edit of `real` as it was shown, with the masked parts that it left alone put back."""
     must_be_well_formed(typed, "A value")
     changes = _changes({what: real}, (what,), typed)
     for change in changes:
@@ -88,6 +91,7 @@ def unmasked(real: Value, typed: Value, what: str) -> Value:
 
 
 def must_be_known(state: State, keys: Iterable[Key]) -> None:
+    """Refuses keys whose value could not be rebuilt from their updates."""
     for key in (key for key in keys if state.caveats.get(str(key)) == "updates"):
         raise BadInput(
             f"{key} is a DeltaChannel, and the project's code could not rebuild its value. Check that the project"
@@ -125,7 +129,10 @@ def _changes(state: Value, path: Path, new: Value) -> list[Change]:
 
 
 def _refuse_guesswork(state: Value, changes: list[Change]) -> None:
-    """Items that differ only in what is masked look alike, so a masked value could end up on another item."""
+    """Refuses an edit of a list whose masked items cannot be told apart.
+
+    Items that differ only in what is masked look alike, so a masked value could end up on another item.
+    """
     resized = {change.path[:-1] for change in changes if change.kind != "changed" and type(change.path[-1]) is int}
     for place in resized:
         items = lookup(state, place)
@@ -149,7 +156,7 @@ def _refuse_guesswork(state: Value, changes: list[Change]) -> None:
 
 
 def _refuse_stand_ins(change: Change) -> None:
-    """Writing one would replace the real value with our placeholder for it."""
+    """Refuses a masked or unreadable part, because writing it would replace the real value with a placeholder."""
     place = format_path(change.path)
     for item in walk([change.new, [key for key in change.path if type(key) is str]]):
         if item == MASKED or (type(item) is str and MASKED_TEXT in item):
@@ -165,4 +172,5 @@ def as_changes(edits: Iterable[Edit]) -> list[Change]:
 
 
 def described(edits: list[Edit]) -> list[Edit]:
+    """Returns the edits masked, as pages and the API show them."""
     return [{"kind": e["kind"], "path": e["label"], "new": mask(e["new"], e["path"])} for e in edits]

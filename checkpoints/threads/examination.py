@@ -33,7 +33,7 @@ _READ_TOGETHER, _SHORT_STEPS = 25, 40
 
 
 def ledger_of(source: Source, thread_id: str) -> tuple[list[Operation], list[Entry]]:
-    """The thread's operations, and what the doctor is told of them and of its held calls."""
+    """Returns the thread's operations, and the entries that tell the doctor of them and of its held calls."""
     if source.config is None or (recorded := operations.of_thread(source.config, thread_id)) is None:
         return [], []
     found = _by_thread([*recorded, *operations.open_holds(source.config, thread_id)])
@@ -53,7 +53,7 @@ def _by_thread(found: Sequence[Operation | Hold]) -> dict[str, list[Entry]]:
 
 
 def open_by_thread(store: Store) -> dict[str, list[Entry]]:
-    """Unknown operations and held calls."""
+    """Returns the unknown operations and held calls of each thread."""
     unsettled = operations.search(store.config, "unsettled", "", 0, _MAX_UNKNOWN) or []
     return _by_thread([*unsettled, *operations.open_holds(store.config)])
 
@@ -61,6 +61,7 @@ def open_by_thread(store: Store) -> dict[str, list[Entry]]:
 def with_confirmed(
     store: Store, thread_ids: Sequence[str], still_open: dict[str, list[Entry]]
 ) -> dict[str, list[Entry]]:
+    """Adds each thread's confirmed operations to those that are still open."""
     try:
         confirmed = _by_thread(
             [op for op in operations.of_threads(store.config, thread_ids) if op.state == "confirmed"]
@@ -71,7 +72,10 @@ def with_confirmed(
 
 
 def cases(catalogue: Catalogue, reader: Reader, thread_ids: Sequence[str]) -> Iterator[Case]:
-    """Of those threads that exist. Short ones are read together: on a server, most of the cost is in the asking."""
+    """Yields a case for each thread that exists.
+
+    Short threads are read together, because on a server most of the cost is in the round trips.
+    """
     for batch in batched(thread_ids, _READ_TOGETHER):
         reader = Reader(catalogue, reader.decoder)  # a reader remembers what it rebuilt
         headers = catalogue.timelines(batch, _SHORT_STEPS + 1)
@@ -87,7 +91,7 @@ def cases(catalogue: Catalogue, reader: Reader, thread_ids: Sequence[str]) -> It
 
 
 def diagnose_all(store: Store, thread_ids: Iterator[str]) -> list[Finding]:
-    """With today's code, if the source has a project."""
+    """Returns the findings of all these threads. If the source has a project, today's code is checked too."""
     findings: list[Finding] = []
     still_open = open_by_thread(store)
 
@@ -122,7 +126,7 @@ def against_code(
 def code_job(
     store: Store, thread_id: str, keep: Callable[[Frame], None]
 ) -> Iterator[tuple[Frame, Callable[[Frame], None]]]:
-    """For a series. There is none for a thread that has been deleted."""
+    """Yields the runner's job that checks one thread, and its callback. A deleted thread yields nothing."""
     try:
         job = _job(store, thread_id)
     except NotFound as problem:
@@ -142,7 +146,7 @@ def code_job(
 
 
 def needs_of(reader: Reader, head: Step) -> Frame:
-    """What the code must have, beyond the nodes that are due at the root, for the thread to go on."""
+    """Returns the classes and subgraph nodes that the code must have for the thread to go on."""
     live = Subgraphs(reader, head.header.ref.thread_id).live(head)
     return {
         "classes": sorted(classes_in(reader.stored_states.at(head.header.ref).channels)),

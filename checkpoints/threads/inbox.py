@@ -1,4 +1,4 @@
-"""What needs attention, from the figures that the index keeps."""
+"""Says what needs attention, from the figures that the index keeps."""
 
 import time
 from collections import Counter
@@ -30,7 +30,7 @@ _UNATTENDED_SECONDS = 30
 
 @dataclass(frozen=True)
 class IndexStatus:
-    """How current a source's index is."""
+    """Tells how current a source's index is, and how many threads it holds."""
 
     name: str
     index: SourceIndex
@@ -60,17 +60,18 @@ class IndexStatus:
 
     @property
     def skipped(self) -> list[str]:
-        """What the source holds and we do not read."""
+        """Describes what the source holds and agentdebug does not read."""
         return list(map(mask_text, self.index.marks.get("skipped", {}).get("lines", ()))) if self.within is None else []
 
     @property
     def unattended(self) -> bool:
-        """No worker has picked up the index's work for a while."""
+        """Tells whether the index has been waiting for a worker for too long."""
         silent = time.time() - max(self.index.due_at, self.index.checked_at or 0) > _UNATTENDED_SECONDS
         return silent and bool(self.index.due_at)
 
 
 def standing(name: str, user: User | None = None) -> IndexStatus:
+    """Returns the status of one source's index. With a `user`, it is limited to what that user may see."""
     within = None
     if user and not allowed(user, "viewer", Place(name)) and not (within := visibility.grants(user, source=name)):
         require(user, "viewer", "list these threads", Place(name))
@@ -82,7 +83,7 @@ def standing(name: str, user: User | None = None) -> IndexStatus:
 
 
 def standings(user: User | None = None) -> list[IndexStatus]:
-    """Of the sources that the user may see whole."""
+    """Returns the status of each source that the user may see whole."""
     return [standing(name) for name in (visibility.sources(user) if user else config.sources())]
 
 
@@ -96,9 +97,9 @@ def totals(sources: Sequence[IndexStatus]) -> dict[str, int]:
 
 
 def groups(sources: Sequence[IndexStatus], *, muted: bool = False, trend: str = "hours") -> list[dict[str, Any]]:
-    """Unknown outcomes first, as money may have moved; then the most recent."""
+    """Returns the inbox's groups, most recent first. Unknown outcomes lead, because money may have moved."""
     if trend not in TRENDS:
-        raise BadInput(f"trend must be one of: {', '.join(TRENDS)}.")
+        raise BadInput(f"The trend must be one of: {', '.join(TRENDS)}.")
     names = {source.index.pk: source.name for source in reversed(sources)}
     found = Group.objects.filter(index__in=list(names), muted_at_count__isnull=not muted).order_by("-latest")
     urgent = found.filter(kind="unknown-operation")[:_MAX_GROUPS]
@@ -120,16 +121,16 @@ def describe(group: Group, source: str, hours_to_a_bar: int = 1) -> dict[str, An
 def find_group(group_id: int) -> Group:
     if group := Group.objects.filter(pk=group_id).first():
         return group
-    raise NotFound("That group is gone: none of its threads has the problem any more.")
+    raise NotFound("That group is gone, because none of its threads has the problem any more. Reload the inbox.")
 
 
 def source_of_group(group: Group, user: User) -> str | None:
-    """None if it is in no source that the user may see whole."""
+    """Returns the name of the group's source, or None if the user may not see that source whole."""
     return next((source.name for source in standings(user) if source.index.pk == group.index_id), None)
 
 
 def mute(group_id: int, muted: bool, *, by: User) -> None:
-    """A muted group comes back when it grows."""
+    """Mutes or unmutes a group. A muted group comes back when it grows."""
     require(by, "operator", "mute a group", ANYWHERE)
     group = find_group(group_id)
     require(by, "operator", "mute a group", Place(source_of_group(group, by) or ""))

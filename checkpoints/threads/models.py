@@ -7,7 +7,10 @@ from agentdebug.core.fields import AnyText, JsonText
 
 
 class SourceIndex(models.Model):
-    """Belongs to a database, not to a name: `default` is another store every time."""
+    """The index of one source.
+
+    It is keyed by the source's database, because a name such as `default` can mean another database at each start.
+    """
 
     key = models.CharField(max_length=32, unique=True)
     due_at = models.FloatField(default=0)  # of the next refresh, or the end of this one's lease
@@ -20,11 +23,23 @@ class SourceIndex(models.Model):
     graphs = JsonText(default=list)
 
 
+class ThreadStatus(models.TextChoices):
+    """The values of `history.steps.Status`. That module cannot use Django, so they are repeated here."""
+
+    FAILED = "failed"
+    INTERRUPTED = "interrupted"
+    PENDING = "pending"
+    DONE = "done"
+    UNREADABLE = "unreadable"
+
+
 class IndexedThread(models.Model):
+    """One thread as the list shows it."""
+
     index = models.ForeignKey(SourceIndex, models.CASCADE, db_index=False)
     key = models.CharField(max_length=32)
     thread_id = AnyText()
-    status = models.CharField(max_length=12)
+    status = models.CharField(max_length=12, choices=ThreadStatus.choices)
     head_id = AnyText()
     node = AnyText()
     graph = AnyText()
@@ -70,7 +85,7 @@ class _Occupied(models.Manager["Group"]):
 
 
 class Group(models.Model):
-    """Problems that differ only in ids and numbers. The figures are kept here, so the inbox counts nothing."""
+    """A set of problems that differ only in ids and numbers. It keeps its figures, so the inbox need not count."""
 
     index = models.ForeignKey(SourceIndex, models.CASCADE)
     key = models.CharField(max_length=32)
@@ -91,6 +106,8 @@ class Group(models.Model):
 
 
 class Sighting(models.Model):
+    """Records that one thread has the problem of one group."""
+
     group = models.ForeignKey(Group, models.CASCADE, db_index=False)
     thread = models.ForeignKey(IndexedThread, models.CASCADE)
     at = models.FloatField()

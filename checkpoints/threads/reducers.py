@@ -28,8 +28,8 @@ logger = logging.getLogger(__name__)
 
 
 @dataclass
-class _Learnt:
-    """What one version of one project's code has given. It is kept in memory only."""
+class _RebuiltValues:
+    """Holds the values that one version of a project's code has rebuilt. It is kept in memory only."""
 
     values: OrderedDict[Ref, dict[str, Blob]] = field(default_factory=OrderedDict)
     # By graph, the channels whose reducers are deepagents' own. Those are rebuilt here, which is much quicker.
@@ -39,12 +39,15 @@ class _Learnt:
 
 
 @lru_cache(maxsize=4)
-def _learnt_under(code: str) -> _Learnt:
-    return _Learnt()
+def _learnt_under(code: str) -> _RebuiltValues:
+    return _RebuiltValues()
 
 
 def with_reducers(reader: Reader, source: SourceConfig, graph: str = "") -> Reader:
-    """Nothing is run until a value is needed. Without a project that loads, the reader stays as it was."""
+    """Lets the reader ask the project's reducers for values.
+
+    No code runs until a value is needed. Without a project that loads, the reader works as before.
+    """
     if source.project:
         reader.states.reducers = _Reducers(reader, source, graph).value
     return reader
@@ -60,11 +63,11 @@ class _Reducers:
         return load_project(self._source)
 
     @cached_property
-    def _learnt(self) -> _Learnt:
+    def _learnt(self) -> _RebuiltValues:
         return _learnt_under(repr((self._source, self._project, self._project.changed_at())))
 
     def value(self, ref: Ref, channel: str) -> Blob | None:
-        """None if the code cannot tell, or would tell nothing new."""
+        """Returns the channel's value, or None if the code cannot tell it or would tell nothing new."""
         try:
             learnt, header = self._learnt, self._reader.header(ref)
         except Problem:

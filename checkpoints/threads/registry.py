@@ -1,4 +1,4 @@
-"""Sources by name: the configured stores, and the sandbox."""
+"""Finds a source by its name, which is a configured one or the sandbox."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager

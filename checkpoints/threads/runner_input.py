@@ -1,4 +1,4 @@
-"""What the runner is told about a thread. It gets rows, never the store's address."""
+"""Builds what the runner is told about a thread. The runner gets rows, and never the source's address."""
 
 import re
 
@@ -21,7 +21,10 @@ _FOREIGN_PREFIXES = ("checkpoint_", "agentdebug_", "langgraph_", "ls_", "lc_", "
 
 
 def with_ancestors(reader: Reader, header: Header, wanted: int = 0) -> list[Ref]:
-    """The checkpoint, its parent, up to `wanted` ancestors as size allows, and all of them for a DeltaChannel."""
+    """Returns the checkpoint, its parent, and up to `wanted` ancestors as their size allows.
+
+    A thread with a DeltaChannel gets all its ancestors, because the value is rebuilt from them.
+    """
     ref = header.ref
     ids = lineage.ancestry(reader.rows.links(ref.thread_id, ref.ns), ref.id)
     if not any(map(delta_channels, reader.rows.window(*ref, 10))):
@@ -31,7 +34,7 @@ def with_ancestors(reader: Reader, header: Header, wanted: int = 0) -> list[Ref]
 
 
 def rows_to_continue(reader: Reader, head: Step) -> StoredRows:
-    """All that LangGraph would load to carry on from the head."""
+    """Returns every row that LangGraph would load to carry on from the head."""
     thread_id = head.header.ref.thread_id
     subgraphs = Subgraphs(reader, thread_id)
     steps = [head, *subgraphs.live(head), *(reader.head(thread_id, ns) for ns in subgraphs.lasting)]

@@ -1,4 +1,4 @@
-"""The secrets of a thread: every value that it has ever held under a secret's name."""
+"""Finds the secrets of a thread, which are all values that it has ever held under a secret's name."""
 
 import threading
 from collections import OrderedDict
@@ -24,14 +24,14 @@ _THREADS_KEPT = 20_000
 _STEPS_AT_ONCE = 25
 
 
-class _Read(NamedTuple):
-    """How far a thread has been read. It is kept in memory only."""
+class _Progress(NamedTuple):
+    """Remembers how far a thread has been read. It is kept in memory only."""
 
     secrets: frozenset[str] = frozenset()
     ends: dict[str, tuple[int, str]] = {}
 
 
-_read: OrderedDict[tuple[str, str, str], _Read] = OrderedDict()
+_read: OrderedDict[tuple[str, str, str], _Progress] = OrderedDict()
 _lock = threading.Lock()
 
 
@@ -40,15 +40,15 @@ def hiding(reader: Reader, store_key: str, thread_id: str) -> AbstractContextMan
 
 
 def of_thread(reader: Reader, store_key: str, thread_id: str) -> frozenset[str]:
-    """`store_key` is empty for rows that can change in place."""
+    """Returns the thread's secrets. Pass an empty `store_key` for rows that can change in place."""
     given: frozenset[str] = import_string(settings.CONTEXT_SECRETS)(store_key, thread_id)
     return _stored(reader, store_key, thread_id) | given
 
 
 def _stored(reader: Reader, store_key: str, thread_id: str) -> frozenset[str]:
-    """Only what is new since the last call is read."""
+    """Returns the secrets in the thread's rows. It reads only the rows that are new since the last call."""
     key = store_key, thread_id, repr((config.config().masking, bool(aes_key())))
-    known = _read.get(key, _Read())
+    known = _read.get(key, _Progress())
     if (extent := reader.rows.extent(thread_id, "")) is None:
         return known.secrets
     secrets, ends = set(known.secrets), dict(known.ends)
@@ -62,7 +62,7 @@ def _stored(reader: Reader, store_key: str, thread_id: str) -> frozenset[str]:
             headers, old_head = reader.rows.window(thread_id, ns, None, size), ""
         secrets.update(_in_steps(reader, headers, old_head, every_state=not store_key))
         ends[ns] = size, headers[0].ref.id if headers else ""
-    found = _Read(frozenset(secrets), ends)
+    found = _Progress(frozenset(secrets), ends)
     if store_key:
         with _lock:
             _read[key] = found
@@ -73,7 +73,7 @@ def _stored(reader: Reader, store_key: str, thread_id: str) -> frozenset[str]:
 
 
 def _in_steps(reader: Reader, headers: Sequence[Header], read_before: str, *, every_state: bool) -> Iterator[str]:
-    """Every write is looked into. A state is only where the writes before it do not account for it."""
+    """Yields the secrets in every write, and in each state that the writes before it do not account for."""
     wrote_state: set[str] = set()
     wrote: dict[str | None, int | None] = {}  # each checkpoint that has writes, with its step
     for batch in batched(headers, _STEPS_AT_ONCE):

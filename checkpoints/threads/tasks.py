@@ -1,3 +1,5 @@
+"""The index's background work: its refreshes, and the runs that check threads against today's code."""
+
 from celery import shared_task
 
 from agentdebug.runs import dispatch
@@ -9,7 +11,7 @@ RUN_KINDS = {"examine": Kind("sandbox", code.perform, lambda source, problem: No
 
 @shared_task(name="agentdebug.find_due_indexes")
 def find_due_indexes() -> None:
-    """Each source gets a task of its own, so that one which hangs holds up no other."""
+    """Sends a task for each source that is due, so that a source which hangs holds up no other."""
     for source in upkeep.due_sources():
         dispatch.send(refresh_index.name, source)
 

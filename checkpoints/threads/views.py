@@ -1,3 +1,5 @@
+"""The inbox, the thread list and the debugger's page."""
+
 from dataclasses import asdict, fields
 from typing import Any
 
@@ -8,15 +10,16 @@ from django.views.decorators.http import require_POST
 from agentdebug.access import places, visibility
 from agentdebug.access.places import Place
 from agentdebug.access.roles import allowed, requires, user_of
-from agentdebug.core.errors import BadInput, Problem
+from agentdebug.core.errors import Problem
 from agentdebug.web.filters import ago, badge, visible
-from agentdebug.web.shortcuts import link, target_of, whole_number
+from agentdebug.web.shortcuts import link, target_of
 from checkpoints.history.steps import STATUSES
 from checkpoints.threads import inbox
 from checkpoints.threads.debugger import page
 from checkpoints.threads.debugger.view import View
+from checkpoints.threads.forms import InboxQuery, MuteForm, ThreadListQuery
 from checkpoints.threads.index import thread_list as index_thread_list
-from checkpoints.threads.index.thread_list import Listed, Selection
+from checkpoints.threads.index.thread_list import ListedThread, Selection
 from checkpoints.threads.registry import store_named
 
 
@@ -24,7 +27,8 @@ from checkpoints.threads.registry import store_named
 def inbox_page(request: HttpRequest) -> HttpResponse:
     user = user_of(request)
     sources = inbox.standings(user)
-    muted, trend = bool(request.GET.get("muted")), request.GET.get("trend") or "hours"
+    query = InboxQuery(request.GET).checked()
+    muted, trend = query["muted"], query["trend"] or "hours"
     groups = inbox.groups(sources, muted=muted, trend=trend)
     for group in groups:
         highest = max(group["trend"]) or 1
@@ -40,7 +44,7 @@ def inbox_page(request: HttpRequest) -> HttpResponse:
 @requires("operator", on=places.anywhere)
 @require_POST
 def mute_group(request: HttpRequest, group_id: int) -> HttpResponse:
-    inbox.mute(group_id, request.POST.get("muted") == "1", by=user_of(request))
+    inbox.mute(group_id, MuteForm(request.POST).checked()["action"] == "mute", by=user_of(request))
     return redirect("inbox")
 
 
@@ -48,27 +52,20 @@ def mute_group(request: HttpRequest, group_id: int) -> HttpResponse:
 def thread_list(request: HttpRequest, source: str) -> HttpResponse:
     user = user_of(request)
     standing = inbox.standing(source, user)
-    given: dict[str, Any] = {field.name: request.GET.get(field.name, "").strip() for field in fields(Selection)}
-    metadata = [entry for entry in request.GET.getlist("metadata") if entry.strip()]
-    selection = Selection(**{**given, "metadata": metadata, "group": whole_number(request, "group")})
-    named = Place(source, request.GET.get("q", ""))
-    if request.GET.get("open") and allowed(user, "viewer", named) and _exists(source, request.GET.get("q", "")):
-        return redirect(link("thread", source, id=request.GET["q"]))
-    context: dict[str, Any] = {
-        "source": source,
-        "standing": standing,
-        "selection": selection,
-        "sorts": index_thread_list.SORTS,
-    }
+    form = ThreadListQuery(request.GET)
+    form.full_clean()
+    given, typed_id = form.cleaned_data, form["q"].data or ""  # an id may begin or end with a space
+    if given["open"] and allowed(user, "viewer", Place(source, typed_id)) and _exists(source, typed_id):
+        return redirect(link("thread", source, id=typed_id))
+    # A refused filter is left out here, so that the links to each status still work.
+    selection = Selection(**{field.name: given[field.name] for field in fields(Selection) if field.name in given})
+    context: dict[str, Any] = {"source": source, "standing": standing, "selection": selection, "form": form}
     query = asdict(selection)
-    try:
-        threads, following = index_thread_list.page(
-            standing.index, selection, request.GET.get("after", ""), 50, standing.within
-        )
-        context["rows"] = [_row(thread, link("thread", source)) for thread in threads]
-        context["more"] = following and link("threads", source, **query, after=following)
-    except BadInput as problem:
-        context["problem"] = problem
+    if form.is_valid():
+        with form.refusals():
+            threads, following = index_thread_list.page(standing.index, selection, given["after"], 50, standing.within)
+            context["rows"] = [_row(thread, link("thread", source)) for thread in threads]
+            context["more"] = following and link("threads", source, **query, after=following)
     context["statuses"] = [
         (
             status or "",
@@ -84,7 +81,7 @@ def thread_list(request: HttpRequest, source: str) -> HttpResponse:
         group = inbox.find_group(selection.group)
         context["group"] = group.index_id == standing.index.pk and inbox.describe(group, source)
     partial = target_of(request) is not None
-    status = 400 if "problem" in context and not partial else 200
+    status = form.refused_with if form.errors and not partial else 200
     return render(request, "threads/_list.html" if partial else "threads/list.html", context, status=status)
 
 
@@ -96,7 +93,7 @@ def _exists(source: str, thread_id: str) -> bool:
         return False
 
 
-def _row(thread: Listed, base: str) -> dict[str, Any]:
+def _row(thread: ListedThread, base: str) -> dict[str, Any]:
     shown = {name: visible(getattr(thread, name)) for name in ("thread_id", "node", "graph", "summary")}
     figures = {
         "checkpoints": f"{thread.checkpoint_count:,}",

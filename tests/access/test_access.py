@@ -116,29 +116,29 @@ def test_an_administrator_manages_users_grants_and_tokens_on_their_pages(site, t
     orders = Orders(tmp_path)
     mine, other = orders.start("checkout", cents=0), orders.start("checkout", cents=0)
     site.serve(orders.url)
-    page = site.client.post("/users", {"name": "cy", "role": "none"}).url
-    token = re.search(r"adb_[\w-]+", text_of(site.client.post(page, {"do": "token"})))[0]
+    page = site.client.post("/users", {"action": "add", "name": "cy", "role": "none"}).url
+    token = re.search(r"adb_[\w-]+", text_of(site.client.post(page, {"action": "token"})))[0]
 
     def answers():
         ask = Client(HTTP_AUTHORIZATION=f"Bearer {token}").get
         return [ask("/api/v1/sources/default/thread", {"id": thread}).status_code for thread in (mine, other)]
 
     assert answers() == [403, 403]
-    grant = {"do": "grant", "granted": "viewer", "source": "default"}
+    grant = {"action": "grant", "granted": "viewer", "source": "default"}
     assert "name=value" in text_of(site.client.post(page, {**grant, "metadata": "acme"}))
     site.client.post(page, {**grant, "thread_id": mine})
     assert (answers(), "in 8 h" in text_of(site.client.get(page))) == ([200, 403], True)
     site.client.post(page, grant)
     assert answers() == [200, 200]
-    site.client.post(page, {"revoke_grant": Grant.objects.latest("pk").pk})
+    site.client.post(page, {"action": "revoke_grant", "id": Grant.objects.latest("pk").pk})
     assert answers() == [200, 403]
-    site.client.post(page, {"do": "change", "role": "viewer"})  # and no longer active
+    site.client.post(page, {"action": "change", "role": "viewer"})  # and no longer active
     assert answers() == [401, 401]
-    site.client.post(page, {"do": "change", "role": "viewer", "active": "on"})
+    site.client.post(page, {"action": "change", "role": "viewer", "active": "on"})
     assert answers() == [200, 200]
-    site.client.post(page, {"revoke_token": Credential.objects.latest("pk").pk})
+    site.client.post(page, {"action": "revoke_token", "id": Credential.objects.latest("pk").pk})
     assert answers() == [401, 401]
-    assert site.client.post("/user?person=admin", {"do": "change", "role": "none"}).status_code == 409
+    assert site.client.post("/user?person=admin", {"action": "change", "role": "none"}).status_code == 409
 
 
 def test_an_encrypted_store_opens_with_its_key_and_its_text_is_not_indexed(site, tmp_path, monkeypatch):

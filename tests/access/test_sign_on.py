@@ -271,7 +271,7 @@ def attempt(password, name="bo", **meta):
 def test_no_password_gets_round_the_provider(provider, client, bo, configure):
     sign_on(client)
     assert "signs in through Acme" in text_of(
-        client.post("/account", dict.fromkeys(["new_password1", "new_password2"], PASSWORD))
+        client.post("/account", {"action": "set_password", "new_password1": PASSWORD, "new_password2": PASSWORD})
     )
     User.objects.filter(name="ana").update(password=bo.password)
     assert [attempt(PASSWORD, name) for name in ("ana", "bo")] == [200, 302]

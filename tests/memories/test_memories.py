@@ -132,7 +132,9 @@ def test_it_takes_its_own_permission_and_is_audited(site, tmp_path):
     assert site.api("memory/item", **profile)["value"]["password"] == {"$masked": True}
     site.api("memory/item", 403, **profile, reveal=True)
     grants.grant(user, "viewer", "default", permissions=["reveal"], by=admin)
-    assert "hunter2" in text_of(site.client.post("/sources/default/memory/item?namespace=users.u_1&key=profile"))
+    page = "/sources/default/memory/item?namespace=users.u_1&key=profile"
+    assert site.client.post(page).status_code == 400
+    assert "hunter2" in text_of(site.client.post(page, {"action": "reveal"}))
     assert [(e["action"], e["key"]) for e in audit.entries("memory.")] == [
         ("memory.revealed", "profile"),
         ("memory.read", "profile"),

@@ -1,4 +1,4 @@
-"""The difference between two states, ready for a page."""
+"""Lays out the difference between two states for a page."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -21,9 +21,9 @@ CHANGES_SHOWN = 60
 def cards(
     changes: Sequence[Change], view: View | None, lengths: dict[str, int], *, whole: bool = False
 ) -> list[dict[str, Any]]:
-    """One for each changed value. Items that came to or left one list share a card.
+    """Returns a card for each changed value. Items that came to or left one list share a card.
 
-    With `whole` nothing is cut or left out, as a reviewer must see all that they approve.
+    With `whole` nothing is cut or left out, because a reviewer must see all that they approve.
     """
     found: list[dict[str, Any]] = []
     for change in changes:
@@ -77,7 +77,7 @@ def lines(change: Change, view: View | None) -> list[dict[str, Any]]:
 
 
 def across_threads(old: State, new: State) -> Difference:
-    """Unrelated threads share no message ids, so their messages are matched by content and place."""
+    """Compares the states of two threads. Messages that share no id are matched by content and place."""
     before, after = old.channels, new.channels
     ids = [
         {item.get("id") for item in walk(side) if is_message(item) and type(item.get("id")) is str}

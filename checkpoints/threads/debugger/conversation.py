@@ -1,4 +1,4 @@
-"""Messages as a conversation: each call beside its result and its operation."""
+"""Shows messages as a conversation, with each tool call beside its result and its operation."""
 
 import json
 from collections.abc import Sequence
@@ -49,7 +49,7 @@ def conversations(state: State, view: View, operations: Sequence[Operation], ski
 def _paired(
     messages: list[Value], shown: range, channel: str, view: View, operations: Sequence[Operation]
 ) -> list[dict[str, Any]]:
-    """A result goes under its call only if it directly follows it. One that is out of place stays there."""
+    """Returns the bubbles, with each result under its call. A result that is out of place stays where it is."""
     bubbles: list[dict[str, Any]] = []
     waiting: dict[str, dict[str, Any]] = {}
     called = {str(call["id"]) for message in messages for call in calls_of(message)}
@@ -141,7 +141,7 @@ def _block(item: Value, role: str) -> dict[str, Any]:
 
 
 def _attachment(kind: str, fields: dict[Any, Value]) -> str:
-    """Its type and size. Neither its content nor its address is ever loaded."""
+    """Describes an attachment by its type and size. Neither its content nor its address is ever loaded."""
     if not any(word in kind for word in ("image", "file", "document", "audio", "video", "text-plain")):
         return ""
     inner = next((part for key in ("source", kind) if (part := fields_of(fields.get(key)))), fields)

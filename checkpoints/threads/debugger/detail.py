@@ -1,4 +1,4 @@
-"""The selected step, one tab at a time."""
+"""Builds the tabs that show the selected step."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -37,6 +37,8 @@ _OPERATIONS_SHOWN = 100
 
 @dataclass
 class Detail:
+    """Builds the context of one tab. Each name in `TABS` has a method here, such as `_changes`."""
+
     reader: Reader
     source: str
     user: User
@@ -45,7 +47,6 @@ class Detail:
     parent: Step | None
     subgraphs: Subgraphs
     operations: Sequence[Operation]
-    offset: int
 
     @cached_property
     def ref(self) -> Ref:
@@ -66,8 +67,8 @@ class Detail:
 
     def _changes(self) -> dict[str, Any]:
         difference, against = self._difference()
-        shown = difference.changes[self.offset : self.offset + changes.CHANGES_SHOWN]
-        rest = len(difference.changes) - self.offset - len(shown)
+        shown = difference.changes[self.view.offset : self.view.offset + changes.CHANGES_SHOWN]
+        rest = len(difference.changes) - self.view.offset - len(shown)
         return {
             "cards": changes.cards(shown, self.view.only("ns", "at", "start", "filter", "q"), difference.lengths),
             "against": against,
@@ -76,7 +77,7 @@ class Detail:
             "unchanged": [documents.label_of((key,)) for key in difference.unchanged],
             "caveats": difference.caveats.items(),
             "withheld": [(key, size(count)) for key, count in difference.withheld.items()],
-            "more": rest > 0 and {"count": rest, "url": self.view.url(offset=self.offset + len(shown))},
+            "more": rest > 0 and {"count": rest, "url": self.view.url(offset=self.view.offset + len(shown))},
         }
 
     def _difference(self) -> tuple[Difference, str]:
@@ -97,7 +98,7 @@ class Detail:
         return states.between(None, self.ref, self.max_bytes), missing
 
     def _named_step(self, text: str) -> Ref:
-        """A checkpoint id, or a step's number."""
+        """Finds a checkpoint by its id or by its step's number."""
         if not text.removeprefix("-").isdecimal() or len(text) > 9:
             return self.reader.locate(self.ref.thread_id, text)
         start = None
@@ -112,7 +113,7 @@ class Detail:
         state = self.reader.states.at(self.ref, max_bytes=4 * self.max_bytes)
         return {
             "conversations": conversation.conversations(
-                state, self.view.but(tab="conversation"), self.operations, self.offset
+                state, self.view.but(tab="conversation"), self.operations, self.view.offset
             ),
             "withheld": [(key, size(count)) for key, count in state.sizes.items() if count > 4 * self.max_bytes],
             "unreadable": state.unreadable,
@@ -133,7 +134,7 @@ class Detail:
 
     def _history(self) -> dict[str, Any]:
         if not self.view.path:
-            raise BadInput("Name the value, as in &path=refund.cents.")
+            raise BadInput("The history tab shows one value. Name it in the address, as in &path=refund.cents.")
         path = parse_path(self.view.path)
         revisions = blame(self.reader, self.ref, path, _REVISIONS_SHOWN + 1)
         caveat = self.reader.states.at(self.ref, [str(path[0])], 0).caveats.get(str(path[0]))
@@ -158,7 +159,7 @@ class Detail:
         sections = [("Run from this checkpoint", step, step.tasks)]
         if self.parent and not self.row.due:
             sections.insert(0, ("Made this checkpoint", self.parent, makers(step, self.parent)))
-        window = slice(self.offset, self.offset + _TASKS_SHOWN)
+        window = slice(self.view.offset, self.view.offset + _TASKS_SHOWN)
         more = max(len(tasks) for _, _, tasks in sections) > window.stop
         return {
             "sections": [
@@ -202,11 +203,11 @@ class Detail:
         listed = self.operations
         if len(listed) > _OPERATIONS_SHOWN:  # a workflow can have thousands
             listed = sorted(listed, key=lambda op: (op.checkpoint_id != here, op.settled))
-        end = self.offset + _OPERATIONS_SHOWN
+        end = self.view.offset + _OPERATIONS_SHOWN
         return {
             "operations": [
                 {**operations.describe(self.source, op), "here": op.checkpoint_id == here}
-                for op in listed[self.offset : end]
+                for op in listed[self.view.offset : end]
             ],
             "more": len(listed) > end and {"count": len(listed) - end, "url": self.view.url(offset=end)},
         }

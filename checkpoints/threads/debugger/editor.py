@@ -1,4 +1,4 @@
-"""The form rows in which forks and repairs are given their edits."""
+"""The editor, in whose rows a person types the edits of a fork or a repair."""
 
 import json
 from collections.abc import Iterator
@@ -10,7 +10,6 @@ from django.http import HttpRequest, HttpResponse
 from agentdebug.access.reads import note_read
 from agentdebug.access.roles import user_of
 from agentdebug.core.errors import BadInput, NotFound
-from agentdebug.core.parsing import parse_json
 from agentdebug.masking import mask, under_secret
 from agentdebug.web.shortcuts import link
 from checkpoints.history.due_tasks import START, UNNAMED
@@ -20,6 +19,7 @@ from checkpoints.history.values import Path, Value, children, is_message, walk
 from checkpoints.threads import documents
 from checkpoints.threads.debugger import tree
 from checkpoints.threads.debugger.timeline import named, one_line
+from checkpoints.threads.forms import EditorQuery, EditorRowsForm
 from checkpoints.threads.registry import source_of
 
 _SUGGESTIONS = 300
@@ -27,6 +27,7 @@ _MAX_EDITED_CHARACTERS = 2**20
 
 
 def context(request: HttpRequest, source: str, thread_id: str, at: str) -> dict[str, Any]:
+    """Returns what a page with the editor needs: the step, its nodes and tools, suggested paths, and the rows."""
     opened = source_of(source, thread_id)
     with opened.read() as reader:
         step = reader.step(reader.locate(thread_id, at)) if at else reader.head(thread_id)
@@ -35,7 +36,6 @@ def context(request: HttpRequest, source: str, thread_id: str, at: str) -> dict[
         nodes = {name for seen in reader.page(thread_id, ref.ns).steps for name in seen.next} - {START, UNNAMED}
         latest = reader.states.at(reader.head(thread_id).header.ref, max_bytes=2**20).channels
     note_read(user_of(request), source, thread_id)
-    rows = list(zip(request.POST.getlist("path"), request.POST.getlist("value"), strict=False))
     return {
         "source": source,
         "ref": ref,
@@ -49,14 +49,14 @@ def context(request: HttpRequest, source: str, thread_id: str, at: str) -> dict[
             (documents.label_of(path), one_line(value, path)[:80])
             for path, value in islice(_parts(channels), _SUGGESTIONS)
         ],
-        "rows": rows or [(request.GET.get("path", ""), "")],
+        "rows": EditorRowsForm(request.POST).rows() or [(EditorQuery(request.GET).checked()["path"], "")],
         "typed": request.POST,
         "back": link("thread", source, id=thread_id, ns=ref.ns, at=ref.id),
     }
 
 
 def _parts(channels: dict[str, Value]) -> Iterator[tuple[Path, Value]]:
-    """Paths worth offering. Of a list only the end, which is where trouble usually is."""
+    """Yields the paths that are worth suggesting. Of a list it takes only the end, where trouble usually is."""
 
     def within(path: Path, value: Value) -> Iterator[tuple[Path, Value]]:
         yield path, value
@@ -71,11 +71,11 @@ def _parts(channels: dict[str, Value]) -> Iterator[tuple[Path, Value]]:
 
 
 def respond(request: HttpRequest, source: str, thread_id: str, at: str) -> HttpResponse:
-    """The present value at a path, to start an edit from. Empty if there is none."""
+    """Answers with the present value at a path, to start an edit from. The answer is empty if there is none."""
     with source_of(source, thread_id).read() as reader:
         ref = reader.locate(thread_id, at) if at else reader.head(thread_id).header.ref
         try:
-            path = parse_path(request.GET.get("value_of", ""))
+            path = parse_path(EditorQuery(request.GET).checked()["value_of"])
             text = json.dumps(mask(tree.value_at(reader, ref, path), path), indent=2, ensure_ascii=False)
         except (BadInput, NotFound):
             text = ""
@@ -87,11 +87,6 @@ def respond(request: HttpRequest, source: str, thread_id: str, at: str) -> HttpR
 
 
 def typed_values(request: HttpRequest) -> dict[str, Value]:
-    """Empty rows are passed over."""
-    values = {}
-    for path, text in zip(map(str.strip, request.POST.getlist("path")), request.POST.getlist("value"), strict=False):
-        if text.strip() and not path:
-            raise BadInput(f"Give the path for the value {text.strip()[:40]!r}.")
-        if path:
-            values[path] = parse_json(text, f"The value for {path}")
+    """Returns the values that were typed into the editor, by their paths. Empty rows are left out."""
+    values: dict[str, Value] = EditorRowsForm(request.POST).checked()["values"]
     return values

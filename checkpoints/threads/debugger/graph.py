@@ -1,4 +1,4 @@
-"""The graph and the path that was taken through it. The browser lays it out."""
+"""Describes the graph and the path that a thread took through it. The browser lays it out."""
 
 from collections import Counter
 from typing import Any
@@ -12,7 +12,7 @@ _END = "__end__"
 
 
 def drawing(steps: dict[str, Step], head: Step, report: dict[str, Any] | None) -> dict[str, Any] | None:
-    """Edges from today's code if we have it, and every transition seen in these steps."""
+    """Returns the nodes and edges: those of today's code if it was checked, and those that these steps took."""
     taken: Counter[tuple[str, str]] = Counter()
     for step in steps.values():
         parent = steps.get(step.header.parent_id or "")
@@ -33,7 +33,7 @@ def drawing(steps: dict[str, Step], head: Step, report: dict[str, Any] | None) -
 
 
 def _transitions(parent: Step, step: Step) -> set[tuple[str, str]]:
-    """Where tasks ran in parallel, their own writes say which led where."""
+    """Returns the edges from one step to the next. The writes of parallel tasks say which task led where."""
     targets = set(step.next) - {START} or {_END}
     if len(parent.tasks) == 1:
         return {(name, target) for name in parent.next for target in targets}

@@ -25,7 +25,9 @@ _CURRENT = ' aria-current="step"'
 
 
 @dataclass
-class Stretch:
+class TimelinePage:
+    """The part of a timeline that one page shows."""
+
     rows: list[Row]
     older: str | None = None
     newer: str | None = None
@@ -35,15 +37,15 @@ class Stretch:
 
 def stretch(
     reader: Reader, timeline: Timeline, view: View, extent: Extent, selected: Ref | None, latest: Sequence[Step] = ()
-) -> Stretch:
-    """`latest` are the timeline's first steps, if they have been read already."""
+) -> TimelinePage:
+    """Chooses the rows to show. `latest` holds the newest steps, if they have been read already."""
     if view.q:
         return _found(reader, timeline, view)
     start = view.start or None
     near_the_top = selected and not extent.skewed and any(step.id == selected.id for step in latest[: PAGE // 2 + 1])
     if selected and selected.ns == view.ns and not (start or view.filter or near_the_top):
         start = reader.newer(selected, PAGE // 2, skewed=extent.skewed)
-    result = Stretch([])
+    result = TimelinePage([])
     if start and start != (top := reader.ordered(view.id, view.ns, None, 1, skewed=extent.skewed)[0].ref.id):
         result.newer = reader.newer(Ref(view.id, view.ns, start), PAGE, skewed=extent.skewed) or top
     scanned = 0
@@ -71,7 +73,7 @@ def _page(reader: Reader, view: View, extent: Extent, start: str | None, limit: 
 
 
 def _continued(reader: Reader, page: Page, extent: Extent) -> set[str]:
-    """The parents of the steps just above this page."""
+    """Returns the ids of the checkpoints that the steps just above this page continue from."""
     if not page.steps or (page.steps[0].id == extent.head_id and not extent.skewed):
         return set()
     top = page.steps[0].header.ref
@@ -80,7 +82,7 @@ def _continued(reader: Reader, page: Page, extent: Extent) -> set[str]:
 
 
 def _mark_abandoned(reader: Reader, rows: list[Row], page: Page, extent: Extent) -> None:
-    """A page without a branching cannot tell, and need not pay for the whole tree."""
+    """Marks the rows that are off the way to the head. Only a page that branches pays for reading the whole tree."""
     links = [(step.header.parent_id, older.id) for step, older in zip(page.steps, page.steps[1:], strict=False)]
     if extent.skewed or any(parent != older for parent, older in links):
         ref = page.steps[0].header.ref
@@ -90,7 +92,7 @@ def _mark_abandoned(reader: Reader, rows: list[Row], page: Page, extent: Extent)
             row.abandoned = row.step.id not in current and (row.step.id > oldest or extent.skewed)
 
 
-def _found(reader: Reader, timeline: Timeline, view: View) -> Stretch:
+def _found(reader: Reader, timeline: Timeline, view: View) -> TimelinePage:
     hits, more = search(reader, view.id, view.q, mask, PAGE)
     rows = []
     for hit in reversed(hits):
@@ -98,11 +100,11 @@ def _found(reader: Reader, timeline: Timeline, view: View) -> Stretch:
         row.summary, row.subgraphs = visible(hit.excerpt), []
         rows.append(row)
     note = f"These are the latest {len(rows)} steps that wrote it." if more else ""
-    return Stretch(rows, note=note if rows else "No step wrote that text. Secrets are not searched.")
+    return TimelinePage(rows, note=note if rows else "No step wrote that text. Secrets are not searched.")
 
 
 def blocks(rows: list[Row], view: View, selected: Row | None) -> list[dict[str, Any]]:
-    """Plain and folded runs of rows."""
+    """Splits the rows into plain blocks and folded loops."""
     longest = max((row.seconds or 0 for row in rows if not row.tone), default=0) or 1
     links = view.only("start", "filter", "q")
 
@@ -134,7 +136,7 @@ def blocks(rows: list[Row], view: View, selected: Row | None) -> list[dict[str, 
 
 
 def _link(row: Row, url: str, current: bool, longest: float) -> SafeString:
-    """Written here, as a template takes a tenth of the page's time over these."""
+    """Returns one row as HTML. A template would spend a tenth of the page's time on these rows."""
     classes = " ".join([row.tone, "due" * row.due, "abandoned" * row.abandoned, "erred" * ("errors" in row.kinds)])
     tags = "".join(
         f'<span class="tag {tone}">{escape(text)}</span>'
@@ -150,7 +152,7 @@ def _link(row: Row, url: str, current: bool, longest: float) -> SafeString:
 
 
 def _loop_at(rows: list[Row], position: int) -> tuple[int, int]:
-    """A turn that starts with new input is a conversation, not a loop."""
+    """Returns the length and the number of turns of the loop that starts here. New input ends a loop."""
     for period in (1, 2, 3, 4):
         length = 0
         for row in rows[position:]:

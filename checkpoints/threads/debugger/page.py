@@ -13,7 +13,7 @@ from agentdebug.access.reads import note_read
 from agentdebug.access.roles import require, user_of
 from agentdebug.core.errors import BadInput, NotFound, Problem
 from agentdebug.masking import mask
-from agentdebug.web.shortcuts import link, target_of, whole_number
+from agentdebug.web.shortcuts import link, target_of
 from checkpoints.doctor.case import WRITE_BYTES, Case
 from checkpoints.doctor.diagnosis import diagnose
 from checkpoints.doctor.findings import Finding
@@ -32,6 +32,7 @@ from checkpoints.threads.debugger import graph, layout, tree
 from checkpoints.threads.debugger.detail import Detail
 from checkpoints.threads.debugger.timeline import Row, Timeline, named
 from checkpoints.threads.debugger.view import FILTERS, View
+from checkpoints.threads.forms import DebuggerQuery
 from checkpoints.threads.index import code, contents, heads
 from checkpoints.threads.registry import source_of
 from ledger.recorded import Recorded
@@ -46,20 +47,22 @@ _FIXABLE_NOTES = ("missing-tool-result", "repeated-prompt", "doubled-list", "unp
 
 
 def respond(request: HttpRequest, name: str, template: str = "threads/thread.html", **extra: Any) -> HttpResponse:
-    view = View.of(request, name)
+    """Answers a request for the debugger. A fork's page passes its own template and `extra` context."""
+    query = DebuggerQuery(request.GET).checked()
+    view = View.of(name, query)
     require(user_of(request), "viewer", "read this thread", Place(name, view.id))
     if view.other:
         require(user_of(request), "viewer", "read this thread", Place(view.other_source or name, view.other))
     source = source_of(name, view.id)
     with source.read() as reader:
         debugger = Debugger(request, source, reader, view)
-        match request.GET.get("part") or target_of(request):
+        match query["part"] or target_of(request):
             case "pulse":
-                return debugger.pulse()
+                return debugger.pulse(query["seen"])
             case "findings":
                 template, context = "threads/_findings.html", debugger.findings(debugger.case())
             case "branch":
-                path, offset = parse_path(view.path), whole_number(request, "offset")
+                path, offset = parse_path(view.path), view.offset
                 ref = reader.header(Ref(view.id, view.ns, view.at)).ref
                 template, context = "threads/_branch.html", {"branch": tree.branch(reader, ref, path, view, offset)}
             case "rows":
@@ -90,6 +93,8 @@ def respond(request: HttpRequest, name: str, template: str = "threads/thread.htm
 
 
 class Debugger:
+    """Builds the context for each part of the page, from one read of the thread."""
+
     def __init__(self, request: HttpRequest, source: Source, reader: Reader, view: View) -> None:
         self._request, self._source, self._reader, self._view = request, source, reader, view
         self._subgraphs = Subgraphs(reader, view.id)
@@ -102,8 +107,9 @@ class Debugger:
             self._operations, self._entries, self._ledger_problem = [], [], str(problem)
         self._timeline = Timeline(reader, self._subgraphs, self._operations)
 
-    def pulse(self) -> HttpResponse:
-        if self._request.GET.get("seen") == fingerprint(self._reader, self._view.id):
+    def pulse(self, seen: str) -> HttpResponse:
+        """Tells an open page whether its thread has moved. `seen` is the fingerprint that the page was given."""
+        if seen == fingerprint(self._reader, self._view.id):
             return HttpResponse(status=204)
         latest = self._view.only("tab", "path", "follow").url()
         if self._view.follow:
@@ -226,10 +232,8 @@ class Debugger:
         due = bool(self._view.due and step.tasks)
         row: Row = self._timeline.due(step) if due else self._timeline.made(step, parent)
         view = self._view.but(ns=ref.ns, at=ref.id, due="1" if due else "", follow="")
-        offset, user = whole_number(self._request, "offset"), user_of(self._request)
-        detail = Detail(
-            self._reader, self._source.name, user, view, row, parent, self._subgraphs, self._operations, offset
-        )
+        user = user_of(self._request)
+        detail = Detail(self._reader, self._source.name, user, view, row, parent, self._subgraphs, self._operations)
         try:
             context = detail.context()
         except (BadInput, NotFound) as problem:  # a path or step that this checkpoint lacks leaves the rest usable

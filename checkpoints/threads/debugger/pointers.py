@@ -1,4 +1,4 @@
-"""The pointers to S3 inside a value. The app above this one opens them."""
+"""Finds the pointers to S3 inside a value. The `objects` app opens them."""
 
 from itertools import islice
 from typing import Any

@@ -89,7 +89,7 @@ class Timeline:
             self._operations.setdefault(operation.checkpoint_id, []).append(operation)
 
     def rows(self, page: Page, continued: set[str] | None = None) -> list[Row]:
-        """Oldest first. `continued` names steps that are known to have been completed by a later page."""
+        """Returns the rows, oldest first. `continued` names the steps that a later page is known to complete."""
         steps = {**page.parents, **{step.id: step for step in page.steps}}
         completed = {s.header.parent_id for s in page.steps if s.header.source == "loop"} | (continued or set())
         rows: list[Row] = []
@@ -112,6 +112,7 @@ class Timeline:
         return rows
 
     def made(self, step: Step, parent: Step | None) -> Row:
+        """Returns the row for a checkpoint, which describes the tasks that made it."""
         tasks = makers(step, parent)
         row = Row(step, title_of(step, parent), nodes=[task.name for task in tasks])
         if step.header.source in ("update", "fork"):
@@ -142,6 +143,7 @@ class Timeline:
         return _finished(row)
 
     def due(self, step: Step) -> Row:
+        """Returns the row for the tasks that run from a checkpoint and have not made the next one."""
         status, deciding = step.verdict()
         row = Row(step, named(step.tasks), due=True, nodes=[task.name for task in step.tasks])
         self._describe(row, [write for task in step.tasks for write in task.output])

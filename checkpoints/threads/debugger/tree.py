@@ -1,4 +1,4 @@
-"""State as a tree whose branches load when they are opened."""
+"""Shows a state as a tree whose branches load when they are opened."""
 
 from typing import Any
 
@@ -55,7 +55,7 @@ def value_at(reader: Reader, ref: Ref, path: Path) -> Value:
 
 
 def text_of(value: Value, path: Path) -> str:
-    """Masked whole, so that no secret slips through by straddling two parts."""
+    """Returns a leaf as text. It is masked before it is paged, so that no secret escapes by straddling two pages."""
     shown = mask(value, path)
     if form_of(shown) == "$opaque":
         return str(shown["reason"])

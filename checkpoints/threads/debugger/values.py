@@ -1,4 +1,4 @@
-"""A value as text for a page, bounded whatever its size."""
+"""Turns a value of any size into a bounded text for a page."""
 
 import json
 import re
@@ -21,7 +21,7 @@ _WORD = re.compile(r"\w+|\s+|.", re.DOTALL)
 
 
 def as_text(value: Value, path: Path = ()) -> tuple[str, bool]:
-    """Masked, and whether it was cut."""
+    """Returns the value as masked text, and whether that text was cut."""
     sample = clipped(value, SHOWN_CHARACTERS, _ITEMS, 8)
     shown = mask(sample, path)
     if type(shown) is str:
@@ -35,7 +35,7 @@ def as_text(value: Value, path: Path = ()) -> tuple[str, bool]:
 
 
 def marked(old: str, new: str) -> tuple[SafeString, SafeString]:
-    """Both texts with the words that differ marked, and long equal stretches left out."""
+    """Returns both texts with the words that differ marked, and with long equal stretches left out."""
     start = _common(old, new)
     end = _common(old[start:][::-1], new[start:][::-1])
     start, end = max(0, start - _CONTEXT), max(0, end - _CONTEXT)
@@ -57,7 +57,7 @@ def marked(old: str, new: str) -> tuple[SafeString, SafeString]:
 
 
 def _common(left: str, right: str) -> int:
-    """The length of the shared start, by halving: a loop over megabytes is too slow."""
+    """Returns the length of the start that both texts share. It bisects, because a loop over megabytes is too slow."""
     low, high = 0, min(len(left), len(right))
     while low < high:
         middle = (low + high + 1) // 2

@@ -1,14 +1,13 @@
-"""All that the debugger shows follows from its URL."""
+"""The debugger's address. Everything that the debugger shows follows from it."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any
 from urllib.parse import quote, unquote
 
-from django.http import HttpRequest
 from django.urls import reverse
 
-from agentdebug.core.errors import BadInput
 from checkpoints.history.storage.rows import Ref
 
 TABS = ("changes", "conversation", "state", "tasks", "operations", "raw", "history")
@@ -17,6 +16,8 @@ FILTERS = ("", "model", "tools", "errors", "edits")
 
 @dataclass(frozen=True)
 class View:
+    """Holds the parameters of the debugger's address, and makes links that change some of them."""
+
     base: str
     id: str
     ns: str = ""
@@ -31,22 +32,17 @@ class View:
     filter: str = ""
     q: str = ""
     follow: str = ""
-    offset: str = ""
+    offset: int = 0
     whole: str = ""  # large values were asked for
 
     @classmethod
-    def of(cls, request: HttpRequest, source: str) -> "View":
-        if "id" not in request.GET:
-            raise BadInput("Name the thread, as in ?id=support-1041.")
-        given = {field.name: request.GET.get(field.name, "") for field in fields(cls)[1:]}
-        view = cls(reverse("thread", args=[source]), **given)
-        if view.tab not in ("", *TABS) or view.filter not in FILTERS:
-            raise BadInput(f"tab must be one of {', '.join(TABS)}, and filter one of {', '.join(FILTERS[1:])}.")
-        return view
+    def of(cls, source: str, query: Mapping[str, Any]) -> "View":
+        """Builds a view from the cleaned values of a `DebuggerQuery`."""
+        return cls(reverse("thread", args=[source]), **{field.name: query[field.name] for field in fields(cls)[1:]})
 
     @cached_property
     def _given(self) -> dict[str, str]:
-        return {f.name: _quoted(value) for f in fields(self)[2:] if (value := getattr(self, f.name))}
+        return {f.name: _quoted(str(value)) for f in fields(self)[2:] if (value := getattr(self, f.name))}
 
     @property
     def source(self) -> str:
@@ -64,7 +60,7 @@ class View:
     def to(self, ref: Ref, **changes: Any) -> str:
         return self.only().url(ns=ref.ns, at=ref.id, **changes)
 
-    def but(self, **changes: str) -> "View":
+    def but(self, **changes: Any) -> "View":
         return replace(self, **changes)
 
 

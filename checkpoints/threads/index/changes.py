@@ -13,7 +13,10 @@ _SCAN_SECONDS_A_THREAD = 1e-5
 
 
 def changed_threads(index: SourceIndex, catalogue: Catalogue) -> set[str]:
-    """Moves the index's marks. They are saved only once the threads have been read again."""
+    """Returns the threads that changed, and moves the index's marks.
+
+    The caller saves the marks only after it has read those threads again.
+    """
     pulse = catalogue.pulse()
     changed: set[str] = set()
     explained = False
@@ -33,7 +36,7 @@ def changed_threads(index: SourceIndex, catalogue: Catalogue) -> set[str]:
 
 
 def start_watching(index: SourceIndex, catalogue: Catalogue) -> list[str]:
-    """Every thread there is. The probes that read whole tables wait as if they had just done so."""
+    """Returns the id of every thread. The probes that read whole tables then wait as if they had just run."""
     changed_threads(index, catalogue)
     thread_ids = catalogue.thread_ids()
     for probe in _probes(index, catalogue):
@@ -46,7 +49,7 @@ def _probes(index: SourceIndex, catalogue: Catalogue) -> list[Probe]:
 
 
 def _census(index: SourceIndex, catalogue: Catalogue) -> Callable[[Any], tuple[set[str], Any]]:
-    """Row counts alone show deletions. The first census is left to the first build."""
+    """Returns a probe that compares row counts, which alone show deletions. Its first run is left to the build."""
 
     def run(mark: Any) -> tuple[set[str], Any]:
         if mark is None:

@@ -1,4 +1,4 @@
-"""Holds indexed threads against today's code: unfinished ones in the background, any other when it is opened."""
+"""Checks indexed threads against today's code: unfinished ones in the background, any other when it is opened."""
 
 import time
 from collections.abc import Iterator
@@ -16,7 +16,7 @@ from checkpoints.sources.stores import Store
 from checkpoints.threads import examination
 from checkpoints.threads.index import heads
 from checkpoints.threads.index.contents import save
-from checkpoints.threads.models import IndexedThread, SourceIndex
+from checkpoints.threads.models import IndexedThread, SourceIndex, ThreadStatus
 from checkpoints.threads.registry import store_named
 
 _THREADS_A_RUN = 500
@@ -34,13 +34,13 @@ def ask_if_due(store: Store, index: SourceIndex) -> None:
     threads = IndexedThread.objects.filter(index=index)
     if stamp != last["stamp"]:
         threads.filter(code_report__isnull=False).update(code_report=None, examine_at=heads.AT_ONCE)
-        threads.exclude(status="done").update(code_due=True)
+        threads.exclude(status=ThreadStatus.DONE).update(code_due=True)
     if stamp and threads.filter(code_due=True).exists():
         ask(store, index.pk)
 
 
 def _stamp(store: Store) -> str:
-    """Changes with a deploy. Empty where there is no code to check against."""
+    """Returns a key that changes with each deploy. It is empty if there is no code to check against."""
     if not can_check(store):
         return ""
     project = load_project(store.config)
@@ -83,7 +83,10 @@ def perform(name: str, claim: Claim) -> None:
 
 
 def _due(store: Store, claim: Claim) -> Iterator[IndexedThread]:
-    """Importing the agent is most of a check's cost, so it stays loaded while people keep opening threads."""
+    """Yields the threads to check, and lingers for more.
+
+    Importing the agent is most of a check's cost, so the agent stays loaded while people keep opening threads.
+    """
     due = IndexedThread.objects.filter(index=heads.index_of(store), code_due=True).order_by("-updated_at")
     stamp, checked_at, idle_since = _stamp(store), dict[int, float](), 0.0
     while True:

@@ -34,7 +34,7 @@ _NO_TEXT = ("$bytes", "$masked", "$opaque", "$ndarray")
 
 
 def index_text(index: SourceIndex, catalogue: Catalogue, reader: Reader, seconds: float) -> bool:
-    """Whether there was any to do."""
+    """Indexes the words of the threads that are due, for about `seconds`. Returns whether any thread was due."""
     due = IndexedThread.objects.filter(index=index, text_due=True).order_by("-updated_at")
     threads = {thread.thread_id: thread for thread in due[: min(_TEXT_BATCH, catalogue.threads_at_once)]}
     steps = reader.steps(reader.rows.headers([Ref(t.thread_id, "", t.head_id) for t in threads.values()]))
@@ -62,7 +62,7 @@ def index_text(index: SourceIndex, catalogue: Catalogue, reader: Reader, seconds
 
 
 def _text_of(step: Step, state: State) -> tuple[str, str]:
-    """What the thread says, and its line in the list."""
+    """Returns the thread's searchable text, and its line in the list."""
     errors = [task.error_text for task in step.tasks]
     questions = [question.value for question in step.open_questions]
     shown = mask([errors, questions, step.next, {key: _said(part) for key, part in state.channels.items()}])
@@ -70,7 +70,7 @@ def _text_of(step: Step, state: State) -> tuple[str, str]:
 
 
 def save(threads: Sequence[IndexedThread], *names: str) -> list[IndexedThread]:
-    """Stores these fields, except where the thread has moved since it was read: that one stays due."""
+    """Stores these fields and returns the saved threads. A thread that moved since it was read stays due."""
     fields: list[Any] = [IndexedThread._meta.get_field(name) for name in (*names, *_VERSION)]
     assigned, same = (
         separator.join(f"{name} = %s" for name in part) for separator, part in ((", ", names), (" AND ", _VERSION))
@@ -89,7 +89,7 @@ def _labels(step: Step) -> Iterator[str]:
 
 
 def _said(value: Value) -> Value:
-    """Most of a stored message is metadata, which need not be masked only to be left out."""
+    """Strips messages of their metadata, which need not be masked only to be left out."""
     if type(value) is list:
         return [{key: item[key] for key in _SAID if key in item} if is_message(item) else item for item in value]
     return value
@@ -129,7 +129,10 @@ def examine(
     ledger: Callable[[list[str]], dict[str, list[Entry]]],
     seconds: float,
 ) -> bool:
-    """Whether there was any to do. Finished threads wait until search works."""
+    """Runs the doctor on the threads that are due, for about `seconds`. Returns whether any thread was due.
+
+    Finished threads wait until search works.
+    """
     known = IndexedThread.objects.filter(index=index)
     due = known.filter(examine_at__lte=time.time()).order_by("examine_at", "-updated_at")
     if known.filter(text_due=True)[_TEXT_BATCH:].exists():
@@ -161,6 +164,6 @@ def examine(
 
 
 def report_on(thread: IndexedThread) -> dict[str, Value] | None:
-    """What today's code made of the thread, unless that was about an earlier head."""
+    """Returns what today's code made of the thread, or None if that report is about an earlier head."""
     report: dict[str, Value] | None = thread.code_report
     return report if report and report["head_id"] == thread.head_id else None

@@ -17,7 +17,7 @@ _EMPTY_SECONDS = 3600  # a group that fills again this soon, as after a deploy, 
 
 
 def record(index: SourceIndex, problems: dict[IndexedThread, Sequence[Finding]]) -> None:
-    """Replaces what is known of these threads. Call it in a transaction."""
+    """Replaces the problems that are recorded for these threads. Call it in a transaction."""
     earlier = Sighting.objects.filter(thread__in=list(problems))
     touched = set(earlier.values_list("group_id", flat=True))
     earlier.delete()

@@ -23,6 +23,8 @@ Condition = tuple[str, list[Any]]
 
 @dataclass(frozen=True)
 class Selection:
+    """The filters and the order of a list of threads."""
+
     status: str = ""
     graph: str = ""
     node: str = ""
@@ -34,7 +36,9 @@ class Selection:
     sort: str = ""
 
 
-class Listed(NamedTuple):
+class ListedThread(NamedTuple):
+    """One thread in a list, with the columns that the list reads from the index."""
+
     id: int
     thread_id: str
     status: str
@@ -49,35 +53,38 @@ class Listed(NamedTuple):
 
 def page(
     index: SourceIndex, selection: Selection, after: str = "", limit: int = 50, within: Sequence[Grant] | None = None
-) -> tuple[list[Listed], str]:
-    """The threads, and the `after` of the next page if there is one. `within` keeps to what those grants cover."""
+) -> tuple[list[ListedThread], str]:
+    """Returns a page of threads, and the `after` of the next page if there is one.
+
+    With `within`, only the threads that those grants cover are listed.
+    """
     if (selection.sort or "newest") not in SORTS:
-        raise BadInput(f"sort must be one of: {', '.join(SORTS)}.")
+        raise BadInput(f"The sort must be one of: {', '.join(SORTS)}.")
     column, descending = SORTS[selection.sort or "newest"]
     conditions = [*_conditions(index, selection), *([] if within is None else [_granted(within)])]
     if after:
         found = re.fullmatch(r"(-?\d{1,15}(?:\.\d{1,20})?)_(\d{1,18})", after)
         if not found:
-            raise BadInput("after must be the value that the page before gave as next.")
+            raise BadInput("The value of `after` must be the `next` that the page before gave.")
         value = float(found[1]) if column == "updated_at" else int(float(found[1]))
         conditions.append((f"({column}, id) {'<' if descending else '>'} (%s, %s)", [value, int(found[2])]))
     direction = "DESC" if descending else "ASC"
     # Plain SQL, as building this query through the ORM takes several times longer than running it.
     with connection.cursor() as cursor:
         cursor.execute(
-            f"SELECT {', '.join(Listed._fields)} FROM {IndexedThread._meta.db_table}"
+            f"SELECT {', '.join(ListedThread._fields)} FROM {IndexedThread._meta.db_table}"
             f" WHERE {' AND '.join(sql for sql, _ in conditions)}"
             f" ORDER BY {column} {direction}, id {direction} LIMIT {int(limit) + 1}",
             [param for _, params in conditions for param in params],
         )
-        rows = [Listed._make([unescaped(c) if type(c) is str else c for c in row]) for row in cursor.fetchall()]
+        rows = [ListedThread._make([unescaped(c) if type(c) is str else c for c in row]) for row in cursor.fetchall()]
     following = f"{getattr(rows[limit - 1], column)}_{rows[limit - 1].id}" if len(rows) > limit else ""
     return rows[:limit], following
 
 
 def _conditions(index: SourceIndex, selection: Selection) -> Iterator[Condition]:
     if selection.status and selection.status not in STATUSES:
-        raise BadInput(f"status must be one of: {', '.join(STATUSES)}.")
+        raise BadInput(f"The status must be one of: {', '.join(STATUSES)}.")
     yield "index_id = %s", [index.pk]
     for sql, value in (
         *((f"{name} = %s", escaped(getattr(selection, name))) for name in ("status", "graph", "node")),
@@ -96,7 +103,10 @@ def _conditions(index: SourceIndex, selection: Selection) -> Iterator[Condition]
 
 
 def _holding(terms: list[tuple[str, bool]], also: list[int]) -> Condition:
-    """A few matches are looked up by key. Many are met soon enough by walking the list in its order."""
+    """Returns the condition for threads that hold every term.
+
+    A few matches are looked up by key. Many matches are met soon enough by walking the list in its order.
+    """
     sql, params = words.matching(terms)
     rows = []
     if terms:
@@ -118,7 +128,7 @@ def _labelled(labels: Mapping[str, str]) -> list[tuple[str, bool]]:
 
 
 def labelled(index: SourceIndex, labels: Mapping[str, str]) -> Condition:
-    """A query for the ids of the threads that have this metadata."""
+    """Returns a query for the ids of the threads that have this metadata."""
     sql, params = words.matching(_labelled(labels))
     table = IndexedThread._meta.db_table
     return f"SELECT thread_id FROM {table} WHERE index_id = %s AND id IN ({sql})", [index.pk, *params]

@@ -15,7 +15,7 @@ _MAX_GRAPHS = 100
 
 
 def update(index: SourceIndex, *, moved: bool) -> None:
-    """Counting by status reads every row. In a large index it is owed for some seconds, as a mark remembers."""
+    """Counts the totals again. Counting by status reads every row, so a large index puts it off for some seconds."""
     threads = IndexedThread.objects.filter(index=index)
     last = index.marks.get("statuses") or {"next": 0, "owed": False}
     owed = moved or last["owed"] or "statuses" not in index.counts
@@ -45,7 +45,7 @@ def update_now(index: SourceIndex) -> None:
 
 
 def _graphs(threads: QuerySet[IndexedThread]) -> Iterator[str]:
-    """From one name to the next. DISTINCT would read every row."""
+    """Yields the names of the graphs by stepping from one to the next, because DISTINCT would read every row."""
     names, name = threads.order_by("graph").values_list("graph", flat=True), ""
     while name := names.filter(graph__gt=name).first() or "":
         yield name

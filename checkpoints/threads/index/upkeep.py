@@ -45,7 +45,7 @@ def due_sources() -> Iterator[str]:
 
 
 def refresh_until_current(name: str) -> None:
-    """Does nothing unless the index is due, and no other worker has it."""
+    """Refreshes a source's index until it is current, if it is due and no other worker has it."""
     store = store_named(name)
     row = SourceIndex.objects.filter(pk=heads.index_of(store).pk)
     if not row.filter(due_at__lt=time.time()).update(due_at=time.time() + _LEASE_SECONDS):
@@ -61,7 +61,7 @@ def refresh_until_current(name: str) -> None:
 
 
 def refresh(store: Store) -> bool:
-    """One slice. True if there is more to do at once."""
+    """Does one slice of the index's work. Returns True if there is more to do at once."""
     index = heads.index_of(store)
     row = SourceIndex.objects.filter(pk=index.pk)
     try:
@@ -72,7 +72,7 @@ def refresh(store: Store) -> bool:
     except OUTAGES:
         raise
     except Exception as error:
-        message = f"An internal error stopped its index ({type(error).__name__}). The worker's log has more."
+        message = f"An internal error stopped this source's index ({type(error).__name__}). The worker's log has more."
         row.update(error=message, read_errors=F("read_errors") + 1)
         logger.exception("The index of %s could not be refreshed", store.name)
         return False
@@ -97,7 +97,7 @@ def _refresh(store: Store, index: SourceIndex) -> bool:
 
 
 def _note_skipped(store: Store, index: SourceIndex, changed: bool) -> None:
-    """A database is asked again only once something has been committed to it."""
+    """Notes what the source holds besides threads. A database is asked again only after it has changed."""
     last = index.marks.setdefault("skipped", {"next": 0, "due": True, "lines": []})
     last["due"] |= changed or not isinstance(store.adapter, Relational)
     if last["due"] and (began := time.time()) >= last["next"]:
@@ -109,7 +109,7 @@ def _note_skipped(store: Store, index: SourceIndex, changed: bool) -> None:
 
 
 def _build(store: Store, index: SourceIndex) -> None:
-    """Newest first, so that the list is useful long before it is complete."""
+    """Indexes every thread, newest first, so that the list is useful long before it is complete."""
     with store.catalogue() as (catalogue, _):
         thread_ids = changes.start_watching(index, catalogue)
     known = IndexedThread.objects.filter(index=index).values_list("thread_id", flat=True)
@@ -126,7 +126,7 @@ def _catch_up(store: Store, index: SourceIndex) -> bool:
 
 
 def _read_again(store: Store, index: SourceIndex, thread_ids: Sequence[str]) -> None:
-    """A transaction for each batch: a long one would hold back the source's vacuum or its log."""
+    """Reads threads in batches. One long transaction would hold back the source's vacuum or its log."""
     done = 0
     while done < len(thread_ids):
         give_way()
@@ -139,7 +139,10 @@ def _read_again(store: Store, index: SourceIndex, thread_ids: Sequence[str]) -> 
 
 
 def _unknown_operations(store: Store, index: SourceIndex) -> dict[str, list[Entry]]:
-    """An operation turns unknown, or is settled, without any change to its thread."""
+    """Returns the open calls of each thread, and makes a thread due when its calls have changed.
+
+    An operation turns unknown, or is settled, without any change to its thread.
+    """
     last = index.marks.get("ledger") or {"next": 0, "unknown": {}}
     if time.time() >= last["next"]:
         error = ""

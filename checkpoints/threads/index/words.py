@@ -24,25 +24,25 @@ def _parts(text: str) -> Iterator[list[str]]:
 
 
 def words_in(text: str) -> Iterator[str]:
-    """`A-17` gives a, 17 and a_17, so that a search for it passes over `B-17`."""
+    """Yields the words of a text. `A-17` gives a, 17 and a_17, so that a search for it passes over `B-17`."""
     for parts in _parts(text):
         yield from parts
         yield from map("_".join, pairwise(parts))
 
 
 def label(name: str, value: str) -> str:
-    """The word that stands for one entry of a thread's metadata."""
+    """Returns the word that stands for one entry of a thread's metadata."""
     return f"_{key_of(name, value)[:20]}"
 
 
 def labels_in(metadata: Mapping[str, Any]) -> dict[str, str]:
-    """The entries that can be filtered by, as they are typed."""
+    """Returns the metadata that a filter can match, with each value as a person would type it."""
     scalars = {name: value for name, value in metadata.items() if type(value) not in (dict, list)}
     return {name: value if type(value) is str else json.dumps(value) for name, value in scalars.items()}
 
 
 def terms_of(query: str) -> list[tuple[str, bool]]:
-    """Each word that must occur, and whether it may be just the start of one. A number never is."""
+    """Returns each word that must occur, and whether it may match as a prefix. A number never may."""
     terms = []
     for parts in _parts(query):
         if len(parts) == 1:
@@ -53,7 +53,7 @@ def terms_of(query: str) -> list[tuple[str, bool]]:
 
 
 def matching(terms: Sequence[tuple[str, bool]]) -> tuple[str, list[str]]:
-    """A query for the ids of the index rows that hold every term."""
+    """Returns a query for the ids of the index rows that hold every term."""
     if connection.vendor == "sqlite":
         expression = " ".join(f'"{word}"{"*" * prefix}' for word, prefix in terms)
         return "SELECT rowid FROM threads_text WHERE threads_text MATCH %s", [expression]

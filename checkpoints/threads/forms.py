@@ -1,0 +1,139 @@
+"""The forms of the inbox, the thread list, the debugger and the editor."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from django import forms
+
+from agentdebug.access.forms import Action, Filter, TimeFilter
+from agentdebug.core.parsing import parse_json, parse_labels
+from agentdebug.web.forms import ExactText, PageForm, WholeNumber, field_errors
+from checkpoints.history.steps import STATUSES
+from checkpoints.history.values import Value
+from checkpoints.threads.debugger.view import FILTERS, TABS
+from checkpoints.threads.inbox import TRENDS
+from checkpoints.threads.index.thread_list import SORTS
+
+
+class TextList(forms.Field):
+    """Takes every value that was sent under one name. A template writes the inputs itself."""
+
+    widget = forms.SelectMultiple
+
+    def __init__(self) -> None:
+        super().__init__(required=False)
+
+
+class Option(forms.ChoiceField):
+    """Takes one of a few fixed words, or nothing. Its error lists the words."""
+
+    def __init__(self, what: str, words: Iterable[str], **options: Any) -> None:
+        words = [word for word in words if word]
+        super().__init__(
+            choices=[(word, word) for word in words],
+            required=False,
+            error_messages={"invalid_choice": f"The {what} must be one of: {', '.join(words)}."},
+            **options,
+        )
+
+
+class InboxQuery(PageForm):
+    muted = forms.BooleanField(required=False)
+    trend = Option("trend", TRENDS)
+
+
+class MuteForm(PageForm):
+    action = Action("mute", "unmute")
+
+
+class ThreadListQuery(PageForm):
+    """Reads the filters of the thread list. `open` is set by the search box in the header of every page."""
+
+    status = Option("status", STATUSES, widget=forms.HiddenInput)  # type: ignore[assignment]
+    group = WholeNumber(
+        widget=forms.HiddenInput,
+        error_messages=dict.fromkeys(("invalid", "min_value", "max_value"), "The group must be a whole number."),
+    )
+    q = ExactText(
+        label="Text",
+        required=False,
+        strip=True,
+        widget=forms.SearchInput({"placeholder": "Words in the latest state, or an id"}),
+    )
+    graph = Filter("Graph", list="graphs")
+    node = Filter("At node")
+    metadata = TextList()
+    since = TimeFilter("Since", placeholder="6h, or a date")
+    until = TimeFilter("Until")
+    sort = Option("sort", SORTS, label="Sort")
+    after = ExactText(required=False)
+    open = forms.BooleanField(required=False)
+
+    def clean_metadata(self) -> list[str]:
+        entries = [entry for entry in self.cleaned_data["metadata"] if entry.strip()]
+        with field_errors():
+            parse_labels(entries, "the metadata filter")
+        return entries
+
+
+class StepQuery(PageForm):
+    """Names a thread, and one of its checkpoints. Without `at`, the head is meant."""
+
+    id = ExactText(required=False)
+    at = ExactText(required=False)
+
+
+class DebuggerQuery(StepQuery):
+    """Reads the debugger's address. `View` explains the fields, apart from the last two."""
+
+    ns = ExactText(required=False)
+    due = ExactText(required=False)
+    tab = Option("tab", TABS)
+    path = ExactText(required=False)
+    against = ExactText(required=False)
+    other = ExactText(required=False)
+    other_source = ExactText(required=False)
+    start = ExactText(required=False)
+    filter = Option("filter", FILTERS)
+    q = ExactText(required=False)
+    follow = ExactText(required=False)
+    offset = WholeNumber()
+    whole = ExactText(required=False)
+    part = ExactText(required=False)  # the fragment that htmx asks for
+    seen = ExactText(required=False)  # the thread's fingerprint when the page was loaded
+
+    def clean(self) -> None:
+        if "id" not in self.data:  # an empty id is allowed, because a thread can have one
+            raise forms.ValidationError("The address names no thread. Add its id, as in ?id=support-1041.")
+
+
+class RevealForm(PageForm):
+    action = Action("reveal", widget=forms.HiddenInput)
+    reason = ExactText(label="Why you need it", help_text="Optional. The audit log shows it.", required=False)
+    number = WholeNumber(required=True, error_messages={"required": "Press Reveal beside the value that you need."})
+
+
+class EditorQuery(PageForm):
+    path = ExactText(required=False)  # fills the editor's first row
+    value_of = ExactText(required=False)  # a path whose present value the editor's script asks for
+
+
+class EditorRowsForm(PageForm):
+    """Reads the editor's rows, each of which has a path and a value in JSON."""
+
+    path = TextList()
+    value = TextList()
+
+    def rows(self) -> list[tuple[str, str]]:
+        """Returns the rows as they were typed."""
+        return list(zip(self["path"].data or (), self["value"].data or (), strict=False))
+
+    def clean(self) -> dict[str, Any]:
+        values: dict[str, Value] = {}
+        for typed_path, text in self.rows():
+            if path := typed_path.strip():
+                with field_errors():
+                    values[path] = parse_json(text, f"The value for {path}")
+            elif text.strip():
+                raise forms.ValidationError(f"Give the path for the value {text.strip()[:40]!r}.")
+        return {**self.cleaned_data, "values": values}
