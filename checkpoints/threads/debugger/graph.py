@@ -17,7 +17,7 @@ def drawing(steps: dict[str, Step], head: Step, report: dict[str, Any] | None) -
     for step in steps.values():
         parent = steps.get(step.header.parent_id or "")
         if parent and step.header.source == "loop":
-            taken.update(_transitions(parent, step))
+            taken.update(sorted(_transitions(parent, step)))
     declared = [(source, target) for source, target in (report or {}).get("edges", ())]
     edges = dict.fromkeys([*declared, *taken])
     nodes = dict.fromkeys([*(node for edge in edges for node in edge), *head.next])
