@@ -1,5 +1,6 @@
 """The commands that keep running: the dashboard, the demo and the worker."""
 
+import multiprocessing
 import os
 import shutil
 import socket
@@ -7,15 +8,16 @@ import subprocess
 import sys
 import threading
 import webbrowser
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import click
 
 from agentdebug import config
-from agentdebug.cli import options, output, shutdown, webserver
+from agentdebug.cli import options, output, shutdown
 from agentdebug.cli.startup import start
-from agentdebug.cli.web_processes import WebProcesses
 from agentdebug.config import ProductionConfig, SandboxConfig, SourceConfig
 from agentdebug.core import home
 from agentdebug.core.errors import BadInput, Problem
@@ -23,14 +25,22 @@ from checkpoints.sources.stores import Store
 
 DEMO_PROJECT = Path(__file__).parent.parent / "demo"
 
-_port = click.option("--port", type=click.IntRange(0, 65535), default=home.DEFAULT_PORT, show_default=True)
-_no_browser = click.option("--no-browser", is_flag=True, help="Only print the sign-in link.")
+_port = click.option(
+    "--port",
+    type=click.IntRange(0, 65535),
+    default=home.DEFAULT_PORT,
+    show_default=True,
+    help="Listen on this port. With 0, a free port is chosen.",
+)
+_no_browser = click.option(
+    "--no-browser", is_flag=True, help="Print the sign-in link, and do not open it in a browser."
+)
 
 
 @click.command()
 @_port
 @_no_browser
-@click.option("--reset", is_flag=True, help="Start again with fresh threads.")
+@click.option("--reset", is_flag=True, help="Discard the demo's threads, and start again with fresh ones.")
 def demo(port: int, no_browser: bool, reset: bool) -> None:
     """Open the dashboard on a sample agent. It needs no database, key or network."""
     listener = _listen("127.0.0.1", port)
@@ -78,17 +88,24 @@ def _seed(data: Path) -> "subprocess.Popen[bytes]":
 @options.ledger
 @options.memory_url
 @click.option("--allow-writes", is_flag=True, help="Let approved repairs and resumes write to the source.")
-@click.option("--self-approve", is_flag=True, help="Let one person approve their own proposals. Audited as such.")
-@click.option("--host", default="127.0.0.1", show_default=True, help="Any other needs AGENTDEBUG_URL.")
+@click.option(
+    "--self-approve", is_flag=True, help="Let one person approve their own proposals. The audit log records that."
+)
+@click.option(
+    "--host",
+    default="127.0.0.1",
+    show_default=True,
+    help="Listen on this address. An address that other machines can reach needs AGENTDEBUG_URL.",
+)
 @_port
 @_no_browser
-@click.option("--no-link", is_flag=True, help="Issue no sign-in link, as where the output goes to a log.")
+@click.option("--no-link", is_flag=True, help="Print no sign-in link. Use this where the output goes to a log.")
 @click.option(
     "--processes",
     type=click.IntRange(1, 64),
     default=1,
     show_default=True,
-    help="How many share the port. More than one needs AGENTDEBUG_BROKER_URL.",
+    help="Answer requests in this many processes. More than one process needs AGENTDEBUG_BROKER_URL.",
 )
 @shutdown.drain_option
 def serve(
@@ -103,7 +120,7 @@ def serve(
     **given: Any,
 ) -> None:
     """Open the dashboard on a file, a folder, a URL, or the sources of agentdebug.toml."""
-    sources = _sources(source, given)
+    sources = _sources(source, given) if processes == 1 else _sources_checked_apart(source, given)
     if host not in ("127.0.0.1", "localhost") and not os.environ.get("AGENTDEBUG_URL"):
         raise BadInput("To listen beyond this machine, set AGENTDEBUG_URL to the address that people will open.")
     listener = _listen(host, port)
@@ -118,6 +135,12 @@ def serve(
         raise BadInput("--processes is for a team: it needs AGENTDEBUG_BROKER_URL, and cannot go with --self-approve.")
     settings.SELF_APPROVE = self_approve
     _serve(listener, sources, None if no_link else shell_user(), no_browser, drain_seconds, processes)
+
+
+def _sources_checked_apart(named: str | None, given: dict[str, Any]) -> dict[str, SourceConfig]:
+    """Checks the sources in a child, so that the web processes inherit none of its connections or client threads."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as child:
+        return child.submit(_sources, named, given).result()
 
 
 def _sources(named: str | None, given: dict[str, Any]) -> dict[str, SourceConfig]:
@@ -168,13 +191,14 @@ def _serve(
     if not settings.EMBEDDED_WORKER:
         config.publish({name: entry for name, entry in sources.items() if entry != config.config().sources.get(name)})
     home.write_private("port", str(listener.getsockname()[1]).encode())
-    stop = shutdown.Stop()
-    drains = webserver.start(listener) if processes == 1 else [WebProcesses(listener, processes, drain_seconds).drain]
-    if user:
-        _invite(user, no_browser)
-    else:
-        output.say("agentdebug is ready.")
-    stop.wait(drain_seconds, *drains)
+    announce = partial(_invite, user, no_browser) if user else partial(output.say, "agentdebug is ready.")
+    if processes == 1:
+        from agentdebug.cli.web import one_process
+
+        one_process.serve(listener, drain_seconds, announce)
+    from agentdebug.cli.web import several_processes
+
+    several_processes.serve(listener, processes, drain_seconds, announce)
 
 
 def _invite(user: Any, no_browser: bool) -> None:
@@ -188,13 +212,22 @@ def _invite(user: Any, no_browser: bool) -> None:
 
 
 @click.command()
-@click.option("--queues", default="index,sandbox,production", show_default=True)
 @click.option(
-    "--concurrency", type=click.IntRange(1, 256), default=8, show_default=True, help="Runs at a time, a queue."
+    "--queues",
+    default="index,sandbox,production",
+    show_default=True,
+    help="Take work from these queues. Separate their names with commas.",
+)
+@click.option(
+    "--concurrency",
+    type=click.IntRange(1, 256),
+    default=8,
+    show_default=True,
+    help="Perform at most this many runs of each queue at a time.",
 )
 @shutdown.drain_option
 def worker(queues: str, concurrency: int, drain_seconds: int) -> None:
-    """Do the background work, where AGENTDEBUG_BROKER_URL names a Redis server."""
+    """Start a worker, which does the background work. AGENTDEBUG_BROKER_URL must name a Redis server."""
     chosen = tuple(dict.fromkeys(name.strip() for name in queues.split(",")))
     if not os.environ.get("AGENTDEBUG_BROKER_URL"):
         raise BadInput("A separate worker needs AGENTDEBUG_BROKER_URL. Without it, `agentdebug serve` runs its own.")

@@ -31,6 +31,9 @@ class Refused(Unavailable):
         super().__init__(message)
         self.code = code
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (str(self), self.code)
+
 
 class _Forbidden(Refused, Rejected):
     pass

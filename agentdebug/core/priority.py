@@ -14,6 +14,7 @@ _requests = 0
 
 @contextmanager
 def serving() -> Iterator[None]:
+    """Marks the time in which a page is served."""
     _count(1)
     try:
         yield
@@ -22,7 +23,7 @@ def serving() -> Iterator[None]:
 
 
 def give_way() -> None:
-    """Never call it inside a transaction of our own database, which the page may need."""
+    """Waits briefly for the pages that are being served. Never call it in a transaction, which a page may wait for."""
     with _changed:
         _changed.wait_for(lambda: not _requests, _LONGEST_WAIT_SECONDS)
 
@@ -31,9 +32,6 @@ def step_back() -> None:
     """Lowers this process's priority. Call it before it starts threads: on Linux, each has its own."""
     with suppress(OSError):
         os.nice(_NICENESS)
-        if os.getsid(0) == os.getpid():  # Linux may share the processor among sessions first
-            with open("/proc/self/autogroup", "w", encoding="ascii") as session:
-                session.write(str(_NICENESS))
 
 
 def _count(change: int) -> None:

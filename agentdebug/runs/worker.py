@@ -8,7 +8,9 @@ import uuid
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import timedelta
+from functools import cache
 
+from django.conf import settings
 from django.db import connection
 from django.db.models.functions import Now
 
@@ -24,10 +26,11 @@ _SWEEP_SECONDS = 0.25
 _REPORT_SECONDS = 2
 _HAND_BACK_SECONDS = 3
 logger = logging.getLogger(__name__)
+_starting = threading.Lock()
 
 
 class WorkerProcess:
-    """There is at most one in a process."""
+    """The worker of this process. A process has one at most."""
 
     def __init__(self, queues: Sequence[str] = QUEUES, concurrency: int = CONCURRENCY) -> None:
         slots.queues, slots.limit = tuple(queues), concurrency
@@ -86,3 +89,16 @@ class WorkerProcess:
         if not Worker.objects.filter(pk=self._id).update(seen_at=Now(), **now):
             name = f"{socket.gethostname()}:{os.getpid()}"
             Worker.objects.create(pk=self._id, name=name, queues=",".join(slots.queues), seen_at=Now(), **now)
+
+
+def embedded_worker() -> WorkerProcess | None:
+    """Returns the worker in the dashboard's own process, and starts it the first time. With a broker there is none."""
+    with _starting:
+        return _started_worker() if settings.EMBEDDED_WORKER else None
+
+
+@cache
+def _started_worker() -> WorkerProcess:
+    worker = WorkerProcess()
+    worker.start()
+    return worker

@@ -63,9 +63,10 @@ def test_the_dashboard_answers_what_it_has_accepted_before_it_stops(team):
             asking = pool.submit(team.operator.post, "forks", 201, source="default", thread_id=thread)
             wait_for(lambda: execute(team.database, BLOCKED))
             team.dashboard.process.terminate()
-            assert idle.recv(1) == b""
-            assert not listening(port)
+            wait_for(lambda: not listening(port))
+            time.sleep(1)  # long enough for a dashboard that did not wait to be gone
         assert team.run_of("fork", asking.result()) == ("queued", 0)
+        assert idle.recv(1) == b""
     assert team.dashboard.process.wait(60) == 0
 
 

@@ -7,11 +7,12 @@ from contextlib import contextmanager, suppress
 from http.client import HTTPConnection
 from pathlib import Path
 
+import psutil
 import psycopg
 import pytest
 import requests
 
-from agentdebug.cli.webserver import THREADS
+from agentdebug.cli.web.one_process import THREADS
 from tests.support.dashboard import Api, Installation
 from tests.support.faults import BLOCKED
 from tests.support.orders import Orders
@@ -32,6 +33,10 @@ def living(but="Z"):
 
 def children(dashboard):
     return {pid for pid, parent in living().items() if parent == dashboard.process.pid}
+
+
+def both_children(dashboard):
+    return wait_for(lambda: len(found := children(dashboard)) == 2 and found)
 
 
 def healthy(dashboard):
@@ -69,45 +74,53 @@ def test_each_process_answers_a_dead_one_is_replaced_and_none_outlives_the_comma
         reply = dashboard.api().request("GET", "sources/default/history", params={"id": thread})
         assert reply.json()["steps"]
         assert reply.headers["Connection"] == "close"
-        doomed, spared = children(dashboard)
+        in_chunks = iter([b'{"name": "chunked", ', b'"role": "viewer"}'])
+        assert dashboard.api("admin").request("POST", "users", data=in_chunks).json()["name"] == "chunked"
+        doomed, spared = both_children(dashboard)
         assert answers_alone(doomed, dashboard)
         os.kill(doomed, signal.SIGKILL)
         assert healthy(dashboard)
         (replacement,) = wait_for(lambda: children(dashboard) - {doomed, spared})
         assert answers_alone(replacement, dashboard)
-        assert f"Web process {doomed} ended with status -9" in dashboard.output()
+        assert f"(pid:{doomed}) was sent SIGKILL" in dashboard.output()
         dashboard.process.kill()
         wait_for(lambda: not living().keys() & {spared, replacement})
         assert not listening(dashboard.port)
 
 
 @pytest.mark.full
-def test_a_process_that_cannot_start_is_tried_again_for_as_long_as_another_answers(team):
+def test_replacements_keep_the_config_that_the_command_started_with(team):
     dashboard, file = team.web("--processes", 2), team.folder / "agentdebug.toml"
-    (doomed, spared), sound = children(dashboard), file.read_text()
+    first, sound = both_children(dashboard), file.read_text()
     file.write_text("[broken")
-    os.kill(doomed, signal.SIGKILL)
-    wait_for(lambda: "A web process could not start." in dashboard.output())
-    assert "agentdebug.toml" in dashboard.output()
-    file.write_text(sound)
-    os.kill(spared, signal.SIGKILL)
-    assert healthy(dashboard)
-    wait_for(lambda: len(children(dashboard) - {spared}) == 2)
-    assert all(answers_alone(pid, dashboard) for pid in children(dashboard))
-
-    file.write_text("[broken")
-    for pid in children(dashboard):
+    for pid in first:
         os.kill(pid, signal.SIGKILL)
-    assert dashboard.process.wait(60) == 1
-    assert "No web process has been able to start" in dashboard.output()
+    wait_for(lambda: len(children(dashboard) - first) == 2)
+    assert all(answers_alone(pid, dashboard) for pid in children(dashboard))
+    assert [source["name"] for source in Api(dashboard.url, team.operator.token).get("sources")] == ["default"]
     file.write_text(sound)
+
+
+@pytest.mark.full
+def test_the_processes_share_no_connection_to_a_database(tmp_path, postgres, redis):
+    thread = (orders := Orders(tmp_path, postgres.create())).start("checkout", cents=0)
+    installation = Installation(tmp_path, AGENTDEBUG_DATABASE_URL=postgres.create(), AGENTDEBUG_BROKER_URL=redis)
+    installation.run("migrate")
+    refused = installation.run("serve", postgres.url("absent"), "--port", 0, "--processes", 2, status=2)
+    assert "does not exist" in refused.stderr
+    with installation.serving("serve", orders.url, "--processes", 2) as dashboard:
+        processes = [dashboard.process.pid, *both_children(dashboard)]
+        assert dashboard.api().get("sources/default/history", id=thread)["steps"]
+        found = [each for pid in processes for each in psutil.Process(pid).net_connections() if each.raddr]
+        ends = [each.laddr for each in found if each.raddr.port == postgres.port]
+        assert len(ends) == len(set(ends)) > 0
 
 
 @pytest.mark.full
 def test_replacements_answer_while_the_database_is_down(team):
     dashboard = team.web("--processes", 2)
     team.ours.stop()
-    for pid in children(dashboard):
+    for pid in both_children(dashboard):
         os.kill(pid, signal.SIGKILL)
     assert requests.get(f"{dashboard.url}/healthz", timeout=30).status_code == 503
     team.ours.start()
@@ -117,7 +130,7 @@ def test_replacements_answer_while_the_database_is_down(team):
 @pytest.mark.full
 def test_a_process_with_no_free_thread_takes_no_request_and_none_that_was_sent_is_lost_at_the_stop(team):
     dashboard, token = team.web("--processes", 2), team.operator.token
-    _, other = children(dashboard)
+    _, other = both_children(dashboard)
 
     def send():
         connection = HTTPConnection("127.0.0.1", dashboard.port, timeout=60)
@@ -141,17 +154,20 @@ def test_a_process_with_no_free_thread_takes_no_request_and_none_that_was_sent_i
 @pytest.mark.full
 def test_a_frozen_process_ends_with_the_command(team):
     dashboard = team.web("--processes", 2, "--drain-seconds", 1)
-    with frozen(serving := children(dashboard)):
+    with frozen(serving := both_children(dashboard)):
         dashboard.process.terminate()
         assert dashboard.process.wait(60) == 0
         wait_for(lambda: not living().keys() & serving)
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("signalled", ["the command", "every process"])
-def test_requests_that_wait_hold_up_no_other_and_are_answered_before_it_stops(signalled, team):
+@pytest.mark.parametrize(
+    ("signalled", "number"),
+    [("the command", signal.SIGTERM), ("every process", signal.SIGTERM), ("every process", signal.SIGINT)],
+)
+def test_requests_that_wait_hold_up_no_other_and_are_answered_before_it_stops(signalled, number, team):
     dashboard, threads = team.web("--processes", 2), [team.orders.start("checkout", cents=0) for _ in range(5)]
-    serving = children(dashboard)
+    serving = both_children(dashboard)
 
     def fork(thread):
         return Api(dashboard.url, team.operator.token).post("forks", 201, source="default", thread_id=thread)
@@ -163,7 +179,7 @@ def test_requests_that_wait_hold_up_no_other_and_are_answered_before_it_stops(si
             wait_for(lambda: len(execute(team.database, BLOCKED)) == len(threads))
             assert healthy(dashboard)
             for pid in [dashboard.process.pid, *(serving if signalled == "every process" else [])]:
-                os.kill(pid, signal.SIGTERM)
+                os.kill(pid, number)
             wait_for(lambda: not listening(dashboard.port))
         assert [team.run_of("fork", fork) for fork in forks] == [("queued", 0)] * len(threads)
     assert dashboard.process.wait(60) == 0
