@@ -1,8 +1,6 @@
-"""How far a user's grants go."""
+"""Works out which sources, threads and records a user's grants let them see."""
 
-from datetime import datetime
-
-from django.db.models import Q, QuerySet
+from django.db.models import Q
 from django.utils import timezone
 
 from agentdebug import config
@@ -10,18 +8,14 @@ from agentdebug.access import places
 from agentdebug.access.models import Grant, User
 from agentdebug.access.places import Place
 from agentdebug.core.errors import Problem
-from agentdebug.core.queries import built_once
 
 
 def grants(user: User, right: str = "viewer", source: str | None = None) -> list[Grant]:
-    """Those in force that give the right."""
-    live = _in_force(user.pk, timezone.now())
+    """Returns the user's grants that are in force and give the right."""
+    live = Grant.objects.filter(
+        Q(expires_at=None) | Q(expires_at__gt=timezone.now()), user=user.pk, user__is_active=True
+    )
     return [grant for grant in live if grant.gives(right) and (source is None or grant.source in ("", source))]
-
-
-@built_once
-def _in_force(user_id: int, now: datetime) -> QuerySet[Grant]:
-    return Grant.objects.filter(Q(expires_at=None) | Q(expires_at__gt=now), user=user_id, user__is_active=True)
 
 
 def covers(held: list[Grant], place: Place) -> bool:

@@ -5,11 +5,12 @@ from collections import Counter, defaultdict
 from datetime import timedelta
 from typing import Any
 
+from django.db.models import Count, Min, Q, QuerySet
 from django.utils import timezone
 
 from agentdebug.core.errors import Problem
 from agentdebug.health import queries
-from agentdebug.health.models import Survey
+from agentdebug.health.models import Sample, Survey
 from agentdebug.health.surveys import DAY, OUTCOME_DAYS, open_calls
 from checkpoints.sources import sizes
 from checkpoints.threads import inbox
@@ -28,16 +29,16 @@ Figures = dict[str, Any]
 def of_source(name: str) -> Figures:
     standing, now = inbox.standing(name), time.time()
     index = standing.index
-    survey = next(iter(queries.survey(index.pk)), None) or Survey()
+    survey = Survey.objects.filter(index=index.pk).first() or Survey()
     by_check = dict(queries.threads_by_check(index.pk))
-    limits = [now - age for age in AGES.values()]
+    threads = IndexedThread.objects.filter(index=index.pk)
     calls = [(entry.state, survey.open_since.get(entry.id, now)) for entry in open_calls(index)]
     interventions = _interventions(name, index)
     return {
         "name": name,
         "threads": dict.fromkeys(STATUSES, 0) | standing.statuses,  # with `unreadable`, if there are any
-        "stalled": _ages(queries.stalled(index.pk, *limits), now),
-        "waiting": _ages(queries.waiting(index.pk, *limits), now),
+        "stalled": _ages(queries.stalled(index.pk), "at", now),
+        "waiting": _ages(threads.filter(status="interrupted"), "updated_at", now),
         "unknown_operations": _ages_of([now - since for state, since in calls if state == "unknown"]),
         "held_calls": _ages_of([now - since for state, since in calls if state == "held"]),
         "nodes": _nodes(index, interventions),
@@ -54,7 +55,7 @@ def of_source(name: str) -> Figures:
             "ledger": index.marks.get("ledger", {}).get("error") or None,
             "source_reads": index.read_errors if index.pk else 0,
             "ledger_reads": index.ledger_errors if index.pk else 0,
-            "undecodable_threads": sum(count for (count,) in queries.undecodable(index.pk)),
+            "undecodable_threads": threads.filter(undecodable=True).count(),
         },
         "index": {
             "lag_seconds": index.checked_at and max(0, now - index.checked_at),
@@ -64,11 +65,12 @@ def of_source(name: str) -> Figures:
     }
 
 
-def _ages(rows: list[Any], now: float) -> Figures:
-    """`within` counts those no older than each limit."""
-    for count, first, *within in rows:
-        return {"count": count, "oldest_seconds": max(0, now - first), "within": dict(zip(AGES, within, strict=True))}
-    return _ages_of([])
+def _ages(rows: QuerySet[Any], since: str, now: float) -> Figures:
+    """Counts the rows by the time in their column `since`. `within` counts those no older than each limit."""
+    within = {name: Count(since, filter=Q(**{f"{since}__gte": now - age})) for name, age in AGES.items()}
+    found = rows.aggregate(total=Count("*"), first=Min(since, default=now), **within)
+    oldest = max(0, now - found["first"])
+    return {"count": found["total"], "oldest_seconds": oldest, "within": {name: found[name] for name in AGES}}
 
 
 def _ages_of(ages: list[float]) -> Figures:
@@ -77,7 +79,7 @@ def _ages_of(ages: list[float]) -> Figures:
 
 
 def _interventions(name: str, index: SourceIndex) -> Counter[tuple[str, str, str]]:
-    """How our own repairs and resumes ended: by kind, node and state. One that names several nodes counts once."""
+    """Counts our ended repairs and resumes by kind, node and state. One that names several nodes counts once."""
     since = timezone.now() - timedelta(days=OUTCOME_DAYS)
     repairs, resumes = queries.repairs(index.pk, name, since), queries.resumes(index.pk, name, since)
     return Counter(
@@ -89,7 +91,7 @@ def _interventions(name: str, index: SourceIndex) -> Counter[tuple[str, str, str
 
 
 def _nodes(index: SourceIndex, interventions: Counter[tuple[str, str, str]]) -> list[Figures]:
-    """The busiest nodes by name, and the rest as one, so that /metrics has a bounded number of series."""
+    """Returns a row for each busy node and one for all the rest, so that /metrics has a bounded number of series."""
     tally = interventions.copy()
     for node, count in queries.failed_by_node(index.pk):
         tally["failed", node, ""] = count
@@ -128,14 +130,15 @@ def _storage(name: str, index: SourceIndex, survey: Survey) -> Figures:
 
 
 def _growth(index: SourceIndex, survey: Survey) -> int | None:
-    """Over the last week, or as much of it as was watched. Less than an hour says too little."""
-    for at, earlier in queries.first_size(index.pk, int(time.time()) - 7 * DAY):
-        if survey.bytes is not None and earlier is not None and survey.sized_at - at >= 3600:
-            return round((survey.bytes - earlier) * DAY / (survey.sized_at - at))
-    return None
+    """Returns the bytes added each day over the last week, or None if less than an hour of it was watched."""
+    sized = Sample.objects.filter(index=index.pk, at__gte=int(time.time()) - 7 * DAY, bytes__isnull=False)
+    first = sized.order_by("at").first()
+    if first is None or first.bytes is None or survey.bytes is None or survey.sized_at - first.at < 3600:
+        return None
+    return round((survey.bytes - first.bytes) * DAY / (survey.sized_at - first.at))
 
 
 def history(name: str, days: int) -> list[Figures]:
-    """Oldest first: every five minutes for a day, and hourly for longer."""
+    """Returns the samples, oldest first. They are five minutes apart for one day, and an hour apart for longer."""
     rows = queries.samples(inbox.standing(name).index.pk, int(time.time()) - days * DAY, days > 1)
     return [{"at": at, "threads": statuses, "bytes": size} for at, statuses, size in rows]

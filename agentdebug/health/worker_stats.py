@@ -8,7 +8,6 @@ from django.db.models.functions import Now
 from django.utils import timezone
 
 from agentdebug import config
-from agentdebug.core.queries import built_once
 from agentdebug.health.models import Alert
 from agentdebug.health.source_stats import Figures
 from agentdebug.runs import kinds
@@ -20,8 +19,10 @@ _FAILED_TODAY = Q(state="failed", due_at__gte=Now() - timedelta(days=1))
 
 
 def workload() -> Figures:
-    workers = [_worker(worker) for worker in _workers()]
-    troubled, runs = [*_retrying(), *_failed_last()], _runs_by_state()
+    workers = [_worker(worker) for worker in Worker.objects.annotate(now=Now()).order_by("started_at")]
+    retrying = Run.objects.filter(state="queued").exclude(error="").order_by("pk")[:_LISTED]
+    failed = Run.objects.filter(_FAILED_TODAY).order_by("-due_at")[:_LISTED]
+    runs = _runs_by_state()
 
     def queue(name: str) -> Figures:
         its = [(state, count, first) for kind, state, count, first in runs if kind in kinds.of_queue(name)]
@@ -38,28 +39,12 @@ def workload() -> Figures:
         "queues": [queue(name) for name in QUEUES],
         "troubled_runs": [
             {"kind": run.kind, "subject": run.subject, "state": run.state, "tries": run.epoch, "error": run.error}
-            for run in troubled
+            for run in (*retrying, *failed)
         ],
         "alerts": _alerts(),
     }
 
 
-@built_once
-def _workers() -> QuerySet[Worker]:
-    return Worker.objects.annotate(now=Now()).order_by("started_at")
-
-
-@built_once
-def _retrying() -> QuerySet[Run]:
-    return Run.objects.filter(state="queued").exclude(error="").order_by("pk")[:_LISTED]
-
-
-@built_once
-def _failed_last() -> QuerySet[Run]:
-    return Run.objects.filter(_FAILED_TODAY).order_by("-due_at")[:_LISTED]
-
-
-@built_once
 def _runs_by_state() -> QuerySet[Run, Any]:
     runs = Run.objects.filter(Q(state__in=ACTIVE) | _FAILED_TODAY)
     since = Case(When(epoch__gt=0, error="", then="due_at"), default="created_at")  # a batch hands itself back to wait
@@ -76,19 +61,10 @@ def _worker(worker: Worker) -> Figures:
 
 
 def _alerts() -> Figures:
-    counts = dict(_alerts_by_state())
+    counts = dict(Alert.objects.values_list("state").annotate(Count("pk")))
+    errors = Alert.objects.filter(state="waiting").exclude(error="").order_by("-due_at").values_list("error", flat=True)
     return {
         "configured": bool(config.config().alerts.url),
         **{state: counts.get(state, 0) for state in ("waiting", "delivered", "dropped")},
-        "error": next((error for (error,) in _last_alert_error()), None),
+        "error": errors.first(),
     }
-
-
-@built_once
-def _alerts_by_state() -> QuerySet[Alert, Any]:
-    return Alert.objects.values_list("state").annotate(Count("pk"))
-
-
-@built_once
-def _last_alert_error() -> QuerySet[Alert, tuple[str]]:
-    return Alert.objects.filter(state="waiting").exclude(error="").order_by("-due_at").values_list("error")[:1]

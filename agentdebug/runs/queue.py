@@ -3,12 +3,11 @@
 from datetime import timedelta
 
 from django.db import IntegrityError, transaction
-from django.db.models import Q, QuerySet
+from django.db.models import Q
 from django.db.models.functions import Now
 
 from agentdebug import config
 from agentdebug.core.errors import Conflict
-from agentdebug.core.queries import built_once
 from agentdebug.runs import broker, kinds, sources
 from agentdebug.runs.leases import Claim
 from agentdebug.runs.models import ACTIVE, Run
@@ -28,7 +27,7 @@ def enqueue(kind: str, subject: str | int, lock: str, busy: str, source: str = "
     needs = source if wake_worker or not source else sources.key_for(config.source(source), kinds.by_name()[kind].queue)
     due_at = Now() if wake_worker else Now() + _LEFT_TO_A_COMMAND
     # The insert would wait for a run that is just ending, which may be waiting for the caller's hold on the audit log.
-    if _holding(lock):
+    if Run.objects.filter(lock=lock, state__in=ACTIVE).exists():
         raise Conflict(busy)
     try:
         with transaction.atomic():
@@ -38,11 +37,6 @@ def enqueue(kind: str, subject: str | int, lock: str, busy: str, source: str = "
     if wake_worker:
         transaction.on_commit(lambda: broker.send(RUN_TASK, [run.pk], kinds.by_name()[kind].queue, _EXPIRES_SECONDS))
     return run
-
-
-@built_once
-def _holding(lock: str) -> QuerySet[Run, tuple[int]]:
-    return Run.objects.filter(lock=lock, state__in=ACTIVE).values_list("pk")
 
 
 def others_wait(claim: Claim) -> bool:

@@ -10,13 +10,12 @@ from django.http import HttpRequest
 from agentdebug.access import visibility
 from agentdebug.access.models import User
 from agentdebug.access.roles import user_of
-from agentdebug.core.queries import built_once
 from checkpoints.production.models import Batch, Prune, Repair, Resume
 from ledger.models import Compensation, Settlement
 
 
 def proposals(within: Q, source: str = "", thread_id: str = "") -> list[QuerySet[Any]]:
-    """A batch stands for its members, except among those of one thread."""
+    """Returns a query for each kind of proposal. A batch stands for its members, except in a thread's own list."""
     alone = Q() if thread_id else Q(batch=None)
     return [
         *(model.latest(source, thread_id).filter(within, alone) for model in (Repair, Resume)),
@@ -26,19 +25,10 @@ def proposals(within: Q, source: str = "", thread_id: str = "") -> list[QuerySet
 
 
 def waiting_for(user: User) -> int:
-    within = visibility.records(user)
-    return len(_waiting(within) if within else _all_waiting())
-
-
-def _waiting(within: Q) -> QuerySet[Any]:
+    """Counts the proposals that wait for approval, among those that the user may see."""
     waiting = Q(state="proposed", expires_at__gt=Now())
-    first, *rest = (found.filter(waiting).order_by().values_list("pk") for found in proposals(within))
-    return first.union(*rest, all=True)
-
-
-@built_once
-def _all_waiting() -> QuerySet[Any]:
-    return _waiting(Q())
+    first, *rest = (found.filter(waiting).order_by().values_list("pk") for found in proposals(visibility.records(user)))
+    return len(first.union(*rest, all=True))
 
 
 def frame(request: HttpRequest) -> dict[str, Any]:

@@ -2,12 +2,9 @@
 
 from typing import Any
 
-from django.db.models import QuerySet, Value
-
 from agentdebug.access.models import User
 from agentdebug.approvals import review
 from agentdebug.core.errors import Problem
-from agentdebug.core.queries import built_once
 from checkpoints.forks import visibility
 from checkpoints.forks.models import Fork
 from checkpoints.production.common import source_writes
@@ -21,21 +18,15 @@ _LISTED = 8
 
 
 def there_are_any(store: Store, thread_id: str) -> bool:
-    """Most threads have none, and their pages are spared a request."""
-    if _first_record(store.name, thread_id, lock_of(source_writes.store_key(store), thread_id)):
+    """Says whether the thread has a notice. Most have none, and their pages are spared a request."""
+    marks = Quarantine.objects.filter(key=lock_of(source_writes.store_key(store), thread_id)).exclude(state="released")
+    records = (model.objects.filter(source=store.name, thread_id=thread_id) for model in (Repair, Resume, Fork))
+    if any(found.exists() for found in (marks, *records)):
         return True
     try:
         return fences.quarantine_of(store.config, thread_id) is not None
     except Problem:  # the request for them will say what is wrong
         return True
-
-
-@built_once
-def _first_record(source: str, thread_id: str, lock: str) -> QuerySet[Any]:
-    kinds = (model.objects.filter(source=source, thread_id=thread_id) for model in (Repair, Resume, Fork))
-    marks = Quarantine.objects.filter(key=lock).exclude(state="released")
-    first, *rest = (found.values_list(Value(1)) for found in (marks, *kinds))
-    return first.union(*rest, all=True)[:1]
 
 
 def of_thread(store: Store, thread_id: str, user: User) -> dict[str, Any]:

@@ -1,14 +1,12 @@
-"""The first pass: one row for each thread, from its head alone."""
+"""The index's first pass, which makes one row for each thread from its head alone."""
 
 from collections.abc import Sequence
 from datetime import datetime
 from typing import NamedTuple
 
 from django.db import connection, transaction
-from django.db.models import QuerySet
 
 from agentdebug.core.fields import key_of
-from agentdebug.core.queries import built_once
 from agentdebug.masking import mask_text
 from checkpoints.history.reader import Reader
 from checkpoints.history.steps import Step
@@ -36,13 +34,7 @@ class Summary(NamedTuple):
 
 
 def index_of(store: Store) -> SourceIndex:
-    key = _key_of(store)
-    return (_index(key) or SourceIndex.objects.get_or_create(key=key))[0]
-
-
-@built_once
-def _index(key: str) -> QuerySet[SourceIndex]:
-    return SourceIndex.objects.filter(key=key)
+    return SourceIndex.objects.get_or_create(key=_key_of(store))[0]
 
 
 def _key_of(store: Store) -> str:
@@ -102,17 +94,11 @@ def update(index: SourceIndex, catalogue: Catalogue, reader: Reader, thread_ids:
 
 
 def row_for(store: Store, head: Step, checkpoints: int) -> IndexedThread | None:
-    """The row of a thread that was just read live, corrected if it had fallen behind."""
+    """Returns the row of a thread that was just read from its source, and corrects a row that had fallen behind."""
     thread_id = head.header.ref.thread_id
-    keys = _key_of(store), key_of(thread_id)
-    for row in _row(*keys):
-        if (row.head_id, row.status, row.checkpoint_count) == (head.id, head.status, checkpoints):
-            return row
+    rows = IndexedThread.objects.filter(index__key=_key_of(store), key=key_of(thread_id))
+    if (row := rows.first()) and (row.head_id, row.status, row.checkpoint_count) == (head.id, head.status, checkpoints):
+        return row
     with store.catalogue() as (catalogue, reader):
         update(index_of(store), catalogue, reader, [thread_id])
-    return next(iter(_row(*keys)), None)
-
-
-@built_once
-def _row(index_key: str, key: str) -> QuerySet[IndexedThread]:
-    return IndexedThread.objects.filter(index__key=index_key, key=key)
+    return rows.first()
