@@ -1,15 +1,18 @@
-"""HTTP requests to a server that is not ours. Credentials go to its address and nowhere else."""
+"""The HTTP client for every server that is not ours: sources, S3, live models and the alerts' webhook."""
 
 import json
 import os
 import re
+import ssl
+import sys
 import time
-from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing, contextmanager
 from typing import Any, TypeVar
 
 import requests
 import urllib3
+from requests.adapters import HTTPAdapter
 from requests.utils import get_environ_proxies
 
 from agentdebug.core.addresses import without
@@ -40,7 +43,7 @@ class _Forbidden(Refused, Rejected):
 
 
 def despite_throttling(read: Callable[[], T]) -> T:
-    """A server that limits its rate is asked again, a few times."""
+    """Returns what `read` gives. A server that limits its rate is asked again, a few times."""
     for pause in _THROTTLED_PAUSES:
         try:
             return read()
@@ -51,14 +54,113 @@ def despite_throttling(read: Callable[[], T]) -> T:
     return read()
 
 
+class Client:
+    """Sends requests to one server. It follows no redirect and reads no .netrc, so a key goes nowhere else.
+
+    `name` stands for the server in messages. It has `seconds` for each step of an answer. Only a `proxied` client
+    obeys the environment's proxy variables.
+    """
+
+    def __init__(self, name: str, seconds: float, *, proxied: bool, retries: urllib3.Retry | int = 0) -> None:
+        self.name, self.seconds, self._proxied = name, seconds, proxied
+        self._session = _Session()
+        self._session.trust_env = False
+        self._session.verify = os.environ.get("REQUESTS_CA_BUNDLE") or ssl.get_default_verify_paths().cafile or True
+        self._session.headers["User-Agent"] = "agentdebug"
+        for scheme in ("http://", "https://"):
+            self._session.mount(scheme, HTTPAdapter(max_retries=retries))
+
+    def send(self, method: str, url: str, headers: Mapping[str, str], **options: Any) -> "Answer":
+        """Returns as soon as the answer's headers have come. `options` are `params`, `json` or `data`."""
+        timeout = min(_CONNECT_SECONDS, self.seconds), self.seconds
+        with self.explained("cannot be reached"):
+            options |= {"proxies": get_environ_proxies(url) if self._proxied else {}, "allow_redirects": False}
+            return Answer(
+                self, self._session.request(method, url, headers=headers, timeout=timeout, stream=True, **options)
+            )
+
+    def close(self) -> None:
+        self._session.close()
+
+    def late(self, seconds: float) -> Unavailable:
+        return Unavailable(f"{self.name} took more than {seconds:g} s to answer, and was given up on.")
+
+    @contextmanager
+    def explained(self, failure: str) -> Iterator[None]:
+        """Turns an error into a message. The error's own text is left out, as it may hold the URL or a key."""
+        handled = sys.exception()
+        try:
+            yield
+        except (requests.RequestException, urllib3.exceptions.HTTPError, OSError, ValueError) as error:
+            chain = list(_causes(error, handled))
+            cause = getattr(chain[-1], "strerror", None) or type(chain[-1]).__name__
+            if any(isinstance(each, urllib3.exceptions.ReadTimeoutError) for each in chain):
+                raise self.late(self.seconds) from None
+            if isinstance(chain[-1], ssl.SSLError):
+                cause = getattr(chain[-1], "reason", None) or "no handshake"
+                failure, advice = (
+                    "cannot be reached over TLS",
+                    " For a private certificate authority, set SSL_CERT_FILE.",
+                )
+                raise Unavailable(f"{self.name} {failure} ({cause}).{advice}") from None
+            if any(isinstance(each, urllib3.exceptions.ConnectTimeoutError) for each in chain):
+                failure = "does not accept a connection"
+            raise Unavailable(f"{self.name} {failure} ({cause}).") from None
+
+
+def _causes(error: BaseException | None, earlier: BaseException | None) -> Iterator[BaseException]:
+    """Yields the error and what led to it, short of the `earlier` one that was being handled all along."""
+    while error and error is not earlier:
+        yield error
+        error = error.__cause__ or error.__context__
+
+
+class _Session(requests.Session):
+    def get_redirect_target(self, resp: requests.Response) -> None:
+        """Names no target. Otherwise a redirect's body is read without a deadline, even where it is not followed."""
+
+
+class Answer:
+    """A server's answer, whose body has not been read yet. Close it."""
+
+    def __init__(self, client: Client, response: requests.Response) -> None:
+        self._client, self._response = client, response
+        self.status, self.headers = response.status_code, response.headers
+
+    def chunks(self, seconds: float | None = None, *, unzip: bool = True) -> Iterator[bytes]:
+        """Yields the body as it comes. With `seconds`, all of it has to come in that time."""
+        started = time.monotonic()
+        with self._client.explained("broke off its answer"):
+            while chunk := self._response.raw.read1(_CHUNK_BYTES, decode_content=unzip):
+                yield chunk
+                if seconds and time.monotonic() - started > seconds:
+                    raise self._client.late(seconds)
+
+    def opening(self, limit: int, *, unzip: bool = True) -> bytes:
+        """Returns the body, or its first `limit` bytes if it is longer."""
+        data = bytearray()
+        for chunk in self.chunks(self._client.seconds, unzip=unzip):
+            data += chunk
+            if len(data) >= limit:
+                break
+        del data[limit:]
+        return bytes(data)
+
+    def close(self) -> None:
+        self._response.close()
+
+
 class Remote:
-    def __init__(self, session: requests.Session, base: str, secrets: Collection[str], deadline: float) -> None:
-        self.base = base
+    """A source that is read through a JSON API."""
+
+    def __init__(self, client: Client, headers: Mapping[str, str]) -> None:
+        self.base = client.name
         self.received = 0  # bytes
-        self._session, self._secrets, self._deadline = session, secrets, deadline
+        self._client, self._secrets = client, list(headers.values())
+        self._headers = {"Accept": "application/json", **headers}
 
     def json(self, path: str, body: Any = None, **query: Any) -> Any:
-        """A GET, or a POST of `body`. `path` is quoted already."""
+        """Sends a GET, or a POST of `body`, and returns the answer's JSON. `path` is quoted already."""
         data = despite_throttling(lambda: self._fetch(path, body, query))
         self.received += len(data)
         try:
@@ -66,72 +168,37 @@ class Remote:
         except (ValueError, RecursionError):
             raise Unavailable(f"{self.base} answered with something other than JSON. Check its address.") from None
 
-    def _fetch(self, path: str, body: Any, query: Mapping[str, Any]) -> bytearray:
-        until = time.monotonic() + self._deadline
-        late = Unavailable(f"{self.base} took more than {self._deadline:g} s to answer, and was given up on.")
-        try:
-            with self._session.request(
-                "GET" if body is None else "POST",
-                self.base + path,
-                params=query,
-                json=body,
-                timeout=(min(_CONNECT_SECONDS, self._deadline), self._deadline),
-                allow_redirects=False,
-                stream=True,
-            ) as response:
-                data = bytearray()
-                while chunk := response.raw.read1(_CHUNK_BYTES, decode_content=True):
-                    data += chunk
-                    if time.monotonic() > until:
-                        raise late
-                    if len(data) > MAX_ANSWER_BYTES:
-                        raise Unavailable(f"An answer from {self.base} is over {MAX_ANSWER_BYTES // 2**20} MB.")
-        except (requests.ReadTimeout, urllib3.exceptions.ReadTimeoutError):
-            raise late from None
-        except (requests.RequestException, urllib3.exceptions.HTTPError, OSError) as error:
-            raise Unavailable(f"{self.base} cannot be read: {self._safe(_cause(error))}.") from None
-        if response.status_code >= 300:
-            kind = _Forbidden if response.status_code in (401, 403) else Refused
-            raise kind(self._refusal(response.status_code, data), response.status_code)
+    def _fetch(self, path: str, body: Any, query: Mapping[str, Any]) -> bytes:
+        method = "GET" if body is None else "POST"
+        with closing(self._client.send(method, self.base + path, self._headers, params=query, json=body)) as answer:
+            data = answer.opening(MAX_ANSWER_BYTES + 1)
+        if len(data) > MAX_ANSWER_BYTES:
+            raise Unavailable(f"An answer from {self.base} is over {MAX_ANSWER_BYTES // 2**20} MB.")
+        if answer.status >= 300:
+            kind = _Forbidden if answer.status in (401, 403) else Refused
+            raise kind(self._refusal(answer.status, data), answer.status)
         return data
 
-    def _refusal(self, code: int, data: bytearray) -> str:
+    def _refusal(self, code: int, data: bytes) -> str:
         if code < 400:
             return f"{self.base} redirects elsewhere, and credentials are not sent on. Give the final address."
         if code in (401, 403):  # its words are left out, as they may repeat a part of the key
             if self._secrets:
                 return f"{self.base} refuses the key (HTTP {code})."
             return f"{self.base} needs a key (HTTP {code}). Set api_key, or AGENTDEBUG_SOURCE_KEY for a command."
-        said = " ".join(re.sub("<[^>]*>", " ", self._safe(data[:4096].decode(errors="replace"))).split())
+        keys = (secret.rpartition(" ")[2] for secret in self._secrets)
+        text = without(data[:4096].decode(errors="replace"), *self._secrets, *keys)
+        said = " ".join(re.sub("<[^>]*>", " ", text).split())
         return f"{self.base} answered with HTTP {code}{': ' * bool(said)}{said[:200].rstrip('.')}."
-
-    def _safe(self, text: str) -> str:
-        return without(text, *self._secrets, *(secret.rpartition(" ")[2] for secret in self._secrets))
-
-
-def _cause(error: BaseException) -> str:
-    if isinstance(error, requests.ConnectTimeout):
-        return "it does not accept a connection"
-    while inner := error.__cause__ or error.__context__:
-        error = inner
-    return str(getattr(error, "strerror", None) or error).rstrip(".")
-
-
-class _Session(requests.Session):
-    def get_redirect_target(self, resp: requests.Response) -> None:
-        """Otherwise a redirect's body is read without a deadline, even where it is not followed."""
 
 
 @contextmanager
 def remote(base: str, headers: Mapping[str, str], deadline: float) -> Iterator[Remote]:
-    """`base` holds no credentials: they are in `headers`. Each request ends after `deadline` seconds."""
+    """Opens a source's API. `base` holds no credentials: they are in `headers`."""
     headers = {name: value.strip() for name, value in headers.items()}
     for name, value in headers.items():
         if not re.fullmatch(r"[\w-]+", name, re.ASCII) or not (value.isascii() and value.isprintable()):
             raise BadInput(f"The header {name!r} for {base} has a character that HTTP does not allow.")
-    with _Session() as session:
-        session.trust_env = False  # no .netrc, and no proxy that could read the key
-        session.proxies = get_environ_proxies(base) if base.startswith("https:") else {}
-        session.verify = os.environ.get("REQUESTS_CA_BUNDLE") or os.environ.get("SSL_CERT_FILE") or True
-        session.headers.update({"User-Agent": "agentdebug", "Accept": "application/json", **headers})
-        yield Remote(session, base.rstrip("/"), list(headers.values()), deadline)
+    # Without TLS, a proxy could read the key.
+    with closing(Client(base.rstrip("/"), deadline, proxied=base.startswith("https:"))) as client:
+        yield Remote(client, headers)

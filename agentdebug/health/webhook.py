@@ -6,9 +6,9 @@ import hmac
 import html
 import json
 import time
+from contextlib import closing
 from datetime import UTC, datetime
 
-import requests
 from django.db.models import Case, F, When
 
 from agentdebug import config
@@ -16,6 +16,7 @@ from agentdebug.access.accounts import site_url
 from agentdebug.config.alerts import AlertsConfig
 from agentdebug.config.variables import expand
 from agentdebug.core.errors import BadInput, Problem
+from agentdebug.core.http import Client
 from agentdebug.health import alerts
 from agentdebug.health.models import Alert
 from agentdebug.health.surveys import DAY
@@ -28,7 +29,7 @@ _AT_A_TIME = 5
 
 
 class _NotTaken(Problem):
-    """Never holds the URL, which is all that it takes to post to a Slack channel."""
+    """The webhook refused. The message never holds its URL, which is all that it takes to post to a Slack channel."""
 
     def __init__(self, message: str, wait: float = 0) -> None:
         super().__init__(message)
@@ -74,19 +75,16 @@ def _post(alert: Alert, options: AlertsConfig) -> None:
     signed = hmac.digest(_key(secret), f"{alert.key}.{sent_at}.".encode() + body, "sha256")
     headers = {
         "Content-Type": "application/json",
-        "User-Agent": "agentdebug",
         "webhook-id": alert.key,
         "webhook-timestamp": sent_at,
         "webhook-signature": f"v1,{base64.b64encode(signed).decode()}",
     }
-    try:
-        answer = requests.post(url, body, headers=headers, timeout=_TIMEOUT_SECONDS, allow_redirects=False, stream=True)
+    with closing(Client("The webhook", _TIMEOUT_SECONDS, proxied=True)) as client:
+        answer = client.send("POST", url, headers, data=body)
         answer.close()
-    except (requests.RequestException, ValueError) as error:
-        raise _NotTaken(f"The webhook could not be reached ({type(error).__name__}).") from None
-    if not 200 <= answer.status_code < 300:
+    if not 200 <= answer.status < 300:
         wait = answer.headers.get("Retry-After", "")
-        raise _NotTaken(f"The webhook answered {answer.status_code}.", float(wait) if wait.isdecimal() else 0)
+        raise _NotTaken(f"The webhook answered {answer.status}.", float(wait) if wait.isdecimal() else 0)
 
 
 def _key(secret: str) -> bytes:

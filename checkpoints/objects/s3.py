@@ -1,22 +1,19 @@
 """GET requests to S3. botocore only signs them: its client would look for other credentials and follow redirects."""
 
 import re
-import time
 from collections.abc import Iterator
+from contextlib import closing
 from typing import NamedTuple
 from urllib.parse import quote, unquote, urlsplit
-
-import urllib3
 
 from agentdebug import config
 from agentdebug.config.variables import expand
 from agentdebug.core import databases
 from agentdebug.core.errors import BadInput, Denied, NotFound, Problem, Unavailable
 from agentdebug.core.extras import require_extra
+from agentdebug.core.http import Client
 from checkpoints.history.pointers import Pointer
 
-_CONNECT_SECONDS = 5
-_CHUNK_BYTES = 2**18
 _MISSING = {"NoSuchVersion": "no longer has this version of the object", "NoSuchBucket": "has no such bucket"}
 
 
@@ -27,7 +24,7 @@ class Bucket(NamedTuple):
 
 
 def bucket_for(pointer: Pointer, source: str) -> Bucket:
-    """State is written by agents and by those who talk to them, so it decides nothing but the key."""
+    """Returns the configured bucket that may serve this pointer. Anyone may have written the pointer's text."""
     name, table = pointer.bucket, f"[buckets.{pointer.bucket}]"
     if (settings := config.config().buckets.get(name)) is None:
         raise Denied(f"The bucket {name!r} is not configured, so it is not read. Add {table} to agentdebug.toml.")
@@ -51,73 +48,44 @@ def bucket_for(pointer: Pointer, source: str) -> Bucket:
 
 
 class Stream:
-    """An object's bytes as they are stored, or the first of them. Close it."""
+    """An object's bytes as they are stored, or only the `first` of them. Close it."""
 
     def __init__(self, bucket: Bucket, pointer: Pointer, *, first: int | None = None) -> None:
         self._where = "{0.scheme}://{0.netloc}".format(urlsplit(bucket.url))
-        self._patience = databases.DEADLINE_SECONDS
         url = f"{bucket.url}/{quote(pointer.key, errors='replace')}"
         url += f"?versionId={quote(pointer.version, safe='', errors='replace')}" if pointer.version else ""
         headers = _signed(bucket, url, {"Range": f"bytes=0-{first - 1}"} if first else {})
-        timeout = urllib3.Timeout(connect=min(_CONNECT_SECONDS, self._patience), read=self._patience)
-        try:
-            self._response = urllib3.PoolManager().request(
-                "GET", url, headers=headers, timeout=timeout, retries=False, redirect=False, preload_content=False
-            )
-        except urllib3.exceptions.HTTPError as error:
-            raise self._problem(error) from None
-        status, self.headers = self._response.status, self._response.headers
+        with closing(Client(self._where, databases.DEADLINE_SECONDS, proxied=False)) as client:
+            self._answer = client.send("GET", url, {**headers, "Accept-Encoding": "identity"})
+        status, self.headers = self._answer.status, self._answer.headers
         self._empty = status == 416 and first is not None  # an empty object has no first byte
         if status not in (200, 206) and not self._empty:
-            try:
+            with closing(self):
                 raise self._refusal(status, self.opening(4096), bucket)
-            finally:
-                self.close()
 
     @property
     def size(self) -> int | None:
-        """Of the whole object."""
+        """The size of the whole object, if the server said it."""
         if self._empty:
             return 0
-        whole = self.headers.get("Content-Range" if self._response.status == 206 else "Content-Length", "")
+        whole = self.headers.get("Content-Range" if self._answer.status == 206 else "Content-Length", "")
         return int(found[1]) if (found := re.search(r"(?:^|/)(\d{1,18})$", whole, re.ASCII)) else None
 
     def chunks(self, seconds: float | None = None) -> Iterator[bytes]:
-        started = time.monotonic()
-        try:
-            while not self._empty and (chunk := self._response.read1(_CHUNK_BYTES, decode_content=False)):
-                yield chunk
-                if seconds and time.monotonic() - started > seconds:
-                    raise Unavailable(f"{self._where} took more than {seconds:g} s to send the object.")
-        except (urllib3.exceptions.HTTPError, OSError) as error:
-            raise self._problem(error) from None
+        return iter(()) if self._empty else self._answer.chunks(seconds, unzip=False)
 
     def opening(self, limit: int) -> bytes:
-        """A server may ignore the range."""
-        data = bytearray()
-        for chunk in self.chunks(self._patience):
-            data += chunk
-            if len(data) >= limit:
-                break
-        return bytes(data[:limit])
+        """Returns the first `limit` bytes, even from a server that ignores the range."""
+        return b"" if self._empty else self._answer.opening(limit, unzip=False)
 
     def __iter__(self) -> Iterator[bytes]:
         return self.chunks()
 
     def close(self) -> None:
-        self._response.close()
-
-    def _problem(self, error: Exception) -> Problem:
-        if isinstance(error, urllib3.exceptions.ReadTimeoutError):
-            return Unavailable(f"{self._where} took more than {self._patience:g} s to answer, and was given up on.")
-        if isinstance(error, urllib3.exceptions.SSLError):
-            return Unavailable(f"{self._where} cannot be read over TLS. For a private CA, set SSL_CERT_FILE.")
-        if isinstance(error, urllib3.exceptions.ConnectTimeoutError):
-            return Unavailable(f"{self._where} cannot be read: it does not accept a connection.")
-        return Unavailable(f"{self._where} broke off its answer.")
+        self._answer.close()
 
     def _refusal(self, status: int, body: bytes, bucket: Bucket) -> Problem:
-        """Only the error's code is repeated. Its text names the access key."""
+        """Explains an error of S3 by its code alone, since its text names the access key."""
         code = found[1].decode() if (found := re.search(rb"<Code>([A-Za-z]{1,40})</Code>", body)) else f"HTTP {status}"
         if status < 400 or code == "AuthorizationHeaderMalformed":
             return Unavailable(f"{self._where} sends us elsewhere, which is not followed. Check endpoint and region.")

@@ -145,7 +145,7 @@ def test_a_refused_alert_is_sent_again_under_its_id(site, receiver, announce):
 def test_a_failure_is_explained_without_the_address_and_given_up_after_a_day(site, receiver, announce):
     proposed()
     for changes, said in [
-        ({"url": receiver.url.replace("http:", "https:")}, "could not be reached (SSLError)"),
+        ({"url": receiver.url.replace("http:", "https:")}, "The webhook cannot be reached over TLS"),
         ({"url": "${UNSET_HOOK}"}, "[alerts] needs the environment variable UNSET_HOOK"),
         ({"secret": "another"}, "answered 401"),
     ]:

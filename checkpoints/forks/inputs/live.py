@@ -1,16 +1,16 @@
 """Calls a real model for a fork. The address and the key are the administrator's, and never enter the sandbox."""
 
 from collections.abc import Callable, Mapping
+from contextlib import closing
 from typing import Any
 from urllib.parse import parse_qsl, quote, urlencode, urlsplit
-from urllib.request import getproxies, proxy_bypass
 
 from django.db.models import F
-from urllib3 import PoolManager, ProxyManager, Retry
-from urllib3.exceptions import HTTPError
+from urllib3 import Retry
 
 from agentdebug.config import SourceConfig
-from agentdebug.core.errors import BadInput, Conflict
+from agentdebug.core.errors import BadInput, Conflict, Unavailable
+from agentdebug.core.http import Client
 from agentdebug.launcher.client import Frame
 from agentdebug.masking import MASKED_TEXT
 from checkpoints.forks.inputs import live_requests
@@ -87,8 +87,8 @@ def send(source: SourceConfig, request: Frame, choices: Frame | None, spend: Cal
     headers |= {key_header: key} if key_header else {"Authorization": f"Bearer {key}"}
     try:
         response = _post(url, headers, body)
-    except (HTTPError, OSError, ValueError) as error:
-        return {"refusal": f"The model endpoint did not answer ({type(getattr(error, 'reason', error)).__name__})."}
+    except Unavailable as problem:
+        return {"refusal": str(problem)}
     if response["status"] >= 300:  # the client would only try again, and spend the budget
         text = response["text"].replace(key, MASKED_TEXT) if key else response["text"]
         return {"refusal": f"The model endpoint answered {response['status']}: {text[:300]}"}
@@ -108,22 +108,12 @@ def _address(configured: str, route: str, deployment: str | None, api_version: s
 
 
 def _post(url: str, headers: dict[str, str], body: Frame) -> Frame:
-    """It follows no redirect, so the key goes to the configured address alone."""
-    parts = urlsplit(url)
-    proxy = None if proxy_bypass(parts.hostname or "") else getproxies().get(parts.scheme)
-    with ProxyManager(proxy) if proxy else PoolManager() as pool:
-        response = pool.request(
-            "POST",
-            url,
-            json=body,
-            headers=headers,
-            timeout=_ANSWER_SECONDS,
-            retries=_RETRIES,
-            redirect=False,
-            preload_content=False,
-        )
-        text = response.read(_MAX_RESPONSE_BYTES).decode(errors="replace")
-    return {"status": response.status, "type": response.headers.get("Content-Type", "application/json"), "text": text}
+    with (
+        closing(Client("The model endpoint", _ANSWER_SECONDS, proxied=True, retries=_RETRIES)) as client,
+        closing(client.send("POST", url, headers, json=body)) as answer,
+    ):
+        text = answer.opening(_MAX_RESPONSE_BYTES).decode(errors="replace")
+    return {"status": answer.status, "type": answer.headers.get("Content-Type", "application/json"), "text": text}
 
 
 def _overridden(route: str, body: Frame, choices: Frame) -> Frame:
