@@ -2,6 +2,7 @@
 
 from django.db import models
 from django.db.models import Q
+from django.db.models.functions import Now
 
 from agentdebug.core.fields import AnyText, JsonText
 from checkpoints.threads.models import IndexedThread, SourceIndex
@@ -11,11 +12,11 @@ class Survey(models.Model):
     """Figures that take a look at the source itself, so that a page or a scrape never waits for one."""
 
     index = models.OneToOneField(SourceIndex, models.CASCADE, primary_key=True)
-    due_at = models.FloatField(default=0)
+    due_at = models.DateTimeField(null=True)  # of the next survey, or the end of this one's lease
     open_since = JsonText(default=dict)  # when each unknown operation or held call began, by its id
     bytes = models.BigIntegerField(null=True)
     sized_at = models.FloatField(default=0)
-    scan_due_at = models.FloatField(default=0)
+    scan_due_at = models.DateTimeField(null=True)
     scanned_at = models.FloatField(null=True)
     threads = JsonText(default=list)  # [the index's key, bytes]
     channels = JsonText(default=list)  # [name, bytes]
@@ -58,7 +59,7 @@ class Alert(models.Model):
     path = AnyText()
     state = models.CharField(max_length=10, default="waiting")  # then delivered or dropped
     attempts = models.IntegerField(default=0)
-    due_at = models.FloatField(default=0)  # of the next attempt, or the end of this one's lease
+    due_at = models.DateTimeField(db_default=Now())  # of the next attempt, or the end of this one's lease
     error = AnyText(default="")
     created_at = models.FloatField()
 

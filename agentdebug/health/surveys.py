@@ -5,13 +5,13 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 
-from django.db.models import Exists, OuterRef, Q, QuerySet
+from django.db.models import Exists, OuterRef, Q
 
 from agentdebug.core.errors import Problem
 from agentdebug.core.fields import key_of
 from agentdebug.health.models import Failure, Sample, Survey
 from agentdebug.masking import mask_text
-from agentdebug.runs.leases import LEASE, renewing
+from agentdebug.runs.leases import Lease
 from checkpoints.doctor.case import Entry
 from checkpoints.sources import sizes
 from checkpoints.sources.stores import Store
@@ -48,7 +48,7 @@ def survey(store: Store, index: SourceIndex) -> None:
 
 
 def _follow_failures(index: SourceIndex) -> None:
-    """One that is pending, as after a repair, has no outcome yet."""
+    """Notes new failures, and what became of earlier ones. A pending thread has no outcome yet."""
     unended = Failure.objects.filter(index=index, outcome="")
     its = IndexedThread.objects.filter(pk=OuterRef("thread_id"))
     failed = IndexedThread.objects.filter(index=index, status="failed")
@@ -114,22 +114,19 @@ class _Round:
 
     def visit_sources(self) -> None:
         for standing in inbox.standings():
-            listed = "statuses" in standing.index.counts
-            if listed and getattr(Survey.objects.get_or_create(index=standing.index)[0], self.due) <= time.time():
+            if "statuses" in standing.index.counts:
+                Survey.objects.get_or_create(index=standing.index)
                 self._visit(store_named(standing.name), standing.index)
 
     def _visit(self, store: Store, index: SourceIndex) -> None:
-        row, began = Survey.objects.filter(index=index), time.monotonic()
-        if self._put_off(row.filter(**{f"{self.due}__lte": time.time()}), LEASE.total_seconds()):
+        lease, began = Lease(Survey.objects.filter(index=index), self.due), time.monotonic()
+        if lease.is_due() and lease.take():  # in SQLite, even an update of no rows waits for the other writers
             try:
-                with renewing(lambda: self._put_off(row, LEASE.total_seconds())):
+                with lease.kept():
                     self.work(store, index)
             finally:
                 pause = (time.monotonic() - began) / self.share
-                self._put_off(row, min(max(self.least_seconds, pause), self.most_seconds))
-
-    def _put_off(self, row: QuerySet[Survey], seconds: float) -> int:
-        return row.update(**{self.due: time.time() + seconds})
+                lease.release(min(max(self.least_seconds, pause), self.most_seconds))
 
 
 SURVEYS = _Round(survey, "due_at", 0.02, 2, 15)

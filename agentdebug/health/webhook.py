@@ -7,9 +7,10 @@ import html
 import json
 import time
 from contextlib import closing
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 from django.db.models import Case, F, When
+from django.db.models.functions import Now
 
 from agentdebug import config
 from agentdebug.access.accounts import site_url
@@ -21,7 +22,7 @@ from agentdebug.health import alerts
 from agentdebug.health.models import Alert
 from agentdebug.health.surveys import DAY
 from agentdebug.runs import dispatch
-from agentdebug.runs.leases import LEASE, renewing
+from agentdebug.runs.leases import Lease
 
 _TIMEOUT_SECONDS = 5
 _LONGEST_PAUSE_SECONDS = 300
@@ -43,29 +44,29 @@ def announce() -> None:
 
 
 def deliver(options: AlertsConfig) -> None:
-    """Groups go last, as a source's first index may bring hundreds."""
-    due = Alert.objects.filter(state="waiting", due_at__lte=time.time())
+    """Sends a few alerts that are due. Groups go last, as a source's first index may bring hundreds."""
+    due = Alert.objects.filter(state="waiting", due_at__lte=Now())
     for alert in due.order_by(Case(When(event="new_group", then=1), default=0), "attempts", "pk")[:_AT_A_TIME]:
         if dispatch.draining.is_set():
             return
-        leased = time.time() + LEASE.total_seconds()
-        if due.filter(pk=alert.pk).update(due_at=leased, attempts=F("attempts") + 1) and not _attempt(alert, options):
+        lease = Lease(Alert.objects.filter(pk=alert.pk, state="waiting"))
+        if lease.take(attempts=F("attempts") + 1) and not _attempt(alert, lease, options):
             return
 
 
-def _attempt(alert: Alert, options: AlertsConfig) -> bool:
-    row = Alert.objects.filter(pk=alert.pk, state="waiting")
+def _attempt(alert: Alert, lease: Lease, options: AlertsConfig) -> bool:
     try:
-        with renewing(lambda: row.update(due_at=time.time() + LEASE.total_seconds())):
+        with lease.kept():
             _post(alert, options)
     except Problem as problem:
         wait = min(max(2 ** min(alert.attempts, 10), getattr(problem, "wait", 0)), _LONGEST_PAUSE_SECONDS)
         hopeless = time.time() - alert.created_at > DAY and alert.attempts >= 10
-        row.update(state="dropped" if hopeless else "waiting", error=str(problem), due_at=time.time() + wait)
+        lease.release(wait, state="dropped" if hopeless else "waiting", error=str(problem))
         if getattr(problem, "wait", 0):  # it asked that of all our messages
-            Alert.objects.filter(state="waiting", due_at__lt=time.time() + wait).update(due_at=time.time() + wait)
+            later = Now() + timedelta(seconds=wait)
+            Alert.objects.filter(state="waiting", due_at__lt=later).update(due_at=later)
         return False
-    row.update(state="delivered", error="")
+    lease.release(0, state="delivered", error="")
     return True
 
 

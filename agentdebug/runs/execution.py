@@ -17,12 +17,12 @@ from agentdebug.masking import mask_text, repeats
 from agentdebug.masking.secret_values import secrets_in
 from agentdebug.runs import kinds, sources
 from agentdebug.runs.leases import (
-    LEASE,
     OUTAGES,
     PATIENCE_SECONDS,
     RENEW_SECONDS,
     Claim,
     HandBack,
+    Lease,
     LeaseLost,
     heartbeat,
     take,
@@ -40,7 +40,7 @@ _GRACE_SECONDS = 3 * RENEW_SECONDS
 
 
 def execute(run_id: int) -> None:
-    """In this process, as a command does."""
+    """Claims and performs the run in this process, as a command does."""
     if claim := take(run_id):
         perform(claim)
 
@@ -121,15 +121,15 @@ def _fail(claim: Claim, reason: Problem, *, private: bool = False) -> None:
 
 
 def _hand_back(claim: Claim, reason: str = "", pause: float = 0) -> None:
-    """Also says that this worker did not die of it. Should our database stay away, the lease does the rest."""
+    """Queues the run again, and notes that this worker did not die of it. If that fails, the lease runs out."""
     if reason and mask_text(reason) != claim.run.error:
         logger.warning("Run %s will be tried again: %s", claim.run.pk, reason)
     deadline = time.monotonic() + PATIENCE_SECONDS
     while time.monotonic() < deadline:
         try:
             with transaction.atomic():
-                later = {"due_at": Now() + timedelta(seconds=pause), "setbacks": F("setbacks") + (1 if reason else 0)}
-                claim.mine().update(state="queued", error=mask_text(reason), **later)
+                setbacks = F("setbacks") + (1 if reason else 0)
+                Lease(claim.mine()).release(pause, state="queued", error=mask_text(reason), setbacks=setbacks)
                 Run.objects.filter(pk=claim.run.pk, lapses__gt=0).update(lapses=F("lapses") - 1)
             return
         except OUTAGES:
@@ -141,7 +141,7 @@ def end_orphans() -> None:
     """Ends the runs that have waited in vain for a worker with their source, as when their command was killed."""
     waiting = Run.objects.filter(state__in=ACTIVE, due_at__lt=Now() - ORPHANED_AFTER)
     for run in waiting.exclude(needs__in=sources.available())[:100]:
-        if waiting.filter(pk=run.pk).update(state="running", epoch=F("epoch") + 1, due_at=Now() + LEASE):
+        if Lease(waiting.filter(pk=run.pk)).take(state="running", epoch=F("epoch") + 1):
             run.refresh_from_db()
             _fail(
                 Claim(run), Problem("No worker has its source as it was named. If a command began it, run that again.")

@@ -1,15 +1,15 @@
-"""A worker claims a run under a lease. When a worker dies its lease runs out, and the run is queued again."""
+"""Leases keep work with one worker at a time. When a worker dies, its leases run out and others take the work."""
 
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import Any, TypeVar
 
 from django.db import InterfaceError, InternalError, OperationalError, connection, transaction
-from django.db.models import F, QuerySet
+from django.db.models import F, Q, QuerySet
 from django.db.models.functions import Now
 
 from agentdebug.core.errors import Rejected, Unavailable
@@ -38,8 +38,63 @@ class HandBack(LeaseLost):
         self.pause = pause
 
 
+@dataclass(frozen=True)
+class Lease:
+    """A worker's hold on a row, kept in a column of that row by the database's clock.
+
+    While the row is held, the column says when the lease ends. Otherwise it says when the work is due.
+    """
+
+    row: QuerySet[Any]
+    column: str = "due_at"
+
+    def is_due(self) -> bool:
+        return self._due().exists()
+
+    def take(self, **changes: Any) -> bool:
+        """Takes the row if its work is due. Returns False if it is not, or if another worker was first."""
+        return Lease(self._due(), self.column).extend(**changes)
+
+    def extend(self, **changes: Any) -> bool:
+        """Holds the row from now on, whether or not it is due. Returns False if there is no such row."""
+        return bool(self.row.update(**{self.column: Now() + LEASE}, **changes))
+
+    def release(self, seconds: float, **changes: Any) -> None:
+        """Lets go of the row, whose work is due again after that many seconds."""
+        self.row.update(**{self.column: Now() + timedelta(seconds=seconds)}, **changes)
+
+    @contextmanager
+    def kept(self, lost: threading.Event | None = None) -> Iterator[None]:
+        """Renews the lease beside the work. Once it may have passed to another worker, `lost` is set."""
+        done = threading.Event()
+        thread = threading.Thread(target=self._renew_until, args=[done, lost], daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            done.set()
+            thread.join()
+
+    def _renew_until(self, done: threading.Event, lost: threading.Event | None) -> None:
+        renewed_at, held = time.monotonic(), True
+        while held and not done.wait(RENEW_SECONDS):
+            try:
+                held, renewed_at = self.extend(), time.monotonic()
+            except OUTAGES:
+                connection.close()
+                held = not lost or time.monotonic() + RENEW_SECONDS - renewed_at <= LEASE.total_seconds()
+        if lost and not held:
+            lost.set()
+        connection.close()
+
+    def _due(self) -> QuerySet[Any]:
+        return self.row.filter(Q(**{f"{self.column}__lte": Now()}) | Q(**{self.column: None}))
+
+
 @dataclass
 class Claim:
+    """A worker's lease on a run. The run's epoch tells this claim from any later one."""
+
     run: Run
     lost: threading.Event = field(default_factory=threading.Event)
 
@@ -47,7 +102,7 @@ class Claim:
         return Run.objects.filter(pk=self.run.pk, state="running", epoch=self.run.epoch)
 
     def renew(self) -> None:
-        if not self.mine().update(due_at=Now() + LEASE):
+        if not Lease(self.mine()).extend():
             self.lost.set()
             raise LeaseLost
 
@@ -60,7 +115,7 @@ class Claim:
 
     @contextmanager
     def finishing(self) -> Iterator[None]:
-        """The last transaction. The lock is free the moment that the outcome shows."""
+        """Opens the run's last transaction, so that its lock is free the moment that the outcome shows."""
         with self.transaction():
             self.mine().update(state="succeeded")
             yield
@@ -82,50 +137,23 @@ _held_here: set[int] = set()
 
 
 def take(run_id: int) -> Claim | None:
-    """None if another worker was first."""
+    """Claims a queued run. Returns None if another worker was first."""
     with transaction.atomic():
         queued = Run.objects.filter(pk=run_id, state="queued")
-        if not queued.update(state="running", epoch=F("epoch") + 1, lapses=F("lapses") + 1, due_at=Now() + LEASE):
+        if not Lease(queued).extend(state="running", epoch=F("epoch") + 1, lapses=F("lapses") + 1):
             return None
         return Claim(Run.objects.get(pk=run_id))
 
 
 @contextmanager
 def heartbeat(claim: Claim) -> Iterator[None]:
+    """Keeps the claim alive while this process works on the run."""
     _held_here.add(claim.run.pk)
     try:
-        with renewing(claim.renew, claim.lost):
+        with Lease(claim.mine()).kept(claim.lost):
             yield
     finally:
         _held_here.discard(claim.run.pk)
-
-
-@contextmanager
-def renewing(renew: Callable[[], Any], lost: threading.Event | None = None) -> Iterator[None]:
-    """Keeps a lease beside the work. Once it may have passed on, `lost` is set."""
-    done = threading.Event()
-
-    def beat() -> None:
-        renewed_at = time.monotonic()
-        with suppress(LeaseLost):
-            while not done.wait(RENEW_SECONDS):
-                try:
-                    renew()
-                    renewed_at = time.monotonic()
-                except OUTAGES:
-                    connection.close()
-                    if lost and time.monotonic() + RENEW_SECONDS - renewed_at > LEASE.total_seconds():
-                        lost.set()
-                        break
-        connection.close()
-
-    thread = threading.Thread(target=beat, daemon=True)
-    thread.start()
-    try:
-        yield
-    finally:
-        done.set()
-        thread.join()
 
 
 def reap() -> None:

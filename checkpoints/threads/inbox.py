@@ -66,8 +66,9 @@ class IndexStatus:
     @property
     def unattended(self) -> bool:
         """Tells whether the index has been waiting for a worker for too long."""
-        silent = time.time() - max(self.index.due_at, self.index.checked_at or 0) > _UNATTENDED_SECONDS
-        return silent and bool(self.index.due_at)
+        if (due_at := self.index.due_at) is None:
+            return False
+        return time.time() - max(due_at.timestamp(), self.index.checked_at or 0) > _UNATTENDED_SECONDS
 
 
 def standing(name: str, user: User | None = None) -> IndexStatus:

@@ -13,7 +13,7 @@ class SourceIndex(models.Model):
     """
 
     key = models.CharField(max_length=32, unique=True)
-    due_at = models.FloatField(default=0)  # of the next refresh, or the end of this one's lease
+    due_at = models.DateTimeField(null=True)  # of the next refresh, or the end of this one's lease
     marks = JsonText(default=dict)  # where each way of finding changes has got to
     checked_at = models.FloatField(null=True)  # when the source last answered
     error = AnyText(default="")

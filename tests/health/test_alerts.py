@@ -7,6 +7,7 @@ from datetime import timedelta
 from urllib.parse import urlsplit
 
 import pytest
+from django.db.models.functions import Now
 from django.urls import reverse
 from django.utils import timezone
 
@@ -134,8 +135,8 @@ def test_a_refused_alert_is_sent_again_under_its_id(site, receiver, announce):
     announce()
     assert "Alerts are not getting through The webhook answered 302" in text_of(site.get("/health"))
     announce()
-    assert all(alert.due_at > time.time() + 100 for alert in Alert.objects.all())
-    Alert.objects.update(due_at=0)
+    assert all(alert.due_at.timestamp() > time.time() + 100 for alert in Alert.objects.all())
+    Alert.objects.update(due_at=Now())
     announce()
     announce()
     assert receiver.attempts == 2 * [message["id"] for message in receiver.taken]
@@ -152,7 +153,7 @@ def test_a_failure_is_explained_without_the_address_and_given_up_after_a_day(sit
         announce(**changes)
         assert said in Alert.objects.get().error
         assert "hook-token" not in site.get("/api/v1/health").content.decode()
-        Alert.objects.update(due_at=0)
+        Alert.objects.update(due_at=Now())
     Alert.objects.update(created_at=time.time() - 90_000, attempts=200)
     announce(secret="another")
     assert site.get("/api/v1/health").json()["alerts"]["dropped"] == 1

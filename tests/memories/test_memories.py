@@ -208,7 +208,7 @@ class Forks:
     def run(self, fork_id):
         for run in Run.objects.filter(subject=fork_id, state="queued"):
             # A heartbeat's own connection could not see into the test's transaction.
-            with patch("agentdebug.runs.leases.renewing", lambda *_: nullcontext()):
+            with patch("agentdebug.runs.leases.Lease.kept", lambda *_: nullcontext()):
                 execute(run.pk)
         return self.site.get(f"/api/v1/forks/{fork_id}").json()
 

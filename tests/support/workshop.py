@@ -186,7 +186,7 @@ class Workshop:
         """Does the queued runs. None may have an effect."""
         effects = self.provider.effects
         # A heartbeat's own connection could not see into the test's transaction.
-        with patch("agentdebug.runs.leases.renewing", lambda *_: nullcontext()):
+        with patch("agentdebug.runs.leases.Lease.kept", lambda *_: nullcontext()):
             for run in Run.objects.filter(state="queued", kind__in=["fork", "replay"]):
                 execute(run.pk)
         assert self.provider.effects == effects

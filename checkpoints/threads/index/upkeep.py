@@ -14,7 +14,7 @@ from agentdebug.core.errors import Problem
 from agentdebug.core.fields import key_of
 from agentdebug.core.priority import give_way
 from agentdebug.runs.dispatch import draining
-from agentdebug.runs.leases import LEASE, OUTAGES, renewing
+from agentdebug.runs.leases import OUTAGES, Lease
 from checkpoints.doctor.case import Entry
 from checkpoints.history.reader import batched
 from checkpoints.sources.sql.adapters import Relational
@@ -27,7 +27,6 @@ from checkpoints.threads.registry import store_named
 _VERSION = "4"  # raise it when the passes would give other rows, and every thread is read again
 _POLL_SECONDS = 0.7
 _RETRY_SECONDS = 3.0
-_LEASE_SECONDS = LEASE.total_seconds()
 _SLICE_SECONDS = 0.5  # for each slow pass, between two looks for new threads
 _LEDGER_SECONDS = 3
 _SKIPPED_SHARE = 0.001  # of a core on the source
@@ -40,24 +39,27 @@ logger = logging.getLogger(__name__)
 def due_sources() -> Iterator[str]:
     for name in config.sources():
         with suppress(Problem):  # its address needs a variable that this process was not given
-            if heads.index_of(store_named(name)).due_at < time.time():
+            if _lease_on(store_named(name)).is_due():
                 yield name
+
+
+def _lease_on(store: Store) -> Lease:
+    return Lease(SourceIndex.objects.filter(pk=heads.index_of(store).pk))
 
 
 def refresh_until_current(name: str) -> None:
     """Refreshes a source's index until it is current, if it is due and no other worker has it."""
     store = store_named(name)
-    row = SourceIndex.objects.filter(pk=heads.index_of(store).pk)
-    if not row.filter(due_at__lt=time.time()).update(due_at=time.time() + _LEASE_SECONDS):
+    if not (lease := _lease_on(store)).take():
         return
     pause = _RETRY_SECONDS
     try:
-        with renewing(lambda: row.update(due_at=time.time() + _LEASE_SECONDS)):
+        with lease.kept():
             while refresh(store) and not draining.is_set():
                 pass
-        pause = _POLL_SECONDS if row.filter(error="").exists() else pause
+        pause = _POLL_SECONDS if lease.row.filter(error="").exists() else pause
     finally:
-        row.update(due_at=time.time() + pause)
+        lease.release(pause)
 
 
 def refresh(store: Store) -> bool:
