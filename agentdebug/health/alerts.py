@@ -1,5 +1,6 @@
 """Puts each event into the outbox once. An alert has names from the code and a link, and nothing from a thread."""
 
+import re
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -7,7 +8,6 @@ from typing import NamedTuple
 
 from django.apps import apps
 from django.db.models import Q
-from django.urls import NoReverseMatch
 from django.utils import timezone
 
 from agentdebug.approvals.models import Proposal
@@ -25,6 +25,7 @@ from checkpoints.threads.models import Group
 
 _KEEP_DAYS = 30
 _NAME_LENGTH = 80
+_SDK_ID = re.compile(r"op-[0-9a-f]{32}")
 
 
 class Occurrence(NamedTuple):
@@ -75,10 +76,10 @@ def _operations() -> Iterator[Occurrence]:
 
 
 def _operation_path(source: str, operation_id: str) -> str:
-    try:
+    """Links to an operation only if the SDK made its id, which is random. Any other id may hold a thread id."""
+    if _SDK_ID.fullmatch(operation_id):
         return link("operation", source, operation_id)
-    except NoReverseMatch:  # a team's own ledger may have any id
-        return link("ledger", source, state="unsettled")
+    return link("ledger", source, state="unsettled")
 
 
 def _proposals() -> Iterator[Occurrence]:

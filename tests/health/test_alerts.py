@@ -24,6 +24,7 @@ from ledger.models import Compensation
 from tests.support import webhooks
 from tests.support.orders import Orders
 from tests.support.site import text_of
+from tests.support.stores import FIXTURES
 
 
 @pytest.fixture
@@ -72,6 +73,16 @@ def test_each_event_is_announced_once_with_a_link_and_no_state(site, receiver, a
     (hotel,) = [message for message in receiver.taken if "Failed at `book_hotel`" in message["text"]]
     assert f"<{hotel['url']}|" in hotel["text"]
     assert threads[0] in text_of(site.client.get(urlsplit(hotel["url"])._replace(scheme="", netloc="").geturl()))
+
+
+def test_an_operation_id_that_may_hold_a_thread_id_is_not_linked(site, receiver, announce):
+    site.serve(FIXTURES / "temporal" / "refunds")
+    announce(events=("unknown_operation",))
+    assert {message["url"].partition("/sources/")[2] for message in receiver.taken} == {
+        "default/ledger?state=unsettled"
+    }
+    threads = {operation["thread_id"] for operation in site.api("operations")}
+    assert threads and not [thread for thread in threads if thread in json.dumps(receiver.taken)]
 
 
 def test_a_group_that_comes_and_goes_is_news_once_an_hour(site, receiver, announce, tmp_path):
