@@ -119,7 +119,7 @@ def _propose(source: str, thread: str | None, reason: str, terms: dict[str, Any]
         for run in Run.objects.filter(kind="prune", subject=str(made.pk)):
             _execute_and_wait(run, made)
     described = prunes.describe(made)
-    report = {key: described[key] for key in ("id", "state", "digest", "plan", "deleted", "spared")}
+    report = {key: described[key] for key in ("id", "state", "message", "digest", "plan", "deleted", "spared")}
     return {**report, "threads": list(map(prunes.describe_thread, made.threads.order_by("pk")))}
 
 
@@ -161,6 +161,8 @@ def _print_prune(report: dict[str, Any], reasons: dict[str, str], partly: bool) 
     output.say(f"{'Deleted' if done else 'This would delete'} {what}: {size(figures['bytes'])}.")
     for reason, count in [*plan["kept"].items(), *report.get("spared", {}).items()]:
         output.say(f"Kept: {count:,}, as each {reasons[reason]}.")
+    if message := report.get("message"):
+        output.say(message)
     if "id" not in report:
         output.say("Nothing was deleted. Add --propose REASON to put this up for approval.")
     elif not done:
