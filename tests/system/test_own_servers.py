@@ -50,3 +50,18 @@ def test_the_audit_log_is_read_through_pgbouncer(postgres, tmp_path):
         pooled = {"AGENTDEBUG_DATABASE_URL": url.replace(str(postgres.port), str(port))}
         assert installation.json("audit", "verify", **pooled)["entries"] == 2_100
         assert installation.run("audit", "export", **pooled).stdout.count('"run.started", ') >= 2_100
+
+
+@pytest.mark.full
+def test_a_slow_migration_is_not_taken_for_a_frozen_process(tmp_path, postgres):
+    servers.execute(
+        url := postgres.create(),
+        """
+        CREATE TABLE limits (value text);
+        CREATE FUNCTION note() RETURNS event_trigger LANGUAGE plpgsql
+            AS $$ BEGIN INSERT INTO limits VALUES (current_setting('idle_in_transaction_session_timeout')); END $$;
+        CREATE EVENT TRIGGER noting ON ddl_command_end EXECUTE FUNCTION note()
+        """,
+    )
+    Installation(tmp_path, AGENTDEBUG_DATABASE_URL=url).run("migrate")
+    assert servers.execute(url, "SELECT DISTINCT value FROM limits") == [("0",)]

@@ -7,9 +7,16 @@ from django.db.backends.postgresql import base
 
 
 class DatabaseWrapper(base.DatabaseWrapper):
+    migrating = False
+
+    def prepare_database(self) -> None:
+        """Lifts the limit for `migrate`, which calls this. On a slow host it can think for long between statements."""
+        super().prepare_database()
+        self.migrating = True
+
     def set_autocommit(self, autocommit: bool, *arguments: Any, **options: Any) -> None:
         super().set_autocommit(autocommit, *arguments, **options)
-        if autocommit:
+        if autocommit or self.migrating:
             return
         try:
             with self.cursor() as cursor:  # local: through PgBouncer, a session's setting would reach other clients
