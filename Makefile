@@ -7,17 +7,21 @@ CONDA ?= $(firstword $(foreach name,micromamba mamba conda,$(shell command -v $(
 export LANGSMITH_TRACING := false
 export DO_NOT_TRACK := 1
 
-.PHONY: demo setup test test-full test-sources bench check format lock
+.PHONY: demo setup bytecode test test-full test-sources bench check format lock
 
 demo: .venv/.product
 	$(BIN)/agentdebug demo $(ARGS)
 
 setup: .venv/.tools
 
-test: setup
+# Tests start hundreds of processes, and with PYTHONDONTWRITEBYTECODE each would compile our source again.
+bytecode: setup
+	@$(BIN)/python -m compileall -q agentdebug checkpoints ledger tests/support
+
+test: bytecode
 	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile -m "not full and not sources" $(ARGS)
 
-test-full: setup
+test-full: bytecode
 	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile -m "not sources" $(ARGS)
 
 test-sources: .venv/.sources $(addprefix $(SERVERS)/,mongodb seaweedfs temporalio-cli aegra langgraph-dev crewai)

@@ -1,12 +1,15 @@
 """The installed command, run as its users run it."""
 
+import atexit
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 import tempfile
 from contextlib import ExitStack, contextmanager, suppress
+from functools import cache
 from pathlib import Path
 
 import requests
@@ -15,6 +18,15 @@ from tests.support.servers import wait_for
 
 COMMAND = Path(sys.executable).with_name("agentdebug")
 SETTLING = {"rehearsing", "checking", "approved", "applying", "queued", "running"}
+
+
+@cache
+def _empty_database():
+    """What `migrate` makes. That takes seconds, so it is done once."""
+    folder = Path(tempfile.mkdtemp(prefix="agentdebug-test-"))
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    Installation(folder).run("migrate")
+    return folder / "home/agentdebug.sqlite3"
 
 
 class Installation:
@@ -27,8 +39,17 @@ class Installation:
         outside = {k: v for k, v in os.environ.items() if not k.startswith(("AGENTDEBUG_", "DJANGO_", "LANG"))}
         self.env = {**outside, "AGENTDEBUG_HOME": str(self.folder / "home"), "PYTHONUTF8": "1", **env}
 
+    def _command(self, arguments, env):
+        env = {**self.env, **env}
+        database = Path(env["AGENTDEBUG_HOME"]) / "agentdebug.sqlite3"
+        usual = self.command == COMMAND and database.parent.parent == self.folder and arguments[0] != "migrate"
+        if usual and "AGENTDEBUG_DATABASE_URL" not in env and not database.parent.exists():
+            database.parent.mkdir(mode=0o700)
+            shutil.copy(_empty_database(), database)
+        return [self.command, *map(str, arguments)]
+
     def run(self, *arguments, status=0, **env):
-        command = [self.command, *map(str, arguments)]
+        command = self._command(arguments, env)
         done = subprocess.run(command, cwd=self.folder, env={**self.env, **env}, capture_output=True, text=True)
         assert done.returncode == status, done.stdout + done.stderr
         assert "Traceback" not in done.stderr, done.stderr
@@ -41,7 +62,7 @@ class Installation:
     def started(self, *arguments, ready, **env):
         """The process and a function that gives its output. Nothing may crash in it."""
         with tempfile.NamedTemporaryFile() as log:
-            command = [self.command, *map(str, arguments)]
+            command = self._command(arguments, env)
             process = subprocess.Popen(
                 command, cwd=self.folder, env={**self.env, **env}, stdout=log, stderr=log, start_new_session=self.apart
             )
