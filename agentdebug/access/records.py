@@ -23,7 +23,7 @@ def state_field(states: type[models.TextChoices]) -> "models.CharField[str, str]
 class Record(models.Model):
     """A subclass names its states in a `TextChoices`, and says in `transitions` which may follow each."""
 
-    transitions: ClassVar[Mapping[str, Collection[str]]] = {}
+    transitions: ClassVar[Mapping[str, Collection[str]]]
 
     source = models.CharField(max_length=64)
     thread_id = AnyText()
@@ -65,13 +65,13 @@ class Record(models.Model):
         record(actor, f"{self.kind}.{event}", source=self.source, thread_id=self.thread_id, id=self.pk, **details)
 
     def must_be_readable(self) -> None:
-        """Without their key, its private fields read as empty."""
+        """Raises if the key of its private fields is missing, since they would then read as empty."""
         if self.encrypted_with and not encryption.has_key(self.encrypted_with):
             raise Conflict(encryption.NO_KEY)
 
     def move(self, sources: Collection[str], state: str, by: User | str = WORKER, **changes: Any) -> bool:
         """Changes the state and audits that. Returns False if the record is no longer in one of the `sources`."""
-        if self.transitions and (barred := [old for old in sources if state not in self.transitions.get(old, ())]):
+        if barred := [old for old in sources if state not in self.transitions.get(old, ())]:
             raise ValueError(f"A {self.kind} cannot go from {barred[0]} to {state}.")
         changes |= {"state": state, "message": mask_text(changes.get("message", "")), "updated_at": timezone.now()}
         with transaction.atomic():

@@ -1,13 +1,11 @@
-"""Helpers for views: links, numbers in a query, htmx targets, and the page that explains a problem."""
+"""Helpers for views: links, htmx targets, and the page that explains a problem."""
 
 from typing import Any
 from urllib.parse import urlencode
 
-from django.http import HttpRequest, HttpResponse, QueryDict
+from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 from django.urls import reverse
-
-from agentdebug.core.errors import BadInput
 
 _TITLES = {400: "That cannot be done", 403: "Not allowed", 404: "Not found", 409: "Not now", 503: "No answer"}
 
@@ -36,11 +34,3 @@ def link(name: str, *args: str | int, **query: Any) -> str:
     wanted = {key: value for key, value in query.items() if value not in (None, "", False) or key == "id"}
     given = urlencode(wanted, doseq=True, errors="replace")
     return reverse(name, args=args) + (f"?{given}" if given else "")
-
-
-def whole_number(request: HttpRequest, name: str, form: QueryDict | None = None) -> int:
-    """From the query, unless a form is given."""
-    text = (request.GET if form is None else form).get(name) or "0"
-    if not (text.isascii() and text.isdigit() and len(text) < 18):
-        raise BadInput(f"{name} must be a whole number.")
-    return int(text)
