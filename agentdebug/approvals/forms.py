@@ -1,4 +1,4 @@
-"""The form with which a person approves or rejects a proposal."""
+"""Defines the form with which a person approves or rejects a proposal."""
 
 from django import forms
 
@@ -6,7 +6,7 @@ from agentdebug.web.forms import ExactText, PageForm
 
 
 class ReviewForm(PageForm):
-    """The button that was pressed is the `action`. A page with more buttons adds to that field's choices."""
+    """Reads a review. `action` names the pressed button, and a page with more buttons adds to its choices."""
 
     action = forms.ChoiceField(choices=[("approve", "Approve"), ("reject", "Reject")])
     digest = forms.CharField(required=False, widget=forms.HiddenInput)

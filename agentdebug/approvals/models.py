@@ -8,7 +8,10 @@ from agentdebug.core.fields import AnyText, JsonText
 
 
 class Proposal(Record):
-    """Something that needs a second person. While `proposed`, its digest stands for exactly what they see."""
+    """A proposal is a change that needs a second person's approval.
+
+    While its state is `proposed`, its digest stands for exactly what the approver sees.
+    """
 
     approving_role: ClassVar[str] = "approver"
 
@@ -25,6 +28,6 @@ class Proposal(Record):
 
     @property
     def approvers(self) -> list[User]:
-        """Read afresh, in the order in which they approved."""
+        """Returns the approvers in the order in which they approved, each read afresh from the database."""
         ids = self.approver_ids or ([self.decided_by_id] if self.decided_by_id and self.state != "rejected" else [])
         return sorted(User.objects.filter(pk__in=ids), key=lambda user: ids.index(user.pk))

@@ -1,4 +1,4 @@
-"""Approval by a second person: bound to a digest, given once, and only for a while."""
+"""Takes a second person's approval. An approval covers one digest, is given once, and expires."""
 
 import hashlib
 import json
@@ -54,7 +54,7 @@ def expire_if_due(proposal: Proposal) -> None:
 
 
 def obstacle(proposal: Proposal, user: User) -> str | None:
-    """Why this user cannot approve it."""
+    """Returns the reason why this user cannot approve the proposal, or None if they can."""
     if not allowed(user, proposal.approving_role, proposal.place):
         return f"It takes the {proposal.approving_role} role to approve this."
     if user.pk == proposal.created_by_id and not settings.SELF_APPROVE:
@@ -63,7 +63,11 @@ def obstacle(proposal: Proposal, user: User) -> str | None:
 
 
 def approve(proposal: Proposal, digest: str, by: User, check: Callable[[], None], then: Callable[[], Any]) -> None:
-    """`check` raises if the world has moved on. `then` shares the transaction of the last approval that it needs."""
+    """Records one person's approval, and marks the proposal as approved once it has enough approvals.
+
+    `check` is called first, and raises if the proposal is out of date. `then` is called in the transaction of the last
+    approval.
+    """
     if reason := obstacle(proposal, by):
         deny(by, f"approve {proposal.kind} {proposal.pk}", reason, proposal.place)
     _must_be_open(proposal)
@@ -94,7 +98,7 @@ def may_reject(proposal: Proposal, user: User) -> bool:
 
 
 def _rejecting_role(proposal: Proposal, user: User) -> str:
-    """Whoever proposed it may withdraw it."""
+    """Returns the role that this user needs to reject the proposal. The proposer needs less, to withdraw it."""
     return "operator" if user.pk == proposal.created_by_id else "approver"
 
 
@@ -106,7 +110,7 @@ def reject(proposal: Proposal, note: str, by: User) -> None:
 
 
 def recheck_people(proposal: Proposal) -> None:
-    """A role or a grant can be taken away between the approval and the act."""
+    """Raises if the proposer or an approver has lost their role, or if the policy asks for more approvals."""
     people = [(User.objects.get(pk=proposal.created_by_id), "operator")]
     for user, role in people + [(user, proposal.approving_role) for user in proposal.approvers]:
         if not allowed(user, role, proposal.place):
@@ -120,7 +124,10 @@ def must_have_approvals(proposal: Proposal, needed: int) -> None:
 
 
 def must_still_hold(proposal: Proposal) -> None:
-    """The last look before the act. Work that no worker took up in time is not done hours later, unwatched."""
+    """Raises if the approval has expired or its people fail `recheck_people`. Call it just before acting.
+
+    Without this check, work that no worker took in time could be done hours later, with nobody watching.
+    """
     if _is_overdue(proposal) and proposal.decided_at and timezone.now() > proposal.decided_at + _TIME_TO_START:
         raise Expired("Its approval expired before a worker took it up, so nothing was done. Propose it again.")
     recheck_people(proposal)

@@ -1,4 +1,4 @@
-"""What the API says of anything that waits for approval."""
+"""Defines what the API says of anything that waits for approval."""
 
 from datetime import datetime
 
@@ -6,7 +6,7 @@ from agentdebug.web.schemas import Reply
 
 
 class ProposalReply(Reply):
-    """The keys that `review.describe` gives."""
+    """Every kind of proposal has these keys."""
 
     id: int
     state: str

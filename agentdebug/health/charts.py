@@ -1,4 +1,4 @@
-"""The geometry of the page's charts. Each stretches to its card, so its labels are HTML beside it."""
+"""Computes the shapes of the health page's charts. A chart stretches to its card, so its labels are HTML."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -38,7 +38,11 @@ class Bar(NamedTuple):
 
 
 def over_time(series: Sequence[Series], gap: float, shown: Callable[[int], str]) -> Chart | None:
-    """From zero, so that a small change looks small. A line breaks where nothing was sampled for `gap` seconds."""
+    """Returns a line chart of the series, or None if they have no points.
+
+    The axis starts at zero, so that a small change looks small. A line breaks where nothing was sampled for `gap`
+    seconds.
+    """
     if not (points := [point for one in series for point in one.points]):
         return None
     start, end = min(at for at, _ in points), max(at for at, _ in points)
@@ -64,13 +68,13 @@ def over_time(series: Sequence[Series], gap: float, shown: Callable[[int], str])
 
 
 def _round_above(value: float) -> int:
-    """An even, round number."""
+    """Returns an even, round number that is at least `value`."""
     unit = 10 ** int(math.log10(max(value, 1)))
     return next(int(n * unit) for n in (1.2, 1.6, 2, 3, 4, 6, 8, 10) if n * unit >= value and n * unit % 2 == 0)
 
 
 def bars(values: Sequence[tuple[str, int]]) -> list[Bar]:
-    """Against the largest. Anything above zero stays visible."""
+    """Returns bars whose lengths are relative to the largest value. Any value above zero gets a visible bar."""
     most = max([1, *(value for _, value in values)])
     return [Bar(label, value, round(max(1.5, 100 * value / most), 1) if value else 0) for label, value in values]
 

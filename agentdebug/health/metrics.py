@@ -1,4 +1,4 @@
-"""The figures in Prometheus's format. Labels are names from the config and the graph, never from a thread."""
+"""Writes the figures in Prometheus's format. Labels come from the config and the graph, never from a thread."""
 
 from collections import Counter
 from collections.abc import Iterable

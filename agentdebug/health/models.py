@@ -1,4 +1,4 @@
-"""What is remembered for the health page. None of it names a thread, so erasing one leaves nothing here."""
+"""Stores what the health page remembers. No row holds a thread's id, so an erased thread leaves nothing here."""
 
 from django.db import models
 from django.db.models import Q
@@ -9,7 +9,7 @@ from checkpoints.threads.models import IndexedThread, SourceIndex
 
 
 class Survey(models.Model):
-    """Figures that take a look at the source itself, so that a page or a scrape never waits for one."""
+    """A survey holds the figures that were read from a source, so that no page or scrape waits for the source."""
 
     index = models.OneToOneField(SourceIndex, models.CASCADE, primary_key=True)
     due_at = models.DateTimeField(null=True)  # of the next survey, or the end of this one's lease
@@ -35,7 +35,7 @@ class Sample(models.Model):
 
 
 class Failure(models.Model):
-    """A thread was seen failed. Whoever or whatever moves it on, the outcome is noted."""
+    """Records that a thread was seen to have failed, and later its outcome, whoever moved the thread on."""
 
     index = models.ForeignKey(SourceIndex, models.CASCADE, db_index=False)
     thread = models.ForeignKey(IndexedThread, models.DO_NOTHING, db_constraint=False, db_index=False, related_name="+")
@@ -50,7 +50,7 @@ class Failure(models.Model):
 
 
 class Alert(models.Model):
-    """The outbox. A row stays for as long as its event does, which is what keeps it from being announced again."""
+    """An alert is a message for the webhook. Its row stays while its event lasts, so the event is announced once."""
 
     key = models.CharField(max_length=32, unique=True)
     event = models.CharField(max_length=30)

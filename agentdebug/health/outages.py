@@ -1,4 +1,4 @@
-"""While our own database is down or full, a request is turned away with a reason, not with a server error."""
+"""Answers 503 with a reason, in place of a server error, while agentdebug's own database is down or full."""
 
 import logging
 from collections.abc import Callable
@@ -17,7 +17,10 @@ logger = logging.getLogger(__name__)
 
 
 class OutageMiddleware:
-    """After AuthenticationMiddleware, and before whatever asks who the user is."""
+    """Turns an outage of the database into a 503.
+
+    List it after AuthenticationMiddleware, and before any middleware that asks who the user is.
+    """
 
     def __init__(self, get_response: Callable[[HttpRequest], HttpResponse]) -> None:
         self._get_response = get_response

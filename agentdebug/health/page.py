@@ -1,4 +1,4 @@
-"""What the health page's template is given."""
+"""Prepares the figures for the health page's template."""
 
 import time
 from collections.abc import Iterator
@@ -78,7 +78,7 @@ def of_workload(workload: Figures) -> dict[str, Any]:
 
 
 def warnings(source: Figures | None, workload: Figures | None) -> Iterator[tuple[str, str]]:
-    """What a person has to see to."""
+    """Yields a title and an explanation for each problem that needs a person."""
     if source:
         errors, lag = source["errors"], source["index"]["lag_seconds"] or 0
         if errors["source"]:

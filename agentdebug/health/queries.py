@@ -1,4 +1,4 @@
-"""The queries behind a source's figures. `index` is the id of its index."""
+"""Holds the queries behind a source's figures. In each, `index` is the id of the source's index."""
 
 from datetime import datetime
 from typing import Any

@@ -1,4 +1,4 @@
-"""What one user may see of the figures."""
+"""Decides which health figures a user may see."""
 
 from agentdebug.access import visibility
 from agentdebug.access.models import User
@@ -8,14 +8,17 @@ from agentdebug.health.worker_stats import workload
 
 
 def sources_for(user: User) -> list[str]:
-    """The figures are about whole sources, so a grant on some threads shows none."""
+    """Returns the sources whose figures the user may see. A grant on only some threads of a source is not enough."""
     if not (names := visibility.sources(user)) and not sees_workload(user):
         deny(user, "see health", "It takes the viewer role on a whole source to see its health.")
     return names
 
 
 def sees_workload(user: User) -> bool:
-    """Workers are shared by all sources, and why a run failed may be about any of them."""
+    """Returns whether the user may see the workers and their runs.
+
+    That takes the viewer role on every source, because a failed run's error may be about any of them.
+    """
     return user.has_role("viewer")
 
 

@@ -1,4 +1,4 @@
-"""A source's health, from our own database alone. The page, the API and /metrics all show this."""
+"""Computes a source's figures from agentdebug's own database alone, for the page, the API and /metrics."""
 
 import time
 from collections import Counter, defaultdict
@@ -79,7 +79,7 @@ def _ages_of(ages: list[float]) -> Figures:
 
 
 def _interventions(name: str, index: SourceIndex) -> Counter[tuple[str, str, str]]:
-    """Counts our ended repairs and resumes by kind, node and state. One that names several nodes counts once."""
+    """Counts the ended repairs and resumes by kind, node and state. A resume of several nodes counts once."""
     since = timezone.now() - timedelta(days=OUTCOME_DAYS)
     repairs, resumes = queries.repairs(index.pk, name, since), queries.resumes(index.pk, name, since)
     return Counter(

@@ -1,4 +1,4 @@
-"""The index's workers keep the figures that need a memory, or a look at the source."""
+"""Collects, on the index workers, the figures that need a record of the past or a read of the source."""
 
 import time
 from collections.abc import Callable
@@ -29,7 +29,7 @@ _MAX_OPEN = 5_000
 
 
 def open_calls(index: SourceIndex) -> list[Entry]:
-    """Unknown operations and held calls, as the index last saw them."""
+    """Returns the unknown operations and held calls, as the index last saw them."""
     by_thread = index.marks.get("ledger", {}).get("unknown", {})
     return [Entry(*fields) for entries in by_thread.values() for fields in entries]
 
@@ -48,7 +48,7 @@ def survey(store: Store, index: SourceIndex) -> None:
 
 
 def _follow_failures(index: SourceIndex) -> None:
-    """Notes new failures, and what became of earlier ones. A pending thread has no outcome yet."""
+    """Records new failures, and the outcomes of earlier ones. A thread that is pending has no outcome yet."""
     unended = Failure.objects.filter(index=index, outcome="")
     its = IndexedThread.objects.filter(pk=OuterRef("thread_id"))
     failed = IndexedThread.objects.filter(index=index, status="failed")
@@ -104,7 +104,7 @@ def scan(store: Store, index: SourceIndex) -> None:
 
 @dataclass(frozen=True)
 class _Round:
-    """Work on each listed source, by one worker at a time, and the less often the longer it takes."""
+    """Repeats some work on each indexed source, on one worker at a time. Slower work is repeated less often."""
 
     work: Callable[[Store, SourceIndex], None]
     due: str  # the field of Survey that says when

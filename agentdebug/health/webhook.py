@@ -1,4 +1,4 @@
-"""Sends the outbox: a message that Slack accepts, signed as Standard Webhooks describes."""
+"""Sends the waiting alerts. Each is a message that Slack accepts, signed as Standard Webhooks describes."""
 
 import base64
 import binascii
@@ -30,7 +30,7 @@ _AT_A_TIME = 5
 
 
 class _NotTaken(Problem):
-    """The webhook refused. The message never holds its URL, which is all that it takes to post to a Slack channel."""
+    """Says that the webhook refused an alert. The message omits the URL, with which anyone could post to Slack."""
 
     def __init__(self, message: str, wait: float = 0) -> None:
         super().__init__(message)
@@ -44,7 +44,7 @@ def announce() -> None:
 
 
 def deliver(options: AlertsConfig) -> None:
-    """Sends a few alerts that are due. Groups go last, as a source's first index may bring hundreds."""
+    """Sends a few alerts that are due. Those about inbox groups go last, as a first index may bring hundreds."""
     due = Alert.objects.filter(state="waiting", due_at__lte=Now())
     for alert in due.order_by(Case(When(event="new_group", then=1), default=0), "attempts", "pk")[:_AT_A_TIME]:
         if dispatch.draining.is_set():

@@ -1,4 +1,4 @@
-"""The health of agentdebug's own parts: workers, queues and the outbox."""
+"""Computes the figures of agentdebug's own parts: the workers, the queues and the alerts."""
 
 from datetime import timedelta
 from typing import Any

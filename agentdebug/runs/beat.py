@@ -1,4 +1,4 @@
-"""Celery beat, as a thread of each worker. The tasks themselves keep two workers from doing the same thing."""
+"""Runs Celery beat as a thread of each worker. The tasks themselves keep two workers from doing the same work."""
 
 import threading
 from collections.abc import Collection
@@ -15,7 +15,7 @@ _NEVER = datetime.fromtimestamp(0, UTC)
 
 
 class _OwnScheduler(Scheduler):
-    """Sends to its own worker, and so goes on without the broker. It keeps the entries for that worker's queues."""
+    """Schedules the tasks of this worker's queues, and gives them to this worker, even while the broker is down."""
 
     producer = None  # type: ignore[assignment]
 

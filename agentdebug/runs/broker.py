@@ -34,7 +34,10 @@ def _connection() -> Connection:
 
 
 def _try(action: Callable[[Connection], Any]) -> bool:
-    """A broker that is down or frozen delays a caller once, and is then left alone for a while."""
+    """Calls `action` with the broker's connection, and returns whether that worked.
+
+    After a failure the broker is left alone for a while, so that a frozen broker delays only one caller.
+    """
     global _paused_until
     if time.monotonic() < _paused_until or not _lock.acquire(timeout=_WAIT_SECONDS):
         return False
@@ -53,7 +56,7 @@ def _try(action: Callable[[Connection], Any]) -> bool:
 
 
 def send(task: str, arguments: Sequence[str | int], queue: Any, expires: float) -> bool:
-    """False if the broker did not take the message."""
+    """Sends a task's message. Returns False if the broker did not take it."""
     return _try(
         lambda connection: app().send_task(task, arguments, queue=queue, expires=expires, connection=connection)
     )

@@ -1,4 +1,4 @@
-"""How a worker gives itself a task: through the broker, or in a thread of its own while the broker is away."""
+"""Lets a worker give itself a task: through the broker, or in a thread of its own while the broker is down."""
 
 import logging
 import socket
@@ -32,7 +32,10 @@ _distrusted_until = 0.0
 
 
 class WorkerTask(Task):  # type: ignore[type-arg]
-    """The base of our tasks. A call does nothing while an equal one runs, and a lasting failure is logged once."""
+    """This is the base class of every Celery task.
+
+    A call does nothing while an equal call runs in this process. A failure that repeats is logged only once.
+    """
 
     def __call__(self, *arguments: Any) -> None:
         call = self.name, arguments
@@ -56,7 +59,10 @@ class WorkerTask(Task):  # type: ignore[type-arg]
 
 
 def _release_connection() -> None:
-    """The pool's threads never end, and after a burst of runs each would keep a connection."""
+    """Closes this thread's database connection, unless the thread is one of the few that may keep theirs.
+
+    The pool's threads never end, so after a burst of runs each would otherwise hold a connection.
+    """
     with _lock:
         if len(_connected) < _IDLE_CONNECTIONS:
             _connected.add(threading.current_thread())
@@ -66,7 +72,10 @@ def _release_connection() -> None:
 
 
 def send(task: str, *arguments: str | int, at_once: bool = False) -> None:
-    """Has this worker run the task. Call it again for as long as the task is due, in case the message is lost."""
+    """Makes this worker run the task. Call it again while the task is due, in case the message is lost.
+
+    With `at_once`, the task starts without going through the broker.
+    """
     global _distrusted_until
     call, now = (task, arguments), time.monotonic()
     with _lock:

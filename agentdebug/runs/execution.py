@@ -59,7 +59,7 @@ def perform(claim: Claim) -> None:
 
 
 class _Setback(Exception):
-    """Something that the run needs is away for now."""
+    """Says that something the run needs is unavailable, so that the run should be tried again."""
 
 
 def _attempt(claim: Claim) -> None:
@@ -99,7 +99,10 @@ def _attempt(claim: Claim) -> None:
 
 
 def _keeps_crashing(claim: Claim) -> bool:
-    """Workers that only lost our database look dead until it answers them again, so they get time to hand back."""
+    """Returns whether too many workers have died with this run.
+
+    A worker that only lost agentdebug's database looks dead too, so such workers first get time to hand back.
+    """
     if claim.run.lapses <= MAX_CLAIMS:
         return False
     if claim.lost.wait(_GRACE_SECONDS):
@@ -121,7 +124,7 @@ def _fail(claim: Claim, reason: Problem, *, private: bool = False) -> None:
 
 
 def _hand_back(claim: Claim, reason: str = "", pause: float = 0) -> None:
-    """Queues the run again, and notes that this worker did not die of it. If that fails, the lease runs out."""
+    """Queues the run again, and records that this worker did not die. If that fails, the lease runs out."""
     if reason and mask_text(reason) != claim.run.error:
         logger.warning("Run %s will be tried again: %s", claim.run.pk, reason)
     deadline = time.monotonic() + PATIENCE_SECONDS
@@ -138,7 +141,7 @@ def _hand_back(claim: Claim, reason: str = "", pause: float = 0) -> None:
 
 
 def end_orphans() -> None:
-    """Ends the runs that have waited in vain for a worker with their source, as when their command was killed."""
+    """Fails the runs that waited too long for a worker with their source, as when their command was killed."""
     waiting = Run.objects.filter(state__in=ACTIVE, due_at__lt=Now() - ORPHANED_AFTER)
     for run in waiting.exclude(needs__in=sources.available())[:100]:
         if Lease(waiting.filter(pk=run.pk)).take(state="running", epoch=F("epoch") + 1):

@@ -1,4 +1,4 @@
-"""The kinds of run. Each app lists its own as `RUN_KINDS` in its `tasks.py`."""
+"""Finds the kinds of run. Each app lists its own as `RUN_KINDS` in its `tasks.py`."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ from agentdebug.runs.leases import Claim
 
 @dataclass(frozen=True)
 class Kind:
-    """How a run is done. Both functions get the run's subject, which is usually a record's id."""
+    """Says how a run of one kind is done. Both functions get the run's subject, which is usually a record's id."""
 
     queue: str
     work: Callable[[str, Claim], None]

@@ -25,13 +25,13 @@ T = TypeVar("T")
 
 
 class LeaseLost(Exception):
-    """Another worker has the run now."""
+    """Says that this worker's claim has ended, so that another worker may have the run."""
 
 
 class HandBack(LeaseLost):
-    """Raised by work that would rather have another worker carry on, as when this one is draining.
+    """Gives a run back to the queue on purpose, as when its worker is draining.
 
-    Work that has to wait gives its place up in this way, and is taken again after the `pause`.
+    Work that has to wait raises this to free its place. The run is due again after `pause` seconds.
     """
 
     def __init__(self, pause: float = 0) -> None:
@@ -40,7 +40,7 @@ class HandBack(LeaseLost):
 
 @dataclass(frozen=True)
 class Lease:
-    """A worker's hold on a row, kept in a column of that row by the database's clock.
+    """A lease is a worker's hold on a row. It is kept in a column of that row, by the database's clock.
 
     While the row is held, the column says when the lease ends. Otherwise it says when the work is due.
     """
@@ -65,7 +65,7 @@ class Lease:
 
     @contextmanager
     def kept(self, lost: threading.Event | None = None) -> Iterator[None]:
-        """Renews the lease beside the work. Once it may have passed to another worker, `lost` is set."""
+        """Renews the lease while the block runs. Sets `lost` once the lease may have passed to another worker."""
         done = threading.Event()
         thread = threading.Thread(target=self._renew_until, args=[done, lost], daemon=True)
         thread.start()
@@ -93,7 +93,7 @@ class Lease:
 
 @dataclass
 class Claim:
-    """A worker's lease on a run. The run's epoch tells this claim from any later one."""
+    """A claim is a worker's lease on a run. The run's epoch tells this claim from any later one."""
 
     run: Run
     lost: threading.Event = field(default_factory=threading.Event)
@@ -108,20 +108,26 @@ class Claim:
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
-        """Commits only if the run is still this worker's."""
+        """Opens a transaction that commits only if the run is still this worker's."""
         with transaction.atomic():
             self.renew()
             yield
 
     @contextmanager
     def finishing(self) -> Iterator[None]:
-        """Opens the run's last transaction, so that its lock is free the moment that the outcome shows."""
+        """Opens the run's last transaction, which also ends the run.
+
+        The run's lock is therefore free as soon as anyone can see the outcome.
+        """
         with self.transaction():
             self.mine().update(state="succeeded")
             yield
 
     def patiently(self, action: Callable[[], T]) -> T:
-        """Waits out a short outage where starting again would cost a result. `action` must be safe to repeat."""
+        """Returns the result of `action`, and repeats it through a short outage. It must be safe to repeat.
+
+        Use this where starting the run again would lose a result.
+        """
         deadline = time.monotonic() + PATIENCE_SECONDS
         while True:
             try:
@@ -157,7 +163,7 @@ def heartbeat(claim: Claim) -> Iterator[None]:
 
 
 def reap() -> None:
-    """Takes runs back from dead workers. What becomes of one is up to a worker of its own queue."""
+    """Queues the runs whose leases have ended. The worker that claims such a run decides how it goes on."""
     overdue = Run.objects.filter(state="running", due_at__lt=Now(), needs__in=sources.available())
     overdue = overdue.exclude(pk__in=list(_held_here))
     if overdue.exists():  # in SQLite, even an update of no rows waits for the other writers

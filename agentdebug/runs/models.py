@@ -9,7 +9,7 @@ ACTIVE = ("queued", "running")
 
 
 class Run(models.Model):
-    """Work for a worker. What it means is up to the app that lists its kind."""
+    """A run is one piece of work for a worker. The app that lists its kind decides what the work is."""
 
     kind = models.CharField(max_length=30)
     subject = models.CharField(max_length=64)
@@ -29,7 +29,7 @@ class Run(models.Model):
 
 
 class Worker(models.Model):
-    """A process that serves queues. One that stops in good order deletes its row."""
+    """This row says that a worker process is alive. A worker deletes its row when it stops in good order."""
 
     id = models.UUIDField(primary_key=True)
     name = models.CharField(max_length=300)

@@ -20,9 +20,10 @@ _UNTAKEN_AFTER = timedelta(seconds=0.5)
 
 
 def enqueue(kind: str, subject: str | int, lock: str, busy: str, source: str = "", *, wake_worker: bool = True) -> Run:
-    """Call it in the transaction that asks for the work. `busy` is the message if the lock is taken.
+    """Stores a run for a worker to perform. Call it in the transaction that asks for the work.
 
-    Only a worker that has the `source` takes the run. A command that means to do it itself does not `wake_worker`.
+    If an active run has the same `lock`, this raises `Conflict` with the message `busy`. Only a worker that has the
+    `source` takes the run. A command that performs the run itself passes `wake_worker=False`.
     """
     needs = source if wake_worker or not source else sources.key_for(config.source(source), kinds.by_name()[kind].queue)
     due_at = Now() if wake_worker else Now() + _LEFT_TO_A_COMMAND
@@ -40,12 +41,12 @@ def enqueue(kind: str, subject: str | int, lock: str, busy: str, source: str = "
 
 
 def others_wait(claim: Claim) -> bool:
-    """Whether a run of the same queue has found no free place."""
+    """Returns whether another run of the same queue is waiting for a free place."""
     same_queue = kinds.of_queue(kinds.by_name()[claim.run.kind].queue)
     return Run.objects.filter(state="queued", kind__in=same_queue, due_at__lt=Now() - _UNTAKEN_AFTER).exists()
 
 
 def cancel(kind: str, subject: str | int) -> None:
-    """A worker that has the run finds its lease gone, and kills the runner."""
+    """Cancels the subject's active runs. A worker that has such a run finds its lease gone, and kills the runner."""
     its_own = Q(subject=str(subject)) | Q(subject__startswith=f"{subject}/")
     Run.objects.filter(its_own, kind=kind, state__in=ACTIVE).update(state="cancelled")

@@ -1,4 +1,4 @@
-"""A worker's places for runs. Celery has one pool for all queues, and this gives each queue its own limit."""
+"""Limits how many runs of each queue a worker performs at a time, since Celery has one pool for all queues."""
 
 import threading
 import time
@@ -25,17 +25,20 @@ class Slots:
         return len(self._in_hand)
 
     def room(self, queue: str, *, takeover: bool) -> int:
-        """A dead worker's run does not wait for a free place. Such runs may take as many places again."""
+        """Returns how many more runs of the queue may start.
+
+        For a `takeover` the limit is doubled, so that a dead worker's run does not wait for a free place.
+        """
         busy = sum(its_queue == queue for its_queue, _ in list(self._in_hand.values()))
         return max(0, self.limit * (2 if takeover else 1) - busy)
 
     def due(self) -> QuerySet[Run]:
-        """The runs that this worker could take now."""
+        """Returns the runs that this worker could take now."""
         own = [kind for queue in self.queues for kind in kinds.of_queue(queue)]
         return Run.objects.filter(state="queued", due_at__lte=Now(), kind__in=own, needs__in=sources.available())
 
     def perform(self, run_id: int) -> None:
-        """Does nothing without a free place. The run then stays queued, and a sweep finds it."""
+        """Claims and performs the run if its queue has a free place. Otherwise the run waits for a later sweep."""
         if (run := self.due().filter(pk=run_id).first()) is None:
             return
         queue = kinds.by_name()[run.kind].queue
@@ -60,7 +63,7 @@ class Slots:
             time.sleep(0.02)
 
     def stop_all(self) -> None:
-        """Each run kills its runner and is handed back."""
+        """Tells every run in this worker to kill its runner and go back to the queue."""
         for _, claim in list(self._in_hand.values()):
             if claim:
                 claim.lost.set()

@@ -1,4 +1,4 @@
-"""Which runs this process can take. Commands and dashboards that share a database need not share their sources."""
+"""Decides which runs this process can take, since processes that share a database may have different sources."""
 
 from contextlib import suppress
 
@@ -12,16 +12,17 @@ from agentdebug.runs.models import QUEUES
 
 
 def key_for(source: SourceConfig, queue: str) -> str:
-    """Stands for a source as a command has it. Its name is not enough, as any file on a command line is `default`.
+    """Returns a key for a source exactly as a command named it.
 
-    A run in the sandbox also depends on the project and its options.
+    The name is not enough, because every file on a command line is called `default`. For the sandbox queue, the key
+    also covers the project and its options.
     """
     what = repr(source) if queue == "sandbox" else f"{source.name} {identity(source.location())}"
     return f"#{salted_hmac('agentdebug.runs', what, algorithm='sha256').hexdigest()[:32]}"
 
 
 def available() -> list[str]:
-    """The values of `Run.needs` that this process meets."""
+    """Returns the values of `Run.needs` that this process meets."""
     found = [""]
     for source in config.sources().values():
         found.append(source.name)

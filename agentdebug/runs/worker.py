@@ -30,7 +30,7 @@ _starting = threading.Lock()
 
 
 class WorkerProcess:
-    """The worker of this process. A process has one at most."""
+    """Runs the threads that make this process a worker. A process has at most one instance."""
 
     def __init__(self, queues: Sequence[str] = QUEUES, concurrency: int = CONCURRENCY) -> None:
         slots.queues, slots.limit = tuple(queues), concurrency
@@ -55,7 +55,7 @@ class WorkerProcess:
         beat.start(app, slots.queues)
 
     def drain(self, seconds: float) -> None:
-        """Takes nothing new and waits for what is in hand. What outlasts the wait is stopped and handed back."""
+        """Stops taking runs, and waits for those under way. After `seconds`, the rest are stopped and handed back."""
         dispatch.draining.set()
         slots.wait_until_empty(seconds)
         slots.stop_all()
@@ -64,7 +64,7 @@ class WorkerProcess:
         self._reporter.join(_HAND_BACK_SECONDS)
 
     def _sweep_until_draining(self) -> None:
-        """Not beat's job: it has to go on even if every thread of the pool is stuck."""
+        """Sweeps for runs in a thread of its own, so that the sweep goes on even if the whole pool is stuck."""
         sweep = broker.app().tasks["agentdebug.sweep"]
         while not dispatch.draining.is_set():
             slots.freed.clear()

@@ -1,4 +1,4 @@
-"""Template filters, and the same formats for Python."""
+"""Defines the template filters. Python code calls them too, to get the same formats."""
 
 import json
 import re
@@ -38,7 +38,7 @@ _WORDS = {
 
 @register.filter
 def visible(text: Any) -> str:
-    """Control characters would vanish, or reorder the text around them."""
+    """Returns the text with control characters escaped, since they would vanish or reorder the text around them."""
     return _INVISIBLE.sub(lambda found: f"\\u{ord(found[0]):04x}", str(text))
 
 
@@ -59,7 +59,7 @@ def badge(state: str) -> SafeString:
 
 @register.filter
 def masked(value: Any) -> Any:
-    """For text that was stored under earlier masking rules."""
+    """Masks a value again, since it may have been stored under earlier masking rules."""
     return mask(value)
 
 
@@ -133,7 +133,7 @@ def moment(when: datetime | float | None) -> str:
 
 @register.filter
 def prose(text: str) -> SafeString:
-    """Our own sentences put names in backticks."""
+    """Returns one of agentdebug's sentences as HTML, with each name in backticks shown as code."""
     parts = visible(text).split("`")
     pieces = [format_html("<code>{}</code>" if n % 2 else "{}", part) for n, part in enumerate(parts)]
     return SafeString("".join(pieces))

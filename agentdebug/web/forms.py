@@ -1,4 +1,4 @@
-"""The base of every page's form, and the fields that several apps use."""
+"""Defines the base class of every page's form, and the fields that several apps use."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -25,7 +25,7 @@ class PageForm(forms.Form):
 
     @property
     def status(self) -> int:
-        """The HTTP status of a page that shows this form."""
+        """Returns the HTTP status of a page that shows this form."""
         return self.refused_with if self.errors else 200
 
     def checked(self) -> dict[str, Any]:
@@ -55,7 +55,7 @@ def field_errors() -> Iterator[None]:
 
 
 class ExactText(forms.CharField):
-    """Text that names something of the agent's, such as a thread. Its spaces and NUL characters are kept."""
+    """Reads text exactly, with its spaces and NUL characters. Use it for the agent's names, such as a thread's id."""
 
     def __init__(self, **options: Any) -> None:
         super().__init__(**{"strip": False, **options})
@@ -63,7 +63,7 @@ class ExactText(forms.CharField):
 
 
 class WholeNumber(forms.IntegerField):
-    """A count, an offset or an id that fits a database's integer. It is 0 if it is left out."""
+    """Reads a count, an offset or an id that fits a database's integer. A value that is left out is 0."""
 
     def __init__(self, **options: Any) -> None:
         options = {"required": False, "min_value": 0, "max_value": 10**17, **options}

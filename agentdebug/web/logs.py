@@ -1,4 +1,4 @@
-"""Log lines, as text or as JSON. Both are masked."""
+"""Writes log lines as text or as JSON, with secrets masked in both."""
 
 import json
 import logging
@@ -26,7 +26,7 @@ logger = logging.getLogger("agentdebug.requests")
 
 
 def configure(settings: dict[str, Any]) -> None:
-    """Warnings and the errors of threads would go to standard error as they are, unmasked."""
+    """Sets logging up. It also logs warnings and the errors of threads, which would otherwise be printed unmasked."""
     logging.config.dictConfig(settings)
     logging.captureWarnings(True)
     threading.excepthook = _log_uncaught
@@ -38,7 +38,7 @@ def _log_uncaught(failure: threading.ExceptHookArgs) -> None:
 
 
 def _without_environment(text: str) -> str:
-    """Masking knows a secret by its form. Those of this process are also known by their value."""
+    """Hides the values of this process's secret variables, which masking might not recognise by their form."""
     for name, value in os.environ.items():
         if len(value) > 6 and value in text and name != "PWD" and (name in _OWN_KEYS or is_secret_key(name)):
             text = text.replace(value, MASKED_TEXT)
@@ -75,7 +75,10 @@ def _plain(value: Any) -> Any:
 
 
 class RequestLogMiddleware:
-    """Names each request, and logs it without its query, which holds thread ids, searches and sign-on codes."""
+    """Gives each request an id, and logs the request.
+
+    The query is left out, because it holds thread ids, searches and sign-on codes.
+    """
 
     def __init__(self, get_response: Callable[[HttpRequest], HttpResponse]) -> None:
         self._get_response = get_response

@@ -1,4 +1,4 @@
-"""The headers of every page, and the page that a raised problem becomes."""
+"""Sets the headers of every page, and turns a raised `Problem` into a page that explains it."""
 
 from collections.abc import Callable
 

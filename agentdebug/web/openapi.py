@@ -1,4 +1,4 @@
-"""The API's description of itself, with each operation's errors and the right that it takes."""
+"""Builds the API's OpenAPI document, with each route's errors and the right that the route needs."""
 
 from typing import Any, get_origin, get_type_hints
 
@@ -32,7 +32,7 @@ class DescribedApi(NinjaAPI):
         super().add_router(prefix, router, **options)
 
     def get_root_path(self, path_params: dict[str, Any]) -> str:
-        """Ninja would look for its own root page, which is not served."""
+        """Returns the API's path prefix. Ninja would take it from its own root page, which is not served."""
         return reverse(f"{self.urls_namespace}:openapi-json").removesuffix("openapi.json")
 
     def get_openapi_schema(self, **options: Any) -> OpenAPISchema:

@@ -1,4 +1,4 @@
-"""Behind a proxy: who the client is, and whether it came over TLS."""
+"""Reads a proxy's headers to learn the client's address, and whether the client used TLS."""
 
 from collections.abc import Callable
 from ipaddress import IPv4Address, IPv6Address, ip_address
@@ -29,7 +29,11 @@ class ProxyMiddleware:
 
 
 def client_of(peer: str, forwarded: str) -> str:
-    """Each proxy appends whom it heard from, so the list can be believed from its end up to the first stranger."""
+    """Returns the client's address, given the connection's peer and the header `X-Forwarded-For`.
+
+    Each proxy appends the address that it heard from. So the list is read from its end, up to the first address that is
+    not a trusted proxy.
+    """
     client = _address(peer)
     for hop in map(_address, reversed(forwarded.split(","))):
         if hop is None or (client and not any(client in network for network in settings.TRUSTED_PROXIES)):
@@ -39,7 +43,7 @@ def client_of(peer: str, forwarded: str) -> str:
 
 
 def _address(text: str) -> IPv4Address | IPv6Address | None:
-    """Some proxies add the port."""
+    """Returns the IP address in the text, or None if there is none. A port, which some proxies add, is dropped."""
     text = text.strip()
     if text.startswith("["):
         text = text[1:].partition("]")[0]

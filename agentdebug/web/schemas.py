@@ -1,4 +1,4 @@
-"""What the routes of the JSON API share."""
+"""Defines the schemas that the routes of the JSON API share."""
 
 import json
 from typing import Annotated, Any
@@ -11,14 +11,14 @@ Offset = Annotated[int, Field(ge=0, lt=2**62)]
 
 
 class Body(Schema):
-    """A misspelt key is an error, not an option that was silently left out."""
+    """This is the base of every request's body. An unknown key is an error, so a misspelt option is noticed."""
 
     model_config = ConfigDict(extra="forbid")
 
     @field_validator("*")
     @classmethod
     def _is_json(cls, value: Any) -> Any:
-        """Python's parser lets through what no database or runner takes."""
+        """Refuses NaN, infinity and lone surrogates, which Python's parser accepts but no database or runner does."""
         try:
             json.dumps(value, ensure_ascii=False, allow_nan=False, default=repr).encode()
         except UnicodeEncodeError:
@@ -29,7 +29,7 @@ class Body(Schema):
 
 
 class Reply(Schema):
-    """The base of what a route returns. A key that the schema lacks is an error, so that none is dropped unseen."""
+    """This is the base of every reply. A key that the schema lacks is an error, so no key is dropped unnoticed."""
 
     model_config = ConfigDict(extra="forbid")
 

@@ -1,4 +1,4 @@
-"""Helpers for views: links, htmx targets, and the page that explains a problem."""
+"""Helps views to build links, find htmx's target, and show the page that explains a problem."""
 
 from typing import Any
 from urllib.parse import urlencode
@@ -24,13 +24,13 @@ def stale_form(request: HttpRequest, reason: str = "") -> HttpResponse:
 
 
 def target_of(request: HttpRequest) -> str | None:
-    """The id of the element that htmx will fill; None if a whole page is wanted."""
+    """Returns the id of the element that htmx will fill, or None if the request is for a whole page."""
     htmx = getattr(request, "htmx", None)
     return None if not htmx or htmx.history_restore_request else htmx.target or ""
 
 
 def link(name: str, *args: str | int, **query: Any) -> str:
-    """A URL with the query values that are set."""
+    """Returns the URL of a named page. Empty values are left out of its query, except for `id`."""
     wanted = {key: value for key, value in query.items() if value not in (None, "", False) or key == "id"}
     given = urlencode(wanted, doseq=True, errors="replace")
     return reverse(name, args=args) + (f"?{given}" if given else "")
