@@ -37,7 +37,7 @@ _no_browser = click.option(
 )
 
 
-@click.command()
+@click.command(epilog=options.examples("demo", "demo --reset --port 0"))
 @_port
 @_no_browser
 @click.option("--reset", is_flag=True, help="Discard the demo's threads, and start again with fresh ones.")
@@ -81,7 +81,13 @@ def _seed(data: Path) -> "subprocess.Popen[bytes]":
     )
 
 
-@click.command()
+@click.command(
+    epilog=options.examples(
+        "serve threads.sqlite",
+        "serve threads.sqlite --project ../agent --allow-writes --self-approve",
+        "serve --no-link --processes 3",
+    )
+)
 @click.argument("source", required=False)
 @options.schema
 @options.project
@@ -119,7 +125,10 @@ def serve(
     processes: int = 1,
     **given: Any,
 ) -> None:
-    """Open the dashboard on a file, a folder, a URL, or the sources of agentdebug.toml."""
+    """Open the dashboard on a file, a folder or a URL.
+
+    Without SOURCE, the dashboard shows every source in agentdebug.toml.
+    """
     sources = _sources(source, given) if processes == 1 else _sources_checked_apart(source, given)
     if host not in ("127.0.0.1", "localhost") and not os.environ.get("AGENTDEBUG_URL"):
         raise BadInput("To listen beyond this machine, set AGENTDEBUG_URL to the address that people will open.")
@@ -211,7 +220,7 @@ def _invite(user: Any, no_browser: bool) -> None:
         threading.Thread(target=webbrowser.open, args=[accounts.sign_in_link(user, by=admin)], daemon=True).start()
 
 
-@click.command()
+@click.command(epilog=options.examples("worker", "worker --queues index,sandbox --concurrency 4"))
 @click.option(
     "--queues",
     default="index,sandbox,production",

@@ -26,8 +26,6 @@ def refusal(installation, *arguments, **env):
 
 def test_each_command_explains_its_options_and_has_examples_that_parse():
     for name, command in reference.commands():
-        if command.name in ("demo", "serve", "worker"):
-            continue
         assert [option.name for option in reference.options_of(command) if not (option.help or "").endswith(".")] == []
         examples = command.epilog.splitlines()[2:]
         assert examples, name

@@ -1,5 +1,6 @@
 """Writes docs/commands.md and the routes of docs/api.md from the code: `python -m tests.support.reference`."""
 
+import inspect
 import os
 import re
 from collections import Counter
@@ -11,8 +12,22 @@ from tests.support.installs import ROOT
 
 INTRODUCTION = """# Commands
 
-`SOURCE` is a path, a URL or a name from [agentdebug.toml](configuration.md). Commands that report need no server. The
-exit status is 1 when a check finds a problem, and 2 for bad input. `agentdebug --version` prints the version.
+This page lists every command, with its options and examples. `--help` prints the same text, as in
+`agentdebug fork --help`. `agentdebug --version` prints the version.
+
+`SOURCE` is the place where your agent keeps its history. Give a path, a URL, or the name of a source in
+[agentdebug.toml](configuration.md). A command that reports on a source reads that source itself, so the dashboard does
+not have to be running.
+
+| Exit status | Meaning |
+|---|---|
+| 0 | The command succeeded. |
+| 1 | A check found a problem. For example, `doctor` found a broken thread. |
+| 2 | The command could not do its job, and says why. For example, the file does not exist. |
+
+## Shared options
+
+Several commands take these options. Each command's section names the ones that it takes.
 """
 
 
@@ -48,27 +63,31 @@ def _table(rows):
     return "\n".join(["\n| Option | Meaning |", "|---|---|", *rows, ""]) if rows else ""
 
 
+def _help(command):
+    """Returns the paragraphs of a command's help, and then its examples as a code block."""
+    paragraphs = inspect.cleandoc(command.help).split("\n\n")
+    examples = "\n".join(f"    {line.strip()}" for line in command.epilog.splitlines()[2:])
+    return "\n\n".join([*paragraphs, examples]) + "\n"
+
+
 def command_page():
-    """An option that three commands share is explained once."""
+    """Returns the text of docs/commands.md. An option that three commands share is explained once."""
     uses = Counter(_option(option) for _, command in commands() for option in options_of(command))
     shared = [row for row, count in uses.items() if count > 2]
-    parts = [INTRODUCTION, "\n## Shared options\n", _table(shared)]
+    parts = [INTRODUCTION, _table(shared)]
     for name, command in commands():
         arguments = command.collect_usage_pieces(click.Context(command))[1:]
         common = [f"`{option.opts[0]}`" for option in options_of(command) if _option(option) in shared]
-        parts += [f"\n## `{' '.join([name, *arguments])}`\n\n", " ".join(command.help.split()), "\n"]
-        parts += [f"Takes {', '.join(common)}.\n" if common else ""]
+        parts += [f"\n## `{' '.join([name, *arguments])}`\n\n", _help(command)]
         parts += [_table([row for row in map(_option, options_of(command)) if row not in shared])]
+        parts += [f"\n[Shared options](#shared-options): {', '.join(common)}\n" if common else ""]
     return "".join(parts)
 
 
 def route_rows():
     for route, operation in routes():
-        yield _row(
-            f"`{route}`",
-            operation["x-right"],
-            f"{operation['summary'].capitalize()}. {operation.get('description', '')}",
-        )
+        meaning = operation.get("description") or f"{operation['summary'].capitalize()}."
+        yield _row(f"`{route}`", operation["x-right"], meaning)
 
 
 if __name__ == "__main__":
