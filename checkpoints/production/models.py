@@ -32,7 +32,7 @@ class BatchState(models.TextChoices):
 
 
 class Batch(Proposal):
-    """One approval for the repairs or the resumes of a frozen set of threads. Its own `thread_id` is empty."""
+    """A batch is one approval for the repairs or resumes of a frozen set of threads. Its `thread_id` is empty."""
 
     transitions = {
         BatchState.PREPARING: [BatchState.PROPOSED, BatchState.CANCELLED, *_GIVEN_UP],
@@ -91,7 +91,7 @@ class ResumeState(models.TextChoices):
 
 
 class Intervention(Proposal):
-    """Something to be done to a production thread, valid only while the thread stays as it was."""
+    """An intervention is a repair or a resume. It is valid only while its thread stays as it was."""
 
     states: ClassVar[type[RepairState] | type[ResumeState]]
 
@@ -118,11 +118,12 @@ class Intervention(Proposal):
 
 
 def lock_of(store: str, thread_id: str) -> str:
+    """Returns the key that stands for one thread of one database, whatever the source is called."""
     return key_of("thread", store, thread_id)
 
 
 class Repair(Intervention):
-    """A proposal to append one checkpoint to a real thread."""
+    """A repair is a proposal to append one checkpoint to a real thread."""
 
     states = RepairState
     transitions = {
@@ -152,7 +153,7 @@ class Repair(Intervention):
 
     @property
     def replaced_id(self) -> str:
-        """The checkpoint whose place it takes."""
+        """This is the id of the checkpoint whose place the repair takes."""
         return self.inner_head_id or self.head_id
 
     @property
@@ -161,7 +162,7 @@ class Repair(Intervention):
 
 
 class Staged(models.Model):
-    """The rows that a repair adds, and those that they build on."""
+    """This holds the rows that a repair adds, and the rows that they build on."""
 
     repair = models.OneToOneField(Repair, models.CASCADE, primary_key=True)
     base = models.BinaryField()
@@ -170,7 +171,7 @@ class Staged(models.Model):
 
 
 class Resume(Intervention):
-    """A proposal to run a real thread onward."""
+    """A resume is a proposal to run a real thread onward."""
 
     states = ResumeState
     transitions = {
@@ -213,7 +214,7 @@ class Resume(Intervention):
 
 
 class Member(models.Model):
-    """A thread of a batch. It is waiting to be prepared until it has a record or is left out."""
+    """A member is one thread of a batch. It waits until it gets a repair or a resume, or is left out."""
 
     batch = models.ForeignKey(Batch, models.CASCADE, related_name="members")
     thread_id = AnyText()
@@ -239,7 +240,7 @@ class QuarantineState(models.TextChoices):
 
 
 class Quarantine(Record):
-    """`active` stops our own resumes at once. A worker then tells the ledger and the fence."""
+    """A quarantine stops a thread's resumes at once. A worker then tells the ledger and the fence of it."""
 
     # It becomes active again, with a message, when the source could not be told.
     transitions = {
@@ -265,7 +266,7 @@ class FenceChangeState(models.TextChoices):
 
 
 class FenceChange(Record):
-    """Installing or removing a source's database fence. Its `thread_id` is empty."""
+    """This is a request to install or remove a source's database fence. Its `thread_id` is empty."""
 
     transitions = {
         FenceChangeState.QUEUED: [FenceChangeState.APPLIED, FenceChangeState.REFUSED],
@@ -285,7 +286,7 @@ class HoldState(models.TextChoices):
 
 
 class Hold(Record):
-    """While it is `active`, retention leaves the thread alone."""
+    """While a hold is active, retention leaves its thread alone."""
 
     transitions = {
         HoldState.ACTIVE: [HoldState.RELEASED],
@@ -311,7 +312,7 @@ class PruneState(models.TextChoices):
 
 
 class Prune(Proposal):
-    """A plan of what to delete. With `every`, its approval also stands for the later plans that it makes."""
+    """A prune is a plan of what to delete. With `every`, its approval also stands for the later plans that it makes."""
 
     transitions = {
         PruneState.PLANNING: [
@@ -342,7 +343,7 @@ class Prune(Proposal):
 
 
 class Doomed(models.Model):
-    """A thread of a plan, as it was then."""
+    """This is one thread that a prune plans to delete, as the thread was when the plan was made."""
 
     prune = models.ForeignKey(Prune, models.CASCADE, related_name="threads")
     thread_id = AnyText()

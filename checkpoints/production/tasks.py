@@ -1,3 +1,5 @@
+"""This app's kinds of run, and its periodic tasks."""
+
 from celery import shared_task
 
 from agentdebug.runs.kinds import Kind

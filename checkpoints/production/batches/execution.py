@@ -17,9 +17,10 @@ _UNTOUCHED = (ResumeState.STALE, ResumeState.REJECTED, ResumeState.CANCELLED)
 
 
 def perform(subject: str, claim: Claim) -> None:
+    """Starts the next thread if it is due, and hands the run back until the batch has ended or paused."""
     batch = Batch.find(subject)
     if batches.digest_of(batch) != batch.digest:
-        raise Conflict("The batch is no longer the one that was approved.")
+        raise Conflict("The batch is no longer the one that was approved. Propose it again.")
     if batch.state == BatchState.APPROVED:
         review.must_still_hold(batch)
         batch.move([BatchState.APPROVED], BatchState.RUNNING)
@@ -29,7 +30,7 @@ def perform(subject: str, claim: Claim) -> None:
 
 
 def _advance(batch: Batch, claim: Claim) -> bool:
-    """True once it has ended or paused."""
+    """Takes the batch's next step. Returns True once the batch has ended or paused."""
     started = batches.records_of(batch).exclude(decided_at=None).exclude(state__in=_UNTOUCHED)
     states = Counter(started.values_list("state", flat=True))
     if any(states[state] for state in batches.UNDER_WAY):
@@ -57,7 +58,7 @@ def _end(batch: Batch, claim: Claim, state: BatchState, message: str = "") -> bo
 
 
 def _start(batch: Batch, record: Repair | Resume, claim: Claim) -> None:
-    """Its own run checks once more that the thread is as it was, and that the people still may."""
+    """Approves and queues one repair or resume. Its own run checks the thread and the people once more."""
     review.recheck_people(batch)
     if batch.sealed.get(str(record.pk)) != record.digest:
         raise Conflict(f"{record.kind.capitalize()} {record.pk} is no longer the one that was approved.")

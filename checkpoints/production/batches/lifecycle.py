@@ -1,4 +1,4 @@
-"""Many threads at once: a frozen set, each prepared by itself, one approval, and then one thread after another."""
+"""Approves, continues, cancels and ends a batch, and says how each of its threads stands."""
 
 import time
 from typing import Any
@@ -31,10 +31,12 @@ def members_of(batch: Batch) -> QuerySet[Member]:
 
 
 def records_of(batch: Batch) -> QuerySet[Any]:
+    """Returns the batch's repairs or resumes."""
     return (Repair if batch.action == "repair" else Resume).objects.filter(batch=batch).order_by("pk")
 
 
 def ready_records(batch: Batch) -> QuerySet[Any]:
+    """Returns the batch's repairs or resumes that are waiting for their turn."""
     records = records_of(batch)
     return records.filter(state=records.model.states.PROPOSED)
 
@@ -50,12 +52,16 @@ def approve(batch: Batch, digest: str, *, by: User) -> None:
 
 def _queue(batch: Batch) -> None:
     enqueue(
-        "run-batch", batch.pk, key_of("batch", batch.source), "Another batch is running on this source.", batch.source
+        "run-batch",
+        batch.pk,
+        key_of("batch", batch.source),
+        "Another batch is running on this source. Wait for it to end.",
+        batch.source,
     )
 
 
 def go_on(batch: Batch, *, by: User) -> None:
-    """After the pause that follows the first thread."""
+    """Lets a batch go on that has paused after its first thread."""
     require(by, "operator", f"go on with batch {batch.pk}", batch.place)
     bring_up_to_date(batch)
     with transaction.atomic():
@@ -65,7 +71,7 @@ def go_on(batch: Batch, *, by: User) -> None:
 
 
 def cancel(batch: Batch, *, by: User) -> None:
-    """The thread that is under way is left to end. It can be cancelled on its own page."""
+    """Cancels the batch. The thread that is under way is left to end, and can be cancelled on its own page."""
     require(by, "operator", f"cancel batch {batch.pk}", batch.place)
     if not batch.move((*WORKING, BatchState.PROPOSED, BatchState.PAUSED), BatchState.CANCELLED, by):
         raise Conflict(f"This batch is {batch.state}, so there is nothing to cancel.")
@@ -74,13 +80,14 @@ def cancel(batch: Batch, *, by: User) -> None:
 
 
 def withdraw(batch: Batch) -> None:
+    """Rejects the batch's repairs or resumes that have not had their turn."""
     waiting = (
         (RepairState.REHEARSING, RepairState.PROPOSED)
         if batch.action == "repair"
         else (ResumeState.CHECKING, ResumeState.PROPOSED)
     )
     for record in records_of(batch).filter(state__in=waiting):
-        record.move(waiting, record.states.REJECTED, message=f"Its batch was {batch.state} before its turn.")
+        record.move(waiting, record.states.REJECTED, message=f"The batch was {batch.state} before this thread's turn.")
 
 
 def bring_up_to_date(batch: Batch) -> None:
@@ -89,17 +96,20 @@ def bring_up_to_date(batch: Batch) -> None:
         batch.state == BatchState.PAUSED
         and time.time() - batch.last_start > 60 * review.policy_of(batch.source).expire_minutes
     ):
-        batch.move([BatchState.PAUSED], BatchState.EXPIRED, message="It was paused for longer than an approval lasts.")
+        batch.move(
+            [BatchState.PAUSED], BatchState.EXPIRED, message="The batch was paused for longer than an approval lasts."
+        )
     if batch.state in (BatchState.EXPIRED, BatchState.REJECTED):
         withdraw(batch)
 
 
 def state_of(left_out: str, record_state: str | None) -> str:
-    """Of a member."""
+    """Returns the state in which a member is shown."""
     return "left_out" if left_out else {None: "queued", "proposed": "ready"}.get(record_state, record_state or "")
 
 
 def outcome_of(member: Member) -> tuple[str, str]:
+    """Returns a member's state, and the message that explains it."""
     record = member.record
     return state_of(member.left_out, record.state if record else None), member.left_out or (
         record.message if record else ""
@@ -107,6 +117,7 @@ def outcome_of(member: Member) -> tuple[str, str]:
 
 
 def request_of(batch: Batch) -> dict[str, Any]:
+    """Returns what each repair is proposed with, masked."""
     values = {path: mask(value, read_path(path)[0]) for path, value in batch.request.get("set", {}).items()}
     return {**batch.request, **({"set": values} if values else {})}
 

@@ -56,7 +56,10 @@ def _propose_member(batch: Batch, member: Member, claim: Claim) -> None:
 
 
 def _doubt(batch: Batch, record: Repair | Resume) -> str:
-    """Nobody reads a thousand previews, so what would need a person's eye is left out unless they ask for it."""
+    """Returns why the thread is left out, or nothing.
+
+    Nobody reads a thousand previews, so a thread that needs a person's eye is left out unless the proposer asks for it.
+    """
     if record.state != record.states.PROPOSED:
         return record.message or record.state
     if isinstance(record, Resume):
@@ -74,9 +77,9 @@ def _open_review(batch: Batch, claim: Claim) -> None:
                 if member.record.move(
                     [member.record.states.PROPOSED],
                     member.record.states.REJECTED,
-                    message="It was left out of its batch.",
+                    message="The thread was left out of its batch.",
                 ):
-                    said = {"message": f"It was left out of its batch. {doubt}"}
+                    said = {"message": f"The thread was left out of its batch. {doubt}"}
                     batches.records_of(batch).filter(pk=member.record.pk).update(
                         **encryption.as_stored(member.record, said)
                     )

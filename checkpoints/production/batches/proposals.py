@@ -35,7 +35,10 @@ Frozen = Sequence[tuple[str, str]]
 def chosen(
     source: str, *, group: int = 0, shape: str = "", repaired_by: int = 0, thread_ids: Sequence[str] = ()
 ) -> tuple[Frozen, str, int]:
-    """The threads, where they came from, and how many there are. Of too many, those that have waited longest."""
+    """Returns the threads, where they came from, and how many there are.
+
+    Where a group or a shape has more than a batch takes, those that have waited longest are returned.
+    """
     if sum(map(bool, (group, shape, repaired_by, thread_ids))) != 1:
         raise BadInput("Give one of group, shape, repaired_by and thread_ids.")
     if group:
@@ -76,9 +79,10 @@ def propose(
     contexts: Mapping[str, Mapping[str, Any]] | None = None,
     by: User,
 ) -> Batch:
-    """`request` has what each repair is proposed with: `set`, `as_node`, `fix` or `migration`.
+    """Stores the batch and queues its preparation.
 
-    `contexts` has the runtime context of each thread's resume.
+    `request` has what each repair is proposed with: `set`, `as_node`, `fix` or `migration`. `contexts` has the runtime
+    context of each thread's resume.
     """
     require(by, "operator", "propose a batch", Place(source))
     project = load_project(source_writes.writable(source).config)
@@ -127,7 +131,7 @@ def propose(
             "prepare-batch",
             batch.pk,
             key_of("prepare-batch", str(batch.pk)),
-            "It is being prepared already.",
+            "This batch is being prepared already.",
             batch.source,
         )
     return batch

@@ -1,4 +1,4 @@
-"""The shapes of state among unfinished threads: what a change of schema has to cope with."""
+"""Groups unfinished threads by the shape of their state, which a change of schema has to cope with."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -93,7 +93,7 @@ def _shape_of(step: Step, state: State) -> Shape:
 
 
 def inventory(store: Store, batches: Iterable[Sequence[str]]) -> Inventory:
-    """Of those of the threads that are unfinished, the commonest shape first."""
+    """Returns the shapes of those threads that are unfinished, the commonest first."""
     found: dict[str, Shape] = {}
     for batch in batches:
         with store.catalogue() as (catalogue, reader):
@@ -105,7 +105,7 @@ def inventory(store: Store, batches: Iterable[Sequence[str]]) -> Inventory:
 
 
 def of_source(source: str) -> Inventory:
-    """The index says which threads to read."""
+    """Returns the shapes of the most recent threads that the index lists as unfinished."""
     unfinished = IndexedThread.objects.filter(index=inbox.standing(source).index.pk).exclude(status="done")
     thread_ids = list(unfinished.order_by("-updated_at").values_list("thread_id", flat=True)[:MAX_THREADS])
     made = inventory(store_named(source), batched(thread_ids, 200))

@@ -1,4 +1,4 @@
-"""What repairs and resumes share: both are about the thread as it was when they were proposed."""
+"""What repairs and resumes share. Each is valid only for the thread as it was when it was proposed."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -25,6 +25,7 @@ BUSY = "A repair or a resume of this thread is under way. Wait for it to end."
 
 
 def head_of(reader: Reader, thread_id: str, expected: str) -> Step:
+    """Returns the thread's head. Raises `Conflict` if a head was `expected` and the thread has another."""
     head = reader.head(thread_id)
     if expected and expected != head.id:
         raise Conflict(f"The thread has moved: its head is now {head.id}. Look at it again.")
@@ -47,6 +48,7 @@ def went_stale(intervention: Intervention, state: str, reader: Reader, claim: Cl
 
 
 def must_be_current(intervention: Intervention) -> None:
+    """Marks the proposal as stale and raises `Stale` if its thread has moved."""
     with source_writes.store_for(intervention).read() as reader:
         moved = has_moved(intervention, reader)
     if moved:
@@ -56,7 +58,7 @@ def must_be_current(intervention: Intervention) -> None:
 
 @contextmanager
 def reader_if_up(intervention: Intervention) -> Iterator[Reader | None]:
-    """The record of an intervention stays readable when its source is down, gone or read-only."""
+    """Yields a reader, or None if the source is down, gone or read-only, so that the record can still be shown."""
     with ExitStack() as stack:
         try:
             reader = stack.enter_context(source_writes.store_for(intervention).read())
@@ -66,6 +68,7 @@ def reader_if_up(intervention: Intervention) -> Iterator[Reader | None]:
 
 
 def bring_up_to_date(intervention: Intervention) -> None:
+    """Ends a proposal that is overdue, or whose thread has moved."""
     review.expire_if_due(intervention)
     if intervention.state == intervention.states.PROPOSED:
         with reader_if_up(intervention) as reader:
@@ -75,7 +78,7 @@ def bring_up_to_date(intervention: Intervention) -> None:
 
 
 def open_review(intervention: Intervention, after: str, digest: str, **changes: Any) -> None:
-    """A member of a batch waits for as long as its batch does."""
+    """Puts the intervention up for approval. One that belongs to a batch waits for as long as its batch does."""
     review.open_review(
         intervention, after, digest, **changes, **({"expires_at": None} if intervention.batch_id else {})
     )
@@ -87,7 +90,7 @@ def must_stand_alone(intervention: Intervention) -> None:
 
 
 def case_of(store: Store, reader: Reader, thread_id: str) -> Case:
-    """With its ledger, and with what today's code made of it if the index knows that."""
+    """Returns the doctor's view of a thread, with its ledger and with the index's last check against today's code."""
     case = Case(reader, thread_id, mask, examination.ledger_of(store, thread_id)[1])
     if row := heads.row_for(store, case.head, case.extent.checkpoints):
         case.code = contents.report_on(row)
@@ -97,7 +100,7 @@ def case_of(store: Store, reader: Reader, thread_id: str) -> Case:
 
 
 def as_seen(case: Case) -> dict[str, Any]:
-    """What a proposal keeps of how the thread stood."""
+    """Returns the fields in which a proposal remembers how the thread stood."""
     found = [finding for finding in diagnose(case) if finding.severity == "problem" or finding.check == "stalled"]
     kept = [(finding.without_text() if case.reader.decoder.met_encryption else finding).as_json() for finding in found]
     seen = fingerprint(case.reader, case.thread_id)

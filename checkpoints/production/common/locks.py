@@ -1,4 +1,4 @@
-"""Locks on a user's store. Each lasts until the transaction ends."""
+"""Takes locks on a source's tables. Each lock lasts until the transaction ends."""
 
 from agentdebug.core.databases import PostgresSession, Session
 
@@ -9,10 +9,11 @@ _PAST_DEADLOCK_TIMEOUT = (
 
 
 def prepare_to_lock(session: PostgresSession, tables: str) -> None:
-    """The application's own queries queue behind our request for a lock, and behind a worker that freezes with it.
+    """Makes the wait for a lock on these tables brief, and keeps a frozen worker from holding that lock.
 
-    So that wait is brief, too brief for autovacuum, which gives way only after `deadlock_timeout`. It is first
-    waited for in a mode that holds up no reader or writer.
+    The application's queries queue behind our request for a lock, so the wait must be short. That is too short for
+    autovacuum, which gives way only after `deadlock_timeout`. So this first waits for autovacuum, in a mode that holds
+    up no reader or writer.
     """
     session.rows("SET LOCAL idle_in_transaction_session_timeout = '3s'")
     session.rows(_PAST_DEADLOCK_TIMEOUT)
@@ -21,7 +22,7 @@ def prepare_to_lock(session: PostgresSession, tables: str) -> None:
 
 
 def keep_writers_out(session: Session) -> None:
-    """A SQLite transaction that may write has the file to itself already."""
+    """Locks a PostgreSQL source against other writers. A SQLite transaction that may write already does that."""
     if isinstance(session, PostgresSession):
         tables = ", ".join(map(session.table, ("checkpoints", "checkpoint_writes")))
         prepare_to_lock(session, tables)

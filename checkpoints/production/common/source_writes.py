@@ -1,4 +1,4 @@
-"""The only code that adds checkpoints to a user's store. It writes rows as LangGraph's savers would."""
+"""This is the only code that adds checkpoints to a source. It writes rows as LangGraph's savers would."""
 
 import json
 from collections.abc import Iterator
@@ -29,10 +29,12 @@ from checkpoints.threads.registry import store_named
 
 
 def store_key(store: Store) -> str:
+    """Returns a key for the database behind a source. It stays the same if the source is renamed."""
     return key_of(store.identity)
 
 
 def writable(name: str) -> Store:
+    """Returns the source of this name. Raises `Conflict` if no checkpoint can be added to it."""
     store = store_named(name)
     if store.capabilities.repair:
         raise Conflict(store.capabilities.repair)
@@ -45,6 +47,7 @@ def writable(name: str) -> Store:
 
 
 def store_for(intervention: Intervention) -> Store:
+    """Returns the intervention's source. Raises `Conflict` if its name has come to stand for another database."""
     store = writable(intervention.source)
     if store_key(store) != intervention.store:
         raise Conflict(f"The source {intervention.source!r} is now another database than when this was proposed.")
@@ -56,7 +59,7 @@ class Writer(Protocol):
     def reader(self) -> Reader: ...
 
     def add(self, thread_id: str, rows: StoredRows) -> None:
-        """Rows that are there already stay, so it can be repeated. The root's checkpoint appears last, or with all."""
+        """Adds the rows that are not there yet, so it can be repeated. The root's checkpoint never appears first."""
 
 
 @dataclass(frozen=True)
@@ -127,7 +130,7 @@ class _MongoWriter:
             return self._add(thread_id, rows, session)
 
     def _add(self, thread_id: str, rows: StoredRows, session: Any) -> None:
-        """Nothing looks for a checkpoint's writes or subgraphs before the checkpoint itself is there."""
+        """Stores the root's checkpoint last, as nothing looks for its writes or subgraphs until it is there."""
         from pymongo import UpdateOne
 
         checkpoints, writes = self._rows.checkpoints_collection, self._rows.writes_collection
@@ -164,9 +167,9 @@ class _MongoWriter:
 
 @contextmanager
 def writing(store: Store, *, exclusive: bool = False) -> Iterator[Writer]:
-    """One transaction. While an `exclusive` one lasts nobody else can write, so run no agent code in it.
+    """Opens one transaction on the source. An `exclusive` one keeps all other writers out, so run no agent code in it.
 
-    A source whose capabilities give a reason for `lock` keeps nobody out, and stores each `add` at once.
+    A source that cannot be locked keeps nobody out, and stores each `add` at once.
     """
     address, decoder = store.config.location(write=True), Decoder(aes_key())
     if isinstance(address, ServerAddress):

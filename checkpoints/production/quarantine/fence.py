@@ -1,4 +1,4 @@
-"""The opt-in trigger that makes a store refuse checkpoints of a quarantined thread, and those that would hide a repair.
+"""Installs the trigger that refuses a checkpoint of a quarantined thread, or one that would hide a repair.
 
 Pending writes still pass. They are the results of nodes that have run, and losing one would repeat its effect.
 """
@@ -46,7 +46,7 @@ def is_installed(store: Store) -> bool:
 
 
 def _conditions(session: Session, of: str) -> tuple[str, str]:
-    """Whether the new row is in quarantine, and whether it is late. `of` spells a value of a row's metadata."""
+    """Returns the SQL for "the new row is quarantined" and "it is late". `of` is the SQL for a key of the metadata."""
     checkpoints = session.table("checkpoints")
     since = (
         f"FROM {checkpoints} c WHERE c.thread_id = NEW.thread_id AND c.checkpoint_ns = NEW.checkpoint_ns"
@@ -111,7 +111,7 @@ def remove(store: Store) -> None:
 
 
 def set_quarantine(store: Store, thread_id: str, quarantined: bool) -> bool:
-    """Whether there is a fence."""
+    """Tells the fence whether the thread is quarantined. Returns False if there is no fence."""
     if store.capabilities.fence:
         return False
     with connected(store, write=True) as (session, _):

@@ -1,4 +1,4 @@
-"""Stopping a thread from being run, by every means that its source has."""
+"""Stops a thread from being run, by every means that its source has."""
 
 from contextlib import suppress
 from typing import Any
@@ -33,6 +33,7 @@ from ledger import fences
 
 
 def current(store: Store, thread_id: str) -> Quarantine | None:
+    """Returns the quarantine that was set in agentdebug and has not been released, if there is one."""
     found = Quarantine.objects.filter(key=lock_of(source_writes.store_key(store), thread_id)).exclude(
         state=QuarantineState.RELEASED
     )
@@ -40,7 +41,7 @@ def current(store: Store, thread_id: str) -> Quarantine | None:
 
 
 def reason_for(store: Store, thread_id: str) -> str | None:
-    """The application can quarantine a thread too, through the SDK."""
+    """Returns why the thread is quarantined, or None. The application can set a quarantine too, through the SDK."""
     ours = current(store, thread_id)
     return ours.reason if ours else fences.quarantine_of(store.config, thread_id)
 
@@ -102,6 +103,7 @@ def _ask_worker(mark: Quarantine) -> None:
 
 
 def tell_source(subject: str, claim: Claim) -> None:
+    """Tells the fence and the ledger of a quarantine or its release. It starts over if the state changes meanwhile."""
     while (mark := Quarantine.find(subject)).state != QuarantineState.RELEASED:
         store, active = store_named(mark.source), mark.state == QuarantineState.ACTIVE
         told = {
@@ -123,7 +125,7 @@ def give_up(subject: str, problem: Problem) -> None:
 
 
 def catch_up() -> None:
-    """A ledger or a fence that has appeared since a quarantine was set learns of it too."""
+    """Tells a ledger or a fence of the quarantines that were set before it existed."""
     marks = [
         mark for mark in Quarantine.objects.filter(state=QuarantineState.ACTIVE) if mark.source in config.sources()
     ]
@@ -135,7 +137,7 @@ def catch_up() -> None:
 
 
 def protection(store: Store) -> dict[str, Any]:
-    """What keeps others from running a quarantined thread, or from writing over a repair."""
+    """Returns what keeps others from running a quarantined thread, or from writing over a repair."""
     marked = fences.quarantined(store.config)
     layers = {"sdk": marked is not None, "fence": fence.is_installed(store), "lock": not store.capabilities.lock}
     told = [name for name in ("fence", "sdk") if layers[name] and store.config.allow_writes]
@@ -145,7 +147,7 @@ def protection(store: Store) -> dict[str, Any]:
 
 
 def change_fence(source: str, install: bool, *, by: User, wake_worker: bool = True) -> tuple[FenceChange, Run]:
-    """The change, and the run that makes it."""
+    """Asks for the fence to be installed or removed. Returns the change, and the run that makes it."""
     require(by, "admin", "change the database fence", Place(source))
     store = store_named(source)
     if store.capabilities.fence:
@@ -157,7 +159,12 @@ def change_fence(source: str, install: bool, *, by: User, wake_worker: bool = Tr
         change.audit(by, "requested", install=install)
         lock = key_of("fence", source_writes.store_key(store))
         return change, enqueue(
-            "fence", change.pk, lock, "The fence is being changed.", change.source, wake_worker=wake_worker
+            "fence",
+            change.pk,
+            lock,
+            "The fence is being changed. Wait for that to end.",
+            change.source,
+            wake_worker=wake_worker,
         )
 
 
@@ -190,6 +197,7 @@ def describe(mark: Quarantine) -> dict[str, Any]:
 
 
 def _theirs(store: Store, thread_id: str, reason: str) -> dict[str, Any]:
+    """Describes a quarantine that the application set through the SDK."""
     place = {"source": store.name, "thread_id": thread_id}
     return {
         **place,

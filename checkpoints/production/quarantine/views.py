@@ -45,5 +45,5 @@ def protection_page(request: HttpRequest, source: str) -> HttpResponse:
 
 @requires("viewer", on=places.thread)
 def protection_badge(request: HttpRequest, source: str) -> HttpResponse:
-    """A fragment for the pages on which people decide."""
+    """Shows the level of protection as a fragment, for the pages on which people decide."""
     return render(request, "repairs/_protection.html", quarantines.protection(store_named(source)))

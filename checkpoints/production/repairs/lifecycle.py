@@ -1,4 +1,4 @@
-"""A repair once it has been rehearsed: approved, appended exactly once, and watched."""
+"""Takes a rehearsed repair through its approval, appends it exactly once, and watches whether it still holds."""
 
 import json
 from datetime import timedelta
@@ -40,24 +40,25 @@ def queue(repair: Repair) -> None:
 
 
 def _approvals_under_policy(repair: Repair) -> int:
-    """The policy may have changed since the rehearsal."""
+    """Returns how many approvals the repair needs under today's policy, or raises if that policy forbids it."""
     shown = preview.preview_of(repair)
     assert shown
     if "updates" in shown.difference.caveats.values():
-        raise Conflict("It was rehearsed without the real value of a DeltaChannel. Propose it again.")
+        raise Conflict("The repair was rehearsed without the real value of a DeltaChannel. Propose it again.")
     if objection := policy.objection(repair.source, shown.touched):
         raise Conflict(objection)
     return policy.approvals_for(repair.source, shown.touched)
 
 
 def apply(subject: str, claim: Claim) -> None:
+    """Appends the approved rows, unless the thread has moved. A second attempt finds them and adds nothing."""
     repair = Repair.find(subject)
     if repair.state not in (RepairState.APPROVED, RepairState.APPLYING):
         return
     store = source_writes.store_for(repair)
     packed, rebuilt = map(bytes, Staged.objects.values_list("rows", "rebuilt").get(repair=repair))
     if rehearsals.digest_of(repair, packed, rebuilt) != repair.digest:
-        raise Conflict("The staged rows are no longer those that were approved.")
+        raise Conflict("The staged rows are no longer those that were approved. Propose the repair again.")
     review.must_still_hold(repair)
     review.must_have_approvals(repair, _approvals_under_policy(repair))
     with claim.transaction():
@@ -93,7 +94,7 @@ def _is_written(repair: Repair, reader: Reader) -> bool:
 
 
 def _overtaken(repair: Repair, reader: Reader) -> dict[str, Any] | None:
-    """If the thread's head no longer descends from the repair: the fields that say why."""
+    """Returns the fields that say why the thread's head does not descend from the repair, or None if it does."""
     links = reader.rows.links(repair.thread_id, repair.ns)
     # A replica may not have the repair yet, and retention may have taken it.
     if repair.checkpoint_id not in links or repair.checkpoint_id in (line := lineage.ancestry(links, max(links))):
@@ -107,7 +108,7 @@ def _overtaken(repair: Repair, reader: Reader) -> dict[str, Any] | None:
 
 
 def bring_up_to_date(repair: Repair) -> None:
-    """Whoever looks at a repair sees whether it still holds."""
+    """Ends a proposal that is out of date, and marks an applied repair that the thread has lost as superseded."""
     interventions.bring_up_to_date(repair)
     if repair.state == RepairState.APPLIED:
         with interventions.reader_if_up(repair) as reader:
@@ -117,14 +118,14 @@ def bring_up_to_date(repair: Repair) -> None:
 
 
 def watch_recent() -> None:
-    """A late writer is a run that began before the repair, so it shows itself soon."""
+    """Checks the repairs of the last hour. A run that hides a repair began before it, and so shows itself soon."""
     recent = Repair.objects.filter(state=RepairState.APPLIED, updated_at__gt=timezone.now() - _WATCHED_FOR)
     for repair in recent.order_by("-updated_at")[:_WATCHED]:
         bring_up_to_date(repair)
 
 
 def doubts_about(repair: Repair) -> list[str]:
-    """What a reviewer should weigh before approving it."""
+    """Returns what a reviewer should weigh before they approve the repair."""
     shown, rehearsal = preview.preview_of(repair), mask(repair.rehearsal)
     if shown is None:
         return []
@@ -164,12 +165,14 @@ def describe(repair: Repair) -> dict[str, Any]:
 
 
 def give_up(subject: str, problem: Problem) -> None:
+    """Ends a repair whose run has failed for good. A checkpoint that did get written makes it applied."""
     repair, reason = Repair.find(subject), str(problem)
     if repair.state == RepairState.APPLYING:  # the write may have been committed just before the answer was lost
         with interventions.reader_if_up(repair) as reader:
             if reader is None:
                 reason += (
-                    f" It may have been written: look for checkpoint {repair.checkpoint_id} once the source is back."
+                    f" The repair may have been written: look for checkpoint {repair.checkpoint_id}"
+                    " once the source is back."
                 )
             elif _is_written(repair, reader):
                 repair.move([RepairState.APPLYING], RepairState.APPLIED)

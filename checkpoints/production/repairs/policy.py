@@ -1,4 +1,4 @@
-"""Which paths a repair may touch, and how many people must approve it."""
+"""Decides which paths a repair may touch, and how many people must approve it."""
 
 from collections.abc import Iterable, Sequence
 
@@ -21,6 +21,7 @@ def _pattern(text: str) -> Path:
 
 
 def check_config() -> None:
+    """Raises `BadInput` if a policy has a path that cannot be parsed."""
     for policy in filter(None, [config.config().policy, *(entry.policy for entry in config.config().sources.values())]):
         for text in [
             *(policy.allow_paths or ()),
@@ -39,7 +40,7 @@ def _holds(value: Value, rest: Path) -> bool:
 
 
 def _touches(change: Change, patterns: Iterable[str]) -> bool:
-    """Replacing what holds a path touches it too."""
+    """Tells whether the change touches one of the paths. Replacing a value touches every path inside it."""
     return any(
         _agree(pattern, change.path)
         and any(_holds(side, pattern[len(change.path) :]) for side in (change.old, change.new))
@@ -48,6 +49,7 @@ def _touches(change: Change, patterns: Iterable[str]) -> bool:
 
 
 def objection(source: str, changes: Sequence[Change]) -> str | None:
+    """Returns why the source's policy forbids these changes, or None if it allows them."""
     policy = policy_of(source)
     allowed = [_pattern(text) for text in policy.allow_paths or ()]
     for change in changes:

@@ -1,4 +1,4 @@
-"""What a repair does, read from its staged bytes. Nothing that the runner says about them is trusted."""
+"""Reads what a repair does from its staged bytes. Nothing that the runner says about those bytes is trusted."""
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
@@ -36,6 +36,8 @@ def label_of_task(task: Task) -> str:
 
 @dataclass(frozen=True)
 class Preview:
+    """A preview compares the checkpoint that a repair adds with the one that it replaces."""
+
     difference: Difference
     before: Step
     after: Step
@@ -45,12 +47,12 @@ class Preview:
 
     @property
     def touched(self) -> list[Change]:
-        """What the policy judges. Dropping a pending result changes its key as much as an edit does."""
+        """Returns the changes that the policy judges. Dropping a pending result changes its key as an edit does."""
         return [*self.difference.changes, *self.displaced]
 
     @property
     def absorbed(self) -> list[str]:
-        """The ids of the tasks whose results it keeps or replaces."""
+        """Returns the ids of the tasks whose results the repair keeps or replaces."""
         return str(self.after.header.metadata.get("agentdebug_absorbs", "")).split(",")
 
     def _finished(self, *, kept: bool) -> list[Task]:
@@ -63,12 +65,12 @@ class Preview:
 
     @property
     def lost_work(self) -> list[str]:
-        """Tasks that have finished, and whose results the thread would forget. It may run them again."""
+        """Returns the finished tasks whose results the thread would forget. The thread may run them again."""
         return [*self.rehearsal.get("rewound", ()), *(task.name for task in self._finished(kept=False))]
 
     @property
     def overruled(self) -> list[tuple[str, str]]:
-        """Pending results that give way to the repair's own values: each node, and the key."""
+        """Returns the node and the key of each pending result that gives way to the repair's own value."""
         names = {task.id: label_of_task(task) for task in self.before.tasks}
         return [(names.get(task_id, "a node"), key) for task_id, key in self.rehearsal.get("overruled", ())]
 
@@ -78,18 +80,18 @@ class Preview:
 
     @property
     def dropped_tasks(self) -> list[str]:
-        """Those that had not finished, and would no longer be due."""
+        """Returns the tasks that had not finished, and that would not be due after the repair."""
         unfinished = [label_of_task(task) for task in self.before.tasks if task.planned and task.state != "finished"]
         return [name for name in unfinished if name not in (*map(label_of_task, self.after.tasks), *self.stands_in_for)]
 
     @property
     def cautions(self) -> list[str]:
-        """The warnings that a batch does not pass over."""
+        """Returns the warnings that are grave enough for a batch to leave the thread out."""
         found = [ENDS] if self.before.next and not self.after.next else []
         if len(several := self.stands_in_for) > 1:
             found.append(
-                f"It stands in for {len(several)} tasks, and none of them will run: {', '.join(several)}. To stand in"
-                f" for one, name it as `{several[0]}`."
+                f"The repair stands in for {len(several)} tasks, and none of them will run: {', '.join(several)}."
+                f" To stand in for one, name it as `{several[0]}`."
             )
         for node in set(self.rehearsal.get("breakpoints", ())) - set(self.before.next):
             found.append(f"The graph pauses before `{node}`. The next run takes that pause as over, and runs it.")
@@ -97,7 +99,7 @@ class Preview:
 
     @property
     def unmigrated(self) -> list[str]:
-        """What a migration's function is not given."""
+        """Returns a warning for each input or pending result that a migration's function is not given."""
         found = []
         for task in self.after.tasks:
             if task.state != "finished" and task.send_index is not None:
@@ -157,7 +159,7 @@ def reader_of(repair: Repair, rows: StoredRows, rebuilt: bytes = b"") -> Reader:
 
 
 def rebuilt_for(repair: Repair, reader: Reader) -> bytes:
-    """The real values of the DeltaChannels that its review shows, so that the review never needs the code."""
+    """Packs the real values of the DeltaChannels that the review shows, so that the review never needs the code."""
     found = []
     for ref in {Ref(repair.thread_id, repair.ns, repair.replaced_id), Ref(repair.thread_id, "", repair.head_id)}:
         state = reader.states.at(ref, max_bytes=0)
@@ -198,7 +200,7 @@ def preview_of(repair: Repair) -> Preview | None:
 
 
 def check(repair: Repair, base: StoredRows, staged: StoredRows, project: Project | None = None) -> None:
-    """The agent's code built these rows, and production will load them."""
+    """Raises `BadInput` if the staged rows are not safe for production to load. The agent's code built them."""
     places = [(row.ns, row.id, row.parent_id) for row in staged.checkpoints]
     known_blobs = {(row.ns, row.channel, row.version) for row in base.blobs}
     if (

@@ -1,4 +1,4 @@
-"""From what a person asks for to a repair that can be rehearsed."""
+"""Turns what a person asks for into a repair, and queues its rehearsal."""
 
 import json
 import re
@@ -41,7 +41,7 @@ from ledger import operations
 
 @dataclass
 class Request:
-    """`fix`, `fork` and `migration` each make edits of their own. The typed ones come after those."""
+    """This is what a person asks for. The edits of a `fix`, `fork` or `migration` come before those that were typed."""
 
     values: Mapping[str, Value] = field(default_factory=dict)
     insert: Mapping[str, Value] = field(default_factory=dict)
@@ -76,7 +76,7 @@ def propose(
     undoes: Repair | None = None,
     **more: Any,
 ) -> Repair:
-    """`more` are the fields of a `Request`."""
+    """Checks the request, stores the repair and queues its rehearsal. `more` takes the other fields of a `Request`."""
     require(by, "operator", "propose a repair", Place(source, thread_id))
     store = source_writes.writable(source)
     review.require_reason(reason)
@@ -127,11 +127,18 @@ def propose(
         )
         what = {name: getattr(repair, name) for name in ("reason", "origin", "as_node", "rewind_to", "migration")}
         repair.audit(by, "requested", paths=[edit["label"] for edit in made][:50], **what)
-        enqueue("stage", repair.pk, key_of("stage", str(repair.pk)), "It is being rehearsed already.", repair.source)
+        enqueue(
+            "stage",
+            repair.pk,
+            key_of("stage", str(repair.pk)),
+            "This repair is being rehearsed already.",
+            repair.source,
+        )
     return repair
 
 
 def _fill_in(request: Request, store: Store, case: Case, project: Project, by: User) -> None:
+    """Adds to the request what its fix, fork or migration stands for."""
     if sum(map(bool, (request.fix, request.fork, request.migration))) > 1:
         raise BadInput("Give one of fix, fork and migration, not several.")
     if request.fix:
@@ -152,13 +159,13 @@ def _fill_in(request: Request, store: Store, case: Case, project: Project, by: U
         check_migration(project, request.migration)
         request.origin = "a migration"
     if request.goto and not request.as_node:
-        raise BadInput("goto needs as_node: the node that would have gone there.")
+        raise BadInput("goto needs as_node. Name the node that would have gone there.")
 
 
 def fork_of(fork_id: str, source: str, thread_id: str, by: User) -> Fork:
     fork = fork_for(by, fork_id)
     if (fork.source, fork.thread_id) != (source, thread_id):
-        raise BadInput(f"{fork.pk} is a fork of another thread.")
+        raise BadInput(f"{fork.pk} is a fork of another thread. Choose a fork of this one.")
     return fork
 
 
@@ -172,7 +179,7 @@ def _chosen(offered: list[Fix], wanted: str) -> Fix:
 
 
 def check_migration(project: Project, reference: str) -> None:
-    """Only the project's own code may be named."""
+    """Raises `BadInput` unless the reference names a function in a file of the project."""
     target, _, name = reference.rpartition(":")
     file = (project.folder / target).resolve() if "\0" not in target and len(target) < 250 else project.folder
     if not (
@@ -185,7 +192,7 @@ def check_migration(project: Project, reference: str) -> None:
 
 
 def _task_named(as_node: str, base: Step) -> tuple[str, int | None]:
-    """`tools[1]` is one of the tasks that were sent to `tools`."""
+    """Splits a name such as `tools[1]` into the node, and the index of one of the tasks that were sent to it."""
     if not (found := re.fullmatch(r"(.+)\[(\d{1,9})\]", as_node)):
         return as_node, None
     if not any((task.name, task.send_index) == (found[1], int(found[2])) for task in base.tasks):
@@ -194,7 +201,7 @@ def _task_named(as_node: str, base: Step) -> tuple[str, int | None]:
 
 
 def _replaced(reader: Reader, root: Step, base: Step, as_node: str, send_index: int | None) -> Step:
-    """The checkpoint whose place the repair takes. Raises where no sound repair can take it."""
+    """Returns the checkpoint whose place the repair takes. Raises `Conflict` where no sound repair can take it."""
     thread_id, ns = root.header.ref.thread_id, base.header.ref.ns
     subgraphs = Subgraphs(reader, thread_id)
     if ns and ns not in [*(step.header.ref.ns for step in subgraphs.live(root)), *subgraphs.lasting]:
@@ -218,7 +225,7 @@ def _replaced(reader: Reader, root: Step, base: Step, as_node: str, send_index: 
 
 
 def was_completed(reader: Reader, ref: Ref) -> bool:
-    """Going back to such a step runs it again. Any other still has its work and its questions."""
+    """Tells whether the step ran to its end. A rewind runs such a step again, and keeps the work of any other."""
     children = [
         ref._replace(id=id_) for id_, parent in reader.rows.links(ref.thread_id, ref.ns).items() if parent == ref.id
     ]

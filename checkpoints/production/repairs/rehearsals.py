@@ -108,7 +108,11 @@ def _staging(job: Frame, repair: Repair, store: Store, project: Project) -> Fram
 
 
 def _to_build_on(reader: Reader, repair: Repair, parent: Step, rows: StoredRows) -> StoredRows:
-    """A step that was completed runs again. One that was not keeps its own work, but not that of later edits."""
+    """Returns the rows that the new checkpoint builds on.
+
+    After a rewind, a step that was completed runs again. A step that was not keeps its own work, but not the work of
+    later edits.
+    """
     if not repair.rewind_to:
         return rows
     completed = proposals.was_completed(reader, parent.header.ref)
@@ -120,7 +124,7 @@ def _to_build_on(reader: Reader, repair: Repair, parent: Step, rows: StoredRows)
 
 
 def _rewound(reader: Reader, repair: Repair) -> list[str]:
-    """The nodes that have run, and whose results the thread would no longer know of."""
+    """Returns the nodes that have run, and whose results the thread would forget after the rewind."""
     if not repair.rewind_to:
         return []
     links = reader.rows.links(repair.thread_id, repair.ns)
@@ -154,7 +158,7 @@ def _refuse_unsound(repair: Repair, shown: preview.Preview, result: Frame) -> No
 
 
 def _run(repair: Repair, store: Store, project: Project, rows: StoredRows, graph: str, claim: Claim) -> dict[str, Any]:
-    """How a copy goes on, with tools and models faked. It informs the reviewer, and decides nothing."""
+    """Runs a copy of the repaired thread with tools and models faked. The result only informs the reviewer."""
     reader = preview.reader_of(repair, rows)
     _, copied = jobs.copy_of(reader, reader.head(repair.thread_id).header, repair.thread_id)
     trial, deadline = jobs.Trial(), time.monotonic() + _RUN_SECONDS
@@ -166,7 +170,7 @@ def _run(repair: Repair, store: Store, project: Project, rows: StoredRows, graph
     except RunnerRefused as refusal:
         result = {
             "outcome": "stopped",
-            "error": f"It ran for over {_RUN_SECONDS} s." if time.monotonic() > deadline else str(refusal),
+            "error": f"The copy ran for over {_RUN_SECONDS} s." if time.monotonic() > deadline else str(refusal),
         }
     return {
         "outcome": result["outcome"],

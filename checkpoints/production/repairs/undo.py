@@ -1,4 +1,4 @@
-"""Undoing a repair, which is another repair."""
+"""Undoes a repair by proposing another."""
 
 from agentdebug.access.models import User
 from agentdebug.access.roles import require
@@ -17,7 +17,7 @@ from checkpoints.threads.documents import label_of
 
 
 def undo(repair: Repair, reason: str, *, by: User) -> Repair:
-    """Back to the checkpoint that it replaced or, if the thread has run since, only back to the old values."""
+    """Proposes a rewind to the checkpoint that the repair replaced or, if the thread has run since, the old values."""
     require(by, "operator", "undo a repair", repair.place)
     repairs.bring_up_to_date(repair)
     if repair.state != RepairState.APPLIED:
@@ -46,6 +46,7 @@ def _is_untouched(repair: Repair, reader: Reader) -> bool:
 
 
 def _reversed(repair: Repair, reader: Reader) -> list[Change]:
+    """Returns the changes that put the old values back. Raises `Conflict` if the thread has changed them since."""
     ids = repair.replaced_id, repair.checkpoint_id, reader.head(repair.thread_id, repair.ns).id
     refs = [reader.header(Ref(repair.thread_id, repair.ns, id_)).ref for id_ in ids]
     states = [reader.states.at(ref) for ref in refs]

@@ -1,4 +1,4 @@
-"""The recovery report: what broke in a thread, what was done about it and by whom, and where it stands."""
+"""Builds the recovery report: what broke in a thread, who did what about it, and how the thread stands."""
 
 from typing import Any
 
@@ -31,7 +31,7 @@ _DONE = (RepairState.APPLIED, RepairState.SUPERSEDED)
 
 
 def report(source: str, thread_id: str, since: str = "", *, by: User) -> dict[str, Any]:
-    """`since` leaves out an earlier incident of the same thread."""
+    """Returns the thread's report, masked. `since` leaves out an earlier incident of the same thread."""
     note_read(by, source, thread_id)
     store, start = store_named(source), parse_time(since, "since")
     place = {"source": source, "thread_id": thread_id, **({"created_at__gte": start} if start else {})}
@@ -86,7 +86,11 @@ def _state(reader: Reader, ref: Ref) -> dict[str, Any]:
 
 
 def _state_before(first: Intervention, reader: Reader) -> dict[str, Any] | None:
-    """A repair keeps its own copy. A resume writes to the step that it starts from, which then looks finished."""
+    """Returns the state before the first intervention, or None if that checkpoint is gone.
+
+    A repair keeps its own copy of the rows. A resume writes to the step that it starts from, which then looks finished,
+    so the status comes from the record.
+    """
     ref = Ref(first.thread_id, "", first.head_id)
     if isinstance(first, Repair) and (staged := Staged.objects.filter(repair=first).first()):
         reader = preview.reader_of(first, StoredRows.unpack(staged.base), bytes(staged.rebuilt))
@@ -109,7 +113,7 @@ def _ledger(store: Store, thread_id: str) -> list[dict[str, Any]] | None:
 
 
 def _invariants(store: Store, case: Case) -> list[dict[str, Any]]:
-    """Of the final state. `holds` is None until the sandbox has checked this head."""
+    """Returns each invariant's verdict on the final state. `holds` is None until the sandbox has checked this head."""
     checked = case.code is not None and "refusal" not in case.code
     broken = {found["name"]: found["message"] for found in (case.code or {}).get("violations", ()) if found["lasting"]}
     waiting = (case.code or {}).get("refusal") or "It is being checked in the sandbox. Ask again in a moment."

@@ -1,4 +1,4 @@
-"""The form for an open question, fitted to its payload, and the answer that a filled-in form gives."""
+"""Fits a form to an open question's payload, and reads the answer from the filled-in form."""
 
 import json
 from collections.abc import Iterator, Mapping
@@ -25,7 +25,7 @@ _INBOX = {"accept": "allow_accept", "edit": "allow_edit", "response": "allow_res
 
 @dataclass
 class Blank:
-    """A place in an answer that the person fills in."""
+    """A blank is a place in an answer that the person fills in."""
 
     label: str
     kind: str = "text"  # or `json`
@@ -42,7 +42,7 @@ class Option:
 
 @dataclass
 class Part:
-    """One decision. Most questions have just one."""
+    """A part is one decision. Most questions have just one."""
 
     title: str
     options: list[Option]
@@ -72,7 +72,7 @@ def form_for(question: Question) -> Form:
 
 
 def _plain(value: Value) -> Value:
-    """A schema's own keys start with $, so it is stored as a map."""
+    """Turns a stored schema back into plain dicts. It is stored as a map, because some of its keys start with $."""
     if type(value) is list:
         return [_plain(item) for item in value]
     fields = fields_of(value) if form_of(value) in (None, "$map") else None
@@ -90,7 +90,7 @@ def _said(value: Value) -> str:
 
 
 def _tool_reviews(payload: Mapping[Any, Value]) -> Iterator[Part]:
-    """LangChain's human-in-the-loop middleware."""
+    """Yields a part for each call that LangChain's human-in-the-loop middleware asks about."""
     requests, configs = payload.get("action_requests"), payload.get("review_configs")
     if type(requests) is not list or not all(type(request) is dict for request in requests):
         return
@@ -109,7 +109,7 @@ def _tool_reviews(payload: Mapping[Any, Value]) -> Iterator[Part]:
 
 
 def _inbox_request(item: Value) -> Part:
-    """Agent Inbox's HumanInterrupt."""
+    """Returns the part for a HumanInterrupt of Agent Inbox."""
     request, config = item["action_request"], fields_of(item.get("config")) or {}
     edited = {"action": request.get("action"), "args": Blank("Arguments", "json", start=request.get("args"))}
     arguments = {"accept": request, "edit": edited, "response": Blank("Your response"), "ignore": None}
@@ -158,7 +158,7 @@ def _blanks(answer: Value) -> list[Blank]:
 
 
 def shown(form: Form, typed: Mapping[str, Any]) -> list[dict[str, Any]]:
-    """For the template: masked, and with what was typed before."""
+    """Returns the form's parts for the template, masked, and with what was typed before."""
 
     def blank(name: str, of: Blank) -> dict[str, Any]:
         start = "" if of.start is MISSING else json.dumps(mask(of.start), indent=2, ensure_ascii=False)
@@ -184,7 +184,7 @@ def shown(form: Form, typed: Mapping[str, Any]) -> list[dict[str, Any]]:
 
 
 def answer_from(form: Form, typed: Mapping[str, Any]) -> Value:
-    """MISSING if the question was left alone."""
+    """Returns the answer that the filled-in form gives, or MISSING if the question was left alone."""
     names = [f"part-{form.name}-{n}" for n in range(len(form.parts))]
     if typed.get(form.name, "").strip():
         if any(typed.get(name) for name in names):
@@ -218,14 +218,17 @@ def _filled(answer: Value, texts: dict[int, str]) -> Value:
 
 
 def fault_in(question: Question, answer: Value) -> str | None:
-    """An answer is stored before the node reads it, so a bad one would fail the thread again on every later resume."""
+    """Returns what is wrong with an answer, or None.
+
+    An answer is stored before the node reads it, so a bad one would fail the thread again on every later resume.
+    """
     if any(item == MASKED or (type(item) is str and MASKED_TEXT in item) for item in walk(answer)):
-        return "It holds a masked value. Write the value out, or use the question's form."
+        return "The answer holds a masked value. Write the value out, or use the question's form."
     if (form := form_for(question)).wrapper != "decisions":
         return _schema_fault(_plain(question.schema), answer)
     decisions = answer.get("decisions") if type(answer) is dict else None
     if type(decisions) is not list or len(decisions) != len(form.parts):
-        return f'It must be {{"decisions": [...]}}, with one for each of the {len(form.parts)} calls.'
+        return f'The answer must be {{"decisions": [...]}}, with one for each of the {len(form.parts)} calls.'
     for decision, part in zip(decisions, form.parts, strict=True):
         kinds = [option.answer["type"] for option in part.options]
         if type(decision) is not dict or decision.get("type") not in kinds:
@@ -234,7 +237,7 @@ def fault_in(question: Question, answer: Value) -> str | None:
 
 
 def _schema_fault(schema: Value, answer: Value) -> str | None:
-    """An answer with richer types than JSON has is left to the agent, and so is a schema that cannot be used."""
+    """Returns how the answer breaks the schema. A schema that cannot be used, or a non-JSON type, is not judged."""
     if type(schema) is not dict or any(map(form_of, walk(answer))):
         return None
     try:

@@ -1,4 +1,4 @@
-"""The runtime context of a resume. Checkpoints do not hold the one that the thread ran with."""
+"""Works out the runtime context of a resume. Checkpoints do not hold the context that the thread ran with."""
 
 import json
 import time
@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import lru_cache
 
+from django.db.models import Count, Max, Sum
 from django.utils.crypto import salted_hmac
 
 from agentdebug import config
@@ -19,23 +20,29 @@ from checkpoints.forks.models import Fork
 from checkpoints.production.models import Resume
 from checkpoints.production.resumes.preflight import Reason
 
+_ByThread = dict[tuple[str, str], set[str]]  # the key is the database's key and the thread's id
+
 
 def as_written(resume: Resume, source: SourceConfig) -> Frame | None:
-    """The proposal's fields over the source's, whose variables are not filled in. None if neither has any."""
+    """Returns the proposal's context laid over the source's, with no variable filled in. None means neither has one."""
     if resume.context is None and source.production.context is None:
         return None
     return {**(source.production.context or {}), **(resume.context or {})}
 
 
 def to_run_with(resume: Resume, source: SourceConfig) -> Frame | None:
-    """Only the source's own variables are filled in. What an operator typed stays text."""
+    """Returns the context for the run. Only the source's variables are filled in, so what was typed stays text."""
     if as_written(resume, source) is None:
         return None
     return {**(source.expand(source.production.context) or {}), **(resume.context or {})}
 
 
 def reasons(resume: Resume, source: SourceConfig, schema: Frame | None) -> Iterator[Reason]:
-    """`schema` has the `fields` of the graph's context and those that are `required`. None if it takes no context."""
+    """Yields the preflight's verdict on the context.
+
+    `schema` has the `fields` of the graph's context, and those that are `required`. It is None if the graph takes no
+    context.
+    """
     if schema is None:
         return
     if (given := as_written(resume, source)) is None:
@@ -68,19 +75,19 @@ def _what_is_assumed(resume: Resume, given: Frame, fields: list[str]) -> Reason:
 
 
 def seal(resume: Resume, source: SourceConfig) -> str:
-    """Changes with any field, also with one that is masked, and gives none away."""
+    """Returns a digest that changes with any field of the context, even a masked one, and gives no field away."""
     text = json.dumps(as_written(resume, source), sort_keys=True, default=str)
     return salted_hmac("context of a resume", text, algorithm="sha256").hexdigest()
 
 
 def shown(resume: Resume, source: SourceConfig) -> Frame | None:
-    """What the approver sees."""
+    """Returns the context as the approver sees it."""
     masked: Frame | None = mask(as_written(resume, source))
     return masked
 
 
 def secrets_given(store_identity: str, thread_id: str) -> frozenset[str]:
-    """The secrets in the contexts that a thread or a fork was run with, which its errors may quote."""
+    """Returns the secrets in the contexts that a thread or a fork was run with, as its errors may quote them."""
     if not store_identity:
         contexts = Fork.objects.filter(pk=escaped(thread_id)).values_list("context", flat=True)
         return frozenset(secrets_in(list(contexts)))
@@ -89,14 +96,22 @@ def secrets_given(store_identity: str, thread_id: str) -> frozenset[str]:
 
 
 @lru_cache(maxsize=1)
-def _recent_secrets(second: int) -> tuple[dict[tuple[str, str], set[str]], frozenset[str]]:
-    """The index asks for every thread, so this is read once a second."""
-    of_resumes: dict[tuple[str, str], set[str]] = {}
-    for store, thread_id, context in Resume.objects.exclude(context=None).values_list("store", "thread_id", "context"):
-        of_resumes.setdefault((store, thread_id), set()).update(secrets_in(context))
+def _recent_secrets(second: int) -> tuple[_ByThread, frozenset[str]]:
+    """Returns the secrets of resumes and those of the config. The index asks for every thread, so they last 1 s."""
     configured: set[str] = set()
     for source in config.sources().values():
         for options in (source.production, source.sandbox):
             with suppress(Problem):  # it needs a variable that this process was not given
                 configured |= secrets_in(source.expand([options.context, options.configurable]))
-    return of_resumes, frozenset(configured)
+    # A context is never edited, only stored or erased. Either of those changes these figures.
+    figures = Resume.objects.exclude(context=None).aggregate(Count("pk"), Sum("pk"), Max("created_at"))
+    return _secrets_of_resumes(tuple(figures.values())), frozenset(configured)
+
+
+@lru_cache(maxsize=1)
+def _secrets_of_resumes(figures: tuple[object, ...]) -> _ByThread:
+    """Reads and decrypts every context. The argument is only the key of the cache."""
+    found: _ByThread = {}
+    for store, thread_id, context in Resume.objects.exclude(context=None).values_list("store", "thread_id", "context"):
+        found.setdefault((store, thread_id), set()).update(secrets_in(context))
+    return found

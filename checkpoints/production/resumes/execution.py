@@ -41,11 +41,14 @@ _ENDING_BY_STATUS = {
     "interrupted": ResumeState.INTERRUPTED,
     "pending": ResumeState.INTERRUPTED,
 }
-_CUT_OFF = "It was cut off part-way, and is not started again by itself. Look at the thread and its operations first."
+_CUT_OFF = (
+    "The resume was cut off part-way, and is not started again by itself."
+    " Look at the thread and its operations before you propose another."
+)
 
 
 def identity_of(resume: Resume) -> str:
-    """The agent runs with the worker's credentials, never a person's, and the record says for whom."""
+    """Returns the name under which the resume runs. It has the worker's credentials, and never a person's."""
     return f"{SERVICE} for {resume.created_by.name}"[:150]
 
 
@@ -55,7 +58,9 @@ def job_for(resume: Resume, store: Store, reader: Reader, project: Project) -> F
     return {**job, "graphs": project.graphs_for(store.config.graph, resume.graph, hint=job["graph_hint"])}
 
 
-class _Run:
+class _Attempt:
+    """This is one worker's attempt at a resume. An earlier worker may have begun the resume and died."""
+
     def __init__(self, resume: Resume, claim: Claim) -> None:
         self._resume, self._claim = resume, claim
         self._store = source_writes.store_for(resume)
@@ -73,13 +78,15 @@ class _Run:
         project = load_project(source)
         revision = revision_of(project)
         if resume.revision and not same_code(revision, resume.revision):
-            raise Conflict("The agent's code has changed since this was checked and approved.")
+            raise Conflict("The agent's code has changed since this was checked and approved. Propose it again.")
         if "context_seal" not in resume.plan:
             raise Conflict(
                 "An earlier release checked this resume, and not its context or its graph. Propose it again."
             )
         if resume.plan["context_seal"] != contexts.seal(resume, source):
-            raise Conflict("The source's production context has changed since this was checked and approved.")
+            raise Conflict(
+                "The source's production context has changed since this was checked and approved. Propose it again."
+            )
         with self._store.read() as reader:
             if not self._again and interventions.went_stale(resume, ResumeState.APPROVED, reader, self._claim):
                 return None
@@ -121,7 +128,7 @@ class _Run:
         return "drain" if draining.is_set() and any(not checkpoint.ns for checkpoint in rows.checkpoints) else None
 
     def _start(self) -> None:
-        """The last look, at the database that is written: a replica may lag."""
+        """Makes the last checks and lets the agent begin. It reads the primary database, as a replica may lag."""
         resume = self._resume
         with source_writes.writing(self._store) as writer:
             moved = fingerprint(writer.reader, resume.thread_id) != self._seen
@@ -137,11 +144,11 @@ class _Run:
                 [ResumeState.APPROVED, ResumeState.RUNNING], ResumeState.RUNNING, identity_of(resume), **changes
             )
         if not moved:
-            raise Conflict("It was cancelled.")
+            raise Conflict("The resume was cancelled before it started.")
         self._listening = True
 
     def _save(self, rows: StoredRows) -> None:
-        """Results are always kept. A checkpoint is kept only if nobody else has written one meanwhile."""
+        """Writes the agent's rows to the source. A checkpoint is refused if another run has added one meanwhile."""
         thread_id = self._resume.thread_id
         with suppress(*OUTAGES):  # the heartbeat judges those, and a result must not be lost to one
             self._claim.renew()
@@ -174,7 +181,8 @@ class _Run:
             where = "before its next operation was sent" if result.get("held") else "between two steps"
             again = " The node that called its subgraph would then run again from its start." if inside else ""
             self._end(
-                ResumeState.CANCELLED, f"{resume.message} It was stopped {where}, and can be resumed.{again}".strip()
+                ResumeState.CANCELLED,
+                f"{resume.message} The run was stopped {where}, and can be resumed.{again}".strip(),
             )
         elif result.get("drained"):
             with self._claim.transaction():
@@ -197,12 +205,12 @@ class _Run:
         return head.id == self._resume.head_id or head.header.metadata.get("agentdebug_resume") == self._resume.pk
 
     def _disown(self) -> None:
-        """Should its process live on, it sends nothing more. What it has sent without an answer is unknown."""
+        """Stops the agent's process from sending more, should it live on. Its unanswered operations become unknown."""
         fences.revoke(self._store.config, self._resume.thread_id)
         fences.give_up_waiting(self._store.config, self._resume.thread_id, self._resume.started_at)
 
     def _why_not_go_on(self) -> tuple[ResumeState, str] | None:
-        """The state to end in, and why. None if a fresh preflight shows that nothing can happen twice."""
+        """Returns the state to end in and the reason, or None if a fresh preflight shows that nothing can repeat."""
         resume = self._resume
         self._disown()
         with self._store.read() as reader:
@@ -218,7 +226,7 @@ class _Run:
         if resume.state == ResumeState.CANCELLING:
             return (
                 ResumeState.CANCELLED,
-                f"{resume.message} It was killed in the middle of a step. Look at its operations.".strip(),
+                f"{resume.message} The run was killed in the middle of a step. Look at its operations.".strip(),
             )
         if plan.obstacle:
             return ResumeState.HELD, f"Its worker stopped. {plan.obstacle.title}. {_CUT_OFF}"
@@ -241,9 +249,9 @@ class _Run:
 
 
 def _unrecorded(reader: Reader, head: Step, guarded: Frame) -> set[str]:
-    """The nodes that may have been running, and may have had an effect that the ledger does not know of.
+    """Returns the nodes that may have been running, and may have had an effect that the ledger does not know of.
 
-    One that calls a subgraph may have done anything before or after, so it is always among them.
+    A node that calls a subgraph may have done anything before or after that call, so it is always among them.
     """
     found = set()
     for step in (head, *Subgraphs(reader, head.header.ref.thread_id).live(head)):
@@ -260,7 +268,7 @@ def _unrecorded(reader: Reader, head: Step, guarded: Frame) -> set[str]:
 
 
 def steps_of(resume: Resume, reader: Reader) -> list[dict[str, Any]]:
-    """The checkpoints that it made, oldest first, each with the nodes that led to it."""
+    """Returns the checkpoints that the resume made, oldest first, each with the nodes that led to it."""
     page = reader.page(resume.thread_id, limit=_STEPS_KEPT)
     known = {**page.parents, **{step.id: step for step in page.steps}}
     return [
@@ -273,10 +281,11 @@ def steps_of(resume: Resume, reader: Reader) -> list[dict[str, Any]]:
 
 def perform(subject: str, claim: Claim) -> None:
     if (resume := Resume.find(subject)).state in WORKING:
-        _Run(resume, claim).run()
+        _Attempt(resume, claim).run()
 
 
 def give_up(subject: str, problem: Problem) -> None:
+    """Ends a resume whose run has failed for good. A resume that had started is held for a person to look at."""
     resume, reason, details = Resume.find(subject), str(problem), getattr(problem, "details", "")
     if resume.started:
         with suppress(Problem):

@@ -1,4 +1,4 @@
-"""A resume up to its start: proposed, checked in the sandbox, approved or cancelled."""
+"""Takes a resume up to its start: it is proposed, checked in the sandbox, and then approved or cancelled."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -65,11 +65,14 @@ def propose(
             **seen,
         )
         resume.audit(by, "requested", reason=resume.reason, verdict=plan.verdict, answered=list(answers))
-        enqueue("check", resume.pk, key_of("check", str(resume.pk)), "It is being checked already.", resume.source)
+        enqueue(
+            "check", resume.pk, key_of("check", str(resume.pk)), "This resume is being checked already.", resume.source
+        )
     return resume
 
 
 def check(subject: str, claim: Claim) -> None:
+    """Checks in the sandbox that today's code fits the thread, and then puts the resume up for approval."""
     resume = Resume.find(subject)
     store = source_writes.store_for(resume)
     project = load_project(store.config)
@@ -109,7 +112,7 @@ def check(subject: str, claim: Claim) -> None:
 
 
 def _as_report(resume: Resume, result: Frame) -> Frame:
-    """As the doctor takes it."""
+    """Puts the runner's result into the form that the doctor takes."""
     broken = [found for found in result["invariants"] if found["after"]]
     at = {"checkpoint_id": resume.head_id, "lasting": True}
     return {**result, "violations": [{"name": found["name"], "message": found["after"], **at} for found in broken]}
@@ -131,11 +134,11 @@ def queue(resume: Resume) -> None:
 
 
 def cancel(resume: Resume, *, by: User) -> None:
-    """Before its start nothing runs. Afterwards it stops at the end of the step, and sends no further operation."""
+    """Cancels a resume. One that has started sends no further operation, and stops at the end of its step."""
     require(by, "operator", f"cancel resume {resume.pk}", resume.place)
     unstarted = (ResumeState.CHECKING, ResumeState.PROPOSED, ResumeState.APPROVED)
     if resume.move(
-        unstarted, ResumeState.CANCELLED, by, stopped_by=by, message="It was cancelled before anything ran."
+        unstarted, ResumeState.CANCELLED, by, stopped_by=by, message="The resume was cancelled before anything ran."
     ):
         for kind in ("check", "resume"):
             cancel_run(kind, resume.pk)

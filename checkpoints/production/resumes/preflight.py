@@ -1,4 +1,4 @@
-"""Whether a thread can be resumed without repeating a side effect, from its rows and its ledger."""
+"""Judges from a thread's rows and its ledger whether it can be resumed without repeating a side effect."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, field
@@ -65,7 +65,7 @@ class Preflight:
 def preflight(
     store: Store, reader: Reader, thread_id: str, answers: Mapping[str, Value] | None = None, own: Resume | None = None
 ) -> Preflight:
-    """Without `answers`, it judges whether any resume could be proposed. `own` is the resume that is asking."""
+    """Judges a resume with these `answers` or, without them, any resume. `own` is the resume that is asking."""
     case = interventions.case_of(store, reader, thread_id)
     recorded = operations.of_thread(store.config, thread_id)
     outdated = _questions_predate_repair(store, case)
@@ -84,7 +84,7 @@ def preflight(
     if case.status not in ("done", "unreadable"):
         reasons += [*_history(case, recorded), *([] if own else _code(case))]
     if outdated:
-        text = "Its question was asked before the repair. The node runs again, and asks anew if it still needs to."
+        text = "The question was asked before the repair. The node runs again, and asks anew if it still needs to."
         reasons.append(Reason("safe", "The old question is not answered", text))
     effects = [{"id": op.id, "tool": op.tool, "node": op.node, "state": op.status} for op in recorded or ()]
     return Preflight(case.head.id, will_run, questions, reasons, effects)
@@ -93,6 +93,7 @@ def preflight(
 def must_be_clear(
     store: Store, reader: Reader, thread_id: str, answers: Mapping[str, Value], own: Resume | None = None
 ) -> Preflight:
+    """Returns the preflight, or raises `Conflict` if it blocks the resume."""
     plan = preflight(store, reader, thread_id, answers, own)
     if plan.obstacle:
         raise Conflict(f"The resume is blocked. {plan.obstacle.title}. {plan.obstacle.text}")
@@ -100,14 +101,14 @@ def must_be_clear(
 
 
 def _repaired(case: Case) -> list[Step]:
-    """The head, and those of the subgraphs under way, where a repair wrote them."""
+    """Returns those among the head and the heads of its running subgraphs that a repair wrote."""
     return [
         step for step in (case.head, *case.subgraphs.live(case.head)) if "agentdebug_repair" in step.header.metadata
     ]
 
 
 def _questions_predate_repair(store: Store, case: Case) -> bool:
-    """Until a resume has asked it again, the question may quote values that the repair changed."""
+    """Tells whether the open questions were asked before a repair, and so may quote values that it changed."""
     if not case.head.open_questions or not (repaired := _repaired(case)):
         return False
     newest = Repair.objects.filter(checkpoint_id__in=[step.id for step in repaired]).order_by("pk").last()
@@ -118,7 +119,7 @@ def _questions_predate_repair(store: Store, case: Case) -> bool:
 
 
 def _code(case: Case) -> Iterator[Reason]:
-    """From the index's last look. A proposal is checked afresh."""
+    """Yields what the index last learnt about today's code. A resume that is proposed gets a fresh check."""
     if case.code is None or "refusal" in case.code:
         yield Reason(
             "safe", "Today's code is checked next", "Once proposed, the thread is loaded in the sandbox.", about="code"
@@ -138,11 +139,13 @@ def code_reasons(case: Case) -> Iterator[Reason]:
         verdict: Verdict = "blocked" if finding.check == "missing-node" else "cannot_tell"
         yield Reason(verdict, finding.title, f"{finding.message} {finding.advice}", about="code")
     if not problems:
-        yield Reason("safe", "Today's code fits", "It has the nodes and classes, and accepts the state.", about="code")
+        yield Reason(
+            "safe", "Today's code fits", "The code has the nodes and classes, and accepts the state.", about="code"
+        )
 
 
 def _history(case: Case, recorded: list[Operation] | None) -> Iterator[Reason]:
-    """What the rows say of the tasks that run from their start again. Only a ledger knows what they did."""
+    """Yields a doubt for each task that would run from its start again, where no ledger says what it has done."""
     # A repair forgets that a task had failed or asked. The step before it remembers.
     first = next((step for step in reversed(case.lineage) if step.header.source != "update"), case.head)
     earlier = {task.name: task for task in first.tasks if not task.edited}
@@ -163,6 +166,7 @@ def _history(case: Case, recorded: list[Operation] | None) -> Iterator[Reason]:
 
 
 def _stops(store: Store, thread_id: str, own: Resume | None) -> Iterator[Reason]:
+    """Yields what stands against any resume: a quarantine, another resume, a lost repair or a held call."""
     if (quarantine := quarantines.reason_for(store, thread_id)) is not None:
         yield Reason("blocked", "The thread is quarantined", mask(quarantine))
     place = {"store": source_writes.store_key(store), "thread_id": thread_id}
@@ -205,7 +209,7 @@ def _thread(
     case: Case, recorded: list[Operation] | None, questions: list[dict[str, Any]], answers: Mapping[str, Value] | None
 ) -> Iterator[Reason]:
     if case.status in ("done", "unreadable"):
-        text = "The thread has finished." if case.status == "done" else "Its head cannot be read."
+        text = "The thread has finished." if case.status == "done" else "The thread's head cannot be read."
         yield Reason("blocked", "Nothing is due", text)
         return
     for finding in diagnose(case):
@@ -225,7 +229,7 @@ def _thread(
     ours = _repaired(case) or stopped.exists()
     settled_by_hand = any(op.settled_by and op.checkpoint_id == case.head.id for op in recorded or ())
     if case.status == "pending" and case.idle_seconds < STALLED_AFTER_SECONDS and not (ours or settled_by_hand):
-        text = "Its last step is less than 15 minutes old and nothing says that its run has ended."
+        text = "The last step is less than 15 minutes old, and nothing says that its run has ended."
         yield Reason("cannot_tell", "It may still be running", text)
 
 
@@ -243,4 +247,6 @@ def _answers(case: Case, questions: list[dict[str, Any]], answers: Mapping[str, 
             yield Reason("blocked", "The answer does not fit", fault)
     others = any(task.planned and task.state in ("due", "failed") for task in case.head.tasks)
     if questions and not answers and not others:
-        yield Reason("blocked", "It waits for an answer", "Answer its question. Otherwise it would only ask again.")
+        yield Reason(
+            "blocked", "It waits for an answer", "Answer the question. Otherwise the node would only ask again."
+        )

@@ -1,4 +1,4 @@
-"""One database can be a source under several names, each with its own forks, quarantines and ledger."""
+"""Finds the other names of a source. One database can be several sources, each with its own forks and ledger."""
 
 from collections.abc import Collection
 from contextlib import suppress
@@ -9,7 +9,7 @@ from checkpoints.sources.stores import Store
 
 
 def of(store: Store) -> list[Store]:
-    """The store itself comes first. A command that is given a path or URL knows the configured sources too."""
+    """Returns the source, and then each other source on the same database, even for a command that was given a URL."""
     found = [store]
     for source in (*config.sources().values(), *config.config().sources.values()):
         with suppress(Problem):  # its address needs a variable that this process was not given
@@ -19,7 +19,7 @@ def of(store: Store) -> list[Store]:
 
 
 def names(store: Store) -> set[str]:
-    """A database that is given by its path or URL is called `default`, which the config may give to another."""
+    """Returns the names of the database. One given by URL is called `default`, unless that is another's name."""
     found = {alias.name for alias in of(store)}
     with suppress(Problem):
         if (namesake := config.config().sources.get(store.name)) and Store(namesake).identity != store.identity:
@@ -28,9 +28,9 @@ def names(store: Store) -> set[str]:
 
 
 def is_anothers(store: Store, name: str, thread_id: str, checkpoint_ids: Collection[str] = ()) -> bool:
-    """Whether the name stands for another database, which has this thread and one of these checkpoints.
+    """Tells whether the name stands for another database, which has this thread and one of these checkpoints.
 
-    What was stored under any other name counts as the store's own, as it may have had that name then.
+    What was stored under any other name counts as this source's own, as the source may have had that name then.
     """
     for source in (*config.sources().values(), *config.config().sources.values()):
         try:

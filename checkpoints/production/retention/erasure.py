@@ -1,4 +1,4 @@
-"""Erasure: beyond what any deleted thread takes along, all that the ledger and people have said of it goes."""
+"""Erases all that the ledger and people have said of a thread, beyond what goes with any deleted thread."""
 
 from functools import reduce
 from operator import or_
@@ -40,7 +40,7 @@ _RUNS: dict[type[Record], tuple[str, ...]] = {
 
 
 def holds_anything(store: Store, thread_id: str) -> bool:
-    """Whether there is something to erase of a thread that is no longer in its source."""
+    """Tells whether anything is left to erase of a thread that has gone from its source."""
     named = Q(source__in=_names(store, thread_id), thread_id=thread_id)
     records = [*_records(store, thread_id), Settlement.objects.filter(named), Compensation.objects.filter(named)]
     return (
@@ -60,7 +60,7 @@ def _was_indexed(store: Store, thread_id: str) -> bool:
 
 
 def check_ledgers(store: Store, thread_id: str) -> None:
-    """Raises now, with nothing deleted, if a ledger would have to keep the thread's text."""
+    """Raises `Conflict`, before anything is deleted, if a ledger would have to keep the thread's text."""
     written = [alias.config.ledger_address() for alias in local_copies.writing_ledgers(store)]
     for alias in aliases.of(store):
         if (
@@ -72,7 +72,7 @@ def check_ledgers(store: Store, thread_id: str) -> None:
 
 
 def erase(store: Store, thread_id: str) -> str:
-    """For a thread that has been deleted. It can be repeated. Gives what the owner of a file has left to do."""
+    """Erases the traces of a deleted thread, and can be repeated. Returns what a file's owner has left to do."""
     ledgers = [alias.config for alias in local_copies.writing_ledgers(store)]
     names, batches = _names(store, thread_id), _spent_batches(store, thread_id)
     # These are filed under the thread that began the operation, which may be another.
@@ -85,8 +85,7 @@ def erase(store: Store, thread_id: str) -> str:
         settlements.update(result=None)
         compensations.update(details="")
         Repair.objects.filter(store=source_writes.store_key(store), thread_id=thread_id).update(origin="")
-        (members := Member.objects.filter(batch__source__in=names, thread_id=thread_id)).update(context=None)
-        members.exclude(left_out="").update(left_out=local_copies.ERASED)
+        local_copies.blank_members(names, [thread_id])
         batches.update(request={}, origin="")
         audit.erase(_entries(store, thread_id, names, [batches, settlements, compensations]))
     for ledger in ledgers:
@@ -95,7 +94,7 @@ def erase(store: Store, thread_id: str) -> str:
 
 
 def _names(store: Store, thread_id: str) -> set[str]:
-    """What the database is called, and what it was called when the thread's records were made."""
+    """Returns what the database is called, and what it was called when the thread's records were made."""
     ours = {"store": source_writes.store_key(store), "thread_id": thread_id}
     found = aliases.names(store)
     for model in _OF_A_STORE:
@@ -114,13 +113,13 @@ def _records(store: Store, thread_id: str) -> list[QuerySet[Any]]:
 
 
 def _of_namesakes(store: Store, thread_id: str) -> list[QuerySet[Any]]:
-    """The records of threads that have this id in other databases."""
+    """Returns the records of the threads that have this id in other databases."""
     key = source_writes.store_key(store)
     return [model.objects.filter(thread_id=thread_id).exclude(store=key) for model in _OF_A_STORE]
 
 
 def _spent_batches(store: Store, thread_id: str) -> QuerySet[Batch]:
-    """A batch's reason and values belong to all of its threads, so they go with the last."""
+    """Returns the batches whose last thread this is. A batch's reason and values belong to all of its threads."""
     ours = Q(repair__store=source_writes.store_key(store)) | Q(resume__store=source_writes.store_key(store))
     members = Member.objects.filter(ours | Q(batch__source__in=aliases.names(store)), thread_id=thread_id)
     with fence.connected(store, write=True) as (_, rows):  # a replica may lag
@@ -136,14 +135,14 @@ def _spent_batches(store: Store, thread_id: str) -> QuerySet[Batch]:
 
 
 def _blank(rows: QuerySet[Any]) -> None:
-    """Why a run failed may quote the thread as well."""
+    """Blanks the records' reasons and messages, and the errors of their runs, which may quote the thread too."""
     rows.update(reason="", message=local_copies.ERASED)
     subjects = [str(pk) for pk in rows.values_list("pk", flat=True)]
     Run.objects.filter(kind__in=_RUNS.get(rows.model, ()), subject__in=subjects).update(error="")
 
 
 def _entries(store: Store, thread_id: str, names: set[str], also: list[QuerySet[Any]]) -> list[AuditEntry]:
-    """The thread's, and those of the records in `also`.
+    """Returns the audit entries of the thread, and those of the records in `also`.
 
     A name may have stood for another database too, whose records keep their entries.
     """
@@ -168,6 +167,7 @@ def _entries(store: Store, thread_id: str, names: set[str], also: list[QuerySet[
 
 
 def _wipe_files(store: Store) -> str:
+    """Rewrites the SQLite files, so that no freed page keeps the thread. Returns a note for each that is too large."""
     if connection.vendor == "sqlite":
         dropped = DroppedThread.objects.aggregate(last=Max("pk"))["last"] or 0
         with connection.cursor() as cursor:  # the text index keeps a deleted row's words until it is merged

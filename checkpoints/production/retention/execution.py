@@ -25,7 +25,7 @@ def perform(subject: str, claim: Claim) -> None:
     store = prunes.store_for(prune)
     if prune.state == PruneState.APPROVED:
         if prunes.digest_of(prune) != prune.digest:
-            raise Conflict("The plan is no longer the one that was approved.")
+            raise Conflict("The plan is no longer the one that was approved. Propose it again.")
         review.must_still_hold(prune)
         prune.move([PruneState.APPROVED], PruneState.DELETING)
     while prune.state == PruneState.DELETING and (
@@ -62,9 +62,10 @@ def perform(subject: str, claim: Claim) -> None:
 
 
 def _delete_some(store: Store, keep_last: int, waiting: list[Doomed]) -> tuple[list[Doomed], set[str]]:
-    """Those that it got to, each with its outcome, and the ids of those that had left the source since the plan.
+    """Deletes threads for as long as one lock may last. All that the plan rested on is checked again under it.
 
-    All that the plan rested on is checked again under the lock.
+    Returns the threads that it got to, each with its outcome, and the ids of those that had left the source since the
+    plan was made.
     """
     spared, missing = plans.protected(store), set()
     with fence.connected(store, write=True) as (session, rows):

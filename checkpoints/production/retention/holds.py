@@ -26,7 +26,7 @@ def place(source: str, thread_id: str, reason: str, *, by: User) -> Hold:
 
 
 def release(hold: Hold, *, by: User) -> None:
-    """It lets a standing policy delete the thread, so only an approver lifts another's."""
+    """Releases a hold. A standing policy may then delete the thread, so only an approver releases another's."""
     require(by, "operator" if by.pk == hold.created_by_id else "approver", f"release hold {hold.pk}", hold.place)
     if not hold.move([HoldState.ACTIVE], HoldState.RELEASED, by):
         raise Conflict("This hold has been released already.")

@@ -1,4 +1,4 @@
-"""Retention: a plan is made, approved once or as a standing policy, and carried out a few threads at a time."""
+"""Makes a plan of what to delete, and has it approved, once or as a standing policy."""
 
 import time
 from collections.abc import Iterable, Sequence
@@ -34,6 +34,7 @@ MAX_KEPT = 2**31 - 1
 
 
 def check_terms(older_than: str, keep_last: int, every: str = "") -> timedelta:
+    """Returns the age that a thread must have. Raises `BadInput` if one of the terms cannot be used."""
     if not 0 <= keep_last <= MAX_KEPT:
         raise BadInput("The number of checkpoints to keep must be 1 or more.")
     check_interval(every)
@@ -77,6 +78,7 @@ def propose_erasure(
 
 
 def must_be_known(store: Store, thread_id: str) -> None:
+    """Raises `NotFound` unless the source has the thread, or something is left to erase of it."""
     if not erasure.holds_anything(store, thread_id):
         with store.read() as reader:
             reader.extent(thread_id)
@@ -93,7 +95,12 @@ def _create(store: Store, reason: str, by: User, wake_worker: bool, **terms: Any
         prune.audit(actor, "requested", reason=prune.reason, **terms_of(prune))
         lock = key_of("plan-prune", str(prune.policy_id or prune.pk))
         return prune, enqueue(
-            "plan-prune", prune.pk, lock, "Its last plan is still being made.", prune.source, wake_worker=wake_worker
+            "plan-prune",
+            prune.pk,
+            lock,
+            "The policy's last plan is still being made.",
+            prune.source,
+            wake_worker=wake_worker,
         )
 
 
@@ -105,6 +112,8 @@ def store_for(prune: Prune) -> Store:
 
 
 def make_plan(subject: str, claim: Claim) -> None:
+    """Stores the plan, and puts it up for approval. A standing policy's plan is queued at once."""
+
     def while_ours(batches: Sequence[list[str]]) -> Iterable[list[str]]:
         for batch in batches:
             if claim.lost.is_set() or dispatch.draining.is_set():
@@ -168,14 +177,14 @@ def _queue(prune: Prune, wake_worker: bool = True) -> None:
         "prune",
         prune.pk,
         lock,
-        "Another plan is being carried out on this source.",
+        "Another plan is being carried out on this source. Wait for it to end.",
         prune.source,
         wake_worker=wake_worker,
     )
 
 
 def stop(prune: Prune, *, by: User) -> None:
-    """Ends its deleting, and its standing as a policy."""
+    """Stops the prune from deleting any more. If it is a standing policy, this ends the policy."""
     require(by, "operator", f"stop prune {prune.pk}", prune.place)
     with transaction.atomic():
         if stood := Prune.objects.filter(pk=prune.pk).exclude(next_at=None).update(next_at=None):
@@ -192,7 +201,7 @@ def stop(prune: Prune, *, by: User) -> None:
 
 
 def run_standing_policies() -> None:
-    """An approval stands for later plans only once it has been acted on."""
+    """Starts a plan for each policy that is due. A policy whose own first plan never began is ended."""
     policies = Prune.objects.exclude(next_at=None).exclude(state=PruneState.APPROVED).select_related("created_by")
     for policy in policies.filter(Q(next_at__lte=timezone.now()) | ~Q(state__in=_BEGUN)):
         due = Prune.objects.filter(pk=policy.pk, next_at=policy.next_at)

@@ -1,6 +1,6 @@
-"""Removes what we ourselves kept of a deleted thread. Who did what stays, in the records and in the audit log."""
+"""Removes what agentdebug kept of a deleted thread. Who did what stays, in the records and in the audit log."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from agentdebug.sdk import tables
 from checkpoints.forks.erasure import copies_of, erase_forks
@@ -17,7 +17,7 @@ ERASED = "Its thread has been erased."
 
 
 def update_index(store: Store, thread_ids: Sequence[str]) -> None:
-    """Where a replica still has them, the index drops them once it has caught up."""
+    """Drops the threads from the index. Where a replica still has them, the index does so once it has caught up."""
     if thread_ids:
         with store.catalogue() as (catalogue, reader):
             heads.update(index := heads.index_of(store), catalogue, reader, thread_ids)
@@ -25,19 +25,22 @@ def update_index(store: Store, thread_ids: Sequence[str]) -> None:
 
 
 def check_ledger(store: Store) -> None:
-    """Raises now, with nothing deleted, if `update_ledger` would be refused afterwards."""
+    """Raises, before anything is deleted, if `update_ledger` would be refused afterwards."""
     _forget_places(store, {"": ""})  # no step comes before this one
 
 
 def update_ledger(store: Store, thread_ids: Sequence[str]) -> None:
-    """Operations stay on record. The places in the thread that they were called from go with those places."""
+    """Removes the ledger's links to the deleted checkpoints. The operations themselves stay on record."""
     with fence.connected(store, write=True) as (_, rows):  # a replica may lag
         oldest = {thread_id: min(rows.links(thread_id, ""), default=None) for thread_id in thread_ids}
     _forget_places(store, oldest)
 
 
 def writing_ledgers(store: Store) -> list[Store]:
-    """An alias without a ledger of its own has it in this database, and may lack the credentials."""
+    """Returns the sources whose ledgers are to be changed.
+
+    An alias without a ledger of its own has it in this database, and may lack the credentials, so it is left out.
+    """
     return [a for a in aliases.of(store) if a is store or (a.config.ledger and a.config.allow_writes)]
 
 
@@ -50,7 +53,7 @@ def _forget_places(store: Store, oldest: dict[str, str | None]) -> None:
 
 
 def sandbox_copies(store: Store, thread_ids: Sequence[str]) -> list[tuple[str, str]]:
-    """Each source name and thread under which the sandbox has copies of these threads."""
+    """Returns each source name and thread id under which the sandbox has copies of these threads."""
     # A hold on these threads would have kept them, so this one is on a namesake in another database.
     holds = Hold.objects.filter(state=HoldState.ACTIVE).exclude(store=source_writes.store_key(store))
     held = set(holds.values_list("source", "thread_id"))
@@ -62,6 +65,7 @@ def sandbox_copies(store: Store, thread_ids: Sequence[str]) -> list[tuple[str, s
 
 
 def forget(store: Store, thread_ids: Sequence[str], copies: list[tuple[str, str]]) -> None:
+    """Blanks the threads' values in our own records, and erases their forks."""
     Settlement.objects.filter(source__in=aliases.names(store), thread_id__in=thread_ids).update(result=None)
     theirs = {"store": source_writes.store_key(store), "thread_id__in": thread_ids}
     blank = {"findings": [], "details": "", "message": ERASED}
@@ -70,8 +74,13 @@ def forget(store: Store, thread_ids: Sequence[str], copies: list[tuple[str, str]
     for resume in Resume.objects.filter(**theirs):
         plan: dict[str, object] = {**resume.plan, "questions": [], "reasons": [], "context": None}
         Resume.objects.filter(pk=resume.pk).update(answers={}, context=None, plan=plan, steps=[], **blank)
-    members = Member.objects.filter(batch__source__in=aliases.names(store), thread_id__in=thread_ids)
-    members.update(context=None)
-    members.exclude(left_out="").update(left_out=ERASED)
+    blank_members(aliases.names(store), thread_ids)
     for source, thread_id in copies:
         erase_forks(source, thread_id)
+
+
+def blank_members(sources: Collection[str], thread_ids: Sequence[str]) -> None:
+    """Blanks what batches kept of these threads: each context, and each reason for leaving a thread out."""
+    members = Member.objects.filter(batch__source__in=sources, thread_id__in=thread_ids)
+    members.update(context=None)
+    members.exclude(left_out="").update(left_out=ERASED)

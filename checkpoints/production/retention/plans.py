@@ -1,4 +1,4 @@
-"""What retention would delete, and what it must leave. This only reads."""
+"""Works out what retention would delete, and what it must leave. Nothing here writes."""
 
 import math
 from collections import Counter
@@ -74,7 +74,7 @@ class Plan:
 
 
 def protected(store: Store) -> dict[str, str]:
-    """Threads that stay whatever their rows say, each with the reason. A ledger that is down stops everything."""
+    """Returns the threads that must stay, each with the reason. It raises if a ledger is down, which stops all."""
     ours = {"store": source_writes.store_key(store)}
     configs = [alias.config for alias in aliases.of(store)]
     marks = Quarantine.objects.exclude(state=QuarantineState.RELEASED).values_list("key", "thread_id")
@@ -121,7 +121,7 @@ def plan(
     thread_ids: Sequence[str] | None = None,
     progress: Callable[[Sequence[list[str]]], Iterable[list[str]]] = iter,
 ) -> Plan:
-    """For finished threads whose last step is older than `before`: all of each, or all but its last checkpoints."""
+    """Plans to delete the finished threads that are older than `before`, or all but their last checkpoints."""
     made, spared = Plan(), protected(store)
     if thread_ids is None:
         with store.catalogue() as (catalogue, _):
@@ -155,7 +155,7 @@ def plan(
 
 
 def plan_erasure(store: Store, thread_id: str) -> Plan:
-    """Of a thread that its application has deleted, our own copies are left to erase."""
+    """Plans the erasure of one thread. If the application has deleted it, our own copies are still to be erased."""
     made = plan(store, ANY_AGE, thread_ids=[thread_id])
     if made.doomed or made.kept or not erasure.holds_anything(store, thread_id):
         return made
@@ -170,7 +170,7 @@ def _is_cut_short(case: Case) -> bool:
 
 
 def surplus(reader: Reader, thread_id: str, keep_last: int) -> tuple[list[Ref], str]:
-    """The checkpoints that the last ones do not need or, if there are none, why."""
+    """Returns the checkpoints that the last ones do not need and, if there are none, the reason."""
     headers = {
         header.ref.id: header
         for header in reader.rows.window(thread_id, "", None, reader.extent(thread_id).checkpoints)
@@ -190,7 +190,7 @@ def surplus(reader: Reader, thread_id: str, keep_last: int) -> tuple[list[Ref], 
 
 
 def _unresolved(reader: Reader, header: Header, channels: set[str]) -> set[str]:
-    """The delta channels whose value at this checkpoint is rebuilt from its ancestors."""
+    """Returns the delta channels whose value at this checkpoint is rebuilt from its ancestors."""
     if not (unclear := channels - set(delta_channels(header))):
         return channels
     (body,) = reader.rows.bodies([header.ref])

@@ -1,4 +1,4 @@
-"""The only code that deletes from a user's checkpoint store, and the sizes of what it would delete."""
+"""This is the only code that deletes checkpoints from a source. It also measures what it would delete."""
 
 from collections.abc import Sequence
 
@@ -19,7 +19,7 @@ Part = tuple[str, str, str, list[object]]
 
 
 def _parts(session: Session, thread_id: str, only: Sequence[Ref] | None) -> list[Part]:
-    """Blobs come first, while the checkpoints that tell whose they are still exist."""
+    """Returns the rows to delete, by table. Blobs come first, while the checkpoints that name them still exist."""
     if not isinstance(session, PostgresSession):
         sizes = {
             "writes": "coalesce(length(value), 0)",
@@ -59,7 +59,7 @@ def _parts(session: Session, thread_id: str, only: Sequence[Ref] | None) -> list
 
 
 def size_of(session: Session, thread_id: str, only: Sequence[Ref] | None = None) -> int:
-    """The stored bytes of the thread, or of `only` some of its checkpoints, without indexes."""
+    """Returns the stored bytes of the thread, or of `only` some of its checkpoints, without indexes."""
     return sum(
         int(session.rows(f"SELECT coalesce(sum({size}), 0) FROM {table} WHERE {condition}", params)[0][0])
         for table, size, condition, params in _parts(session, thread_id, only)
