@@ -9,8 +9,9 @@ from agentdebug.access.roles import require
 from agentdebug.approvals import review
 from agentdebug.core.errors import Conflict, Problem
 from agentdebug.core.fields import key_of
-from agentdebug.launcher.client import Frame, RunnerRefused
+from agentdebug.launcher.client import RunnerRefused
 from agentdebug.masking import mask_text
+from agentdebug.runner.protocol.messages import StartingMessage
 from agentdebug.runs.leases import Claim
 from agentdebug.runs.queue import enqueue
 from agentdebug.sdk.tables import Operation
@@ -80,7 +81,7 @@ def perform(subject: str, claim: Claim) -> None:
     if _digest(compensation, operation) != compensation.digest:
         raise Conflict("The operation is no longer the one that was approved. Propose the compensation again.")
 
-    def starting(_: Frame) -> None:
+    def starting(_: StartingMessage) -> None:
         if compensation.state == CompensationState.APPROVED:
             review.must_still_hold(compensation)
         else:  # another worker has started it in time

@@ -1,12 +1,12 @@
 """Tells the SDK, through the ledger, which threads are quarantined and which resume may still send."""
 
 from contextlib import suppress
-from typing import Any
 
 from agentdebug.config import SourceConfig
 from agentdebug.core.addresses import SqliteAddress
 from agentdebug.core.databases import connect
 from agentdebug.core.errors import Problem
+from agentdebug.runner.protocol.jobs import LedgerIdentity
 from agentdebug.sdk import tables
 from ledger import operations
 
@@ -24,9 +24,15 @@ def grant(source: SourceConfig, thread_id: str, lease: str) -> None:
             tables.set_fence(session, thread_id, "lease", lease)
 
 
-def description(source: SourceConfig) -> dict[str, Any]:
+def description(source: SourceConfig) -> LedgerIdentity:
     """Describes the source's ledger, so that a runner can tell whether the agent writes to the same one."""
-    found = {"name": "none", "file": "", "database": "", "latest": "", "own_table": bool(source.ledger_query)}
+    found: LedgerIdentity = {
+        "name": "none",
+        "file": "",
+        "database": "",
+        "latest": "",
+        "own_table": bool(source.ledger_query),
+    }
     if source.ledger_query or not source.may_have_ledger:
         return found
     address = source.ledger_address(write=False)

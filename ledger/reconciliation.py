@@ -1,14 +1,16 @@
 """Runs the agent's own lookup or compensation for an operation."""
 
 from collections.abc import Callable
-from typing import Any
 
 from agentdebug import config
 from agentdebug.access import audit
 from agentdebug.config import SourceConfig
 from agentdebug.core.errors import Conflict
-from agentdebug.launcher.client import Frame, blank_job, run_job
+from agentdebug.launcher.client import blank_job, run_job
 from agentdebug.launcher.projects import load_project, revision_of
+from agentdebug.runner.protocol.jobs import Ability, ReconcileJob
+from agentdebug.runner.protocol.messages import StartingMessage
+from agentdebug.runner.protocol.results import ReconcileResult
 from agentdebug.runs.leases import Claim
 from agentdebug.sdk.tables import Operation
 from ledger import supplied
@@ -38,13 +40,18 @@ def must_be_able(source: SourceConfig, operation: Operation, ability: str) -> No
 def run(
     source: SourceConfig,
     operation: Operation,
-    ability: str,
+    ability: Ability,
     claim: Claim,
-    starting: Callable[[Frame], Any] | None = None,
-) -> Frame:
+    starting: Callable[[StartingMessage], None] | None = None,
+) -> ReconcileResult:
     project = load_project(source)
     place = {"source": source.name, "thread_id": operation.thread_id, "operation": operation.id}
     audit.record(audit.WORKER, f"operation.{ability}_asked", **place, revision=revision_of(project))
-    job = {**blank_job(operation.thread_id or ""), "mode": "reconcile", "graphs": project.graphs_for(source.graph)}
-    job |= {"ability": ability, "tool": operation.tool, "operation_id": operation.id}
+    job: ReconcileJob = {
+        **blank_job(operation.thread_id or "", project.graphs_for(source.graph)),
+        "mode": "reconcile",
+        "ability": ability,
+        "tool": operation.tool,
+        "operation_id": operation.id,
+    }
     return run_job(job, source, project, claim, starting)

@@ -1,4 +1,4 @@
-"""Gives a job to a runner on the agent's interpreter, and talks to it."""
+"""Gives a job to a runner on the agent's interpreter, answers its messages, and returns its result."""
 
 import errno
 import json
@@ -10,36 +10,37 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, overload
 
 import msgspec
-from django.conf import settings
 
 from agentdebug.access import places
 from agentdebug.access.places import Place
 from agentdebug.config import SANDBOX_SOURCE, SandboxConfig, SourceConfig
-from agentdebug.core.environment import aes_key
 from agentdebug.core.errors import BadInput
-from agentdebug.launcher import environments, forkservers
+from agentdebug.launcher import environments, forkservers, setups
 from agentdebug.launcher.projects import Project
 from agentdebug.masking import MASKED_TEXT, is_secret_key, mask_text
-from agentdebug.runner.protocol.jobs import UNCONTAINED_MODES
-from agentdebug.runner.protocol.received import Containment
+from agentdebug.runner.protocol import jobs, messages, results
+from agentdebug.runner.protocol.results import Refused
 from agentdebug.runs.dispatch import draining
 from agentdebug.runs.leases import Claim, HandBack, LeaseLost
-from agentdebug.sdk.admission import LEASE
 
-_YIELDING_MODES = ("fork", "series")  # not the checks that a repair or a resume waits for
 _OUTPUT_BYTES = 8_000
 _ROOM_BYTES = 2**20
 _POLL_SECONDS = 0.25
 _MAX_STARTS = 40
-_TEXTS = ("refusal", "error", "traceback", "output")
 
-Frame = dict[str, Any]
+ForkHandler = Callable[[messages.ForkMessage], messages.LiveReply | None]
+ForkInSeries = tuple[jobs.ForkJob, Callable[[results.ForkResult | Refused], None]]
+ExamineInSeries = tuple[jobs.ExamineJob, Callable[[results.ExamineResult | Refused], None]]
+SeriesEntry = ForkInSeries | ExamineInSeries
+"""A job, with the function that takes its result."""
 
 
 class RunnerRefused(BadInput):
+    """The runner could not do the job. `details` has its traceback and what it printed."""
+
     def __init__(self, message: str, details: str = "") -> None:
         super().__init__(message)
         self.details = details
@@ -54,8 +55,10 @@ class RunnerStopped(RunnerRefused):
 
 
 class _StopWatch:
-    def __init__(self, stop: Callable[[], bool] | None, grace: float, child: forkservers.Runner | None) -> None:
-        self._stop, self._grace, self._child = stop, grace, child
+    """Polls `stop`. Once that is true, it asks the runner to stop, and gives it `grace` seconds."""
+
+    def __init__(self, stop: Callable[[], bool] | None, grace: float, runner: forkservers.Runner | None) -> None:
+        self._stop, self._grace, self._runner = stop, grace, runner
         self._look_at = 0.0
         self._kill_at: float | None = None
 
@@ -68,137 +71,208 @@ class _StopWatch:
             self._look_at = now + _POLL_SECONDS / 2
             if self._stop():
                 self._kill_at = now + self._grace
-                if self._child:
-                    self._child.ask_to_stop()
+                if self._runner:
+                    self._runner.ask_to_stop()
 
 
-def blank_job(thread_id: str) -> Frame:
-    """For work that starts from no stored thread."""
-    unstored = {"thread": {}, "inherited": {}, "layout": "whole", "encrypted": False, "pickled": False}
-    return {"thread_id": thread_id, **unstored}
+def blank_job(thread_id: str, graphs: jobs.Graphs) -> jobs.GraphJob:
+    """Returns the start of a job that loads a graph and no stored thread."""
+    return {
+        "thread_id": thread_id,
+        "thread": {},
+        "inherited": {},
+        "layout": "whole",
+        "encrypted": False,
+        "pickled": False,
+        "graphs": graphs,
+    }
 
 
+@overload
 def run_job(
-    job: Frame,
+    job: jobs.ForkJob,
     source: SourceConfig,
     project: Project,
     claim: Claim | None,
-    on_frame: Callable[[Frame], Any] | None = None,
+    on_message: ForkHandler,
+    *,
+    stop: Callable[[], bool] | None = ...,
+    grace: float = ...,
+) -> results.ForkResult: ...
+@overload
+def run_job(
+    job: jobs.RebuildJob, source: SourceConfig, project: Project, claim: Claim | None
+) -> results.RebuildResult: ...
+@overload
+def run_job(job: jobs.StageJob, source: SourceConfig, project: Project, claim: Claim | None) -> results.StageResult: ...
+@overload
+def run_job(job: jobs.CheckJob, source: SourceConfig, project: Project, claim: Claim | None) -> results.CheckResult: ...
+@overload
+def run_job(
+    job: jobs.ResumeJob,
+    source: SourceConfig,
+    project: Project,
+    claim: Claim | None,
+    on_message: Callable[[messages.ResumeMessage], messages.RowsReply],
+    *,
+    stop: Callable[[], bool] | None = ...,
+    grace: float = ...,
+) -> results.ResumeResult: ...
+@overload
+def run_job(
+    job: jobs.ReconcileJob,
+    source: SourceConfig,
+    project: Project,
+    claim: Claim | None,
+    on_message: Callable[[messages.StartingMessage], None] | None,
+) -> results.ReconcileResult: ...
+@overload
+def run_job(
+    job: jobs.DrillJob,
+    source: SourceConfig,
+    project: Project,
+    claim: Claim | None,
+    on_message: Callable[[messages.DrillMessage], messages.LiveReply | bool | None],
+    *,
+    folder: Path,
+) -> results.DrillResult: ...
+@overload
+def run_job(
+    job: jobs.SeriesJob,
+    source: SourceConfig,
+    project: Project,
+    claim: Claim | None,
+    on_message: Callable[[messages.ForkMessage | messages.NextMessage], messages.LiveReply | jobs.JobInSeries | None],
+    *,
+    stop: Callable[[], bool],
+) -> results.SeriesResult: ...
+def run_job(
+    job: jobs.Job,
+    source: SourceConfig,
+    project: Project,
+    claim: Claim | None,
+    on_message: Callable[[Any], object] | None = None,
     *,
     folder: Path | None = None,
     stop: Callable[[], bool] | None = None,
     grace: float = 10,
-) -> Frame:
-    """The runner's result. It waits for `on_frame` to return, and is killed if that raises.
+) -> results.Ending:
+    """Runs a job in a new runner and returns its result. Raises `RunnerRefused` if there is none.
 
-    `folder` holds its scratch, if that is to outlive it. Once `stop` returns true, a production job is asked to end
-    at its next step, and any job is killed after `grace` seconds.
+    The runner waits while `on_message` makes the reply to each message, and is killed if that function raises.
+    `folder` holds the runner's scratch, if that is to outlive it. Once `stop` returns true, a production job is asked
+    to end at its next step, and any job is killed after `grace` seconds.
     """
+    retry: results.Retry = {}
     for _ in range(_MAX_STARTS):
-        result = _run_once(job, source, project, claim, on_frame, folder, stop, grace)
+        result = _run_once(job, retry, source, project, claim, on_message, folder, stop, grace)
         if "again" not in result:
             return result
-        job = {**job, **result["again"]}  # the project needs another set-up to load, and so a new process
+        retry |= result["again"]  # the project needs another set-up to load, and so a new process
     raise CannotLoad(f"The project did not load in {_MAX_STARTS} tries. Give the settings that it needs with --env.")
 
 
 def _run_once(
-    job: Frame,
+    job: jobs.Job,
+    retry: results.Retry,
     source: SourceConfig,
     project: Project,
     claim: Claim | None,
-    on_frame: Callable[[Frame], Any] | None,
+    on_message: Callable[[messages.Message], object] | None,
     folder: Path | None,
     stop: Callable[[], bool] | None,
     grace: float,
-) -> Frame:
+) -> messages.ResultMessage:
     _must_have_room(claim)
-    production = job["mode"] in UNCONTAINED_MODES
-    options = source.production if production else source.sandbox
-    job = {
-        "context": source.expand(options.context),
-        "configurable": source.expand(options.configurable),
-        **job,
-        "folder": str(project.folder),
-        "root": str(project.root),
-        "paths": project.paths,
-        "aes_key": (aes_key() or b"").decode() if job.get("encrypted", True) else "",
-        "serializer": source.production.serializer,
-        "store": source.production.store,
-        "max_steps": source.sandbox.max_steps,
-        # Alone, the one person is waiting for this very job.
-        "yields": job["mode"] in _YIELDING_MODES and not settings.EMBEDDED_WORKER,
-    }
+    production = job["mode"] in jobs.UNCONTAINED_MODES
+    context = source.expand((source.production if production else source.sandbox).context)
     with ExitStack() as stack:
         folder = folder or Path(
             stack.enter_context(tempfile.TemporaryDirectory(prefix="agentdebug-", ignore_cleanup_errors=True))
         )
         if production:
             environment = environments.production_environment(source, project)
-            job["environment"] = {**environment, **({LEASE: job["lease"]} if "lease" in job else {})}
-        else:
+        else:  # the fork server is shared, so only its runner gets a scratch folder
             environment = environments.sandbox_environment(source, project, Path(os.devnull))
-            job["environment"] = environments.sandbox_environment(source, project, folder / "scratch")
-            job["containment"] = _containment(source, project, folder, stack)
+        setup = setups.setup_for(job, retry, source, project, environment, folder, stack)
         output = stack.enter_context(tempfile.TemporaryFile())
         ours, theirs = map(stack.enter_context, socket.socketpair())
         descriptors = [theirs.fileno(), output.fileno()]
-        child = stack.enter_context(forkservers.runner(project.python, environment, descriptors, shared=not production))
+        runner = stack.enter_context(
+            forkservers.runner(project.python, environment, descriptors, shared=not production)
+        )
         theirs.close()
-        result: Frame = {}
+        result: messages.ResultMessage | None = None
         secrets = [value for name, value in environment.items() if is_secret_key(name) and len(value) > 6]
-        secrets = [value for value in (*secrets, job["aes_key"]) if "unused" not in value]
-        watch = _StopWatch(stop, grace, child if production else None)
+        secrets = [value for value in (*secrets, setup["aes_key"]) if "unused" not in value]
+        watch = _StopWatch(stop, grace, runner if production else None)
         try:
             with suppress(ConnectionError):
-                ours.sendall(msgspec.json.encode(job) + b"\n")
-                for frame in _frames(ours, output, claim, None if production else source.sandbox, watch):
-                    if frame["type"] == "result":
-                        result, child.imported = frame, frame["imported"]
+                ours.sendall(msgspec.json.encode({"context": context, **job, **setup}) + b"\n")
+                for message in _messages(ours, output, claim, None if production else source.sandbox, watch):
+                    if message["type"] == "result":
+                        result, runner.imported = message, message["imported"]
                         break
-                    if frame["type"] == "next" and frame["result"]:
-                        _clean(frame["result"], secrets)
-                    reply = on_frame(frame) if on_frame else None
+                    if message["type"] == "next" and message["result"]:
+                        _hide_secrets_in_series(message["result"], secrets)
+                    reply = on_message(message) if on_message else None
                     ours.settimeout(None)
                     ours.sendall(msgspec.json.encode(reply) + b"\n")
         except RunnerStopped as stopped:
-            result = {"refusal": str(stopped), "stopped": True}
-        status = child.end()
-        ending = f"signal {-status}" if status < 0 else f"exit status {status}"
-        result = result or {"refusal": f"The agent's process ended without a result ({ending}).", "stopped": True}
+            result = _stopped(str(stopped))
+        status = runner.end()
+        if result is None:
+            ending = f"signal {-status}" if status < 0 else f"exit status {status}"
+            result = _stopped(f"The agent's process ended without a result ({ending}).")
         output.seek(max(0, output.seek(0, os.SEEK_END) - _OUTPUT_BYTES))
         result["output"] = output.read().decode(errors="replace")
-    # Looked for afresh, as the job may have written new ones.
-    fork_id, thread_id = job.get("metadata", {}).get("agentdebug_fork"), job.get("thread", {}).get("id")
+    return _checked(result, job, source, secrets)
+
+
+def _stopped(reason: str) -> messages.ResultMessage:
+    """Returns what stands in for the result of a runner that met a limit or died."""
+    return {"type": "result", "imported": [], "refusal": reason, "stopped": True}
+
+
+def _checked(
+    result: messages.ResultMessage, job: jobs.Job, source: SourceConfig, secrets: list[str]
+) -> messages.ResultMessage:
+    """Hides the secrets in what a runner ended with, and raises if that is a refusal."""
+    result["error"], result["traceback"] = result.get("error", ""), result.get("traceback", "")
+    fork_id = thread_id = None
+    if job["mode"] != "series":
+        fork_id, thread_id = job.get("metadata", {}).get("agentdebug_fork"), job["thread"].get("id")
+    # The secrets of the fork and the thread are looked up afresh, as the job may have written new ones.
     with places.hiding(Place(SANDBOX_SOURCE, fork_id)), places.hiding(Place(source.name, thread_id)):
-        result = _clean({**dict.fromkeys(_TEXTS, ""), **result}, secrets)
-    if result["refusal"]:
+        _hide_secrets(result, result.get("findings", []), secrets)
+        refusal = _without(result.get("refusal", ""), secrets)
+    if "refusal" in result:
         kind = RunnerStopped if result.get("stopped") else CannotLoad if result.get("cannot_load") else RunnerRefused
-        raise kind(result["refusal"], f"{result['traceback']}\n{result['output']}".strip())
+        raise kind(refusal, f"{result['traceback']}\n{result['output']}".strip())
     return result
 
 
 def run_series(
-    jobs: Iterator[tuple[Frame, Callable[[Frame], None]]],
+    entries: Iterator[SeriesEntry],
     source: SourceConfig,
     project: Project,
     claim: Claim | None,
-    on_frame: Callable[[Frame], Any] | None = None,
-    **common: Any,
+    on_message: ForkHandler | None = None,
+    series: jobs.SeriesJob | None = None,
 ) -> None:
-    """Contained jobs in one process. Each comes with a function that takes its result, which may be a `refusal`."""
-    waiting: list[tuple[Frame, Callable[[Frame], None]]] = []
+    """Runs contained jobs in one process, and hands each result or refusal to the function that came with its job."""
+    waiting: list[tuple[jobs.JobInSeries, Callable[[Any], None]]] = []
 
-    def exchange(frame: Frame) -> Any:
-        if frame["type"] != "next":
-            return on_frame(frame) if on_frame else None
-        if waiting and frame["result"] is None:  # the process was started over for this job
+    def exchange(message: messages.ForkMessage | messages.NextMessage) -> messages.LiveReply | jobs.JobInSeries | None:
+        if message["type"] != "next":
+            return on_message(message) if on_message else None
+        if waiting and message["result"] is None:  # the process was started over for this job
             return waiting[0][0]
         if waiting:
-            waiting.pop()[1](frame["result"])
-        for job, keep in jobs:
-            waiting.append((job, keep))
-            return job
+            waiting.pop()[1](message["result"])
+        for entry in entries:
+            waiting.append(entry)
+            return entry[0]
         return None
 
     def leave_if_draining() -> bool:
@@ -206,48 +280,29 @@ def run_series(
             raise HandBack
         return False
 
+    series = series or {"mode": "series"}
     while True:
         try:
-            run_job({**common, "mode": "series"}, source, project, claim, exchange, stop=leave_if_draining)
+            run_job(series, source, project, claim, exchange, stop=leave_if_draining)
             return
         except RunnerRefused as refusal:
             if not waiting:  # no job can be run
-                for _, keep in jobs:
-                    keep({"refusal": str(refusal), "cannot_load": True})
+                for _, keep in entries:
+                    keep(Refused(refusal=str(refusal), cannot_load=True))
                 return
-            waiting.pop()[1]({"refusal": str(refusal)})  # that job took the process with it
+            waiting.pop()[1](Refused(refusal=str(refusal)))  # that job took the process with it
 
 
 def _must_have_room(claim: Claim | None) -> None:
-    """A run waits for a full disk. Once begun, the agent's code would fail of it, and be blamed."""
+    """Makes a run wait while the disk is full. Otherwise the agent's code would fail, and be blamed for it."""
     if claim and shutil.disk_usage(tempfile.gettempdir()).free < _ROOM_BYTES:
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
 
-def _containment(source: SourceConfig, project: Project, folder: Path, stack: ExitStack) -> Containment:
-    (folder / "scratch").mkdir(exist_ok=True)
-    canary = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
-    env_files = environments.env_file_texts(source, project, folder / "scratch")
-    for place, cache in (caches := environments.caches()).items():
-        if not (link := folder / "scratch" / place).is_symlink():
-            link.parent.mkdir(parents=True, exist_ok=True)
-            link.symlink_to(cache)
-    return {
-        "scratch": str(folder / "scratch"),
-        "hidden": [*env_files, *environments.private_files(source)],
-        "env_files": env_files,
-        "caches": list(caches.values()),
-        "canary_port": canary.getsockname()[1],
-        "canary_file": str(folder / "canary"),
-        "allow_weak": source.sandbox.allow_weak,
-        "memory_mb": source.sandbox.memory_mb,
-    }
-
-
-def _frames(
+def _messages(
     wire: socket.socket, output: IO[bytes], claim: Claim | None, limits: SandboxConfig | None, watch: _StopWatch
-) -> Iterator[Frame]:
-    """The runner sends one frame, then waits for our answer. In a series, the limits are for each job."""
+) -> Iterator[messages.Message | messages.ResultMessage]:
+    """Yields each message that the runner sends, and enforces the limits. In a series, they count for each job."""
     started, printed_before, sent = time.monotonic(), 0, 0
     received = bytearray()
     while not (claim and claim.lost.is_set()):
@@ -273,19 +328,27 @@ def _frames(
         received += chunk
         sent += len(chunk)
         if chunk.endswith(b"\n"):
-            frame = json.loads(received)
-            yield frame
-            if frame["type"] == "next":
+            message: messages.Message | messages.ResultMessage = json.loads(received)
+            yield message
+            if message["type"] == "next":
                 started, printed_before, sent = time.monotonic(), printed, 0
             received.clear()
     raise LeaseLost
 
 
-def _clean(result: Frame, secrets: list[str]) -> Frame:
-    """Takes the secrets out of a result's texts, in place."""
-    for part in (result, *result.get("findings", ())):
-        part.update({key: _without(part[key], secrets) for key in (*_TEXTS, "text") if key in part})
-    return result
+def _hide_secrets_in_series(result: results.ResultInSeries, secrets: list[str]) -> None:
+    _hide_secrets(result, result["findings"] if "findings" in result else [], secrets)  # noqa: SIM401
+    if "refusal" in result:
+        result["refusal"] = _without(result["refusal"], secrets)
+
+
+def _hide_secrets(result: results.Ending, findings: list[results.Finding], secrets: list[str]) -> None:
+    """Takes the secrets out of the texts of a result and of its findings, in place."""
+    for key in ("error", "traceback", "output"):
+        if key in result:
+            result[key] = _without(result[key], secrets)
+    for finding in findings:
+        finding["text"] = _without(finding["text"], secrets)
 
 
 def _without(text: str, secrets: list[str]) -> str:

@@ -26,7 +26,7 @@ class _Gone(Exception):
 
 
 class ForkServer:
-    """Is the worker's handle on one fork server: an interpreter that copies itself for each runner."""
+    """Controls one fork server, which is an interpreter that copies itself for each runner."""
 
     def __init__(self, python: Path, environment: dict[str, str]) -> None:
         self._control, theirs = socket.socketpair()
@@ -78,7 +78,7 @@ class ForkServer:
 
 @dataclass
 class Runner:
-    """Is the worker's handle on one runner."""
+    """Controls one runner process."""
 
     _server: ForkServer
     _pid: int

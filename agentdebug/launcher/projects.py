@@ -20,6 +20,7 @@ from dotenv import dotenv_values
 from agentdebug.config import SourceConfig
 from agentdebug.core.errors import BadInput
 from agentdebug.core.files import read_text
+from agentdebug.runner.protocol.jobs import Graphs
 
 _NOT_SEARCHED = {"node_modules", "site-packages", "__pycache__", ".git", ".venv", "venv"}
 _NODE_SUFFIXES = (".ts", ".mts", ".cts", ".js", ".mjs", ".cjs")
@@ -34,7 +35,7 @@ class Project:
     env: Path | dict[str, str] | None
     manifest_name: str = "langgraph.json"
 
-    def graphs_for(self, *named: str | None, hint: str = "") -> dict[str, Any]:
+    def graphs_for(self, *named: str | None, hint: str = "") -> Graphs:
         """Returns what the runner chooses a graph from. The first of `named` that is a graph wins, or else the `hint`.
 
         The hint is text from a thread, so it may name a declared graph, and is never taken for an expression.

@@ -9,11 +9,11 @@ from collections.abc import Mapping
 from typing import Any, overload
 
 from .protocol import messages, received
-from .protocol.results import Again, Refused, Result
+from .protocol.results import Again, Refused, Result, ResultInSeries
 
 
 class Wire:
-    """Is the runner's end of the socket. Only this class turns the worker's JSON into the protocol's types."""
+    """Holds the runner's end of the socket. Only this class turns the worker's JSON into the protocol's types."""
 
     def __init__(self, descriptor: int) -> None:
         self._socket = socket.socket(fileno=descriptor)
@@ -55,10 +55,10 @@ class Wire:
         """Sends a message, and returns the reply once the worker has dealt with it."""
         return self._exchange(message)
 
-    def next_job(self, series: received.Series, result: Result | Refused | None) -> received.Single | None:
+    def next_job(self, series: received.Series, result: ResultInSeries | None) -> received.JobInSeries | None:
         """Hands over the last job's result, and returns the next job with the keys of its series."""
         job: Any = self.send({"type": "next", "result": result})
-        merged: received.Single | None = job and dict(series) | job
+        merged: received.JobInSeries | None = job and dict(series) | job
         return merged
 
     def finish(self, result: Result | Refused | Again, imported: list[str]) -> None:

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator
 from itertools import islice
+from typing import Any
 
-from agentdebug.launcher.client import Frame
+from checkpoints.forks.inputs.jobs import Copied
 from checkpoints.forks.inputs.stored_rows import with_stand_ins
 from checkpoints.history import lineage
 from checkpoints.history.diffs import Change, diff
@@ -19,7 +20,7 @@ from checkpoints.threads.documents import label_of
 class Comparison:
     """Holds the steps of a fork and of its source from the fork's start on, by the source's step numbers."""
 
-    def __init__(self, ours: Reader, fork_id: str, theirs: Reader, thread_id: str, copied: Frame) -> None:
+    def __init__(self, ours: Reader, fork_id: str, theirs: Reader, thread_id: str, copied: Copied) -> None:
         self.ours, self.theirs, self._replaced = ours, theirs, copied["replaced"]
         start = copied["sequel"][0][1]
         ids = lineage.descent(ours.rows.links(fork_id, ""), start)
@@ -52,7 +53,7 @@ class Comparison:
         )
         return same(self.plain(ours), self.plain(theirs))
 
-    def divergence(self) -> Frame | None:
+    def divergence(self) -> dict[str, Any] | None:
         """Returns the first difference among the steps that both sides have, or None."""
         for number in sorted(self.fork.keys() & self.source.keys()):
             ours, theirs = self.fork[number], self.source[number]

@@ -5,16 +5,21 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
 from agentdebug.config import SourceConfig
 from agentdebug.core.errors import BadInput
-from agentdebug.launcher.client import Frame, blank_job, run_job
+from agentdebug.launcher.client import blank_job, run_job
 from agentdebug.launcher.projects import load_project
+from agentdebug.runner.protocol.jobs import DrillJob
+from agentdebug.runner.protocol.messages import DrillMessage, LiveReply, ModelRequest
+from agentdebug.runner.protocol.results import DrillResult
 from checkpoints.forks.inputs import live
 from checkpoints.history.storage.rows import StoredRows
 from checkpoints.history.values import Value
+from checkpoints.threads import runner_input
 
 POINTS = ("before the effect", "after the remote success", "after the record")
 
@@ -31,7 +36,7 @@ class Drill:
     fakes: Mapping[str, Value]
     answer: Value
     durability: str
-    replies: dict[str, Frame] = field(default_factory=dict)  # a model is paid once for each request
+    replies: dict[str, LiveReply] = field(default_factory=dict)  # a model is paid once for each request
 
     def clean_run(self) -> list[str]:
         """Runs the agent with no crash, and returns its effects in the order in which they happen."""
@@ -45,7 +50,7 @@ class Drill:
             raise BadInput("The run made no effect. Name the tools that have one with --effect.")
         return world.happened
 
-    def crash(self, expected: list[str], number: int, point: str) -> Frame:
+    def crash(self, expected: list[str], number: int, point: str) -> dict[str, Any]:
         world = _World(self, (number, point))
         result = world.live_through()
         made, wanted = Counter(world.happened), Counter(expected)
@@ -63,12 +68,12 @@ class _World:
         self._drill, self._kill_at = drill, kill_at
         self._batches: list[StoredRows] = []
         self._reached: Counter[str] = Counter()
-        self._keys: set[str] = set()
+        self._keys: set[str | None] = set()
         self._idempotent: list[str] = []
         self.happened: list[str] = []
         self.killed = False
 
-    def live_through(self) -> Frame:
+    def live_through(self) -> DrillResult:
         with tempfile.TemporaryDirectory(prefix="agentdebug-", ignore_cleanup_errors=True) as folder:
             try:
                 return self._life(Path(folder))
@@ -76,31 +81,39 @@ class _World:
                 self.killed = True
                 return self._life(Path(folder))
 
-    def _life(self, folder: Path) -> Frame:
+    def _life(self, folder: Path) -> DrillResult:
         drill, project = self._drill, load_project(self._drill.source)
         graphs = project.graphs_for(drill.source.graph, *(project.graphs if len(project.graphs) == 1 else ()))
-        job = {**blank_job("drill"), "mode": "drill", "graphs": graphs, "rows": StoredRows.merged(self._batches)}
-        job |= {name: getattr(drill, name) for name in ("input", "effects", "fakes", "answer", "durability")}
-        return run_job(job, drill.source, project, None, self._on_frame, folder=folder)
+        job: DrillJob = {
+            **blank_job("drill", graphs),
+            "mode": "drill",
+            "rows": runner_input.to_send(StoredRows.merged(self._batches)),
+            "input": drill.input,
+            "effects": drill.effects,
+            "fakes": drill.fakes,
+            "answer": drill.answer,
+            "durability": drill.durability,
+        }
+        return run_job(job, drill.source, project, None, self._on_message, folder=folder)
 
-    def _on_frame(self, frame: Frame) -> object:
-        match frame["type"]:
+    def _on_message(self, message: DrillMessage) -> LiveReply | bool | None:
+        match message["type"]:
             case "rows":
-                self._batches.append(msgspec.convert(frame["rows"], StoredRows))
+                self._batches.append(msgspec.convert(message["rows"], StoredRows))
             case "operations":
-                self._idempotent = frame["idempotent"]
+                self._idempotent = message["idempotent"]
             case "effect":
                 self._pass(POINTS[0])
-                if not (frame["name"] in self._idempotent and frame["key"] in self._keys):
-                    self.happened.append(frame["name"])
-                self._keys.add(frame["key"])
+                if not (message["name"] in self._idempotent and message["key"] in self._keys):
+                    self.happened.append(message["name"])
+                self._keys.add(message["key"])
                 self._pass(POINTS[1])
             case "recorded":
                 self._pass(POINTS[2])
             case "lookup":
-                return frame["key"] in self._keys
+                return message["key"] in self._keys
             case "live":
-                return self._model(frame)
+                return self._model(message)
         return None
 
     def _pass(self, point: str) -> None:
@@ -108,7 +121,7 @@ class _World:
         if (self._reached[point], point) == self._kill_at:
             raise _Killed
 
-    def _model(self, request: Frame) -> Frame:
+    def _model(self, request: ModelRequest) -> LiveReply:
         drill, key = self._drill, repr(request)
         if not drill.source.sandbox.live.url:
             raise BadInput(
@@ -116,9 +129,10 @@ class _World:
             )
         if key not in drill.replies:
             drill.replies[key] = live.send(drill.source, request, {}, lambda budget: len(drill.replies) < budget)
-        if "refusal" in drill.replies[key]:
-            raise BadInput(drill.replies[key]["refusal"])
-        return drill.replies[key]
+        reply = drill.replies[key]
+        if "refusal" in reply:
+            raise BadInput(reply["refusal"])
+        return reply
 
 
 def crashes(expected: Sequence[str]) -> Iterator[tuple[int, str]]:

@@ -9,9 +9,11 @@ import msgspec
 from agentdebug import config
 from agentdebug.config import SourceConfig
 from agentdebug.core.errors import Problem
-from agentdebug.launcher.client import Frame, RunnerRefused, RunnerStopped, run_job
+from agentdebug.launcher.client import RunnerRefused, RunnerStopped, run_job
 from agentdebug.launcher.projects import digest_of, load_project, revision_of
 from agentdebug.masking import mask, mask_text
+from agentdebug.runner.protocol.messages import ForkMessage, LiveReply
+from agentdebug.runner.protocol.results import Finding
 from agentdebug.runs.leases import Claim
 from checkpoints.forks.findings import kept
 from checkpoints.forks.inputs import fork_store, jobs, live
@@ -22,7 +24,6 @@ from checkpoints.forks.states import WORKING, ForkState
 from checkpoints.history.storage.rows import StoredRows
 
 _MAX_FINDINGS = 20
-_CHOICES = ("ns", "edits", "as_node", "follow", "context", "until", "answers", "fakes", "live_keys")
 
 
 def perform(fork_id: str, claim: Claim) -> None:
@@ -32,11 +33,9 @@ def perform(fork_id: str, claim: Claim) -> None:
     revision = revision_of(project)
     with claim.transaction():
         fork.move(WORKING, ForkState.RUNNING, revision=revision)
-    choices = {name: getattr(fork, name) for name in _CHOICES}
-    choices["fakes_used"] = Counter(call["rule"] for step in fork.steps for call in step["calls"] if "rule" in call)
-    choices["live"] = live.mode_of(fork)
-    choices |= {"memory": fork_store.given(fork), "memory_written": fork_store.written(fork)}
-    job = jobs.runnable(copied, start_rows(fork), source, fork.pk, rows=written_rows(fork), graph=fork.graph, **choices)
+    job = jobs.runnable(
+        copied, start_rows(fork), source, fork.pk, rows=written_rows(fork), graph=fork.graph, **_choices(fork)
+    )
     bases = Bases(source, project, fork.base)
     base = bases.of(job["began"], job["commit"])
     try:
@@ -59,7 +58,7 @@ def perform(fork_id: str, claim: Claim) -> None:
         "base_used": {"words": base.words, "commit": base.commit, "files": digests, "code": code},
         "message": result["error"],
         "details": f"{result['traceback']}\n{result['output']}".strip(),
-        "asks": result.get("asks", []),
+        "asks": result["asks"],
         "answers": {key: value for key, value in fork.answers.items() if key not in spent},
         "interrupt_answers": [*fork.interrupt_answers, *([asked, fork.answers[key]] for key, asked in spent.items())],
         "graph": result["graph"],
@@ -70,30 +69,50 @@ def perform(fork_id: str, claim: Claim) -> None:
         fork.move(WORKING, result["outcome"], **outcome)
 
 
-def _keep(fork: Fork, source: SourceConfig, claim: Claim, frame: Frame) -> Frame | None:
-    if frame["type"] == "live":
-        return live.relay(fork, source, frame)
+def _choices(fork: Fork) -> jobs.Choices:
+    choices: jobs.Choices = {
+        "ns": fork.ns,
+        "edits": fork.edits,
+        "as_node": fork.as_node,
+        "follow": fork.follow,
+        "until": fork.until,
+        "answers": fork.answers,
+        "fakes": fork.fakes,
+        "fakes_used": Counter(call["rule"] for step in fork.steps for call in step["calls"] if "rule" in call),
+        "live": live.mode_of(fork),
+        "live_keys": fork.live_keys,
+        "memory": fork_store.given(fork),
+        "memory_written": fork_store.written(fork),
+    }
+    if fork.context is not None:  # otherwise the source's config gives it
+        choices["context"] = fork.context
+    return choices
+
+
+def _keep(fork: Fork, source: SourceConfig, claim: Claim, message: ForkMessage) -> LiveReply | None:
+    if message["type"] == "live":
+        return live.relay(fork, source, message)
     with claim.transaction():
-        if frame["type"] == "rows":
-            Batch.objects.create(fork=fork, rows=msgspec.convert(frame["rows"], StoredRows).pack())
-        elif frame["type"] == "memory":
-            fork_store.keep(fork, frame)
-        elif frame["type"] == "reply":  # should its node run again, the call is not paid for twice
-            fork.answers[frame["key"]] = frame["reply"]
-            fork.live_keys.append(frame["key"])
+        if message["type"] == "rows":
+            Batch.objects.create(fork=fork, rows=msgspec.convert(message["rows"], StoredRows).pack())
+        elif message["type"] == "memory":
+            fork_store.keep(fork, message)
+        elif message["type"] == "reply":  # should its node run again, the call is not paid for twice
+            fork.answers[message["key"]] = message["reply"]
+            fork.live_keys.append(message["key"])
             fork.save(update_fields=["answers", "live_keys"])
         else:
-            if frame["detail"]:
-                StepDetail.objects.create(fork=fork, number=len(fork.steps), content=frame["detail"])
-            fork.steps.append({**mask(frame["step"]), "has_detail": bool(frame["detail"])})
+            if message["detail"]:
+                StepDetail.objects.create(fork=fork, number=len(fork.steps), content=message["detail"])
+            fork.steps.append({**mask(message["step"]), "has_detail": bool(message["detail"])})
             fork.save(update_fields=["steps"])
     return None
 
 
-def _noticed(fork: Fork, found: list[Frame]) -> list[Frame]:
+def _noticed(fork: Fork, found: list[Finding]) -> list[Finding]:
     """Adds new findings to those of the fork's earlier runs. A repeated one is kept once, unless it has a diff."""
     every = [*fork.findings, *map(kept, found)]
-    distinct: dict[Any, Frame] = {}
+    distinct: dict[Any, Finding] = {}
     for finding in every:
         distinct.setdefault((finding["text"], "content" in finding and finding["step"]), finding)
     return list(distinct.values())[:_MAX_FINDINGS]

@@ -7,8 +7,9 @@ from collections.abc import Iterator
 from itertools import islice
 
 from agentdebug.core.environment import aes_key
-from agentdebug.launcher.client import Frame
 from agentdebug.masking import mask, mask_text
+from agentdebug.runner.protocol.results import Finding
+from agentdebug.runner.protocol.rows import Packed
 from checkpoints.forks.inputs.stored_rows import packed, unpacked
 from checkpoints.history.storage.decoder import Decoder
 from checkpoints.history.storage.rows import Blob
@@ -20,9 +21,9 @@ _LINES, _LINE_CHARACTERS = 200, 600
 _HEADINGS = {"model": "Model", "parameters": "Parameters", "system": "System prompt", "tools": "Tools"}
 
 
-def kept(finding: Frame) -> Frame:
+def kept(finding: Finding) -> Finding:
     """Returns a finding as it is stored: masked, and with a changed request cut down to its diff."""
-    found = {**finding, "cause": mask_text(finding["cause"]), "text": mask_text(finding["text"])}
+    found: Finding = {**finding, "cause": mask_text(finding["cause"]), "text": mask_text(finding["text"])}
     if "content" in finding:
         requests = mask(Decoder().value(unpacked(finding["content"])))
         lines = [] if form_of(requests) else list(islice(_diff(requests["was"], requests["now"]), _LINES))
@@ -30,19 +31,19 @@ def kept(finding: Frame) -> Frame:
     return found
 
 
-def diff_in(content: Frame | None) -> str:
+def diff_in(content: Packed | None) -> str:
     """Returns the diff of a stored finding. Each line begins with a space, `-`, `+`, or `@` for a heading."""
     text = content and Decoder(aes_key()).value(unpacked(content))
     return mask_text(text) if type(text) is str else ""
 
 
-def diff_lines(diff: str) -> list[Frame]:
+def diff_lines(diff: str) -> list[dict[str, str]]:
     """Splits a diff into lines for a page, each with the side that it belongs to."""
     sides, lines = {"-": "old", "+": "new", "@": "heading"}, filter(None, diff.split("\n"))
     return [{"side": sides.get(line[0], "same"), "text": line.removeprefix("@@")[1:]} for line in lines]
 
 
-def _diff(was: Frame, now: Frame) -> Iterator[str]:
+def _diff(was: dict[str, Value], now: dict[str, Value]) -> Iterator[str]:
     for aspect, heading in {**_HEADINGS, "messages": "Messages"}.items():
         old, new = (list(_lines(request[aspect])) for request in (was, now))
         if lines := list(difflib.unified_diff(old, new, n=1, lineterm=""))[3:]:

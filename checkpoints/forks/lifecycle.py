@@ -17,9 +17,9 @@ from agentdebug.access.roles import require
 from agentdebug.core import encryption
 from agentdebug.core.environment import aes_key
 from agentdebug.core.errors import BadInput, Conflict, NotFound
-from agentdebug.launcher.client import Frame
 from agentdebug.launcher.projects import load_project
 from agentdebug.masking import mask, mask_text
+from agentdebug.runner.protocol.rows import Edit, Packed
 from agentdebug.runs import queue
 from agentdebug.runs.models import Run
 from checkpoints.forks import findings
@@ -120,7 +120,7 @@ def create(
         return fork, queue.enqueue("fork", fork.pk, fork.pk, _RUNNING, fork.source, wake_worker=wake_worker)
 
 
-def _edits(reader: Reader, step: Step, values: Mapping[str, Value]) -> list[Frame]:
+def _edits(reader: Reader, step: Step, values: Mapping[str, Value]) -> list[Edit]:
     """Turns typed values into edits. If a path is not in this step's own state, the error says where to look."""
     try:
         return edits.edits_for(reader.states.at(step.header.ref), values)
@@ -195,12 +195,12 @@ def delete_expired() -> None:
             remove(record, WORKER, "expired")
 
 
-def _opened(content: Frame) -> Frame:
+def _opened(content: Packed) -> dict[str, Any]:
     value = mask(Decoder(aes_key()).value(unpacked(content)))
     return dict.fromkeys(("request", "hint", "exact", "traceback"), value["reason"]) if form_of(value) else dict(value)
 
 
-def asks_of(fork: Fork) -> list[Frame]:
+def asks_of(fork: Fork) -> list[dict[str, Any]]:
     return [
         {
             **{key: ask[key] for key in ("kind", "key", "node", "name")},
@@ -211,7 +211,7 @@ def asks_of(fork: Fork) -> list[Frame]:
     ]
 
 
-def step_detail(fork: Fork, number: int) -> Frame:
+def step_detail(fork: Fork, number: int) -> dict[str, Any]:
     """Returns a step with the requests that its models got or would have got, its traceback and its output."""
     if number >= len(fork.steps):
         raise NotFound(f"This fork has run {len(fork.steps)} steps, numbered from 0.")
@@ -225,7 +225,7 @@ def step_detail(fork: Fork, number: int) -> Frame:
     }
 
 
-def findings_of(fork: Fork) -> list[Frame]:
+def findings_of(fork: Fork) -> list[dict[str, Any]]:
     """Returns what the fork noticed about changed code and changed requests."""
     return [
         {

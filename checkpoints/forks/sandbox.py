@@ -6,9 +6,8 @@ from contextlib import contextmanager
 
 from agentdebug import config
 from agentdebug.access.places import Place
-from agentdebug.launcher.client import Frame
 from checkpoints.forks.comparison import Comparison
-from checkpoints.forks.inputs.jobs import reader_of
+from checkpoints.forks.inputs.jobs import Copied, reader_of
 from checkpoints.forks.models import Batch, Fork, Origin
 from checkpoints.history.reader import Reader
 from checkpoints.history.storage.rows import StoredRows
@@ -26,8 +25,8 @@ def start_rows(fork: Fork) -> StoredRows:
     return StoredRows.unpack(Origin.objects.values_list("start", flat=True).get(fork=fork))
 
 
-def copied_job(fork: Fork) -> Frame:
-    job: Frame = json.loads(bytes(Origin.objects.values_list("job", flat=True).get(fork=fork)))
+def copied_job(fork: Fork) -> Copied:
+    job: Copied = json.loads(bytes(Origin.objects.values_list("job", flat=True).get(fork=fork)))
     return job
 
 

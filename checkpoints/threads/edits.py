@@ -5,13 +5,12 @@ from typing import Any
 
 from agentdebug.core.errors import BadInput
 from agentdebug.masking import MASKED, MASKED_TEXT, mask
+from agentdebug.runner.protocol.rows import Edit
 from checkpoints.history.diffs import Change, apply, diff
 from checkpoints.history.paths import MISSING, format_path, lookup, parse_path
 from checkpoints.history.states import State, is_state
 from checkpoints.history.values import Key, Path, Value, canonical, fields_of, form_of, same, walk
 from checkpoints.threads.documents import label_of
-
-Edit = dict[str, Any]
 
 
 def edits_for(
@@ -30,15 +29,15 @@ def edits_for(
         raise BadInput(f"This checkpoint cannot be read. {state.unreadable['reason']}")
     must_be_well_formed([*values.values(), *(insert or {}).values()], "A value")
     current: Value = state.channels
-    edits = []
+    edits: list[Edit] = []
 
     def make(changes: Iterable[Change]) -> None:
         nonlocal current
         for change in changes:
             _refuse_stand_ins(change)
-            place = {"path": list(change.path), "label": label_of(change.path)}
+            path, label = list(change.path), label_of(change.path)
             inserted = change.kind == "added" and lookup(current, change.path) is not MISSING
-            edits.append({"kind": change.kind, **place, "new": change.new, "inserted": inserted})
+            edits.append({"kind": change.kind, "path": path, "label": label, "new": change.new, "inserted": inserted})
             current = apply(current, [change])
 
     def parsed(text: str, *, whole_will_do: bool = False) -> Path:
@@ -171,6 +170,6 @@ def as_changes(edits: Iterable[Edit]) -> list[Change]:
     return [Change(edit["kind"], tuple(edit["path"]), new=edit["new"]) for edit in edits]
 
 
-def described(edits: list[Edit]) -> list[Edit]:
+def described(edits: list[Edit]) -> list[dict[str, Any]]:
     """Returns the edits masked, as pages and the API show them."""
     return [{"kind": e["kind"], "path": e["label"], "new": mask(e["new"], e["path"])} for e in edits]

@@ -4,13 +4,16 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import islice
+from typing import Any
 
 from agentdebug.access import places
 from agentdebug.access.places import Place
 from agentdebug.core.errors import BadInput, NotFound, Problem
-from agentdebug.launcher.client import Frame, run_series
+from agentdebug.launcher.client import ExamineInSeries, run_series
 from agentdebug.launcher.projects import load_project
 from agentdebug.masking import mask
+from agentdebug.runner.protocol.jobs import ExamineJob, Needs
+from agentdebug.runner.protocol.results import ExamineResult, Refused
 from agentdebug.runs.leases import Claim
 from agentdebug.sdk.holds import Hold
 from agentdebug.sdk.tables import Operation
@@ -27,6 +30,9 @@ from checkpoints.sources.base.protocols import Catalogue, Source
 from checkpoints.sources.stores import Store
 from checkpoints.threads import runner_input, secrets
 from ledger import operations
+
+CodeReport = dict[str, Any]
+"""An `ExamineResult` or a refusal, masked, as the index stores it and the doctor reads it."""
 
 _MAX_UNKNOWN = 5_000
 _READ_TOGETHER, _SHORT_STEPS = 25, 40
@@ -97,7 +103,7 @@ def diagnose_all(store: Store, thread_ids: Iterator[str]) -> list[Finding]:
 
     refusals: list[str | None] = []
 
-    def examine(batch: Sequence[str], report: Frame | None) -> None:
+    def examine(batch: Sequence[str], report: CodeReport | None) -> None:
         refusals.append((report or {}).get("refusal"))
         recorded = with_confirmed(store, batch, still_open)
         with store.catalogue() as (catalogue, reader):
@@ -116,28 +122,22 @@ def diagnose_all(store: Store, thread_ids: Iterator[str]) -> list[Finding]:
 
 
 def against_code(
-    store: Store, thread_ids: Iterator[str], keep: Callable[[str, Frame], None], claim: Claim | None = None
+    store: Store, thread_ids: Iterator[str], keep: Callable[[str, CodeReport], None], claim: Claim | None = None
 ) -> None:
     """Gives `keep` a report for each thread. One contained process serves them all."""
     jobs = (job for thread_id in thread_ids for job in code_job(store, thread_id, partial(keep, thread_id)))
     run_series(jobs, store.config, load_project(store.config), claim)
 
 
-def code_job(
-    store: Store, thread_id: str, keep: Callable[[Frame], None]
-) -> Iterator[tuple[Frame, Callable[[Frame], None]]]:
+def code_job(store: Store, thread_id: str, keep: Callable[[CodeReport], None]) -> Iterator[ExamineInSeries]:
     """Yields the runner's job that checks one thread, and its callback. A deleted thread yields nothing."""
     try:
         job = _job(store, thread_id)
     except NotFound as problem:
         keep({"refusal": str(problem)})
         return
-    job |= {
-        "mode": "examine",
-        "graphs": load_project(store.config).graphs_for(store.config.graph, hint=job["graph_hint"]),
-    }
 
-    def keep_masked(report: Frame) -> None:
+    def keep_masked(report: ExamineResult | Refused) -> None:
         with places.hiding(Place(store.name, thread_id)):
             masked = mask({key: part for key, part in report.items() if key != "traceback"})
         keep({**masked, "encrypted": True} if job["encrypted"] else masked)
@@ -145,7 +145,7 @@ def code_job(
     yield job, keep_masked
 
 
-def needs_of(reader: Reader, head: Step) -> Frame:
+def needs_of(reader: Reader, head: Step) -> Needs:
     """Returns the classes and subgraph nodes that the code must have for the thread to go on."""
     live = Subgraphs(reader, head.header.ref.thread_id).live(head)
     return {
@@ -156,13 +156,22 @@ def needs_of(reader: Reader, head: Step) -> Frame:
     }
 
 
-def _job(store: Store, thread_id: str) -> Frame:
+def _job(store: Store, thread_id: str) -> ExamineJob:
     with store.read() as reader:
         head = reader.head(thread_id)
         links = reader.rows.links(thread_id, "") if store.config.invariants else {}
         ids = lineage.ancestry(links, head.id)[:STEPS_EXAMINED]
         refs = runner_input.with_ancestors(reader, head.header, len(ids))
-        job = runner_input.job_for(reader, head, reader.rows.stored(refs))
-        job |= {"head_id": head.id, **needs_of(reader, head)}
+        job = runner_input.job_for(
+            reader, head, reader.rows.stored(refs), load_project(store.config), store.config.graph
+        )
+        needs = needs_of(reader, head)
     kept = {ref.id for ref in refs}
-    return {**job, "invariants": store.config.invariants, "lineage": [id_ for id_ in reversed(ids) if id_ in kept]}
+    return {
+        **job,
+        **needs,
+        "mode": "examine",
+        "head_id": head.id,
+        "invariants": store.config.invariants,
+        "lineage": [id_ for id_ in reversed(ids) if id_ in kept],
+    }

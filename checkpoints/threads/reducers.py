@@ -11,8 +11,9 @@ import msgspec
 
 from agentdebug.config import SourceConfig
 from agentdebug.core.errors import Problem
-from agentdebug.launcher.client import Frame, run_job
+from agentdebug.launcher.client import run_job
 from agentdebug.launcher.projects import Project, load_project
+from agentdebug.runner.protocol.jobs import RebuildJob
 from checkpoints.history.deltas import is_of_deepagents
 from checkpoints.history.reader import Reader
 from checkpoints.history.storage.rows import Blob, Ref
@@ -96,13 +97,14 @@ class _Reducers:
             size -= sum(blob.size + 500 for blob in kept.popitem(last=False)[1].values())
         return list(result["of_deepagents"])
 
-    def _job(self, ref: Ref) -> Frame:
+    def _job(self, ref: Ref) -> RebuildJob:
         reader = self._reader
         older = [header.ref.id for header in reader.rows.window(*ref, _NEIGHBOURS)]
         newer = reader.rows.ids_after(ref, _NEIGHBOURS)
         nearest = sorted([*enumerate(older), *enumerate(newer, 1)])
         wanted = [id_ for _, id_ in nearest if ref._replace(id=id_) not in self._learnt.values]
         rows = reader.rows.stored(reader.states.needed_for([ref._replace(id=id_) for id_ in wanted]))
-        job = runner_input.job_for(reader, reader.head(ref.thread_id), rows)
-        graphs = self._project.graphs_for(self._source.graph, self._graph, hint=job["graph_hint"])
-        return {**job, "mode": "rebuild", "graphs": graphs, "ns": ref.ns, "wanted": wanted}
+        job = runner_input.job_for(
+            reader, reader.head(ref.thread_id), rows, self._project, self._source.graph, self._graph
+        )
+        return {**job, "mode": "rebuild", "ns": ref.ns, "wanted": wanted}

@@ -2,7 +2,11 @@
 
 import re
 
-from agentdebug.launcher.client import Frame
+import msgspec
+
+from agentdebug.launcher.projects import Project
+from agentdebug.runner.protocol.jobs import StoredThread, ThreadJob
+from agentdebug.runner.protocol.rows import Rows
 from checkpoints.history import lineage
 from checkpoints.history.deltas import delta_channels
 from checkpoints.history.due_tasks import START, UNNAMED
@@ -41,7 +45,31 @@ def rows_to_continue(reader: Reader, head: Step) -> StoredRows:
     return reader.rows.stored(list(dict.fromkeys(r for step in steps for r in with_ancestors(reader, step.header))))
 
 
-def job_for(reader: Reader, head: Step, rows: StoredRows) -> Frame:
+def to_send(rows: StoredRows) -> Rows:
+    """Converts rows into their form in a job."""
+    sent: Rows = msgspec.to_builtins(rows)
+    return sent
+
+
+def job_for(reader: Reader, head: Step, rows: StoredRows, project: Project, *graphs: str | None) -> ThreadJob:
+    """Returns what every job about a stored thread has. The first of `graphs` that the project has is chosen."""
+    thread = described(reader, head, rows)
+    # Key by key, since mypy does not allow `**thread` in a type that has more optional keys.
+    return {
+        "thread_id": thread["thread_id"],
+        "thread": thread["thread"],
+        "graph_hint": thread["graph_hint"],
+        "layout": thread["layout"],
+        "rows": to_send(rows),
+        "inherited": thread["inherited"],
+        "encrypted": thread["encrypted"],
+        "pickled": thread["pickled"],
+        "graphs": project.graphs_for(*graphs, hint=thread["graph_hint"]),
+    }
+
+
+def described(reader: Reader, head: Step, rows: StoredRows) -> StoredThread:
+    """Returns what the runner needs to find the thread's graph, and to read these rows of the thread."""
     ref = head.header.ref
     recent = reader.page(ref.thread_id, limit=50).steps
     nodes = {task.name for step in (head, *recent) for task in step.tasks if task.planned} - {START, UNNAMED}
@@ -66,7 +94,6 @@ def job_for(reader: Reader, head: Step, rows: StoredRows) -> Frame:
         },
         "graph_hint": graph_name(head.header),
         "layout": reader.rows.layout,
-        "rows": rows,
         # LangGraph copies a run's scalar configuration into its metadata.
         "inherited": {
             key: value

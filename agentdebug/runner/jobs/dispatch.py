@@ -1,7 +1,7 @@
 """Hands each job to the function for its mode. Importing this module imports LangGraph."""
 
 from ..protocol import received
-from ..protocol.results import Refused, Result, SeriesResult
+from ..protocol.results import Result, ResultInSeries, SeriesResult
 from ..wire import Wire
 from . import drill, examine, fork, rebuild, reconcile, resume, stage
 from .refusals import refusal_for
@@ -31,10 +31,10 @@ def perform(job: received.Job, wire: Wire) -> Result:
 
 def _series(series: received.Series, wire: Wire) -> SeriesResult:
     """Performs job after job in this process, so that the project is imported once."""
-    result: Result | Refused | None = None
+    result: ResultInSeries | None = None
     while job := wire.next_job(series, result):
         try:
-            result = perform(job, wire)
+            result = fork.fork(job, wire) if job["mode"] == "fork" else examine.examine(job)
         except Exception as error:
             result = refusal_for(error)
     return {}

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, final
 
-from .results import Ending, Refused, Result, Retry
+from .results import Ending, Finding, ResultInSeries, Retry
 from .rows import JsonObject, MemoryRow, Packed, Rows
 
 if TYPE_CHECKING:
@@ -152,17 +152,22 @@ class NextMessage(TypedDict):
     """Hands over the last job's result in a series. The reply is a `JobInSeries`, or `null` at the end."""
 
     type: Literal["next"]
-    result: Result | Refused | None  # None before this process has done a job
+    result: ResultInSeries | None  # None before this process has done a job
 
 
 class ResultMessage(Ending):
-    """Ends the exchange. It also has the keys of the job's `Result`, of `Refused` or of `Again`."""
+    """Ends the exchange. It also has the keys of the job's `Result`, of `Refused` or of `Again`.
+
+    Those of them that the launcher itself reads are listed here.
+    """
 
     type: Literal["result"]
     imported: list[str]  # the libraries that the fork server should load for the next runner
     refusal: NotRequired[str]
     cannot_load: NotRequired[bool]
+    stopped: NotRequired[bool]  # only in the launcher's stand-in for a runner that met a limit or died
     again: NotRequired[Retry]
+    findings: NotRequired[list[Finding]]
 
 
 ForkMessage = RowsMessage | StepMessage | MemoryMessage | LiveMessage | KeepReplyMessage

@@ -58,40 +58,40 @@ class WithThread(jobs.ThreadJob, Setup, _Notes):
 
 
 class Fork(jobs.ForkJob, Setup, _Notes):
-    """Is a `ForkJob` with its set-up."""
+    """Holds a received `ForkJob` with its set-up."""
 
 
 class Examine(jobs.ExamineJob, Setup, _Notes):
-    """Is an `ExamineJob` with its set-up."""
+    """Holds a received `ExamineJob` with its set-up."""
 
 
 class Rebuild(jobs.RebuildJob, Setup, _Notes):
-    """Is a `RebuildJob` with its set-up."""
+    """Holds a received `RebuildJob` with its set-up."""
 
 
 class Stage(jobs.StageJob, Setup, _Notes):
-    """Is a `StageJob` with its set-up."""
+    """Holds a received `StageJob` with its set-up."""
 
 
 class Check(jobs.CheckJob, Setup, _Notes):
-    """Is a `CheckJob` with its set-up."""
+    """Holds a received `CheckJob` with its set-up."""
 
 
 class Resume(jobs.ResumeJob, Setup, _Notes):
-    """Is a `ResumeJob` with its set-up."""
+    """Holds a received `ResumeJob` with its set-up."""
 
 
 class Reconcile(jobs.ReconcileJob, Setup, _Notes):
-    """Is a `ReconcileJob` with its set-up."""
+    """Holds a received `ReconcileJob` with its set-up."""
 
 
 class Drill(jobs.DrillJob, Setup, _Notes):
-    """Is a `DrillJob` with its set-up."""
+    """Holds a received `DrillJob` with its set-up."""
 
 
 class Series(jobs.SeriesJob, Setup, _Notes):
-    """Is a `SeriesJob` with its set-up. Each job in the series gets those of its keys that the job lacks."""
+    """Holds a received `SeriesJob` with its set-up. Each job in the series gets the keys that it lacks from here."""
 
 
-Single = Fork | Examine | Rebuild | Stage | Check | Resume | Reconcile | Drill
-Job = Single | Series
+JobInSeries = Fork | Examine
+Job = Fork | Examine | Rebuild | Stage | Check | Resume | Reconcile | Drill | Series

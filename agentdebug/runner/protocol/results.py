@@ -33,7 +33,6 @@ class Refused(Ending):
 
     refusal: str
     cannot_load: NotRequired[bool]  # the project does not load, or has no graph for the thread
-    stopped: NotRequired[bool]  # the launcher says so of a runner that met a limit or died
 
 
 class Retry(TypedDict, total=False):
@@ -100,7 +99,7 @@ class Pauses(TypedDict):
 
 
 class GraphFit(Ending):
-    """Is the part of a result that lists what today's graph has, and which of a thread's `Needs` it lacks."""
+    """Lists, as a part of a result, what today's graph has and which of a thread's `Needs` it lacks."""
 
     nodes: list[str]
     keys: list[str]
@@ -126,7 +125,7 @@ class InvariantCheck(TypedDict):
 
 
 class Validation(Ending):
-    """Is the part of a result that says what the schema and the invariants make of a new state."""
+    """Says, as a part of a result, what the schema and the invariants make of a new state."""
 
     schema_enforced: bool  # LangGraph itself would refuse a state with an error
     schema_errors: list[SchemaError]
@@ -222,6 +221,7 @@ class SeriesResult(Ending):
     """Answers a `SeriesJob`. The results of its jobs have come in `NextMessage`s."""
 
 
+ResultInSeries = ForkResult | ExamineResult | Refused
 Result = (
     ForkResult
     | ExamineResult

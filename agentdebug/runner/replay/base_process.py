@@ -37,7 +37,7 @@ class BaseReply(TypedDict, total=False):
 
 
 class BaseProcess:
-    """Is a copy of this process, made after the sandbox is locked and before any of the project is imported."""
+    """Runs a copy of this process, made after the sandbox is locked and before any of the project is imported."""
 
     started: "BaseProcess | None" = None
 

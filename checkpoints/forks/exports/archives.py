@@ -5,6 +5,7 @@ import json
 import zipfile
 from collections.abc import Mapping
 from contextlib import suppress
+from typing import Any
 
 import msgspec
 from django.template.loader import render_to_string
@@ -16,7 +17,6 @@ from agentdebug.access.places import Place
 from agentdebug.access.roles import require
 from agentdebug.core.environment import aes_key
 from agentdebug.core.errors import BadInput, Conflict, Problem
-from agentdebug.launcher.client import Frame
 from agentdebug.masking import scrub
 from checkpoints.forks.exports.expectations import is_steady, values_to_expect
 from checkpoints.forks.exports.exported_tests import FORMAT, OUTCOMES, fails_a_test
@@ -34,7 +34,7 @@ from checkpoints.threads.registry import source_of
 _CHOICES = ("as_node", "follow", "fakes", "answers", "interrupt_answers")
 
 
-def suggested(fork: Fork) -> Frame:
+def suggested(fork: Fork) -> dict[str, Any]:
     """Returns what the test expects by default: no error if the fork failed, and otherwise what the fork did."""
     if fork.state == ForkState.FAILED:
         return {"outcome": "no_error", "values": {}}
@@ -51,7 +51,7 @@ def suggested(fork: Fork) -> Frame:
     }
 
 
-def _material(fork: Fork) -> tuple[StoredRows, Frame, bool]:
+def _material(fork: Fork) -> tuple[StoredRows, jobs.Copied, bool]:
     """Returns the rows and the job that the test starts from, and whether they were rewound.
 
     A fork of a finished thread's end has run nothing, so its test replays the thread.

@@ -9,8 +9,9 @@ import msgspec
 from agentdebug import config
 from agentdebug.config import SourceConfig
 from agentdebug.core.errors import BadInput
-from agentdebug.launcher.client import Frame, RunnerStopped, run_job
+from agentdebug.launcher.client import RunnerStopped, run_job
 from agentdebug.launcher.projects import load_project
+from agentdebug.runner.protocol.results import Finding, ForkResult
 from checkpoints.forks import findings
 from checkpoints.forks.inputs import jobs
 from checkpoints.forks.inputs.bases import Bases
@@ -24,9 +25,9 @@ FORMAT = 2
 OUTCOMES = ("finished", "interrupted", "paused", "no_error")
 
 
-def read_case(text: str, name: str) -> Frame:
+def read_case(text: str, name: str) -> dict[str, Any]:
     try:
-        case: Frame = json.loads(text)
+        case: dict[str, Any] = json.loads(text)
         if case["format"] > FORMAT:
             raise BadInput(f"{name} was exported by a newer agentdebug. Upgrade agentdebug to run it.")
         case["start"] = msgspec.convert(case["start"], StoredRows)
@@ -39,7 +40,7 @@ def read_case(text: str, name: str) -> Frame:
         raise BadInput(f"{name} is not an exported fork ({type(error).__name__}: {error}).") from None
 
 
-def failures(case: Frame, source: SourceConfig, given_base: str = "") -> list[str]:
+def failures(case: dict[str, Any], source: SourceConfig, given_base: str = "") -> list[str]:
     """Replays an exported fork under today's code, and returns a line for each way in which it falls short."""
     trial, expect = jobs.Trial(), case["expect"]
     try:
@@ -61,7 +62,7 @@ def failures(case: Frame, source: SourceConfig, given_base: str = "") -> list[st
     return found + _remarks(noticed, expect.get("accepted", ()), explaining=bool(found))
 
 
-def _other_ending(result: Frame, head: Step, expect: Frame) -> Iterator[str]:
+def _other_ending(result: ForkResult, head: Step, expect: dict[str, Any]) -> Iterator[str]:
     outcome, wanted = result["outcome"], expect["outcome"]
     short = (head.header.step or 0) < expect.get("step", 0)
     # What stops a run after the step at which the fork was paused makes no difference.
@@ -76,7 +77,7 @@ def _other_ending(result: Frame, head: Step, expect: Frame) -> Iterator[str]:
         yield f"It asks {line(asked)}, not {line(expect['questions'])}."
 
 
-def _run(case: Frame, source: SourceConfig, given_base: str, trial: jobs.Trial) -> Frame:
+def _run(case: dict[str, Any], source: SourceConfig, given_base: str, trial: jobs.Trial) -> ForkResult:
     project, known, expect = load_project(source), case["base"], case["expect"]
     job = jobs.runnable(case["copied"], case["start"], source, trial.ID, graph=case["graph"], **case["choices"])
     job |= {
@@ -92,12 +93,12 @@ def _run(case: Frame, source: SourceConfig, given_base: str, trial: jobs.Trial) 
         return run_job(job, source, project, None, trial.keep)
 
 
-def fails_a_test(finding: Frame) -> bool:
+def fails_a_test(finding: Finding) -> bool:
     """Tells whether a finding fails a test: changed code could not run, or a call or a question was left out."""
     return finding["kind"] in ("unverified", "diverged") and "name" in finding
 
 
-def _remarks(noticed: list[Frame], accepted: list[str], *, explaining: bool) -> list[str]:
+def _remarks(noticed: list[Finding], accepted: list[str], *, explaining: bool) -> list[str]:
     """Returns the lines that report findings. The `accepted` findings are those that the fork had already."""
     lines = []
     for finding in map(findings.kept, noticed):

@@ -15,9 +15,9 @@ from typing import NamedTuple
 from agentdebug.config import SourceConfig
 from agentdebug.core.errors import BadInput, Problem
 from agentdebug.launcher import environments
-from agentdebug.launcher.client import Frame
 from agentdebug.launcher.projects import Project, digest_of, own_files, project_in
 from agentdebug.launcher.repositories import Repository
+from agentdebug.runner.protocol.jobs import BaseCode
 from checkpoints.history.values import Value
 
 _COMMIT_KEY = re.compile(r"(?i)commit|sha\b|sha$|revision|git|(?:code|app|build|release).?(?:version|id)")
@@ -168,10 +168,13 @@ class Bases:
         }
 
     @contextmanager
-    def opened(self, base: Base, unchanged: Mapping[str, str] | None = None) -> Iterator[Frame]:
+    def opened(self, base: Base, unchanged: Mapping[str, str] | None = None) -> Iterator[BaseCode]:
         """Yields what the runner is told of the base. The base's files last as long as the context."""
-        told: Frame = {"changed": base.changed, "unversioned": self.unversioned(base, unchanged)}
-        told["settings_changed_at"] = 0 if base.folder else self._settings_changed_at
+        told: BaseCode = {
+            "changed": base.changed,
+            "unversioned": self.unversioned(base, unchanged),
+            "settings_changed_at": 0 if base.folder else self._settings_changed_at,
+        }
         if not base.changed:
             yield told
             return

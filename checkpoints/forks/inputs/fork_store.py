@@ -9,8 +9,9 @@ import msgspec
 from agentdebug.access.models import User
 from agentdebug.core.environment import aes_key
 from agentdebug.core.errors import Conflict
-from agentdebug.launcher.client import Frame
 from agentdebug.masking import mask, mask_text, scrub
+from agentdebug.runner.protocol.messages import MemoryMessage
+from agentdebug.runner.protocol.rows import MemoryRow
 from checkpoints.forks.inputs import stored_rows
 from checkpoints.forks.models import Fork, MemoryWrite, Origin
 from checkpoints.history.storage.decoder import Decoder
@@ -23,7 +24,7 @@ from checkpoints.memories.tables import Item
 
 class MemoryCopy(NamedTuple):
     namespaces: list[str]  # masked
-    rows: list[Frame]
+    rows: list[MemoryRow]
 
 
 def copy_for(
@@ -37,37 +38,37 @@ def copy_for(
     return MemoryCopy(sorted({*namespaces, *(parent.memory if parent else ())}), [*inherited, *rows])
 
 
-def _row(item: Item) -> Frame:
+def _row(item: Item) -> MemoryRow:
     if item.data is None or form_of(item.value()) == "$opaque":
         raise Conflict(f"The item {names.shown(item.key)!r} in {names.shown(item.namespace)!r} cannot be read.")
     return {
         "namespace": item.namespace.split("."),
         "key": item.key,
         "value": item.data.decode(),
-        "created": item.created_at and item.created_at.isoformat(),
-        "updated": item.updated_at and item.updated_at.isoformat(),
+        "created": item.created_at.isoformat() if item.created_at else None,
+        "updated": item.updated_at.isoformat() if item.updated_at else None,
     }
 
 
-def given(fork: Fork) -> list[Frame]:
+def given(fork: Fork) -> list[MemoryRow]:
     stored = Origin.objects.values_list("memory", flat=True).get(fork=fork)
     return list(msgspec.json.decode(bytes(stored))) if stored else []
 
 
-def _writes(fork: Fork) -> list[tuple[MemoryWrite, Frame]]:
+def _writes(fork: Fork) -> list[tuple[MemoryWrite, MemoryRow]]:
     """Returns each row that the fork wrote to its Store. An encrypted thread's rows are left out without its key."""
     decoder, stored = Decoder(aes_key()), MemoryWrite.objects.filter(fork=fork).order_by("pk")
     opened = ((write, decoder.decrypted(stored_rows.unpacked(write.content))) for write in stored if write.content)
     return [(write, row) for write, blob in opened if blob.type == "json" for row in json.loads(bytes(blob.data))]
 
 
-def written(fork: Fork, up_to_step: int | None = None) -> list[Frame]:
+def written(fork: Fork, up_to_step: int | None = None) -> list[MemoryRow]:
     return [row for write, row in _writes(fork) if up_to_step is None or write.step <= up_to_step]
 
 
-def keep(fork: Fork, frame: Frame) -> None:
-    content = stored_rows.packed(Blob("json", json.dumps(frame["rows"]).encode()))
-    MemoryWrite.objects.create(fork=fork, step=frame["step"], node=mask_text(frame["node"]), content=content)
+def keep(fork: Fork, message: MemoryMessage) -> None:
+    content = stored_rows.packed(Blob("json", json.dumps(message["rows"]).encode()))
+    MemoryWrite.objects.create(fork=fork, step=message["step"], node=mask_text(message["node"]), content=content)
 
 
 def changes(fork: Fork) -> list[dict[str, Any]]:
@@ -85,7 +86,7 @@ def changes(fork: Fork) -> list[dict[str, Any]]:
     ]
 
 
-def scrubbed(fork: Fork) -> list[Frame]:
+def scrubbed(fork: Fork) -> list[MemoryRow]:
     """Returns the copy that the fork started with, without secrets, for an export."""
     return [
         {
@@ -98,5 +99,5 @@ def scrubbed(fork: Fork) -> list[Frame]:
     ]
 
 
-def _path(row: Frame) -> list[str]:
+def _path(row: MemoryRow) -> list[str]:
     return [*row["namespace"], row["key"]]

@@ -11,8 +11,10 @@ from urllib3 import Retry
 from agentdebug.config import SourceConfig
 from agentdebug.core.errors import BadInput, Conflict, Unavailable
 from agentdebug.core.http import Client
-from agentdebug.launcher.client import Frame
 from agentdebug.masking import MASKED_TEXT
+from agentdebug.runner.protocol.jobs import LiveMode
+from agentdebug.runner.protocol.messages import LiveReply, ModelRequest, ModelResponse
+from agentdebug.runner.protocol.rows import JsonObject
 from checkpoints.forks.inputs import live_requests
 from checkpoints.forks.models import Fork
 
@@ -40,7 +42,7 @@ _RETRIES = _Patience(
 )
 
 
-def checked(source: SourceConfig, choices: Mapping[str, Any]) -> Frame:
+def checked(source: SourceConfig, choices: Mapping[str, Any]) -> JsonObject:
     allowed = source.sandbox.live
     if not allowed.url:
         raise Conflict(
@@ -53,12 +55,12 @@ def checked(source: SourceConfig, choices: Mapping[str, Any]) -> Frame:
     return {**given, "max_calls": calls or allowed.max_calls}
 
 
-def mode_of(fork: Fork) -> str:
+def mode_of(fork: Fork) -> LiveMode:
     """A recorded reply is no answer to another prompt or model."""
     return "" if not fork.live else "always" if fork.live.keys() & set(OVERRIDES) else "fallback"
 
 
-def relay(fork: Fork, source: SourceConfig, request: Frame) -> Frame:
+def relay(fork: Fork, source: SourceConfig, request: ModelRequest) -> LiveReply:
     def spend(limit: int) -> bool:
         unspent = Fork.objects.filter(pk=fork.pk, live_calls__lt=limit)
         return bool(unspent.update(live_calls=F("live_calls") + 1))
@@ -66,7 +68,9 @@ def relay(fork: Fork, source: SourceConfig, request: Frame) -> Frame:
     return send(source, request, fork.live, spend)
 
 
-def send(source: SourceConfig, request: Frame, choices: Frame | None, spend: Callable[[int], bool]) -> Frame:
+def send(
+    source: SourceConfig, request: ModelRequest, choices: JsonObject | None, spend: Callable[[int], bool]
+) -> LiveReply:
     """The response and what was sent, or a refusal. `spend` takes one call out of the budget that it is given."""
     allowed, route = source.sandbox.live, request["route"]
     if choices is None or not allowed.url:
@@ -107,7 +111,7 @@ def _address(configured: str, route: str, deployment: str | None, api_version: s
     return parts._replace(path=path + route, query=urlencode(query)).geturl()
 
 
-def _post(url: str, headers: dict[str, str], body: Frame) -> Frame:
+def _post(url: str, headers: dict[str, str], body: JsonObject) -> ModelResponse:
     with (
         closing(Client("The model endpoint", _ANSWER_SECONDS, proxied=True, retries=_RETRIES)) as client,
         closing(client.send("POST", url, headers, json=body)) as answer,
@@ -116,7 +120,7 @@ def _post(url: str, headers: dict[str, str], body: Frame) -> Frame:
     return {"status": answer.status, "type": answer.headers.get("Content-Type", "application/json"), "text": text}
 
 
-def _overridden(route: str, body: Frame, choices: Frame) -> Frame:
+def _overridden(route: str, body: JsonObject, choices: JsonObject) -> JsonObject:
     body = {**body, **{name: choices[name] for name in ("model", "temperature") if name in choices}}
     if "prompt" not in choices:
         return body

@@ -2,7 +2,7 @@
 
 import re
 
-from agentdebug.launcher.client import Frame
+from agentdebug.runner.protocol.rows import JsonObject
 
 _SHARED = "model temperature top_p stream tools tool_choice service_tier metadata"
 _OPENAI = (
@@ -31,7 +31,7 @@ _CLIENT_TOOL = re.compile(
 )
 
 
-def objection(route: str, body: Frame) -> str:
+def objection(route: str, body: JsonObject) -> str:
     """Returns why the request must not be sent, or an empty string."""
     kinds = [str(tool.get("type") or "custom") if type(tool) is dict else "unknown" for tool in body.get("tools") or ()]
     if hosted := [kind for kind in kinds if not _CLIENT_TOOL.fullmatch(kind)]:
@@ -43,7 +43,7 @@ def objection(route: str, body: Frame) -> str:
     return ""
 
 
-def unstored(route: str, body: Frame) -> Frame:
+def unstored(route: str, body: JsonObject) -> JsonObject:
     """Returns a body that the provider will not keep. OpenAI's Responses API keeps one unless it is told not to."""
     if route == "/responses":
         return {**body, "store": False}

@@ -6,7 +6,7 @@ from itertools import pairwise, zip_longest
 from typing import Any
 
 from agentdebug.core.errors import BadInput
-from agentdebug.launcher.client import Frame
+from agentdebug.runner.protocol.rows import RecordedWrite, TaskRow, Turn, Update
 from checkpoints.doctor.errors import did_not_route
 from checkpoints.forks.inputs.stored_rows import packed
 from checkpoints.history import lineage
@@ -63,13 +63,13 @@ def sequel(reader: Reader, ref: Ref, *, whole: bool) -> list[Header]:
     return headers[: next((n for n, header in enumerate(headers) if n and is_beyond(n, header)), len(headers))]
 
 
-def times(steps: Sequence[Step]) -> dict[int, tuple[float, float]]:
+def times(steps: Sequence[Step]) -> dict[str, tuple[float, float]]:
     """Returns when the tasks of each step began and had ended, by the number of the step that they make."""
     found = {}
     for step, after in zip_longest(steps, steps[1:]):
         if step.time:
             end = after.time if after and after.time and after.header.source == "loop" else step.time
-            found[(step.header.step or 0) + 1] = step.time.timestamp(), max(step.time, end).timestamp()
+            found[str((step.header.step or 0) + 1)] = step.time.timestamp(), max(step.time, end).timestamp()
     return found
 
 
@@ -80,7 +80,7 @@ def turn_began(reader: Reader, header: Header) -> float:
     return moment.timestamp() if (moment := first.time or time_of(first.ref.id)) else 0
 
 
-def recording(reader: Reader, steps: Sequence[Step], levels: Sequence[Header]) -> list[Frame]:
+def recording(reader: Reader, steps: Sequence[Step], levels: Sequence[Header]) -> list[TaskRow]:
     """Returns each task from the start on, with what it wrote. A subgraph's tasks come before their caller."""
     subgraphs = Subgraphs(reader, thread_id := levels[0].ref.thread_id)
     starts = {header.ref.ns: header.ref for header in levels}
@@ -93,7 +93,7 @@ def recording(reader: Reader, steps: Sequence[Step], levels: Sequence[Header]) -
                 found.setdefault(caller, []).append(header)
         return found
 
-    def tasks(steps: Sequence[Step], above: list[Any], run: str) -> Iterator[Frame]:
+    def tasks(steps: Sequence[Step], above: list[Any], run: str) -> Iterator[TaskRow]:
         for step in steps:
             calls = [task for task in step.tasks if task.name == CALL and task.output]
             for task in [*calls, *(task for task in step.tasks if task.planned and not task.edited)]:
@@ -104,7 +104,7 @@ def recording(reader: Reader, steps: Sequence[Step], levels: Sequence[Header]) -
                     inside = _inside(reader, by_caller(ns).get(step.header.ref, []), starts.get(ns))
                     number = ns.rpartition("|")[2]  # of the run, where the task made several
                     yield from tasks(inside, position, f"@{number}" if number.isdigit() else "")
-                yield {"position": position, **_recorded(reader, step, task, is_last=step is steps[-1])}
+                yield _recorded(reader, step, task, position, is_last=step is steps[-1])
 
     return list(tasks(steps, [], ""))
 
@@ -118,7 +118,7 @@ def _inside(reader: Reader, called: list[Header], start: Ref | None) -> list[Ste
     return reader.steps(path[:end], MAX_VALUE_BYTES, as_planned=True)
 
 
-def _recorded(reader: Reader, step: Step, task: Task, *, is_last: bool) -> Frame:
+def _recorded(reader: Reader, step: Step, task: Task, position: list[Any], *, is_last: bool) -> TaskRow:
     stopped = task.questions or task.error is not None
     writes = reader.rows.writes([step.header.ref], 0).get(step.header.ref, []) if stopped else []
     own = {write.channel: _row(write) for write in writes if write.task_id == task.id and write.channel in _CONTROL}
@@ -128,6 +128,7 @@ def _recorded(reader: Reader, step: Step, task: Task, *, is_last: bool) -> Frame
         is_last and did_not_route(task) and (len(step.tasks) == 1 or reader.rows.erred_last(step.header.ref, task.id))
     )
     return {
+        "position": position,
         "writes": list(map(_row, task.output)),
         "finished": task.state == "finished" and not erred,
         "answers": [*filter(None, [own.get(RESUME)]), *loose] if task.questions else [],
@@ -136,9 +137,9 @@ def _recorded(reader: Reader, step: Step, task: Task, *, is_last: bool) -> Frame
     }
 
 
-def turns(reader: Reader, steps: Sequence[Step]) -> list[Frame]:
+def turns(reader: Reader, steps: Sequence[Step]) -> list[Turn]:
     """Returns the user's later inputs, each with the step that it followed."""
-    found = []
+    found: list[Turn] = []
     for before, step in pairwise(steps):
         for body in reader.rows.bodies([step.header.ref] if step.header.source == "input" else []):
             reader.rows.fill([(body, START)], MAX_VALUE_BYTES)
@@ -147,11 +148,11 @@ def turns(reader: Reader, steps: Sequence[Step]) -> list[Frame]:
     return found
 
 
-def updates(steps: Sequence[Step]) -> list[Frame]:
+def updates(steps: Sequence[Step]) -> list[Update]:
     """Returns what callers wrote with `Command(update=…)` or `Command(goto=…)`, each with the step before it."""
     loose = ((step.header.step, write) for step in steps for write in step.loose_writes)
     return [{"after_step": step, **_row(write)} for step, write in loose if write.channel not in _CONTROL]
 
 
-def _row(write: Write) -> Frame:
+def _row(write: Write) -> RecordedWrite:
     return {"task_id": write.task_id, "channel": write.channel, **packed(write.blob)}

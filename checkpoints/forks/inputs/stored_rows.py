@@ -7,7 +7,8 @@ import re
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from agentdebug.launcher.client import Frame
+from agentdebug.runner.protocol.jobs import ThreadCopy
+from agentdebug.runner.protocol.rows import Packed, RecordedWrite, Turn
 from checkpoints.history.storage.decoder import Decoder
 from checkpoints.history.storage.rows import Blob, StoredRows
 from checkpoints.history.values import Value, walk
@@ -20,26 +21,32 @@ Change = Callable[[Blob, str | None], Blob]
 """Takes a value and its channel, which is None for a whole checkpoint."""
 
 
-def packed(blob: Blob) -> Frame:
+def packed(blob: Blob) -> Packed:
     return {"type": blob.type, "data": base64.b64encode(blob.data).decode()}
 
 
-def unpacked(row: Frame) -> Blob:
+def unpacked(row: Packed) -> Blob:
     return Blob(row["type"], base64.b64decode(row["data"]))
 
 
-def recorded_rows(job: Frame) -> list[Frame]:
+def recorded_rows(job: ThreadCopy) -> list[Turn | RecordedWrite]:
     rows = ((*task["writes"], *task["answers"], task.get("question"), task.get("error")) for task in job["recording"])
     return [*job["turns"], *job.get("updates", ()), *(row for own in rows for row in own if row)]
 
 
-def rewrite(start: StoredRows, job: Frame, change: Change) -> None:
+def channel_of(row: Turn | RecordedWrite) -> str:
+    """Returns the channel that a row was written to. A turn has none."""
+    return str(row.get("channel", ""))
+
+
+def rewrite(start: StoredRows, job: ThreadCopy, change: Change) -> None:
     stored: list[Any] = [*start.checkpoints, *start.blobs, *start.writes]
     for row in stored:
         blob = change(Blob(row.type, row.data), getattr(row, "channel", None))
         row.type, row.data = blob.type, bytes(blob.data)
-    for row in recorded_rows(job):
-        row.update(packed(change(unpacked(row), row.get("channel", ""))))
+    for recorded in recorded_rows(job):
+        value: Packed = recorded
+        value.update(packed(change(unpacked(recorded), channel_of(recorded))))
 
 
 def stand_ins(values: Iterable[Value]) -> dict[str, str]:

@@ -1,15 +1,18 @@
 """Runs one lane of a replay, which is the share of its threads that one worker takes."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 
 from agentdebug.access import places
 from agentdebug.access.places import Place
 from agentdebug.core import encryption
 from agentdebug.core.errors import NotFound
-from agentdebug.launcher.client import Frame, run_series
+from agentdebug.launcher.client import SeriesEntry, run_series
 from agentdebug.launcher.projects import load_project
 from agentdebug.masking import mask, mask_text
+from agentdebug.runner.protocol.jobs import SeriesJob
+from agentdebug.runner.protocol.messages import ForkMessage, LiveReply
+from agentdebug.runner.protocol.results import ForkResult, Refused
 from agentdebug.runs.leases import Claim
 from checkpoints.doctor.case import Case
 from checkpoints.doctor.code import against_code
@@ -25,9 +28,6 @@ from checkpoints.history.storage.ids import time_of
 from checkpoints.history.storage.rows import Ref
 from checkpoints.sources.stores import Store
 from checkpoints.threads import examination, secrets
-
-Job = tuple[Frame, Callable[[Frame], None]]
-_REPLAYING = dict.fromkeys(("follow", "replay", "checking", "own_thread_id"), True)
 
 
 class Lane:
@@ -54,9 +54,9 @@ class Lane:
             groups.setdefault(alike, []).append(item)
         for base, items in groups.items():
             with self._bases.opened(base) as told:
-                series = (job for item in items for job in self._jobs_for(item, base))
-                common = {"base": told, "imported_at": self._began[items[0].pk]}
-                run_series(series, self._store.config, self._project, self._claim, self._on_frame, **common)
+                entries = (entry for item in items for entry in self._jobs_for(item, base))
+                series: SeriesJob = {"mode": "series", "base": told, "imported_at": self._began[items[0].pk]}
+                run_series(entries, self._store.config, self._project, self._claim, self._on_message, series)
 
     def _base_of(self, item: Replayed) -> Base:
         with self._store.read() as reader:
@@ -67,17 +67,17 @@ class Lane:
         began = self._began[item.pk] = moment.timestamp() if moment else 0
         return self._bases.of(began, commit_in(first.metadata) or commit_in(head.metadata))
 
-    def _on_frame(self, frame: Frame) -> Frame | None:
-        if frame["type"] == "live":
-            return live.send(self._store.config, frame, {} if self._replay.live else None, self._spend)
-        self._trial.keep(frame)
+    def _on_message(self, message: ForkMessage) -> LiveReply | None:
+        if message["type"] == "live":
+            return live.send(self._store.config, message, {} if self._replay.live else None, self._spend)
+        self._trial.keep(message)
         return None
 
     def _spend(self, budget: int) -> bool:
         self._live_calls += 1
         return self._live_calls <= budget
 
-    def _jobs_for(self, item: Replayed, base: Base) -> Iterator[Job]:
+    def _jobs_for(self, item: Replayed, base: Base) -> Iterator[SeriesEntry]:
         found: list[Verdict] = []
         self._live_calls = 0
         try:
@@ -87,8 +87,13 @@ class Lane:
                 with self._store.read() as reader:
                     start, copied = jobs.copy_of(reader, stretch[0], item.thread_id, path=stretch)
                 self._trial, to_the_head = jobs.Trial(), stretch is stretches.each[-1]
-                job = jobs.runnable(copied, start, self._store.config, jobs.Trial.ID) | _REPLAYING
-                job |= {"began": self._began[item.pk], "gap": stretches.gap, "live": "fallback" * self._replay.live}
+                job = jobs.runnable(copied, start, self._store.config, jobs.Trial.ID)
+                job |= {"follow": True, "replay": True, "checking": True, "own_thread_id": True}
+                job |= {
+                    "began": self._began[item.pk],
+                    "gap": stretches.gap,
+                    "live": "fallback" if self._replay.live else "",
+                }
                 job["last_step"] = (stretch[-1].step or 0) + to_the_head
                 del job["base"], job["imported_at"]  # the process has its own
                 yield job, partial(self._judge, item, copied, base, to_the_head, found)
@@ -96,9 +101,9 @@ class Lane:
                     break
             if head.status != "done" and found[-1].name != "cannot_load":
                 check = partial(self._check_resume, item, found)
-                for job, keep in examination.code_job(self._store, item.thread_id, check):
-                    job["graphs"]["chosen"] = item.graph or job["graphs"]["chosen"]
-                    yield job, keep
+                for examine, keep in examination.code_job(self._store, item.thread_id, check):
+                    examine["graphs"]["chosen"] = item.graph or examine["graphs"]["chosen"]
+                    yield examine, keep
         except NotFound:
             item.delete()
             return
@@ -107,9 +112,15 @@ class Lane:
         self._decide(item, verdict._replace(detail=f"{gap} {verdict.detail}".strip()))
 
     def _judge(
-        self, item: Replayed, copied: Frame, base: Base, to_the_head: bool, found: list[Verdict], result: Frame
+        self,
+        item: Replayed,
+        copied: jobs.Copied,
+        base: Base,
+        to_the_head: bool,
+        found: list[Verdict],
+        result: ForkResult | Refused,
     ) -> None:
-        item.graph = result.get("graph", "")
+        item.graph = "" if "refusal" in result else result["graph"]
         item.encrypted_with = encryption.key_id() if copied["encrypted"] else ""
         if "refusal" in result:
             name = "cannot_load" if result.get("cannot_load") else "unverified"
@@ -121,13 +132,15 @@ class Lane:
             comparison = Comparison(ours, jobs.Trial.ID, reader, item.thread_id, copied)
             if not comparison.source:
                 return found.append(Verdict.because("unverified", "Its history was pruned while it was replayed."))
-            result = {**result, "findings": noticed, "to_the_head": to_the_head}
-            verdict = verdicts.judge(comparison, result, self._trial.steps, from_base=bool(base.changed))
+            result = {**result, "findings": noticed}
+            verdict = verdicts.judge(
+                comparison, result, self._trial.steps, from_base=bool(base.changed), to_the_head=to_the_head
+            )
         if verdict.name != "same" or not item.checkpoint_id:
             item.checkpoint_id = dict(copied["sequel"]).get(verdict.step, copied["sequel"][0][1])
         return found.append(verdict)
 
-    def _check_resume(self, item: Replayed, found: list[Verdict], report: Frame) -> None:
+    def _check_resume(self, item: Replayed, found: list[Verdict], report: examination.CodeReport) -> None:
         item.encrypted_with = encryption.key_id() if report.get("encrypted") else item.encrypted_with
         with self._store.read() as reader, secrets.hiding(reader, self._store.identity, item.thread_id):
             case = Case(reader, item.thread_id, mask, code=report)

@@ -3,7 +3,9 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from agentdebug.launcher.client import Frame
+from agentdebug.runner.protocol.messages import StepReport
+from agentdebug.runner.protocol.results import Ask, Finding, ForkResult
+from agentdebug.runner.protocol.rows import Packed
 from checkpoints.forks.comparison import Comparison
 from checkpoints.forks.findings import UNCHECKED
 from checkpoints.history.values import same
@@ -17,7 +19,7 @@ class Verdict(NamedTuple):
     detail: str = ""
     cause: str = ""  # holds nothing of the one thread, so that threads can be grouped by it
     step: int | None = None  # from which a fork would show it
-    content: Frame | None = None  # the diff of a changed request
+    content: Packed | None = None  # the diff of a changed request
 
     @classmethod
     def because(cls, name: str, detail: str) -> "Verdict":
@@ -29,23 +31,25 @@ def _at(name: str, number: int, text: str, cause: str = "") -> Verdict:
     return Verdict(name, f"Step {number}: {text}", cause or text.rstrip("."), number - 1)
 
 
-def _of(name: str, finding: Frame) -> Verdict:
+def _of(name: str, finding: Finding) -> Verdict:
     if finding["step"] is None:
         return Verdict(name, finding["text"], finding["cause"])
     return _at(name, finding["step"], finding["text"], finding["cause"])._replace(content=finding.get("content"))
 
 
-def _first(findings: Sequence[Frame], *kinds: str) -> Frame | None:
+def _first(findings: Sequence[Finding], *kinds: str) -> Finding | None:
     return next((finding for finding in findings if finding["kind"] in kinds), None)
 
 
-def judge(comparison: Comparison, result: Frame, steps: Sequence[Frame], *, from_base: bool) -> Verdict:
+def judge(
+    comparison: Comparison, result: ForkResult, steps: Sequence[StepReport], *, from_base: bool, to_the_head: bool
+) -> Verdict:
     """Returns the verdict on a stretch.
 
     `steps` are those that the runner reported. With `from_base`, an older form of the code was run too.
     """
     findings = result["findings"]
-    if found := _divergence(comparison, result):
+    if found := _divergence(comparison, result, to_the_head):
         return _explained(found, findings, from_base)
     if ask := next(iter(result["asks"] if result["outcome"] == "needs_answer" else ()), None):
         return _unanswered(ask, findings, max(comparison.fork) + 1)
@@ -57,17 +61,19 @@ def judge(comparison: Comparison, result: Frame, steps: Sequence[Frame], *, from
     return _same(findings, steps, done=not comparison.source[max(comparison.source)].next)
 
 
-def _divergence(comparison: Comparison, result: Frame) -> Verdict | None:
+def _divergence(comparison: Comparison, result: ForkResult, to_the_head: bool) -> Verdict | None:
     """Returns the earliest divergence. What the runner saw inside a step goes before what the step left behind."""
     found = []
     if inner := _first(result["findings"], "diverged"):
         found.append(_of("diverged", inner))
     if outer := comparison.divergence():
         found.append(_at("diverged", outer["step"], outer["text"], f"`{outer['node']}` gives another result"))
-    return min(found, key=lambda verdict: verdict.step or 0) if found else _other_ending(comparison, result)
+    return (
+        min(found, key=lambda verdict: verdict.step or 0) if found else _other_ending(comparison, result, to_the_head)
+    )
 
 
-def _other_ending(comparison: Comparison, result: Frame) -> Verdict | None:
+def _other_ending(comparison: Comparison, result: ForkResult, to_the_head: bool) -> Verdict | None:
     last, end = max(comparison.fork), max(comparison.source)
     ours, theirs = comparison.fork[last], comparison.source[end]
     if result["outcome"] == "needs_answer" and last <= end:
@@ -76,7 +82,7 @@ def _other_ending(comparison: Comparison, result: Frame) -> Verdict | None:
         why = f"raised {result['error']}" if result["outcome"] == "failed" else "asks something new"
         what = f"`{', '.join(ours.next)}` {why}" if ours.next else "the run ends, where the source went on"
         return _at("diverged", last + 1, f"{what}.", what.partition(":")[0])
-    if not result["to_the_head"]:
+    if not to_the_head:
         return None
     nodes = f"`{', '.join(theirs.next)}`"
     if theirs.status == "interrupted":
@@ -86,7 +92,7 @@ def _other_ending(comparison: Comparison, result: Frame) -> Verdict | None:
     return _at("diverged", end + 1, f"{nodes} no longer fails.") if theirs.status == "failed" and last > end else None
 
 
-def _explained(verdict: Verdict, findings: Sequence[Frame], from_base: bool) -> Verdict:
+def _explained(verdict: Verdict, findings: Sequence[Finding], from_base: bool) -> Verdict:
     """Adds what else is known of the step that diverged."""
     here = [finding for finding in findings if finding["step"] == (verdict.step or 0) + 1]
     if reason := _first(here, "request", "changed"):
@@ -101,7 +107,7 @@ def _explained(verdict: Verdict, findings: Sequence[Frame], from_base: bool) -> 
     return verdict._replace(detail=f"{verdict.detail} {finding['text']} {advice}")
 
 
-def _unanswered(ask: Frame, findings: Sequence[Frame], number: int) -> Verdict:
+def _unanswered(ask: Ask, findings: Sequence[Finding], number: int) -> Verdict:
     why = f" {ask['why']}" if "why" in ask else ""
     if ask["kind"] == "node":
         return _at(
@@ -114,7 +120,7 @@ def _unanswered(ask: Frame, findings: Sequence[Frame], number: int) -> Verdict:
     return _at("needs_answer", number, f"{cause}.{why}", cause)
 
 
-def _same(findings: Sequence[Frame], steps: Sequence[Frame], *, done: bool) -> Verdict:
+def _same(findings: Sequence[Finding], steps: Sequence[StepReport], *, done: bool) -> Verdict:
     notes = [] if done else ["It gets as far as the source did."]
     copied = {step["node"] for step in steps if step["how"] == "copied"}
     inferred = {step["node"] for step in steps if any(call["answer"] == "inferred" for call in step["calls"])} - copied

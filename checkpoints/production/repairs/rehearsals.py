@@ -9,9 +9,11 @@ import msgspec
 
 from agentdebug.approvals import review
 from agentdebug.core.errors import Conflict
-from agentdebug.launcher.client import Frame, RunnerRefused, run_job
+from agentdebug.launcher.client import RunnerRefused, run_job
 from agentdebug.launcher.projects import Project, load_project, revision_of
 from agentdebug.masking import mask
+from agentdebug.runner.protocol.jobs import StageJob, ThreadJob
+from agentdebug.runner.protocol.results import StageResult
 from agentdebug.runs.leases import Claim
 from checkpoints.forks.inputs import jobs
 from checkpoints.history import lineage
@@ -52,10 +54,12 @@ def rehearse(subject: str, claim: Claim) -> None:
             reader.rows.stored(runner_input.with_ancestors(reader, parent.header)),
         ]
         base = StoredRows.merged(rows)
-        job = runner_input.job_for(reader, head, _to_build_on(reader, repair, parent, base))
+        job = runner_input.job_for(
+            reader, head, _to_build_on(reader, repair, parent, base), project, store.config.graph
+        )
         rewound = _rewound(reader, repair)
     try:
-        result = run_job(_staging(job, repair, store, project), store.config, project, claim)
+        result = run_job(_staging(job, repair, store), store.config, project, claim)
     except RunnerRefused as refusal:
         with claim.finishing():
             repair.move([RepairState.REHEARSING], RepairState.REFUSED, message=str(refusal), details=refusal.details)
@@ -67,15 +71,24 @@ def rehearse(subject: str, claim: Claim) -> None:
     if result["absorbs"]:
         metadata = {**json.loads(staged.checkpoints[0].metadata), "agentdebug_absorbs": ",".join(result["absorbs"])}
         staged.checkpoints[0].metadata = json.dumps(metadata)
-    repair.rehearsal = mask({key: result[key] for key in ("schema_errors", "invariants")}) | {"rewound": rewound}
-    repair.rehearsal |= {key: result[key] for key in ("replaced", "overruled", "breakpoints")}
+    repair.rehearsal = {
+        **mask({"schema_errors": result["schema_errors"], "invariants": result["invariants"]}),
+        "rewound": rewound,
+        "replaced": result["replaced"],
+        "overruled": result["overruled"],
+        "breakpoints": result["breakpoints"],
+    }
     shown = preview.preview(repair, base, staged, rebuilt)
     _refuse_unsound(repair, shown, result)
     repair.rehearsal["run"] = (
         shown.after.next and _run(repair, store, project, base + staged, result["graph"], claim)
     ) or None
     packed = staged.pack()
-    learnt = {"graph": result["graph"], "containment": result["containment"], "rehearsal": repair.rehearsal}
+    learnt: dict[str, Any] = {
+        "graph": result["graph"],
+        "containment": result["containment"],
+        "rehearsal": repair.rehearsal,
+    }
     learnt |= {
         "revision": repair.revision,
         "approvals_needed": policy.approvals_for(repair.source, shown.touched),
@@ -86,8 +99,7 @@ def rehearse(subject: str, claim: Claim) -> None:
             interventions.open_review(repair, RepairState.REHEARSING, digest_of(repair, packed, rebuilt), **learnt)
 
 
-def _staging(job: Frame, repair: Repair, store: Store, project: Project) -> Frame:
-    asked = ("edits", "as_node", "send_index", "goto", "decided", "migration", "ns", "parent_id", "checkpoint_id")
+def _staging(job: ThreadJob, repair: Repair, store: Store) -> StageJob:
     provenance = {
         "repair": repair.pk,
         "proposer": repair.created_by.name,
@@ -99,9 +111,16 @@ def _staging(job: Frame, repair: Repair, store: Store, project: Project) -> Fram
     }
     return {
         **job,
-        **{name: getattr(repair, name) for name in asked},
         "mode": "stage",
-        "graphs": project.graphs_for(store.config.graph, hint=job["graph_hint"]),
+        "edits": repair.edits,
+        "as_node": repair.as_node,
+        "send_index": repair.send_index,
+        "goto": repair.goto,
+        "decided": repair.decided,
+        "migration": repair.migration,
+        "ns": repair.ns,
+        "parent_id": repair.parent_id,
+        "checkpoint_id": repair.checkpoint_id,
         "invariants": store.config.invariants,
         "provenance": {f"agentdebug_{name}": value for name, value in provenance.items() if value},
     }
@@ -143,7 +162,7 @@ def _rewound(reader: Reader, repair: Repair) -> list[str]:
     ]
 
 
-def _refuse_unsound(repair: Repair, shown: preview.Preview, result: Frame) -> None:
+def _refuse_unsound(repair: Repair, shown: preview.Preview, result: StageResult) -> None:
     if missing := set(shown.after.next) - set(result["next"]):
         raise Conflict(
             f"Today's graph would not run {min(missing)!r}, which is due. Set the state as the node before it."
@@ -168,13 +187,19 @@ def _run(repair: Repair, store: Store, project: Project, rows: StoredRows, graph
             job, store.config, project, claim, trial.keep, stop=lambda: time.monotonic() > deadline, grace=0
         )
     except RunnerRefused as refusal:
-        result = {
+        return {
             "outcome": "stopped",
+            "nodes": _nodes_run(trial),
+            "stopped_at": None,
             "error": f"The copy ran for over {_RUN_SECONDS} s." if time.monotonic() > deadline else str(refusal),
         }
     return {
         "outcome": result["outcome"],
-        "nodes": [step["node"] for step in trial.steps][:50],
-        "stopped_at": next((ask["name"] for ask in result.get("asks", ())), None),
-        "error": result.get("error") or None,
+        "nodes": _nodes_run(trial),
+        "stopped_at": next((ask["name"] for ask in result["asks"]), None),
+        "error": result["error"] or None,
     }
+
+
+def _nodes_run(trial: jobs.Trial) -> list[str]:
+    return [step["node"] for step in trial.steps][:50]

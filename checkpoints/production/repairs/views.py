@@ -9,6 +9,7 @@ from django.shortcuts import redirect, render
 from agentdebug.access import places
 from agentdebug.access.roles import require, requires, user_of
 from agentdebug.masking import mask
+from agentdebug.runner.protocol.rows import Edit
 from agentdebug.web.shortcuts import link, target_of
 from checkpoints.doctor.fixes import Fix
 from checkpoints.history.diffs import Change, apply
@@ -89,7 +90,7 @@ def _as_text(value: Any) -> str:
     return json.dumps(value, indent=2, ensure_ascii=False)
 
 
-def _rows_of(earlier: list[edits.Edit]) -> dict[str, Any]:
+def _rows_of(earlier: list[Edit]) -> dict[str, Any]:
     """Turns edits into the form's rows. A row cannot remove a value or insert an item, so such edits are left out."""
     settable = [
         edit for edit in earlier if edit["kind"] == "changed" or (edit["kind"] == "added" and not edit["inserted"])

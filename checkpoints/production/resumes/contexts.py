@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import lru_cache
+from typing import Any
 
 from django.db.models import Count, Max, Sum
 from django.utils.crypto import salted_hmac
@@ -13,9 +14,9 @@ from agentdebug import config
 from agentdebug.config import SourceConfig
 from agentdebug.core.errors import Problem
 from agentdebug.core.fields import escaped, key_of
-from agentdebug.launcher.client import Frame
 from agentdebug.masking import mask
 from agentdebug.masking.secret_values import secrets_in
+from agentdebug.runner.protocol.results import ContextSchema
 from checkpoints.forks.models import Fork
 from checkpoints.production.models import Resume
 from checkpoints.production.resumes.preflight import Reason
@@ -23,21 +24,21 @@ from checkpoints.production.resumes.preflight import Reason
 _ByThread = dict[tuple[str, str], set[str]]  # the key is the database's key and the thread's id
 
 
-def as_written(resume: Resume, source: SourceConfig) -> Frame | None:
+def as_written(resume: Resume, source: SourceConfig) -> dict[str, Any] | None:
     """Returns the proposal's context laid over the source's, with no variable filled in. None means neither has one."""
     if resume.context is None and source.production.context is None:
         return None
     return {**(source.production.context or {}), **(resume.context or {})}
 
 
-def to_run_with(resume: Resume, source: SourceConfig) -> Frame | None:
+def to_run_with(resume: Resume, source: SourceConfig) -> dict[str, Any] | None:
     """Returns the context for the run. Only the source's variables are filled in, so what was typed stays text."""
     if as_written(resume, source) is None:
         return None
     return {**(source.expand(source.production.context) or {}), **(resume.context or {})}
 
 
-def reasons(resume: Resume, source: SourceConfig, schema: Frame | None) -> Iterator[Reason]:
+def reasons(resume: Resume, source: SourceConfig, schema: ContextSchema | None) -> Iterator[Reason]:
     """Yields the preflight's verdict on the context.
 
     `schema` has the `fields` of the graph's context, and those that are `required`. It is None if the graph takes no
@@ -59,7 +60,7 @@ def reasons(resume: Resume, source: SourceConfig, schema: Frame | None) -> Itera
         yield _what_is_assumed(resume, given, schema["fields"])
 
 
-def _what_is_assumed(resume: Resume, given: Frame, fields: list[str]) -> Reason:
+def _what_is_assumed(resume: Resume, given: dict[str, Any], fields: list[str]) -> Reason:
     shared, defaults = given.keys() - (resume.context or {}).keys(), set(fields) - given.keys()
     notes = [
         f"{heading}: {', '.join(f'`{name}`' for name in sorted(names))}."
@@ -80,9 +81,9 @@ def seal(resume: Resume, source: SourceConfig) -> str:
     return salted_hmac("context of a resume", text, algorithm="sha256").hexdigest()
 
 
-def shown(resume: Resume, source: SourceConfig) -> Frame | None:
+def shown(resume: Resume, source: SourceConfig) -> dict[str, Any] | None:
     """Returns the context as the approver sees it."""
-    masked: Frame | None = mask(as_written(resume, source))
+    masked: dict[str, Any] | None = mask(as_written(resume, source))
     return masked
 
 

@@ -11,8 +11,11 @@ import msgspec
 from agentdebug import config
 from agentdebug.approvals import review
 from agentdebug.core.errors import Conflict, Problem, Stale, Unavailable
-from agentdebug.launcher.client import Frame, run_job
+from agentdebug.launcher.client import run_job
 from agentdebug.launcher.projects import Project, load_project, revision_of, same_code
+from agentdebug.runner.protocol.jobs import ResumeJob, ThreadJob
+from agentdebug.runner.protocol.messages import ResumeMessage, RowsReply
+from agentdebug.runner.protocol.results import GuardedNodes, ResumeResult
 from agentdebug.runs.dispatch import draining
 from agentdebug.runs.leases import OUTAGES, Claim, HandBack
 from checkpoints.history.messages import calls_of
@@ -52,10 +55,10 @@ def identity_of(resume: Resume) -> str:
     return f"{SERVICE} for {resume.created_by.name}"[:150]
 
 
-def job_for(resume: Resume, store: Store, reader: Reader, project: Project) -> Frame:
+def job_for(resume: Resume, store: Store, reader: Reader, project: Project) -> ThreadJob:
     head = reader.head(resume.thread_id)
-    job = runner_input.job_for(reader, head, runner_input.rows_to_continue(reader, head))
-    return {**job, "graphs": project.graphs_for(store.config.graph, resume.graph, hint=job["graph_hint"])}
+    rows = runner_input.rows_to_continue(reader, head)
+    return runner_input.job_for(reader, head, rows, project, store.config.graph, resume.graph)
 
 
 class _Attempt:
@@ -90,7 +93,7 @@ class _Attempt:
         with self._store.read() as reader:
             if not self._again and interventions.went_stale(resume, ResumeState.APPROVED, reader, self._claim):
                 return None
-            job = job_for(resume, self._store, reader, project)
+            thread = job_for(resume, self._store, reader, project)
         stamps = {
             "resume": resume.pk,
             "actor": SERVICE,
@@ -98,12 +101,18 @@ class _Attempt:
             "approver": ",".join(user.name for user in resume.approvers),
             "revision": revision,
         }
-        # An answer is given once. The same id may by now stand for the node's next question.
-        job |= {"mode": "resume", "answers": {} if self._again else resume.answers, "lease": self._lease}
-        job |= {"context": contexts.to_run_with(resume, source), "ledger": fences.description(source)}
-        job["metadata"] = {f"agentdebug_{name}": value for name, value in stamps.items()}
+        job: ResumeJob = {
+            **thread,
+            "mode": "resume",
+            # An answer is given once. The same id may by now stand for the node's next question.
+            "answers": {} if self._again else resume.answers,
+            "lease": self._lease,
+            "context": contexts.to_run_with(resume, source),
+            "ledger": fences.description(source),
+            "metadata": {f"agentdebug_{name}": value for name, value in stamps.items()},
+        }
         try:
-            result = run_job(job, source, project, self._claim, self._on_frame, stop=self._must_stop, grace=math.inf)
+            result = run_job(job, source, project, self._claim, self._on_message, stop=self._must_stop, grace=math.inf)
         except Problem as problem:
             resume.refresh_from_db()
             if isinstance(problem, Unavailable):
@@ -118,11 +127,11 @@ class _Attempt:
             self._killer.cancel()
         return self._conclude(result)
 
-    def _on_frame(self, frame: Frame) -> str | None:
-        if frame["type"] == "starting":
+    def _on_message(self, message: ResumeMessage) -> RowsReply:
+        if message["type"] == "starting":
             self._start()
             return None
-        rows = msgspec.convert(frame["rows"], StoredRows)
+        rows = msgspec.convert(message["rows"], StoredRows)
         self._claim.patiently(lambda: self._save(rows))
         # Never inside a subgraph: the node that called it would run again from its start.
         return "drain" if draining.is_set() and any(not checkpoint.ns for checkpoint in rows.checkpoints) else None
@@ -171,7 +180,7 @@ class _Attempt:
                 return True
         return False
 
-    def _conclude(self, result: Frame) -> None:
+    def _conclude(self, result: ResumeResult) -> None:
         resume = self._resume
         resume.refresh_from_db()
         with source_writes.writing(self._store) as writer:
@@ -248,7 +257,7 @@ class _Attempt:
             self._resume.move(sources, state, identity_of(self._resume), message=message, details=details, steps=steps)
 
 
-def _unrecorded(reader: Reader, head: Step, guarded: Frame) -> set[str]:
+def _unrecorded(reader: Reader, head: Step, guarded: GuardedNodes) -> set[str]:
     """Returns the nodes that may have been running, and may have had an effect that the ledger does not know of.
 
     A node that calls a subgraph may have done anything before or after that call, so it is always among them.

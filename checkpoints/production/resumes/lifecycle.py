@@ -12,9 +12,11 @@ from agentdebug.access.roles import require
 from agentdebug.approvals import review
 from agentdebug.core.errors import Conflict
 from agentdebug.core.fields import key_of
-from agentdebug.launcher.client import Frame, RunnerRefused, run_job
+from agentdebug.launcher.client import RunnerRefused, run_job
 from agentdebug.launcher.projects import load_project, revision_of
 from agentdebug.masking import mask, mask_text
+from agentdebug.runner.protocol.jobs import CheckJob
+from agentdebug.runner.protocol.results import CheckResult
 from agentdebug.runs.leases import Claim
 from agentdebug.runs.queue import cancel as cancel_run
 from agentdebug.runs.queue import enqueue
@@ -80,11 +82,14 @@ def check(subject: str, claim: Claim) -> None:
     with store.read() as reader:
         if interventions.went_stale(resume, ResumeState.CHECKING, reader, claim):
             return
-        job = execution.job_for(resume, store, reader, project) | examination.needs_of(
-            reader, reader.head(resume.thread_id)
-        )
+        job: CheckJob = {
+            **execution.job_for(resume, store, reader, project),
+            **examination.needs_of(reader, reader.head(resume.thread_id)),
+            "mode": "check",
+            "invariants": store.config.invariants,
+        }
     try:
-        result = run_job({**job, "mode": "check", "invariants": store.config.invariants}, store.config, project, claim)
+        result = run_job(job, store.config, project, claim)
     except RunnerRefused as refusal:
         with claim.finishing():
             resume.move([ResumeState.CHECKING], ResumeState.REFUSED, message=str(refusal), details=refusal.details)
@@ -111,7 +116,7 @@ def check(subject: str, claim: Claim) -> None:
         interventions.open_review(resume, ResumeState.CHECKING, review.digest_of("resume", resume.pk, *about), **learnt)
 
 
-def _as_report(resume: Resume, result: Frame) -> Frame:
+def _as_report(resume: Resume, result: CheckResult) -> examination.CodeReport:
     """Puts the runner's result into the form that the doctor takes."""
     broken = [found for found in result["invariants"] if found["after"]]
     at = {"checkpoint_id": resume.head_id, "lasting": True}

@@ -8,7 +8,6 @@ from itertools import islice
 from agentdebug.core import encryption
 from agentdebug.core.errors import Conflict, Problem
 from agentdebug.core.fields import key_of
-from agentdebug.launcher.client import Frame
 from agentdebug.launcher.projects import load_project
 from agentdebug.runs.leases import Claim
 from agentdebug.runs.queue import enqueue, others_wait
@@ -72,7 +71,7 @@ def perform(name: str, claim: Claim) -> None:
             taken[thread.thread_id] = thread
             yield thread.thread_id
 
-    def keep(thread_id: str, report: Frame) -> None:
+    def keep(thread_id: str, report: examination.CodeReport) -> None:
         thread = taken[thread_id]
         thread.code_due, thread.examine_at = False, heads.AT_ONCE
         report = {"head_id": thread.head_id, **report}
