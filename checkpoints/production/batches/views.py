@@ -22,6 +22,7 @@ from checkpoints.production.repairs import lifecycle as repairs
 from checkpoints.production.repairs import preview
 from checkpoints.threads import inbox
 from checkpoints.threads.debugger import changes, editor
+from checkpoints.threads.forms import EditorRowsForm
 from checkpoints.threads.registry import store_named
 
 _PAGE = 25
@@ -55,7 +56,7 @@ def new_batch(request: HttpRequest) -> HttpResponse:
         "fixable": fixable,
         "form": form,
         "what": form["what"].value(),
-        "rows": list(zip(request.POST.getlist("path"), request.POST.getlist("value"), strict=False)) or [("", "")],
+        "rows": EditorRowsForm(request.POST).rows() or [("", "")],
         "typed": {"as_node": form["as_node"].value() or ""},
         "barred": store_named(source).capabilities.repair,
     }
