@@ -54,6 +54,11 @@ def despite_throttling(read: Callable[[], T]) -> T:
     return read()
 
 
+def authorities() -> str | bool:
+    """Returns the file of the certificate authorities that we trust, or True for those that come with requests."""
+    return os.environ.get("REQUESTS_CA_BUNDLE") or ssl.get_default_verify_paths().cafile or True
+
+
 class Client:
     """Sends requests to one server. It follows no redirect and reads no .netrc, so a key goes nowhere else.
 
@@ -65,7 +70,7 @@ class Client:
         self.name, self.seconds, self._proxied = name, seconds, proxied
         self._session = _Session()
         self._session.trust_env = False
-        self._session.verify = os.environ.get("REQUESTS_CA_BUNDLE") or ssl.get_default_verify_paths().cafile or True
+        self._session.verify = authorities()
         self._session.headers["User-Agent"] = "agentdebug"
         for scheme in ("http://", "https://"):
             self._session.mount(scheme, HTTPAdapter(max_retries=retries))

@@ -13,6 +13,7 @@ from django.http import HttpRequest
 from joserfc.errors import JoseError
 
 from agentdebug.config.sign_on import SignOnConfig
+from agentdebug.core import http
 from agentdebug.core.errors import Denied, Unavailable
 
 _ANSWER_SECONDS = 10
@@ -23,12 +24,13 @@ Claims = dict[str, Any]
 
 
 def _client(sign_on: SignOnConfig) -> Any:
-    """A new one each time: sign-ins are rare, and so a changed key or endpoint holds at once."""
+    """Builds a new client for each sign-in. Sign-ins are rare, and so a changed key or endpoint holds at once."""
     issuer, client_id, secret = sign_on.client()
     options = {
         "scope": " ".join(dict.fromkeys(["openid", *sign_on.scopes])),
         "code_challenge_method": "S256",
         "default_timeout": _ANSWER_SECONDS,
+        "verify": http.authorities(),
     }
     discovery = f"{issuer.rstrip('/')}/.well-known/openid-configuration"
     client: Any = OAuth().register(
@@ -58,7 +60,7 @@ def _explained() -> Iterator[None]:
 
 
 def begin(sign_on: SignOnConfig, request: HttpRequest, callback: str, destination: str) -> str:
-    """The provider's page to go to. The session remembers the attempt."""
+    """Returns the address of the provider's sign-in page. The session remembers the attempt."""
     with _explained():
         client = _client(sign_on)
         attempt = client.create_authorization_url(callback)
@@ -67,7 +69,7 @@ def begin(sign_on: SignOnConfig, request: HttpRequest, callback: str, destinatio
 
 
 def finish(sign_on: SignOnConfig, request: HttpRequest) -> tuple[Claims, str]:
-    """What the provider vouches for, and where the person wanted to go."""
+    """Returns what the provider vouches for, and the page to which the person wanted to go."""
     with _explained():
         client = _client(sign_on)
         attempt = client.framework.get_state_data(request.session, request.GET.get("state"))
@@ -92,7 +94,7 @@ def finish(sign_on: SignOnConfig, request: HttpRequest) -> tuple[Claims, str]:
 
 
 def claim(claims: Claims, name: str) -> Any:
-    """A name with dots is a claim of its own, such as a URL, or else a path into one."""
+    """Returns a claim. A name with dots is a claim of its own, such as a URL, or else a path into one."""
     if name in claims:
         return claims[name]
     outer, _, inner = name.partition(".")

@@ -1,6 +1,6 @@
 """Builds the API's OpenAPI document, with each route's errors and the right that the route needs."""
 
-from typing import Any, get_origin, get_type_hints
+from typing import Any
 
 from django.urls import reverse
 from ninja import NinjaAPI
@@ -52,13 +52,5 @@ class DescribedApi(NinjaAPI):
 def _describe(operation: Operation) -> None:
     extra: dict[str, Any] = {"x-right": getattr(operation.view_func, "role", None)}
     if operation.response_models.get(200) is NOT_SET:
-        extra["responses"] = {200: {"content": _content(get_type_hints(operation.view_func).get("return"))}}
+        extra["responses"] = {200: {"content": {"*/*": {"schema": {}}}}}  # a route without a schema is a download
     operation.openapi_extra = {**extra, **(operation.openapi_extra or {})}
-
-
-def _content(returned: Any) -> dict[str, Any]:
-    if returned is Any:
-        return {"application/json": {"schema": {}}}
-    if kind := {dict: "object", list: "array"}.get(get_origin(returned)):
-        return {"application/json": {"schema": {"type": kind}}}
-    return {"*/*": {"schema": {}}}  # a download

@@ -68,6 +68,16 @@ def test_the_document_is_valid_and_gives_each_operation_its_right_reply_and_erro
         assert operation["responses"].keys() >= {"401", "403", "404", "422"}
 
 
+def test_every_reply_but_a_download_has_a_schema():
+    replies = {
+        route: next(reply["content"] for status, reply in operation["responses"].items() if status < 300)
+        for route, operation in reference.routes()
+    }
+    typed = re.compile(r'#/components/schemas/|"additionalProperties": \{"')  # a class, or a mapping with typed values
+    untyped = {route for route, content in replies.items() if not typed.search(json.dumps(content))}
+    assert untyped == {"GET sources/{source}/object/download", "POST forks/{fork_id}/export", "GET audit/export"}
+
+
 def beyond_json(document, known):
     """Requests with half a character, NaN or deep nesting in each field in turn, which schemathesis cannot send."""
     half, deep = "\ud800", json.loads("[" * 300 + "]" * 300)
