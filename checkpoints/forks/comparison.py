@@ -1,6 +1,6 @@
 """Finds where a fork first departs from its source."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import Any
 
@@ -22,14 +22,19 @@ class Comparison:
 
     def __init__(self, ours: Reader, fork_id: str, theirs: Reader, thread_id: str, copied: Copied) -> None:
         self.ours, self.theirs, self._replaced = ours, theirs, copied["replaced"]
-        start = copied["sequel"][0][1]
-        ids = lineage.descent(ours.rows.links(fork_id, ""), start)
-        own = ours.steps(ours.rows.headers([Ref(fork_id, "", id_) for id_ in ids]), 2**16, as_planned=True)
-        # Routing again adds a checkpoint, which stands for the start.
-        rerouted = len(own) > 1 and own[1].header.source == "update"
-        self.fork = {(step.header.step or 0) - rerouted: step for step in own[rerouted:]}
+        self._fork_id, self._thread_id = fork_id, thread_id
+        self.fork = self._own_steps("", copied["sequel"][0][1])
         refs = [Ref(thread_id, "", id_) for _, id_ in copied["sequel"]]
         self.source = {s.header.step or 0: s for s in theirs.steps(theirs.rows.headers(refs), 2**16, as_planned=True)}
+
+    def _own_steps(self, ns: str, start: str) -> dict[int, Step]:
+        ids = lineage.descent(self.ours.rows.links(self._fork_id, ns), start)
+        own = self.ours.steps(
+            self.ours.rows.headers([Ref(self._fork_id, ns, id_) for id_ in ids]), 2**16, as_planned=True
+        )
+        # Routing again adds a checkpoint, which stands for the start.
+        rerouted = len(own) > 1 and own[1].header.source == "update"
+        return {(step.header.step or 0) - rerouted: step for step in own[rerouted:]}
 
     def plain(self, value: Value) -> Value:
         value = without_message_ids(with_stand_ins(value, self._replaced))
@@ -37,8 +42,11 @@ class Comparison:
 
     def changes(self, number: int, theirs: int | None = None) -> Iterator[Change]:
         """Yields the changes from the source's state to the fork's. It ignores message ids, which each run makes up."""
-        old = self.theirs.states.at(self.source[number if theirs is None else theirs].header.ref)
-        return diff(self.plain(old.channels), self.plain(self.ours.states.at(self.fork[number].header.ref).channels))
+        return self._between(self.source[number if theirs is None else theirs], self.fork[number])
+
+    def _between(self, theirs: Step, ours: Step) -> Iterator[Change]:
+        old, new = self.theirs.states.at(theirs.header.ref), self.ours.states.at(ours.header.ref)
+        return diff(self.plain(old.channels), self.plain(new.channels))
 
     def _did_the_same(self, number: int) -> bool:
         """Tells whether both sides made the same changes in this step, which is cheaper than comparing their states."""
@@ -59,27 +67,41 @@ class Comparison:
             ours, theirs = self.fork[number], self.source[number]
             before = self.fork.get(number - 1)
             who = f"`{title_of(ours, before)}`" if before else "The edit"
-            changes = [] if self._did_the_same(number) else list(islice(self.changes(number), 3))
-            if changes:
-                text = f"{who} left another value in {', '.join(f'`{label_of(c.path)}`' for c in changes)}."
-            elif (
-                sorted(ours.next) != sorted(theirs.next) and ours.header.source != "input" and theirs.next != [UNNAMED]
-            ):
-                text = f"{who} led to {_next(ours)}, where the source went to {_next(theirs)}."
-            else:
-                continue
-            return {"step": number, "node": title_of(ours, before) if before else None, "text": text}
+            if what := _difference(ours, theirs, () if self._did_the_same(number) else self.changes(number)):
+                return {"step": number, "node": title_of(ours, before) if before else None, "text": f"{who} {what}."}
         return None
 
-    def ends_alike(self, number: int) -> bool:
-        """Tells whether the fork's head equals the source's step of this number."""
+    def edit_inside(self, ns: str, start: str) -> dict[str, Any] | None:
+        """Returns the difference that an edit made to the subgraph's step at which the fork starts, or None."""
+        headers = self.theirs.rows.headers([Ref(self._thread_id, ns, start)])
+        for theirs in self.theirs.steps(headers, 2**16, as_planned=True):
+            ours = self._own_steps(ns, start)[theirs.header.step or 0]
+            if what := _difference(ours, theirs, self._between(theirs, ours)):
+                return {"step": min(self.fork), "node": None, "text": f"The edit {what}, inside a subgraph."}
+        return None
+
+    def ends_alike(self, number: int, *, tried: bool) -> bool:
+        """Tells whether the fork's head equals the source's step of this number.
+
+        If the fork has `tried` the next step, and failed or asked a question in it, the source must have tried it too.
+        """
         last = max(self.fork)
         return (
             last == number
             and number in self.source
+            and not (tried and number == max(self.source) and all(t.state == "due" for t in self.source[last].tasks))
             and self.fork[last].next == self.source[last].next
             and not any(self.changes(last))
         )
+
+
+def _difference(ours: Step, theirs: Step, changes: Iterable[Change]) -> str:
+    """Says how the fork's step differs from the source's, or returns "" if it does not."""
+    if first := list(islice(changes, 3)):
+        return f"left another value in {', '.join(f'`{label_of(change.path)}`' for change in first)}"
+    if sorted(ours.next) != sorted(theirs.next) and ours.header.source != "input" and theirs.next != [UNNAMED]:
+        return f"led to {_next(ours)}, where the source went to {_next(theirs)}"
+    return ""
 
 
 def _next(step: Step) -> str:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from functools import partial
+from operator import itemgetter
 from typing import Any
 
 import msgspec
@@ -13,7 +14,7 @@ from agentdebug.launcher.client import RunnerRefused, RunnerStopped, run_job
 from agentdebug.launcher.projects import digest_of, load_project, revision_of
 from agentdebug.masking import mask, mask_text
 from agentdebug.runner.protocol.messages import ForkMessage, LiveReply
-from agentdebug.runner.protocol.results import Finding
+from agentdebug.runner.protocol.results import Finding, ForkResult
 from agentdebug.runs.leases import Claim
 from checkpoints.forks.findings import kept
 from checkpoints.forks.inputs import fork_store, jobs, live
@@ -48,7 +49,7 @@ def perform(fork_id: str, claim: Claim) -> None:
         return
     # The same question may come again, and must then be asked again.
     spent = {ask["key"]: ask["asked"] for ask in fork.asks if ask["kind"] == "interrupt" and ask["key"] in fork.answers}
-    noticed = _noticed(fork, result["findings"])
+    noticed = _noticed(fork, [found for found in result["findings"] if found["kind"] != "departed"])
     digests = {name: digest_of(str(project.root / name)) for name in result["files"] if name not in base.changed}
     # A fork that has stopped to ask runs in several parts.
     code = {python: {**fork.base_used.get("code", {}).get(python, {}), **new} for python, new in result["code"].items()}
@@ -63,7 +64,7 @@ def perform(fork_id: str, claim: Claim) -> None:
         "interrupt_answers": [*fork.interrupt_answers, *([asked, fork.answers[key]] for key, asked in spent.items())],
         "graph": result["graph"],
         "containment": result["containment"],
-        **_against_source(fork, result["outcome"], {found["kind"] for found in noticed}),
+        **_against_source(fork, result),
     }
     with claim.finishing():
         fork.move(WORKING, result["outcome"], **outcome)
@@ -118,21 +119,35 @@ def _noticed(fork: Fork, found: list[Finding]) -> list[Finding]:
     return list(distinct.values())[:_MAX_FINDINGS]
 
 
-def _against_source(fork: Fork, outcome: str, kinds: set[str]) -> dict[str, Any]:
+def _against_source(fork: Fork, result: ForkResult) -> dict[str, Any]:
     """Compares a fork with its source. One that follows or was cut short is the same only at the source's end."""
+    outcome = ForkState(result["outcome"])
+    kinds = {found["kind"] for found in (*fork.findings, *result["findings"])}
     try:
         with compared(fork) as comparison:
             if not comparison.source:  # pruned since
                 return {"same_as_source": None}
             whole = fork.follow or outcome in (ForkState.NEEDS_ANSWER, ForkState.FAILED)
-            alike = comparison.ends_alike(max(comparison.source if whole else comparison.fork))
-            found = comparison.divergence()
+            tried = outcome == ForkState.FAILED or (outcome == ForkState.INTERRUPTED and bool(result["asks"]))
+            alike = comparison.ends_alike(max(comparison.source if whole else comparison.fork), tried=tried)
+            edited_inside = fork.ns and (fork.edits or fork.as_node)
+            differences = [
+                comparison.divergence(),
+                comparison.edit_inside(fork.ns, fork.checkpoint_id) if edited_inside else None,
+            ]
     except Problem:  # the source is down or gone
         return {"same_as_source": None}
+    # The runner sees what the states do not show, and may have seen it before the fork stopped to ask.
+    departures: list[dict[str, Any]] = [
+        {"step": found["step"], "node": found["name"], "text": found["text"]}
+        for found in result["findings"]
+        if found["kind"] == "departed"
+    ]
+    first = min(filter(None, [*differences, fork.divergence, *departures]), key=itemgetter("step"), default=None)
     # Changed code that did not run may have given anything.
     unsure = "unverified" in kinds or outcome == ForkState.NEEDS_ANSWER
-    verdict = False if not alike or "diverged" in kinds else None if unsure else True
-    return {"same_as_source": verdict, "divergence": found and {**found, "text": mask_text(found["text"])}}
+    verdict = False if first or not alike or "diverged" in kinds else None if unsure else True
+    return {"same_as_source": verdict, "divergence": first and {**first, "text": mask_text(first["text"])}}
 
 
 def give_up(fork_id: str, problem: Problem) -> None:

@@ -90,7 +90,12 @@ class Agent:
                 if failure.__cause__:  # it is broken, and has not merely moved
                     raise
         if not (thread and self._contained):  # outside the sandbox, nothing is imported on a guess
-            raise CannotLoad(f"Choose the graph with --graph: {', '.join(declared) or 'FILE:EXPRESSION'}.")
+            if declared:
+                raise CannotLoad(f"Choose the graph with {' or '.join(f'--graph {name}' for name in declared)}.")
+            raise CannotLoad(
+                "The project has no langgraph.json that names its graph. Name the graph's file and variable,"
+                " as in --graph ./agent.py:graph for the variable `graph` in agent.py."
+            )
         return Choice(thread, self._load).among(
             declared, self._job["folder"], as_it_ran=self._job.get("as_it_ran", False)
         )

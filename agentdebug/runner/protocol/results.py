@@ -15,7 +15,9 @@ Level = Literal["kernel", "weak"]
 """What enforces the sandbox: the kernel, or only Python's own checks."""
 ForkOutcome = Literal["finished", "failed", "interrupted", "paused", "needs_answer"]
 AskKind = Literal["model", "tool", "node", "interrupt"]
-FindingKind = Literal["diverged", "request", "changed", "unverified", "unknown", "unreproduced", "wrong_base"]
+FindingKind = Literal[
+    "diverged", "departed", "request", "changed", "unverified", "unknown", "unreproduced", "wrong_base"
+]
 
 
 class Ending(TypedDict, total=False):

@@ -22,6 +22,7 @@ from .attempts import Attempt, Steps, Unanswered
 from .comparison import findings
 from .comparison.changes import Changes
 from .comparison.checks import Checks
+from .comparison.departures import Departures
 from .lessons import Lessons
 from .passes import START, Pass, in_a_call
 from .recording import RecordedTask, Recording, digest
@@ -39,6 +40,7 @@ class Experiment(Pass):
         self._lessons, self._wire, self._store = lessons, wire, store
         self.changes = Changes(job, lessons)
         self._checks = Checks(self, lessons, self.changes)
+        self._departures = Departures(self, lessons)
         answers = Answers(self, lessons, self.changes, wire)
         self.model, self.tool, self.embedding, self._fake = answers.model, answers.tool, answers.embedding, answers.fake
         self.asks: dict[str, Ask] = {}
@@ -118,6 +120,7 @@ class Experiment(Pass):
         if lesson and recorded:
             self._checks.different(attempt, lesson, recorded)
             self._on_track &= self.outcome(attempt) is None or self.expected(attempt, recorded) is None
+        self._departures.check(attempt)
         return self._finish(attempt, "ran")
 
     def _copy(self, attempt: Attempt, recorded: RecordedTask) -> bool:
@@ -150,12 +153,16 @@ class Experiment(Pass):
         task, attempt.off_record = attempt.task, True
         if in_a_call(task):
             task.writes.append(("__return__", revive(answer)))
-            return self._finish(attempt, "answered")
-        update = revive({key: value for key, value in answer.items() if key != GOTO})
-        result = Command(update=update, goto=answer[GOTO]) if GOTO in answer else update
-        attempt.task = dataclasses.replace(task, proc=RunnableSequence(RunnableLambda(lambda _: result), *task.writers))
-        yield attempt
-        return self._stop(attempt) if attempt.stopped else self._finish(attempt, "answered")
+        else:
+            update = revive({key: value for key, value in answer.items() if key != GOTO})
+            result = Command(update=update, goto=answer[GOTO]) if GOTO in answer else update
+            proc: Any = RunnableSequence(RunnableLambda(lambda _: result), *task.writers)
+            attempt.task = dataclasses.replace(task, proc=proc)
+            yield attempt
+        if attempt.stopped:
+            return self._stop(attempt)
+        self._departures.check(attempt)
+        return self._finish(attempt, "answered")
 
     def _stop(self, attempt: Attempt) -> Attempt:
         """Ends an attempt at a task that cannot go on until the operator has answered or continued the fork."""

@@ -150,7 +150,7 @@ class Checks:
             return
         if "error" in outcome or "error" in expected:
             attempt.findings.append(changed_error(attempt, expected.get("error", ""), outcome.get("error", "")))
-        elif attempt.outer and not recorded.route and (keys := _differing_keys(outcome, expected)):
+        elif attempt.outer and not recorded.route and (keys := differing_keys(outcome, expected)):
             cause = f"{where(attempt)} left another value in {listed(keys)}"
             attempt.findings.append(finding("diverged", attempt, cause))
         if self._lessons.from_base or self._job["as_it_ran"]:
@@ -186,7 +186,7 @@ def _code_key(attempt: Attempt) -> str:
     return repr(attempt.source_position)
 
 
-def _differing_keys(outcome: Outcome, expected: Outcome) -> list[str]:
+def differing_keys(outcome: Outcome, expected: Outcome) -> list[str]:
     """Returns the state keys that both outcomes wrote, with different values."""
     ours, theirs = outcome.get("writes", {}), expected.get("writes", {})
 
