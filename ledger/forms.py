@@ -9,7 +9,7 @@ from agentdebug.approvals import review
 from agentdebug.approvals.forms import ReviewForm
 from agentdebug.core.errors import BadInput
 from agentdebug.core.parsing import json_or_text
-from agentdebug.web.forms import ExactText, PageForm, WholeNumber
+from agentdebug.web.forms import Action, ExactText, PageForm, WholeNumber
 from ledger import compensations, settlements
 from ledger.models import Compensation, Settlement
 
@@ -119,4 +119,4 @@ BY_ACTION: dict[str, type[CallForm]] = {
 class ActionForm(PageForm):
     """Reads which button was pressed, and so which of the page's forms was sent."""
 
-    action = forms.ChoiceField(choices=[(action, action) for action in BY_ACTION])
+    action = Action(*BY_ACTION)

@@ -5,11 +5,8 @@ from typing import Any, Literal
 from pydantic import Field
 
 from agentdebug.approvals.schemas import ProposalReply
-from agentdebug.web.schemas import Body, Reply
+from agentdebug.web.schemas import Body, Masked, MaskedText, Reply
 
-# Some replies are masked as a whole. If `[masking] keys` names one of their keys, its value is `{"$masked": true}`.
-Masked = dict[Literal["$masked"], bool]
-MaskedText = str | Masked
 _Seconds = int | float | Masked  # since 1970
 
 

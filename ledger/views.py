@@ -97,7 +97,7 @@ def operation_page(request: HttpRequest, source: str, operation_id: str) -> Http
     context |= {"latest": its_settlements.last(), "working": working}
     if settlement := its_settlements.filter(state=SettlementState.PROPOSED).last():
         context |= {"settlement": settlement, "settlement_obstacle": review.obstacle(settlement, user)}
-    return render(request, f"ledger/{kind}.html", context, status=sent.status if sent else 200)
+    return render(request, f"ledger/{kind}.html", context, status=sent.http_status if sent else 200)
 
 
 def _operation(source: SourceConfig, operation_id: str) -> dict[str, Any]:

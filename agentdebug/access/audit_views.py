@@ -20,7 +20,7 @@ _PAGE = 50
 def audit_log(request: HttpRequest) -> HttpResponse:
     form = AuditQuery(request.GET)
     if not form.is_valid():
-        return render(request, "access/audit.html", {"form": form}, status=form.status)
+        return render(request, "access/audit.html", {"form": form}, status=form.http_status)
     search = form.search()
     entries = audit.entries(search, form.cleaned_data["before"], _PAGE + 1, by=user_of(request))
     context = {

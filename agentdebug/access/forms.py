@@ -8,32 +8,8 @@ from django import forms
 from agentdebug import config
 from agentdebug.access import audit
 from agentdebug.access.models import ROLES, Role
-from agentdebug.core.parsing import parse_age, parse_labels, parse_time
-from agentdebug.web.forms import ExactText, PageForm, WholeNumber, field_errors
-
-
-class Action(forms.ChoiceField):
-    """Takes the name of the button that was pressed, and refuses any other."""
-
-    def __init__(self, *names: str, **options: Any) -> None:
-        unknown = "The request names no action that this page has. Reload the page and press one of its buttons."
-        messages = dict.fromkeys(("required", "invalid_choice"), unknown)
-        super().__init__(choices=[(name, name) for name in names], error_messages=messages, **options)
-
-
-class Filter(ExactText):
-    """A small, optional box in a row of filters."""
-
-    def __init__(self, label: str, size: int = 10, **attributes: str) -> None:
-        super().__init__(label=label, required=False, strip=True, widget=forms.TextInput({"size": size, **attributes}))
-
-
-class TimeFilter(Filter):
-    """Takes an age or a time. It stays text, so that an age in a link keeps counting back from the present."""
-
-    def validate(self, value: str) -> None:
-        with field_errors():
-            parse_time(value, "The time")
+from agentdebug.core.parsing import parse_age, parse_labels
+from agentdebug.web.forms import Action, ExactText, Filter, PageForm, TimeFilter, WholeNumber, field_errors
 
 
 class Lifetime(forms.CharField):
@@ -74,7 +50,7 @@ class AuditQuery(PageForm):
 
 
 class NewUserForm(PageForm):
-    action = Action("add", widget=forms.HiddenInput)
+    action = Action("add")
     name = forms.CharField(widget=forms.TextInput({"autocomplete": "off"}))
     role = forms.ChoiceField(choices=Role.choices, initial=Role.VIEWER)
 

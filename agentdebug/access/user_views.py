@@ -10,7 +10,7 @@ from django.utils import timezone
 from agentdebug.access import accounts, forms, grants
 from agentdebug.access.models import Credential, User
 from agentdebug.access.roles import requires, user_of
-from agentdebug.web.forms import PageForm
+from agentdebug.web.forms import PageForm, posted
 from agentdebug.web.shortcuts import link
 
 _FORMS: dict[str, type[PageForm]] = {
@@ -25,14 +25,14 @@ _FORMS: dict[str, type[PageForm]] = {
 
 @requires("admin")
 def user_list(request: HttpRequest) -> HttpResponse:
-    form = forms.NewUserForm(request.POST if request.method == "POST" else None)
+    form = forms.NewUserForm(posted(request))
     if form.is_valid():
         with form.refusals("name"):
             added = accounts.add_user(form.cleaned_data["name"], form.cleaned_data["role"], None, by=user_of(request))
             return redirect(link("user", person=added.name))
     live = Q(grants__expires_at=None) | Q(grants__expires_at__gt=timezone.now())
     users = User.objects.annotate(granted=Count("grants", filter=live)).order_by("-is_active", "name")
-    return render(request, "access/users.html", {"users": users, "form": form}, status=form.status)
+    return render(request, "access/users.html", {"users": users, "form": form}, status=form.http_status)
 
 
 @requires("admin")
@@ -52,7 +52,7 @@ def user_page(request: HttpRequest) -> HttpResponse:
                 context["secret"] = _act(action, form.cleaned_data, person, by=user_of(request))
                 if not context["secret"]:
                     return redirect(request.get_full_path())
-        status = form.status
+        status = form.http_status
     return render(request, "access/user.html", {**context, **holdings(person)}, status=status)
 
 

@@ -1,14 +1,16 @@
 """Defines the base class of every page's form, and the fields that several apps use."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 from django import forms
 from django.core.validators import ProhibitNullCharactersValidator
 from django.forms.renderers import TemplatesSetting
+from django.http import HttpRequest, QueryDict
 
 from agentdebug.core.errors import BadInput, Conflict, Denied, Unavailable
+from agentdebug.core.parsing import parse_time
 
 
 class Renderer(TemplatesSetting):
@@ -24,7 +26,7 @@ class PageForm(forms.Form):
         super().__init__(*arguments, **{"label_suffix": "", **options})
 
     @property
-    def status(self) -> int:
+    def http_status(self) -> int:
         """Returns the HTTP status of a page that shows this form."""
         return self.refused_with if self.errors else 200
 
@@ -43,6 +45,11 @@ class PageForm(forms.Form):
         except (BadInput, Conflict, Denied, Unavailable) as refusal:
             self.refused_with = refusal.status
             self.add_error(field, str(refusal))
+
+
+def posted(request: HttpRequest) -> QueryDict | None:
+    """Returns the data to bind a page's form to. An empty POST is bound too, so that it is refused."""
+    return request.POST if request.method == "POST" else None
 
 
 @contextmanager
@@ -71,3 +78,50 @@ class WholeNumber(forms.IntegerField):
 
     def clean(self, value: Any) -> int:
         return super().clean(value) or 0
+
+
+class Action(forms.ChoiceField):
+    """Takes the name of the button that was pressed, and refuses any other."""
+
+    def __init__(self, *names: str, **options: Any) -> None:
+        unknown = "The request names no action that this page has. Reload the page and press one of its buttons."
+        messages = dict.fromkeys(("required", "invalid_choice"), unknown)
+        choices = [(name, name) for name in names]
+        super().__init__(choices=choices, error_messages=messages, widget=forms.HiddenInput, **options)
+
+
+class Filter(ExactText):
+    """A small, optional box in a row of filters."""
+
+    def __init__(self, label: str, size: int = 10, **attributes: str) -> None:
+        super().__init__(label=label, required=False, strip=True, widget=forms.TextInput({"size": size, **attributes}))
+
+
+class TimeFilter(Filter):
+    """Takes an age or a time. It stays text, so that an age in a link keeps counting back from the present."""
+
+    def validate(self, value: str) -> None:
+        with field_errors():
+            parse_time(value, "The time")
+
+
+class TextList(forms.Field):
+    """Takes every value that was sent under one name. A template writes the inputs itself."""
+
+    widget = forms.SelectMultiple
+
+    def __init__(self) -> None:
+        super().__init__(required=False)
+
+
+class Option(forms.ChoiceField):
+    """Takes one of a few fixed words, or nothing. Its error lists the words."""
+
+    def __init__(self, what: str, words: Iterable[str], **options: Any) -> None:
+        words = [word for word in words if word]
+        super().__init__(
+            choices=[(word, word) for word in words],
+            required=False,
+            error_messages={"invalid_choice": f"The {what} must be one of: {', '.join(words)}."},
+            **options,
+        )

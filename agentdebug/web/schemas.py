@@ -1,13 +1,16 @@
 """Defines the schemas that the routes of the JSON API share."""
 
 import json
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal, TypeAlias
 
 from ninja import Schema
 from pydantic import ConfigDict, Field, field_validator
 
 Limit = Annotated[int, Field(ge=1, le=1000)]
 Offset = Annotated[int, Field(ge=0, lt=2**62)]
+# If `[masking] keys` names a key of a reply, its value is `{"$masked": true}`.
+Masked: TypeAlias = dict[Literal["$masked"], Literal[True]]
+MaskedText: TypeAlias = str | Masked
 
 
 class Body(Schema):

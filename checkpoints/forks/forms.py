@@ -5,17 +5,17 @@ from functools import partial
 from typing import Any
 
 from django import forms
-from django.http import HttpRequest, QueryDict
+from django.http import QueryDict
 
 from agentdebug.core.parsing import json_or_text, parse_context
-from agentdebug.web.forms import ExactText, PageForm, WholeNumber, field_errors
+from agentdebug.web.forms import Action, ExactText, PageForm, TextList, WholeNumber, field_errors
 from checkpoints.forks.inputs import bases, fakes
 from checkpoints.forks.lifecycle import Experiment
 from checkpoints.forks.models import AT_ONCE, ONE_STEP
 from checkpoints.forks.replays.lifecycle import BAD_COUNT, MAX_LISTED
 from checkpoints.history.steps import STATUSES
 from checkpoints.history.values import Value
-from checkpoints.threads.debugger import editor
+from checkpoints.threads.forms import EditorRowsForm
 
 _LIVE_CHOICES = ("prompt", "model", "temperature", "max_calls")
 _ANSWER = "answer-"
@@ -38,21 +38,6 @@ class ParsedText(ExactText):
             return self.parse(super().clean(value))
 
 
-def _actions(*names: str) -> forms.ChoiceField:
-    """Returns the field for the button that was pressed. A template writes its buttons by hand."""
-    unknown = "The form does not say what to do. Reload the page, and press one of its buttons."
-    return forms.ChoiceField(
-        choices=[(name, name) for name in names],
-        widget=forms.HiddenInput,
-        error_messages={"required": unknown, "invalid_choice": unknown},
-    )
-
-
-def _column() -> forms.Field:
-    """Returns a field that has one value for each row of a table."""
-    return forms.Field(required=False, widget=forms.SelectMultiple)
-
-
 class ForkListQuery(PageForm):
     source = ExactText(required=False)
     id = ExactText(required=False)
@@ -73,31 +58,17 @@ class ForkQuery(PageForm):
     number = WholeNumber()
 
 
-class EditorForm(PageForm):
-    """The base of a form with the editor's rows of paths and values. `value` is cleaned into the values by path."""
-
-    value = _column()
-
-    def __init__(self, request: HttpRequest, *arguments: Any, **options: Any) -> None:
-        super().__init__(*arguments, **options)
-        self.request = request
-
-    def clean_value(self) -> dict[str, Value]:
-        with field_errors():
-            return editor.typed_values(self.request)
-
-
 class FakeSetForm(PageForm):
     """Reads the button that fills a saved set of fakes into the form for a new fork."""
 
     use_set = ExactText(required=False)
 
 
-class NewForkForm(EditorForm):
-    action = _actions("run", "pause")
+class NewForkForm(EditorRowsForm):
+    action = Action("run", "pause")
     as_node = ExactText(required=False, strip=True)
     # The rows of fakes. `result` is cleaned into the fakes by tool.
-    tool, when, kind, result = _column(), _column(), _column(), _column()
+    tool, when, kind, result = TextList(), TextList(), TextList(), TextList()
     save_as = ExactText(
         required=False,
         strip=True,
@@ -154,7 +125,7 @@ class NewForkForm(EditorForm):
 
     def unsent(self) -> "NewForkForm":
         """Returns a form that shows all that was typed into this one, and checks none of it."""
-        return NewForkForm(self.request, initial={field.name: field.value() for field in self})
+        return NewForkForm(initial={field.name: field.value() for field in self})
 
     def clean_result(self) -> dict[str, Value]:
         with field_errors():
@@ -185,7 +156,7 @@ class NewForkForm(EditorForm):
 class SteerForm(PageForm):
     """Answers a fork and lets it go on, or cancels or deletes it. Each of the fork's `asks` gets a field."""
 
-    action = _actions("continue", "step", "to_node", "cancel", "delete")
+    action = Action("continue", "step", "to_node", "cancel", "delete")
     node = ExactText(
         required=False,
         strip=True,
@@ -230,11 +201,11 @@ class SteerForm(PageForm):
         return places.get(self.cleaned_data["action"], "")
 
 
-class ExportForm(EditorForm):
+class ExportForm(EditorRowsForm):
     outcome = forms.ChoiceField(label="The run")
 
-    def __init__(self, request: HttpRequest, *arguments: Any, is_paused: bool, **options: Any) -> None:
-        super().__init__(request, *arguments, **options)
+    def __init__(self, *arguments: Any, is_paused: bool, **options: Any) -> None:
+        super().__init__(*arguments, **options)
         outcome = self.fields["outcome"]
         assert isinstance(outcome, forms.ChoiceField)
         outcome.choices = [
@@ -248,9 +219,7 @@ class ExportForm(EditorForm):
 class NewReplayForm(PageForm):
     # This is no ChoiceField, so that a source on which the user lacks the role is denied, and audited.
     source = forms.CharField(widget=forms.Select)
-    thread_status = forms.ChoiceField(
-        required=False, label="Status", choices=[("", "any"), *((name, name) for name in STATUSES[:4])]
-    )
+    status = forms.ChoiceField(required=False, choices=[("", "any"), *((name, name) for name in STATUSES[:4])])
     limit = forms.IntegerField(
         label="The newest",
         initial=100,
@@ -277,4 +246,4 @@ class ReplayQuery(PageForm):
 
 
 class CancelForm(PageForm):
-    action = _actions("cancel")
+    action = Action("cancel")

@@ -5,11 +5,10 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from agentdebug.web.schemas import Body, Reply
+from agentdebug.web.schemas import Body, Masked, MaskedText, Reply
 from checkpoints.forks.models import AT_ONCE, ONE_STEP
 from checkpoints.forks.states import ForkState, ReplayState
 from checkpoints.threads.schemas import ThreadChangeReply
-from ledger.schemas import Masked, MaskedText
 
 _Decoded = str | dict[str, Any]  # text, or a form such as {"$masked": true} that stands for it
 

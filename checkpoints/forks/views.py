@@ -2,9 +2,10 @@
 
 import json
 from itertools import islice
+from operator import itemgetter
 from typing import Any
 
-from django.http import HttpRequest, HttpResponse, QueryDict
+from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django_htmx.http import HttpResponseClientRefresh
 
@@ -16,6 +17,7 @@ from agentdebug.access.reads import note_read
 from agentdebug.access.roles import allowed, require, requires, user_of
 from agentdebug.core.errors import BadInput, Conflict, Unavailable
 from agentdebug.masking import mask, scrub
+from agentdebug.web.forms import posted
 from agentdebug.web.shortcuts import link, target_of
 from checkpoints.doctor.case import WRITE_BYTES
 from checkpoints.forks import findings, forms, lifecycle, visibility
@@ -67,7 +69,7 @@ def new_fork(request: HttpRequest) -> HttpResponse:
     context, production = editor.context(request, source, thread_id, at), lifecycle.production_of(source, thread_id)[0]
     live, status = config.source(production).sandbox.live, 200
     initial = {"follow": asked["follow"], "base": asked["base"], "max_calls": live.max_calls}
-    form = forms.NewForkForm(request, _posted(request), initial=initial)
+    form = forms.NewForkForm(posted(request), initial=initial)
     rows = form.fake_rows()
     try:
         if name := forms.FakeSetForm(request.POST).checked()["use_set"]:
@@ -83,11 +85,7 @@ def new_fork(request: HttpRequest) -> HttpResponse:
     context |= {"form": form, "fakes": rows or [fakes.Row()], "live": live}
     context["may_save"] = allowed(user, "operator", Place(production))
     context["memory_url"] = allowed(user, "memory", Place(production)) and link("memories", production)
-    return render(request, "forks/new.html", context, status=form.status if form.errors else status)
-
-
-def _posted(request: HttpRequest) -> QueryDict | None:
-    return request.POST if request.method == "POST" else None
+    return render(request, "forks/new.html", context, status=form.http_status if form.errors else status)
 
 
 def _create(form: forms.NewForkForm, production: str, start: Ref, source: str, user: User) -> Fork | None:
@@ -114,7 +112,7 @@ def fork_page(request: HttpRequest) -> HttpResponse:
         note_read(user_of(request), config.SANDBOX_SOURCE, fork.pk)
         return render(request, "forks/_step.html", lifecycle.step_detail(fork, asked["number"]))
     asks = lifecycle.asks_of(fork)
-    form = forms.SteerForm(asks, _posted(request))
+    form = forms.SteerForm(asks, posted(request))
     if form.is_valid():
         with form.refusals():
             return _steer(fork, form, user_of(request))
@@ -137,7 +135,7 @@ def fork_page(request: HttpRequest) -> HttpResponse:
         "remembered": fork_store.changes(fork)[-_WRITES_SHOWN:],
     }
     response = page.respond(request, config.SANDBOX_SOURCE, "forks/fork.html", **context)
-    response.status_code = form.status if form.errors else response.status_code
+    response.status_code = form.http_status if form.errors else response.status_code
     return response
 
 
@@ -158,14 +156,17 @@ def comparison_page(request: HttpRequest) -> HttpResponse:
     fork = _asked_for(request)
     name, thread_id = fork.copied_from
     with compared(fork) as comparison:
-        found, shared = comparison.divergence(), comparison.fork.keys() & comparison.source.keys()
+        in_state, shared = comparison.divergence(), comparison.fork.keys() & comparison.source.keys()
+        # The fork's own record knows of errors and questions too, which the states do not show.
+        found = min(filter(None, [in_state, fork.divergence]), key=itemgetter("step"), default=None)
         first = found["step"] if found else max(shared, default=0)
         numbers = sorted(n for n in comparison.fork.keys() | comparison.source.keys() if n >= first)
         sides = [
             _column(comparison.theirs, comparison.source, numbers, name),
             _column(comparison.ours, comparison.fork, numbers, config.SANDBOX_SOURCE),
         ]
-        differences = list(islice(comparison.changes(first), changes.CHANGES_SHOWN)) if found else []
+        shows = found and found is in_state
+        differences = list(islice(comparison.changes(first), changes.CHANGES_SHOWN)) if shows else []
     for opened in ((name, thread_id), (config.SANDBOX_SOURCE, fork.pk)):
         note_read(user_of(request), *opened)
     context = {
@@ -196,7 +197,7 @@ def export_page(request: HttpRequest) -> HttpResponse:
     fork = _asked_for(request)
     if request.method != "POST" and target_of(request) is not None:
         return editor.respond(request, config.SANDBOX_SOURCE, fork.pk, "")
-    form = forms.ExportForm(request, _posted(request), is_paused=fork.state == ForkState.PAUSED)
+    form = forms.ExportForm(posted(request), is_paused=fork.state == ForkState.PAUSED)
     if form.is_valid():
         with form.refusals():
             outcome, values = form.cleaned_data["outcome"], form.cleaned_data["value"]
@@ -207,7 +208,7 @@ def export_page(request: HttpRequest) -> HttpResponse:
         form.initial["outcome"] = expected["outcome"]
         rows = [(path, json.dumps(value, ensure_ascii=False)) for path, value in expected["values"].items()]
         context["rows"] = rows or [("", "")]
-    return render(request, "forks/export.html", {**context, "fork": fork, "form": form}, status=form.status)
+    return render(request, "forks/export.html", {**context, "fork": fork, "form": form}, status=form.http_status)
 
 
 def download(fork: Fork, archive: bytes) -> HttpResponse:

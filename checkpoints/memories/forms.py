@@ -1,7 +1,6 @@
 """The forms of the pages for long-term memory."""
 
-from agentdebug.access.forms import Action
-from agentdebug.web.forms import ExactText, PageForm, WholeNumber
+from agentdebug.web.forms import Action, ExactText, PageForm, WholeNumber
 
 
 class MemoryListQuery(PageForm):

@@ -2,8 +2,7 @@
 
 from pydantic import Field
 
-from agentdebug.web.schemas import Reply
-from checkpoints.threads.schemas import Masked
+from agentdebug.web.schemas import Masked, Reply
 
 
 class ObjectReply(Reply):

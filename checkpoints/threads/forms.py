@@ -1,40 +1,24 @@
 """The forms of the inbox, the thread list, the debugger and the editor."""
 
-from collections.abc import Iterable
-from typing import Any
-
 from django import forms
 
-from agentdebug.access.forms import Action, Filter, TimeFilter
 from agentdebug.core.parsing import parse_json, parse_labels
-from agentdebug.web.forms import ExactText, PageForm, WholeNumber, field_errors
+from agentdebug.web.forms import (
+    Action,
+    ExactText,
+    Filter,
+    Option,
+    PageForm,
+    TextList,
+    TimeFilter,
+    WholeNumber,
+    field_errors,
+)
 from checkpoints.history.steps import STATUSES
 from checkpoints.history.values import Value
 from checkpoints.threads.debugger.view import FILTERS, TABS
 from checkpoints.threads.inbox import TRENDS
 from checkpoints.threads.index.thread_list import SORTS
-
-
-class TextList(forms.Field):
-    """Takes every value that was sent under one name. A template writes the inputs itself."""
-
-    widget = forms.SelectMultiple
-
-    def __init__(self) -> None:
-        super().__init__(required=False)
-
-
-class Option(forms.ChoiceField):
-    """Takes one of a few fixed words, or nothing. Its error lists the words."""
-
-    def __init__(self, what: str, words: Iterable[str], **options: Any) -> None:
-        words = [word for word in words if word]
-        super().__init__(
-            choices=[(word, word) for word in words],
-            required=False,
-            error_messages={"invalid_choice": f"The {what} must be one of: {', '.join(words)}."},
-            **options,
-        )
 
 
 class InboxQuery(PageForm):
@@ -49,7 +33,7 @@ class MuteForm(PageForm):
 class ThreadListQuery(PageForm):
     """Reads the filters of the thread list. `open` is set by the search box in the header of every page."""
 
-    status = Option("status", STATUSES, widget=forms.HiddenInput)  # type: ignore[assignment]
+    status = Option("status", STATUSES, widget=forms.HiddenInput)
     group = WholeNumber(
         widget=forms.HiddenInput,
         error_messages=dict.fromkeys(("invalid", "min_value", "max_value"), "The group must be a whole number."),
@@ -108,7 +92,7 @@ class DebuggerQuery(StepQuery):
 
 
 class RevealForm(PageForm):
-    action = Action("reveal", widget=forms.HiddenInput)
+    action = Action("reveal")
     reason = ExactText(label="Why you need it", help_text="Optional. The audit log shows it.", required=False)
     number = WholeNumber(required=True, error_messages={"required": "Press Reveal beside the value that you need."})
 
@@ -119,7 +103,7 @@ class EditorQuery(PageForm):
 
 
 class EditorRowsForm(PageForm):
-    """Reads the editor's rows, each of which has a path and a value in JSON."""
+    """Reads the editor's rows, each with a path and a value in JSON. `value` is cleaned into the values by path."""
 
     path = TextList()
     value = TextList()
@@ -128,7 +112,7 @@ class EditorRowsForm(PageForm):
         """Returns the rows as they were typed."""
         return list(zip(self["path"].data or (), self["value"].data or (), strict=False))
 
-    def clean(self) -> dict[str, Any]:
+    def clean_value(self) -> dict[str, Value]:
         values: dict[str, Value] = {}
         for typed_path, text in self.rows():
             if path := typed_path.strip():
@@ -136,4 +120,4 @@ class EditorRowsForm(PageForm):
                     values[path] = parse_json(text, f"The value for {path}")
             elif text.strip():
                 raise forms.ValidationError(f"Give the path for the value {text.strip()[:40]!r}.")
-        return {**self.cleaned_data, "values": values}
+        return values

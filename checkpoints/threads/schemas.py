@@ -3,18 +3,15 @@
 A field with a default is absent from some replies, so a route that returns one sets `exclude_unset=True`.
 """
 
-from typing import Any, Literal, Self, TypeAlias
+from typing import Any, Literal, Self
 
 from pydantic import Field
 
-from agentdebug.web.schemas import Body, Reply
+from agentdebug.web.schemas import Body, Masked, Reply
 from checkpoints.doctor.findings import Severity
 from checkpoints.history.deltas import Caveat
 from checkpoints.history.steps import Status
 from checkpoints.threads.inbox import IndexStatus
-
-Masked: TypeAlias = dict[Literal["$masked"], Literal[True]]
-"""Stands in place of a value that masking hides whole."""
 
 
 class IndexProgressReply(Reply):

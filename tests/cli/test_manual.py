@@ -89,7 +89,7 @@ def test_the_configuration_page_lists_every_variable():
     listed = set(re.findall(r"`([A-Z0-9_]+)`", first_cells))
     code = "\n".join(file.read_text() for file in [*CODE, *TEMPLATES] if file.parent.name != "demo")
     ours = set(re.findall(r'"(AGENTDEBUG(?:_[A-Z_]+)?)"', code))
-    others = set(re.findall(r'(?:environ\.get\(|getenv\(|environ\[)"([A-Z0-9_]+)"(?!\] =)', code))
+    others = set(re.findall(r'(?:os\.environ\.get\(|os\.getenv\(|os\.environ\[)"([A-Z0-9_]+)"(?!\] =)', code))
     assert {name for name in listed if name.startswith("AGENTDEBUG")} == ours
     assert "LANGGRAPH_AES_KEY" in others and others - listed == set()
 

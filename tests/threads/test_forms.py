@@ -59,7 +59,7 @@ def test_a_value_is_revealed_only_by_a_post_that_names_it(site, tmp_path):
 
 
 def test_the_editor_skips_empty_rows_and_refuses_a_value_without_a_path():
-    assert EditorRowsForm(QueryDict("path=+cents&value=5&path=&value=")).checked()["values"] == {"cents": 5}
+    assert EditorRowsForm(QueryDict("path=+cents&value=5&path=&value=")).checked()["value"] == {"cents": 5}
     refused = EditorRowsForm(QueryDict("path=&value=5"))
     with pytest.raises(BadInput, match="Give the path"):
         refused.checked()

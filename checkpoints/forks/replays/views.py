@@ -10,6 +10,7 @@ from agentdebug import config
 from agentdebug.access import places
 from agentdebug.access.places import Place
 from agentdebug.access.roles import allowed, requires, user_of
+from agentdebug.web.forms import posted
 from agentdebug.web.shortcuts import link, target_of
 from checkpoints.forks import findings, forms, visibility
 from checkpoints.forks import lifecycle as forks
@@ -26,12 +27,12 @@ def replay_list(request: HttpRequest) -> HttpResponse:
     user = user_of(request)
     runnable = [name for name, source in config.sources().items() if source.project]
     sources = [name for name in runnable if allowed(user, "operator", Place(name))]
-    form = forms.NewReplayForm(sources, request.POST if request.method == "POST" else None)
+    form = forms.NewReplayForm(sources, posted(request))
     if form.is_valid():
         asked = form.cleaned_data
         with form.refusals():
             replay = replays.of_listed(
-                asked["source"], asked["thread_status"], asked["limit"], by=user, base=asked["base"], live=asked["live"]
+                asked["source"], asked["status"], asked["limit"], by=user, base=asked["base"], live=asked["live"]
             )
             return redirect("replay", replay.pk)
     context = {
@@ -41,7 +42,7 @@ def replay_list(request: HttpRequest) -> HttpResponse:
         "has_code": bool(runnable),
         "has_live": any(config.source(name).sandbox.live.url for name in runnable),
     }
-    return render(request, "forks/replays.html", context, status=form.status)
+    return render(request, "forks/replays.html", context, status=form.http_status)
 
 
 @requires("viewer", on=places.record(Replay, "replay_id"))

@@ -10,13 +10,13 @@ from agentdebug.access import places
 from agentdebug.access.reads import note_read
 from agentdebug.access.roles import requires, user_of
 from agentdebug.masking import mask
+from agentdebug.web.forms import posted
 from agentdebug.web.shortcuts import link
 from checkpoints.doctor.fixes import FIXABLE
 from checkpoints.production.batches import lifecycle as batches
 from checkpoints.production.batches import proposals, shapes
 from checkpoints.production.batches.forms import BatchForm, MembersQuery, NewBatchQuery
 from checkpoints.production.common import review_page
-from checkpoints.production.common.forms import posted
 from checkpoints.production.models import Batch, BatchState, Member, RepairState
 from checkpoints.production.repairs import lifecycle as repairs
 from checkpoints.production.repairs import preview
@@ -60,7 +60,7 @@ def new_batch(request: HttpRequest) -> HttpResponse:
         "typed": {"as_node": form["as_node"].value() or ""},
         "barred": store_named(source).capabilities.repair,
     }
-    return render(request, "repairs/new_batch.html", context, status=form.status)
+    return render(request, "repairs/new_batch.html", context, status=form.http_status)
 
 
 def _asked(request: HttpRequest, given: dict[str, Any], check: str) -> tuple[str, dict[str, Any]]:

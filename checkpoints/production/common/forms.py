@@ -4,31 +4,15 @@ from collections.abc import Iterable
 from typing import Any
 
 from django import forms
-from django.http import HttpRequest, QueryDict
+from django.http import QueryDict
 
 from agentdebug.approvals import review
 from agentdebug.approvals.forms import ReviewForm
-from agentdebug.web.forms import ExactText, PageForm, WholeNumber, field_errors
-
-
-def posted(request: HttpRequest) -> QueryDict | None:
-    """Returns the data to bind a page's form to. An empty POST is bound too, so that it is refused."""
-    return request.POST if request.method == "POST" else None
+from agentdebug.web.forms import Action, ExactText, PageForm, WholeNumber, field_errors
 
 
 def code_box(rows: int, **attributes: str) -> forms.Textarea:
     return forms.Textarea({"class": "mono", "rows": rows, **attributes})
-
-
-def action_field(*names: str, required: bool = True) -> forms.ChoiceField:
-    """Returns the field for the button that was pressed. Its error is shown at the top of the page."""
-    unknown = "The form named no action that this page has. Reload the page and try again."
-    return forms.ChoiceField(
-        choices=[(name, name) for name in names],
-        widget=forms.HiddenInput,
-        error_messages={"required": unknown, "invalid_choice": unknown},
-        required=required,
-    )
 
 
 class ReasonField(ExactText):
@@ -78,4 +62,4 @@ class ProposalForm(ReviewForm):
 
     def __init__(self, data: QueryDict | None, more_actions: Iterable[str]) -> None:
         super().__init__(data)
-        self.fields["action"] = action_field("approve", "reject", *more_actions)
+        self.fields["action"] = Action("approve", "reject", *more_actions)

@@ -13,8 +13,9 @@ from agentdebug.access.reads import note_read
 from agentdebug.access.roles import user_of
 from agentdebug.approvals import review
 from agentdebug.approvals.models import Proposal
+from agentdebug.web.forms import posted
 from agentdebug.web.shortcuts import link, target_of
-from checkpoints.production.common.forms import ProposalForm, WatchQuery, posted
+from checkpoints.production.common.forms import ProposalForm, WatchQuery
 
 Actions = Mapping[str, Callable[..., Proposal | None]]
 
@@ -55,7 +56,7 @@ def respond(
         "may_reject": review.may_reject(item, user),
         "thread_url": link("thread", item.source, id=item.thread_id),
     }
-    return render(request, f"repairs/{item.kind}.html", shown, status=form.status)
+    return render(request, f"repairs/{item.kind}.html", shown, status=form.http_status)
 
 
 def _version(item: Proposal, progress: str) -> str:

@@ -8,12 +8,9 @@ from typing import TypeAlias
 from pydantic import Field
 
 from agentdebug.approvals.schemas import ProposalReply
-from agentdebug.web.schemas import Body
-from checkpoints.threads.schemas import Masked
+from agentdebug.web.schemas import Body, Masked, MaskedText
 
-# Some parts of a reply are masked as a whole. A masking rule for a key such as `name` then hides our field too.
-Text: TypeAlias = str | Masked
-Texts: TypeAlias = list[Text] | Masked
+Texts: TypeAlias = list[MaskedText] | Masked
 
 
 class ThreadRequest(Body):

@@ -7,8 +7,9 @@ from django_htmx.http import HttpResponseClientRefresh
 
 from agentdebug.access import places
 from agentdebug.access.roles import may, requires, user_of
+from agentdebug.web.forms import posted
 from agentdebug.web.shortcuts import link, target_of
-from checkpoints.production.common.forms import ThreadQuery, posted
+from checkpoints.production.common.forms import ThreadQuery
 from checkpoints.production.models import FenceChange, FenceChangeState
 from checkpoints.production.quarantine import lifecycle as quarantines
 from checkpoints.production.quarantine.forms import FenceForm, QuarantineForm
@@ -40,7 +41,7 @@ def protection_page(request: HttpRequest, source: str) -> HttpResponse:
             return redirect(request.path)
     context = {**quarantines.protection(store), "quarantined": quarantines.of_source(store), "change": change}
     context |= {"form": form, "may_change": may(request, "admin")}
-    return render(request, "repairs/protection.html", context, status=form.status)
+    return render(request, "repairs/protection.html", context, status=form.http_status)
 
 
 @requires("viewer", on=places.thread)

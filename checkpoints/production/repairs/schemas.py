@@ -5,11 +5,11 @@ from typing import Any, Literal, Self
 from pydantic import Field
 
 from agentdebug.masking import mask
-from agentdebug.web.schemas import Body, Reply
+from agentdebug.web.schemas import Body, Masked, MaskedText, Reply
 from checkpoints.doctor.fixes import Fix
-from checkpoints.production.common.schemas import InterventionReply, Text, Texts, ThreadRequest
+from checkpoints.production.common.schemas import InterventionReply, Texts, ThreadRequest
 from checkpoints.threads.documents import change_json
-from checkpoints.threads.schemas import Masked, ThreadChangeReply
+from checkpoints.threads.schemas import ThreadChangeReply
 
 
 class RepairRequest(ThreadRequest):
@@ -35,10 +35,10 @@ class RepairFixReply(Reply):
 
     id: str
     check: str
-    title: Text
-    as_node: Text | None
-    at: Text | None = Field(description="The checkpoint that the fix goes back to.")
-    needs: Text | None = Field(description="What the proposer has to supply by setting a value.")
+    title: MaskedText
+    as_node: MaskedText | None
+    at: MaskedText | None = Field(description="The checkpoint that the fix goes back to.")
+    needs: MaskedText | None = Field(description="What the proposer has to supply by setting a value.")
     editable: Texts = Field(description="The paths that the proposer may want to word differently.")
     changes: list[ThreadChangeReply]
 
@@ -57,26 +57,26 @@ class RepairEditReply(Reply):
 
 
 class RepairSchemaErrorReply(Reply):
-    path: Text
-    message: Text
+    path: MaskedText
+    message: MaskedText
     new: bool = Field(description="It is false if the state had this error before the repair.")
 
 
 class RepairInvariantReply(Reply):
     """`before` and `after` say how the invariant is broken. Each is null where it holds."""
 
-    name: Text
-    before: Text | None
-    after: Text | None
+    name: MaskedText
+    before: MaskedText | None
+    after: MaskedText | None
 
 
 class RepairTrialReply(Reply):
     """A copy of the repaired thread was run in the sandbox, and this is how far it got."""
 
-    outcome: Text
+    outcome: MaskedText
     nodes: Texts
-    stopped_at: Text | None = Field(description="The tool or model that only production can answer.")
-    error: Text | None
+    stopped_at: MaskedText | None = Field(description="The tool or model that only production can answer.")
+    error: MaskedText | None
 
 
 class RepairRehearsalReply(Reply):

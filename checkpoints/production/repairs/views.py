@@ -10,6 +10,7 @@ from agentdebug.access import places
 from agentdebug.access.roles import require, requires, user_of
 from agentdebug.masking import mask
 from agentdebug.runner.protocol.rows import Edit
+from agentdebug.web.forms import posted
 from agentdebug.web.shortcuts import link, target_of
 from checkpoints.doctor.fixes import Fix
 from checkpoints.history.diffs import Change, apply
@@ -17,7 +18,6 @@ from checkpoints.history.paths import MISSING, lookup, parse_path
 from checkpoints.history.reader import Reader
 from checkpoints.history.storage.rows import Ref
 from checkpoints.production.common import interventions, review_page
-from checkpoints.production.common.forms import posted
 from checkpoints.production.models import Repair
 from checkpoints.production.repairs import lifecycle as repairs
 from checkpoints.production.repairs import preview, proposals, undo
@@ -67,7 +67,7 @@ def new_repair(request: HttpRequest) -> HttpResponse:
         "no_fix": query["fix"] and not fix,
         "by_hand": link("new-repair", source=source, id=thread_id),
     }
-    return render(request, "repairs/new.html", context, status=form.status)
+    return render(request, "repairs/new.html", context, status=form.http_status)
 
 
 def _with_fix(form: RepairForm, fix: Fix, reader: Reader, ref: Ref) -> dict[str, Any]:

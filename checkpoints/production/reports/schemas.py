@@ -6,23 +6,23 @@ from typing import Any
 from pydantic import Field
 
 from agentdebug.access.schemas import AuditEntryReply
-from agentdebug.web.schemas import Reply
-from checkpoints.production.common.schemas import Text, Texts
+from agentdebug.web.schemas import MaskedText, Reply
+from checkpoints.production.common.schemas import Texts
 from checkpoints.production.repairs.schemas import RepairReply
 from checkpoints.production.resumes.schemas import ResumeReply, ResumeStepReply
 from ledger.schemas import OperationReply
 
 
 class ReportFindingReply(Reply):
-    thread_id: Text
-    namespace: Text
-    checkpoint_id: Text
-    check: Text
-    severity: Text
-    message: Text
-    node: Text
+    thread_id: MaskedText
+    namespace: MaskedText
+    checkpoint_id: MaskedText
+    check: MaskedText
+    severity: MaskedText
+    message: MaskedText
+    node: MaskedText
     evidence: Texts
-    advice: Text
+    advice: MaskedText
 
 
 class ReportStateReply(Reply):

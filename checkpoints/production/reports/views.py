@@ -24,4 +24,4 @@ def report_page(request: HttpRequest, source: str) -> HttpResponse:
         return JsonResponse(report, json_dumps_params={"indent": 2}, headers=headers)
     context = {"report": report, "actions": list(map(row_of, report["actions"])), "form": form}
     context["json_url"] = link("report", source, id=thread_id, since=since, format="json")
-    return render(request, "repairs/report.html", context, status=form.status)
+    return render(request, "repairs/report.html", context, status=form.http_status)

@@ -4,9 +4,8 @@ from typing import Any
 
 from pydantic import Field
 
-from agentdebug.web.schemas import Reply
-from checkpoints.production.common.schemas import InterventionReply, Text, Texts, ThreadRequest
-from checkpoints.threads.schemas import Masked
+from agentdebug.web.schemas import Masked, MaskedText, Reply
+from checkpoints.production.common.schemas import InterventionReply, Texts, ThreadRequest
 
 
 class ResumeRequest(ThreadRequest):
@@ -18,25 +17,25 @@ class ResumeRequest(ThreadRequest):
 
 class ResumeQuestionReply(Reply):
     id: Any = Field(description="The interrupt's id as it was stored: text, or null for an old LangGraph.")
-    node: Text
+    node: MaskedText
     value: Any
     answer_schema: Any = Field(None, alias="schema")  # pydantic has its own use for that name
-    line: Text = ""
+    line: MaskedText = ""
 
 
 class ResumeReasonReply(Reply):
-    verdict: Text = Field(description="It is `safe`, `cannot_tell` or `blocked`.")
-    title: Text
-    text: Text
-    operation_id: Text | None = Field(description="The operation or held call that has to be settled first.")
-    about: Text = Field("", description="It is `code`, `context` or empty.")
+    verdict: MaskedText = Field(description="It is `safe`, `cannot_tell` or `blocked`.")
+    title: MaskedText
+    text: MaskedText
+    operation_id: MaskedText | None = Field(description="The operation or held call that has to be settled first.")
+    about: MaskedText = Field("", description="It is `code`, `context` or empty.")
 
 
 class ResumeEffectReply(Reply):
-    id: Text
-    tool: Text | None
-    node: Text | None
-    state: Text
+    id: MaskedText
+    tool: MaskedText | None
+    node: MaskedText | None
+    state: MaskedText
 
 
 class ResumePreflightReply(Reply):
@@ -45,18 +44,18 @@ class ResumePreflightReply(Reply):
     The one that a resume keeps lacks some keys if an earlier release stored it, and all if its key is missing.
     """
 
-    head_id: Text = ""
+    head_id: MaskedText = ""
     will_run: Texts = []
     questions: list[ResumeQuestionReply] | Masked = []
     reasons: list[ResumeReasonReply] | Masked = []
     effects: list[ResumeEffectReply] | Masked = []
-    verdict: Text = Field("", description="It is the worst verdict among the reasons.")
+    verdict: MaskedText = Field("", description="It is the worst verdict among the reasons.")
     context: dict[str, Any] | None = Field(None, description="Present once the sandbox has checked the resume.")
-    context_seal: Text = Field("", description="A digest of the context, which changes with any of its fields.")
+    context_seal: MaskedText = Field("", description="A digest of the context, which changes with any of its fields.")
 
 
 class ResumeStepReply(Reply):
-    checkpoint_id: Text
+    checkpoint_id: MaskedText
     step: int | Masked | None
     nodes: Texts
 

@@ -10,9 +10,10 @@ from agentdebug.access import places
 from agentdebug.access.reads import note_read
 from agentdebug.access.roles import require, requires, user_of
 from agentdebug.masking import mask
+from agentdebug.web.forms import posted
 from agentdebug.web.shortcuts import link
 from checkpoints.production.common import interventions, review_page
-from checkpoints.production.common.forms import ThreadQuery, posted
+from checkpoints.production.common.forms import ThreadQuery
 from checkpoints.production.models import Resume
 from checkpoints.production.resumes import execution
 from checkpoints.production.resumes import lifecycle as resumes
@@ -47,7 +48,7 @@ def new_resume(request: HttpRequest) -> HttpResponse:
         "capabilities": store.capabilities,
         "back": link("thread", source, id=thread_id),
     }
-    return render(request, "repairs/new_resume.html", context, status=form.status)
+    return render(request, "repairs/new_resume.html", context, status=form.http_status)
 
 
 def _text(question: dict[str, Any]) -> str:

@@ -4,8 +4,8 @@ from django import forms
 
 from agentdebug.approvals import review
 from agentdebug.core.parsing import parse_age
-from agentdebug.web.forms import ExactText, PageForm, WholeNumber, field_errors
-from checkpoints.production.common.forms import ReasonField, action_field
+from agentdebug.web.forms import Action, ExactText, PageForm, WholeNumber, field_errors
+from checkpoints.production.common.forms import ReasonField
 from checkpoints.production.retention import lifecycle as prunes
 
 
@@ -38,7 +38,7 @@ class PruneForm(PageForm):
 class HoldOrEraseForm(PageForm):
     """`release` needs the id of the `hold`. The other actions need a reason."""
 
-    action = action_field("hold", "erase", "release")
+    action = Action("hold", "erase", "release")
     hold = ExactText(required=False, widget=forms.HiddenInput)
     reason = ReasonField(
         required=False,

@@ -8,9 +8,10 @@ from django.shortcuts import redirect, render
 from agentdebug.access import places
 from agentdebug.access.roles import requires, user_of
 from agentdebug.approvals import review
+from agentdebug.web.forms import posted
 from agentdebug.web.shortcuts import link
 from checkpoints.production.common import review_page, source_writes
-from checkpoints.production.common.forms import OffsetQuery, ThreadQuery, posted
+from checkpoints.production.common.forms import OffsetQuery, ThreadQuery
 from checkpoints.production.models import Hold, HoldState, Prune, PruneState
 from checkpoints.production.retention import holds, plans
 from checkpoints.production.retention import lifecycle as prunes
@@ -38,7 +39,7 @@ def retention_page(request: HttpRequest, source: str) -> HttpResponse:
         "holds": Hold.latest(source).filter(state=HoldState.ACTIVE, store=source_writes.store_key(store))[:200],
         "form": form,
     }
-    return render(request, "repairs/retention.html", context, status=form.status)
+    return render(request, "repairs/retention.html", context, status=form.http_status)
 
 
 @requires("operator", on=places.thread)
@@ -64,7 +65,7 @@ def keep_or_erase(request: HttpRequest, source: str) -> HttpResponse:
         "holds": Hold.latest(source).filter(thread_id=thread_id, state=HoldState.ACTIVE),
         "form": form,
     }
-    return render(request, "repairs/keep.html", context, status=form.status)
+    return render(request, "repairs/keep.html", context, status=form.http_status)
 
 
 @requires("viewer", on=places.record(Prune, "prune_id"))

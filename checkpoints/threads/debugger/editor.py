@@ -88,5 +88,8 @@ def respond(request: HttpRequest, source: str, thread_id: str, at: str) -> HttpR
 
 def typed_values(request: HttpRequest) -> dict[str, Value]:
     """Returns the values that were typed into the editor, by their paths. Empty rows are left out."""
-    values: dict[str, Value] = EditorRowsForm(request.POST).checked()["values"]
+    form = EditorRowsForm(request.POST)
+    if not form.is_valid():
+        raise BadInput(str(form.errors["value"][0]))
+    values: dict[str, Value] = form.cleaned_data["value"]
     return values

@@ -11,6 +11,7 @@ from agentdebug.access.reads import note_read
 from agentdebug.access.roles import requires, user_of
 from agentdebug.core.errors import Conflict
 from agentdebug.masking import MASKED, mask
+from agentdebug.web.forms import posted
 from agentdebug.web.shortcuts import link
 from checkpoints.history.values import Path, Value, children, same
 from checkpoints.threads.documents import label_of
@@ -44,7 +45,7 @@ def reveal_page(request: HttpRequest, source: str) -> HttpResponse:
     found = (part for key, value in channels.items() for part in masked_parts(value, (key,)))
     parts = list(islice(found, _LISTED))
     rows = [{"label": label_of(path), "value": shown} for path, shown, _ in parts]
-    form = RevealForm(request.POST if request.method == "POST" else None)
+    form = RevealForm(posted(request))
     if form.is_valid():
         with form.refusals():
             number = form.cleaned_data["number"]
@@ -60,4 +61,4 @@ def reveal_page(request: HttpRequest, source: str) -> HttpResponse:
         "here": link("reveal", source, id=thread_id, at=header.ref.id),
         "back": link("thread", source, id=thread_id, ns=header.ref.ns, at=header.ref.id, tab="state"),
     }
-    return render(request, "threads/reveal.html", context, status=form.status)
+    return render(request, "threads/reveal.html", context, status=form.http_status)
