@@ -58,7 +58,7 @@ def test_a_refused_fork_shows_each_error_at_its_field_and_keeps_what_was_typed(s
         assert kept in refused.text
     badly_named = site.client.post(NEW, {"action": "run", **FAKE, "save_as": "!"})
     assert (badly_named.status_code, list(errors_of(badly_named))) == (400, ["save_as"])
-    assert "does not say what to do" in text_of(site.client.post(NEW, FAKE))
+    assert "names no action that this page has" in text_of(site.client.post(NEW, FAKE))
     assert not (Fork.objects.exists() or FakeSet.objects.exists())
 
 

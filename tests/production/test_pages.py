@@ -12,7 +12,7 @@ from checkpoints.production.models import Batch, FenceChange, Hold, Prune, Quara
 from tests.support.orders import PROJECT, Orders
 from tests.support.site import text_of
 
-UNKNOWN = "The form named no action that this page has."
+UNKNOWN = "The request names no action that this page has."
 
 
 @pytest.fixture
