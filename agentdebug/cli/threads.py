@@ -1,4 +1,4 @@
-"""The commands that read threads. They read the source itself, so they need no server and no index."""
+"""The commands that read what a thread did. They read the source itself, so they need no server and no index."""
 
 import sys
 from collections.abc import Iterator
@@ -11,12 +11,12 @@ from agentdebug import config
 from agentdebug.cli import options, output
 from agentdebug.cli.startup import start
 from agentdebug.config import SourceConfig
+from agentdebug.masking import mask
+from checkpoints.doctor.case import Case
 from checkpoints.history.queries.summaries import line, shortened
-from checkpoints.history.reader import Reader, batched
-from checkpoints.history.steps import STATUSES
+from checkpoints.history.reader import Reader
 from checkpoints.sources.stores import Store
 
-_BATCH = 500
 _CAVEATS = {
     "reconstructed": "is reconstructed",
     "updates": "is shown as its updates, since its value takes --project",
@@ -50,48 +50,12 @@ def _reading(source: SourceConfig, thread_id: str, reveal: bool) -> Iterator[Rea
             yield reader
 
 
-@click.command(epilog=options.examples("threads threads.sqlite --status failed --limit 20"))
-@options.source
-@click.option("--status", type=click.Choice(STATUSES), help="List only the threads that have this status.")
-@click.option("--limit", type=click.IntRange(min=0), help="List at most this many threads. By default, all are listed.")
-@options.as_json
-def threads(source: str, status: str | None, limit: int | None, as_json: bool, **given: Any) -> None:
-    """List the threads of a source, newest first.
-
-    SOURCE is a path, a URL, or the name of a source in agentdebug.toml.
-    """
-    found = list_threads(store := open_source(options.chosen_source(source, **given)), status, limit)
-    _report_skipped(store)
-    if as_json:
-        return output.document(found)
-    rows = [(t["thread_id"], t["status"], t["node"], t["checkpoint_count"], t["updated_at"][:19]) for t in found]
-    return output.table(("THREAD", "STATUS", "AT", "CHECKPOINTS", "UPDATED (UTC)"), rows)
-
-
-def _report_skipped(store: Store) -> bool:
+def report_skipped(store: Store) -> bool:
     """Prints what could not be read of the source, and returns whether that includes threads."""
     lines = store.skipped()
     for skipped in lines:
         click.echo(output.plain(skipped.text), err=True)
     return any(skipped.has_threads for skipped in lines)
-
-
-def list_threads(store: Store, status: str | None, limit: int | None) -> list[dict[str, Any]]:
-    """Returns the JSON of the newest threads, at most `limit` of them. With a `status`, others are left out."""
-    from checkpoints.threads.documents import thread_json
-    from checkpoints.threads.index.heads import summarise
-
-    with store.catalogue() as (catalogue, _):
-        thread_ids = catalogue.thread_ids()[: None if status else limit]
-    found: list[dict[str, Any]] = []
-    for batch in output.progress(list(batched(thread_ids, _BATCH)), "Reading threads", few=10):
-        with store.catalogue() as (catalogue, reader):
-            found += [
-                thread_json(item) for item in summarise(catalogue, reader, batch) if status in (None, item.status)
-            ]
-        if limit is not None and len(found) >= limit:
-            break
-    return found[:limit]
 
 
 @click.command(epilog=options.examples("history threads.sqlite support-7 --values"))
@@ -114,10 +78,14 @@ def history(source: str, thread: str, ns: str, values: bool, reveal: bool, as_js
     """
     with _reading(options.chosen_source(source, **given), thread, reveal) as reader:
         from checkpoints.threads import documents
+        from checkpoints.threads.usage import totals
 
         extent = reader.extent(thread, ns)
         headers = reader.ordered(thread, ns, None, extent.checkpoints, skewed=extent.skewed)
         entries = list(documents.history(reader, headers, values=values, reveal=reveal))
+        used = totals.by_checkpoint(Case(reader, thread, mask), ns)
+    for header, entry in zip(headers, entries, strict=True):
+        entry |= {"usage": used[header.ref.id].as_json()} if header.ref.id in used else {}
     if as_json:
         return output.document(entries)
     rows = [(e["step"], e["checkpoint_id"], e["source"], ", ".join(e["next"]), _remarks(e)) for e in entries]
@@ -128,6 +96,7 @@ def _remarks(entry: dict[str, Any]) -> str:
     remarks = [f"{task['name']} raised {line(task['error'])}" for task in entry["tasks"] if task["error"]]
     remarks += [f"{task['name']} asked {line(question)}" for task in entry["tasks"] for question in task["interrupts"]]
     remarks += [f"{key} {_CAVEATS[caveat]}" for key, caveat in entry.get("caveats", {}).items()]
+    remarks += [f"{used['input_tokens'] + used['output_tokens']:,} tokens"] if (used := entry.get("usage")) else []
     return "; ".join(
         [*(shortened(remark, 200) for remark in remarks), *([line(entry["values"])] if "values" in entry else [])]
     )
@@ -173,7 +142,7 @@ def doctor(source: str, thread: str | None, as_json: bool, **given: Any) -> None
     """Say what is wrong with one thread, or with all of them.
 
     With --project, the threads are also checked against the agent's code. The command exits with 1 if it finds a
-    problem, or if it had to skip some of the source's threads.
+    problem, or if there is a thread or a part of one that it could not examine.
     """
     store = open_source(options.chosen_source(source, **given))
     from checkpoints.threads import examination
@@ -187,11 +156,17 @@ def doctor(source: str, thread: str | None, as_json: bool, **given: Any) -> None
     else:
         for finding in findings:
             output.say(f"{finding.at.thread_id}: {finding.severity}: {finding.message}")
-            for text in (f"at {finding.at.id}", *finding.evidence, finding.advice):
+            for text in (
+                f"at step {finding.step}, {finding.at.id}" if finding.step is not None else f"at {finding.at.id}",
+                *finding.evidence,
+                finding.advice,
+            ):
                 output.say(f"    {text}")
         output.say(f"Threads: {len(thread_ids):,}. Problems: {problems:,}. Notes: {len(findings) - problems:,}.")
-    incomplete = thread is None and _report_skipped(store)
-    sys.exit(1 if problems or incomplete else 0)
+    if partly := {finding.at.thread_id for finding in findings if finding.is_a_gap}:
+        click.echo(f"Threads that were not examined whole: {len(partly):,}.", err=True)
+    skipped = thread is None and report_skipped(store)
+    sys.exit(1 if problems or partly or skipped else 0)
 
 
-COMMANDS = [threads, history, diff, doctor]
+COMMANDS = [history, diff, doctor]

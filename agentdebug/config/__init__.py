@@ -15,6 +15,7 @@ from agentdebug.config.alerts import AlertsConfig
 from agentdebug.config.buckets import BucketConfig
 from agentdebug.config.masking import MaskingConfig
 from agentdebug.config.policy import PolicyConfig
+from agentdebug.config.prices import PriceConfig
 from agentdebug.config.sign_on import SignOnConfig
 from agentdebug.config.variables import expand
 from agentdebug.core import home
@@ -81,6 +82,7 @@ class SourceConfig(Struct, kw_only=True):
     allow_writes: bool = False
     write_url: str | None = None
     invariants: list[str] = []
+    show_metadata: list[str] = []  # the thread list has a column for each
     sandbox: SandboxConfig = msgspec.field(default_factory=SandboxConfig)
     production: ProductionConfig = msgspec.field(default_factory=ProductionConfig)
     policy: PolicyConfig | None = None  # in place of the top-level one
@@ -130,6 +132,7 @@ class Config(Struct):
     alerts: AlertsConfig = msgspec.field(default_factory=AlertsConfig)
     sign_on: SignOnConfig | None = None
     buckets: dict[str, BucketConfig] = {}
+    prices: dict[str, PriceConfig] = {}
 
 
 _INTERNAL_KEYS = {"name", "folder", "literal"}
@@ -217,6 +220,8 @@ def _convert(table: Any, shape: type[Any], place: str) -> Any:
         if key not in fields:
             close = difflib.get_close_matches(key, fields, 1)
             hint = f"Did you mean {close[0]!r}?" if close else f"Its keys are: {', '.join(fields)}."
+            if shape is PriceConfig and isinstance(value, dict):
+                hint = 'A name that has a dot needs quotes, as in [prices."gpt-4.1"].'
             raise BadInput(f"unknown key {key!r} in {where}. {hint}")
         kinds, inner = (fields[key], *get_args(fields[key])), f"{place}.{key}".lstrip(".")
         for kind in (kind for kind in kinds if isinstance(kind, type) and issubclass(kind, Struct)):

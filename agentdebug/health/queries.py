@@ -13,11 +13,11 @@ _UNDER_WAY = ("rehearsing", "checking", "proposed", "approved", "applying", "run
 
 
 def threads_by_check(index: int) -> QuerySet[Any, Any]:
-    return Group.objects.filter(index=index).values_list("kind").annotate(Sum("count"))
+    return Group.objects.filter(index=index, severity="problem").values_list("kind").annotate(Sum("count"))
 
 
 def stalled(index: int) -> QuerySet[Sighting]:
-    return Sighting.objects.filter(group__index=index, group__kind="stalled")
+    return Sighting.objects.filter(group__index=index, group__kind="stalled", group__severity="problem")
 
 
 def repairs(index: int, source: str, since: datetime) -> QuerySet[Any, Any]:

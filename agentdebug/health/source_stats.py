@@ -59,7 +59,8 @@ def of_source(name: str) -> Figures:
         },
         "index": {
             "lag_seconds": index.checked_at and max(0, now - index.checked_at),
-            **{backlog: index.counts.get(backlog, 0) for backlog in ("unsearched", "unexamined")},
+            # A thread's words are indexed when it is examined.
+            **dict.fromkeys(("unsearched", "unexamined"), index.counts.get("unexamined", 0)),
         },
         "storage": _storage(name, index, survey),
     }

@@ -14,11 +14,11 @@ def concurrent_runs(case: Case) -> Iterator[Finding]:
     if case.extent.skewed:
         return
     on_the_way = {step.id for step in case.lineage}
-    for parent_id, children in case.children.items():
+    for parent_id, children in case.root.children.items():
         runs = [child for child in children if child.header.source in ("input", "loop")]
         if len(runs) < 2:
             continue
-        tips = {run.id: case.steps[lineage.descent(case.links, run.id)[-1]] for run in runs}
+        tips = {run.id: case.steps[lineage.descent(case.root.links, run.id)[-1]] for run in runs}
         first, second = sorted(runs, key=lambda run: run.id)[:2]
         # A replay, or an edited turn, starts the same way as the run before it, after that has ended.
         if first.header.source == second.header.source and tips[first.id].id < second.id and parent_id:
@@ -51,7 +51,7 @@ def clock_skew(case: Case) -> Iterator[Finding]:
     """Finds checkpoints whose ids are smaller than their parent's, so that LangGraph may take the wrong head."""
     if not case.extent.skewed:
         return
-    tip = case.steps[lineage.descent(case.links, case.head.id)[-1]]
+    tip = case.steps[lineage.descent(case.root.links, case.head.id)[-1]]
     behind = [step for step in case.steps.values() if (step.header.parent_id or "") > step.id] or [case.head]
     hidden = tip is not case.head
     yield Finding(
@@ -80,7 +80,7 @@ def missing_ancestors(case: Case) -> Iterator[Finding]:
             evidence=[f"{key} = {case.shown(case.state.channels[key], (key,))}" for key in incomplete],
             facts={"keys": incomplete},
         )
-    elif oldest.header.parent_id and len(case.steps) == case.extent.checkpoints:
+    elif oldest.header.parent_id:
         message = "Earlier checkpoints are missing, probably pruned. The state itself is whole."
         yield Finding("missing-ancestors", "note", oldest.header.ref, message, "Nothing, unless you need them.")
 

@@ -3,20 +3,20 @@
 from collections.abc import Callable, Iterator, Sequence
 from datetime import UTC, datetime
 from functools import cached_property
-from itertools import pairwise
 from typing import Any, NamedTuple
 
-from checkpoints.history import lineage
 from checkpoints.history.messages import as_message, messages_in
 from checkpoints.history.queries.summaries import clipped, line, shortened
 from checkpoints.history.reader import Reader
 from checkpoints.history.states import State, is_state
 from checkpoints.history.steps import Step, Task
-from checkpoints.history.storage.rows import Extent, Ref
-from checkpoints.history.subgraphs import Subgraphs, node_path
-from checkpoints.history.values import Path, Value
+from checkpoints.history.storage.rows import NOT_LOADED, Extent, Ref
+from checkpoints.history.subgraphs import Subgraphs, node_path, task_ids
+from checkpoints.history.tracks import Track
+from checkpoints.history.transcripts import Transcript, mark_passed_on
+from checkpoints.history.values import Path, Value, form_of
 
-STEPS_EXAMINED = 200
+# Larger writes and values are read only when they are needed.
 WRITE_BYTES = 64 * 1024
 VALUE_BYTES = 2 * 2**20
 
@@ -35,7 +35,7 @@ class Entry(NamedTuple):
 
 
 class Case:
-    """One thread under examination: its newest steps, its state, its ledger entries and the runner's report."""
+    """One thread under examination: its steps, its state, its ledger entries and the runner's report."""
 
     def __init__(
         self,
@@ -46,43 +46,78 @@ class Case:
         code: dict[str, Any] | None = None,
         whole: Sequence[Step] = (),
     ) -> None:
-        """Reads the thread's newest steps, unless `whole` already has all of its steps, by descending id."""
+        """Reads the thread's head, unless `whole` already has all of the root's steps, by descending id."""
         self.reader, self.thread_id, self.mask = reader, thread_id, mask
         self.operations = operations
         self.code = code  # the runner's report on this thread
         if whole and all((step.header.parent_id or "") < step.id for step in whole):
-            self.extent = Extent(len(whole), whole[0].id, False)
+            self.extent, self.head = Extent(len(whole), whole[0].id, False), whole[0]
+            self.root = Track(reader, whole, self.head)
         else:
-            self.extent = reader.extent(thread_id)
-            whole = reader.page(thread_id, limit=STEPS_EXAMINED, skewed=self.extent.skewed, max_bytes=WRITE_BYTES).steps
-        self.steps = {step.id: step for step in whole}
-        self.head = self.steps.get(self.extent.head_id) or reader.head(thread_id, "", WRITE_BYTES)
-        self.steps[self.head.id] = self.head
+            self.extent, self.head = reader.extent(thread_id), reader.head(thread_id, "", WRITE_BYTES)
         self.status, self.deciding = self.head.verdict()
 
     @cached_property
-    def links(self) -> dict[str, str | None]:
-        return {id_: step.header.parent_id for id_, step in self.steps.items()}
+    def root(self) -> Track:
+        """Returns the steps of the root graph."""
+        limit, skewed = self.extent.checkpoints, self.extent.skewed
+        page = self.reader.page(self.thread_id, limit=limit, skewed=skewed, max_bytes=WRITE_BYTES)
+        return Track(self.reader, page.steps, self.head)
 
-    @cached_property
+    @property
+    def steps(self) -> dict[str, Step]:
+        return self.root.steps
+
+    @property
     def lineage(self) -> list[Step]:
-        """Returns the steps on the way to the head, oldest first."""
-        return [self.steps[id_] for id_ in reversed(lineage.ancestry(self.links, self.head.id))]
+        return self.root.lineage
 
     def moves(self) -> Iterator[tuple[Step, Step]]:
-        """Yields each step on the way to the head together with the step after it."""
-        return pairwise(self.lineage)
+        return self.root.moves()
 
     @cached_property
-    def children(self) -> dict[str, list[Step]]:
-        found: dict[str, list[Step]] = {}
-        for step in reversed(self.steps.values()):
-            found.setdefault(step.header.parent_id or "", []).append(step)
+    def subgraphs(self) -> Subgraphs:
+        return Subgraphs(self.reader, self.thread_id)
+
+    @cached_property
+    def tracks(self) -> list[Track]:
+        """Returns the root's track, and then that of every run of a subgraph."""
+        found = [self.root]
+        for ns, size in sorted(self.subgraphs.sizes.items()):
+            steps = self.reader.steps(self.reader.rows.window(self.thread_id, ns, None, size), WRITE_BYTES)
+            found += [Track(self.reader, steps, steps[0])] if steps else []
         return found
 
     @cached_property
-    def state(self) -> State:
+    def all_transcripts(self) -> list[Transcript]:
+        """Returns the transcript of each track, beginning with the root's."""
+        found = [Transcript(self.root, self.state.known), *map(Transcript, self.tracks[1:])]
+        if len(found) > 1:
+            mark_passed_on(found)
+        return found
+
+    @cached_property
+    def transcripts(self) -> list[Transcript]:
+        """Returns the transcripts, without those of subgraphs that ran on an abandoned branch."""
+        if len(self.all_transcripts) == 1:
+            return self.all_transcripts
+        on_the_way = {step.id for step in self.lineage}
+        abandoned = {task.id for step in self.steps.values() if step.id not in on_the_way for task in step.tasks}
+        return [t for t in self.all_transcripts if abandoned.isdisjoint(task_ids(t.track.ns))]
+
+    @cached_property
+    def small_state(self) -> State:
+        """Returns the head's state, in which the values over `VALUE_BYTES` are not loaded."""
         return self.reader.states.at(self.head.header.ref, max_bytes=VALUE_BYTES)
+
+    @property
+    def large_keys(self) -> list[str]:
+        values = self.small_state.channels.items()
+        return [key for key, value in values if form_of(value) == "$opaque" and value["$opaque"] == NOT_LOADED]
+
+    @cached_property
+    def state(self) -> State:
+        return self.reader.states.at(self.head.header.ref) if self.large_keys else self.small_state
 
     @cached_property
     def conversations(self) -> dict[str, list[Value]]:
@@ -91,13 +126,13 @@ class Case:
         found = {name: messages_in(name, value) for name, value in lists.items() if as_message(value[0], loosely=False)}
         return {name: messages for name, messages in found.items() if messages}
 
-    @cached_property
-    def subgraphs(self) -> Subgraphs:
-        return Subgraphs(self.reader, self.thread_id)
-
     @property
     def idle_seconds(self) -> float:
         return (datetime.now(UTC) - self.head.time).total_seconds() if self.head.time else 0
+
+    def step_at(self, ref: Ref) -> Step | None:
+        track = next((track for track in self.tracks if track.ns == ref.ns), None) if ref.ns else self.root
+        return track.steps.get(ref.id) if track else None
 
     def innermost(self, step: Step, task: Task) -> tuple[Ref, str]:
         """Returns the checkpoint at which a task's error or question arose, and the node as `outer > inner`."""
@@ -108,11 +143,16 @@ class Case:
         """Returns what a task wrote to the state, by key."""
         return {w.channel: self.reader.decoder.value(w.blob) for w in task.output if is_state(w.channel)}
 
-    def where_written(self, text: str | None) -> Ref:
-        """Returns the checkpoint after the first write that holds `text`, such as an id, or else the head."""
-        for step, child in self.moves() if text else ():
-            blobs = [self.reader.decoder.decrypted(w.blob) for task in step.tasks for w in task.output]
-            if any(str(text).encode() in bytes(blob.data) for blob in [*blobs, *(w.blob for w in step.loose_writes)]):
+    def where_said(self, message: Value) -> Ref:
+        """Returns the first checkpoint that holds a message of the head's state."""
+        arrival = self.transcripts[0].find(message)
+        return (arrival.step if arrival else self.head).header.ref
+
+    def where_written(self, text: str) -> Ref:
+        """Returns the checkpoint after the first write that holds `text`, such as a class's name, or else the head."""
+        for step, child in self.moves():
+            blobs = (self.reader.decoder.decrypted(write.blob) for _, write in self.root.writes(step))
+            if any(text.encode(errors="replace") in bytes(blob.data) for blob in blobs):
                 return child.header.ref
         return self.head.header.ref
 

@@ -43,6 +43,9 @@ def against_code(case: Case) -> Iterator[Finding]:
     for error in report["schema_errors"]:
         message = f"`{error['path']}` fails today's state schema: {case.said(error['message'])}."
         yield Finding("schema", severity, at, message, "Repair the value, or widen the schema.")
+    if left_out := report.get("steps_left_out"):
+        message = f"The invariants were not checked on the first {left_out:,} steps, as the thread is too large."
+        yield Finding("code-unchecked", "note", at, message, "A rule may have been broken earlier than is said here.")
     for violation in report["violations"]:
         message = f"The invariant `{violation['name']}` {'is' if violation['lasting'] else 'was'} broken"
         yield Finding(

@@ -4,15 +4,14 @@ from collections.abc import Iterator
 
 from checkpoints.doctor.case import Case
 from checkpoints.doctor.findings import Finding
-from checkpoints.history.storage.rows import NOT_LOADED
 from checkpoints.history.values import form_of, walk
 
 
 def unreadable(case: Case) -> Iterator[Finding]:
-    """Finds values in the head's state that cannot be decoded."""
+    """Finds what cannot be decoded: values in the head's state, and the first such value of the steps before."""
     whole = {"the checkpoint": case.state.unreadable} if case.state.unreadable else {}
     for key, value in (whole or case.state.channels).items():
-        if form_of(value) == "$opaque" and value["$opaque"] != NOT_LOADED:
+        if form_of(value) == "$opaque":
             yield Finding(
                 "unreadable",
                 "problem" if value["$opaque"] == "damaged" else "note",
@@ -20,6 +19,17 @@ def unreadable(case: Case) -> Iterator[Finding]:
                 f"{'The checkpoint' if whole else f'`{key}`'} cannot be read. {value['reason']}",
                 "The other checks did not see it.",
             )
+    told = {value["reason"] for value in (whole or case.state.channels).values() if form_of(value) == "$opaque"}
+    earlier = [(step, key, value) for transcript in case.transcripts for step, key, value in transcript.unread]
+    earlier += [
+        (step, "", step.unreadable) for track in case.tracks for step in track.steps.values() if step.unreadable
+    ]
+    for step, key, value in earlier:
+        if value["reason"] not in told:
+            what = f"A value of `{key}`" if key else "A checkpoint"
+            message = f"{what} in the thread's history cannot be read. {value['reason']}"
+            yield Finding("unreadable", "note", step.header.ref, message, "The other checks did not see it.")
+            break
 
 
 def unportable(case: Case) -> Iterator[Finding]:

@@ -6,15 +6,21 @@ from collections import Counter
 
 from agentdebug.core.errors import Problem
 from checkpoints.doctor import (
+    answers,
     branches,
     code,
     contents,
+    conversations,
     dropped,
     effects,
     errors,
     hazards,
+    hints,
+    loops,
+    parallel_writes,
     recorded,
     repetition,
+    replies,
     stalls,
     tool_results,
 )
@@ -22,7 +28,10 @@ from checkpoints.doctor.case import Case
 from checkpoints.doctor.findings import Finding
 
 # Causes come before the symptoms that they explain.
-_FAMILIES = (code, branches, tool_results, effects, stalls, errors, dropped, repetition, hazards, contents)
+_FAMILIES = (
+    *(code, branches, answers, conversations, replies, tool_results, effects, stalls, errors, dropped),
+    *(parallel_writes, loops, repetition, hazards, contents, hints),
+)
 _PER_CHECK = 5
 _PARTICULAR = [
     (re.compile(r"\b[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}\b|\b0x[0-9a-f]+\b", re.IGNORECASE), "<id>"),
@@ -37,22 +46,24 @@ logger = logging.getLogger(__name__)
 def diagnose(case: Case) -> list[Finding]:
     """Returns the findings of every check, with problems before notes, and at most five of each kind."""
     findings: list[Finding] = []
-    counts: Counter[str] = Counter()
+    counts: Counter[tuple[str, str]] = Counter()
     families = (recorded,) if recorded.applies(case) else _FAMILIES
     for check in (check for family in families for check in family.CHECKS):
         try:
             for finding in check(case):
-                counts[finding.check] += 1
-                if counts[finding.check] > _PER_CHECK:
-                    break
-                findings.append(finding)
+                counts[finding.check, finding.severity] += 1
+                if counts[finding.check, finding.severity] <= _PER_CHECK:
+                    findings.append(finding)
         except Problem:
             raise
-        except (TypeError, ValueError, LookupError, AttributeError):
+        except (TypeError, ValueError, LookupError, AttributeError, ArithmeticError):
             # State can have any shape. One check that trips must not hide the others, or the thread.
             logger.exception("The check %s could not read a thread", check.__name__)
             message = f"The check `{check.__name__}` could not make sense of this thread."
             findings.append(Finding("unreadable", "note", case.head.header.ref, message, "Please report it."))
+    for finding in findings:
+        if step := case.step_at(finding.at):
+            finding.step, finding.time = step.header.step, step.time.timestamp() if step.time else None
     # "Stalled" says only that nothing is happening, so any other problem is a better place to start.
     return sorted(findings, key=lambda finding: (finding.severity != "problem", finding.check == "stalled"))
 

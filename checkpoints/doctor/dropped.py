@@ -1,6 +1,7 @@
 """Checks for work that was under way and will never be finished."""
 
 from collections.abc import Iterator
+from itertools import islice, takewhile
 
 from checkpoints.doctor.case import Case, named
 from checkpoints.doctor.findings import Finding
@@ -18,8 +19,8 @@ def abandoned_questions(case: Case) -> Iterator[Finding]:
     """Finds questions that were dropped because new input arrived before their answer."""
     for position, (step, child) in enumerate(case.moves()):
         for task in step.tasks if child.header.source == "input" else ():
-            if task.planned and task.state == "waiting":
-                later = [q.value for after in case.lineage[position + 1 :] for t in after.tasks for q in t.questions]
+            if task.planned and task.state == "waiting" and not _answered_by_message(case, task, position + 1):
+                later = (q.value for after in case.lineage[position + 1 :] for t in after.tasks for q in t.questions)
                 again = any(same(task.questions[0].value, value) for value in later)
                 yield Finding(
                     "abandoned-question",
@@ -31,6 +32,29 @@ def abandoned_questions(case: Case) -> Iterator[Finding]:
                     task.name,
                     _questions(case, [task]),
                 )
+
+
+def _answered_by_message(case: Case, asking: Task, position: int) -> bool:
+    """Tells whether the input at this place in the lineage was the user's answer, as in a form that reads messages.
+
+    The next run then gets past the node without a resume, or asks the next question. A question about a tool call
+    cannot be answered that way.
+    """
+    run = [
+        case.lineage[position],
+        *takewhile(lambda s: s.header.source != "input", islice(case.lineage, position + 1, None)),
+    ]
+    transcript, began = case.transcripts[0], run[0].id
+    if not any(arrival.from_user and arrival.step.header.parent_id == began for arrival in transcript.arrivals):
+        return False
+    made = (exchange for exchange in transcript.exchanges if exchange.asked.step.id < began)
+    if any(not exchange.results or exchange.results[0].step.id > began for exchange in made):
+        return False
+    tasks = [task for step in run[1:] for task in step.tasks]
+    questions = [question.value for task in tasks for question in task.questions]
+    if any(same(asking.questions[0].value, question) for question in questions):
+        return False
+    return bool(questions) or any(task.name == asking.name and task.state == "finished" for task in tasks)
 
 
 def dead_joins(case: Case) -> Iterator[Finding]:
@@ -64,14 +88,14 @@ def edits(case: Case) -> Iterator[Finding]:
     """Finds edits with `update_state` that discarded a finished task's result, or that left nothing to run."""
     for step, child in case.moves():
         # An edit of an older step is a deliberate branch, and leaves the first one whole.
-        if child.header.source == "update" and not any(c.header.source == "loop" for c in case.children[step.id]):
+        if child.header.source == "update" and not any(c.header.source == "loop" for c in case.root.children[step.id]):
             yield from _lost_results(case, step, child)
 
     before = next((step for step in reversed(case.lineage) if step.header.source != "update" or step.next), None)
     if case.status != "done" or before is None or before is case.head:
         return
     cut = [task for task in before.tasks if task.planned and task.state in ("waiting", "failed", "due")]
-    if cut and not any(child.header.source == "loop" for child in case.children[before.id]):
+    if cut and not any(child.header.source == "loop" for child in case.root.children[before.id]):
         names = [task.name for task in cut]
         asked = " Its question was never answered." if any(task.questions for task in cut) else ""
         yield Finding(

@@ -17,6 +17,27 @@ TITLES = {
     "orphan-tool-result": "Orphan result",
     "unparseable-tool-call": "Unparseable call",
     "swallowed-interrupt": "Swallowed question",
+    "cut-off-reply": "Reply cut off",
+    "filtered-reply": "Reply filtered",
+    "refused-reply": "Model refused",
+    "malformed-reply": "Malformed reply",
+    "cut-off-call": "Call cut short",
+    "empty-reply": "Empty reply",
+    "step-limit": "Out of steps",
+    "error-as-reply": "Error as reply",
+    "call-as-text": "Call as text",
+    "lost-summary": "History lost",
+    "resent-history": "History sent again",
+    "user-changed": "User changed",
+    "rejected-call-ran": "Rejected call ran",
+    "ignored-answer": "Answer ignored",
+    "lost-write": "Write lost",
+    "tool-error": "Tool error",
+    "repeated-call": "Called twice",
+    "untraced-value": "Value from nowhere",
+    "stale-result": "Old result",
+    "earlier-error": "Earlier error",
+    "marked-wrong": "Marked wrong",
     "unknown-operation": "Outcome unknown",
     "held-call": "Call held",
     "unrecorded-effect": "Effect not in the state",
@@ -64,18 +85,24 @@ class Finding(Struct):
     evidence: list[str] = []
     group: str = ""  # the message without what is particular to this thread, where that differs
     facts: dict[str, Any] = {}  # what a fix needs to know; never shown
+    step: int | None = None  # the number of the step `at`, which `diagnose` fills in
+    time: float | None = None  # of that step, in seconds since 1970
 
     @property
     def title(self) -> str:
         return TITLES[self.check]
 
+    @property
+    def is_a_gap(self) -> bool:
+        """Tells whether the finding says that a part of the thread was not examined."""
+        return self.check in ("unreadable", "code-unchecked")
+
     def without_text(self) -> "Finding":
         """Returns a copy that quotes nothing of the thread, to be stored for one that is encrypted."""
-        return Finding(
-            self.check, self.severity, self.at, "The thread is encrypted. Open it for the details.", "", self.node
-        )
+        message = "The thread is encrypted. Open it for the details."
+        return Finding(self.check, self.severity, self.at, message, "", self.node, step=self.step, time=self.time)
 
     def as_json(self) -> dict[str, object]:
         where = {"thread_id": self.at.thread_id, "namespace": self.at.ns, "checkpoint_id": self.at.id}
         what = {"check": self.check, "severity": self.severity, "message": self.message, "node": self.node}
-        return {**where, **what, "evidence": self.evidence, "advice": self.advice}
+        return {**where, "step": self.step, **what, "evidence": self.evidence, "advice": self.advice}

@@ -13,6 +13,7 @@ from checkpoints.history.due_tasks import START, UNNAMED
 from checkpoints.history.messages import calls_of, messages_in, text_of
 from checkpoints.history.paths import format_path
 from checkpoints.history.states import is_state
+from checkpoints.history.transcripts import Arrival
 from checkpoints.history.values import Path, Value, canonical, children, form_of, is_message
 
 _NO_RESULT = "No result: the call did not complete, and it is not known whether it had any effect."
@@ -53,6 +54,10 @@ def fixes(case: Case, findings: Sequence[Finding], results: Results) -> list[Fix
             fix.check = finding.check
             found.setdefault(fix.id, fix)
     return list(found.values())
+
+
+def has_fix(case: Case, finding: Finding) -> bool:
+    return finding.check == "unrecorded-effect" or bool(fixes(case, [finding], {}))
 
 
 def _tool_result(case: Case, key: str, call: Value, text: str, *, failed: bool) -> Value:
@@ -124,19 +129,60 @@ def _answering(case: Case, key: str, texts: Callable[[Value], str], *, failed: b
 
 
 def _loop(case: Case, finding: Finding) -> Iterator[Fix]:
-    key, tool = finding.facts["key"], finding.facts["tool"]
+    key, tool = finding.facts.get("key", ""), finding.facts["tool"]
     stop = f"Stop calling {tool} with these arguments: the result will not change. Tell the user what went wrong."
-    if finding.severity != "problem":
+    if not (finding.facts["stuck"] and tool and key in case.conversations):
         return
     if changes := _answering(case, key, lambda call: stop if call["name"] == tool else "Not run.", failed=True):
         editable = [format_path((*change.path, "content")) for change in changes]
-        yield Fix(
-            f"Answer the open call to `{tool}` by telling the model to stop", changes, editable, as_node=finding.node
-        )
+        title = f"Answer the open call to `{tool}` by telling the model to stop"
+        yield Fix(title, changes, editable, as_node=case.deciding.name if case.deciding else "")
     elif (last := case.conversations[key][-1])["$message"] == "tool":
         path = (key, len(case.conversations[key]) - 1, "content")
         title = f"Add to the last result of `{tool}` that the model should stop"
         yield Fix(title, [Change("changed", path, new=f"{stop}\n\n{text_of(last)}")], [format_path(path)])
+
+
+def _position(case: Case, arrival: Arrival) -> int | None:
+    """Returns where a message stands in the head's state, or None if it is not in a conversation there."""
+    messages = case.conversations.get(arrival.key, ()) if arrival.held else ()
+    return next((n for n in reversed(range(len(messages))) if messages[n] == arrival.message), None)
+
+
+def _bad_reply(case: Case, finding: Finding) -> Iterator[Fix]:
+    reply: Arrival = finding.facts["reply"]
+    if (position := _position(case, reply)) is None:
+        return
+    before = case.lineage[: case.lineage.index(reply.step)]
+    routers = {task.name for step in before[-2:-1] for task in step.tasks if task.planned and task.output}
+    if finding.facts["ends_thread"] and reply.node and len(routers) == 1:
+        title = f"Remove the reply, so that a resume runs `{reply.node}` again"
+        yield Fix(title, _without(reply.key, [position]), as_node=routers.pop())
+    elif finding.check in ("error-as-reply", "step-limit") or not text_of(reply.message).strip():
+        yield Fix(f"Remove the reply `{format_path((reply.key, position))}`", _without(reply.key, [position]))
+
+
+def _lost_summary(case: Case, finding: Finding) -> Iterator[Fix]:
+    summary: Arrival | None = finding.facts.get("summary")
+    if summary is None or not summary.task or (position := _position(case, summary)) is None:
+        return
+    key, before = summary.key, summary.step.header.ref._replace(id=summary.step.header.parent_id or "")
+    items = case.reader.states.at(before, [key]).known.get(key) or []
+    kept = {message["id"] for message in case.conversations[key]}
+    if lost := [item for item, m in zip(items, messages_in(key, items) or (), strict=False) if m["id"] not in kept]:
+        restored = [Change("added", (key, position + n), new=item) for n, item in enumerate(lost)]
+        yield Fix(f"Put back the {len(lost)} messages that were lost", [*_without(key, [position]), *restored])
+
+
+def _resent(case: Case, finding: Finding) -> Iterator[Fix]:
+    key, copies = finding.facts["key"], finding.facts["copies"]
+    yield Fix(f"Remove the {len(copies)} messages of `{key}` that were sent again", _without(key, copies))
+
+
+def _lost_write(case: Case, finding: Finding) -> Iterator[Fix]:
+    if finding.severity == "problem" and (path := finding.facts.get("path")):
+        title = f"Set `{format_path(path)}` to the value that was lost, and add the other change to it"
+        yield Fix(title, [Change("changed", path, new=finding.facts["lost"])], [format_path(path)])
 
 
 def _unset_keys(case: Case) -> list[str]:
@@ -284,6 +330,11 @@ _MAKERS: dict[str, Callable[[Case, Finding], Iterator[Fix]]] = {
     "repeated-prompt": _prompts,
     "bloat": _bloat,
     "loop": _loop,
+    **dict.fromkeys(("cut-off-reply", "filtered-reply", "refused-reply", "malformed-reply"), _bad_reply),
+    **dict.fromkeys(("empty-reply", "step-limit", "error-as-reply", "call-as-text"), _bad_reply),
+    "lost-summary": _lost_summary,
+    "resent-history": _resent,
+    "lost-write": _lost_write,
     "stalled": _stalled,
     "router-raised": _router,
     "write-conflict": _conflict,

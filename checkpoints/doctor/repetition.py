@@ -1,71 +1,34 @@
-"""Checks for loops, doubled lists and state that only grows."""
+"""Checks for doubled lists and for state that only grows."""
 
 from collections import Counter
 from collections.abc import Iterator
-from itertools import takewhile
+from heapq import nlargest
 
 from checkpoints.doctor.case import Case
 from checkpoints.doctor.findings import Finding
-from checkpoints.history.messages import calls_of, text_of
-from checkpoints.history.queries.summaries import call_line
+from checkpoints.history.messages import text_of
 from checkpoints.history.steps import Step
 from checkpoints.history.values import Value, canonical, same
 
-_LOOP_CALLS = 4
 _REPEATED_PROMPTS = 3
 _LARGE_STATE = 500_000
 _LARGE_VALUE = 5_000
 _LISTS_OPENED = 6
 
 
-def tool_loop(case: Case) -> Finding | None:
-    """Finds a tool call that was made again and again with the same result, since the user last spoke."""
-    for key, messages in case.conversations.items():
-        turn = list(takewhile(lambda message: message["$message"] != "human", reversed(messages)))[::-1]
-        calls: dict[str, list[Value]] = {}
-        for call in (call for message in turn for call in calls_of(message)):
-            calls.setdefault(canonical([call["name"], call["args"]]), []).append(call)
-        results = {str(message.get("tool_call_id")): text_of(message) for message in turn}
-        for repeated in calls.values():
-            answers = Counter(results[str(call["id"])] for call in repeated if str(call["id"]) in results)
-            if len(repeated) < _LOOP_CALLS or max(answers.values(), default=0) < _LOOP_CALLS - 1:
-                continue
-            answer, times = answers.most_common(1)[0]
-            name = repeated[0]["name"]
-            stuck = case.status in ("pending", "failed") and any(c in repeated for m in turn[-2:] for c in calls_of(m))
-            return Finding(
-                "loop",
-                "problem" if stuck else "note",
-                case.where_written(repeated[0]["id"]),
-                f"The model called `{name}` {len(repeated)} times with equal arguments, and got the same result"
-                f" {times} times."
-                + (" The loop has not ended; if the run has, it hit the recursion limit." if stuck else ""),
-                "Add a tool message that tells the model to stop. A plain resume loops again.",
-                case.deciding.name if case.deciding else "",
-                [case.shown(repeated[0], render=call_line), case.said(answer)],
-                facts={"key": key, "tool": name},
-            )
-    return None
-
-
-def loops(case: Case) -> Iterator[Finding]:
-    if finding := tool_loop(case):
-        yield finding
-
-
 def doubled_lists(case: Case) -> Iterator[Finding]:
     """Finds lists that were doubled, because a write held the whole list and the reducer appended it."""
     for key, items in case.state.known.items():
         if type(items) is list and _has_twins(items):
-            suspects = [
+            suspects = (
                 (step, child, node, written)
                 for step, child in case.moves()
                 for node, written in _list_writes(case, step, key)
-                if len(written) > 1 or child.header.source == "update"
-            ]
+                if child.header.source == "update" or (len(written) > 1 and same(written[0], items[0]))
+            )
             # Repeated doubling makes the longest writes; an edit is suspect at any length.
-            suspects.sort(key=lambda suspect: (suspect[1].header.source == "update", len(suspect[3])), reverse=True)
-            found = (_doubling(case, key, *suspect) for suspect in suspects[:_LISTS_OPENED])
+            likeliest = nlargest(_LISTS_OPENED, suspects, key=lambda s: (s[1].header.source == "update", len(s[3])))
+            found = (_doubling(case, key, *suspect) for suspect in likeliest)
             yield from sorted(filter(None, found), key=lambda finding: (finding.severity != "problem", finding.at))[:1]
 
 
@@ -75,10 +38,9 @@ def _has_twins(items: list[Value]) -> bool:
 
 
 def _list_writes(case: Case, step: Step, key: str) -> Iterator[tuple[str, list[Value]]]:
-    writes = [(task.name, write) for task in step.tasks for write in task.output]
-    for node, write in [*writes, *(("", write) for write in step.loose_writes)]:
+    for task, write in case.root.writes(step):
         if write.channel == key and type(value := case.reader.decoder.value(write.blob)) is list:
-            yield node, value
+            yield task.name if task else "", value
 
 
 def _doubling(case: Case, key: str, step: Step, child: Step, node: str, written: list[Value]) -> Finding | None:
@@ -91,10 +53,11 @@ def _doubling(case: Case, key: str, step: Step, child: Step, node: str, written:
     if not doubled or not same(case.state.channels[key][: len(new)], new):
         return None
     who = "An edit" if edit else "The input" if node == "__start__" else f"`{node}`"
+    # A node may well write the same items on each turn.
+    certain = len(written) > len(old) or (edit and len(old) > 1)
     return Finding(
         "doubled-list",
-        # A node may well write the same items on each turn.
-        "problem" if len(written) > len(old) or (edit and len(old) > 1) else "note",
+        "problem" if certain and (edit or _may_be_read(case, key, child)) else "note",
         child.header.ref,
         f"{who} sent the whole of `{key}`, and its reducer appended that instead of replacing the list:"
         f" it went from {len(old)} to {len(new)} items, with duplicates.",
@@ -103,6 +66,21 @@ def _doubling(case: Case, key: str, step: Step, child: Step, node: str, written:
         [f"twice: {case.shown(item, (key,))}" for item in twice[:5]],
         facts={"key": key, "count": len(old)},
     )
+
+
+def _may_be_read(case: Case, key: str, doubled: Step) -> bool:
+    """Tells whether anything may use a list after the step that doubled it. The rows show no reads, only writes."""
+    if case.status != "done" or key == "messages":
+        return True
+    later = case.lineage[case.lineage.index(doubled) :]
+    if key not in case.conversations:
+        return any(step.tasks for step in later)
+    # A model that reads a conversation adds its reply to it. A turn that replaces the list begins anew.
+    for step in later:
+        for _, write in case.root.writes(step):
+            if write.channel == key:
+                return type(case.reader.decoder.value(write.blob)) is list
+    return False
 
 
 def repeated_prompts(case: Case) -> Iterator[Finding]:
@@ -115,7 +93,7 @@ def repeated_prompts(case: Case) -> Iterator[Finding]:
                 yield Finding(
                     "repeated-prompt",
                     "note",
-                    case.where_written(second["id"]),
+                    case.where_said(second),
                     f"`{key}` holds {count} equal system messages: each turn adds the prompt again, so the state"
                     " grows.",
                     "Add the prompt when the model is called, not to the state.",
@@ -149,4 +127,4 @@ def bloat(case: Case) -> Iterator[Finding]:
     )
 
 
-CHECKS = [loops, doubled_lists, repeated_prompts, bloat]
+CHECKS = [doubled_lists, repeated_prompts, bloat]

@@ -2,28 +2,27 @@
 
 from collections.abc import Iterator
 
+from checkpoints.doctor import loops
 from checkpoints.doctor.case import Case, named
 from checkpoints.doctor.findings import Finding
-from checkpoints.doctor.repetition import tool_loop
 from checkpoints.history.values import Value
 
 STALLED_AFTER_SECONDS = 15 * 60
 _SAVING_SECONDS = 60
-_MIN_LOOP_TURNS = 5
 
 
 def stalls(case: Case) -> Iterator[Finding]:
     """Finds why a pending thread stands still: a breakpoint, a loop, a dead worker, or a step that was not saved."""
     if (
         case.status != "pending"
-        or case.head.id in case.children
+        or case.head.id in case.root.children
         or any(op.state != "confirmed" for op in case.operations)
     ):
         return
     due = [task for task in case.head.tasks if task.planned and task.state != "finished"]
     if not due:
         yield from _unfinished_step(case)
-    elif not tool_loop(case):
+    elif not any(finding.facts["stuck"] for finding in loops.loops(case)):
         at, node = case.innermost(case.head, due[0])
         pauses = (case.code or {}).get("pauses", {"before": [], "after": []})
         before = [task.name for step in case.lineage[-2:-1] for task in step.tasks]
@@ -34,8 +33,11 @@ def stalls(case: Case) -> Iterator[Finding]:
             )
             return
         late = case.idle_seconds > STALLED_AFTER_SECONDS
-        if turns := _turns(case):
-            cause = f"It came round {turns} times in a row, so the run probably hit the recursion limit."
+        if rounds := loops.rounds_at_head(case.root)[0]:
+            cause = (
+                f"It came round {rounds} times in a row, as in a loop. The run may have hit the recursion limit, or its"
+                " worker may have died."
+            )
         else:
             cause = (
                 "The worker may have died, or the graph may pause here."
@@ -57,20 +59,6 @@ def next_look(case: Case) -> float | None:
     """Returns the Unix time at which waiting alone will change this thread's findings, or None if it will not."""
     waits = [wait for wait in (_SAVING_SECONDS, STALLED_AFTER_SECONDS) if case.idle_seconds <= wait + 1]
     return case.head.time.timestamp() + waits[0] + 2 if case.status == "pending" and waits and case.head.time else None
-
-
-def _turns(case: Case) -> int:
-    """Returns how often the latest run repeated its last few steps, or 0 if that does not look like a loop."""
-    run = []
-    for step in reversed(case.lineage):
-        if step.header.source != "loop":
-            break
-        run.append(step.next)
-    for period in range(1, 5):
-        length = next((n for n in range(period, len(run)) if run[n] != run[n - period]), len(run))
-        if length // period >= _MIN_LOOP_TURNS:
-            return length // period
-    return 0
 
 
 def _unfinished_step(case: Case) -> Iterator[Finding]:

@@ -1,6 +1,7 @@
 """Checks that each tool call is followed directly by its result, as model providers demand."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator
 from itertools import chain
 
@@ -25,7 +26,8 @@ def pairing(case: Case) -> Iterator[Finding]:
 
 
 def _calls(case: Case, messages: list[Value]) -> Iterator[Finding]:
-    answered = {str(message.get("tool_call_id")) for message in messages}
+    answered = Counter(str(message.get("tool_call_id")) for message in messages)
+    made = Counter(str(call["id"]) for message in messages for call in calls_of(message))
     for position, message in enumerate(messages):
         if message["$message"] != "ai" or not ("tool_calls" in message or "invalid_tool_calls" in message):
             continue
@@ -36,10 +38,12 @@ def _calls(case: Case, messages: list[Value]) -> Iterator[Finding]:
         for call in calls_of(message):
             if str(call["id"]) in in_place:
                 continue
-            if str(call["id"]) in answered:
-                yield replace(_misplaced(case, call), facts={"call": call, "at": end})
+            if answered[str(call["id"])] >= made[str(call["id"])]:  # some providers reuse their ids
+                yield replace(_misplaced(case, message, call), facts={"call": call, "at": end})
             elif end < len(messages) or case.status == "done":  # otherwise it is still to be run
-                yield replace(_missing(case, call, blocks=end < len(messages)), facts={"call": call, "at": end})
+                yield replace(
+                    _missing(case, message, call, blocks=end < len(messages)), facts={"call": call, "at": end}
+                )
         invalid = message.get("invalid_tool_calls")
         for call in invalid if type(invalid) is list else ():
             if type(call) is dict:
@@ -47,7 +51,7 @@ def _calls(case: Case, messages: list[Value]) -> Iterator[Finding]:
                 yield Finding(
                     "unparseable-tool-call",
                     "note" if went_on else "problem",
-                    case.where_written(message["id"]),
+                    case.where_said(message),
                     f"The model's call to `{call.get('name')}` had arguments that are not valid JSON, so it never ran.",
                     "Add an error result for the call so that the model tries again, or remove the message.",
                     evidence=[case.shown(call.get("args"))],
@@ -55,8 +59,8 @@ def _calls(case: Case, messages: list[Value]) -> Iterator[Finding]:
                 )
 
 
-def _missing(case: Case, call: Value, *, blocks: bool) -> Finding:
-    at = case.where_written(call["id"])
+def _missing(case: Case, asking: Value, call: Value, *, blocks: bool) -> Finding:
+    at = case.where_said(asking)
     evidence = [f"{case.shown(call, render=call_line)}, id {call['id']}"]
     step = case.steps.get(at.id)
     culprit = next((task for task in step.tasks if task.state in ("failed", "waiting")), None) if step else None
@@ -70,11 +74,11 @@ def _missing(case: Case, call: Value, *, blocks: bool) -> Finding:
     return Finding("missing-tool-result", "problem" if blocks else "note", at, message, advice, node, evidence)
 
 
-def _misplaced(case: Case, call: Value) -> Finding:
+def _misplaced(case: Case, asking: Value, call: Value) -> Finding:
     return Finding(
         "misplaced-tool-result",
         "problem",
-        case.where_written(call["id"]),
+        case.where_said(asking),
         f"The result of `{call['name']}` does not directly follow its call. {_REJECTED}",
         "Move the tool message to just after the message that made the call.",
         evidence=[f"{case.shown(call, render=call_line)}, id {call['id']}"],
@@ -86,17 +90,20 @@ def _results(case: Case, messages: list[Value]) -> Iterator[Finding]:
     made = [_call_ids(message) for message in messages]
     every_call = {call_id for ids in made for call_id in ids}
     closed: set[str] = set()
+    # A graph may run tools without a model, or keep their results in a list of their own.
+    roles = {message["$message"] for message in messages}
+    for_a_model = "ai" in roles or (case.status == "failed" and roles != {"tool"})
     for position, (message, ids) in enumerate(zip(messages, made, strict=True)):
         open_calls.update(ids)
         if message["$message"] != "tool":
             continue
         call_id, name = str(message.get("tool_call_id")), message.get("name") or "a tool"
-        if call_id not in every_call or (call_id in closed and call_id not in open_calls):
+        if for_a_model and (call_id not in every_call or (call_id in closed and call_id not in open_calls)):
             kind = "is a second result for its call" if call_id in closed else "answers no call in the conversation"
             yield Finding(
                 "orphan-tool-result",
                 "problem",
-                case.where_written(message["id"] or call_id),
+                case.where_said(message),
                 f"A result from `{name}` {kind}. {_REJECTED}",
                 "Remove the tool message, or restore the message that made the call.",
                 evidence=[f"id {call_id}: {case.said(text_of(message))}"],
@@ -108,7 +115,7 @@ def _results(case: Case, messages: list[Value]) -> Iterator[Finding]:
             yield Finding(
                 "swallowed-interrupt",
                 "problem",
-                case.where_written(message["id"] or call_id),
+                case.where_said(message),
                 f"`{name}` raised an interrupt that was caught and stored as its result, so nobody was asked.",
                 "Let GraphInterrupt pass through the tool's error handling. Check what the agent did without the"
                 " answer.",

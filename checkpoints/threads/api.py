@@ -5,12 +5,14 @@ from contextlib import contextmanager
 from typing import Annotated, Any
 
 from django.http import HttpRequest
-from ninja import Query, Router
+from ninja import Query, Router, Status
 from pydantic import Field
 
 from agentdebug.access import places, visibility
 from agentdebug.access.reads import note_read
 from agentdebug.access.roles import require, requires, user_of
+from agentdebug.core.errors import BadInput
+from agentdebug.core.parsing import parse_time
 from agentdebug.masking import mask
 from agentdebug.web.schemas import Limit, Offset
 from checkpoints.doctor.case import Case
@@ -21,11 +23,12 @@ from checkpoints.history.queries.search import search
 from checkpoints.history.reader import Reader
 from checkpoints.history.storage.rows import Ref
 from checkpoints.sources.stores import Store
-from checkpoints.threads import documents, examination, inbox, schemas
+from checkpoints.threads import documents, examination, inbox, marks, schemas
 from checkpoints.threads.debugger import changes, tree
-from checkpoints.threads.index import contents, heads, thread_list
-from checkpoints.threads.index.thread_list import Selection
-from checkpoints.threads.registry import source_of
+from checkpoints.threads.index import contents, heads, profiles, thread_list
+from checkpoints.threads.index.selection import Selection
+from checkpoints.threads.registry import source_of, store_named
+from checkpoints.threads.usage import totals
 
 router = Router(tags=["threads"])
 
@@ -55,9 +58,10 @@ def list_sources(request: HttpRequest) -> list[schemas.SourceReply]:
 @router.get("/inbox", response=schemas.InboxReply, exclude_unset=True)
 @requires("viewer", on=places.anywhere)
 def list_groups(request: HttpRequest, muted: bool = False, trend: str = "hours") -> dict[str, Any]:
-    """Returns the totals and the groups of problems. `trend` is hours or days."""
+    """Returns the totals and the groups of problems and of notes. `trend` is hours or days."""
     sources = inbox.standings(user_of(request))
-    return {"totals": inbox.totals(sources), "groups": inbox.groups(sources, muted=muted, trend=trend)}
+    groups, notes = (inbox.groups(sources, kind, muted=muted, trend=trend) for kind in ("problem", "note"))
+    return {"totals": inbox.totals(sources), "groups": groups, "notes": notes}
 
 
 @router.post("/inbox/{int:group_id}/mute", response=schemas.InboxMuteReply)
@@ -82,15 +86,23 @@ def list_threads(
     q: str = "",
     group: Offset = 0,
     sort: str = "newest",
+    ran: str = "",
+    tool: str = "",
+    argument: Query[list[str]] = [],  # noqa: B006
+    check: str = "",
+    mark: str = "",
     after: str = "",
     limit: Limit = 50,
 ) -> dict[str, Any]:
-    """Lists threads from the index. Write `metadata` as name=value. Pass `next` as `after` for the following page."""
+    """Lists threads from the index. Pass `next` as `after` for the following page.
+
+    Write `metadata` and `argument` as name=value. `node` is where a thread stands, and `ran` is a node that it ran.
+    """
     standing = inbox.standing(source, user_of(request))
-    selection = Selection(status, graph, node, metadata, since, until, q, group, sort)
+    selection = Selection(status, graph, node, metadata, since, until, q, group, sort, ran, tool, argument, check, mark)
     threads, following = thread_list.page(standing.index, selection, after, limit, standing.within)
     return {
-        "threads": [documents.thread_json(thread) for thread in threads],
+        "threads": [documents.thread_json(thread) | thread.details for thread in threads],
         "next": following or None,
         "source": schemas.SourceReply.of(standing),
     }
@@ -114,7 +126,43 @@ def get_thread(request: HttpRequest, source: str, id: str) -> dict[str, Any]:
             "questions": [{"id": question.id, "value": mask(question.value)} for question in case.head.open_questions],
             "namespaces": sorted(case.subgraphs.sizes),
             "findings": [finding.as_json() for finding in diagnose(case)],
+            "metadata": mask(profiles.own_metadata(case.head.header)),
         }
+
+
+@router.get("/sources/{source}/marks", response=list[schemas.MarkReply])
+@requires("viewer", on=places.thread)
+def list_marks(request: HttpRequest, source: str, id: str, limit: Limit = 50) -> list[dict[str, Any]]:
+    """Lists a thread's marks, newest first. The first is the one that counts."""
+    with _opened(request, source, id):
+        return [marks.describe(mark) for mark in marks.of_threads(store_named(source), [id])[:limit]]
+
+
+@router.post("/sources/{source}/marks", response={201: schemas.MarkReply})
+@requires("operator", on=places.thread)
+def add_mark(request: HttpRequest, source: str, id: str, body: schemas.MarkRequest) -> Status[dict[str, Any]]:
+    """Marks a thread as good or wrong. A wrong one reaches the inbox. The verdict `none` takes a mark back."""
+    return Status(201, marks.describe(marks.add(source, id, body.verdict, body.comment, by=user_of(request))))
+
+
+@router.get("/sources/{source}/usage", response=list[schemas.UsageRowReply])
+@requires("viewer", on=places.source)
+def get_usage(
+    request: HttpRequest, source: str, by: str = "thread", since: str = "", limit: Limit = 100
+) -> list[dict[str, Any]]:
+    """Adds up the indexed threads' tokens and cost by thread, model, node, graph or day. `since` counts whole days."""
+    index = inbox.standing(source, user_of(request)).index
+    return totals.as_json(totals.of_source(index, by, parse_time(since, "since"), limit))
+
+
+@router.get("/sources/{source}/thread/usage", response=list[schemas.UsageRowReply])
+@requires("viewer", on=places.thread)
+def get_thread_usage(request: HttpRequest, source: str, id: str, by: str = "thread") -> list[dict[str, Any]]:
+    """Adds up one thread's tokens and cost by thread, model, node, graph, day or step."""
+    if by not in totals.GROUPINGS:
+        raise BadInput(f"The grouping must be one of: {', '.join(totals.GROUPINGS)}.")
+    with _opened(request, source, id) as reader:
+        return totals.as_json(totals.grouped(totals.spent_in(Case(reader, id, mask)), by))
 
 
 @router.get("/sources/{source}/history", response=schemas.ThreadHistoryReply, exclude_unset=True)

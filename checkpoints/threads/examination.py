@@ -4,7 +4,9 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import islice
-from typing import Any
+from typing import Any, TypeVar
+
+from msgspec.structs import replace
 
 from agentdebug.access import places
 from agentdebug.access.places import Place
@@ -17,7 +19,7 @@ from agentdebug.runner.protocol.results import ExamineResult, Refused
 from agentdebug.runs.leases import Claim
 from agentdebug.sdk.holds import Hold
 from agentdebug.sdk.tables import Operation
-from checkpoints.doctor.case import STEPS_EXAMINED, VALUE_BYTES, WRITE_BYTES, Case, Entry
+from checkpoints.doctor.case import VALUE_BYTES, WRITE_BYTES, Case, Entry
 from checkpoints.doctor.diagnosis import diagnose
 from checkpoints.doctor.findings import Finding
 from checkpoints.history import lineage
@@ -34,8 +36,10 @@ from ledger import operations
 CodeReport = dict[str, Any]
 """An `ExamineResult` or a refusal, masked, as the index stores it and the doctor reads it."""
 
+T = TypeVar("T")
+
 _MAX_UNKNOWN = 5_000
-_READ_TOGETHER, _SHORT_STEPS = 25, 40
+READ_TOGETHER, _SHORT_STEPS = 25, 40
 
 
 def ledger_of(source: Source, thread_id: str) -> tuple[list[Operation], list[Entry]]:
@@ -82,7 +86,7 @@ def cases(catalogue: Catalogue, reader: Reader, thread_ids: Sequence[str]) -> It
 
     Short threads are read together, because on a server most of the cost is in the round trips.
     """
-    for batch in batched(thread_ids, _READ_TOGETHER):
+    for batch in batched(thread_ids, READ_TOGETHER):
         reader = Reader(catalogue, reader.decoder)  # a reader remembers what it rebuilt
         headers = catalogue.timelines(batch, _SHORT_STEPS + 1)
         lengths = Counter(header.ref.thread_id for header in headers)
@@ -91,31 +95,48 @@ def cases(catalogue: Catalogue, reader: Reader, thread_ids: Sequence[str]) -> It
             short.setdefault(step.header.ref.thread_id, []).append(step)
         for head, state in reader.with_states([steps[0] for steps in short.values()], None, VALUE_BYTES):
             case = Case(reader, head.header.ref.thread_id, mask, whole=short[head.header.ref.thread_id])
-            case.state = state
+            case.small_state = state
             yield case
         yield from (Case(reader, thread_id, mask) for thread_id in lengths if thread_id not in short)
+
+
+def examine(
+    store: Store,
+    thread_ids: Sequence[str],
+    still_open: dict[str, list[Entry]] | None,
+    look: Callable[[Case], T],
+    report: CodeReport | None = None,
+) -> dict[str, T]:
+    """Returns what `look` makes of each of a few threads, with the thread's secrets known to the masking.
+
+    `still_open` comes from `open_by_thread`. With None, the ledger is not asked.
+    """
+    recorded = {} if still_open is None else with_confirmed(store, thread_ids, still_open)
+    found = {}
+    with store.catalogue() as (catalogue, reader):
+        for case in cases(catalogue, reader, thread_ids):
+            case.operations, case.code = recorded.get(case.thread_id, ()), report
+            with secrets.hiding(reader, store.identity, case.thread_id):
+                found[case.thread_id] = look(case)
+    return found
 
 
 def diagnose_all(store: Store, thread_ids: Iterator[str]) -> list[Finding]:
     """Returns the findings of all these threads. If the source has a project, today's code is checked too."""
     findings: list[Finding] = []
     still_open = open_by_thread(store)
-
     refusals: list[str | None] = []
 
-    def examine(batch: Sequence[str], report: CodeReport | None) -> None:
+    def keep(batch: Sequence[str], report: CodeReport | None) -> None:
         refusals.append((report or {}).get("refusal"))
-        recorded = with_confirmed(store, batch, still_open)
-        with store.catalogue() as (catalogue, reader):
-            for case in cases(catalogue, reader, batch):
-                case.operations, case.code = recorded[case.thread_id], report
-                with secrets.hiding(reader, store.identity, case.thread_id):
-                    findings.extend(diagnose(case))
+        # The facts of a finding may hold on to a part of its thread.
+        for found in examine(store, batch, still_open, diagnose, report).values():
+            findings.extend(replace(finding, facts={}) for finding in found)
 
     if not store.capabilities.fork:  # it has a project, and is of a kind that the code can run on
-        against_code(store, thread_ids, lambda thread_id, report: examine([thread_id], report))
-    while batch := list(islice(thread_ids, _READ_TOGETHER)):
-        examine(batch, None)
+        against_code(store, thread_ids, lambda thread_id, report: keep([thread_id], report))
+    while batch := list(islice(thread_ids, READ_TOGETHER)):
+        keep(batch, None)
     if refusals and all(refusals):  # the fault lies with the project, not with a thread
         raise BadInput(refusals[0])
     return findings
@@ -132,7 +153,7 @@ def against_code(
 def code_job(store: Store, thread_id: str, keep: Callable[[CodeReport], None]) -> Iterator[ExamineInSeries]:
     """Yields the runner's job that checks one thread, and its callback. A deleted thread yields nothing."""
     try:
-        job = _job(store, thread_id)
+        job, left_out = _job(store, thread_id)
     except NotFound as problem:
         keep({"refusal": str(problem)})
         return
@@ -140,6 +161,7 @@ def code_job(store: Store, thread_id: str, keep: Callable[[CodeReport], None]) -
     def keep_masked(report: ExamineResult | Refused) -> None:
         with places.hiding(Place(store.name, thread_id)):
             masked = mask({key: part for key, part in report.items() if key != "traceback"})
+        masked |= {"steps_left_out": left_out} if left_out else {}
         keep({**masked, "encrypted": True} if job["encrypted"] else masked)
 
     yield job, keep_masked
@@ -156,18 +178,19 @@ def needs_of(reader: Reader, head: Step) -> Needs:
     }
 
 
-def _job(store: Store, thread_id: str) -> ExamineJob:
+def _job(store: Store, thread_id: str) -> tuple[ExamineJob, int]:
+    """Returns the job, and how many of the earliest steps are too much to send along for the invariants."""
     with store.read() as reader:
         head = reader.head(thread_id)
         links = reader.rows.links(thread_id, "") if store.config.invariants else {}
-        ids = lineage.ancestry(links, head.id)[:STEPS_EXAMINED]
+        ids = lineage.ancestry(links, head.id)
         refs = runner_input.with_ancestors(reader, head.header, len(ids))
         job = runner_input.job_for(
             reader, head, reader.rows.stored(refs), load_project(store.config), store.config.graph
         )
         needs = needs_of(reader, head)
     kept = {ref.id for ref in refs}
-    return {
+    whole: ExamineJob = {
         **job,
         **needs,
         "mode": "examine",
@@ -175,3 +198,4 @@ def _job(store: Store, thread_id: str) -> ExamineJob:
         "invariants": store.config.invariants,
         "lineage": [id_ for id_ in reversed(ids) if id_ in kept],
     }
+    return whole, len(ids) - len(whole["lineage"])

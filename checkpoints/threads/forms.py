@@ -18,7 +18,12 @@ from checkpoints.history.steps import STATUSES
 from checkpoints.history.values import Value
 from checkpoints.threads.debugger.view import FILTERS, TABS
 from checkpoints.threads.inbox import TRENDS
+from checkpoints.threads.index.selection import MARKS
 from checkpoints.threads.index.thread_list import SORTS
+from checkpoints.threads.models import MarkVerdict
+from checkpoints.threads.usage.totals import GROUPINGS
+
+PERIODS = ("7", "30", "90", "365")  # days
 
 
 class InboxQuery(PageForm):
@@ -42,11 +47,17 @@ class ThreadListQuery(PageForm):
         label="Text",
         required=False,
         strip=True,
-        widget=forms.SearchInput({"placeholder": "Words in the latest state, or an id"}),
+        widget=forms.SearchInput({"placeholder": 'Words, a "quoted phrase", or an id'}),
     )
     graph = Filter("Graph", list="graphs")
-    node = Filter("At node")
+    node = Filter("At node", list="node-values")
+    ran = Filter("Ran node", list="node-values")
+    tool = Filter("Tool", list="tool-values")
+    argument = TextList()
+    check = Filter("Finding")
+    mark = Option("mark", MARKS)
     metadata = TextList()
+    show = TextList()  # names of metadata to show as columns
     since = TimeFilter("Since", placeholder="6h, or a date")
     until = TimeFilter("Until")
     sort = Option("sort", SORTS, label="Sort")
@@ -54,10 +65,30 @@ class ThreadListQuery(PageForm):
     open = forms.BooleanField(required=False)
 
     def clean_metadata(self) -> list[str]:
-        entries = [entry for entry in self.cleaned_data["metadata"] if entry.strip()]
+        return self._pairs("metadata")
+
+    def clean_argument(self) -> list[str]:
+        return self._pairs("argument")
+
+    def _pairs(self, name: str) -> list[str]:
+        entries = [entry for entry in self.cleaned_data[name] if entry.strip()]
         with field_errors():
-            parse_labels(entries, "the metadata filter")
+            parse_labels(entries, f"the {name} filter")
         return entries
+
+
+class UsageQuery(PageForm):
+    by = Option("grouping", GROUPINGS[:-1])
+    days = Option("number of days", PERIODS)
+
+
+class MarkForm(PageForm):
+    action = Action(*MarkVerdict.values)
+    comment = ExactText(required=False)
+
+    def clean_comment(self) -> str:
+        """Counts a line break once, as the browser's own limit does."""
+        return str(self.cleaned_data["comment"]).replace("\r\n", "\n")
 
 
 class StepQuery(PageForm):

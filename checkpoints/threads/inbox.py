@@ -16,7 +16,7 @@ from agentdebug.access.places import ANYWHERE, Place
 from agentdebug.access.roles import allowed, require
 from agentdebug.core.errors import BadInput, NotFound, Problem
 from agentdebug.masking import mask_text
-from checkpoints.doctor.findings import TITLES
+from checkpoints.doctor.findings import TITLES, Severity
 from checkpoints.history.steps import Status
 from checkpoints.threads.index.heads import index_of
 from checkpoints.threads.models import Group, SourceIndex
@@ -53,9 +53,8 @@ class IndexStatus:
             return {"work": "Listing threads", "done": counts["reading"][0], "total": counts["reading"][1]}
         if "statuses" not in counts:
             return None if self.index.error else {"work": "Listing threads", "done": 0, "total": 0}
-        for key, work in (("unsearched", "Indexing text for search"), ("unexamined", "Examining threads")):
-            if counts[key]:
-                return {"work": work, "done": max(0, self.total - counts[key]), "total": self.total}
+        if left := counts["unexamined"]:
+            return {"work": "Examining threads", "done": max(0, self.total - left), "total": self.total}
         return None
 
     @property
@@ -93,16 +92,20 @@ def totals(sources: Sequence[IndexStatus]) -> dict[str, int]:
     for source in sources:
         sums.update(source.statuses)
         sums.update({key: source.index.counts.get(key, 0) for key in ("troubled", "unknown")}, threads=source.total)
-    groups = Group.objects.filter(index__in=[source.index.pk for source in sources], kind="stalled")
+    groups = Group.objects.filter(index__in=[source.index.pk for source in sources], kind="stalled", severity="problem")
     return {**sums, "stalled": groups.aggregate(threads=Sum("count"))["threads"] or 0}
 
 
-def groups(sources: Sequence[IndexStatus], *, muted: bool = False, trend: str = "hours") -> list[dict[str, Any]]:
-    """Returns the inbox's groups, most recent first. Unknown outcomes lead, because money may have moved."""
+def groups(
+    sources: Sequence[IndexStatus], severity: Severity, *, muted: bool = False, trend: str = "hours"
+) -> list[dict[str, Any]]:
+    """Returns the groups of problems or of notes, most recent first. Unknown outcomes lead, as money may have moved."""
     if trend not in TRENDS:
         raise BadInput(f"The trend must be one of: {', '.join(TRENDS)}.")
     names = {source.index.pk: source.name for source in reversed(sources)}
-    found = Group.objects.filter(index__in=list(names), muted_at_count__isnull=not muted).order_by("-latest")
+    found = Group.objects.filter(index__in=list(names), severity=severity, muted_at_count__isnull=not muted).order_by(
+        "-latest"
+    )
     urgent = found.filter(kind="unknown-operation")[:_MAX_GROUPS]
     listed = dict.fromkeys([*urgent, *found[:_MAX_GROUPS]])
     return [describe(group, names[group.index_id], TRENDS[trend]) for group in listed]
@@ -115,14 +118,26 @@ def describe(group: Group, source: str, hours_to_a_bar: int = 1) -> dict[str, An
         if age < _BARS:
             bars[-1 - age] += count
     what = {"check": group.kind, "title": TITLES.get(group.kind, group.kind), "node": group.node, "message": group.text}
-    figures = {"threads": group.count, "latest": group.latest, "trend": bars}
+    figures = {
+        "severity": group.severity,
+        "threads": group.count,
+        "began": group.began or group.latest,
+        "latest": group.latest,
+        "trend": bars,
+    }
     return {"id": group.pk, "source": source, **what, **figures, "muted": group.muted_at_count is not None}
+
+
+def checks_found(index: SourceIndex) -> list[tuple[str, str]]:
+    """Returns the name and the title of each check that has a finding in some thread."""
+    kinds = Group.objects.filter(index=index.pk).order_by("kind").values_list("kind", flat=True).distinct()
+    return [(kind, TITLES.get(kind, kind)) for kind in kinds]
 
 
 def find_group(group_id: int) -> Group:
     if group := Group.objects.filter(pk=group_id).first():
         return group
-    raise NotFound("That group is gone, because none of its threads has the problem any more. Reload the inbox.")
+    raise NotFound("That group is gone, because none of its threads has the finding any more. Reload the inbox.")
 
 
 def source_of_group(group: Group, user: User) -> str | None:

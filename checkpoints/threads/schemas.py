@@ -3,6 +3,7 @@
 A field with a default is absent from some replies, so a route that returns one sets `exclude_unset=True`.
 """
 
+from datetime import datetime
 from typing import Any, Literal, Self
 
 from pydantic import Field
@@ -62,8 +63,10 @@ class InboxGroupReply(Reply):
     check: str
     title: str
     node: str
-    message: str
+    severity: Severity
+    message: str = Field(description="The finding of its latest thread.")
     threads: int
+    began: float = Field(description="When the first of its threads got the finding, in seconds since 1970.")
     latest: float = Field(description="When one of its threads was last active, in seconds since 1970.")
     trend: list[int] = Field(description="Its threads by the hour or day of their last activity, oldest first.")
     muted: bool
@@ -71,7 +74,8 @@ class InboxGroupReply(Reply):
 
 class InboxReply(Reply):
     totals: InboxTotalsReply
-    groups: list[InboxGroupReply]
+    groups: list[InboxGroupReply] = Field(description="The groups of problems.")
+    notes: list[InboxGroupReply]
 
 
 class InboxMute(Body):
@@ -83,7 +87,40 @@ class InboxMuteReply(Reply):
     muted: bool
 
 
+class UsageReply(Reply):
+    calls: int
+    input_tokens: int
+    output_tokens: int
+    cached_tokens: int = Field(description="Those of the input tokens that were read from the provider's cache.")
+    cost_usd: float | None = Field(description="Null if any of the calls was to a model without a known price.")
+    known_cost_usd: float = Field(description="The cost of the calls that have a price.")
+    unpriced_calls: int
+
+
+class UsageRowReply(UsageReply):
+    key: str
+
+
+class MarkRequest(Body):
+    verdict: Literal["good", "wrong", "none"]
+    comment: str = ""
+
+
+class MarkReply(Reply):
+    verdict: Literal["good", "wrong", "none"]
+    comment: str
+    by: str
+    created_at: datetime
+
+
+class ThreadCheckReply(Reply):
+    check: str
+    severity: Severity
+
+
 class ThreadSummaryReply(Reply):
+    """The keys from `request` on are null until the index has examined the thread."""
+
     thread_id: str
     status: Status
     head_checkpoint_id: str
@@ -91,6 +128,12 @@ class ThreadSummaryReply(Reply):
     updated_at: str = Field(json_schema_extra={"format": "date-time"})
     node: str | None
     graph: str | None
+    request: str | None = Field(None, description="What the user first asked for.")
+    tools: list[str] | None = None
+    findings: list[ThreadCheckReply] | None = None
+    usage: UsageReply | None = None
+    metadata: dict[str, str] | None = None
+    mark: Literal["good", "wrong"] | None = None
 
 
 class ThreadListReply(Reply):
@@ -108,6 +151,7 @@ class ThreadFindingReply(Reply):
     thread_id: str
     namespace: str
     checkpoint_id: str
+    step: int | None
     check: str
     severity: Severity
     message: str
@@ -125,6 +169,7 @@ class ThreadReply(Reply):
     questions: list[ThreadQuestionReply]
     namespaces: list[str]
     findings: list[ThreadFindingReply]
+    metadata: dict[str, Any]
 
 
 class ThreadTaskReply(Reply):

@@ -2,6 +2,7 @@ from django.urls import path
 
 from checkpoints.threads import views
 from checkpoints.threads.debugger import reveal_views
+from checkpoints.threads.usage import views as usage_views
 
 urlpatterns = [
     path("", views.inbox_page, name="inbox"),
@@ -9,4 +10,7 @@ urlpatterns = [
     path("sources/<str:source>/threads", views.thread_list, name="threads"),
     path("sources/<str:source>/thread", views.thread_page, name="thread"),
     path("sources/<str:source>/reveal", reveal_views.reveal_page, name="reveal"),
+    path("sources/<str:source>/mark", views.mark_thread, name="mark"),
+    path("sources/<str:source>/usage", usage_views.source_page, name="usage"),
+    path("sources/<str:source>/thread/usage", usage_views.thread_page, name="thread-usage"),
 ]

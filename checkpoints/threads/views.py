@@ -7,20 +7,28 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.views.decorators.http import require_POST
 
+from agentdebug import config
 from agentdebug.access import places, visibility
 from agentdebug.access.places import Place
 from agentdebug.access.roles import allowed, requires, user_of
 from agentdebug.core.errors import Problem
 from agentdebug.web.filters import ago, badge, visible
 from agentdebug.web.shortcuts import link, target_of
+from checkpoints.doctor.findings import TITLES
 from checkpoints.history.steps import STATUSES
-from checkpoints.threads import inbox
+from checkpoints.threads import inbox, marks
 from checkpoints.threads.debugger import page
 from checkpoints.threads.debugger.view import View
-from checkpoints.threads.forms import InboxQuery, MuteForm, ThreadListQuery
+from checkpoints.threads.forms import InboxQuery, MarkForm, MuteForm, StepQuery, ThreadListQuery
+from checkpoints.threads.index import filter_values
 from checkpoints.threads.index import thread_list as index_thread_list
-from checkpoints.threads.index.thread_list import ListedThread, Selection
+from checkpoints.threads.index.selection import Selection
+from checkpoints.threads.index.thread_list import ListedThread
 from checkpoints.threads.registry import store_named
+from checkpoints.threads.usage.totals import Total
+
+_MAX_COLUMNS = 5
+_TOOLS_SHOWN = 3
 
 
 @requires("viewer", on=places.anywhere)
@@ -29,13 +37,14 @@ def inbox_page(request: HttpRequest) -> HttpResponse:
     sources = inbox.standings(user)
     query = InboxQuery(request.GET).checked()
     muted, trend = query["muted"], query["trend"] or "hours"
-    groups = inbox.groups(sources, muted=muted, trend=trend)
-    for group in groups:
+    groups, notes = (inbox.groups(sources, kind, muted=muted, trend=trend) for kind in ("problem", "note"))
+    for group in (*groups, *notes):
         highest = max(group["trend"]) or 1
         heights = [max(1, round(22 * count / highest)) for count in group["trend"]]
         group["bars"] = "".join(f"M{2 + 5 * n} 22v-{height}" for n, height in enumerate(heights))
         group["url"] = link("threads", group["source"], group=group["id"])
     context = {"sources": sources, "totals": inbox.totals(sources), "groups": groups, "muted": muted, "trend": trend}
+    context["notes"] = notes
     context["grants"] = [] if user.has_role("viewer") else [g for g in visibility.grants(user) if not g.whole_source]
     context["unfinished"] = any(source.progress or source.index.error for source in sources)
     return render(request, "threads/_inbox.html" if target_of(request) else "threads/inbox.html", context)
@@ -60,11 +69,13 @@ def thread_list(request: HttpRequest, source: str) -> HttpResponse:
     # A refused filter is left out here, so that the links to each status still work.
     selection = Selection(**{field.name: given[field.name] for field in fields(Selection) if field.name in given})
     context: dict[str, Any] = {"source": source, "standing": standing, "selection": selection, "form": form}
-    query = asdict(selection)
+    chosen = given.get("show", [])
+    columns = [name for name in dict.fromkeys(chosen or config.source(source).show_metadata) if name][:_MAX_COLUMNS]
+    query = {**asdict(selection), "show": chosen}
     if form.is_valid():
         with form.refusals():
             threads, following = index_thread_list.page(standing.index, selection, given["after"], 50, standing.within)
-            context["rows"] = [_row(thread, link("thread", source)) for thread in threads]
+            context["rows"] = [_row(thread, link("thread", source), columns) for thread in threads]
             context["more"] = following and link("threads", source, **query, after=following)
     context["statuses"] = [
         (
@@ -75,12 +86,15 @@ def thread_list(request: HttpRequest, source: str) -> HttpResponse:
         for status in (None, *STATUSES)
         if status != "unreadable" or standing.statuses.get(status)
     ]
-    context["filtered"] = any(value for name, value in query.items() if name != "sort")
+    context["filtered"] = any(value for name, value in query.items() if name not in ("sort", "show"))
+    context["columns"] = columns
     context |= {f"may_{right}": allowed(user, right, Place(source)) for right in ("operator", "memory")}
     if selection.group and standing.within is None:
         group = inbox.find_group(selection.group)
         context["group"] = group.index_id == standing.index.pk and inbox.describe(group, source)
     partial = target_of(request) is not None
+    if not partial:
+        context |= _offered(standing, selection, columns)
     status = form.refused_with if form.errors and not partial else 200
     return render(request, "threads/_list.html" if partial else "threads/list.html", context, status=status)
 
@@ -93,14 +107,49 @@ def _exists(source: str, thread_id: str) -> bool:
         return False
 
 
-def _row(thread: ListedThread, base: str) -> dict[str, Any]:
+def _offered(standing: inbox.IndexStatus, selection: Selection, columns: list[str]) -> dict[str, Any]:
+    """Returns the values that the filters offer. They come from all threads, so a user with grants alone gets none."""
+    whole = standing.within is None
+    values = filter_values.offered(standing.index) if whole else {}
+    checks = dict(inbox.checks_found(standing.index) if whole else TITLES.items())
+    names = {entry.partition("=")[0] for entry in values.get("metadata", ())}
+    return {
+        "offered": values.items(),
+        "checks": (checks | {name: TITLES[name] for name in TITLES.keys() & {selection.check}}).items(),
+        "metadata_names": sorted({*names, *columns}),
+    }
+
+
+def _row(thread: ListedThread, base: str, columns: list[str]) -> dict[str, Any]:
+    details = thread.details
     shown = {name: visible(getattr(thread, name)) for name in ("thread_id", "node", "graph", "summary")}
-    figures = {
+    tools, used = details.get("tools", []), details.get("usage")
+    found = [(TITLES.get(item["check"], item["check"]), item["severity"]) for item in details.get("findings", ())]
+    return {
+        **shown,
+        "url": View(base, thread.thread_id).url(),
+        "badge": badge(thread.status),
+        "good": details.get("mark") == "good",
+        "problems": [title for title, severity in found if severity == "problem" and title.lower() != thread.status],
+        "notes": [title for title, severity in found if severity == "note"],
+        "request": visible(details.get("request") or ""),
+        "tools": visible(
+            ", ".join(tools[:_TOOLS_SHOWN]) + f" +{len(tools) - _TOOLS_SHOWN}" * (len(tools) > _TOOLS_SHOWN)
+        ),
+        "all_tools": visible(", ".join(tools)),
+        "used": used and Total.from_json(used),
+        "metadata": [(name, visible(details.get("metadata", {}).get(name, ""))) for name in columns],
         "checkpoints": f"{thread.checkpoint_count:,}",
-        "problems": thread.problems,
         "updated": ago(thread.updated_at),
     }
-    return {**shown, **figures, "url": View(base, thread.thread_id).url(), "badge": badge(thread.status)}
+
+
+@requires("operator", on=places.thread)
+@require_POST
+def mark_thread(request: HttpRequest, source: str) -> HttpResponse:
+    thread_id, given = StepQuery(request.GET).checked()["id"], MarkForm(request.POST).checked()
+    marks.add(source, thread_id, given["action"], given["comment"], by=user_of(request))
+    return redirect(link("thread", source, id=thread_id))
 
 
 @requires("viewer", on=places.thread)

@@ -31,7 +31,8 @@ def _measure(url, column, home):
     os.environ.update(AGENTDEBUG_HOME=home, DJANGO_SETTINGS_MODULE="agentdebug.settings")
     django.setup()
     from checkpoints.threads.index.heads import index_of
-    from checkpoints.threads.index.thread_list import Selection, page
+    from checkpoints.threads.index.selection import Selection
+    from checkpoints.threads.index.thread_list import page
 
     store, results = store_at(url), []
     index = index_of(store)

@@ -27,6 +27,7 @@ from checkpoints.forks.replays.verdicts import VERDICTS
 from checkpoints.forks.states import ReplayState
 from checkpoints.threads.index import thread_list
 from checkpoints.threads.index.heads import index_of
+from checkpoints.threads.index.selection import Selection
 from checkpoints.threads.registry import store_named
 
 MAX_LISTED = 10_000
@@ -40,7 +41,7 @@ def of_listed(source: str, status: str, limit: int, *, by: User, base: str = "",
     require(by, "operator", "replay threads", Place(source))
     if not 0 < limit <= MAX_LISTED:
         raise BadInput(BAD_COUNT)
-    threads, _ = thread_list.page(index_of(store_named(source)), thread_list.Selection(status=status), limit=limit)
+    threads, _ = thread_list.page(index_of(store_named(source)), Selection(status=status), limit=limit)
     return create(source, [thread.thread_id for thread in threads], by=by, base=base, live=live)[0]
 
 

@@ -22,6 +22,7 @@ from checkpoints.production.models import Batch, Hold, Member, Prune, PruneState
 from checkpoints.production.quarantine import fence
 from checkpoints.production.retention import aliases, local_copies
 from checkpoints.sources.stores import Store
+from checkpoints.threads import marks
 from checkpoints.threads.index import heads
 from checkpoints.threads.models import DroppedThread, IndexedThread
 from ledger import erasure
@@ -49,6 +50,7 @@ def holds_anything(store: Store, thread_id: str) -> bool:
             store=source_writes.store_key(store), thread_id=thread_id, state=PruneState.STOPPED
         ).exists()
         or _was_indexed(store, thread_id)
+        or marks.of_threads(store, [thread_id]).exists()
         or bool(local_copies.sandbox_copies(store, [thread_id]))
         or any(erasure.knows(alias.config, thread_id) for alias in aliases.of(store))
     )

@@ -9,6 +9,7 @@ from checkpoints.production.models import Hold, HoldState, Member, Repair, Resum
 from checkpoints.production.quarantine import fence
 from checkpoints.production.retention import aliases
 from checkpoints.sources.stores import Store
+from checkpoints.threads import marks
 from checkpoints.threads.index import heads, totals
 from ledger import operations
 from ledger.models import Settlement
@@ -65,7 +66,7 @@ def sandbox_copies(store: Store, thread_ids: Sequence[str]) -> list[tuple[str, s
 
 
 def forget(store: Store, thread_ids: Sequence[str], copies: list[tuple[str, str]]) -> None:
-    """Blanks the threads' values in our own records, and erases their forks."""
+    """Blanks the threads' values in our own records, and erases their marks and forks."""
     Settlement.objects.filter(source__in=aliases.names(store), thread_id__in=thread_ids).update(result=None)
     theirs = {"store": source_writes.store_key(store), "thread_id__in": thread_ids}
     blank = {"findings": [], "details": "", "message": ERASED}
@@ -74,6 +75,7 @@ def forget(store: Store, thread_ids: Sequence[str], copies: list[tuple[str, str]
     for resume in Resume.objects.filter(**theirs):
         plan: dict[str, object] = {**resume.plan, "questions": [], "reasons": [], "context": None}
         Resume.objects.filter(pk=resume.pk).update(answers={}, context=None, plan=plan, steps=[], **blank)
+    marks.of_threads(store, thread_ids).delete()
     blank_members(aliases.names(store), thread_ids)
     for source, thread_id in copies:
         erase_forks(source, thread_id)

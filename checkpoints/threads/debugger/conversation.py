@@ -11,10 +11,12 @@ from markdown_it import MarkdownIt
 from agentdebug.masking import mask, mask_text, under_secret
 from agentdebug.sdk.tables import Operation
 from agentdebug.web.filters import size, visible
-from checkpoints.history.messages import as_message, calls_of, messages_in, tokens_of
+from checkpoints.history.messages import as_message, calls_of, messages_in, text_of
 from checkpoints.history.queries.summaries import clipped, line, shortened
 from checkpoints.history.states import State
+from checkpoints.history.usage import usage_of
 from checkpoints.history.values import Path, Value, fields_of
+from checkpoints.threads.debugger import who_else
 from checkpoints.threads.debugger.view import View
 from checkpoints.threads.documents import label_of
 
@@ -65,6 +67,7 @@ def _paired(
                 waiting[str(call["id"])] = card
         elif card := waiting.pop(str(message.get("tool_call_id")), None):
             card["result"] = made
+            made["who_else"] = who_else.of_result(view.source, card["tool"], mask_text(clipped(text_of(message), 300)))
             continue
         elif str(message.get("tool_call_id")) not in called:
             made["orphan"] = True
@@ -91,7 +94,7 @@ def bubble(message: Value, path: Path, view: View | None) -> dict[str, Any]:
         "speaker": _SPEAKERS.get(role, role),
         "name": shortened(mask_text(str(message.get("name") or "")), 60),
         "error": message.get("status") == "error",
-        "tokens": tokens_of(message),
+        "tokens": usage.input_tokens + usage.output_tokens if (usage := usage_of(message)) else 0,
         "blocks": blocks,
         "cut": any(block.get("cut") for block in blocks) or (type(content) is list and len(content) > 50),
         "calls": [_call(call, (*path, "tool_calls", n, "args"), view) for n, call in enumerate(calls_of(message))][:50],
@@ -114,8 +117,12 @@ def _call(call: Value, path: Path, view: View | None) -> dict[str, Any]:
         }
         for key, value in list((fields or {}).items())[:20]
     ]
+    tool = mask_text(str(call["name"]))
     return {
-        "name": visible(mask_text(str(call["name"]))),
+        "tool": tool,
+        "name": visible(tool),
+        "who_else": view and who_else.of_tool(view.source, tool),
+        "with_these": view and who_else.of_call(view.source, tool, mask(clipped(call["args"], 200, depth=20))),
         "arguments": arguments if fields is not None else [{"text": _shown(call["args"])}],
     }
 

@@ -142,7 +142,7 @@ def _link(row: Row, url: str, current: bool, longest: float) -> SafeString:
         f'<span class="tag {tone}">{escape(text)}</span>'
         for tone, text in row.tags + [("", "abandoned branch")] * row.abandoned
     )
-    cost = f"{row.duration}\n{row.tokens:,} tok".strip() if row.tokens else row.duration
+    cost = f"{row.duration}\n{row.used.tokens:,} tok".strip() if row.used.calls else row.duration
     return SafeString(
         f'<a class="step {classes}" href="{escape(url)}" hx-boost="true"{_CURRENT * current}>'
         f'<span class="number">{row.number}</span><i class="dot"></i><span class="what">'

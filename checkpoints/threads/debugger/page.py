@@ -1,5 +1,7 @@
 """Puts the debugger together: the whole page, or the one part that htmx asks for."""
 
+from collections.abc import Sequence
+from itertools import islice
 from typing import Any
 
 from django.conf import settings
@@ -17,33 +19,36 @@ from agentdebug.web.shortcuts import link, target_of
 from checkpoints.doctor.case import WRITE_BYTES, Case
 from checkpoints.doctor.diagnosis import diagnose
 from checkpoints.doctor.findings import Finding
-from checkpoints.doctor.fixes import FIXABLE
-from checkpoints.history.messages import tokens_of
+from checkpoints.doctor.fixes import has_fix
 from checkpoints.history.paths import parse_path
 from checkpoints.history.queries.fingerprints import fingerprint
+from checkpoints.history.queries.summaries import clipped, line, shortened
 from checkpoints.history.reader import Reader
 from checkpoints.history.steps import Step
-from checkpoints.history.storage.rows import Ref
+from checkpoints.history.storage.rows import Extent, Ref
 from checkpoints.history.subgraphs import Subgraphs, enclosing, node_path
 from checkpoints.sources.base.protocols import Source
 from checkpoints.sources.stores import Store
-from checkpoints.threads import examination
-from checkpoints.threads.debugger import graph, layout, tree
+from checkpoints.threads import examination, marks
+from checkpoints.threads.debugger import graph, layout, tree, who_else
 from checkpoints.threads.debugger.detail import Detail
 from checkpoints.threads.debugger.timeline import Row, Timeline, named
 from checkpoints.threads.debugger.view import FILTERS, View
 from checkpoints.threads.forms import DebuggerQuery
-from checkpoints.threads.index import code, contents, heads
+from checkpoints.threads.index import code, contents, heads, profiles, words
 from checkpoints.threads.registry import source_of
+from checkpoints.threads.usage import totals
 from ledger.recorded import Recorded
 
 # Their step is the one that tasks ran from; that of the others is the one that was made.
 _ABOUT_TASKS = {
     "failed", "router-raised", "unknown-operation", "write-conflict", "step-not-saved", "stalled", "stale-answer",
     "shared-interrupt", "reruns-on-resume", "finished-sibling", "missing-node", "abandoned-question",
-    "held-call", "unrecorded-effect", "repeated-effect",
+    "held-call", "unrecorded-effect", "repeated-effect", "earlier-error",
 }  # fmt: skip
 _FIXABLE_NOTES = ("missing-tool-result", "repeated-prompt", "doubled-list", "unportable-value", "unrecorded-effect")
+_EXAMINED_AT_ONCE = 500  # checkpoints; the findings of a longer thread follow when the page has loaded
+_METADATA_SHOWN = 30
 
 
 def respond(request: HttpRequest, name: str, template: str = "threads/thread.html", **extra: Any) -> HttpResponse:
@@ -60,7 +65,7 @@ def respond(request: HttpRequest, name: str, template: str = "threads/thread.htm
             case "pulse":
                 return debugger.pulse(query["seen"])
             case "findings":
-                template, context = "threads/_findings.html", debugger.findings(debugger.case())
+                template, context = "threads/_findings.html", {**debugger.findings(debugger.case()), "swapped": True}
             case "branch":
                 path, offset = parse_path(view.path), view.offset
                 ref = reader.header(Ref(view.id, view.ns, view.at)).ref
@@ -101,6 +106,7 @@ class Debugger:
         self._ledger_problem = ""
         self._report: dict[str, Any] | None = None
         self._code_pending = False
+        self._index_id: int | None = None
         try:
             self._operations, self._entries = examination.ledger_of(source, view.id)
         except Problem as problem:
@@ -122,6 +128,7 @@ class Debugger:
         if isinstance(store := self._source, Store) and (
             row := heads.row_for(store, case.head, case.extent.checkpoints)
         ):
+            self._index_id = row.index_id
             case.code = self._report = contents.report_on(row)
             if self._report is None and code.can_check(store):
                 code.ask(store, row.index_id, row)
@@ -130,8 +137,14 @@ class Debugger:
 
     def findings(self, case: Case) -> dict[str, Any]:
         found = diagnose(case)
-        shown = [self._finding(finding) for finding in found]
+        stored = [finding.without_text() for finding in found] if self._reader.decoder.met_encryption else found
+        others = who_else.of_findings(self._source.name, self._index_id, stored)
+        shown: list[dict[str, Any]] = [
+            self._finding(case, finding) | {"who_else": url} for finding, url in zip(found, others, strict=True)
+        ]
         return {
+            **self._facts(case),
+            "used": sum((item.total for item in totals.spent_in(case)), totals.Total()),
             "first_problem": next((finding for finding in found if finding.severity == "problem"), None),
             "problems": [item for item in shown if item["finding"].severity == "problem"],
             "notes": [item for item in shown if item["finding"].severity == "note"],
@@ -140,7 +153,11 @@ class Debugger:
             "drawing": None if self._view.ns else graph.drawing(case.steps, case.head, self._report),
         }
 
-    def _finding(self, finding: Finding) -> dict[str, Any]:
+    def _facts(self, case: Case) -> dict[str, Any]:
+        due = named(task for task in case.head.tasks if task.planned)
+        return {"next": due, "state_size": sum(case.small_state.sizes.values())}
+
+    def _finding(self, case: Case, finding: Finding) -> dict[str, Any]:
         settle = finding.check in ("unknown-operation", "held-call") and link(
             "operation", self._source.name, finding.evidence[0]
         )
@@ -149,9 +166,9 @@ class Debugger:
             "url": self._view.to(finding.at, due=finding.check in _ABOUT_TASKS and 1),
             "settle": settle,
             "read_only": any(isinstance(operation, Recorded) for operation in self._operations[:1]),
-            "fix": finding.check in FIXABLE
-            and not self._source.capabilities.repair
+            "fix": not self._source.capabilities.repair
             and (finding.severity == "problem" or finding.check in _FIXABLE_NOTES)
+            and has_fix(case, finding)
             and link("new-repair", source=self._source.name, id=self._view.id, fix=finding.check),
         }
 
@@ -167,38 +184,62 @@ class Debugger:
 
     def whole(self) -> dict[str, Any]:
         view, case = self._view, self.case()
-        context = self.findings(case)
-        problem: Finding | None = context["first_problem"]
+        at_once = (
+            case.extent.checkpoints + sum(self._subgraphs.sizes.values()) <= _EXAMINED_AT_ONCE and not case.large_keys
+        )
+        context = (
+            self.findings(case) if at_once else {**self._facts(case), "examining": view.only().url(part="findings")}
+        )
+        steps = case.steps if at_once else {case.head.id: case.head}
+        problem: Finding | None = context.get("first_problem")
         if problem and not (view.at or view.ns or view.follow or view.start):
             # A step inside a subgraph is shown beside the root's timeline, whose row for it is selected.
             ref, due = problem.at, problem.check in _ABOUT_TASKS
         else:
-            known = None if view.ns else case.steps.get(view.at or case.head.id)
+            known = None if view.ns else steps.get(view.at or case.head.id)
             ref, due = known.header.ref if known else self.asked_ref(), bool(view.due) or not view.at
             self._view = view.but(ns=ref.ns)
         self._view = self._view.but(due="1" if due else "")
         outer = ref if ref.ns == self._view.ns else case.head.header.ref
-        context |= self.timeline_part(outer, case)
-        context |= self.detail(ref, {} if ref.ns else case.steps)
+        context |= self.timeline_part(outer, case.extent, list(steps.values()) if at_once else [])
+        context |= self.detail(ref, {} if ref.ns else steps)
         if self._view.ns:
             inner = self._reader.head(view.id, self._view.ns)
             context["drawing"] = graph.drawing({s.id: s for s in context["stretch"].steps.steps}, inner, None)
             context["crumbs"] = self._crumbs(inner)
-        messages = [message for listed in case.conversations.values() for message in listed]
+        elif not at_once:
+            context["drawing"] = graph.drawing(
+                {s.id: s for s in context["stretch"].steps.steps}, case.head, self._report
+            )
         return {
             **context,
             "status": case.status,
             "head": case.head,
             "graph_name": mask(heads.graph_name(case.head.header)),
             "checkpoints": case.extent.checkpoints,
-            "next": named(task for task in case.head.tasks if task.planned),
-            "state_size": sum(case.state.sizes.values()),
-            "tokens": sum(tokens_of(message) for message in messages if "usage_metadata" in message),
+            "ledger_problem": self._ledger_problem,
+            "metadata": self._metadata(case),
+            "marks": [marks.describe(mark) for mark in marks.of_threads(store, [view.id])[: marks.SHOWN]]
+            if isinstance(store := self._source, Store)
+            else [],
             "pulse": view.only("tab", "path", "follow").url(
                 part="pulse", seen=fingerprint(self._reader, view.id, (case.extent, case.head, self._subgraphs))
             ),
             "follow_url": view.only("tab", "path").url(follow="" if view.follow else 1),
         }
+
+    def _metadata(self, case: Case) -> list[tuple[str, str, str]]:
+        """Returns each name and value of the application's metadata, with the link to the threads that share it."""
+        shown = mask(dict(islice(profiles.own_metadata(case.head.header).items(), _METADATA_SHOWN)))
+        labels = words.labels_in(shown)
+        return [
+            (
+                name,
+                shortened(labels.get(name, line(clipped(value, 200))), 200),
+                who_else.of_metadata(self._source.name, name, labels.get(name, "")),
+            )
+            for name, value in shown.items()
+        ]
 
     def _crumbs(self, inner: Step) -> list[tuple[str, str]]:
         outer = {len(node_path(ref.ns)): ref for ref in enclosing(inner.header)}
@@ -206,11 +247,13 @@ class Debugger:
         urls = [self._view.to(outer[depth], due=1) if depth in outer else "" for depth in range(len(names))]
         return list(zip(names, [urls[0] or self._view.only().url(), *urls[1:]], strict=True))
 
-    def timeline_part(self, selected: Ref | None, case: Case | None = None) -> dict[str, Any]:
+    def timeline_part(
+        self, selected: Ref | None, extent: Extent | None = None, latest: Sequence[Step] = ()
+    ) -> dict[str, Any]:
+        """Returns the timeline. Pass the root's `extent` and its `latest` steps if they have been read already."""
         view = self._view
-        extent = case.extent if case and not view.ns else self._reader.extent(view.id, view.ns)
-        latest = list(case.steps.values()) if case and not view.ns else []
-        stretch = layout.stretch(self._reader, self._timeline, view, extent, selected, latest)
+        extent = extent if extent and not view.ns else self._reader.extent(view.id, view.ns)
+        stretch = layout.stretch(self._reader, self._timeline, view, extent, selected, () if view.ns else latest)
         here = [row for row in stretch.rows if selected and row.step.id == selected.id]
         after = [row for row in stretch.rows if selected and row.step.header.parent_id == selected.id and not row.due]
         candidates = [row for row in here if row.due] + after + here if view.due else here + after

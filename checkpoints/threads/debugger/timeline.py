@@ -3,20 +3,23 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from agentdebug.masking import mask, mask_text
 from agentdebug.sdk.tables import Operation
 from agentdebug.web.filters import size, span, visible
 from checkpoints.doctor.case import WRITE_BYTES
 from checkpoints.history.due_tasks import START
-from checkpoints.history.messages import as_message, calls_of, messages_in, tokens_of
+from checkpoints.history.messages import as_message, calls_of, messages_in
 from checkpoints.history.queries.summaries import clipped, line, message_line, question_line, shortened
 from checkpoints.history.reader import Page, Reader
 from checkpoints.history.states import is_state
 from checkpoints.history.steps import Step, Task
 from checkpoints.history.storage.rows import NOT_LOADED, Blob, Write
 from checkpoints.history.subgraphs import Subgraphs
+from checkpoints.history.usage import usage_of
 from checkpoints.history.values import Path, Value
+from checkpoints.threads.usage.totals import Total, total_of
 
 _WIDTH = 140
 _RUN_MARKS = ("agentdebug_fork", "agentdebug_resume")
@@ -34,7 +37,7 @@ class Row:
     tone: str = ""
     kinds: set[str] = field(default_factory=set)  # the filters that show it
     seconds: float | None = None
-    tokens: int = 0
+    replies: list[Value] = field(default_factory=list)
     nodes: list[str] = field(default_factory=list)
     subgraphs: list[tuple[str, str]] = field(default_factory=list)  # namespace and label
     abandoned: bool = False
@@ -48,6 +51,11 @@ class Row:
     @property
     def duration(self) -> str:
         return "" if self.seconds is None else span(self.seconds)
+
+    @cached_property
+    def used(self) -> Total:
+        """Returns what the step's own replies used. Those inside its subgraphs have rows of their own."""
+        return sum((total_of(usage, self.step.time) for usage in map(usage_of, self.replies) if usage), Total())
 
     def flag(self, tone: str, text: str) -> None:
         self.tags.append((tone, text))
@@ -211,7 +219,13 @@ class Timeline:
                 break
             news.insert(0, message)
         row.kinds.add({"ai": "model", "tool": "tools"}.get(role, ""))
-        row.tokens += sum(tokens_of(message) for message in news)
+        # A node may write its reply together with the results of the reply's calls.
+        replies = [message for message in messages if message["$message"] == "ai"]
+        row.replies += (
+            replies[-1:]
+            if role != "human" and START not in row.nodes and (role == "ai" or messages[0] in replies)
+            else []
+        )
         if any(message.get("status") == "error" for message in news) and "errors" not in row.kinds:
             row.flag("warn", "tool error")
             row.kinds.add("errors")

@@ -10,6 +10,7 @@ from checkpoints.history.queries.summaries import clipped, line, shortened
 from checkpoints.history.reader import Reader
 from checkpoints.history.storage.rows import NOT_LOADED, Ref
 from checkpoints.history.values import Key, Path, Value, children, form_of
+from checkpoints.threads.debugger import who_else
 from checkpoints.threads.debugger.pointers import pointers
 from checkpoints.threads.debugger.view import View
 from checkpoints.threads.documents import label_of
@@ -81,4 +82,5 @@ def _node(key: Key, value: Value, path: Path, view: View) -> dict[str, Any]:
         "pointers": pointers(value, path, view, budget=1),
         "branch": view.url(part="branch", path=label, offset="") if opens else None,
         "history": view.url(tab="history", path=label, offset=""),
+        "who_else": who_else.of_value(view.source, shown),
     }

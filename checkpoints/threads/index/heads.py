@@ -13,7 +13,7 @@ from checkpoints.history.steps import Step
 from checkpoints.history.storage.rows import Header
 from checkpoints.sources.base.protocols import Catalogue
 from checkpoints.sources.stores import Store
-from checkpoints.threads.index import groups, words
+from checkpoints.threads.index import filter_values, groups, words
 from checkpoints.threads.models import DroppedThread, IndexedThread, SourceIndex
 
 # Values of `examine_at` that are always due. Unfinished threads go first.
@@ -79,7 +79,7 @@ def update(index: SourceIndex, catalogue: Catalogue, reader: Reader, thread_ids:
         )
         for summary in summaries
     ]
-    changing = [*Summary._fields[1:], "text_due", "examine_at", "code_due"]
+    changing = [*Summary._fields[1:], "examine_at", "code_due"]
     with transaction.atomic():
         IndexedThread.objects.bulk_create(
             rows, update_conflicts=True, unique_fields=["index", "key"], update_fields=changing
@@ -90,7 +90,8 @@ def update(index: SourceIndex, catalogue: Catalogue, reader: Reader, thread_ids:
             words.forget([thread.pk for thread in leaving])
             if connection.vendor == "sqlite":
                 DroppedThread.objects.bulk_create(DroppedThread(index=index, key=thread.key) for thread in leaving)
-            leaving.delete()
+            if leaving.delete()[0]:
+                filter_values.drop_unused(index)
 
 
 def row_for(store: Store, head: Step, checkpoints: int) -> IndexedThread | None:

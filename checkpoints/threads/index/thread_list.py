@@ -1,8 +1,8 @@
 """Lists, filters and searches the index. A page costs the same wherever it starts."""
 
+import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from django.db import connection
@@ -10,30 +10,17 @@ from django.db import connection
 from agentdebug.access.models import Grant
 from agentdebug.core.errors import BadInput
 from agentdebug.core.fields import escaped, key_of, unescaped
-from agentdebug.core.parsing import parse_labels, parse_time
+from agentdebug.core.parsing import parse_time
 from checkpoints.history.steps import STATUSES
 from checkpoints.threads.index import words
-from checkpoints.threads.models import IndexedThread, Sighting, SourceIndex
+from checkpoints.threads.index.selection import Selection
+from checkpoints.threads.models import IndexedThread, Sighting, SourceIndex, ThreadText
 
 SORTS = {"newest": ("updated_at", True), "oldest": ("updated_at", False), "longest": ("checkpoint_count", True)}
 _FEW_MATCHES = 900
+_NONE = "id IN (NULL)"
 
 Condition = tuple[str, list[Any]]
-
-
-@dataclass(frozen=True)
-class Selection:
-    """The filters and the order of a list of threads."""
-
-    status: str = ""
-    graph: str = ""
-    node: str = ""
-    metadata: list[str] = field(default_factory=list)  # each `name=value`
-    since: str = ""
-    until: str = ""
-    q: str = ""
-    group: int = 0
-    sort: str = ""
 
 
 class ListedThread(NamedTuple):
@@ -48,7 +35,7 @@ class ListedThread(NamedTuple):
     node: str
     graph: str
     summary: str
-    problems: int
+    details: dict[str, Any]  # `Profile.as_json`, or empty until the thread has been examined
 
 
 def page(
@@ -77,7 +64,10 @@ def page(
             f" ORDER BY {column} {direction}, id {direction} LIMIT {int(limit) + 1}",
             [param for _, params in conditions for param in params],
         )
-        rows = [ListedThread._make([unescaped(c) if type(c) is str else c for c in row]) for row in cursor.fetchall()]
+        rows = [
+            ListedThread._make([*(unescaped(cell) if type(cell) is str else cell for cell in row), json.loads(details)])
+            for *row, details in cursor.fetchall()
+        ]
     following = f"{getattr(rows[limit - 1], column)}_{rows[limit - 1].id}" if len(rows) > limit else ""
     return rows[:limit], following
 
@@ -87,22 +77,30 @@ def _conditions(index: SourceIndex, selection: Selection) -> Iterator[Condition]
         raise BadInput(f"The status must be one of: {', '.join(STATUSES)}.")
     yield "index_id = %s", [index.pk]
     for sql, value in (
-        *((f"{name} = %s", escaped(getattr(selection, name))) for name in ("status", "graph", "node")),
+        *((f"{name} = %s", escaped(getattr(selection, name))) for name in ("status", "graph")),
         ("updated_at >= %s", _time(selection.since, "since")),
         ("updated_at < %s", _time(selection.until, "until")),
         (f"id IN (SELECT thread_id FROM {Sighting._meta.db_table} WHERE group_id = %s)", selection.group),
     ):
         if value:
             yield sql, [value]
-    for entry in selection.metadata:
-        if labels := parse_labels([entry], "the metadata filter"):
-            yield _holding(_labelled(labels), [])
+    if selection.node:
+        inside, params = _holding([(words.facet_label(("at", selection.node)), False)])
+        # An OR keeps the database from using its index on the node.
+        either = "node = %s" if inside == _NONE else f"(node = %s OR {inside})"
+        yield either, [escaped(selection.node), *params]
+    if labels := selection.labels():
+        yield _holding([(label, False) for label in labels])
     if selection.q:
+        sql, params = _holding(words.terms_of(selection.q))
+        for phrase in words.phrases_of(selection.q):  # it has only letters, digits and spaces, so nothing to escape
+            sql += f" AND (SELECT t.words LIKE %s FROM {ThreadText._meta.db_table} t WHERE t.thread_id = id)"
+            params.append(f"%{phrase}%")
         named = IndexedThread.objects.filter(index=index.pk, key=key_of(selection.q)).values_list("pk", flat=True)
-        yield _holding(words.terms_of(selection.q), list(named))
+        yield next(((f"({sql} OR id = {pk})", params) for pk in named), (sql, params))
 
 
-def _holding(terms: list[tuple[str, bool]], also: list[int]) -> Condition:
+def _holding(terms: list[tuple[str, bool]]) -> Condition:
     """Returns the condition for threads that hold every term.
 
     A few matches are looked up by key. Many matches are met soon enough by walking the list in its order.
@@ -114,8 +112,8 @@ def _holding(terms: list[tuple[str, bool]], also: list[int]) -> Condition:
             cursor.execute(f"{sql} LIMIT {_FEW_MATCHES}", params)
             rows = [row for (row,) in cursor.fetchall()]
     if len(rows) < _FEW_MATCHES:
-        return f"id IN ({', '.join(map(str, [*rows, *also])) or 'NULL'})", []
-    return f"(id IN ({sql}) OR id = %s)", [*params, also[0] if also else 0]
+        return f"id IN ({', '.join(map(str, rows))})" if rows else _NONE, []
+    return f"id IN ({sql})", params
 
 
 def _time(text: str, name: str) -> float | None:
@@ -136,7 +134,7 @@ def labelled(index: SourceIndex, labels: Mapping[str, str]) -> Condition:
 
 def _granted(grants: Sequence[Grant]) -> Condition:
     parts: list[Condition] = [
-        _holding(_labelled(grant.metadata), []) if grant.metadata else ("key = %s", [key_of(grant.thread_id or "")])
+        _holding(_labelled(grant.metadata)) if grant.metadata else ("key = %s", [key_of(grant.thread_id or "")])
         for grant in grants
     ]
     return f"({' OR '.join(sql for sql, _ in parts) or '1 = 0'})", [param for _, params in parts for param in params]

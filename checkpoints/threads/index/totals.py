@@ -7,7 +7,7 @@ from itertools import islice
 from django.db.models import Count, QuerySet
 
 from checkpoints.threads.index import heads
-from checkpoints.threads.models import IndexedThread, SourceIndex
+from checkpoints.threads.models import IndexedThread, Sighting, SourceIndex
 
 _AT_ONCE_THREADS = 25_000
 _PAUSE_SECONDS_A_THREAD = 4e-5  # about a hundred times what counting it takes
@@ -31,9 +31,11 @@ def update(index: SourceIndex, *, moved: bool) -> None:
             return
     index.counts = {
         "statuses": index.counts["statuses"],
-        "unsearched": threads.filter(text_due=True).count(),
         "unexamined": threads.filter(examine_at__lte=heads.AFTERWARDS).count(),
-        "troubled": index.group_set.values("sighting__thread").distinct().count(),
+        "troubled": Sighting.objects.filter(group__index=index, group__severity="problem")
+        .values("thread")
+        .distinct()
+        .count(),
         "unknown": sum(map(len, index.marks.get("ledger", {}).get("unknown", {}).values())),
     }
     SourceIndex.objects.filter(pk=index.pk).update(counts=index.counts, graphs=index.graphs)

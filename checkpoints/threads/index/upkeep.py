@@ -21,13 +21,14 @@ from checkpoints.sources.sql.adapters import Relational
 from checkpoints.sources.stores import Store
 from checkpoints.threads import examination
 from checkpoints.threads.index import changes, code, contents, heads, totals
-from checkpoints.threads.models import IndexedThread, SourceIndex
+from checkpoints.threads.models import FilterValue, IndexedThread, SourceIndex
 from checkpoints.threads.registry import store_named
+from checkpoints.threads.usage import prices
 
-_VERSION = "4"  # raise it when the passes would give other rows, and every thread is read again
+_VERSION = "5"  # raise it when the passes would give other rows, and every thread is read again
 _POLL_SECONDS = 0.7
 _RETRY_SECONDS = 3.0
-_SLICE_SECONDS = 0.5  # for each slow pass, between two looks for new threads
+_SLICE_SECONDS = 0.5  # of examining, between two looks for new threads
 _LEDGER_SECONDS = 3
 _SKIPPED_SHARE = 0.001  # of a core on the source
 _BATCH = 500
@@ -83,15 +84,14 @@ def refresh(store: Store) -> bool:
 
 
 def _refresh(store: Store, index: SourceIndex) -> bool:
-    recipe = key_of(_VERSION, str(config.config().masking), str(bool(aes_key())))
+    recipe = key_of(_VERSION, str(config.config().masking), str(bool(aes_key())), prices.stamp())
     if index.marks.get("recipe") != recipe:
         index.marks = {"recipe": recipe}
+        FilterValue.objects.filter(index=index).delete()  # they were masked by the earlier rules
         _build(store, index)
     changed = _catch_up(store, index)
     ledger = partial(examination.with_confirmed, store, still_open=_unknown_operations(store, index))
-    with store.catalogue() as (catalogue, reader):
-        busy = contents.examine(index, catalogue, reader, ledger, _SLICE_SECONDS)
-        busy |= contents.index_text(index, catalogue, reader, _SLICE_SECONDS)
+    busy = contents.examine(store, index, ledger, _SLICE_SECONDS)
     totals.update(index, moved=changed or busy)
     _note_skipped(store, index, changed)
     code.ask_if_due(store, index)
