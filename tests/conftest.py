@@ -3,6 +3,7 @@ from hypothesis import HealthCheck, settings
 
 from agentdebug import config
 from tests.support import servers
+from tests.support.chats import Chats
 from tests.support.dashboard import Installation
 from tests.support.faults import Deployment
 from tests.support.orders import served
@@ -65,3 +66,8 @@ def team(tmp_path):
     with Deployment(tmp_path) as deployment:
         yield deployment
         deployment.installation.run("audit", "verify")
+
+
+@pytest.fixture
+def chats(tmp_path):
+    return Chats(tmp_path)

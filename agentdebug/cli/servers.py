@@ -72,7 +72,7 @@ def demo(port: int, no_browser: bool, reset: bool) -> None:
 
 
 def _seed(data: Path) -> "subprocess.Popen[bytes]":
-    click.echo("Running the demo's agent for 31 customers…", err=True)
+    click.echo("Running the demo's agent for 37 customers…", err=True)
     shutil.rmtree(data, ignore_errors=True)
     data.mkdir()
     quiet = {"LANGSMITH_TRACING": "false", "LANGCHAIN_TRACING_V2": "false"}

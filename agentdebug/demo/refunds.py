@@ -39,6 +39,8 @@ def track_parcel(order_id: str) -> str:
     """Ask the carrier where a parcel is."""
     if os.environ.get("DEMO_TROUBLE") == "carrier":
         raise TimeoutError(f"the carrier did not answer within 30 s for {order_id}")
+    if os.environ.get("DEMO_TROUBLE") == "lost parcel":
+        return f"Error: the carrier has no parcel for {order_id}."
     return f"{order_id} left the depot this morning and arrives tomorrow."
 
 

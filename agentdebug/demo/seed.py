@@ -33,6 +33,12 @@ CASES = [
     *(Case(f"support-10{n}", (f"A-{n + 30} came without its cable.",), "currency") for n in (27, 28)),
     Case("support-1029", ("A-59 is damaged, please refund it.",), "refused"),
     Case("support-1030", ("Order B-42 arrived broken.",)),
+    # These end in "done", and raise nothing.
+    *(Case(f"support-10{n}", (f"Where is A-{n + 40}, and what is in it?",), "token limit") for n in (32, 33)),
+    Case("support-1034", ("The bleach in A-74 leaked over everything.",), "content filter"),
+    Case("support-1035", ("A-75 is not what I ordered.",), "call as text"),
+    Case("support-1036", ("Where is A-76? I need it by Friday.",), "lost parcel"),
+    Case("support-1037", ("Where is my order A-77?", "Hello, where is A-78?"), "shared thread"),
 ]
 
 
@@ -48,12 +54,13 @@ def play(saver: SqliteSaver, case: Case) -> None:
     if case.trouble == "currency":
         del customer["currency"]
     os.environ["DEMO_TROUBLE"] = case.trouble
-    config: Any = {
-        "configurable": {"thread_id": case.thread_id},
-        "metadata": {"graph_id": "refunds", "tier": customer["tier"]},
-    }
     agent = graph.copy({"checkpointer": saver})
     for position, text in enumerate(case.turns):
+        user = f"u-{number + (500 if position and case.trouble == 'shared thread' else 0)}"
+        config: Any = {
+            "configurable": {"thread_id": case.thread_id},
+            "metadata": {"graph_id": "refunds", "tier": customer["tier"], "user_id": user},
+        }
         turn: Any = {"messages": [("user", text)], **({} if position else {"customer": customer})}
         # A failure is left in the thread, as in production.
         with suppress(*((Exception,) if case.trouble else ())):

@@ -59,10 +59,8 @@ def _name(text: str) -> str:
 def _groups() -> Iterator[Occurrence]:
     """A group's own text quotes errors, so it stays behind the link."""
     names = {standing.index.pk: standing.name for standing in reversed(inbox.standings())}
-    unmuted = Group.objects.filter(index__in=list(names), severity="problem", muted_at_count__isnull=True).order_by(
-        "pk"
-    )
-    for pk, index_id, check, node in unmuted.values_list("pk", "index_id", "kind", "node"):
+    unmuted = Group.objects.filter(index__in=list(names), severity="problem", muted_at_count__isnull=True)
+    for pk, index_id, check, node in unmuted.order_by("pk").values_list("pk", "index_id", "kind", "node"):
         source, at = names[index_id], f" at `{_name(node)}`" if node else ""
         text = f"New in the inbox of {source}: {TITLES.get(check, check)}{at}."
         yield Occurrence(str(pk), source, text, partial(link, "threads", source, group=pk))

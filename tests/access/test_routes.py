@@ -27,7 +27,7 @@ RULES = [
     (r"post /api/v1/.*/approve", "approver"),
     (r"(post|put|delete) /api/v1/.*", "operator"),
     (
-        r"\w+ /((repairs|forks|batches)/new|forks/export|groups/.*/mute|sources/.*/(quarantine|retention/thread))",
+        r"\w+ /((repairs|forks|batches)/new|forks/export|groups/.*/mute|sources/.*/(mark|quarantine|retention/thread))",
         "operator",
     ),
     (r"get /api/v1/.*|\w+ /(?!api/).*", "viewer"),

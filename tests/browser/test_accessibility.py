@@ -28,8 +28,9 @@ def demo(tmp_path_factory):
         user = person(served, "viewer", source="shop", metadata={"tenant": "acme"})
         paths = [
             *("/health", "/users", f"/user?person={user.name}", "/batches/new?source=shop&group=1"),
-            *(f"/sources/shop/{name}" for name in ("protection", "shapes", "retention")),
+            *(f"/sources/shop/{name}" for name in ("protection", "shapes", "retention", "usage")),
             *(f"/sources/shop/{name}?id=support-1030" for name in ("report", "reveal", "retention/thread")),
+            *("/sources/shop/thread/usage?id=support-1030", "/sources/shop/threads?tool=issue_refund&show=tier"),
             *(f"/batches/{batch['id']}", f"/prunes/{prune['id']}"),
             *("/", "/sign-in", "/account", "/audit", "/repairs", "/nowhere"),
             *(f"/sources/shop/{name}" for name in ("threads", "ledger", f"ledger/{operation['id']}")),

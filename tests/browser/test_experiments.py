@@ -72,4 +72,4 @@ def test_the_fleet_is_replayed(page, visit):
     click(page, "Replay the fleet")
     click(page, "Replay them")
     expect(page.locator("#state")).to_have_text("finished")
-    expect(page.get_by_role("link", name="Same")).to_have_text("Same 31")
+    expect(page.get_by_role("link", name="Same")).to_have_text("Same 37")

@@ -60,7 +60,8 @@ def test_each_event_is_announced_once_with_a_link_and_no_state(site, receiver, a
     for _ in range(3):
         announce()
 
-    assert len(receiver.of("new_group")) == Group.objects.count() > 1
+    assert len(receiver.of("new_group")) == Group.objects.filter(severity="problem").count() > 1
+    assert Group.objects.filter(severity="note").exists()
     its_page = f"https://debug.example.com/sources/default/ledger/{operation['id']}"
     assert [message["url"] for message in receiver.of("unknown_operation")] == [its_page]
     reviews = {message["url"] for message in receiver.of("awaiting_review")}

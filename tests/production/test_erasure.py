@@ -74,6 +74,7 @@ def experiment(dashboard, source):
     operator.settled("forks", fork)
     operator.create("forks", **place)
     operator.create("replays", source=source)
+    operator.post(f"sources/{source}/marks?id=t", 201, verdict="wrong", comment=f"It said {WORD}.")
     batch = operator.post("batches", 201, source=source, action="repair", reason="all", thread_ids=["t"], set=FIX)
     if reached(operator, "batches", batch, "proposed", "refused")["state"] == "proposed":
         operator.post(f"batches/{batch['id']}/reject", note="one by one")

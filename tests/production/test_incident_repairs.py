@@ -4,6 +4,8 @@ import time
 from unittest.mock import patch
 
 import pytest
+from langchain_core.messages import AIMessage
+from langchain_core.outputs import ChatGeneration, ChatResult
 from langgraph.types import Command
 
 from checkpoints.history.storage.ids import time_of
@@ -12,8 +14,9 @@ from tests.support.incidents import Incident
 from tests.support.servers import wait_for
 
 CASES = {}
+ANSWER = ChatGeneration(message=AIMessage("Here is the whole answer."))
 RECORDED_BY = time_of("1f2001e2-ac36-682a-8000-5c61f17a3643").timestamp() + 1
-QUICK = ("edit-doubles-list", "parallel-write-conflict", "subgraph-time-travel")
+QUICK = ("edit-doubles-list", "parallel-write-conflict", "subgraph-time-travel", "model-error-as-reply")
 # PostgreSQL refuses NUL, and copying through a saver would turn the moved class into a dict.
 SQLITE_ONLY = ("nul-and-nan", "moved-class")
 
@@ -160,6 +163,53 @@ def goto(repair, graph, module, config):
 def sibling(repair, graph, module, config):
     assert repair(set={"city": "Lisbon"})["lost_work"] == []
     assert (graph.invoke(None, config)["itinerary"], module.BOOKED) == ("FL-208 + H-31", [])
+
+
+def said(graph, config):
+    return [message.text for message in graph.get_state(config).values["messages"]]
+
+
+@incident("model-error-as-reply", "faq-48")
+def error_as_reply(repair, graph, module, config):
+    assert repair("error-as-reply")["next"] == ["model"]
+    with patch.object(module.Scripted, "_generate", return_value=ChatResult(generations=[ANSWER])):
+        graph.invoke(None, config)
+    assert said(graph, config)[1:] == [ANSWER.text]
+
+
+@incident("cut-off-reply", "lease-14")
+def cut_off(repair, graph, module, config):
+    before = said(graph, config)
+    assert repair("cut-off-reply")["next"] == ["model"]
+    with patch.object(module.Scripted, "_generate", return_value=ChatResult(generations=[ANSWER])):
+        graph.invoke(None, config)
+    assert said(graph, config) == [*before[:-1], ANSWER.text]
+
+
+@incident("filtered-reply", "chem-9")
+def filtered(repair, graph, module, config):
+    repair("filtered-reply")
+    assert graph.invoke(None, config)["messages"][-1].text == "We open at nine."
+
+
+@incident("summary-lost-history", "audit-23")
+def lost_summary(repair, graph, module, config):
+    repair("lost-summary")
+    assert "Only report" in said(graph, config)[0]
+    assert not any("too long to summarize" in text for text in said(graph, config))
+
+
+@incident("resent-history", "home-13")
+def resent(repair, graph, module, config):
+    once = list(dict.fromkeys(said(graph, config)))
+    assert repair("resent-history")["next"] == []
+    assert said(graph, config) == once
+
+
+@incident("parallel-edit-lost", "site-10")
+def lost_write(repair, graph, module, config):
+    repair("lost-write")
+    assert "8:00" in graph.get_state(config).values["files"]["/hours.txt"].split()
 
 
 @pytest.fixture(scope="module")

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
-from agentdebug.cli import threads
+from agentdebug.cli import lists, threads
 from agentdebug.core.addresses import PathAddress
 from agentdebug.core.errors import NotFound
 from checkpoints.history import lineage
@@ -165,7 +165,7 @@ class Contract:
             result = CliRunner().invoke(command, ["default", *arguments, "--json"], catch_exceptions=False)
             return json.loads(result.stdout)
 
-        assert {thread["thread_id"]: thread["status"] for thread in run(threads.threads)} == sample.statuses
+        assert {thread["thread_id"]: thread["status"] for thread in run(lists.threads)} == sample.statuses
         troubled = {finding["thread_id"] for finding in run(threads.doctor) if finding["severity"] == "problem"}
         for thread_id, status in sample.statuses.items():
             steps = run(threads.history, thread_id, "--values")

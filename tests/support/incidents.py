@@ -14,10 +14,11 @@ from tests.support.stores import FIXTURES
 class Incident:
     def __init__(self, slug, folder, postgres_url=None):
         self.slug, self.project = slug, folder / slug
+        (recorded,) = FIXTURES.glob(f"*incidents/{slug}")
         self.project.mkdir()
-        shutil.copy(FIXTURES / "incidents" / slug / "graph.py", self.project)
+        shutil.copy(recorded / "graph.py", self.project)
         (self.project / "langgraph.json").write_text('{"graphs": {"agent": "./graph.py:graph"}}')
-        self.url = shutil.copy(FIXTURES / "incidents" / slug / "store.sqlite", folder / f"{slug}.sqlite")
+        self.url = shutil.copy(recorded / "store.sqlite", folder / f"{slug}.sqlite")
         if postgres_url:
             _copy_threads(self.url, postgres_url)
             self.url = postgres_url

@@ -21,6 +21,8 @@ REVIEW = "GET {0}/#, POST {0}/#/approve, POST {0}/#/reject"
 PAGES = {
     "inbox mute": "GET inbox, GET sources, POST inbox/#/mute",
     "threads": "GET ~/threads",
+    "mark": "GET ~/marks, POST ~/marks",
+    "usage thread-usage": "GET ~/usage, GET ~/thread/usage",
     "thread reveal": "GET ~/thread, GET ~/history, GET ~/state, GET ~/diff, GET ~/blame, GET ~/search",
     "object download-object": "GET ~/object, GET ~/object/download",
     "memories memory-item": "GET ~/memory/namespaces, GET ~/memory/items, GET ~/memory/item",

@@ -17,6 +17,7 @@ class ReportFindingReply(Reply):
     thread_id: MaskedText
     namespace: MaskedText
     checkpoint_id: MaskedText
+    step: int | None = None
     check: MaskedText
     severity: MaskedText
     message: MaskedText
