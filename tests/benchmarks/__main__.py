@@ -7,13 +7,14 @@ import tempfile
 from contextlib import ExitStack
 from pathlib import Path
 
-from tests.benchmarks import lists, load, operations, pages, reads, sandbox, takeover
+from tests.benchmarks import examining, lists, load, operations, pages, reads, sandbox, takeover
 from tests.support import servers
 from tests.support.dashboard import Installation
+from tests.support.installs import VERSION_1
 from tests.support.stores import FIXTURES
 
 BACKENDS = ("postgres", "sqlite")
-PARTS = ("reads", "pages", "sandbox", "ledger", "takeover", "load")
+PARTS = ("reads", "pages", "examining", "sandbox", "ledger", "takeover", "load")
 FLEETS = {
     "fleet": ["--preset", "medium"],
     "tenth": ["--threads", "3000", "--long-checkpoints", "0", "--chatty-checkpoints", "0", "--fat-mb", "0"],
@@ -54,7 +55,7 @@ def served(url, folder):
     return Installation(folder).serving("serve", url)
 
 
-def measure(backend, parts, folder):
+def measure(backend, parts, folder, options):
     column = BACKENDS.index(backend)
     if "sandbox" in parts and backend == "sqlite":
         yield from sandbox.measure()
@@ -66,12 +67,17 @@ def measure(backend, parts, folder):
     if "load" in parts and backend == "postgres":
         with servers.postgres(keep_in=folder, durable=True) as server:
             on_the_same_port(server, folder)
-            yield from load.measure(server, fleet("large", folder, server), folder)
-    if not {"reads", "pages"} & set(parts):
+            yield from load.measure(server, fleet(options.load_fleet, folder, server), folder)
+    if not {"reads", "pages", "examining"} & set(parts):
         return
     with ExitStack() as stack:
         server = stack.enter_context(servers.postgres(keep_in=folder)) if backend == "postgres" else None
-        url, tenth = (fleet(name, folder, server) for name in ("fleet", "tenth"))
+        tenth = fleet("tenth", folder, server)
+        if "examining" in parts:
+            yield from examining.measure(tenth, options.against)
+        if not {"reads", "pages"} & set(parts):
+            return
+        url = fleet("fleet", folder, server)
         if "reads" in parts:
             yield from reads.measure(url, column)
         if "pages" not in parts:
@@ -95,12 +101,14 @@ def main():
     parser.add_argument("--only", choices=BACKENDS)
     parser.add_argument("--part", choices=PARTS)
     parser.add_argument("--keep", type=Path, metavar="DIR", help="an existing folder in which the fleets stay, 10 GB")
+    parser.add_argument("--against", default=VERSION_1, metavar="COMMIT", help="what `examining` is compared with")
+    parser.add_argument("--load-fleet", choices=FLEETS, default="large", help="the fleet that `load` runs on")
     options = parser.parse_args()
     missed = 0
     with servers.server_folder(options.keep and options.keep.resolve()) as folder:
         for backend in [options.only] if options.only else BACKENDS:
             print(f"\n{backend}", flush=True)
-            for result in measure(backend, [options.part] if options.part else PARTS, folder):
+            for result in measure(backend, [options.part] if options.part else PARTS, folder, options):
                 missed += not result.met
                 verdict = ("met" if result.target else "") if result.met else "MISSED"
                 print("  {:48}{:>18}  {:26}{:22}".format(*result[:4]) + verdict, flush=True)

@@ -66,7 +66,7 @@ class Notes(TypedDict):
 
 @pytest.mark.parametrize("read_later", [False, True])
 def test_a_doubled_list_is_a_problem_only_if_a_node_runs_after_it(chats, read_later):
-    nodes = [("gather", lambda _: {"notes": ["a", "b"]}), ("echo", lambda state: {"notes": state["notes"]})]
+    nodes = [("gather", lambda _: {"notes": ["a", "b"]}), ("echo", lambda state: {"notes": [*state["notes"], "c"]})]
     nodes += [("report", lambda _: {})] * read_later
     chats.run(StateGraph(Notes).add_sequence(nodes).add_edge(START, "gather"), {"notes": []})
     assert chats.verdicts() == [f"{'problem' if read_later else 'note'} doubled-list"]

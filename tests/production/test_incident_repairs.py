@@ -15,7 +15,7 @@ from tests.support.servers import wait_for
 
 CASES = {}
 ANSWER = ChatGeneration(message=AIMessage("Here is the whole answer."))
-RECORDED_BY = time_of("1f2001e2-ac36-682a-8000-5c61f17a3643").timestamp() + 1
+RECORDED_BY = time_of("1f2038ee-e64c-67de-8007-107b8b7dce7a").timestamp() + 1
 QUICK = ("edit-doubles-list", "parallel-write-conflict", "subgraph-time-travel", "model-error-as-reply")
 # PostgreSQL refuses NUL, and copying through a saver would turn the moved class into a dict.
 SQLITE_ONLY = ("nul-and-nan", "moved-class")

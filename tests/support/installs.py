@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parent.parent.parent
+VERSION_1 = "dd46af9"
 
 
 def run(*command, cwd=None):
@@ -19,6 +20,19 @@ def run(*command, cwd=None):
 def uv(*arguments):
     found = shutil.which("uv", path=ROOT / ".tools/bin") or shutil.which("uv")
     return run(found, *arguments) if found else pytest.skip("uv is not installed. `make test` fetches it.")
+
+
+def command_at(commit, folder):
+    """The command as it was at a commit, run from the project's own history."""
+    archive = subprocess.run(["git", "archive", commit], cwd=ROOT, capture_output=True)
+    if archive.returncode:
+        pytest.skip("It takes a checkout with the project's history.")
+    (code := folder / "earlier-code").mkdir()
+    subprocess.run(["tar", "-x", "-C", code], input=archive.stdout, check=True)
+    script = f"import sys; sys.path.insert(0, {str(code)!r})\nfrom agentdebug.cli import main; main()"
+    (command := code / "command").write_text(f"#!{sys.executable}\n{script}")
+    command.chmod(0o755)
+    return command
 
 
 def installed(folder, *requirements):

@@ -3,19 +3,15 @@
 import json
 import shutil
 import sqlite3
-import subprocess
-import sys
 from contextlib import closing
 
 import pytest
 
 from tests.support.dashboard import Api, Installation
-from tests.support.installs import ROOT
+from tests.support.installs import VERSION_1, command_at
 from tests.support.orders import Orders
 from tests.support.servers import free_port
 from tests.support.stores import FIXTURES
-
-VERSION_1 = "dd46af9"
 
 
 @pytest.mark.full
@@ -46,16 +42,7 @@ def test_an_earlier_release_s_data_opens(release, tmp_path):
 
 @pytest.fixture
 def version_1(tmp_path):
-    """The command of that release, run from the project's own history."""
-    archive = subprocess.run(["git", "archive", VERSION_1], cwd=ROOT, capture_output=True)
-    if archive.returncode:
-        pytest.skip("It takes a checkout with the project's history.")
-    (code := tmp_path / "version-1").mkdir()
-    subprocess.run(["tar", "-x", "-C", code], input=archive.stdout, check=True)
-    script = f"import sys; sys.path.insert(0, {str(code)!r})\nfrom agentdebug.cli import main; main()"
-    (command := code / "command").write_text(f"#!{sys.executable}\n{script}")
-    command.chmod(0o755)
-    return command
+    return command_at(VERSION_1, tmp_path)
 
 
 @pytest.mark.full

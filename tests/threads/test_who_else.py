@@ -75,6 +75,6 @@ def test_the_list_shows_what_tells_threads_apart_and_offers_the_values_that_exis
 def test_the_inbox_groups_notes_apart_with_a_real_example(shop):
     inbox = shop.get("/api/v1/inbox").json()
     (note,) = inbox["notes"]
-    assert (inbox["groups"], inbox["totals"]["troubled"], note["count"]) == ([], 0, 2)
+    assert (inbox["groups"], inbox["totals"]["troubled"], note["threads"]) == ([], 0, 2)
     assert note["message"].endswith("the card was declined (ref 17)")
     assert note["began"] < note["latest"]

@@ -1,5 +1,6 @@
 """Works out what tells a thread from others, and all that it can be found by. Everything in a profile is masked."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -24,7 +25,7 @@ from checkpoints.threads.usage.totals import Spent, Total
 _MAX_CHARACTERS = 2 * 2**20  # of a thread's messages, newest first
 _MAX_ARGUMENTS = 4000
 _SHOWN = 30  # of a thread's tools, and of its metadata
-_GREETING = 16
+_GREETING = re.compile(r"\s*\S{0,8}(\s+\S{1,9})?\s*")  # too short to be the request, as "Hi there!" is
 _SAID = ("$message", "id", "name", "content", "tool_calls", "artifact")
 _NO_TEXT = ("$bytes", "$masked", "$opaque", "$ndarray")
 _BOOKKEEPING = ("source", "step", "parents", "writes", "thread_id", "counters_since_delta_snapshot")
@@ -160,7 +161,7 @@ def _request(case: Case) -> str:
         if arrival.from_user or (arrival.role == "human" and arrival.key.startswith("__")):
             text = mask(clipped(text_of(arrival.message), 160), (arrival.key,))
             said += [text] if type(text) is str else []
-            if sum(map(len, said)) > _GREETING:
+            if len(said) > 1 or not _GREETING.fullmatch("".join(said)):
                 break
     if said:
         return " … ".join(said)
