@@ -44,6 +44,12 @@ def inbox(page, demo):
     save(page, "inbox")
 
 
+def threads(page, demo):
+    page.goto(f"{demo.url}/sources/shop/threads")
+    expect(page.locator(".listing")).to_contain_text("Reply cut off")
+    save(page, "threads", tallest=760)
+
+
 def debugger(page, demo):
     page.goto(f"{demo.url}/sources/shop/thread?id={WRONG_AMOUNT}&tab=conversation")
     expect(page.locator("#findings")).to_contain_text("refund_fits_order")
@@ -113,7 +119,7 @@ def main():
         page = browser.new_page(viewport={"width": WIDTH, "height": 900}, color_scheme="light")
         page.set_default_timeout(90_000)
         page.goto(demo.indexed(180).link)
-        for scene in (inbox, debugger, fork, repair, resume, ledger):
+        for scene in (inbox, threads, debugger, fork, repair, resume, ledger):
             scene(page, demo)
 
 
