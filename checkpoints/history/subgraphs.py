@@ -33,9 +33,10 @@ def enclosing(header: Header) -> list[Ref]:
 class Subgraphs:
     """The subgraph namespaces of one thread."""
 
-    def __init__(self, reader: Reader, thread_id: str) -> None:
+    def __init__(self, reader: Reader, thread_id: str, sizes: dict[str, int] | None = None) -> None:
+        """Reads the number of checkpoints in each namespace, unless `sizes` has them already."""
         self._reader, self._thread_id = reader, thread_id
-        self.sizes = reader.rows.subgraphs(thread_id)
+        self.sizes = reader.rows.subgraphs(thread_id) if sizes is None else sizes
         self._by_task: dict[str, list[str]] = {}
         for ns in sorted(self.sizes):
             last = next((part for part in reversed(ns.split("|")) if not part.isdigit()), "")

@@ -90,12 +90,15 @@ def cases(catalogue: Catalogue, reader: Reader, thread_ids: Sequence[str]) -> It
         reader = Reader(catalogue, reader.decoder)  # a reader remembers what it rebuilt
         headers = catalogue.timelines(batch, _SHORT_STEPS + 1)
         lengths = Counter(header.ref.thread_id for header in headers)
+        nested = catalogue.with_subgraphs(batch)
         short: dict[str, list[Step]] = {}
         for step in reader.steps([h for h in headers if lengths[h.ref.thread_id] <= _SHORT_STEPS], WRITE_BYTES):
             short.setdefault(step.header.ref.thread_id, []).append(step)
         for head, state in reader.with_states([steps[0] for steps in short.values()], None, VALUE_BYTES):
             case = Case(reader, head.header.ref.thread_id, mask, whole=short[head.header.ref.thread_id])
             case.small_state = state
+            if case.thread_id not in nested:
+                case.subgraphs = Subgraphs(reader, case.thread_id, {})
             yield case
         yield from (Case(reader, thread_id, mask) for thread_id in lengths if thread_id not in short)
 

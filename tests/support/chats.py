@@ -3,12 +3,12 @@
 from itertools import count
 
 from langchain_core.messages import AIMessage, ToolMessage
-from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.graph import END, START, MessagesState, StateGraph
 
 from agentdebug.masking import mask
 from checkpoints.doctor.case import Case
 from checkpoints.doctor.diagnosis import diagnose
+from tests.support.orders import saver_at
 from tests.support.stores import store_at
 
 _CALL_IDS = count()
@@ -43,12 +43,12 @@ def scripted(messages):
 
 
 class Chats:
-    def __init__(self, folder):
-        self.url = folder / "chats.sqlite"
+    def __init__(self, folder, url=None):
+        self.url = url or folder / "chats.sqlite"
 
     def run(self, builder, given, thread="t", metadata=None, limit=10_000, **options):
         config = {"configurable": {"thread_id": thread}, "metadata": metadata or {}, "recursion_limit": limit}
-        with SqliteSaver.from_conn_string(str(self.url)) as saver:
+        with saver_at(self.url) as saver:
             builder.compile(saver).invoke(given, config, **{"durability": "sync", **options})
         return self
 

@@ -3,7 +3,7 @@
 import pytest
 from langgraph.graph import START, MessagesState, StateGraph
 
-from tests.support.chats import reply, scripted
+from tests.support.chats import Chats, reply, scripted
 from tests.support.site import text_of
 
 # gpt-4o's list price is $2.50 for a million input tokens, $1.25 for cached ones, and $10 for output.
@@ -11,7 +11,9 @@ LEAD, HELPER = (600 * 2.5 + 400 * 1.25 + 100 * 10) / 10**6, (2000 * 2.5 + 50 * 1
 
 
 @pytest.fixture
-def spent(chats):
+def spent(request, tmp_path):
+    on_postgres = getattr(request, "param", "") == "postgres"
+    chats = Chats(tmp_path, request.getfixturevalue("postgres").create() if on_postgres else None)
     helper = scripted([reply(tokens=(2000, 50))]).compile()
 
     def lead(state):
@@ -26,6 +28,7 @@ def costs(rows):
     return {row["key"]: (row["input_tokens"], row["cost_usd"]) for row in rows}
 
 
+@pytest.mark.parametrize("spent", ["sqlite", "postgres"], indirect=True)
 def test_subagents_and_cached_tokens_count_once_and_an_unknown_model_has_no_cost(spent, site, installation):
     site.serve(spent.url)
     by_thread = {"team": (3000, pytest.approx(LEAD + HELPER)), "own": (300, None)}

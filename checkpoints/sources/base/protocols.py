@@ -70,6 +70,9 @@ class Catalogue(Rows, Protocol):
     def timelines(self, thread_ids: Sequence[str], limit: int) -> list[Header]:
         """Returns the newest root checkpoints of each thread, by descending id."""
 
+    def with_subgraphs(self, thread_ids: Sequence[str]) -> set[str]:
+        """Returns those of the threads that may have subgraphs. Where asking saves no time, that is all of them."""
+
     def pulse(self) -> str:
         """Returns text that is cheap to get, and stays the same while the source does.
 

@@ -279,6 +279,14 @@ class PostgresRows(SqlRows):
             Header(Ref(thread, "", id_), parent or None, read_metadata(meta)) for thread, id_, parent, meta in found
         ]
 
+    def with_subgraphs(self, thread_ids: Sequence[str]) -> set[str]:
+        found = self.query(
+            "SELECT t.id FROM unnest(?::text[]) t(id), LATERAL ("
+            f"SELECT 1 FROM {self.checkpoints_table} WHERE thread_id = t.id AND checkpoint_ns > '' LIMIT 1) s",
+            _columns([[thread_id] for thread_id in thread_ids], 1),
+        )
+        return {thread_id for (thread_id,) in found}
+
     def pulse(self) -> str:
         """Returns the transaction snapshot, which changes with every commit, on a replica too."""
         return str(self.query("SELECT txid_current_snapshot()::text")[0][0])

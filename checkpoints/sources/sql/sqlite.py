@@ -145,6 +145,9 @@ class SqliteRows(SqlRows):
     def timelines(self, thread_ids: Sequence[str], limit: int) -> list[Header]:
         return [header for thread_id in thread_ids for header in self.window(thread_id, "", None, limit)]
 
+    def with_subgraphs(self, thread_ids: Sequence[str]) -> set[str]:
+        return set(thread_ids)
+
     def pulse(self) -> str:
         files = [self._session.path, Path(f"{self._session.path}-wal")]
         try:
