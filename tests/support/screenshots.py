@@ -41,7 +41,7 @@ def save(page, name, tallest=1000):
 def inbox(page, demo):
     page.goto(demo.url)
     expect(page.locator("#inbox")).to_contain_text("refund_fits_order")
-    save(page, "inbox")
+    save(page, "inbox", tallest=880)
 
 
 def threads(page, demo):

@@ -68,6 +68,7 @@ def test_the_list_shows_what_tells_threads_apart_and_offers_the_values_that_exis
     response = shop.get("/sources/default/threads", show="tier")
     assert "Tool error Refund A-18 please refund tier basic 5 220 $0.0007" in text_of(response)
     assert "Where is A-18?" in text_of(response) and "Yes, please proceed" not in text_of(response)
+    assert "All 4" in text_of(response) and "All 4" not in text_of(shop.get("/sources/default/threads", tool="track"))
     offered = set(re.findall(r'<option value="([^"]+)"', html.unescape(response.content.decode())))
     assert offered >= {"refund", "track", "parcels > tools", "tool-error", "tier=gold"}
 
