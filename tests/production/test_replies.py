@@ -86,6 +86,23 @@ def test_repairs_and_resumes_are_given_as_they_were_built(site, masking, tmp_pat
         assert [item["reason"] for item in site.get(f"/api/v1/{plural}").json()] == [ODD] * len(described)
 
 
+@pytest.mark.full
+def test_a_masking_rule_for_any_key_of_a_reply_breaks_no_reply(site, tmp_path, monkeypatch):
+    orders = Orders(tmp_path)
+    thread = orders.start("checkout", cents=0)
+    site.serve(orders.url)
+    stored(Repair, thread_id=thread, rehearsal=REHEARSAL)
+    stored(Resume, thread_id=thread, plan=PLAN, steps=[{"checkpoint_id": "2", "step": 2, "nodes": []}])
+    routes = ["report", "thread", "history", "preflight", "diff"]
+    keys = set()
+    json.loads(exactly([site.api(route, id=thread) for route in routes]), object_hook=keys.update)
+    assert {"evidence", "will_run", "tasks"} <= keys
+    for key in sorted(keys):
+        monkeypatch.setattr(config.config(), "masking", msgspec.structs.replace(config.config().masking, keys=[key]))
+        for route in routes:
+            site.api(route, expect=200, id=thread)
+
+
 def test_a_key_that_does_not_apply_is_left_out(site, tmp_path):
     orders = Orders(tmp_path)
     thread = orders.start("checkout", cents=0)

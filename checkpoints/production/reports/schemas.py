@@ -6,7 +6,7 @@ from typing import Any
 from pydantic import Field
 
 from agentdebug.access.schemas import AuditEntryReply
-from agentdebug.web.schemas import MaskedText, Reply
+from agentdebug.web.schemas import Masked, MaskedText, Reply
 from checkpoints.production.common.schemas import Texts
 from checkpoints.production.repairs.schemas import RepairReply
 from checkpoints.production.resumes.schemas import ResumeReply, ResumeStepReply
@@ -17,7 +17,7 @@ class ReportFindingReply(Reply):
     thread_id: MaskedText
     namespace: MaskedText
     checkpoint_id: MaskedText
-    step: int | None = None
+    step: int | Masked | None = None
     check: MaskedText
     severity: MaskedText
     message: MaskedText
