@@ -22,6 +22,7 @@ def visit(page, served):
     return lambda path: page.goto(served.url + path)
 
 
+@pytest.mark.full
 def test_a_fork_is_faked_stepped_compared_and_exported(page, visit):
     visit("/forks/new?source=shop&id=support-1023")
     page.get_by_label("Tool", exact=True).fill("track_parcel")

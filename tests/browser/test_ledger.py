@@ -21,6 +21,7 @@ def accessible(page):
     return not [fault for fault in Axe().run(page).response["violations"] if fault["impact"] in ("serious", "critical")]
 
 
+@pytest.mark.full
 def test_the_queue_is_worked_off(page, shop):
     orders, dashboard = shop
     killed, changed = orders.killed("payroll", cents=5, guarded=True), orders.start("payroll", cents=5)

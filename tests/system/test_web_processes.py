@@ -66,6 +66,7 @@ def test_several_processes_need_a_broker(tmp_path):
     assert "needs AGENTDEBUG_BROKER_URL" in refused.stderr
 
 
+@pytest.mark.full
 def test_each_process_answers_a_dead_one_is_replaced_and_none_outlives_the_command(tmp_path, postgres, redis):
     thread = (orders := Orders(tmp_path)).start("checkout", cents=0)
     installation = Installation(tmp_path, AGENTDEBUG_DATABASE_URL=postgres.create(), AGENTDEBUG_BROKER_URL=redis)

@@ -55,6 +55,7 @@ def test_a_killed_worker_loses_no_work_and_repeats_no_effect(orders, dashboard):
     dashboard.installation.run("audit", "verify")
 
 
+@pytest.mark.full
 def test_celery_shows_a_fork_as_an_active_task_and_beat_keeps_house(team):
     team.worker("index,sandbox")
     fork = team.hanging_fork()
