@@ -36,6 +36,7 @@ def ask(state):
         raise ValueError(answer)
     return {"result": interrupt(f"Really {answer}?")}
 """
+NESTED = "StateGraph(State).add_node('top', inside(confirm, price).compile()).add_edge(START, 'top')"
 
 
 def verdict(fork):
@@ -99,6 +100,15 @@ def test_a_departure_is_remembered_when_the_fork_goes_on(workshop):
     workshop.write(QUOTE + code).record("hello", Command(resume="yes"))
     fork = workshop.answer(workshop.fork(fakes={"quote": "5 EUR"}), "yes")
     assert verdict(fork) == ("finished", False, "`outer > price` left another value in `result`.")
+
+
+@pytest.mark.parametrize("graph", ["inside(confirm, price)", pytest.param(NESTED, marks=pytest.mark.full)])
+def test_a_fork_from_inside_a_subgraph_does_not_miss_a_question_from_before_its_start(graph, workshop):
+    workshop.write(f"{QUOTE}def confirm(state):\n    interrupt('Sure?')\ngraph = {graph}")
+    workshop.record("hello", Command(resume="yes"))
+    with workshop.saver() as saver:
+        starts = [found.checkpoint["id"] for found in saver.list(None) if found.metadata["parents"]]
+    assert {verdict(workshop.fork(at, follow=True)) for at in starts} == {("finished", True, None)}
 
 
 def test_an_edit_inside_a_subgraph(workshop):

@@ -100,11 +100,16 @@ def recording(reader: Reader, steps: Sequence[Step], levels: Sequence[Header]) -
                 index = "" if task.send_index is None else str(task.send_index)
                 index = index if task.planned else task.output[0].task_path
                 position = [*above, [(step.header.step or 0) + 1, task.name, index + run]]
+                row = _recorded(reader, step, task, position, is_last=step is steps[-1])
                 for ns in (ns for ns in subgraphs.of(step, task) if len(ns) > len(step.header.ref.ns)):
-                    inside = _inside(reader, by_caller(ns).get(step.header.ref, []), starts.get(ns))
+                    called = by_caller(ns).get(step.header.ref, [])
+                    inside = _inside(reader, called, starts.get(ns))
                     number = ns.rpartition("|")[2]  # of the run, where the task made several
                     yield from tasks(inside, position, f"@{number}" if number.isdigit() else "")
-                yield _recorded(reader, step, task, position, is_last=step is steps[-1])
+                    # A caller repeats its subgraph's question, whose asker the recording lacks if it ran earlier.
+                    if row["question"] and ns in starts and _asked(reader, called):
+                        row["question"] = None
+                yield row
 
     return list(tasks(steps, [], ""))
 
@@ -116,6 +121,12 @@ def _inside(reader: Reader, called: list[Header], start: Ref | None) -> list[Ste
     path = [known[id_] for id_ in lineage.descent({id_: header.parent_id for id_, header in known.items()}, first)]
     end = next((n for n, header in enumerate(path) if n and header.source in ("update", "fork")), len(path))
     return reader.steps(path[:end], MAX_VALUE_BYTES, as_planned=True)
+
+
+def _asked(reader: Reader, called: list[Header]) -> bool:
+    """Tells whether any step of a subgraph's run stopped to ask."""
+    writes = reader.rows.writes([header.ref for header in called], 0)
+    return any(write.channel == INTERRUPT for of_step in writes.values() for write in of_step)
 
 
 def _recorded(reader: Reader, step: Step, task: Task, position: list[Any], *, is_last: bool) -> TaskRow:
