@@ -161,6 +161,9 @@ def test_schemathesis_finds_no_server_error(backend, tmp_path, request):
         command += ["--phases", "coverage,fuzzing", "--max-examples", os.environ.get("FUZZ_EXAMPLES", "15")]
         command += ["--generation-database", "none", "--suppress-health-check", "all", "--no-shrink", "--no-color"]
         hooks = {"SCHEMATHESIS_HOOKS": str(ROOT / "tests/support/fuzzing.py"), "FUZZ_KNOWN": json.dumps(known)}
+        # It cannot take ids from replies that hold the deep values from above. The hooks give it ids.
+        settings = (f"phases.{phase}.extra-data-sources.responses = false\n" for phase in ("coverage", "fuzzing"))
+        (tmp_path / "schemathesis.toml").write_text("".join(settings))
         done = subprocess.run(command, cwd=tmp_path, env={**installation.env, **hooks}, capture_output=True, text=True)
         print(done.stdout)
         assert (done.returncode, faults) == (0, []), done.stderr
