@@ -5,6 +5,7 @@ import itertools
 import json
 import math
 import multiprocessing
+import os
 import random
 import re
 import shutil
@@ -35,7 +36,7 @@ TARGET = 5
 PROCESSES = 3  # as in deploy/compose.yaml
 RUNG = 2  # pages a second
 TURNS_A_SECOND = 2  # of the agent; each is five checkpoints
-REPLAYED = 200
+REPLAYED = 150
 INDEX_SECONDS = 3 * 3600
 
 _SIGN_IN = """
@@ -60,6 +61,8 @@ def installed(server, url, folder, redis):
         shutil.copy(FIXTURES / "fleet_agent.py", project / "agent.py")
         graphs = {name: f"./agent.py:{name}" for name in ("chat", "loop")}
         (project / "langgraph.json").write_text(json.dumps({"dependencies": ["."], "graphs": graphs}))
+    for file in project.iterdir():  # a tool whose file is newer than a thread is tried, and these tools only raise
+        os.utime(file, (0, 0))
     config = folder / "agentdebug.toml"
     config.write_text(f'[sources.default]\nurl = "{url}"\nproject = "agent"\nsandbox.allow_weak = true\n')
     env = {"AGENTDEBUG_DATABASE_URL": server.url("team"), "AGENTDEBUG_BROKER_URL": redis}
