@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import shutil
 import signal
 from contextlib import contextmanager
 from decimal import Decimal
@@ -23,7 +24,7 @@ from tests.sources import scenario, servers
 from tests.sources.contract import Contract, Sample
 from tests.sources.samples import ORDER, SAMPLES, STATUSES
 from tests.support.dashboard import Installation
-from tests.support.orders import Orders
+from tests.support.orders import PROJECT, Orders
 from tests.support.site import text_of
 from tests.support.stores import store_at
 
@@ -212,16 +213,36 @@ class MongoOrders(Orders):
             yield getattr(self._module, name).copy({"checkpointer": saver}), config
 
 
+def without_its_ledger(folder):
+    """A copy of the agent whose operations are plain functions."""
+    project = shutil.copytree(PROJECT, folder / "project")
+    plain = 'type("Plain", (), {"operation": lambda *_, **options: lambda function: function})()'
+    code = (project / "orders.py").read_text()
+    (project / "orders.py").write_text(code.replace('Ledger(os.environ["ORDERS_LEDGER"])', plain))
+    return str(project)
+
+
 @pytest.fixture(scope="module", params=["with a ledger", "without"])
 def shop(request, mongod, tmp_path_factory):
     folder = tmp_path_factory.mktemp("orders")
     orders = MongoOrders(folder, f"{mongod}/orders{next(_numbers)}")
-    file = orders.config_file(**({"ledger": orders.ledger} if request.param == "with a ledger" else {}))
+    keys = {"project": without_its_ledger(folder)} if request.param == "without" else {"ledger": orders.ledger}
+    file = orders.config_file(**keys)
     with Installation(folder, AGENTDEBUG_CONFIG=file).serving("serve") as dashboard:
         yield orders, dashboard.api("operator"), dashboard.api("approver"), dashboard
 
 
-def test_a_repair_and_a_resume_charge_once(shop):
+def test_a_resume_is_refused_if_the_source_does_not_name_the_agents_ledger(mongod, tmp_path):
+    orders = MongoOrders(tmp_path, f"{mongod}/orders{next(_numbers)}")
+    thread = orders.start("nested")
+    (question,), before = orders.state(thread).interrupts, orders.history(thread)
+    with Installation(tmp_path, AGENTDEBUG_CONFIG=orders.config_file()).serving("serve") as dashboard:
+        resume = dashboard.api("operator").create("resumes", thread_id=thread, answers={question.id: True})
+        resume = dashboard.api("approver").approve("resumes", resume)
+    assert (resume["state"], "--ledger" in resume["message"], orders.history(thread)) == ("refused", True, before)
+
+
+def test_a_repair_and_a_resume_charge_once(shop, request):
     orders, operator, approver, dashboard = shop
     thread = orders.start("checkout", cents=0, guarded=True)
     before = orders.history(thread)
@@ -238,7 +259,8 @@ def test_a_repair_and_a_resume_charge_once(shop):
     assert (orders.state(thread).values["shipped"], orders.effects(thread)) == (True, ["charge 4900"])
 
     orders.invoke(thread, {"cents": 4900})  # the agent's own saver carries on from what we wrote
-    assert (orders.state(thread).next, orders.effects(thread)) == ((), ["charge 4900"])
+    charges = 2 if request.node.callspec.params["shop"] == "without" else 1  # only a ledger knows of the first
+    assert (orders.state(thread).next, orders.effects(thread)) == ((), ["charge 4900"] * charges)
 
 
 def test_a_finished_sibling_is_carried_over_and_not_run_again(shop):
