@@ -1,7 +1,7 @@
 """The base for sources that cannot be queried, and so are read a whole thread at a time."""
 
 import zlib
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from copy import copy
 from functools import cached_property
@@ -10,10 +10,11 @@ from itertools import groupby
 from checkpoints.history.storage.decoder import Decoder
 from checkpoints.history.storage.rows import Blob, Body, Extent, Header, Layout, Ref, StoredRows, Write
 from checkpoints.sources.base.in_memory import MemoryRows
+from checkpoints.sources.base.one_by_one import OneByOne
 from checkpoints.sources.base.protocols import Head, Probe, Tally
 
 
-class Threadwise(ABC):
+class Threadwise(OneByOne):
     """A catalogue that loads each thread once and whole, so that all reads of it agree.
 
     A subclass implements `stamps` and `load`.
@@ -78,12 +79,6 @@ class Threadwise(ABC):
                 heads.append(Head(self.window(thread_id, "", None, 1)[0], extent.checkpoints, tally))
         return heads
 
-    def timelines(self, thread_ids: Sequence[str], limit: int) -> list[Header]:
-        return [header for thread_id in thread_ids for header in self.window(thread_id, "", None, limit)]
-
-    def with_subgraphs(self, thread_ids: Sequence[str]) -> set[str]:
-        return set(thread_ids)
-
     def pulse(self) -> str:
         return ""
 
@@ -114,7 +109,7 @@ class Threadwise(ABC):
     def outlines(self, refs: Sequence[Ref]) -> Iterator[Body]:
         return self.bodies(refs)
 
-    def fill(self, wanted: Sequence[tuple[Body, str]], max_bytes: int) -> None:  # noqa: B027
+    def fill(self, wanted: Sequence[tuple[Body, str]], max_bytes: int) -> None:
         """Does nothing, as a body comes with all its cells."""
 
     def writes(self, refs: Sequence[Ref], max_bytes: int) -> dict[Ref, list[Write]]:

@@ -23,6 +23,7 @@ from checkpoints.history.storage.rows import (
     Write,
 )
 from checkpoints.history.values import Value
+from checkpoints.sources.base.one_by_one import OneByOne
 from checkpoints.sources.base.protocols import Head, Probe, Tally
 from checkpoints.sources.sql.rows import blob_of
 
@@ -38,7 +39,7 @@ _REFS_AT_ONCE, _BODIES_AT_ONCE = 500, 16
 _BUCKETS = 1024
 
 
-class MongoRows:
+class MongoRows(OneByOne):
     """Implements `Catalogue` for MongoDB, where one value holds a checkpoint with its whole state."""
 
     layout: Layout = "whole"
@@ -222,12 +223,6 @@ class MongoRows:
             for header in headers
             for id_ in [header.ref.thread_id]
         ]
-
-    def timelines(self, thread_ids: Sequence[str], limit: int) -> list[Header]:
-        return [header for thread_id in thread_ids for header in self.window(thread_id, "", None, limit)]
-
-    def with_subgraphs(self, thread_ids: Sequence[str]) -> set[str]:
-        return set(thread_ids)
 
     def pulse(self) -> str:
         return ""

@@ -19,6 +19,7 @@ from checkpoints.history.storage.rows import (
     StoredWrite,
     Write,
 )
+from checkpoints.sources.base.one_by_one import OneByOne
 from checkpoints.sources.base.protocols import Head, Probe, Tally
 from checkpoints.sources.sql.rows import NAMESPACE, OLD_LAYOUT, SqlRows, blob_of, within
 
@@ -27,7 +28,7 @@ _LARGE_BYTES, _TAIL_BYTES = 2**20, 2**16
 _ONE = f"{NAMESPACE} AND checkpoint_id = ?"
 
 
-class SqliteRows(SqlRows):
+class SqliteRows(SqlRows, OneByOne):
     """Implements `Catalogue` for SQLite, where one value holds a checkpoint with its whole state."""
 
     layout: Layout = "whole"
@@ -141,12 +142,6 @@ class SqliteRows(SqlRows):
             for header in self.window(thread_id, "", None, 1)
             for roots, checkpoints, writes in self.query(counts, [thread_id])
         ]
-
-    def timelines(self, thread_ids: Sequence[str], limit: int) -> list[Header]:
-        return [header for thread_id in thread_ids for header in self.window(thread_id, "", None, limit)]
-
-    def with_subgraphs(self, thread_ids: Sequence[str]) -> set[str]:
-        return set(thread_ids)
 
     def pulse(self) -> str:
         files = [self._session.path, Path(f"{self._session.path}-wal")]
