@@ -86,11 +86,9 @@ def thread_list(request: HttpRequest, source: str) -> HttpResponse:
         for status in (None, *STATUSES)
         if status != "unreadable" or standing.statuses.get(status)
     ]
-    context["filtered"] = any(value for name, value in query.items() if name not in ("sort", "show"))
-    # The counts beside the statuses are those of the whole source.
-    context["counted"] = standing.within is None and not any(
-        query[n] for n in query.keys() - {"sort", "show", "status"}
-    )
+    filters = {name for name, value in query.items() if value} - {"sort", "show"}
+    context["filtered"] = bool(filters)
+    context["counted"] = standing.within is None and filters <= {"status"}  # the counts are of the whole source
     context["columns"] = columns
     context |= {f"may_{right}": allowed(user, right, Place(source)) for right in ("operator", "memory")}
     if selection.group and standing.within is None:
