@@ -14,15 +14,17 @@ from agentdebug.core.errors import Problem
 from agentdebug.health import api as health
 from agentdebug.web.openapi import DescribedApi
 from checkpoints.forks import api as forks
+from checkpoints.forks.bisections import api as bisections
 from checkpoints.memories import api as memories
 from checkpoints.objects import api as objects
 from checkpoints.production import api as repairs
 from checkpoints.production.retention import api as retention
 from checkpoints.threads import api as threads
+from checkpoints.threads.why import api as why
 from ledger import api as ledger
 
 api = DescribedApi(title="agentdebug", version="1", auth=access.TokenAuth(), docs_url=None)
-for part in (threads, memories, objects, forks, repairs, retention, ledger, access, health):
+for part in (threads, why, memories, objects, forks, bisections, repairs, retention, ledger, access, health):
     api.add_router("", part.router)
 
 

@@ -23,7 +23,7 @@ def stories(request: HttpRequest) -> HttpResponse:
     refunds = [json.loads(line) for line in book.read_text().splitlines()]
     path = "messages[3].tool_calls[0].args.cents"
     context = {
-        "find": link("thread", "shop", id=WRONG_AMOUNT, tab="history", path=path),
+        "find": link("thread", "shop", id=WRONG_AMOUNT, tab="origin", path=path),
         "fork": link("new-fork", source="shop", id=WRONG_AMOUNT, path=path),
         "repair": link("new-repair", source="shop", id=WRONG_AMOUNT, path=path),
         "killed": link("thread", "shop", id=KILLED),

@@ -124,7 +124,7 @@ class AccountQuery(PageForm):
 class AccountActionForm(PageForm):
     """Reads which button was pressed on the page of one's own account."""
 
-    action = Action("set_password", "revoke_token")
+    action = Action("token", "set_password", "revoke_token")
 
 
 class DemoSwitchForm(PageForm):

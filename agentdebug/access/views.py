@@ -14,7 +14,7 @@ from django.utils.http import url_has_allowed_host_and_scheme
 from django.views.decorators.http import require_GET, require_POST
 
 from agentdebug.access import accounts, audit, forms
-from agentdebug.access.models import NO_ROLE, User
+from agentdebug.access.models import NO_ROLE, Credential, User
 from agentdebug.access.roles import public, requires, user_of
 from agentdebug.access.user_views import holdings
 from agentdebug.core.errors import Denied, NotFound
@@ -58,8 +58,16 @@ def account(request: HttpRequest) -> HttpResponse:
             audit.record(user, "user.password_set")
         update_session_auth_hash(request, user)
         return redirect(link("account", saved=1))
-    saved = forms.AccountQuery(request.GET).checked()["saved"]
-    return render(request, "access/account.html", {"form": form, "saved": saved, **holdings(user)})
+    # In the demo, whoever is signed in can become any of its users anyway.
+    issuer = accounts.shell_user() if user.demo else user
+    context = {
+        "form": form,
+        "saved": forms.AccountQuery(request.GET).checked()["saved"],
+        "mcp_url": request.build_absolute_uri(link("mcp")),
+        "may_issue": issuer.has_role("admin"),
+        "token": action == "token" and accounts.issue(Credential.Kind.TOKEN, user, by=issuer),
+    }
+    return render(request, "access/account.html", {**context, **holdings(user)})
 
 
 @requires("viewer")

@@ -92,7 +92,7 @@ def fork(
     Nothing real is touched. Tools and models are answered by your fakes, or by what the thread recorded. The command
     exits with 1 if the fork fails.
     """
-    values, faked = dict(map(_parse_setting, settings)), dict(map(_parse_fake, fakes))
+    values, faked = dict(map(_parse_setting, settings)), dict(map(parse_fake, fakes))
     store = open_source(options.chosen_source(source, **given))
     from agentdebug.access import places
     from agentdebug.access.accounts import shell_user
@@ -140,7 +140,7 @@ def _parse_setting(text: str) -> tuple[str, Any]:
     return format_path(path), parse_json(rest.lstrip()[1:], f"The value for {format_path(path)}")
 
 
-def _parse_fake(text: str) -> tuple[str, Any]:
+def parse_fake(text: str) -> tuple[str, Any]:
     tool, equals, result = text.partition("=")
     if not tool or not equals:
         raise BadInput("Write --fake as TOOL=JSON, such as 'issue_refund=\"ok\"'.")
@@ -359,7 +359,7 @@ def drill(
     """
     source = _source_for_project(folder or given["project"] or ".", given)
     source.sandbox.live = LiveConfig(model_url, os.environ.get("AGENTDEBUG_MODEL_KEY", ""), max_calls=100)
-    typed = parse_json(given_input, "--input"), effects, dict(map(_parse_fake, fakes)), parse_json(answer, "--answer")
+    typed = parse_json(given_input, "--input"), effects, dict(map(parse_fake, fakes)), parse_json(answer, "--answer")
     start()
     from checkpoints.forks import drills
 

@@ -16,14 +16,14 @@ from typing import Any
 import click
 
 from agentdebug import config
-from agentdebug.cli import options, output, shutdown
+from agentdebug.cli import demo_copy, options, output, shutdown
+from agentdebug.cli.demo_copy import DEMO_PROJECT
 from agentdebug.cli.startup import start
 from agentdebug.config import ProductionConfig, SandboxConfig, SourceConfig
+from agentdebug.config.why import WhyConfig
 from agentdebug.core import home
 from agentdebug.core.errors import BadInput, Problem
 from checkpoints.sources.stores import Store
-
-DEMO_PROJECT = Path(__file__).parent.parent / "demo"
 
 _port = click.option(
     "--port",
@@ -37,13 +37,21 @@ _no_browser = click.option(
 )
 
 
-@click.command(epilog=options.examples("demo", "demo --reset --port 0"))
+@click.command(epilog=options.examples("demo", "demo --reset --port 0", "demo --project refund-agent"))
 @_port
 @_no_browser
 @click.option("--reset", is_flag=True, help="Discard the demo's threads, and start again with fresh ones.")
-def demo(port: int, no_browser: bool, reset: bool) -> None:
+@click.option(
+    "--project",
+    type=click.Path(path_type=Path, resolve_path=True),
+    metavar="DIR",
+    help="Run the agent from a copy in this folder, which you may edit. A new or empty folder gets the copy first.",
+)
+def demo(port: int, no_browser: bool, reset: bool, project: Path | None) -> None:
     """Open the dashboard on a sample agent. It needs no database, key or network."""
     listener = _listen("127.0.0.1", port)
+    if project:
+        demo_copy.ensure(project)
     if "AGENTDEBUG_HOME" not in os.environ:  # the demo's users and forks stay out of real data
         os.environ["AGENTDEBUG_HOME"] = str(home.directory() / "demo")
     os.environ["AGENTDEBUG_DEMO"] = "1"
@@ -58,10 +66,11 @@ def demo(port: int, no_browser: bool, reset: bool) -> None:
     shop = SourceConfig(
         name="shop",
         url=str(data / "shop.sqlite"),
-        project=str(DEMO_PROJECT),
+        project=str(project or DEMO_PROJECT),
         python=sys.executable,
         allow_writes=True,
         invariants=["./refunds.py:refund_fits_order"],
+        why=WhyConfig(good="rating=5"),
         literal=True,
         sandbox=SandboxConfig(env={"DEMO_DATA": "{scratch}"}, allow_weak=True),
         production=ProductionConfig(env={"DEMO_DATA": str(data)}),

@@ -12,9 +12,11 @@ from agentdebug.cli import options, output
 from agentdebug.cli.startup import start
 from agentdebug.config import SourceConfig
 from agentdebug.masking import mask
-from checkpoints.doctor.case import Case
+from checkpoints.doctor.case import WRITE_BYTES, Case
 from checkpoints.history.queries.summaries import line, shortened
 from checkpoints.history.reader import Reader
+from checkpoints.history.storage.rows import Header
+from checkpoints.history.subgraphs import Subgraphs
 from checkpoints.sources.stores import Store
 
 _CAVEATS = {
@@ -36,7 +38,7 @@ def open_source(source: SourceConfig) -> Store:
 
 
 @contextmanager
-def _reading(source: SourceConfig, thread_id: str, reveal: bool) -> Iterator[Reader]:
+def reading(source: SourceConfig, thread_id: str, reveal: bool) -> Iterator[tuple[Store, Reader]]:
     """Opens a thread for reading, with its secrets known to the masking. A reveal is written to the audit log."""
     with (store := open_source(source)).read() as reader:
         from agentdebug.access.accounts import shell_user
@@ -47,7 +49,7 @@ def _reading(source: SourceConfig, thread_id: str, reveal: bool) -> Iterator[Rea
         if reveal:
             note_read(shell_user(), source.name, thread_id, reveal=True)
         with secrets.hiding(reader, store.identity, thread_id):
-            yield reader
+            yield store, reader
 
 
 def report_skipped(store: Store) -> bool:
@@ -74,9 +76,10 @@ def report_skipped(store: Store) -> bool:
 def history(source: str, thread: str, ns: str, values: bool, reveal: bool, as_json: bool, **given: Any) -> None:
     """Show the checkpoints of a thread, newest first.
 
-    THREAD is the thread's id. Each line also shows which nodes were due next, and what they raised or asked.
+    THREAD is the thread's id. Each line says what made the checkpoint, which nodes were due next, and what they raised
+    or asked. To read the conversation, use `agentdebug show`.
     """
-    with _reading(options.chosen_source(source, **given), thread, reveal) as reader:
+    with reading(options.chosen_source(source, **given), thread, reveal) as (_, reader):
         from checkpoints.threads import documents
         from checkpoints.threads.usage import totals
 
@@ -84,12 +87,28 @@ def history(source: str, thread: str, ns: str, values: bool, reveal: bool, as_js
         headers = reader.ordered(thread, ns, None, extent.checkpoints, skewed=extent.skewed)
         entries = list(documents.history(reader, headers, values=values, reveal=reveal))
         used = totals.by_checkpoint(Case(reader, thread, mask), ns)
+        done = {} if as_json else _what_was_done(reader, headers)
     for header, entry in zip(headers, entries, strict=True):
         entry |= {"usage": used[header.ref.id].as_json()} if header.ref.id in used else {}
     if as_json:
         return output.document(entries)
-    rows = [(e["step"], e["checkpoint_id"], e["source"], ", ".join(e["next"]), _remarks(e)) for e in entries]
-    return output.table(("STEP", "CHECKPOINT", "SOURCE", "NEXT", ""), rows)
+    rows = [
+        (e["step"], e["checkpoint_id"], e["source"], ", ".join(e["next"]), done[header.ref.id], _remarks(e))
+        for header, e in zip(headers, entries, strict=True)
+    ]
+    return output.table(("STEP", "CHECKPOINT", "SOURCE", "NEXT", "WHAT HAPPENED", ""), rows)
+
+
+def _what_was_done(reader: Reader, headers: list[Header]) -> dict[str, str]:
+    """Returns the timeline's line for each checkpoint, by its id."""
+    from checkpoints.threads.debugger.timeline import Timeline
+
+    steps = {step.id: step for step in reader.steps(headers, WRITE_BYTES)}
+    timeline = Timeline(reader, Subgraphs(reader, headers[0].ref.thread_id), ())
+    rows = {id_: timeline.made(step, steps.get(step.header.parent_id or "")) for id_, step in steps.items()}
+    return {
+        id_: shortened(f"{row.title}: {row.summary}", 100) if row.summary else row.title for id_, row in rows.items()
+    }
 
 
 def _remarks(entry: dict[str, Any]) -> str:
@@ -115,7 +134,7 @@ def diff(source: str, thread: str, old: str, new: str, reveal: bool, as_json: bo
 
     Each CHECKPOINT is a checkpoint's id or a step's number. Give the older checkpoint first.
     """
-    with _reading(options.chosen_source(source, **given), thread, reveal) as reader:
+    with reading(options.chosen_source(source, **given), thread, reveal) as (_, reader):
         from checkpoints.threads.documents import changes_json
 
         difference = reader.states.between(reader.locate(thread, old), reader.locate(thread, new))

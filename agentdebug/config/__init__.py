@@ -18,6 +18,7 @@ from agentdebug.config.policy import PolicyConfig
 from agentdebug.config.prices import PriceConfig
 from agentdebug.config.sign_on import SignOnConfig
 from agentdebug.config.variables import expand
+from agentdebug.config.why import WhyConfig
 from agentdebug.core import home
 from agentdebug.core.addresses import Address, Location, locate, parse_address, speaks_sql
 from agentdebug.core.errors import BadInput, NotFound
@@ -83,6 +84,7 @@ class SourceConfig(Struct, kw_only=True):
     write_url: str | None = None
     invariants: list[str] = []
     show_metadata: list[str] = []  # the thread list has a column for each
+    why: WhyConfig = msgspec.field(default_factory=WhyConfig)
     sandbox: SandboxConfig = msgspec.field(default_factory=SandboxConfig)
     production: ProductionConfig = msgspec.field(default_factory=ProductionConfig)
     policy: PolicyConfig | None = None  # in place of the top-level one

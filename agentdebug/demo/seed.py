@@ -20,6 +20,7 @@ class Case(NamedTuple):
     trouble: str = ""
 
 
+LAST_HAPPY = 1016  # the customers up to this one gave five stars
 KILLED = Case("support-1031", ("Order A-64 arrived in pieces.",), "killed")
 CASES = [
     *(Case(f"support-10{n:02}", (f"Where is my order A-{20 + n}?",)) for n in range(1, 6)),
@@ -55,11 +56,12 @@ def play(saver: SqliteSaver, case: Case) -> None:
         del customer["currency"]
     os.environ["DEMO_TROUBLE"] = case.trouble
     agent = graph.copy({"checkpointer": saver})
+    rating = {"rating": 5} if number <= LAST_HAPPY else {}
     for position, text in enumerate(case.turns):
         user = f"u-{number + (500 if position and case.trouble == 'shared thread' else 0)}"
         config: Any = {
             "configurable": {"thread_id": case.thread_id},
-            "metadata": {"graph_id": "refunds", "tier": customer["tier"], "user_id": user},
+            "metadata": {"graph_id": "refunds", "tier": customer["tier"], "user_id": user, **rating},
         }
         turn: Any = {"messages": [("user", text)], **({} if position else {"customer": customer})}
         # A failure is left in the thread, as in production.

@@ -7,6 +7,7 @@ import tempfile
 from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 from agentdebug.core.errors import Unavailable
 
@@ -15,6 +16,12 @@ _SECONDS = 120
 
 class GitFailed(Unavailable):
     """git is missing, or could not do what it was asked."""
+
+
+class Commit(NamedTuple):
+    id: str
+    parents: list[str]
+    subject: str
 
 
 class Repository:
@@ -52,6 +59,11 @@ class Repository:
             return set()
 
     @cached_property
+    def tracked_here(self) -> set[str]:
+        """Returns the files under version control, without those of submodules."""
+        return self._names("ls-files")
+
+    @cached_property
     def untracked(self) -> set[str]:
         """Returns the files that are neither under version control nor ignored."""
         return self._names("ls-files", "--others", "--exclude-standard")
@@ -72,6 +84,18 @@ class Repository:
         """Returns the newest commit made by then. Git counts whole seconds, so a commit of that second comes last."""
         earlier = (commit for commit, made in self._history if made + 1 <= moment)
         return next(earlier, None) or next((commit for commit, made in self._history[::-1] if made <= moment), None)
+
+    def between(self, old: str, new: str, limit: int) -> list[Commit]:
+        """Returns the commits that `new` has and `old` lacks, each after its parents."""
+        options = ["--topo-order", "--reverse", "--no-show-signature", f"--max-count={limit}", "--format=%H %P%x00%s"]
+        lines = (line.partition("\0") for line in self._git("log", *options, new, f"^{old}", "--").split("\n") if line)
+        plain = ((ids.split(), os.fsencode(subject[:200]).decode(errors="replace")) for ids, _, subject in lines)
+        return [Commit(ids[0], ids[1:], subject) for ids, subject in plain]
+
+    def clone(self, commit: str, target: Path) -> None:
+        """Checks a commit out into `target`, as a repository that borrows this one's objects."""
+        self._git("clone", "--quiet", "--shared", "--no-checkout", "--template=", "--", str(self.root), str(target))
+        Repository(target)._git("checkout", "--quiet", "--detach", commit)
 
     def changed_since(self, commit: str) -> set[str]:
         """Returns the files whose content in the checkout differs from the commit's, also added and deleted ones."""

@@ -16,11 +16,11 @@ register = template.Library()
 
 _INVISIBLE = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\x7f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _TONES = {
-    "good": "done finished applied succeeded confirmed safe same ready",
+    "good": "done finished applied succeeded confirmed safe same ready good",
     "bad": "failed refused unknown blocked held superseded errored abandoned problem diverged cannot_resume stopped"
-    " cannot_load",
+    " cannot_load bad",
     "warn": "interrupted waiting proposed needs_answer stale expired prepared cannot_tell unreadable"
-    " cancelling left_out unverified",
+    " cancelling left_out unverified undecided",
     "info": "pending due queued running rehearsing checking approved applying started paused"
     " preparing planning deleting active",
 }

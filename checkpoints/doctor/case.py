@@ -5,13 +5,14 @@ from datetime import UTC, datetime
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from checkpoints.history import lineage
 from checkpoints.history.messages import as_message, messages_in
 from checkpoints.history.queries.summaries import clipped, line, shortened
 from checkpoints.history.reader import Reader
 from checkpoints.history.states import State, is_state
 from checkpoints.history.steps import Step, Task
 from checkpoints.history.storage.rows import NOT_LOADED, Extent, Ref
-from checkpoints.history.subgraphs import Subgraphs, node_path, task_ids
+from checkpoints.history.subgraphs import Subgraphs, enclosing, node_path, task_ids
 from checkpoints.history.tracks import Track
 from checkpoints.history.transcripts import Transcript, mark_passed_on
 from checkpoints.history.values import Path, Value, form_of
@@ -56,6 +57,16 @@ class Case:
         else:
             self.extent, self.head = reader.extent(thread_id), reader.head(thread_id, "", WRITE_BYTES)
         self.status, self.deciding = self.head.verdict()
+
+    def through(self, ref: Ref) -> "Case":
+        """Returns the case whose lineage has this checkpoint. On an abandoned branch, its head is that branch's end."""
+        outermost = next(iter(enclosing(self.reader.header(ref))), ref)
+        if outermost.ns or any(step.id == outermost.id for step in self.lineage):
+            return self
+        branch = Case(self.reader, self.thread_id, self.mask)
+        branch.head = self.steps[lineage.descent(self.root.links, outermost.id)[-1]]
+        branch.status, branch.deciding = branch.head.verdict()
+        return branch
 
     @cached_property
     def root(self) -> Track:

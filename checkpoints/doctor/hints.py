@@ -1,8 +1,7 @@
 """Notes things that often go with a wrong result. Each is also true of some healthy threads, so none is a problem."""
 
 import re
-from collections.abc import Iterator
-from decimal import Decimal
+from collections.abc import Iterable, Iterator
 from itertools import islice
 
 from checkpoints.doctor import texts
@@ -12,6 +11,7 @@ from checkpoints.doctor.findings import Finding
 from checkpoints.history.due_tasks import START
 from checkpoints.history.messages import leaves_of, text_of
 from checkpoints.history.queries.summaries import call_line, line
+from checkpoints.history.spellings import Text, Wanted, kind_of
 from checkpoints.history.states import is_state
 from checkpoints.history.storage.rows import Ref
 from checkpoints.history.transcripts import Exchange
@@ -22,10 +22,6 @@ _READS = re.compile(
     r"(?<![a-z])(get|list|ls|search|read|fetch|find|look_?up|query|check|view|show|describe|retrieve|load|grep|glob"
     r"|calc\w*|think\w*|status|poll|wait|track|browse|count|test\w*|todos|transfer_(back_)?to|hand_?off|weather)(?![a-z])"
 )
-_ID_KEY = re.compile(r"(^|_)(ids?|numbers?|refs?|reference|sku|code)$|[a-z]Ids?$")
-_ID = re.compile(r"#?(?=.*\d)(?!\d{4}-\d\d)[A-Za-z0-9][\w-]{3,63}")
-_AMOUNT_KEY = re.compile("amount|price|total|cents|cost|fee", re.IGNORECASE)
-_NUMBER = re.compile(r"\d[\d,]{0,20}(?:\.\d{1,6})?")
 _RESULT_KEY = re.compile("response|answer|result|output|report|verdict|final|decision", re.IGNORECASE)
 
 
@@ -52,7 +48,7 @@ def tool_errors(case: Case) -> Iterator[Finding]:
             )
 
 
-def _may_have_effects(tool: str) -> bool:
+def may_have_effects(tool: str) -> bool:
     """Guesses from a tool's name whether it changes something."""
     return not _READS.search(re.sub("(?<=[a-z])(?=[A-Z])", "_", tool).lower())
 
@@ -66,7 +62,7 @@ def repeated_calls(case: Case) -> Iterator[Finding]:
             if exchange.results and not (exchange.asked.given or exchange.asked.passed_on):
                 by_tool.setdefault(str(exchange.call["name"]), []).append(exchange)
         for name, exchanges in by_tool.items():
-            if len(exchanges) < 2 or name in guarded or not _may_have_effects(name):
+            if len(exchanges) < 2 or name in guarded or not may_have_effects(name):
                 continue
             seen: dict[str, Exchange] = {}
             for exchange in exchanges:
@@ -97,20 +93,20 @@ def _untraced(case: Case) -> Iterator[Finding]:
     for transcript in case.transcripts:
         if not transcript.exchanges:
             continue
-        told: list[str] = []
+        told: list[Text] = []
         reported: set[str] = set()
         for arrival in transcript.arrivals:
             message = arrival.message
             if arrival.role != "ai" or arrival.given:
-                told.append(text_of(message) + (line(message["artifact"]) if "artifact" in message else ""))
+                told.append(Text(text_of(message) + (f" {line(message['artifact'])}" if "artifact" in message else "")))
                 continue
             for call in () if arrival.passed_on else message.get("tool_calls", ()):
                 for key, value in leaves_of(call["args"]):
-                    kind = _kind(key, value)
-                    if not kind or str(value) in reported or any(_holds(text, value, kind) for text in reversed(told)):
+                    kind = kind_of(key, value)
+                    if not kind or str(value) in reported or _is_held(reversed(told), key, value, kind):
                         continue
                     reported.add(str(value))
-                    if _holds(_beside_messages(case, arrival.step.header.ref), value, kind):
+                    if _is_held([Text(_beside_messages(case, arrival.step.header.ref))], key, value, kind):
                         continue
                     yield Finding(
                         "untraced-value",
@@ -126,18 +122,10 @@ def _untraced(case: Case) -> Iterator[Finding]:
                     )
 
 
-def _kind(key: str, value: Value) -> str:
-    if type(value) in (int, float) and abs(value) > 1 and _AMOUNT_KEY.search(key):
-        return "amount"
-    return "id" if type(value) in (str, int) and _ID_KEY.search(key) and _ID.fullmatch(str(value)) else ""
-
-
-def _holds(text: str, value: Value, kind: str) -> bool:
-    if kind == "id":
-        return (wanted := str(value).lstrip("#")) in text or wanted.lower() in text.lower()
-    amount = abs(Decimal(str(value)))
-    spellings = {amount, amount / 100, amount * 100}  # cents and whole units
-    return any(Decimal(number.replace(",", "")) in spellings for number in _NUMBER.findall(text))
+def _is_held(told: Iterable[Text], key: str, value: Value, kind: str) -> bool:
+    """Tells whether any text has the value. An amount may be in cents on one side, and in whole units on the other."""
+    wanted = Wanted(value, key)
+    return any(wanted.find(text) or (kind == "amount" and wanted.scaled(text)) for text in told)
 
 
 def _beside_messages(case: Case, ref: Ref) -> str:

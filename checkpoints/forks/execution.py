@@ -11,13 +11,13 @@ from agentdebug import config
 from agentdebug.config import SourceConfig
 from agentdebug.core.errors import Problem
 from agentdebug.launcher.client import RunnerRefused, RunnerStopped, run_job
-from agentdebug.launcher.projects import digest_of, load_project, revision_of
+from agentdebug.launcher.projects import Project, digest_of, load_project, revision_of
 from agentdebug.masking import mask, mask_text
 from agentdebug.runner.protocol.messages import ForkMessage, LiveReply
 from agentdebug.runner.protocol.results import Finding, ForkResult
 from agentdebug.runs.leases import Claim
 from checkpoints.forks.findings import kept
-from checkpoints.forks.inputs import fork_store, jobs, live
+from checkpoints.forks.inputs import checkouts, fork_store, jobs, live
 from checkpoints.forks.inputs.bases import Bases
 from checkpoints.forks.models import Batch, Fork, StepDetail
 from checkpoints.forks.sandbox import compared, copied_job, start_rows, written_rows
@@ -29,15 +29,27 @@ _MAX_FINDINGS = 20
 
 def perform(fork_id: str, claim: Claim) -> None:
     fork = Fork.find(fork_id)
-    source, copied = config.source(fork.source), copied_job(fork)
+    source = config.source(fork.source)
     project = load_project(source)
+    if not fork.commit:
+        return _run(fork, source, project, fork.base, claim)
+    # The base is found from today's checkout, whose files' times tell what the thread ran under.
+    copied = copied_job(fork)
+    base = Bases(source, project, fork.base).as_given(copied["began"], copied["commit"])
+    with checkouts.project_at(source, project, fork.commit) as old:
+        return _run(fork, source, old, base, claim)
+
+
+def _run(fork: Fork, source: SourceConfig, project: Project, given_base: str, claim: Claim) -> None:
     revision = revision_of(project)
     with claim.transaction():
         fork.move(WORKING, ForkState.RUNNING, revision=revision)
     job = jobs.runnable(
-        copied, start_rows(fork), source, fork.pk, rows=written_rows(fork), graph=fork.graph, **_choices(fork)
+        copied_job(fork), start_rows(fork), source, fork.pk, rows=written_rows(fork), graph=fork.graph, **_choices(fork)
     )
-    bases = Bases(source, project, fork.base)
+    if fork.commit:
+        job["graphs"] = project.graphs_for(source.graph, fork.graph, hint=job["graph_hint"])
+    bases = Bases(source, project, given_base)
     base = bases.of(job["began"], job["commit"])
     try:
         with bases.opened(base) as job["base"]:

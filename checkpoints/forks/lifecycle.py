@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 from django.db import transaction
@@ -26,9 +26,10 @@ from checkpoints.forks import findings
 from checkpoints.forks.inputs import fakes, fork_store, jobs, live
 from checkpoints.forks.inputs.bases import Bases
 from checkpoints.forks.inputs.stored_rows import unpacked
-from checkpoints.forks.models import Fork, Origin, Replay, StepDetail
+from checkpoints.forks.models import Bisection, Fork, Origin, Replay, StepDetail
 from checkpoints.forks.sandbox import Sandbox, copied_job
-from checkpoints.forks.states import WAITING, ForkState, ReplayState
+from checkpoints.forks.states import WAITING, WORKING, ForkState, ReplayState
+from checkpoints.history.diffs import Change
 from checkpoints.history.reader import Reader
 from checkpoints.history.steps import Step
 from checkpoints.history.storage.decoder import Decoder
@@ -55,6 +56,15 @@ class Experiment:
     until: str = ""
     memory: Sequence[str] = ()  # namespaces of long-term memory to copy
     base: str = ""  # a git ref, or the absolute path of a folder
+    changes: Sequence[Change] = ()  # edits that nobody typed, which come before the `values`
+    commit: str = ""  # to run under, in the place of today's code
+
+
+class Draft(NamedTuple):
+    """A fork that has been copied from its source, and is not stored yet."""
+
+    fork: Fork
+    origin: Origin
 
 
 def production_of(source_name: str, thread_id: str) -> tuple[str, str]:
@@ -68,6 +78,11 @@ def production_of(source_name: str, thread_id: str) -> tuple[str, str]:
 def create(
     source_name: str, thread_id: str, asked: Experiment, *, by: User, wake_worker: bool = True
 ) -> tuple[Fork, Run]:
+    return start(drafted(source_name, thread_id, asked, by=by), wake_worker=wake_worker)
+
+
+def drafted(source_name: str, thread_id: str, asked: Experiment, *, by: User) -> Draft:
+    """Checks what is asked, and copies the thread. It reads the source, so call it outside a transaction."""
     require(by, "operator", "fork a thread", Place(source_name, thread_id))
     source = source_of(source_name, thread_id)
     if source.capabilities.fork:
@@ -82,48 +97,56 @@ def create(
     going_live = None if asked.live is None else live.checked(settings, asked.live)
     with source.read() as reader:
         step = reader.step(reader.locate(thread_id, asked.at)) if asked.at else reader.head(thread_id)
-        changes = _edits(reader, step, asked.values)
-        start, job = jobs.copy_of(reader, step.header, origin[1], whole=asked.follow)
+        changes = _edits(reader, step, asked)
+        rows, job = jobs.copy_of(reader, step.header, origin[1], whole=asked.follow)
     job["own_fakes"] = list(asked.fakes)  # a saved set may also serve the project's other graphs
     if parent:  # its steps ran under the code of their day, on the source's clock
         job |= {"began": parent.created_at.timestamp(), "commit": "", "times": copied_job(parent).get("times")}
     memory = fork_store.copy_for(origin[0], asked.memory, parent, step.header.step or 0, job["replaced"], by=by)
+    fork = Fork(
+        source=origin[0],
+        thread_id=origin[1],
+        state=ForkState.QUEUED,
+        created_by=by,
+        expires_at=expiry(origin[0]),
+        parent_id=parent.pk if parent else "",
+        ns=step.header.ref.ns,
+        checkpoint_id=step.id,
+        step=step.header.step,
+        layout=job["layout"],
+        encrypted_with=encryption.key_id() if job["encrypted"] else "",
+        edits=changes,
+        as_node=asked.as_node,
+        fakes=faked,
+        follow=asked.follow,
+        context=parent.context if parent and asked.context is None else asked.context,
+        live=going_live,
+        memory=memory.namespaces,
+        until=asked.until,
+        base=asked.base,
+        commit=asked.commit,
+        graph=parent.graph if parent else "",
+    )
+    remembered = msgspec.json.encode(memory.rows) if memory.rows else None
+    return Draft(fork, Origin(fork=fork, start=rows.pack(), job=msgspec.json.encode(job), memory=remembered))
+
+
+def start(draft: Draft, *, wake_worker: bool = True) -> tuple[Fork, Run]:
+    """Stores a fork, and queues its run."""
+    fork = draft.fork
+    paths, budget = [edit["label"] for edit in fork.edits], fork.live and fork.live["max_calls"]
     with transaction.atomic():
-        fork = Fork.objects.create(
-            source=origin[0],
-            thread_id=origin[1],
-            state=ForkState.QUEUED,
-            created_by=by,
-            expires_at=expiry(origin[0]),
-            parent_id=parent.pk if parent else "",
-            ns=step.header.ref.ns,
-            checkpoint_id=step.id,
-            step=step.header.step,
-            layout=job["layout"],
-            encrypted_with=encryption.key_id() if job["encrypted"] else "",
-            edits=changes,
-            as_node=asked.as_node,
-            fakes=faked,
-            follow=asked.follow,
-            context=parent.context if parent and asked.context is None else asked.context,
-            live=going_live,
-            memory=memory.namespaces,
-            until=asked.until,
-            base=asked.base,
-            graph=parent.graph if parent else "",
-        )
-        remembered = msgspec.json.encode(memory.rows) if memory.rows else None
-        Origin.objects.create(fork=fork, start=start.pack(), job=msgspec.json.encode(job), memory=remembered)
-        paths = [change["label"] for change in changes]
-        budget = going_live and going_live["max_calls"]
-        fork.audit(by, "created", checkpoint_id=step.id, paths=paths, live=budget, memory=fork.memory or None)
+        fork.save(force_insert=True)
+        draft.origin.save(force_insert=True)
+        about = {"checkpoint_id": fork.checkpoint_id, "paths": paths, "live": budget, "memory": fork.memory or None}
+        fork.audit(fork.created_by, "created", **about, commit=fork.commit or None)
         return fork, queue.enqueue("fork", fork.pk, fork.pk, _RUNNING, fork.source, wake_worker=wake_worker)
 
 
-def _edits(reader: Reader, step: Step, values: Mapping[str, Value]) -> list[Edit]:
+def _edits(reader: Reader, step: Step, asked: Experiment) -> list[Edit]:
     """Turns typed values into edits. If a path is not in this step's own state, the error says where to look."""
     try:
-        return edits.edits_for(reader.states.at(step.header.ref), values)
+        return edits.edits_for(reader.states.at(step.header.ref), asked.values, first=asked.changes)
     except BadInput as error:
         subgraphs = Subgraphs(reader, step.header.ref.thread_id)
         for task in step.tasks:
@@ -165,13 +188,22 @@ def answer(fork: Fork, answers: Mapping[str, Value], until: str = "", *, by: Use
         queue.enqueue("fork", fork.pk, fork.pk, _RUNNING, fork.source)
 
 
-def cancel(record: Fork | Replay, *, by: User) -> None:
+def cancel(record: Fork | Replay | Bisection, *, by: User) -> None:
     require(by, "operator", f"cancel a {record.kind}", record.place)
     cancelled = ForkState.CANCELLED if isinstance(record, Fork) else ReplayState.CANCELLED
     with transaction.atomic():
         queue.cancel(record.kind, record.pk)  # first, as a worker locks its run first: or the two could deadlock
         if not record.move([old for old, new in record.transitions.items() if cancelled in new], cancelled, by):
             raise Conflict(f"This {record.kind} is {record.state}, so there is nothing to cancel.")
+    if isinstance(record, Bisection):
+        cancel_trials(record, by)
+
+
+def cancel_trials(bisection: Bisection, by: User | str = WORKER) -> None:
+    for fork in Fork.objects.filter(trial__bisection=bisection, state__in=WORKING):
+        with transaction.atomic():
+            queue.cancel(fork.kind, fork.pk)
+            fork.move(WORKING, ForkState.CANCELLED, by)
 
 
 def delete(fork: Fork, *, by: User) -> None:
@@ -179,8 +211,8 @@ def delete(fork: Fork, *, by: User) -> None:
     remove(fork, by, "deleted")
 
 
-def remove(record: Fork | Replay, by: User | str, event: str) -> bool:
-    """Deletes a fork or a replay with all its rows. Returns False if it was gone already."""
+def remove(record: Fork | Replay | Bisection, by: User | str, event: str) -> bool:
+    """Deletes a fork, a replay or a bisection with all its rows. Returns False if it was gone already."""
     with transaction.atomic():
         queue.cancel(record.kind, record.pk)
         Run.objects.filter(kind=record.kind, subject=str(record.pk)).update(error="")
@@ -190,7 +222,7 @@ def remove(record: Fork | Replay, by: User | str, event: str) -> bool:
 
 
 def delete_expired() -> None:
-    for model in (Fork, Replay):
+    for model in (Fork, Replay, Bisection):
         for record in model.objects.filter(expires_at__lt=timezone.now())[:200]:
             remove(record, WORKER, "expired")
 
@@ -251,7 +283,7 @@ def describe(fork: Fork) -> dict[str, Any]:
     return {
         "id": fork.pk,
         **{name: getattr(fork, name) for name in (*plain, "same_as_source", "divergence", "live_calls", "memory")},
-        **{name: getattr(fork, name) or None for name in ("as_node", "graph", "containment", "revision")},
+        **{name: getattr(fork, name) or None for name in ("as_node", "graph", "containment", "revision", "commit")},
         "parent_fork_id": fork.parent_id or None,
         "created_by": fork.created_by.name,
         "edits": edits.described(fork.edits),

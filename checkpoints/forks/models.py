@@ -1,4 +1,4 @@
-"""The tables of forks and replays."""
+"""The tables of forks, replays and bisections."""
 
 import secrets
 from typing import Self
@@ -44,6 +44,7 @@ class Fork(Record):
     live = JsonText(null=True, default=None)
     memory = JsonText(default=list)  # the namespaces of long-term memory that it has a copy of, masked
     base = AnyText(default="")  # a git ref or a folder; empty to have it found
+    commit = models.CharField(max_length=64, default="")  # whose code it runs under; empty for today's
     until = AnyText(default="")  # where to pause: AT_ONCE, ONE_STEP, or before a node
     answers = PrivateJson(default=dict)
     interrupt_answers = PrivateJson(default=list)  # those that were used: a digest of the question, and the answer
@@ -160,3 +161,55 @@ class Replayed(models.Model):
     checkpoint_id = AnyText(default="")  # from where a fork would show it
 
     encrypted_with = ""  # set while it is replayed, if its thread is encrypted
+
+
+class Method(models.TextChoices):
+    COMMITS = "commits"
+    LIKE = "like"
+    STEPS = "steps"
+
+
+class Bisection(Record):
+    """A search for the cause of a thread's outcome, by forks. Its `message` is the conclusion."""
+
+    transitions = REPLAY_TRANSITIONS
+
+    state = state_field(ReplayState)
+    expires_at = models.DateTimeField(db_index=True)
+    encrypted_with = models.CharField(max_length=16, default="")
+    message = PrivateText(default="")
+    head_id = AnyText()
+    # What the operator asked for.
+    method = models.CharField(max_length=10, choices=Method.choices)
+    check_name = AnyText()
+    check_text = AnyText(default="")  # of the check's file, if that lies outside the project
+    commits = AnyText(default="")
+    like = AnyText(default="")  # the good thread
+    like_head_id = AnyText(default="")
+    fakes = PrivateJson(default=dict)
+    base = AnyText(default="")
+    samples = models.IntegerField()
+    max_calls = models.IntegerField()  # live calls of all its forks together; 0 if none is allowed
+    by_command = models.BooleanField()
+    # What came of it.
+    plan = PrivateJson(default=dict)
+    live_calls = models.IntegerField(default=0)
+    culprit = PrivateJson(null=True, default=None)
+    cure_id = models.CharField(max_length=20, default="")  # a fork that ended well, which may be gone
+
+    def trials(self) -> list["Trial"]:
+        return list(self.trial_set.select_related("fork").order_by("pk"))
+
+
+class Trial(models.Model):
+    """One fork of a bisection. Its `verdict` is empty until the fork has been judged."""
+
+    bisection = models.ForeignKey(Bisection, models.CASCADE)
+    fork = models.OneToOneField(Fork, models.SET_NULL, null=True)
+    probe = JsonText()  # what the fork tries
+    verdict = models.CharField(max_length=10, default="")
+    reason = PrivateText(default="")
+
+    @property
+    def encrypted_with(self) -> str:
+        return self.bisection.encrypted_with

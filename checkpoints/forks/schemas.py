@@ -134,6 +134,7 @@ class ForkLiveReply(Reply):
     prompt: MaskedText = ""
     model: MaskedText = ""
     temperature: int | float | Masked | None = None
+    fresh: bool = Field(default=False, description="True if unchanged requests go to the live model too")
     max_calls: int | Masked
 
 
@@ -167,6 +168,7 @@ class ForkReply(Reply):
     graph: str | None
     containment: str | None
     revision: str | None
+    commit: str | None = Field(description="Set if a bisection ran it under this commit's code")
     parent_fork_id: str | None
     created_by: str
     edits: list[ForkEditReply]

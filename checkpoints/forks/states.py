@@ -29,6 +29,8 @@ FORK_TRANSITIONS: Mapping[str, Collection[str]] = {
 
 
 class ReplayState(models.TextChoices):
+    """The states of a replay, and of a bisection."""
+
     RUNNING = "running"
     FINISHED = "finished"
     REFUSED = "refused"

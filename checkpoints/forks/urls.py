@@ -1,6 +1,7 @@
 from django.urls import path
 
 from checkpoints.forks import views
+from checkpoints.forks.bisections import views as bisection_views
 from checkpoints.forks.replays import views as replay_views
 
 urlpatterns = [
@@ -9,6 +10,8 @@ urlpatterns = [
     path("forks/new", views.new_fork, name="new-fork"),
     path("forks/compare", views.comparison_page, name="compare-fork"),
     path("forks/export", views.export_page, name="export-fork"),
+    path("bisections/new", bisection_views.new_bisection, name="new-bisection"),
+    path("bisections/<int:bisection_id>", bisection_views.bisection_page, name="bisection"),
     path("replays", replay_views.replay_list, name="replays"),
     path("replays/<int:replay_id>", replay_views.replay_page, name="replay"),
 ]

@@ -23,7 +23,7 @@ from checkpoints.doctor.case import WRITE_BYTES
 from checkpoints.forks import findings, forms, lifecycle, visibility
 from checkpoints.forks.exports import archives
 from checkpoints.forks.inputs import fakes, fork_store
-from checkpoints.forks.models import Fork
+from checkpoints.forks.models import Fork, Trial
 from checkpoints.forks.sandbox import compared, copied_job
 from checkpoints.forks.states import WAITING, WORKING, ForkState
 from checkpoints.history.messages import messages_in
@@ -43,6 +43,7 @@ from checkpoints.threads.debugger.values import as_text
 _PAGE = 50
 _FORK = places.record(Fork)
 _WRITES_SHOWN = 20
+_BISECTIONS_SHOWN = 5
 
 
 def _asked_for(request: HttpRequest) -> Fork:
@@ -56,7 +57,8 @@ def fork_list(request: HttpRequest) -> HttpResponse:
     forks = list(visibility.forks_for(user_of(request), source, thread_id)[offset : offset + _PAGE + 1])
     more = len(forks) > _PAGE and link("forks", source=source, id=thread_id, offset=offset + _PAGE)
     template = "forks/list.html" if target_of(request) is None else "forks/_of_thread.html"
-    return render(request, template, {"forks": forks[:_PAGE], "more": more})
+    bisections = [] if offset else visibility.bisections_for(user_of(request), source, thread_id)[:_BISECTIONS_SHOWN]
+    return render(request, template, {"forks": forks[:_PAGE], "more": more, "bisections": bisections})
 
 
 @requires("operator", on=places.thread)
@@ -121,6 +123,7 @@ def fork_page(request: HttpRequest) -> HttpResponse:
     context = {
         "fork": fork,
         "form": form,
+        "trial": Trial.objects.filter(fork=fork).first(),
         "working": fork.state in WORKING,
         "waiting": fork.state in WAITING,
         "asks": [{**_ask(ask), "field": form.field_for(ask)} for ask in asks],

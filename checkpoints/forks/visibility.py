@@ -10,7 +10,7 @@ from agentdebug.access.places import Place, secrets_of
 from agentdebug.access.roles import require
 from agentdebug.config import SANDBOX_SOURCE
 from agentdebug.masking import repeats
-from checkpoints.forks.models import Fork, Replay
+from checkpoints.forks.models import Bisection, Fork, Replay
 
 
 def fork_for(user: User, fork_id: str) -> Fork:
@@ -25,6 +25,10 @@ def forks_for(user: User, source: str = "", thread_id: str = "") -> QuerySet[For
     return Fork.latest(source, thread_id).filter(
         visibility.records(user), Q(memory=[]) | _whole_sources(user, "memory")
     )
+
+
+def bisections_for(user: User, source: str = "", thread_id: str = "") -> QuerySet[Bisection]:
+    return Bisection.latest(source, thread_id).filter(visibility.records(user))
 
 
 def replays_for(user: User) -> QuerySet[Replay]:

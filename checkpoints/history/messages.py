@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 from checkpoints.history.storage.forms import message
-from checkpoints.history.values import Value, children, form_of, is_message, mapping
+from checkpoints.history.values import Value, children, form_of, is_message, leaves, mapping, name_in
 
 _ROLES = {
     "user": "human",
@@ -84,10 +84,6 @@ def calls_of(item: Value) -> Sequence[Value]:
     return calls
 
 
-def leaves_of(arguments: Value, name: str = "") -> Iterator[tuple[str, Value]]:
+def leaves_of(arguments: Value) -> Iterator[tuple[str, Value]]:
     """Yields each plain value in a call's arguments, with the nearest name that it stands under."""
-    parts = children(arguments)
-    if parts is None:
-        yield name, arguments
-    for key, part in parts or ():
-        yield from leaves_of(part, key if type(key) is str else name)
+    return ((name_in(path), value) for path, value in leaves(arguments))

@@ -58,21 +58,21 @@ class Reader:
         self.extent(ref.thread_id, ref.ns)
         raise NotFound(f"Thread {ref.thread_id!r} has no checkpoint {ref.id!r}.")
 
-    def locate(self, thread_id: str, checkpoint_id: str) -> Ref:
+    def locate(self, thread_id: str, checkpoint_id: str, ns: str = "") -> Ref:
         """Finds a checkpoint by its id, in whichever namespace holds it, or by its step's number.
 
-        A number names the head or one of its ancestors.
+        A number names the head of the namespace `ns`, or one of that head's ancestors.
         """
-        namespaces = ["", *self.rows.subgraphs(thread_id)]
-        for header in self.rows.headers([Ref(thread_id, ns, checkpoint_id) for ns in namespaces]):
+        namespaces = [ns] if ns else ["", *self.rows.subgraphs(thread_id)]
+        for header in self.rows.headers([Ref(thread_id, each, checkpoint_id) for each in namespaces]):
             return header.ref
         if re.fullmatch(r"-?[0-9]{1,9}", checkpoint_id):
-            ids = lineage.ancestry(self.rows.links(thread_id, ""), self.head(thread_id).id)
-            for batch in batched([Ref(thread_id, "", id_) for id_ in ids], 500):
+            ids = lineage.ancestry(self.rows.links(thread_id, ns), self.head(thread_id, ns).id)
+            for batch in batched([Ref(thread_id, ns, id_) for id_ in ids], 500):
                 for header in (header for header in self.rows.headers(batch) if header.step == int(checkpoint_id)):
                     return header.ref
             raise NotFound(f"This thread has no step {checkpoint_id}.")
-        return self.header(Ref(thread_id, "", checkpoint_id)).ref
+        return self.header(Ref(thread_id, ns, checkpoint_id)).ref
 
     def step(self, ref: Ref, max_bytes: int = 0) -> Step:
         return self.steps([self.header(ref)], max_bytes)[0]

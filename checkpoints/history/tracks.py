@@ -1,6 +1,6 @@
 """A track is all the steps of one namespace: those of the root graph, or those of one run of a subgraph."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from functools import cached_property
 from itertools import pairwise
 
@@ -45,11 +45,12 @@ class Track:
             found.setdefault(step.header.parent_id or "", []).append(step)
         return found
 
-    def writes(self, step: Step) -> list[tuple[Task | None, Write]]:
+    def writes(self, step: Step, skipped: Container[str] = ()) -> list[tuple[Task | None, Write]]:
         """Returns the values that a step wrote, each with its task. Large ones are loaded now, and are not kept."""
         found: list[tuple[Task | None, Write]] = [(task, write) for task in step.tasks for write in task.output]
         found += [(None, write) for write in step.loose_writes]
         found = [pair for pair in found if is_state(pair[1].channel) or pair[1].channel == RETURNED]
+        found = [pair for pair in found if pair[1].channel not in skipped] if skipped else found
         if any(write.blob.type == NOT_LOADED for _, write in found):
             stored = self.reader.rows.writes([step.header.ref], MAX_VALUE_BYTES).get(step.header.ref, ())
             whole = {(write.task_id, write.idx): write for write in stored}

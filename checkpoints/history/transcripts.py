@@ -130,7 +130,7 @@ class Transcript:
                 self._read_writes(parent, step, only_edits=not completes)
             if step.header.source == "input":
                 self._turn, self._answered = self._turn + 1, False
-            explained = self._is_explained(parent, step)
+            explained = self.is_explained(parent, step)
             if step is track.head and head_values is not None:
                 for key, value in sorted(head_values.items(), key=lambda item: item[0] != "messages"):
                     found = messages_within(key, value, 0 if explained else 3)
@@ -151,7 +151,7 @@ class Transcript:
             if step.id not in read:
                 after = (child for child in track.children.get(step.id, ()) if child.header.source == "loop")
                 self._read_writes(step, next(after, step))
-            if step.id not in on_the_way and not self._is_explained(track.steps.get(step.header.parent_id or ""), step):
+            if step.id not in on_the_way and not self.is_explained(track.steps.get(step.header.parent_id or ""), step):
                 self._read_state(step)
 
     def _completes(self, parent: Step, step: Step) -> bool:
@@ -161,7 +161,7 @@ class Transcript:
             len(children) == 1 or step is next(child for child in children if child.header.source == "loop")
         )
 
-    def _is_explained(self, parent: Step | None, step: Step) -> bool:
+    def is_explained(self, parent: Step | None, step: Step) -> bool:
         """Tells whether the stored writes account for all that is new in a step's state."""
         if step.header.source == "input":
             return parent is not None or step.header.step == -1
@@ -272,9 +272,10 @@ def mark_passed_on(transcripts: Sequence[Transcript]) -> None:
     for depth in sorted({transcript.track.depth for transcript in transcripts}):
         arrivals = [arrival for each in transcripts if each.track.depth == depth for arrival in each.arrivals]
         for arrival in arrivals:
-            arrival.passed_on = _identity(arrival.message) in outer
-        outer.update(name for arrival in arrivals for name in (_identity(arrival.message), likeness(arrival.message)))
+            arrival.passed_on = identity(arrival.message) in outer
+        outer.update(name for arrival in arrivals for name in (identity(arrival.message), likeness(arrival.message)))
 
 
-def _identity(message: Value) -> Hashable:
+def identity(message: Value) -> Hashable:
+    """Returns what a message is known by in every graph that holds it."""
     return message["id"] if type(message["id"]) is str else likeness(message)

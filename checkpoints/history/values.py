@@ -71,6 +71,20 @@ def children(value: Value) -> list[tuple[Key, Value]] | None:
     return None if fields is None else list(fields.items())
 
 
+def leaves(value: Value, path: Path = ()) -> Iterator[tuple[Path, Value]]:
+    """Yields each part of the value that has no parts, with its path."""
+    parts = children(value)
+    if parts is None:
+        yield path, value
+    for key, part in parts or ():
+        yield from leaves(part, (*path, key))
+
+
+def name_in(path: Path) -> str:
+    """Returns the nearest name that a path's value stands under."""
+    return next((key for key in reversed(path) if isinstance(key, str)), "")
+
+
 def walk(value: Value) -> Iterator[Value]:
     """Yields the value and everything inside it, in document order."""
     stack = [value]

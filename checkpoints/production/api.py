@@ -197,7 +197,7 @@ def cancel_batch(request: HttpRequest, id: str) -> BatchReply:
     return BatchReply.of(found)
 
 
-add_review_routes(
+get_repair = add_review_routes(
     router,
     "repairs",
     Repair,

@@ -6,7 +6,7 @@ from agentdebug.access.models import User
 from agentdebug.approvals import review
 from agentdebug.core.errors import Problem
 from checkpoints.forks import visibility
-from checkpoints.forks.models import Fork
+from checkpoints.forks.models import Bisection, Fork
 from checkpoints.production.common import source_writes
 from checkpoints.production.models import Quarantine, Repair, Resume, lock_of
 from checkpoints.production.quarantine import lifecycle as quarantines
@@ -20,7 +20,9 @@ _LISTED = 8
 def there_are_any(store: Store, thread_id: str) -> bool:
     """Says whether the thread has a notice. Most have none, and their pages are spared a request."""
     marks = Quarantine.objects.filter(key=lock_of(source_writes.store_key(store), thread_id)).exclude(state="released")
-    records = (model.objects.filter(source=store.name, thread_id=thread_id) for model in (Repair, Resume, Fork))
+    records = (
+        model.objects.filter(source=store.name, thread_id=thread_id) for model in (Repair, Resume, Fork, Bisection)
+    )
     if any(found.exists() for found in (marks, *records)):
         return True
     try:
@@ -43,6 +45,7 @@ def of_thread(store: Store, thread_id: str, user: User) -> dict[str, Any]:
         "thread_id": thread_id,
         "mark": quarantines.of_thread(store, thread_id),
         "forks": Fork.objects.filter(**its).exists() and visibility.forks_for(user).filter(**its)[:_LISTED],
+        "bisections": visibility.bisections_for(user).filter(**its)[:_LISTED],
     }
     context |= {"items": items, "overtaken": last if last and last.lost_to_a_writer else None}
     if mark := context["mark"]:

@@ -14,14 +14,15 @@ from agentdebug.access.roles import require, requires, user_of
 from agentdebug.core.errors import BadInput
 from agentdebug.core.parsing import parse_time
 from agentdebug.masking import mask
+from agentdebug.sdk.tables import Operation
 from agentdebug.web.schemas import Limit, Offset
 from checkpoints.doctor.case import Case
 from checkpoints.doctor.diagnosis import diagnose
-from checkpoints.history.paths import MISSING, parse_path
-from checkpoints.history.queries.blame import blame
+from checkpoints.history.paths import parse_path
 from checkpoints.history.queries.search import search
 from checkpoints.history.reader import Reader
 from checkpoints.history.storage.rows import Ref
+from checkpoints.sources.base.protocols import Source
 from checkpoints.sources.stores import Store
 from checkpoints.threads import documents, examination, inbox, marks, schemas
 from checkpoints.threads.debugger import changes, tree
@@ -34,13 +35,22 @@ router = Router(tags=["threads"])
 
 
 @contextmanager
-def _opened(request: HttpRequest, source: str, thread_id: str, reveal: bool = False, **what: str) -> Iterator[Reader]:
+def opened(request: HttpRequest, source: str, thread_id: str, reveal: bool = False, **what: str) -> Iterator[Reader]:
     """Opens a thread for an audited read. `what` tells the audit log which part a reveal showed."""
     require(user_of(request), "viewer", "read this thread", places.Place(source, thread_id))
     with source_of(source, thread_id).read() as reader:
         reader.head(thread_id)
         note_read(user_of(request), source, thread_id, reveal=reveal, **what)
         yield reader
+
+
+def case_of(source: Source, reader: Reader, thread_id: str) -> tuple[Case, list[Operation]]:
+    """Returns a thread's case, with what the index knows of today's code, and the thread's operations."""
+    recorded, entries = examination.ledger_of(source, thread_id)
+    case = Case(reader, thread_id, mask, entries)
+    if isinstance(source, Store) and (row := heads.row_for(source, case.head, case.extent.checkpoints)):
+        case.code = contents.report_on(row)
+    return case, recorded
 
 
 def _ref(reader: Reader, thread_id: str, at: str) -> Ref:
@@ -112,11 +122,8 @@ def list_threads(
 @requires("viewer", on=places.thread)
 def get_thread(request: HttpRequest, source: str, id: str) -> dict[str, Any]:
     """Reads a thread from its source, with the doctor's findings and the questions that are open."""
-    opened = source_of(source, id)
-    with _opened(request, source, id) as reader:
-        case = Case(reader, id, mask, examination.ledger_of(opened, id)[1])
-        if isinstance(opened, Store) and (row := heads.row_for(opened, case.head, case.extent.checkpoints)):
-            case.code = contents.report_on(row)
+    with opened(request, source, id) as reader:
+        case, _ = case_of(source_of(source, id), reader, id)
         return {
             "thread_id": id,
             "status": case.status,
@@ -134,7 +141,7 @@ def get_thread(request: HttpRequest, source: str, id: str) -> dict[str, Any]:
 @requires("viewer", on=places.thread)
 def list_marks(request: HttpRequest, source: str, id: str, limit: Limit = 50) -> list[dict[str, Any]]:
     """Lists a thread's marks, newest first. The first is the one that counts."""
-    with _opened(request, source, id):
+    with opened(request, source, id):
         return [marks.describe(mark) for mark in marks.of_threads(store_named(source), [id])[:limit]]
 
 
@@ -161,7 +168,7 @@ def get_thread_usage(request: HttpRequest, source: str, id: str, by: str = "thre
     """Adds up one thread's tokens and cost by thread, model, node, graph, day or step."""
     if by not in totals.GROUPINGS:
         raise BadInput(f"The grouping must be one of: {', '.join(totals.GROUPINGS)}.")
-    with _opened(request, source, id) as reader:
+    with opened(request, source, id) as reader:
         return totals.as_json(totals.grouped(totals.spent_in(Case(reader, id, mask)), by))
 
 
@@ -178,8 +185,9 @@ def get_history(
     reveal: bool = False,
 ) -> dict[str, Any]:
     """Lists steps, newest first. Pass `next` as `start` for more. `reveal` needs the reveal permission."""
-    with _opened(request, source, id, reveal) as reader:
-        headers = reader.ordered(id, ns, start or None, limit + 1, skewed=reader.extent(id, ns).skewed)
+    with opened(request, source, id, reveal) as reader:
+        first = reader.locate(id, start, ns).id if start.lstrip("-").isdecimal() else start or None
+        headers = reader.ordered(id, ns, first, limit + 1, skewed=reader.extent(id, ns).skewed)
         steps = list(documents.history(reader, headers[:limit], values=values, reveal=reveal))
     return {"steps": steps, "next": headers[limit].ref.id if len(headers) > limit else None}
 
@@ -190,7 +198,7 @@ def get_state(
     request: HttpRequest, source: str, id: str, at: str = "", path: str = "", reveal: bool = False
 ) -> dict[str, Any]:
     """Returns the state at the checkpoint `at`, or at the head. With `path`, it returns only that part."""
-    with _opened(request, source, id, reveal, path=path, at=at) as reader:
+    with opened(request, source, id, reveal, path=path, at=at) as reader:
         ref, keys = _ref(reader, id, at), parse_path(path) if path else ()
         state = reader.states.at(ref, [str(keys[0])], 0) if keys else reader.states.at(ref)
         value = tree.value_at(reader, ref, keys) if keys else state.values
@@ -203,10 +211,10 @@ def get_diff(
     request: HttpRequest, source: str, id: str, old: str = "", new: str = "", other: str = "", reveal: bool = False
 ) -> list[dict[str, Any]]:
     """Compares two checkpoints, by default the head and its parent. With `other`, `old` lies in that thread."""
-    with _opened(request, source, id, reveal) as reader:
+    with opened(request, source, id, reveal) as reader:
         ref = _ref(reader, id, new)
         if other:
-            with _opened(request, source, other, reveal) as second:
+            with opened(request, source, other, reveal) as second:
                 difference = changes.across_threads(second.states.at(_ref(second, other, old)), reader.states.at(ref))
         else:
             parent = reader.header(ref).parent_id
@@ -221,19 +229,8 @@ def get_blame(
 ) -> list[dict[str, Any]]:
     """Lists the steps that changed the value at `path`, newest first."""
     keys = parse_path(path)
-    with _opened(request, source, id) as reader:
-        revisions = blame(reader, ref := _ref(reader, id, at), keys, limit)
-        unsure = reader.states.at(ref, [str(keys[0])], 0).caveats.get(str(keys[0])) == "updates"
-    return [
-        {
-            "checkpoint_id": revision.header.ref.id,
-            "step": revision.header.step,
-            "nodes": revision.nodes,
-            **({"caveat": "updates"} if unsure else {}),
-            **{side: mask(v, keys) for side, v in (("old", revision.old), ("new", revision.new)) if v is not MISSING},
-        }
-        for revision in revisions
-    ]
+    with opened(request, source, id) as reader:
+        return documents.revisions(reader, _ref(reader, id, at), keys, limit)
 
 
 @router.get("/sources/{source}/search", response=schemas.ThreadSearchReply)
@@ -242,7 +239,7 @@ def search_history(
     request: HttpRequest, source: str, id: str, q: Annotated[str, Field(min_length=1)], limit: Limit = 50
 ) -> dict[str, Any]:
     """Lists the steps of one thread that wrote the text `q`, newest first."""
-    with _opened(request, source, id) as reader:
+    with opened(request, source, id) as reader:
         hits, more = search(reader, id, q, mask, limit)
     found = [
         {"namespace": hit.step.header.ref.ns, "checkpoint_id": hit.step.id, "excerpt": hit.excerpt} for hit in hits

@@ -6,11 +6,12 @@ from typing import Any
 
 from agentdebug.masking import mask, mask_text, under_secret
 from checkpoints.history.diffs import Change
-from checkpoints.history.paths import format_path
+from checkpoints.history.paths import MISSING, format_path
+from checkpoints.history.queries.blame import blame
 from checkpoints.history.queries.entries import entries
 from checkpoints.history.reader import Reader, batched
 from checkpoints.history.states import Difference
-from checkpoints.history.storage.rows import Header
+from checkpoints.history.storage.rows import Header, Ref
 from checkpoints.history.values import Path
 from checkpoints.threads.index.heads import Summary
 from checkpoints.threads.index.thread_list import ListedThread
@@ -50,6 +51,25 @@ def _masked(fields: dict[str, Any], path: Path = ()) -> dict[str, Any]:
 def label_of(path: Path) -> str:
     """Returns a path as text, with any secret in its keys masked."""
     return format_path(tuple(mask_text(key) if isinstance(key, str) else key for key in path))
+
+
+def revisions(reader: Reader, ref: Ref, path: Path, limit: int, *, reveal: bool = False) -> list[dict[str, Any]]:
+    """Returns the steps up to `ref` that changed a value, newest first."""
+    unsure = reader.states.at(ref, [str(path[0])], 0).caveats.get(str(path[0])) == "updates"
+    return [
+        {
+            "checkpoint_id": revision.header.ref.id,
+            "step": revision.header.step,
+            "nodes": [node if reveal else mask_text(node, is_name=True) for node in revision.nodes],
+            **({"caveat": "updates"} if unsure else {}),
+            **{
+                side: value if reveal else mask(value, path)
+                for side, value in (("old", revision.old), ("new", revision.new))
+                if value is not MISSING
+            },
+        }
+        for revision in blame(reader, ref, path, limit)
+    ]
 
 
 def changes_json(difference: Difference, *, reveal: bool = False) -> list[dict[str, Any]]:

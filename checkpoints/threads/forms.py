@@ -114,12 +114,31 @@ class DebuggerQuery(StepQuery):
     follow = ExactText(required=False)
     offset = WholeNumber()
     whole = ExactText(required=False)
+    same = ExactText(required=False)
+    good = ExactText(required=False)
+    effects = ExactText(required=False)
     part = ExactText(required=False)  # the fragment that htmx asks for
     seen = ExactText(required=False)  # the thread's fingerprint when the page was loaded
 
     def clean(self) -> None:
         if "id" not in self.data:  # an empty id is allowed, because a thread can have one
             raise forms.ValidationError("The address names no thread. Add its id, as in ?id=support-1041.")
+
+
+class WhyQuery(PageForm):
+    """The choices of the Why tab. One that is left empty is taken from the source's config."""
+
+    same = Filter("Same metadata", placeholder="task_id")
+    good = Filter("Good if", placeholder="reward=1")
+    effects = Filter("Tools with effects", 18, placeholder="book_*, cancel_*")
+
+
+class SideBySideQuery(PageForm):
+    id = ExactText(required=False)
+    other = ExactText(
+        error_messages={"required": "Name the thread to show beside this one, as in &other=support-1006."}
+    )
+    offset = WholeNumber()
 
 
 class RevealForm(PageForm):

@@ -42,7 +42,7 @@ Object.assign(site.keys, {
   s: () => document.getElementById("search").focus(),
   f: () => document.getElementById("fork")?.click(),
 });
-for (const number of [1, 2, 3, 4, 5, 6]) {
+for (const number of [1, 2, 3, 4, 5, 6, 7]) {
   site.keys[number] = () => document.querySelector(`.tabs a:nth-child(${number})`)?.click();
 }
 

@@ -7,14 +7,14 @@ import tempfile
 from contextlib import ExitStack
 from pathlib import Path
 
-from tests.benchmarks import examining, lists, load, operations, pages, reads, sandbox, takeover
+from tests.benchmarks import causes, examining, lists, load, operations, pages, reads, sandbox, takeover
 from tests.support import servers
 from tests.support.dashboard import Installation
 from tests.support.installs import VERSION_1
 from tests.support.stores import FIXTURES
 
 BACKENDS = ("postgres", "sqlite")
-PARTS = ("reads", "pages", "examining", "sandbox", "ledger", "takeover", "load")
+PARTS = ("reads", "pages", "examining", "causes", "sandbox", "ledger", "takeover", "load")
 FLEETS = {
     "fleet": ["--preset", "medium"],
     "tenth": ["--threads", "3000", "--long-checkpoints", "0", "--chatty-checkpoints", "0", "--fat-mb", "0"],
@@ -59,6 +59,11 @@ def measure(backend, parts, folder, options):
     column = BACKENDS.index(backend)
     if "sandbox" in parts and backend == "sqlite":
         yield from sandbox.measure()
+    if "causes" in parts:
+        with ExitStack() as stack:
+            yield from causes.speed(stack.enter_context(servers.postgres()).create() if backend == "postgres" else None)
+        if options.tau_bench and backend == "sqlite":
+            yield from causes.accuracy(options.tau_bench.resolve())
     if "ledger" in parts:
         with servers.postgres(durable=True) as server, tempfile.TemporaryDirectory() as scratch:
             yield from operations.measure(server.create() if backend == "postgres" else f"{scratch}/agent.db")
@@ -103,6 +108,9 @@ def main():
     parser.add_argument("--keep", type=Path, metavar="DIR", help="an existing folder in which the fleets stay, 10 GB")
     parser.add_argument("--against", default=VERSION_1, metavar="COMMIT", help="what `examining` is compared with")
     parser.add_argument("--load-fleet", choices=FLEETS, default="large", help="the fleet that `load` runs on")
+    parser.add_argument(
+        "--tau-bench", type=Path, metavar="DIR", help="its runs as threads, for the accuracy of `causes`"
+    )
     options = parser.parse_args()
     missed = 0
     with servers.server_folder(options.keep and options.keep.resolve()) as folder:

@@ -3,7 +3,7 @@
 from ..protocol import received
 from ..protocol.results import Result, ResultInSeries, SeriesResult
 from ..wire import Wire
-from . import drill, examine, fork, rebuild, reconcile, resume, stage
+from . import drill, examine, fork, judge, rebuild, reconcile, resume, stage
 from .refusals import refusal_for
 
 
@@ -19,6 +19,8 @@ def perform(job: received.Job, wire: Wire) -> Result:
             return resume.resume(job, wire)
         case "examine":
             return examine.examine(job)
+        case "judge":
+            return judge.judge(job)
         case "rebuild":
             return rebuild.rebuild(job)
         case "reconcile":

@@ -17,21 +17,28 @@ from ..protocol.jobs import Needs
 from ..protocol.results import ExamineResult, GraphFit, Pauses, SchemaError, Validation, Violation
 
 
-def examine(job: received.Examine) -> ExamineResult:
-    agent = Agent(job)
-    graph = agent.on(RowSaver(job, job["rows"], agent.serde))
+class States:
+    """Loads a stored thread's states as today's graph sees them."""
 
-    def values_at(checkpoint_id: str) -> Any:
-        place = {"thread_id": job["thread_id"], "checkpoint_ns": "", "checkpoint_id": checkpoint_id}
+    def __init__(self, job: received.WithThread) -> None:
+        self.agent, self._thread_id = Agent(job), job["thread_id"]
+        self.graph = self.agent.on(RowSaver(job, job["rows"], self.agent.serde))
+
+    def at(self, checkpoint_id: str) -> Any:
+        place = {"thread_id": self._thread_id, "checkpoint_ns": "", "checkpoint_id": checkpoint_id}
         with unvalidated():
-            return graph.get_state({"configurable": place}).values
+            return self.graph.get_state({"configurable": place}).values
 
+
+def examine(job: received.Examine) -> ExamineResult:
+    states = States(job)
+    graph = states.graph
     return {
-        "graph": agent.name,
+        "graph": states.agent.name,
         **graph_fit(graph, job),
         "edges": _edges(graph),
-        "schema_errors": list(_schema_errors(graph, values_at(job["head_id"]))),
-        "violations": list(_violations(job["invariants"], job["lineage"], values_at)),
+        "schema_errors": list(_schema_errors(graph, states.at(job["head_id"]))),
+        "violations": list(_violations(job["invariants"], job["lineage"], states.at)),
     }
 
 
@@ -60,8 +67,8 @@ def validation(graph: Any, before: Any, after: Any, invariants: Sequence[str]) -
         "invariants": [
             {
                 "name": reference.rpartition(":")[2],
-                "before": _complaint(attribute(reference), before),
-                "after": _complaint(attribute(reference), after),
+                "before": complaint(attribute(reference), before),
+                "after": complaint(attribute(reference), after),
             }
             for reference in invariants
         ],
@@ -134,16 +141,16 @@ def _violations(references: Sequence[str], lineage: list[str], values_at: Any) -
         invariant, name = attribute(reference), reference.rpartition(":")[2]
         breach: Violation | None = None
         for checkpoint_id, values in states:
-            complaint = _complaint(invariant, values)
-            if complaint is None:
+            objection = complaint(invariant, values)
+            if objection is None:
                 breach = {**breach, "lasting": False} if breach else None
             elif not (breach and breach["lasting"]):
-                breach = {"name": name, "checkpoint_id": checkpoint_id, "message": complaint, "lasting": True}
+                breach = {"name": name, "checkpoint_id": checkpoint_id, "message": objection, "lasting": True}
         if breach:
             yield breach
 
 
-def _complaint(invariant: Any, values: Any) -> str | None:
+def complaint(invariant: Any, values: Any) -> str | None:
     """Returns what an invariant has against a state, or None."""
     try:
         result = invariant(values)

@@ -88,6 +88,15 @@ class ExamineJob(ThreadJob, Needs):
     lineage: list[str]  # the checkpoints to check the invariants on, oldest first
 
 
+class JudgeJob(ThreadJob):
+    """Asks what a bisection's check has against some states."""
+
+    mode: Literal["judge"]
+    check: str  # a reference to the function
+    check_text: str  # the text of its file, if that lies outside the project
+    checkpoints: list[str]
+
+
 class RebuildJob(ThreadJob):
     """Asks for the values of a thread's DeltaChannels."""
 
@@ -226,7 +235,7 @@ class SeriesJob(TypedDict):
 
 
 JobInSeries = ForkJob | ExamineJob
-Job = ForkJob | ExamineJob | RebuildJob | StageJob | CheckJob | ResumeJob | ReconcileJob | DrillJob | SeriesJob
+Job = JobInSeries | JudgeJob | RebuildJob | StageJob | CheckJob | ResumeJob | ReconcileJob | DrillJob | SeriesJob
 
 UNCONTAINED_MODES = ("resume", "reconcile")
 """The jobs that run with production's settings. Every other job runs in the sandbox."""

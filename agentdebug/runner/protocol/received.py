@@ -65,6 +65,10 @@ class Examine(jobs.ExamineJob, Setup, _Notes):
     """Holds a received `ExamineJob` with its set-up."""
 
 
+class Judge(jobs.JudgeJob, Setup, _Notes):
+    """Holds a received `JudgeJob` with its set-up."""
+
+
 class Rebuild(jobs.RebuildJob, Setup, _Notes):
     """Holds a received `RebuildJob` with its set-up."""
 
@@ -94,4 +98,4 @@ class Series(jobs.SeriesJob, Setup, _Notes):
 
 
 JobInSeries = Fork | Examine
-Job = Fork | Examine | Rebuild | Stage | Check | Resume | Reconcile | Drill | Series
+Job = Fork | Examine | Judge | Rebuild | Stage | Check | Resume | Reconcile | Drill | Series

@@ -154,6 +154,12 @@ class ExamineResult(GraphFit):
 
 
 @final
+class JudgeResult(Ending):
+    """Answers a `JudgeJob`."""
+
+    objections: list[str | None]  # one for each checkpoint; None where the check passes
+
+
 class RebuildResult(Ending):
     """Answers a `RebuildJob`."""
 
@@ -227,6 +233,7 @@ ResultInSeries = ForkResult | ExamineResult | Refused
 Result = (
     ForkResult
     | ExamineResult
+    | JudgeResult
     | RebuildResult
     | StageResult
     | CheckResult

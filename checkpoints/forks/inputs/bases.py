@@ -34,6 +34,10 @@ class Base(NamedTuple):
     folder: str = ""
     exact: bool = False  # the user named it, so a file's age tells nothing
 
+    @property
+    def is_today(self) -> bool:
+        return self.words.startswith("today")
+
 
 def commit_in(metadata: Mapping[str, Value]) -> str:
     """Returns the commit that a checkpoint's metadata names, or an empty string."""
@@ -76,6 +80,11 @@ class Bases:
                 times[self._project.name_of(file)] = os.path.getmtime(file)
         return {name: moment for name, moment in times.items() if self._is_code(name)}
 
+    @property
+    def own_files(self) -> set[str]:
+        """Returns the project's code and data, without its settings and databases, as paths from the root."""
+        return set(self._changed_at)
+
     @cached_property
     def _settings_changed_at(self) -> float:
         return max(map(os.path.getmtime, environments.env_files(self._source, self._project)), default=0)
@@ -104,6 +113,11 @@ class Bases:
         if not changed and self._diff(known):
             return Base(f"today's code, as none of it is newer than the thread{missing}", commit=known)
         return Base(f"commit {known[:12]}, the last before the thread began{missing}", tuple(sorted(changed)), known)
+
+    def as_given(self, began: float, commit: str) -> str:
+        """Returns a thread's base as a commit or a folder, for use with other code than today's. It may be empty."""
+        base = self.of(began, commit)
+        return base.folder or (str(self._project.folder) if base.is_today else base.commit)
 
     @cached_property
     def named(self) -> Base:

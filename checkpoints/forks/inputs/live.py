@@ -5,6 +5,7 @@ from contextlib import closing
 from typing import Any
 from urllib.parse import parse_qsl, quote, urlencode, urlsplit
 
+from django.db import transaction
 from django.db.models import F
 from urllib3 import Retry
 
@@ -16,12 +17,16 @@ from agentdebug.runner.protocol.jobs import LiveMode
 from agentdebug.runner.protocol.messages import LiveReply, ModelRequest, ModelResponse
 from agentdebug.runner.protocol.rows import JsonObject
 from checkpoints.forks.inputs import live_requests
-from checkpoints.forks.models import Fork
+from checkpoints.forks.models import Bisection, Fork, Trial
 
 OVERRIDES = ("prompt", "model", "temperature")
 _HEADERS = ("anthropic-version", "anthropic-beta")
 _ANSWER_SECONDS, _LONGEST_WAIT_SECONDS = 120, 20
 _MAX_RESPONSE_BYTES = 32 * 2**20
+
+
+class _SharedBudgetSpent(Exception):
+    """The forks of a bisection have made all the calls that they may make together."""
 
 
 class _Patience(Retry):
@@ -52,20 +57,32 @@ def checked(source: SourceConfig, choices: Mapping[str, Any]) -> JsonObject:
     if calls is not None and not 0 < calls <= allowed.max_calls:
         raise BadInput(f"A fork may make 1 to {allowed.max_calls} live calls.")
     given = {name: choices[name] for name in OVERRIDES if choices.get(name) not in (None, "")}
+    given |= {"fresh": True} if choices.get("fresh") else {}
     return {**given, "max_calls": calls or allowed.max_calls}
 
 
 def mode_of(fork: Fork) -> LiveMode:
     """A recorded reply is no answer to another prompt or model."""
-    return "" if not fork.live else "always" if fork.live.keys() & set(OVERRIDES) else "fallback"
+    return "" if not fork.live else "always" if fork.live.keys() & {*OVERRIDES, "fresh"} else "fallback"
 
 
 def relay(fork: Fork, source: SourceConfig, request: ModelRequest) -> LiveReply:
     def spend(limit: int) -> bool:
         unspent = Fork.objects.filter(pk=fork.pk, live_calls__lt=limit)
-        return bool(unspent.update(live_calls=F("live_calls") + 1))
+        shared = Bisection.objects.filter(pk__in=Trial.objects.filter(fork=fork).values("bisection"), state="running")
+        with transaction.atomic():
+            if not unspent.update(live_calls=F("live_calls") + 1):
+                return False
+            if shared.exists() and not shared.filter(live_calls__lt=F("max_calls")).update(
+                live_calls=F("live_calls") + 1
+            ):
+                raise _SharedBudgetSpent
+        return True
 
-    return send(source, request, fork.live, spend)
+    try:
+        return send(source, request, fork.live, spend)
+    except _SharedBudgetSpent:
+        return {"refusal": "The bisection's budget of live calls is spent."}
 
 
 def send(

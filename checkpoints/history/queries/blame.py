@@ -9,10 +9,14 @@ from msgspec import Struct
 
 from checkpoints.history import deltas, lineage
 from checkpoints.history.deltas import delta_channels
+from checkpoints.history.messages import as_message
 from checkpoints.history.paths import MISSING, lookup
 from checkpoints.history.reader import Reader
+from checkpoints.history.steps import Task
+from checkpoints.history.storage.decoder import MAX_VALUE_BYTES
 from checkpoints.history.storage.rows import Blob, Header, Ref
-from checkpoints.history.values import Path, Value, fields_of, same
+from checkpoints.history.transcripts import likeness
+from checkpoints.history.values import Path, Value, fields_of, is_message, same
 
 _BATCH_BYTES = 16 * 2**20
 _BATCH_ROWS = 2_500
@@ -24,7 +28,7 @@ class Revision(Struct):
     """One change of the value: the checkpoint that first has it, and the nodes that wrote it."""
 
     header: Header
-    nodes: list[str]  # those that wrote the channel; empty for an edit, or where no writes were kept
+    nodes: list[str]  # those that wrote the value; empty for an edit, or where no writes were kept
     old: Value  # either may be MISSING
     new: Value
 
@@ -46,9 +50,52 @@ def blame(reader: Reader, ref: Ref, path: Path, limit: int = 50) -> list[Revisio
     revisions = []
     for header in headers:
         parent = steps.get(header.parent_id or "") if header.source == "loop" else None
-        writers = [t.name for t in parent.tasks if any(w.channel == path[0] for w in t.output)] if parent else []
-        revisions.append(Revision(header, list(dict.fromkeys(writers)), *changes[header.ref.id]))
+        tasks = [t for t in parent.tasks if any(w.channel == path[0] for w in t.output)] if parent else []
+        if len(path) > 1 and len({task.name for task in tasks}) > 1:
+            tasks = _writers(reader, header, tasks, tracker.path_at(header.ref), *changes[header.ref.id])
+        revisions.append(Revision(header, list(dict.fromkeys(t.name for t in tasks)), *changes[header.ref.id]))
     return revisions
+
+
+def _writers(reader: Reader, header: Header, tasks: list[Task], path: Path, old: Value, new: Value) -> list[Task]:
+    """Of the tasks that wrote one key side by side, returns those that wrote this part of it.
+
+    They are all returned if the reducer has reshaped the writes, so that none can be told to hold the part.
+    """
+    parent = header.ref._replace(id=header.parent_id or "")
+    merged = reader.states.at(header.ref, [str(path[0])]).channels.get(str(path[0]), MISSING)
+    parts = [
+        (write.task_id, _part_written(reader.decoder.value(write.blob), merged, path[1:]))
+        for write in reader.rows.writes([parent], MAX_VALUE_BYTES).get(parent, ())
+        if write.channel == path[0]
+    ]
+    holders = [(task_id, part) for task_id, part in parts if part is not MISSING]
+    exact = {task_id for task_id, part in holders if same(part, new)}
+    # A node may hand back all of a dict, with only one field changed.
+    chosen = exact or {task_id for task_id, part in holders if not same(part, old)} or dict(holders).keys()
+    return [task for task in tasks if task.id in chosen] or tasks
+
+
+def _part_written(written: Value, merged: Value, path: Path) -> Value:
+    """Returns what a write has for a path of the merged value, or MISSING. A list's item may have moved in merging."""
+    for key in path:
+        if type(merged) is list:
+            merged = lookup(merged, (key,))
+            items = written if type(written) is list else [written]
+            written = next((found for item in items if (found := _as_item(item, merged)) is not MISSING), MISSING)
+        else:
+            written, merged = lookup(written, (key,)), lookup(merged, (key,))
+    return written
+
+
+def _as_item(written: Value, item: Value) -> Value:
+    """Returns the written value if it became this item of a list, and otherwise MISSING."""
+    if is_message(item) and (message := as_message(written)):
+        alike = message["id"] == item["id"] if message["id"] else likeness(message) == likeness(item)
+        return message if alike else MISSING
+    item_id = (fields_of(item) or {}).get("id")
+    alike = same(written, item) or (item_id is not None and item_id == (fields_of(written) or {}).get("id"))
+    return written if alike else MISSING
 
 
 class _Tracker:
@@ -62,6 +109,12 @@ class _Tracker:
         if len(path) > 1 and isinstance(path[1], int):
             item_id = (fields_of(self._part(ref.id, self._cell(ref.id), path[1:2])) or {}).get("id")
             self._item_id = item_id if type(item_id) is str and _PLAIN_ID.fullmatch(item_id) else None
+
+    def path_at(self, ref: Ref) -> Path:
+        """Returns the value's path at another checkpoint, where its list item may stand elsewhere."""
+        items = self._item_id and self._reader.states.at(ref, [self._channel]).channels.get(self._channel)
+        ids = [(fields_of(item) or {}).get("id") for item in items] if type(items) is list else []
+        return (self._channel, ids.index(self._item_id), *self._path[2:]) if self._item_id in ids else self._path
 
     @cached_property
     def _is_delta(self) -> bool:

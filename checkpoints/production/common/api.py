@@ -30,8 +30,8 @@ def add_review_routes(
     bring_up_to_date: Callable[[Any], None],
     in_lists: Description,
     in_full: Description,
-) -> None:
-    """Adds the routes that list, get, approve and reject one kind of proposal."""
+) -> Callable[..., Any]:
+    """Adds the routes that list, get, approve and reject one kind of proposal. Returns the one that gets it."""
     name, here = str(model._meta.model_name), places.record(model)
 
     def named(verb: str, description: str, what: str = name) -> dict[str, Any]:
@@ -85,3 +85,5 @@ def add_review_routes(
         review.reject(found := model.find(id), body.note, user_of(request))
         bring_up_to_date(found)
         return described(request, found)
+
+    return get_one

@@ -12,7 +12,7 @@ from checkpoints.history.values import is_message, walk, without_message_ids
 from checkpoints.threads.debugger.conversation import bubble
 from checkpoints.threads.debugger.pointers import pointers
 from checkpoints.threads.debugger.values import SHORT_CHARACTERS, as_text, marked
-from checkpoints.threads.debugger.view import View
+from checkpoints.threads.debugger.view import VALUE_TABS, View
 from checkpoints.threads.documents import label_of
 
 CHANGES_SHOWN = 60
@@ -31,8 +31,8 @@ def cards(
         path = change.path[:-1] if item else change.path
         if not (item and found and found[-1]["path"] == path):
             label = label_of(path) or "the whole state"
-            history = view.url(tab="history", path=label, offset="") if view and path else None
-            found.append({"path": path, "label": label, "history": history, "lines": [], "items": Counter()})
+            tabs = {tab: view.url(tab=tab, path=label, offset="") for tab in VALUE_TABS} if view and path else {}
+            found.append({"path": path, "label": label, **tabs, "lines": [], "items": Counter()})
         found[-1]["lines"] += _whole_lines(change) if whole else lines(change, view)
         found[-1]["items"][change.kind] += item
         if view and change.kind != "removed":

@@ -113,7 +113,7 @@ def _call(call: Value, path: Path, view: View | None) -> dict[str, Any]:
     arguments = [
         {
             "text": f"{visible(mask_text(str(key)))}={_shown(value, (key,))}",
-            "history": view and view.url(tab="history", path=label_of((*path, key)), offset=""),
+            "origin": view and view.url(tab="origin", path=label_of((*path, key)), offset=""),
         }
         for key, value in list((fields or {}).items())[:20]
     ]

@@ -1,6 +1,6 @@
 """Builds the tabs that show the selected step."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -11,7 +11,7 @@ from agentdebug.core.errors import BadInput, NotFound
 from agentdebug.masking import mask
 from agentdebug.sdk.tables import Operation
 from agentdebug.web.filters import size, visible
-from checkpoints.doctor.case import WRITE_BYTES
+from checkpoints.doctor.case import WRITE_BYTES, Case
 from checkpoints.history.diffs import Change
 from checkpoints.history.paths import MISSING, parse_path
 from checkpoints.history.queries.blame import blame
@@ -22,10 +22,10 @@ from checkpoints.history.storage.decoder import MAX_VALUE_BYTES
 from checkpoints.history.storage.rows import NOT_LOADED, Ref, Write
 from checkpoints.history.subgraphs import Subgraphs
 from checkpoints.threads import documents
-from checkpoints.threads.debugger import changes, conversation, tree
+from checkpoints.threads.debugger import causes, changes, conversation, tree
 from checkpoints.threads.debugger.timeline import Row, makers, named, title_of
 from checkpoints.threads.debugger.values import as_text
-from checkpoints.threads.debugger.view import TABS, View
+from checkpoints.threads.debugger.view import TABS, VALUE_TABS, View
 from checkpoints.threads.registry import source_of
 from ledger import operations
 
@@ -47,6 +47,7 @@ class Detail:
     parent: Step | None
     subgraphs: Subgraphs
     operations: Sequence[Operation]
+    case: Callable[[], Case]
 
     @cached_property
     def ref(self) -> Ref:
@@ -58,7 +59,10 @@ class Detail:
 
     def frame(self) -> dict[str, Any]:
         tab = self.view.tab or ("tasks" if self.row.due else "changes")
-        tabs = [(name, self.view.url(tab=name, path="", offset="", whole="")) for name in TABS if name != "history"]
+        tabs = [
+            (name, self.view.url(tab=name, path="", offset="", whole="")) for name in TABS if name not in VALUE_TABS
+        ]
+        tabs += [(tab, self.view.url())] * (tab in VALUE_TABS)
         return {"row": self.row, "tab": tab, "tabs": tabs, "panel": f"threads/tabs/_{tab}.html"}
 
     def context(self) -> dict[str, Any]:
@@ -130,7 +134,16 @@ class Detail:
             "path": self.view.path,
             "whole_state": self.view.url(path=""),
             "history": self.view.url(tab="history"),
+            "origin": self.view.url(tab="origin"),
         }
+
+    def _why(self) -> dict[str, Any]:
+        return causes.why(source_of(self.source, self.view.id), self.case(), self.operations, self.view, self.user)
+
+    def _origin(self) -> dict[str, Any]:
+        if not self.view.path:
+            raise BadInput("The origin tab shows one value. Name it in the address, as in &path=refund.cents.")
+        return causes.origin(self.case(), self.ref, self.view)
 
     def _history(self) -> dict[str, Any]:
         if not self.view.path:
@@ -151,6 +164,7 @@ class Detail:
             "path": self.view.path,
             "caveat": caveat,
             "revisions": found,
+            "origin": self.view.url(tab="origin"),
             "earlier": last and self.view.to(last, tab="history", path=self.view.path),
         }
 

@@ -105,6 +105,7 @@ class Debugger:
         self._subgraphs = Subgraphs(reader, view.id)
         self._ledger_problem = ""
         self._report: dict[str, Any] | None = None
+        self._case: Case | None = None
         self._code_pending = False
         self._index_id: int | None = None
         try:
@@ -123,6 +124,10 @@ class Debugger:
         return render(self._request, "threads/_moved.html", {"latest": latest})
 
     def case(self) -> Case:
+        self._case = self._case or self._read_case()
+        return self._case
+
+    def _read_case(self) -> Case:
         case = Case(self._reader, self._view.id, mask, self._entries)
         case.subgraphs = self._subgraphs
         if isinstance(store := self._source, Store) and (
@@ -175,11 +180,7 @@ class Debugger:
     def asked_ref(self) -> Ref:
         view = self._view
         if view.at:
-            return (
-                self._reader.header(Ref(view.id, view.ns, view.at)).ref
-                if view.ns
-                else self._reader.locate(view.id, view.at)
-            )
+            return self._reader.locate(view.id, view.at, view.ns)
         return self._reader.head(view.id, view.ns).header.ref
 
     def whole(self) -> dict[str, Any]:
@@ -276,7 +277,8 @@ class Debugger:
         row: Row = self._timeline.due(step) if due else self._timeline.made(step, parent)
         view = self._view.but(ns=ref.ns, at=ref.id, due="1" if due else "", follow="")
         user = user_of(self._request)
-        detail = Detail(self._reader, self._source.name, user, view, row, parent, self._subgraphs, self._operations)
+        about = row, parent, self._subgraphs, self._operations
+        detail = Detail(self._reader, self._source.name, user, view, *about, self.case)
         try:
             context = detail.context()
         except (BadInput, NotFound) as problem:  # a path or step that this checkpoint lacks leaves the rest usable

@@ -82,5 +82,6 @@ def _node(key: Key, value: Value, path: Path, view: View) -> dict[str, Any]:
         "pointers": pointers(value, path, view, budget=1),
         "branch": view.url(part="branch", path=label, offset="") if opens else None,
         "history": view.url(tab="history", path=label, offset=""),
+        "origin": view.url(tab="origin", path=label, offset=""),
         "who_else": who_else.of_value(view.source, shown),
     }

@@ -10,7 +10,8 @@ from django.urls import reverse
 
 from checkpoints.history.storage.rows import Ref
 
-TABS = ("changes", "conversation", "state", "tasks", "operations", "raw", "history")
+TABS = ("changes", "conversation", "state", "tasks", "operations", "raw", "why", "history", "origin")
+VALUE_TABS = ("history", "origin")  # these are about one value, and show only while they are open
 FILTERS = ("", "model", "tools", "errors", "edits")
 
 
@@ -34,6 +35,9 @@ class View:
     follow: str = ""
     offset: int = 0
     whole: str = ""  # large values were asked for
+    same: str = ""  # this and the next two are the choices of the Why tab
+    good: str = ""
+    effects: str = ""
 
     @classmethod
     def of(cls, source: str, query: Mapping[str, Any]) -> "View":

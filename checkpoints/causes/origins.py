@@ -1,0 +1,250 @@
+"""Finds where a value came from, and what used it. Only masked text is matched, so no match gives a secret away."""
+
+import json
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cached_property
+from itertools import islice
+from typing import Literal, NamedTuple, TypeAlias
+
+from checkpoints.causes.events import Event, Events
+from checkpoints.causes.places import Places
+from checkpoints.history.paths import MISSING
+from checkpoints.history.queries.summaries import line
+from checkpoints.history.spellings import Span, Text, Wanted, kind_of
+from checkpoints.history.values import Path, Value, children, form_of, is_message, leaves, name_in, without_types
+
+Kind: TypeAlias = Literal["user", "system", "tool", "state", "model"]
+"""Who had the value. What the `model` said is never an origin, since it has to have come from somewhere itself."""
+
+MAX_ORIGINS = 20
+_KINDS: dict[str, Kind] = {
+    "user": "user",
+    "answer": "user",
+    "system": "system",
+    "result": "tool",
+    "note": "state",
+    "write": "state",
+    "question": "state",
+    "error": "state",
+    "reply": "model",
+    "call": "model",
+}
+_NO_TEXT = ("$bytes", "$masked", "$opaque", "$ndarray")
+_AROUND = 60  # characters of an excerpt on each side
+_LONGEST_VECTOR = 200
+
+
+class Mention(NamedTuple):
+    """One place that has the value."""
+
+    event: Event
+    inner: Path  # in the event's value
+    leaf: Value
+    text: Text  # masked
+    span: Span
+    how: str = ""  # set where it is not the value itself, as in "a hundredth of it"
+
+    @property
+    def kind(self) -> Kind:
+        return _KINDS[self.event.kind]
+
+    @property
+    def excerpt(self) -> tuple[str, str, str]:
+        """Returns the text before the value, the value as it is written there, and the text after it."""
+        text, (start, end) = self.text.text, self.span
+        before = "…" * (start > _AROUND) + text[max(0, start - _AROUND) : start]
+        after = text[end : end + _AROUND] + "…" * (len(text) > end + _AROUND)
+        return before, text[start:end][: 5 * _AROUND], after
+
+
+class Traced(NamedTuple):
+    """One plain value of an event, with the earlier places that have it."""
+
+    event: Event
+    inner: Path
+    value: Value  # masked
+    origins: list[Mention]  # earliest first
+    said: Mention | None  # where the model said it, if that came before any origin
+    resembles: Mention | None  # for an amount without an origin
+
+    @property
+    def is_masked(self) -> bool:
+        return form_of(self.value) == "$masked" or (type(self.value) is str and "[masked]" in self.value)
+
+    @property
+    def made_up(self) -> str:
+        """Returns "id" or "amount" if the value is one and has no origin, and otherwise ""."""
+        return "" if self.origins or self.is_masked else kind_of(name_in(self.inner), self.value)
+
+
+class _Piece:
+    """One text of an event. It is masked only once something was found in it, as masking is the slower of the two."""
+
+    def __init__(self, tracer: "Tracer", event: Event, inner: Path, leaf: Value) -> None:
+        self._tracer, self.event, self.inner, self.leaf = tracer, event, inner, leaf
+        self.raw = Text(_as_text(leaf), name_in((*event.path, *inner)))
+
+    @cached_property
+    def masked(self) -> Text:
+        shown = self._tracer.masked_leaves(self.event).get(self.inner, {"$masked": True})
+        return self.raw if shown == self.leaf else Text(_as_text(shown), self.raw.name)
+
+    def mention(self, wanted: Wanted) -> Mention | None:
+        span = wanted.find(self.raw)
+        if span and self.masked is not self.raw:
+            span = wanted.find(self.masked)
+        return Mention(self.event, self.inner, self.leaf, self.masked, span) if span else None
+
+
+def _as_text(leaf: Value) -> str:
+    if form_of(leaf) in _NO_TEXT:
+        return ""
+    plain = without_types(leaf)
+    if type(plain) is not str:
+        return line(plain)
+    if "\\" in plain and plain[:1] in "{[":  # in JSON, "\nA-17" would read as one word
+        with suppress(ValueError, RecursionError):
+            return json.dumps(json.loads(plain), ensure_ascii=False).replace("\\n", " ").replace("\\t", " ")
+    return plain
+
+
+def _parts_of(event: Event, value: Value) -> Iterator[tuple[Path, Value]]:
+    """Yields the leaves of an event's value. Messages are events of their own, and a vector has nothing to trace."""
+    if event.kind != "write":
+        yield from leaves(value)
+        return
+    stack: list[tuple[Path, Value]] = [((), value)]
+    while stack:
+        path, item = stack.pop()
+        if is_message(item) or (type(item) is list and len(item) > _LONGEST_VECTOR and type(item[0]) is float):
+            continue
+        if (parts := children(item)) is None:
+            yield path, item
+        stack += [((*path, key), part) for key, part in reversed(parts or ())]
+
+
+class Tracer:
+    """Traces the values of one thread."""
+
+    def __init__(self, events: Events) -> None:
+        self.events, self.places = events, Places(events.case)
+        self._masked: dict[Event, dict[Path, Value]] = {}
+        self._searches: dict[tuple[str, str], _Search] = {}
+
+    def masked_leaves(self, event: Event) -> dict[Path, Value]:
+        if event not in self._masked:
+            within = (event.arrival.key,) if event.arrival else event.path
+            shown = self.events.case.mask(self._whole(event), within)
+            self._masked[event] = dict(_parts_of(event, shown))
+        return self._masked[event]
+
+    def _whole(self, event: Event) -> Value:
+        if event.kind == "result" and event.arrival and "artifact" in event.arrival.message:
+            return f"{event.value} {line(event.arrival.message['artifact'])}"
+        return event.value
+
+    @cached_property
+    def pieces(self) -> list[_Piece]:
+        found = []
+        last: dict[Path, Value] = {}
+        for event in self.events.all:
+            for inner, leaf in _parts_of(event, self._whole(event)):
+                # A node may hand back all of a dict, and a subgraph gets a copy of it.
+                if event.kind != "write" or last.get(path := (*event.path, *inner), MISSING) != leaf:
+                    found.append(_Piece(self, event, inner, leaf))
+                if event.kind == "write":
+                    last[path] = leaf
+        return found
+
+    def arguments(self, call: Event, *, only_ids_and_amounts: bool = False) -> list[Traced]:
+        """Traces each plain value in a call's arguments."""
+        wanted = (path for path, leaf in leaves(call.value) if not only_ids_and_amounts or kind_of(name_in(path), leaf))
+        return [self.part(call, inner) for inner in wanted]
+
+    def part(self, event: Event, inner: Path) -> Traced:
+        """Traces the plain value at a path in an event."""
+        return self.value(event, inner, self.masked_leaves(event).get(inner, {"$masked": True}))
+
+    def value(self, event: Event, inner: Path, shown: Value) -> Traced:
+        """Traces one masked value of an event."""
+        traced = Traced(event, inner, shown, [], None, None)
+        if traced.is_masked:
+            return traced
+        said, repeated = None, set()
+        for mention in self._mentions(event, inner, shown).before(event.number):
+            if not _could_see(event, mention.event):
+                continue
+            if mention.kind == "model":
+                said = said or (None if traced.origins else mention)
+                repeated.add(mention.event.exchange)
+            # A tool that quotes its own made-up argument, as in "There is no order X", is not where X came from.
+            elif traced.origins or not (mention.event.exchange and mention.event.exchange in repeated):
+                traced.origins.append(mention)
+                if len(traced.origins) == MAX_ORIGINS:
+                    break
+        resembles = self._scaled(event, inner, shown) if traced.made_up == "amount" else None
+        return traced._replace(said=said, resembles=resembles)
+
+    def uses(self, event: Event, inner: Path, shown: Value) -> list[Mention]:
+        """Returns the later calls, replies and writes that have a value."""
+        later = (
+            mention
+            for mention in self._mentions(event, inner, shown).before(len(self.events.all))
+            if mention.event.number > event.number and mention.event.kind in ("call", "reply", "write", "question")
+        )
+        return [] if Traced(event, inner, shown, [], None, None).is_masked else list(islice(later, MAX_ORIGINS))
+
+    def taken_from(self, event: Event) -> list[Traced]:
+        """Returns the arguments of later calls that this event is an origin of."""
+        later = (traced for call in self.events.calls if call.number > event.number for traced in self.arguments(call))
+        return [
+            traced
+            for traced in later
+            if any(found and found.event is event for found in (*traced.origins, traced.resembles))
+        ]
+
+    def has(self, name: str, value: Value) -> bool:
+        """Tells whether anything in the thread has this value."""
+        wanted = Wanted(without_types(value), name)
+        return any(wanted.find(piece.raw) for piece in self.pieces)
+
+    def _mentions(self, event: Event, inner: Path, shown: Value) -> "_Search":
+        name, plain = name_in((*event.path, *inner)), without_types(shown)
+        if (key := (name, repr(plain))) not in self._searches:
+            self._searches[key] = _Search(self.pieces, Wanted(plain, name))
+        return self._searches[key]
+
+    def _scaled(self, event: Event, inner: Path, shown: Value) -> Mention | None:
+        wanted = Wanted(shown, name_in(inner))
+        for piece in reversed(self.pieces):
+            earlier = piece.event.number < event.number and _KINDS[piece.event.kind] != "model"
+            if earlier and wanted.scaled(piece.raw) and (found := wanted.scaled(piece.masked)):
+                return Mention(piece.event, piece.inner, piece.leaf, piece.masked, *found)
+        return None
+
+
+class _Search:
+    """Remembers how far one value has been looked for, as a thread passes the same id again and again."""
+
+    def __init__(self, pieces: list[_Piece], wanted: Wanted) -> None:
+        self._pieces, self._wanted = pieces, wanted
+        self._found: list[Mention] = []
+        self._next = 0
+
+    def before(self, number: int) -> Iterator[Mention]:
+        """Yields the first mention in each event that comes before the event of this number."""
+        yield from (mention for mention in list(self._found) if mention.event.number < number)
+        while self._next < len(self._pieces) and (piece := self._pieces[self._next]).event.number < number:
+            self._next += 1
+            if not (self._found and self._found[-1].event is piece.event) and (found := piece.mention(self._wanted)):
+                self._found.append(found)
+                yield found
+
+
+def _could_see(event: Event, earlier: Event) -> bool:
+    """Tells whether one event can have taken a value from another. Runs side by side know nothing of each other."""
+    ours, theirs = event.ref.ns, earlier.ref.ns
+    if event.kind == "call" and earlier.arrival is event.arrival:
+        return False
+    return ours.startswith(theirs) or theirs.startswith(ours) or event.moment[0] != earlier.moment[0]

@@ -1,0 +1,242 @@
+"""Finds a value in a text, also where the text writes it another way, as "$1,200.00" does 1200."""
+
+import re
+from collections.abc import Iterator
+from decimal import Decimal
+from functools import cached_property
+from typing import NamedTuple, TypeAlias
+
+from checkpoints.history.values import Value
+
+Span: TypeAlias = tuple[int, int]
+
+_ID_NAME = re.compile(r"(^|_)(ids?|numbers?|refs?|reference|sku|code)$|[a-z]Ids?$")
+_ID = re.compile(r"#?(?=.*\d)(?!\d{4}-\d\d)[A-Za-z0-9][\w-]{3,63}")
+_AMOUNT_NAME = re.compile("amount|price|total|cents|cost|fee", re.IGNORECASE)
+_CENTS_NAME = re.compile(r"(?<!per)(?<!re)(?:cents?|pence|minor(?:_units)?)(?![a-z])", re.IGNORECASE)
+_CURRENCY = r"[$€£¥₹]|\b(?:usd|eur|gbp|chf|cad|aud|euros?|dollars?|pounds?)"
+_MONEY_BEFORE, _MONEY_AFTER = re.compile(rf"(?:{_CURRENCY}) ?$"), re.compile(rf" ?(?:{_CURRENCY})")
+_CENTS_BEFORE = re.compile(r"(?<!per)(?<!re)(?:cents|pence)\W{1,5}$")
+_CENTS_AFTER = re.compile(r" ?(?:cents?|pence)\b")
+
+# A figure with all that hangs on it, so that no part of an id, a date or a longer figure is taken for a number.
+_FIGURE = re.compile(r"(?<!\d)(?:\d{1,3}(?:[ \u00a0\u202f']\d{3})+(?!\d)|\d+)(?:[.,]\d+)*")
+_GLUED_BEFORE = re.compile(r"(?:\w|\w[-/]|\d:)$")
+_GLUED_AFTER = re.compile(r"[-/:]\d|_|[a-z]{4}|[a-z]+\d|-[a-z]*\d")
+_RANGE = re.compile(r"(?<![\w/:-])(\d{1,4})-(\d{1,4})(?![\w/:-])")
+_GROUPED = {
+    ",": re.compile(r"[1-9]\d{0,2}(?:,\d{2,3})*,\d{3}(?:\.\d+)?"),
+    ".": re.compile(r"[1-9]\d{0,2}(?:\.\d{3})+(?:,\d+)?"),
+}
+_PLAIN = re.compile(r"-?(?:0|[1-9]\d{0,29})(?:\.\d{1,20})?")
+_UNITS = "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen sixteen"
+_TENS = "twenty thirty forty fifty sixty seventy eighty ninety"
+_WORD_VALUES = {
+    **{word: n for n, word in enumerate(f"{_UNITS} seventeen eighteen nineteen".split())},
+    **{word: 20 + 10 * n for n, word in enumerate(_TENS.split())},
+}
+_NUMBER_WORD = "|".join(sorted(_WORD_VALUES, key=len, reverse=True))
+_IN_WORDS = re.compile(rf"\b(?:{_NUMBER_WORD})(?:[ -](?:and )?(?:{_NUMBER_WORD}|hundred|thousand))*\b")
+
+_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+_MONTH = (
+    r"(?P<month>jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?|sep(?:t(?:ember)?)?"
+    r"|oct(?:ober)?|nov(?:ember)?|dec(?:ember)?)\b\.?"
+)
+_DAY, _YEAR = r"(?P<day>\d\d?)(?:st|nd|rd|th)?\b", r"(?:,? (?P<year>\d{4})\b)?"
+_DATES = [
+    re.compile(r"(?<!\d)(?P<year>\d{4})([-/.])(?P<month>\d\d?)\2(?P<day>\d\d?)(?!\d)"),
+    re.compile(r"(?<![\d./-])(?P<day>\d\d?)([-/.])(?P<month>\d\d?)\2(?P<year>\d{4}|\d\d)(?![\d/-]|\.\d)"),
+    re.compile(r"(?<![\d./-])(?P<month>\d\d?)([-/])(?P<day>\d\d?)\2(?P<year>\d{4}|\d\d)(?![\d/-])"),
+    re.compile(rf"\b{_MONTH} (?:the )?{_DAY}{_YEAR}"),
+    re.compile(rf"\b{_DAY}\.?[ -](?:of )?{_MONTH}{_YEAR}"),
+]
+_TIME = re.compile(r"(?<![\d:])(\d\d?)(?::(\d\d)(?::\d\d)?(?: ?([ap])\.?m\b)?| ?([ap])\.?m\b)")
+_AFTER_A_DATE = re.compile(r"(?:[t ]\d\d:\d\d[\d:.]*(?:z|[+-]\d\d:?\d\d)?)?")
+_PARTS = re.compile(r"[^\W\d_]+|\d+")
+_MAX_PARTS = 12
+
+
+def kind_of(name: str, value: Value) -> str:
+    """Returns "id" or "amount" for an argument that a model should never make up, and otherwise ""."""
+    if type(value) in (int, float) and abs(value) > 1 and _AMOUNT_NAME.search(name):
+        return "amount"
+    return "id" if type(value) in (str, int) and _ID_NAME.search(name) and _ID.fullmatch(str(value)) else ""
+
+
+class _Date(NamedTuple):
+    year: int | None
+    month: int
+    day: int
+
+
+class Text:
+    """A text to look in. `name` is the key that it stands under. Its numbers and dates are listed on first use."""
+
+    def __init__(self, text: str, name: str = "") -> None:
+        self.text, self.name = text, name
+        # Spans must fit the text, and one letter gets longer in lower case.
+        self.lower = text.replace("İ", "i").lower()
+
+    @cached_property
+    def numbers(self) -> dict[Decimal, list[Span]]:
+        found: dict[Decimal, list[Span]] = {}
+        for number, span in _numbers_in(self.lower):
+            found.setdefault(number, []).append(span)
+        return found
+
+    @cached_property
+    def dates(self) -> list[tuple[_Date, Span]]:
+        return [(_date_of(found), found.span()) for pattern in _DATES for found in pattern.finditer(self.lower)]
+
+    @cached_property
+    def times(self) -> set[tuple[int, int]]:
+        halves = ((int(hour), int(minute or 0), half or bare) for hour, minute, half, bare in _TIME.findall(self.lower))
+        return {(hour % 12 + 12 * (half == "p") if half else hour, minute) for hour, minute, half in halves}
+
+    def is_money(self, span: Span) -> bool:
+        """Tells whether the number there is written as whole units of a currency, as in "42.00" or "€42"."""
+        before, figure = self.lower[max(0, span[0] - 9) : span[0]], self.lower[slice(*span)]
+        marked = _MONEY_BEFORE.search(before) or _MONEY_AFTER.match(self.lower, span[1])
+        return bool(marked or re.search(r"[.,]\d\d?$", figure)) and not self.is_cents(span)
+
+    def is_cents(self, span: Span) -> bool:
+        before = self.lower[max(0, span[0] - 14) : span[0]]
+        return bool(
+            _CENTS_NAME.search(self.name) or _CENTS_BEFORE.search(before) or _CENTS_AFTER.match(self.lower, span[1])
+        )
+
+
+def _date_of(found: re.Match[str]) -> _Date:
+    year, month = found["year"] and int(found["year"]), found["month"]
+    number = int(month) if month.isdigit() else _MONTHS.index(month[:3]) + 1
+    return _Date(year + 2000 * (year < 100) if year else None, number, int(found["day"]))
+
+
+def _numbers_in(text: str) -> Iterator[tuple[Decimal, Span]]:
+    for found in _FIGURE.finditer(text):
+        start, end = found.span()
+        before = text[max(0, start - 9) : start]
+        if _GLUED_BEFORE.search(before[-2:]) and not _MONEY_BEFORE.search(before):
+            continue
+        if end - start <= 60 and not _GLUED_AFTER.match(text, end):
+            for number in _readings(found[0]):
+                yield number * 1000 if text[end : end + 2].rstrip(" .,") == "k" else number, (start, end)
+    for found in _RANGE.finditer(text) if "-" in text else ():
+        yield from ((Decimal(found[side]), found.span(side)) for side in (1, 2))
+    for found in _IN_WORDS.finditer(text):
+        yield Decimal(_from_words(found[0])), found.span()
+
+
+def _readings(figure: str) -> list[Decimal]:
+    """Returns what a figure may mean. "1.200" has two meanings, and "7,8,9" is a list."""
+    if figure.isdecimal():
+        return [Decimal(figure)]
+    whole = re.sub(r"[^\d.,]", "", figure)
+    found = [whole] if _PLAIN.fullmatch(whole) else []
+    if _GROUPED[","].fullmatch(whole):
+        found.append(whole.replace(",", ""))
+    elif _GROUPED["."].fullmatch(whole):
+        found.append(whole.replace(".", "").replace(",", "."))
+    elif re.fullmatch(r"\d+,\d\d?", whole):
+        found.append(whole.replace(",", "."))
+    elif "," in whole:
+        found += filter(_PLAIN.fullmatch, whole.split(","))
+    # A space may part two numbers as well.
+    return [Decimal(number) for number in (*found, *filter(_PLAIN.fullmatch, figure.split(" ") * (" " in figure)))]
+
+
+def _from_words(words: str) -> int:
+    total = group = 0
+    for word in re.split("[ -]", words):
+        if word == "thousand":
+            total, group = total + 1000 * group, 0
+        else:
+            group = 100 * group if word == "hundred" else group + _WORD_VALUES.get(word, 0)
+    return total + group
+
+
+class Wanted:
+    """A value to look for. `name` is the argument or key that it stands under."""
+
+    def __init__(self, value: Value, name: str = "") -> None:
+        self._name, self._is_flag = name, value is None or type(value) is bool
+        self._lower = Text(str(value) if type(value) is not dict else "").lower.strip()
+        figure = self._lower.lstrip("$€£")
+        is_figure = type(value) in (int, float) or _PLAIN.fullmatch(figure) or _GROUPED[","].fullmatch(figure)
+        self._number = abs(Decimal(figure.replace(",", ""))) if is_figure else None
+        self._may_be_in_an_id = bool(_ID_NAME.search(name))
+
+    @cached_property
+    def _date(self) -> _Date | None:
+        if len(self._lower) > 40:
+            return None
+        whole = (
+            date
+            for date, (start, end) in Text(self._lower).dates
+            if start == 0 and _AFTER_A_DATE.fullmatch(self._lower, end)
+        )
+        return next(whole, None)
+
+    @cached_property
+    def _times(self) -> set[tuple[int, int]]:
+        """Returns the time of day that goes with the date. Midnight stands for none."""
+        clock = re.search(r"[t ](\d\d):(\d\d)", self._lower)
+        return {(int(clock[1]), int(clock[2]))} - {(0, 0)} if clock else set()
+
+    @cached_property
+    def _parts(self) -> list[str]:
+        return _PARTS.findall(self._lower[:1000])
+
+    @cached_property
+    def _longest(self) -> str:
+        return max(self._parts, key=len, default=self._lower)
+
+    @cached_property
+    def _pattern(self) -> re.Pattern[str]:
+        """Matches the whole words of a short value with any marks between them, and a long value as it is."""
+        loosely = 0 < len(self._parts) <= _MAX_PARTS and self._number is None and len(self._lower) <= 200
+        body = r"[\W_]{0,2}".join(self._parts) if loosely else re.escape(self._lower)
+        return re.compile(rf"(?<![a-z0-9_])(?<!\d[.,]){body}(?![a-z0-9_]|[.,-]\d)")
+
+    def find(self, text: Text) -> Span | None:
+        """Returns where the text has the value, or None."""
+        if self._is_flag:  # it could come from anywhere, so only its own name ties it to a place
+            return self._flag_in(text)
+        if self._number is not None:
+            spans = text.numbers.get(self._number) or self._in_other_units(text, self._number)
+            if spans or not self._may_be_in_an_id:
+                return spans[0] if spans else None
+        elif (date := self._date) and (span := self._date_in(text, date)):
+            return span
+        found = self._lower and self._longest in text.lower and self._pattern.search(text.lower)
+        return found.span() if found else None
+
+    def _flag_in(self, text: Text) -> Span | None:
+        word = "(?:none|null)" if self._lower == "none" else self._lower
+        if text.name == self._name:
+            found = re.fullmatch(word, text.lower)
+        else:
+            found = re.search(rf"\b{re.escape(self._name.lower())}[\"']?\s?[:=]\s?{word}\b", text.lower)
+        return found.span() if found and self._name else None
+
+    def _in_other_units(self, text: Text, number: Decimal) -> list[Span]:
+        """Finds 4200 cents as "42.00", or 42 as "4200 cents". A bare 42 does not say that it is in whole units."""
+        if _CENTS_NAME.search(self._name):
+            return list(filter(text.is_money, text.numbers.get(number / 100, ()))) if number else []
+        return list(filter(text.is_cents, text.numbers.get(number * 100, ()))) if number else []
+
+    def _date_in(self, text: Text, wanted: _Date) -> Span | None:
+        for date, span in text.dates:
+            same_year = date.year == wanted.year or None in (date.year, wanted.year)
+            if date[1:] == wanted[1:] and same_year and self._times <= text.times:
+                return span
+        return None
+
+    def scaled(self, text: Text) -> tuple[Span, str] | None:
+        """Returns where the text has a hundredth of this number or a hundred times it, and which of the two."""
+        if self._number:
+            for other, how in ((self._number / 100, "a hundredth of it"), (self._number * 100, "a hundred times it")):
+                if spans := text.numbers.get(other):
+                    return spans[0], how
+        return None

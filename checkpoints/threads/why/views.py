@@ -1,0 +1,53 @@
+"""The page that shows two threads side by side."""
+
+from typing import Any
+
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import render
+
+from agentdebug.access import places
+from agentdebug.access.roles import requires, user_of
+from agentdebug.web.filters import visible
+from agentdebug.web.shortcuts import link
+from checkpoints.threads.debugger.values import marked
+from checkpoints.threads.forms import SideBySideQuery
+from checkpoints.threads.registry import store_named
+from checkpoints.threads.why import pairs
+
+_ROWS = 200
+
+
+@requires("viewer", on=places.thread)
+def side_by_side_page(request: HttpRequest, source: str) -> HttpResponse:
+    asked = SideBySideQuery(request.GET).checked()
+    names, offset = (asked["id"], asked["other"]), asked["offset"]
+    found = pairs.side_by_side(source, *names, offset, _ROWS, by=user_of(request))
+    place = {"id": names[0], "other": names[1]}
+    context = {
+        "source": source,
+        "names": names,
+        "rows": [_row(source, names, row) for row in found["rows"]],
+        "earlier": offset and link("side-by-side", source, **place, offset=max(0, offset - _ROWS)),
+        "later": found["total"] > offset + _ROWS and link("side-by-side", source, **place, offset=offset + _ROWS),
+        "can_fork": not store_named(source).capabilities.fork,
+    }
+    return render(request, "threads/side_by_side.html", context)
+
+
+def _row(source: str, names: tuple[str, str], row: dict[str, Any]) -> dict[str, Any]:
+    sides = row["left"], row["right"]
+    texts = [side and visible(side["text"]) for side in sides]
+    # Two people never word a thing alike, so marking their words would only hide the calls that differ.
+    if differs := row["how"] == "differs" and row["left"]["kind"] not in ("user", "reply"):
+        texts = list(marked(row["left"]["text"], row["right"]["text"]))
+    cells = [
+        side
+        and {
+            **side,
+            "text": text,
+            "url": link("thread", source, id=name, ns=side["namespace"], at=side["checkpoint_id"]),
+        }
+        for side, text, name in zip(sides, texts, names, strict=True)
+    ]
+    is_call = (row["left"] or row["right"])["kind"] == "call"
+    return {"cells": cells, "how": row["how"], "differs": differs, "stands_out": is_call and row["how"] != "same"}
