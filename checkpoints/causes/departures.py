@@ -53,6 +53,18 @@ class Wrong(NamedTuple):
     paths: list[Path]  # the arguments that differ from the nearest
     repeats: bool = False
 
+    @property
+    def is_slight(self) -> bool:
+        """Tells whether one call only has more fields than the other inside an argument, which a tool may ignore."""
+        if self.nearest is None:
+            return False
+        own, other = arguments_of(self.effect), arguments_of(self.nearest.effect)
+        shared = {path[:-1] for path in own.keys() & other.keys() if len(path) > 1}
+        return all(
+            (path in own) != (path in other) and isinstance(path[-1], str) and path[:-1] in shared
+            for path in self.paths
+        )
+
 
 def arguments_of(effect: Effect) -> dict[Path, Value]:
     """Returns an effect's plain arguments by path. 40 and 40.0 are one amount."""

@@ -5,10 +5,8 @@ from fnmatch import fnmatchcase
 from functools import cached_property
 from typing import NamedTuple
 
-from checkpoints.causes.events import Event, Events
+from checkpoints.causes.events import Event, Events, has_failed
 from checkpoints.causes.origins import Tracer
-from checkpoints.doctor import texts
-from checkpoints.doctor.answers import is_rejection
 from checkpoints.doctor.case import Case
 from checkpoints.history.values import Value, fields_of
 
@@ -92,11 +90,6 @@ class Conduct:
 
 def _is_given(call: Event) -> bool:
     return bool(call.arrival and call.arrival.given)
-
-
-def has_failed(call: Event) -> bool:
-    results = call.exchange.results if call.exchange else []
-    return bool(results) and (texts.has_failed(results[-1].message) or is_rejection(results[-1]))
 
 
 def tools_with_effects(threads: Sequence[Conduct], patterns: Sequence[str]) -> set[str]:

@@ -5,6 +5,8 @@ from typing import Literal, TypeAlias
 
 from msgspec import Struct
 
+from checkpoints.doctor import texts
+from checkpoints.doctor.answers import is_rejection
 from checkpoints.doctor.case import Case
 from checkpoints.history.due_tasks import START
 from checkpoints.history.messages import messages_in, text_of
@@ -160,3 +162,9 @@ class Events:
 def is_input(event: Event) -> bool:
     """Tells whether the caller gave this, and no node made it."""
     return event.node == START
+
+
+def has_failed(event: Event) -> bool:
+    """Tells whether the call that an event makes or answers ended in an error, or was turned down."""
+    results = event.exchange.results if event.exchange else []
+    return bool(results) and (texts.has_failed(results[-1].message) or is_rejection(results[-1]))

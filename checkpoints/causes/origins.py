@@ -7,11 +7,11 @@ from functools import cached_property
 from itertools import islice
 from typing import Literal, NamedTuple, TypeAlias
 
-from checkpoints.causes.events import Event, Events
+from checkpoints.causes.events import Event, Events, has_failed
 from checkpoints.causes.places import Places
 from checkpoints.history.paths import MISSING
 from checkpoints.history.queries.summaries import line
-from checkpoints.history.spellings import Span, Text, Wanted, kind_of
+from checkpoints.history.spellings import Span, Text, Wanted, kind_of, parts_of
 from checkpoints.history.values import Path, Value, children, form_of, is_message, leaves, name_in, without_types
 
 Kind: TypeAlias = Literal["user", "system", "tool", "state", "model"]
@@ -65,8 +65,10 @@ class Traced(NamedTuple):
     inner: Path
     value: Value  # masked
     origins: list[Mention]  # earliest first
-    said: Mention | None  # where the model said it, if that came before any origin
-    resembles: Mention | None  # for an amount without an origin
+    by_parts: bool = False  # it is a text that was put together, and the origins are those of its ids and figures
+    stray: str = ""  # a part of such a text that has no origin
+    said: Mention | None = None  # where the model said it, if that came before any origin
+    resembles: Mention | None = None  # for an amount without an origin
 
     @property
     def is_masked(self) -> bool:
@@ -167,33 +169,47 @@ class Tracer:
         return self.value(event, inner, self.masked_leaves(event).get(inner, {"$masked": True}))
 
     def value(self, event: Event, inner: Path, shown: Value) -> Traced:
-        """Traces one masked value of an event."""
-        traced = Traced(event, inner, shown, [], None, None)
+        """Traces one masked value of an event. A text that stands nowhere whole is traced by its ids and figures."""
+        traced = Traced(event, inner, shown, [])
         if traced.is_masked:
             return traced
-        said, repeated = None, set()
-        for mention in self._mentions(event, inner, shown).before(event.number):
+        name = name_in((*event.path, *inner))
+        origins, said = self._origins(event, name, shown)
+        if not origins and (parts := parts_of(shown) if type(shown) is str else []):
+            found = {part: self._origins(event, "id" * part.is_id, part.text)[0][:1] for part in parts}
+            if stray := next((part.text for part in parts if part.is_needed and not found[part]), ""):
+                return traced._replace(stray=stray)
+            origins = sorted((first for firsts in found.values() for first in firsts), key=lambda it: it.event.number)
+            return traced._replace(origins=origins, by_parts=bool(origins))
+        traced = traced._replace(origins=origins, said=said)
+        return traced._replace(resembles=self._scaled(event, inner, shown)) if traced.made_up == "amount" else traced
+
+    def _origins(self, event: Event, name: str, value: Value) -> tuple[list[Mention], Mention | None]:
+        """Returns the earlier places that have a value, and where the model said it if that came before them all."""
+        origins: list[Mention] = []
+        said, sent = None, set()
+        for mention in self._mentions(name, value).before(event.number):
+            exchange = mention.event.exchange
             if not _could_see(event, mention.event):
                 continue
             if mention.kind == "model":
-                said = said or (None if traced.origins else mention)
-                repeated.add(mention.event.exchange)
-            # A tool that quotes its own made-up argument, as in "There is no order X", is not where X came from.
-            elif traced.origins or not (mention.event.exchange and mention.event.exchange in repeated):
-                traced.origins.append(mention)
-                if len(traced.origins) == MAX_ORIGINS:
+                said = said or (None if origins else mention)
+                sent.add(exchange)
+            # A tool that quotes a made-up argument back, as in "There is no order X", is not where X came from.
+            elif origins or not (exchange and exchange in sent and (kind_of(name, value) or has_failed(mention.event))):
+                origins.append(mention)
+                if len(origins) == MAX_ORIGINS:
                     break
-        resembles = self._scaled(event, inner, shown) if traced.made_up == "amount" else None
-        return traced._replace(said=said, resembles=resembles)
+        return origins, said
 
     def uses(self, event: Event, inner: Path, shown: Value) -> list[Mention]:
         """Returns the later calls, replies and writes that have a value."""
         later = (
             mention
-            for mention in self._mentions(event, inner, shown).before(len(self.events.all))
+            for mention in self._mentions(name_in((*event.path, *inner)), shown).before(len(self.events.all))
             if mention.event.number > event.number and mention.event.kind in ("call", "reply", "write", "question")
         )
-        return [] if Traced(event, inner, shown, [], None, None).is_masked else list(islice(later, MAX_ORIGINS))
+        return [] if Traced(event, inner, shown, []).is_masked else list(islice(later, MAX_ORIGINS))
 
     def taken_from(self, event: Event) -> list[Traced]:
         """Returns the arguments of later calls that this event is an origin of."""
@@ -209,8 +225,8 @@ class Tracer:
         wanted = Wanted(without_types(value), name)
         return any(wanted.find(piece.raw) for piece in self.pieces)
 
-    def _mentions(self, event: Event, inner: Path, shown: Value) -> "_Search":
-        name, plain = name_in((*event.path, *inner)), without_types(shown)
+    def _mentions(self, name: str, shown: Value) -> "_Search":
+        plain = without_types(shown)
         if (key := (name, repr(plain))) not in self._searches:
             self._searches[key] = _Search(self.pieces, Wanted(plain, name))
         return self._searches[key]

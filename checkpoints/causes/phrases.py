@@ -7,6 +7,8 @@ from checkpoints.history.paths import format_path
 from checkpoints.history.queries.summaries import call_line, shortened
 from checkpoints.history.values import Path, Value
 
+_PARTS_NAMED = 3
+
 
 def name(case: Case, text: str) -> str:
     """Returns the name of a tool, a node or a thread, to stand in a sentence."""
@@ -49,9 +51,16 @@ def origin_of(case: Case, traced: Traced) -> str:
     """Says where a value first appeared, to follow the words "It comes from"."""
     if traced.is_masked:
         return "somewhere that is not shown, as it is masked"
+    if traced.by_parts:
+        parts = [
+            f"{case.said(found.excerpt[1])} from {place_of(case, found)}" for found in traced.origins[:_PARTS_NAMED]
+        ]
+        return f"no one place, but it has {', '.join(parts)}{', and more' * (len(traced.origins) > _PARTS_NAMED)}"
     if traced.origins:
         return place_of(case, traced.origins[0])
     nowhere = "nowhere that could be read" if has_gaps(case) else "nowhere in the thread"
+    if traced.stray:
+        return f"{nowhere}, and neither does the {case.said(traced.stray)} in it"
     if near := traced.resembles:
         return f"{nowhere}, but {place_of(case, near)} has {near.excerpt[1]}, which is {near.how}"
     return f"{nowhere}, and first stands in {place_of(case, traced.said)}" if traced.said else nowhere

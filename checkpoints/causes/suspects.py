@@ -6,7 +6,8 @@ from typing import Literal, NamedTuple, TypeAlias
 
 from checkpoints.causes import phrases
 from checkpoints.causes.departures import Departures, Example, Side, Wrong, arguments_of
-from checkpoints.causes.effects import Conduct, has_failed
+from checkpoints.causes.effects import Conduct
+from checkpoints.causes.events import has_failed
 from checkpoints.causes.origins import Traced
 from checkpoints.doctor.findings import Finding
 from checkpoints.history.storage.rows import Ref
@@ -39,14 +40,16 @@ def ranked(
     thread: Conduct, findings: Sequence[Finding], departures: Departures | None, tools: Collection[str]
 ) -> list[Suspect]:
     """Returns the suspects, the likeliest first. `tools` are those that have effects."""
-    wrong = [_wrong(departures, found) for found in departures.wrong[:_OF_A_KIND]] if departures else []
+    differing = sorted(departures.wrong, key=lambda found: found.is_slight)[:_OF_A_KIND] if departures else []
+    wrong = [_wrong(departures, found) for found in differing if departures]
     missing = [_missing(departures, found) for found in departures.missing[:_OF_A_KIND]] if departures else []
     problems = [_finding(found) for found in findings if found.severity == "problem"]
     notes = [_finding(found) for found in findings if found.severity == "note" and found.check not in _NO_CAUSES]
     untraced = [_untraced(thread, traced) for traced in islice(_made_up(thread, tools), _OF_A_KIND)]
     # In a thread that never ended, whatever stopped it is why an effect is missing.
     middle = [*missing, *problems] if thread.case.status == "done" else [*problems, *missing]
-    return [*wrong[:1], *middle, *wrong[1:], *untraced, *notes]
+    first = int(bool(differing) and not differing[0].is_slight)
+    return [*wrong[:first], *middle, *wrong[first:], *untraced, *notes]
 
 
 def _finding(found: Finding) -> Suspect:
@@ -65,9 +68,8 @@ def _wrong(departures: Departures, wrong: Wrong) -> Suspect:
         message = f"{called}{' more often than in any good thread' if used else ', which no good thread did'}."
     else:
         names = ", ".join(f"`{phrases.label(case, path)}`" for path in wrong.paths[:_ARGUMENTS_SHOWN] if path)
-        how = "differs from" if departures.of_same_case else "is unlike"
-        message = f"{called} with {'an argument that' if names else 'a value that'} {how} the good threads'"
-        message += f": {names}." if names else "."
+        how = "with other arguments than in" if departures.of_same_case else "with arguments unlike those of"
+        message = f"{called} {how} the good threads{f': {names}' if names else ''}."
         evidence += [_example(wrong.nearest), *_origins(ours, wrong)]
     differing = next((path for path in wrong.paths if path in arguments_of(wrong.effect)), ())
     path = ours.thread.tracer.places.of(event, differing)

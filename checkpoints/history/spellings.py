@@ -49,12 +49,17 @@ _DATES = [
     re.compile(r"(?<![\d./-])(?P<day>\d\d?)([-/.])(?P<month>\d\d?)\2(?P<year>\d{4}|\d\d)(?![\d/-]|\.\d)"),
     re.compile(r"(?<![\d./-])(?P<month>\d\d?)([-/])(?P<day>\d\d?)\2(?P<year>\d{4}|\d\d)(?![\d/-])"),
     re.compile(rf"\b{_MONTH} (?:the )?{_DAY}{_YEAR}"),
+    re.compile(rf"\b{_MONTH} \d\d?(?:st|nd|rd|th)?(?: ?[-–] ?|,? (?:and|or|to) (?:the )?){_DAY}{_YEAR}"),
     re.compile(rf"\b{_DAY}\.?[ -](?:of )?{_MONTH}{_YEAR}"),
 ]
 _TIME = re.compile(r"(?<![\d:])(\d\d?)(?::(\d\d)(?::\d\d)?(?: ?([ap])\.?m\b)?| ?([ap])\.?m\b)")
 _AFTER_A_DATE = re.compile(r"(?:[t ]\d\d:\d\d[\d:.]*(?:z|[+-]\d\d:?\d\d)?)?")
 _PARTS = re.compile(r"[^\W\d_]+|\d+")
 _MAX_PARTS = 12
+_COMPOSED = re.compile(r"[\s/=+*(]")
+_SUM, _TERM = re.compile(r"[\d\s.+*/()%-]+"), re.compile(r"\d+(?:\.\d+)?")
+_PARTICULAR = re.compile(r"(?<![\w-])(?=[\w-]{0,63}\d)\w+(?:-\w+|[.,]\d+)*")
+_COMPOSED_CHARACTERS = 5_000
 
 
 def kind_of(name: str, value: Value) -> str:
@@ -62,6 +67,27 @@ def kind_of(name: str, value: Value) -> str:
     if type(value) in (int, float) and abs(value) > 1 and _AMOUNT_NAME.search(name):
         return "amount"
     return "id" if type(value) in (str, int) and _ID_NAME.search(name) and _ID.fullmatch(str(value)) else ""
+
+
+class Part(NamedTuple):
+    """An id, a date or a figure inside a text."""
+
+    text: str
+    is_id: bool
+    is_needed: bool  # without an origin for it, the text has none
+
+
+def parts_of(text: str) -> list[Part]:
+    """Returns the particulars of a text that was put together, such as a sum, a query or a note. A word has none."""
+    if not _COMPOSED.search(text.strip()) or Wanted(text).is_one_value:
+        return []
+    is_sum = bool(_SUM.fullmatch(text))  # prose may hold figures that were worked out, but a sum needs every term
+    found = []
+    for word in dict.fromkeys((_TERM if is_sum else _PARTICULAR).findall(text[:_COMPOSED_CHARACTERS])):
+        is_id = bool(_ID.fullmatch(word) and re.search("^[A-Za-z]|[A-Za-z].*\\d", word))
+        if len(word) > 1:  # a single digit could come from anywhere
+            found.append(Part(word, is_id, is_id or is_sum))
+    return found[:_MAX_PARTS]
 
 
 class _Date(NamedTuple):
@@ -166,6 +192,10 @@ class Wanted:
         is_figure = type(value) in (int, float) or _PLAIN.fullmatch(figure) or _GROUPED[","].fullmatch(figure)
         self._number = abs(Decimal(figure.replace(",", ""))) if is_figure else None
         self._may_be_in_an_id = bool(_ID_NAME.search(name))
+
+    @property
+    def is_one_value(self) -> bool:
+        return self._number is not None or self._date is not None
 
     @cached_property
     def _date(self) -> _Date | None:

@@ -36,6 +36,10 @@ def accuracy(folder):
     ids = [entry for entry in traced if _ID.search(entry["path"])]
     yield _share("Ids that are traced", sum(bool(entry["origins"]) for entry in ids), len(ids), 0.99)
     yield _share("Arguments that are traced", sum(bool(entry["origins"]) for entry in traced), len(traced), 0.94)
+    whole = sum(bool(entry["origins"]) and not entry["by_parts"] for entry in traced)
+    yield reported(
+        "Of those, whole and not by their parts", f"{whole:,} of {len(traced):,}", f"{whole / len(traced):.1%}"
+    )
     for same, found in answers.items():
         for work, results in _judged(found, labels).items():
             if same:

@@ -133,9 +133,10 @@ def _gaps(case: Case, findings: Sequence[Finding]) -> Iterator[str]:
 
 
 def _about_effects(threads: Sequence[Conduct], tools: set[str], criteria: WhyConfig) -> Iterator[str]:
-    for pattern in criteria.effects:
-        if not any(fnmatchcase(tool, pattern) for tool in tools):
-            yield f"None of these threads called a tool that fits {named([mask_text(pattern)[:80]])}."
+    # A pattern may well be for other threads' tools, but a name that fits none is likely misspelt.
+    unused = [each for each in criteria.effects if not any(fnmatchcase(tool, each) for tool in tools)]
+    if unused := [mask_text(each)[:80] for each in unused if "*" not in each or not tools]:
+        yield f"None of these threads called {named(unused[:_TOOLS_NAMED])}."
     others = [tool for thread in threads for tool in thread.tools if tool not in tools and may_have_effects(tool)]
     likely = named([mask_text(tool) for tool in dict.fromkeys(others)][:_TOOLS_NAMED])
     if not tools:

@@ -33,6 +33,7 @@ class TraceReply(_AtAStep):
     state_path: str
     value: Any
     origins: list[MentionReply] = Field(description="The earliest first")
+    by_parts: bool = Field(description="True if the origins are those of the ids and figures inside a text")
     resembles: MentionReply | None = Field(description="A hundredth of an amount without an origin, or 100 times it")
     comes_from: str = Field(description="Says in words where it first appeared")
     from_nowhere: bool

@@ -9,8 +9,7 @@ from agentdebug.core.errors import BadInput
 from agentdebug.masking import mask_text
 from agentdebug.sdk.tables import Operation
 from checkpoints.causes import phrases
-from checkpoints.causes.effects import has_failed
-from checkpoints.causes.events import Event, Events, is_input
+from checkpoints.causes.events import Event, Events, has_failed, is_input
 from checkpoints.doctor.case import Case
 from checkpoints.doctor.diagnosis import diagnose
 from checkpoints.history.queries.summaries import call_line, clipped, line, question_line, shortened

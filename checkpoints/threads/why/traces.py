@@ -95,6 +95,7 @@ class Traces:
             "state_path": state_path,
             "value": traced.value,
             "origins": [self._mention(found) for found in traced.origins],
+            "by_parts": traced.by_parts,
             "resembles": traced.resembles and self._mention(traced.resembles),
             "comes_from": phrases.origin_of(self.case, traced),
             "from_nowhere": not (traced.origins or traced.is_masked),
