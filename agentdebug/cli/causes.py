@@ -125,7 +125,8 @@ def trace(source: str, thread: str, step: str, path: str, reveal: bool, as_json:
     for entry in found:
         if heading != (heading := f"Step {entry['step']}: {entry['tool'] or entry['stands_in']}"):
             output.say(heading)
-        output.say(f"  {entry['path']} = {shortened(line(entry['value']), 100)} comes from {entry['comes_from']}")
+        origin = "" if entry.get("is_source") else f" comes from {entry['comes_from']}"
+        output.say(f"  {entry['path']} = {shortened(line(entry['value']), 100)}{origin}")
         for label, mentions in (("back", entry["origins"]), ("used", entry["uses"])) if path else ():
             for it in mentions:
                 where = f"step {it['step']}, {it['source']}{', ' * bool(it['path'])}{it['path']}"

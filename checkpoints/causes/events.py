@@ -67,7 +67,7 @@ class Events:
             if arrival.passed_on and not arrival.given
         }
         found = [event for each in case.transcripts for event in (*self._messages(each), *self._beside(each))]
-        self.all = sorted(found, key=lambda event: event.moment)
+        self.all = list(_without_repeats(sorted(found, key=lambda event: event.moment)))
         for number, event in enumerate(self.all):
             event.number = number
         self.calls = [event for event in self.all if event.kind == "call"]
@@ -109,15 +109,12 @@ class Events:
                 yield Event("call", *where, exchange.call["args"], ("tool_calls", n, "args"), arrival, exchange)
 
     def _beside(self, transcript: Transcript) -> Iterator[Event]:
-        """Yields the events that are no messages. A value that is written again as it was is no event."""
+        """Yields the events that are no messages."""
         track, parent = transcript.track, None
-        last: dict[Path, Value] = {}
         for step in track.lineage:
             moment = self._moments[step.header.ref]
             for task, path, value in self._written(transcript, parent, step):
-                if not (path in last and same(last[path], value)):
-                    last[path] = value
-                    yield Event("write", moment, step, track.name_of(task.name if task else ""), value, path)
+                yield Event("write", moment, step, track.name_of(task.name if task else ""), value, path)
             yield from self._of_tasks(transcript, step)
             parent = step
 
@@ -157,6 +154,20 @@ class Events:
             each for track in self.case.tracks if track.ns in namespaces for it in track.lineage for each in it.tasks
         )
         return any(each.questions or each.error is not None for each in inner)
+
+
+def _without_repeats(events: list[Event]) -> Iterator[Event]:
+    """Leaves out each write of a value as it was, and the copy that a subgraph gets of its caller's values."""
+    last: dict[tuple[str, Path], Value] = {}
+    for event in events:
+        if event.kind == "write" and event.path:
+            graphs = ["", event.ref.ns.rpartition("|")[0]] if event.node.endswith(START) else []
+            known = (last[ns, event.path] for ns in (event.ref.ns, *graphs) if (ns, event.path) in last)
+            is_new = not any(same(value, event.value) for value in known)
+            last[event.ref.ns, event.path] = event.value
+            if not is_new:
+                continue
+        yield event
 
 
 def is_input(event: Event) -> bool:

@@ -9,7 +9,8 @@ from checkpoints.causes.events import is_input
 from checkpoints.history.due_tasks import START
 from checkpoints.history.values import leaves
 
-ALIKE = 0.4  # from here on, two threads count as of one kind
+_ALIKE = 0.4  # from this score on, two threads can be of one kind
+_NEAR_THE_BEST = 0.75
 _REQUESTS = 3  # the user often says what they want only after a greeting and a question
 _WORD = re.compile(r"\w+(?:[-.@]\w+)*")
 _IDENTIFIER = re.compile(r"(?=.*\d)(?=.*[a-z])(?!\d+[a-z]{1,4}$).{3,}|\d{5,}|.+@.+")
@@ -25,14 +26,15 @@ class Outline(NamedTuple):
 
     words: frozenset[str]  # of the request, without its ids
     identifiers: frozenset[str]  # the ids that the user or the caller gave
-    path: frozenset[str]  # the nodes that ran and the tools that were called
+    tools: frozenset[str]
+    nodes: frozenset[str] = frozenset()
 
     @classmethod
-    def of_texts(cls, request: Iterable[str], given: Iterable[str], path: Iterable[str]) -> "Outline":
+    def of_texts(cls, request: Iterable[str], given: Iterable[str], tools: Iterable[str]) -> "Outline":
         words = {word for text in request for word in _WORD.findall(text[:2000].lower())}
         named = {word for text in given for word in _WORD.findall(text[:2000].lower()) if _IDENTIFIER.fullmatch(word)}
         stems = (word[:5] for word in words - _COMMON if not re.search(r"\d", word))
-        return cls(frozenset(stems), frozenset(named), frozenset(path))
+        return cls(frozenset(stems), frozenset(named), frozenset(tools))
 
     @classmethod
     def of(cls, thread: Conduct) -> "Outline":
@@ -40,12 +42,13 @@ class Outline(NamedTuple):
         inputs = [event.value for event in thread.events.all if event.kind == "write" and is_input(event)]
         given = [str(leaf) for _, leaf in leaves(inputs) if type(leaf) in (str, int)]
         nodes = {task.name for step in thread.case.lineage for task in step.tasks} - {START}
-        return cls.of_texts(said[:_REQUESTS] or given, [*said, *given], [*nodes, *thread.tools])
+        return cls.of_texts(said[:_REQUESTS] or given, [*said, *given], thread.tools)._replace(nodes=frozenset(nodes))
 
     def likeness(self, other: "Outline") -> float:
         """Returns a score from 0 to 1. Threads about the same order or customer get a higher one."""
-        request = _overlap(self.words, other.words)
-        score = 0.6 * request + 0.4 * _overlap(self.path, other.path) * min(1, 0.5 + 2 * request)
+        # Most agents run the same two nodes whatever they are asked, so the tools say more about the path.
+        path = 0.75 * _overlap(self.tools, other.tools) + 0.25 * _overlap(self.nodes, other.nodes)
+        score = 0.5 * _overlap(self.words, other.words) + 0.5 * path**2
         return score + (1 - score) * 0.5 * _overlap(self.identifiers, other.identifiers, empty=0)
 
     def is_same_case(self, other: "Outline") -> bool | None:
@@ -54,6 +57,11 @@ class Outline(NamedTuple):
             return True if self.words == other.words and self.identifiers == other.identifiers else None
         shared = len(self.identifiers & other.identifiers)
         return 2 * shared > min(len(self.identifiers), len(other.identifiers)) or (None if shared else False)
+
+
+def least_alike(scores: Collection[float]) -> float:
+    """Returns the score that a thread needs to count as similar. Beside close matches, a loose one does not."""
+    return max(_ALIKE, _NEAR_THE_BEST * max(scores, default=0))
 
 
 def _overlap(left: Collection[str], right: Collection[str], empty: float = 1) -> float:

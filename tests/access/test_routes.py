@@ -19,7 +19,7 @@ from tests.support.team import person, reached
 
 # The first that matches. Stated here again, so that weakening a rule takes a change in two places.
 RULES = [
-    (r"\w+ /(healthz|metrics|sign-in.*)", "public"),
+    (r"\w+ /(healthz|metrics|mcp|sign-in.*)", "public"),
     (r"\w+ (/api/v1)?/(sign-out|account|repairs/waiting|tokens/.*/revoke)", "none"),
     (r"\w+ (/api/v1)?/(users?|tokens|grants)\b.*|post /api/v1/sources/.*/fence", "admin"),
     (r"\w+ (/api/v1)?/sources/.*/memory\b.*", "memory"),
@@ -27,7 +27,7 @@ RULES = [
     (r"post /api/v1/.*/approve", "approver"),
     (r"(post|put|delete) /api/v1/.*", "operator"),
     (
-        r"\w+ /((repairs|forks|batches)/new|forks/export|groups/.*/mute|sources/.*/(mark|quarantine|retention/thread))",
+        r"\w+ /((repairs|forks|batches|bisections)/new|forks/export|groups/.*/mute|sources/.*/(mark|quarantine|retention/thread))",
         "operator",
     ),
     (r"get /api/v1/.*|\w+ /(?!api/).*", "viewer"),
@@ -84,7 +84,7 @@ personal = ["email"]
 """
 PERSONAL = {"name": "Zebulon", "passport": "P9988776", "note": "CUST-424242 wrote from zq@example.org of P9988776"}
 HIDDEN = ("zebulon", "p9988776", "424242", "zq@example")
-TABS = ("changes", "conversation", "state", "tasks", "operations", "raw", "history")
+TABS = ("changes", "conversation", "state", "tasks", "operations", "raw", "history", "origin", "why")
 
 
 @pytest.fixture(scope="module")

@@ -6,7 +6,7 @@ from axe_playwright_python.sync_playwright import Axe
 from tests.support.dashboard import Installation
 from tests.support.team import person, reached
 
-TABS = ("changes", "conversation", "state", "tasks", "operations", "raw", "history&path=phase")
+TABS = ("changes", "conversation", "state", "tasks", "operations", "raw", "why", "history&path=phase")
 
 
 @pytest.fixture(scope="module")
@@ -26,7 +26,12 @@ def demo(tmp_path_factory):
             reached(api, kind, record, "proposed", "refused")
         api.post("quarantines", 201, **asked, thread_id="support-1031")
         user = person(served, "viewer", source="shop", metadata={"tenant": "acme"})
+        check = "./refunds.py:refund_fits_order"
+        bisection = api.create("bisections", **place, check=check, like="support-1006", at="4")
         paths = [
+            *("/bisections/new?source=shop&id=support-1030", f"/bisections/{bisection['id']}"),
+            "/sources/shop/side-by-side?id=support-1030&other=support-1006",
+            *(f"/sources/shop/thread?id=support-1030&tab={tab}" for tab in ("why", "origin&path=messages[3]")),
             *("/health", "/users", f"/user?person={user.name}", "/batches/new?source=shop&group=1"),
             *(f"/sources/shop/{name}" for name in ("protection", "shapes", "retention", "usage")),
             *(f"/sources/shop/{name}?id=support-1030" for name in ("report", "reveal", "retention/thread")),

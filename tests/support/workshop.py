@@ -187,7 +187,7 @@ class Workshop:
         effects = self.provider.effects
         # A heartbeat's own connection could not see into the test's transaction.
         with patch("agentdebug.runs.leases.Lease.kept", lambda *_: nullcontext()):
-            for run in Run.objects.filter(state="queued", kind__in=["fork", "replay"]):
+            for run in Run.objects.filter(state="queued", kind__in=["fork", "replay", "bisection"]):
                 execute(run.pk)
         assert self.provider.effects == effects
 

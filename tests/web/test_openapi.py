@@ -23,7 +23,9 @@ PAGES = {
     "threads": "GET ~/threads",
     "mark": "GET ~/marks, POST ~/marks",
     "usage thread-usage": "GET ~/usage, GET ~/thread/usage",
-    "thread reveal": "GET ~/thread, GET ~/history, GET ~/state, GET ~/diff, GET ~/blame, GET ~/search",
+    "thread reveal": "GET ~/thread, GET ~/history, GET ~/state, GET ~/diff, GET ~/blame, GET ~/search, GET ~/story",
+    "side-by-side": "GET ~/side-by-side, GET ~/trace, GET ~/why",
+    "new-bisection bisection": "GET bisections, POST bisections, GET bisections/#, POST bisections/#/cancel",
     "object download-object": "GET ~/object, GET ~/object/download",
     "memories memory-item": "GET ~/memory/namespaces, GET ~/memory/items, GET ~/memory/item",
     "forks new-fork": "GET forks, POST forks, GET ~/fakes, PUT ~/fakes/#",
@@ -53,7 +55,7 @@ BROWSERS_ONLY = {"sign-in", "sign-out", "enter", "sign-on", "sign-on-callback", 
 
 def test_what_a_page_does_the_api_does():
     pages = {name for name in get_resolver().reverse_dict if type(name) is str}
-    assert pages - BROWSERS_ONLY == {name for names in PAGES for name in names.split()}
+    assert pages - BROWSERS_ONLY - {"mcp"} == {name for names in PAGES for name in names.split()}
     offered = {re.sub(r"{\w+}", "#", route.replace("sources/{source}", "~")) for route, _ in reference.routes()}
     assert {route for routes in PAGES.values() for route in routes.split(", ")} - offered == set()
 

@@ -20,7 +20,7 @@ ACTION = "connect from native code"
 _RECEIVE, _SEND, _REQUEST_BYTES = 0xC0502100, 0xC0182101, 80
 _LOOKUPS = ("socket.getaddrinfo", "socket.gethostbyname", "socket.gethostbyaddr", "socket.getnameinfo")
 _SLOTS = 4096
-_board = memoryview(mmap.mmap(-1, 8 * (1 + _SLOTS))).cast("Q")  # a count, then a ring of thread ids
+_board = memoryview(bytearray(8)).cast("Q")  # a count, and once there is a watcher, a ring of thread ids
 # By thread, the count when Python said that it would open one socket, or look a name up, which may take several.
 _opening: dict[int, set[int]] = {}
 _looking_up: dict[int, int] = {}
@@ -28,6 +28,9 @@ _looking_up: dict[int, int] = {}
 
 def start_watcher(listener: int) -> None:
     """Starts the watcher, which ends with this process. Without it, the kernel refuses the sockets unnoticed."""
+    global _board
+    # Made here and not on import, or all the runners of one fork server would see each other's sockets.
+    _board = memoryview(mmap.mmap(-1, 8 * (1 + _SLOTS))).cast("Q")
     ended, _ = os.pipe()
     try:
         if os.fork() == 0:

@@ -33,13 +33,26 @@ def perform(bisection_id: str, claim: Claim) -> None:
     with places.hiding(Place(bisection.source, bisection.like or None), at_once=True):
         conclusion = _look_at_the_thread(bisection, claim) or _go_on(bisection, claim)
         cure = next((trial for trial in bisection.trials() if probe_of(trial) == conclusion.cure), None)
+        text = conclusion.text if conclusion.culprit else f"{conclusion.text} {_lead(bisection)}".strip()
         found = {"culprit": mask(conclusion.culprit), "cure_id": (cure and cure.fork_id) or ""}
         with claim.finishing():
-            bisection.move([ReplayState.RUNNING], ReplayState.FINISHED, message=conclusion.text, **found)
+            bisection.move([ReplayState.RUNNING], ReplayState.FINISHED, message=text, **found)
 
 
 def probe_of(trial: Trial) -> Probe:
     return Probe(**{**trial.probe, "values": tuple(trial.probe["values"])})
+
+
+def _lead(bisection: Bisection) -> str:
+    """Names the undecided fork that came nearest to a cure, which a person can answer by hand."""
+    edited = sorted(
+        (trial for trial in bisection.trials() if trial.probe["values"]), key=lambda t: len(t.probe["values"])
+    )
+    for fork in (trial.fork for trial in edited):
+        if fork and verdicts.gets_past_the_error(fork, bisection.plan["recorded"]):
+            names = ", ".join(f"`{edit['label']}`" for edit in fork.edits[:5]) + " and more" * (len(fork.edits) > 5)
+            return f"With {names} at step {fork.step}, {fork.pk} gets past the error. Answer it to see how it ends."
+    return ""
 
 
 def _check(bisection: Bisection, claim: Claim, reader: Reader, steps: list[Step], graph: str) -> list[str | None]:

@@ -32,6 +32,7 @@ def as_recorded(case: Case, check: Check) -> dict[str, Any]:
     needed = steps[passed[-1] + 1] if passed and found[-1] is not None else case.head
     return {
         "objection": found[-1] or ("it failed" if case.status == "failed" else None),
+        "failed_at": case.head.header.step if case.status == "failed" else None,
         "needed_step": needed.header.step or 0,
         "waits_at": sorted(case.head.next) if case.status in ("interrupted", "pending") else None,
     }
@@ -43,6 +44,14 @@ def error_of(fork: Fork) -> str:
     return f"{raised['node']} {raised['error']}" if raised and fork.state == ForkState.FAILED else ""
 
 
+def gets_past_the_error(fork: Fork | None, recorded: dict[str, Any]) -> bool:
+    """Tells whether a fork that waits for an answer has completed the step in which the thread itself failed."""
+    if not fork or fork.state != ForkState.NEEDS_ANSWER or recorded["failed_at"] is None:
+        return False
+    with Sandbox(fork.pk).read() as reader:
+        return bool((reader.head(fork.pk).header.step or 0) > recorded["failed_at"])
+
+
 def judged(fork: Fork | None, recorded: dict[str, Any], bad_errors: set[str], check: Check) -> tuple[Verdict, str]:
     """Returns the verdict on a fork that has stopped, and the reason. `bad_errors` are the ways it is known to fail."""
     if fork is None or fork.state == ForkState.CANCELLED:
@@ -52,7 +61,7 @@ def judged(fork: Fork | None, recorded: dict[str, Any], bad_errors: set[str], ch
     if fork.state in (ForkState.FAILED, ForkState.REFUSED):
         return "undecided", f"It {'fails in another way' if error_of(fork) else 'could not be run'}: {fork.message}"
     if fork.state == ForkState.NEEDS_ANSWER:
-        return "undecided", _unanswered(fork)
+        return "undecided", "It gets past the error. Then " * gets_past_the_error(fork, recorded) + _unanswered(fork)
     with Sandbox(fork.pk).read() as reader:
         head = reader.head(fork.pk)
         if head.next and sorted(head.next) != recorded["waits_at"]:

@@ -34,7 +34,7 @@ def origin(case: Case, ref: Ref, view: View) -> dict[str, Any]:
 
     values = []
     for entry in Traces.asked(case, ref, parse_path(view.path)):
-        origins = entry["origins"] or list(filter(None, [entry["resembles"]]))
+        origins = [*entry["origins"], *filter(None, [entry["resembles"]])]
         values.append(
             {
                 **entry,

@@ -12,7 +12,7 @@ from agentdebug.core.fields import key_of
 from agentdebug.core.parsing import parse_labels
 from agentdebug.masking import MASKED_TEXT, mask
 from checkpoints.causes.effects import Conduct
-from checkpoints.causes.likeness import ALIKE, Outline
+from checkpoints.causes.likeness import Outline, least_alike
 from checkpoints.doctor.case import Case
 from checkpoints.history.reader import batched
 from checkpoints.history.storage.rows import Header
@@ -68,7 +68,8 @@ class Peers:
         """Puts the most similar threads first. Without a metadata key, those that are not similar are left out."""
         ours = Outline.of(self._thread)
         scored = sorted(((ours.likeness(Outline.of(other)), other) for other in found), key=lambda pair: -pair[0])
-        return [other for score, other in scored if self._same or score >= ALIKE]
+        least = 0 if self._same else least_alike([score for score, _ in scored])
+        return [other for score, other in scored if score >= least]
 
     def in_source(self) -> list[str]:
         """Returns the ids of the candidates, from the source itself. That needs no index, and takes longer."""
@@ -105,7 +106,7 @@ class Peers:
                     listed[thread.thread_id] = thread
                     shared.setdefault(thread.thread_id, []).append(text)
         listed.pop(self._header.ref.thread_id, None)
-        ours = outline._replace(path=frozenset(self._thread.tools))
+        ours = outline._replace(nodes=frozenset())  # the index does not list them
 
         def likeness(thread: ListedThread) -> float:
             request, tools = thread.details.get("request") or "", thread.details.get("tools", ())

@@ -212,5 +212,9 @@ def as_lines(told: dict[str, Any], hint: Hint, *, of_one_step: bool) -> Iterator
     if not entries and not gap:
         yield "Nothing was said, called or written here."
     if cut := [entry["step"] for entry in entries if entry["cut"]]:
-        way = f"them with {hint('budget', None)}" if of_one_step else f"a step's, as with {hint('step', cut[-1])}"
+        way = (
+            f"them with {hint('budget', None)}"
+            if of_one_step
+            else f"one step, for example with {hint('step', cut[-1])}"
+        )
         yield f"[Texts that end in … are cut. Read all of {way}]"

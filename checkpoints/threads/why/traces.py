@@ -107,6 +107,10 @@ class Traces:
         if event.kind not in ("call", "write") or (is_input(event) and not traced.origins):
             where = f"{entry['stands_in']} at {phrases.step_of(event)}"
             entry |= {"is_source": True, "from_nowhere": False, "comes_from": where}
+        if traced.said and event.kind in ("call", "write"):  # the next link back, though no origin
+            entry["origins"].insert(0, self._mention(traced.said))
+        if traced.said and event.kind == "write":
+            entry |= {"from_nowhere": False, "resembles": None, "comes_from": phrases.place_of(self.case, traced.said)}
         if event.kind in ("call", "write"):
             uses = self.tracer.uses(event, traced.inner, traced.value)
             return entry | {"uses": [self._mention(found) for found in uses]}
