@@ -34,8 +34,10 @@ def installation(tmp_path):
 @pytest.fixture
 def site(db, client):
     """The pages, in this process, signed in as an administrator."""
+    from agentdebug.access import reads
     from tests.support.site import Site
 
+    reads._audited.clear()  # each test has a new database, in which the same users read the same threads
     yield Site(client)
     config.use_sources(None)
 

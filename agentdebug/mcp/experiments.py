@@ -3,6 +3,7 @@
 import io
 import shlex
 import zipfile
+from collections.abc import Sequence
 from typing import Annotated, Any, Literal
 
 from django.http import HttpRequest
@@ -41,16 +42,24 @@ _Fakes = Annotated[
     dict[str, Any],
     Meta(description='A result for each tool, such as {"issue_refund": "ok"} or {"pay": {"$raise": "TimeoutError"}}.'),
 ]
-_Live = Annotated[bool, Meta(description="Ask the live model where a request has changed. An admin must allow it.")]
+_Live = Annotated[bool, Meta(description="Ask the live model where a request has changed. Most sources allow none.")]
 _Base = Annotated[str, Meta(description="A git ref for the code that the thread ran under. It is mostly found.")]
 _LAST_STEPS, _LAST_MESSAGES, _CAUSES = 30, 3, 10
 _INLINE_CHARACTERS = 60_000
 STILL_WORKING = "It is still running. Call get_status to wait for it."
 _ANSWER_WITH = {
-    "tool": "a tool's with the result that it should return",
-    "model": 'a model\'s with its text, or with {"content": "", "tool_calls": [{"name": "tool", "args": {}}]}',
-    "node": "a node's with the object that it would return",
-    "interrupt": "an interrupt's with what the person would answer",
+    "tool": "For a tool, give the result that it should return.",
+    "model": 'For a model, give its text, or {"content": "", "tool_calls": [{"name": "tool", "args": {}}]}.',
+    "node": "For a node, give the object that it would return.",
+    "interrupt": "For an interrupt, give what the person would answer.",
+}
+_ANSWERED = {
+    "recording": "answered as recorded",
+    "inferred": "answered as inferred from the recording",
+    "fake": "answered by your fake",
+    "operator": "answered by you",
+    "live": "answered by the live model",
+    "code": "ran its changed code inside the sandbox",
 }
 
 
@@ -71,7 +80,8 @@ def fork(request: HttpRequest, asked: Fork) -> Reply:
     """Runs a copy of a thread from one of its steps, under the agent's code as it is now, with your edits.
 
     Nothing real is touched. A call that the thread recorded gets the recorded answer. For any other call, the fork
-    takes your fake, or stops and asks: then use answer_fork. To test a fix of the code, start before the faulty step.
+    takes your fake, or stops and asks: then use answer_fork. A tool whose code you changed runs inside the sandbox,
+    with no network and no real files. To test a fix of the code, start before the faulty step.
     """
     source, at = source_for(request, asked.source, asked.thread_id), text_of(asked.at)
     given = {**structs.asdict(asked), "source": source, "at": at, "live": {} if asked.live else None}
@@ -86,23 +96,23 @@ class AnswerFork(Struct, kw_only=True):
 @tool(read_only=False)
 def answer_fork(request: HttpRequest, asked: AnswerFork) -> Reply:
     """Answers what a fork has stopped to ask, and lets it go on. The answers stay in the sandbox."""
-    forks.answer_fork(request, fork_id=asked.fork_id, body=schemas.ForkAnswersRequest(answers=asked.answers))
-    return about_fork(request, asked.fork_id)
+    before = forks.answer_fork(request, fork_id=asked.fork_id, body=schemas.ForkAnswersRequest(answers=asked.answers))
+    return about_fork(request, asked.fork_id, before["findings"])
 
 
-def about_fork(request: HttpRequest, fork_id: str) -> Reply:
+def about_fork(request: HttpRequest, fork_id: str, known: Sequence[Any] = ()) -> Reply:
+    """Waits for a fork, and describes it without the findings that are `known` already."""
     found = settled(lambda: forks.get_fork(request, fork_id=fork_id), WORKING)
     steps = [
         f"{' > '.join(step['path'])}: {step['error'] or step['how']}"
-        + "".join(f", {call['name']} from {call['answer']}" for call in step["calls"])
+        + "".join(f", {call['name']} {_ANSWERED[call['answer']]}" for call in step["calls"])
         for step in found["steps"][-_LAST_STEPS:]
     ]
+    findings = [finding for finding in found["findings"] if finding not in known]
     shown = {
         "ran": steps,
         "first_difference": found["divergence"],
-        "findings": [
-            only({**it, "diff": brief(it["diff"], 1500)}, "step", "text", "diff") for it in found["findings"][:5]
-        ],
+        "findings": [only({**it, "diff": brief(it["diff"], 1500)}, "step", "text", "diff") for it in findings[:5]],
         "asks": list(map(_ask, found["asks"][:10])),
         "output": found["details"][-2000:] if found["state"] in ("failed", "refused") else "",
     }
@@ -110,7 +120,7 @@ def about_fork(request: HttpRequest, fork_id: str) -> Reply:
     if found["state"] in WORKING:
         advice = STILL_WORKING
     elif kinds := dict.fromkeys(ask["kind"] for ask in found["asks"]):
-        advice = f"To go on, call answer_fork. Answer {'; '.join(_ANSWER_WITH[kind] for kind in kinds)}."
+        advice = f"To go on, call answer_fork. {' '.join(_ANSWER_WITH[kind] for kind in kinds)}"
     else:
         advice = "To read the fork, call show_thread or get_state with its id as `thread_id`."
     return reply(request, link("fork", id=fork_id), data, advice, fork_id=fork_id, state=found["state"])
@@ -204,7 +214,10 @@ def about_bisection(request: HttpRequest, bisection_id: str, offset: int) -> Rep
     found = settled(lambda: bisections.get_bisection(request, bisection_id=bisection_id), ["running"])
     trials, following = page_of(found["trials"], offset)
     data = only(found, "message", "objection", "counts") | {"culprit": found["culprit"], "trials": trials}
-    advice = "Give `cure` as the fork to export_test or to propose_repair." if found["cure"] else ""
+    advice = (
+        "`cure` is a fork that passes your check, and no more than that. Read it with show_thread before you give it"
+        " to export_test or propose_repair. Another thread's values may not be right for this customer."
+    ) * bool(found["cure"])
     advice = STILL_WORKING if found["state"] == "running" else advice
     about = {"bisection_id": found["id"], "state": found["state"], "cure": found["cure"], "next_offset": following}
     return reply(request, link("bisection", found["id"]), data, advice, **about)

@@ -61,7 +61,7 @@ def list_threads(request: HttpRequest, asked: ListThreads) -> Reply:
     filters = {**shared, "q": asked.text, "ran": asked.node}
     found = threads.list_threads(request, source=source, **filters, after=asked.after, limit=asked.limit)
     listed = [
-        only(thread, "thread_id", "status", "node", "request", "tools", "mark")
+        only(thread, "thread_id", "status", "node", "request", "summary", "tools", "mark")
         | {"updated_at": thread["updated_at"][:19]}
         | only({"findings": [f"{it['check']} ({it['severity']})" for it in thread.get("findings", ())]}, "findings")
         for thread in found["threads"]
@@ -121,18 +121,34 @@ def get_state(request: HttpRequest, asked: GetState) -> Reply:
 class Diff(_Thread, kw_only=True):
     old: Annotated[StepName, Meta(description="By default, the step before `new`.")] = None
     new: Annotated[StepName, Meta(description="By default, the last step.")] = None
-    other: Annotated[str, Meta(description="Another thread of the source, in which `old` then lies.")] = ""
+    other: Annotated[str, Meta(description="Another thread of the source, such as a good one.")] = ""
     offset: Offset = 0
 
 
 @tool(read_only=True)
 def diff(request: HttpRequest, asked: Diff) -> Reply:
-    """Lists how the state differs between two steps of a thread, or between two threads."""
+    """Lists how the state differs between two steps of a thread. The changes apply in order.
+
+    With `other` and no steps, it lays two threads side by side instead, and lists where they did something else.
+    """
     source, old, new = source_for(request, asked.source, asked.thread_id), text_of(asked.old), text_of(asked.new)
+    if asked.other and not (old or new):
+        return _side_by_side(request, source, asked)
     found = threads.get_diff(request, source=source, id=asked.thread_id, old=old, new=new, other=asked.other)
     changes, following = page_of([{key: brief(part) for key, part in change.items()} for change in found], asked.offset)
     page = thread_page(source, asked.thread_id, at=new, tab="changes", against=old, other=asked.other)
     return reply(request, page, changes, next_offset=following)
+
+
+def _side_by_side(request: HttpRequest, source: str, asked: Diff) -> Reply:
+    def said(event: dict[str, Any] | None) -> str | None:
+        return f"step {event['step']}, {event['who']}: {event['text']}" if event else None
+
+    found = causes.get_side_by_side(request, source=source, id=asked.thread_id, other=asked.other, limit=10**9)
+    rows = [{"this": said(row["left"]), "other": said(row["right"])} for row in found["rows"] if row["how"] != "same"]
+    listed, following = page_of(rows, asked.offset)
+    page = link("side-by-side", source, id=asked.thread_id, other=asked.other)
+    return reply(request, page, listed, next_offset=following)
 
 
 class Trace(_Thread, kw_only=True):
@@ -192,6 +208,9 @@ def why(request: HttpRequest, asked: Why) -> Reply:
         for it in page_of(found["suspects"], 0)[0]
     ]
     data = {"summary": found["summary"], "suspects": suspects, **only(found, "compared_with", "effects", "notes")}
-    advice = "To test a suspect, fork at its `step`, and `set` its `path` to the right value." if suspects else ""
+    advice = (
+        "To test a suspect, fork at its `step`, and `set` its `path` to the right value."
+        " The state may hold copies of that value, which trace with that `path` lists under `uses`."
+    ) * bool(suspects)
     page = thread_page(source, asked.thread_id, tab="why", **choices, effects=",".join(asked.effects))
     return reply(request, page, data, advice)

@@ -1,6 +1,6 @@
 """The tool that proposes a repair, and the one that waits for any slow work."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from django.http import HttpRequest
 from msgspec import Meta, Struct, structs
@@ -51,14 +51,33 @@ def _about_repair(request: HttpRequest, repair_id: str, offset: int) -> Reply:
     found = settled(lambda: production.get_repair(request, id=repair_id), ["rehearsing"])
     changes = [{key: brief(part) for key, part in change.items()} for change in found.get("changes", ())]
     listed, following = page_of(changes, offset)
-    rehearsal = only(found["rehearsal"] or {}, "schema_errors", "invariants", "rewound", "run")
-    data = only(found, "message", "next", "warnings", "lost_work", "lost_questions") | {"changes": listed, **rehearsal}
+    rehearsal = found["rehearsal"] or {}
+    data = only(found, "message", "next", "warnings") | only(rehearsal, "schema_errors", "invariants")
+    data |= {"changes": listed, "after_a_resume": _what_follows(rehearsal)} if rehearsal else {}
     advice = {
         "rehearsing": experiments.STILL_WORKING,
         "proposed": "Give `url` to the user. Production is unchanged until a person approves the repair and resumes.",
     }.get(found["state"], "")
     about = {"repair_id": found["id"], "state": found["state"], "next_offset": following}
     return reply(request, link("repair", found["id"]), data, advice, **about)
+
+
+def _what_follows(rehearsal: dict[str, Any]) -> str:
+    """Says what a copy of the repaired thread did in the sandbox."""
+    run, rewound = rehearsal.get("run"), rehearsal.get("rewound")
+    again = (
+        f"The repair goes back to before {', '.join(rewound)}, and `changes` undoes what that wrote. "
+        if rewound
+        else ""
+    )
+    if not run:
+        return f"{again}No copy was run."
+    ran = f"{again}A copy ran {', '.join(run['nodes']) or 'no node'}"
+    if run["error"]:
+        return f"{ran}, and did not get through: {run['error']}"
+    if run["stopped_at"]:
+        return f"{ran}, and came to {run['stopped_at']} without asking anyone. A resume would call that for real."
+    return f"{ran}, and {'finished' if run['outcome'] == 'finished' else 'paused for a person'}."
 
 
 class GetStatus(Struct, kw_only=True):

@@ -112,7 +112,7 @@ def list_threads(
     selection = Selection(status, graph, node, metadata, since, until, q, group, sort, ran, tool, argument, check, mark)
     threads, following = thread_list.page(standing.index, selection, after, limit, standing.within)
     return {
-        "threads": [documents.thread_json(thread) | thread.details for thread in threads],
+        "threads": [documents.thread_json(t) | t.details | {"summary": t.summary or None} for t in threads],
         "next": following or None,
         "source": schemas.SourceReply.of(standing),
     }

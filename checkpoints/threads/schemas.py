@@ -128,6 +128,7 @@ class ThreadSummaryReply(Reply):
     updated_at: str = Field(json_schema_extra={"format": "date-time"})
     node: str | None
     graph: str | None
+    summary: str | None = Field(description="The error or the question at which it stands, once it is examined.")
     request: str | None = Field(None, description="What the user first asked for.")
     tools: list[str] | None = None
     findings: list[ThreadCheckReply] | None = None

@@ -22,7 +22,7 @@ CHECK = "def right(state):\n    assert state['result'] == 42, f\"it is {state['r
 PRICED = """
     from rates import RATE
     def price(state):
-        return {"result": int(chat().invoke(state["text"]).content) * RATE}
+        return {"messages": [reply := chat().invoke(state["text"])], "result": int(reply.content) * RATE}
     graph = chain(price)
 """
 SETTINGS = """
@@ -103,6 +103,18 @@ def test_a_commit_that_makes_the_thread_crash_is_blamed_and_a_changed_prompt_is_
     workshop.commit(hours_ago=-1)
     found = bisect(workshop, commits=f"{crash}..")
     assert (found["culprit"], found["trials"][1]["verdict"]) == (None, "undecided")
+
+
+@pytest.mark.full
+def test_changed_code_that_could_not_run_is_undecided(workshop):
+    history(workshop, 2, {2: "RATE = 200"})
+    workshop.change('"messages": [reply := chat().invoke(state["text"])], ', "")
+    workshop.change("int(reply.content)", "len(effect()) * 7")
+    workshop.commit()
+    workshop.record().file("rates.py", "RATE = 2")
+    workshop.commit(hours_ago=-1)
+    found = bisect(workshop, commits="HEAD~1..HEAD")
+    assert (found["culprit"], [trial["verdict"] for trial in found["trials"]]) == (None, ["bad", "undecided"])
 
 
 def two_orders(workshop, count=64):
@@ -211,7 +223,7 @@ def test_a_wrong_question_is_refused_before_any_fork(workshop, site):
         "nothing to take": {"like": "t"},
         "as OLD..NEW": {"commits": "HEAD"},
         "no commit 'v9'": {"commits": "v9..HEAD"},
-        "does not come before": {"commits": "HEAD..HEAD"},
+        "the same commit": {"commits": "HEAD..HEAD"},
         "Choose a step": {"like": "good", "at": "2"},
     }
     for words, asked in refusals.items():

@@ -250,3 +250,23 @@ def test_a_connection_from_native_code_is_no_error_of_the_agents(workshop, call)
     assert unedited["values"]["result"] == "found lamps"
     assert edited["state"] == "needs_answer"
     assert "connect from native code" in edited["asks"][0]["why"]
+
+
+@pytest.mark.full
+def test_a_fork_does_not_see_the_sockets_of_another_that_runs_beside_it(workshop, installation):
+    workshop.write("""
+        import ctypes
+        def search(state):
+            for _ in range(300):
+                state["text"] == "dial" and ctypes.CDLL(None).socket(2, 1, 0)
+                time.sleep(0.01)
+            return {"result": state["text"]}
+        graph = chain(search)
+    """).record("lamps")
+    with installation.serving("serve", workshop.store, "--project", workshop.folder) as served:
+        api = served.api()
+        asked = [
+            {"source": "default", "thread_id": "t", "at": "0", "set": {"text": text}} for text in ("dial", "chairs")
+        ]
+        dialling, quiet = (api.settled("forks", fork) for fork in [api.post("forks", 201, **body) for body in asked])
+    assert (dialling["steps"][0]["blocked"], quiet["steps"][0]["blocked"]) == (["connect from native code"], [])

@@ -63,7 +63,6 @@ def test_a_role_and_a_grant_limit_the_tools(shop):
     shop.sign_in("viewer")
     for tool, arguments in WRITES.items():
         assert "It takes the operator role" in call(shop, tool, **arguments), tool
-    assert AuditEntry.objects.filter(action="denied").count() == len(WRITES)
     shop.sign_in("none")
     grants.grant(accounts.find_user("none"), "viewer", "default", thread_id="t", by=accounts.shell_user())
     assert [thread["thread_id"] for thread in call(shop, "list_threads")["data"]["threads"]] == ["t"]

@@ -80,3 +80,8 @@ def test_a_bisection_runs_on_the_workers(demo):
     asked = {"thread_id": "support-1006", "like": "support-1008", "check": "checks.py:has_risk", "at": 3}
     found = mcp.waited("bisection", mcp.call("bisect", **asked))
     assert found["data"]["culprit"]["paths"] == ["customer.earlier_refunds"]
+
+
+def test_a_refusal_is_audited(demo):
+    assert "operator role" in Mcp(demo.url, demo.api("viewer").token).refusal("replay")
+    assert [entry["attempt"] for entry in demo.api().get("audit", action="denied")] == ["use /mcp"]

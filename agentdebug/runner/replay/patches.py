@@ -11,6 +11,7 @@ from typing import Any
 
 from langchain_core.language_models import BaseChatModel
 from langchain_core.outputs import ChatGeneration, ChatResult
+from langchain_core.runnables.config import ContextThreadPoolExecutor
 from langchain_core.tools import BaseTool
 from langgraph.pregel import _runner
 
@@ -37,6 +38,7 @@ class Interceptor:
         self._patch_tasks()
         self._patch_models()
         self._patch_tools()
+        _finish_parallel_calls()
         model_clients.install(self._http)
         sys.stdout, sys.stderr = _Tee(sys.stdout), _Tee(sys.stderr)
 
@@ -187,6 +189,29 @@ class _Tee:
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._stream, name)
+
+
+def _finish_parallel_calls() -> None:
+    """Lets every call of a batch run, although one stops. Otherwise a race decides which calls a pass gets to see."""
+    start = ContextThreadPoolExecutor.map
+
+    def map_(pool: Any, work: Any, *batches: Any, **options: Any) -> Iterator[Any]:
+        def caught(*arguments: Any) -> tuple[Any, BaseException | None]:
+            try:
+                return work(*arguments), None
+            except BaseException as error:
+                return None, error
+
+        def results(outcomes: Iterator[tuple[Any, BaseException | None]]) -> Iterator[Any]:
+            for result, error in outcomes:
+                if error:
+                    list(outcomes)
+                    raise error
+                yield result
+
+        return results(start(pool, caught, *batches, **options))
+
+    ContextThreadPoolExecutor.map = map_  # type: ignore[method-assign,assignment]
 
 
 def _original(owner: Any, name: str) -> Any:

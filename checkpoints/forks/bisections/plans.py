@@ -52,6 +52,8 @@ def of_commits(project: Project, span: str, starts: list[Step]) -> Plan:
         raise BadInput(f"The project {project.folder} is not in a git repository, so it has no commits to try.")
     repository = Repository(project.root)
     old, new = (_commit(repository, name) for name in (first, last or "HEAD"))
+    if old == new:
+        raise BadInput(f"{first} and {last or 'HEAD'} are the same commit, so none lies between them.")
     commits = repository.between(old, new, MAX_COMMITS + 1)
     if len(commits) > MAX_COMMITS:
         raise BadInput(f"{span} has more than {MAX_COMMITS:,} commits. Name a later OLD.")

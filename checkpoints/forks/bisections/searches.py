@@ -96,7 +96,7 @@ def among_values(verdicts: Verdicts, starts: Sequence[Mapping[str, Any]]) -> Con
             cure = search.fewest(cure)
             paths = [start["paths"][index] for index in cure]
             names = ", ".join(f"`{path}`" for path in paths)
-            text = f"Taking {names} from the good thread at step {start['step']} cures this one."
+            text = f"Taking {names} from the good thread at step {start['step']} makes the check pass."
             doubt = " Some forks without one of them are undecided, so fewer may do." * search.has_doubts(cure)
             return Conclusion(text + doubt, {"paths": paths, "step": start["step"]}, Probe(number, values=cure))
     if not goes_wrong:

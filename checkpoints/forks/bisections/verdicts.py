@@ -73,7 +73,8 @@ def judged(fork: Fork | None, recorded: dict[str, Any], bad_errors: set[str], ch
     # Changed code that could not run was answered from the recording, which may be all that gave this verdict.
     if fork.commit and unverified and (objection is None) == (recorded["objection"] is None):
         return "undecided", unverified[0]
-    return ("good", "The check passes.") if objection is None else ("bad", objection)
+    still = f" It waits at `{mask_text(head.next[0])}`, as the thread does." if head.next else ""
+    return ("good", f"The check passes.{still}") if objection is None else ("bad", objection)
 
 
 def _unanswered(fork: Fork) -> str:

@@ -5,6 +5,7 @@ from functools import cache
 from itertools import accumulate, takewhile
 from typing import Any
 
+from agentdebug.config import SANDBOX_SOURCE
 from agentdebug.core.errors import BadInput
 from agentdebug.masking import mask_text
 from agentdebug.sdk.tables import Operation
@@ -59,6 +60,8 @@ def story(
 
 def _about(case: Case, source: str, recorded: Sequence[Operation], step: Ref | None, room: int) -> dict[str, Any]:
     findings = [finding for finding in diagnose(case) if step in (None, finding.at)]
+    if source == SANDBOX_SOURCE:  # a fork that waits for an answer has no worker to be missed
+        findings = [finding for finding in findings if finding.check != "stalled"]
     made_from = step and (found := case.step_at(step)) and found.header.parent_id
     recorded = [
         op for op in recorded if not step or op.checkpoint_id in (made_from, case.head.id == step.id and step.id)

@@ -38,8 +38,7 @@ def steady_result(attempt: Attempt) -> "Steps[str | None]":
         scope = scopes.Scope(stops_at=scopes.ANYTHING, skips_sleep=True, clock=clock, chance=chance)
         trial = Attempt(attempt.answerer, attempt.task, attempt.position, attempt.path, scope=scope, trial=True)
         yield trial
-        while trial.undo:
-            trial.undo.pop()()
+        trial.take_back()
         if scope.blocked or trial.stopped:
             return CANNOT_RUN
         found.add(digest(origins.without_roots(repr(plain([trial.result, repr(trial.error)])))))
