@@ -123,7 +123,8 @@ def trace(source: str, thread: str, step: str, path: str, reveal: bool, as_json:
         return output.document(found)
     heading = None
     for entry in found:
-        if heading != (heading := f"Step {entry['step']}: {entry['tool'] or entry['stands_in']}"):
+        inside = " of a subgraph" if entry["namespace"] else ""
+        if heading != (heading := f"Step {entry['step']}{inside}: {entry['tool'] or entry['stands_in']}"):
             output.say(heading)
         origin = "" if entry.get("is_source") else f" comes from {entry['comes_from']}"
         output.say(f"  {entry['path']} = {shortened(line(entry['value']), 100)}{origin}")

@@ -9,22 +9,24 @@ from checkpoints.doctor import texts
 from checkpoints.doctor.answers import is_rejection
 from checkpoints.doctor.case import Case
 from checkpoints.history.due_tasks import START
-from checkpoints.history.messages import messages_in, text_of
+from checkpoints.history.messages import as_message, messages_within, text_of
 from checkpoints.history.steps import RESUME, Step, Task
+from checkpoints.history.storage.decoder import MAX_VALUE_BYTES
 from checkpoints.history.storage.rows import Ref
 from checkpoints.history.subgraphs import enclosing
 from checkpoints.history.tracks import RETURNED
 from checkpoints.history.transcripts import Arrival, Exchange, Transcript, identity
-from checkpoints.history.values import Path, Value, same
+from checkpoints.history.values import Path, Value, children, same
 
 Kind: TypeAlias = Literal["user", "system", "note", "reply", "call", "result", "write", "question", "answer", "error"]
 """A `note` is a message that a node wrote in the user's role, such as a summary or the task for a subagent."""
 
 Moment: TypeAlias = tuple[int, ...]
-"""A step's place among the root's steps, and then among those of each subgraph that it is inside."""
+"""A step's place among the root's steps. For each subgraph that it is inside, the run's number and its place follow."""
 
 _KINDS: dict[str, Kind] = {"system": "system", "ai": "reply", "tool": "result"}
 _BEFORE_ITS_SUBGRAPHS, _AFTER_ITS_SUBGRAPHS = -1, 2**62
+_LONGEST_VECTOR = 200
 
 
 class Event(Struct, eq=False, gc=False):
@@ -57,8 +59,10 @@ class Events:
     def __init__(self, case: Case) -> None:
         self.case = case
         self._moments: dict[Ref, Moment] = {}
-        for transcript in sorted(case.transcripts, key=lambda each: each.track.depth):
-            self._place(transcript)
+        runs = sorted(case.transcripts, key=lambda each: (each.track.depth, each.track.lineage[0].id))
+        for number, transcript in enumerate(runs):
+            self._place(transcript, number)
+        self._given = list(self._of_entrypoint())
         # The messages of a subgraph reach the outer state only at its end, and so after what it made of them.
         self._made_inside: dict[Hashable, Moment] = {
             identity(arrival.message): self._moments[arrival.step.header.ref]
@@ -67,6 +71,7 @@ class Events:
             if arrival.passed_on and not arrival.given
         }
         found = [event for each in case.transcripts for event in (*self._messages(each), *self._beside(each))]
+        found[:0] = self._given
         self.all = list(_without_repeats(sorted(found, key=lambda event: event.moment)))
         for number, event in enumerate(self.all):
             event.number = number
@@ -84,12 +89,25 @@ class Events:
         """Returns the events of a step, with those of the subgraphs that made it."""
         return [event for event in self.all if ref in (event.ref, self.outer_step(event).header.ref)]
 
-    def _place(self, transcript: Transcript) -> None:
+    def _place(self, transcript: Transcript, run: int) -> None:
         outer: Moment = (len(self.case.lineage) - 1,) if transcript.track.ns else ()
         for position, step in enumerate(transcript.track.lineage):
             callers = [self._moments[ref] for ref in enclosing(step.header) if ref in self._moments]
             outer = callers[-1] if callers else outer
-            self._moments[step.header.ref] = (*outer, position)
+            self._moments[step.header.ref] = (*outer, run, position) if outer else (position,)
+
+    def _of_entrypoint(self) -> Iterator[Event]:
+        """Yields the input of the functional API, which no node writes into the state."""
+        reader = self.case.reader
+        inputs = (s for s in self.case.lineage if s.header.source == "input" and s.next not in ([], [START]))
+        for step in inputs:
+            bodies = list(reader.rows.bodies([step.header.ref]))
+            reader.rows.fill([(body, START) for body in bodies], MAX_VALUE_BYTES)
+            for value in (reader.decoder.value(body.cells[START]) for body in bodies if START in body.cells):
+                where = self._moments[step.header.ref], step, START
+                said = [message for message in messages_within("messages", value) if message["$message"] == "human"]
+                yield from (Event("user", *where, text_of(message)) for message in said)
+                yield from [] if said and _is_all_messages(value) else [Event("write", *where, value)]
 
     def _messages(self, transcript: Transcript) -> Iterator[Event]:
         made: dict[Arrival, list[Exchange]] = {}
@@ -97,6 +115,8 @@ class Events:
             made.setdefault(exchange.asked, []).append(exchange)
         answered = {result: exchange for exchange in transcript.exchanges for result in exchange.results}
         for arrival in (arrival for arrival in transcript.arrivals if not arrival.passed_on):
+            if arrival.role == "human" and any(text_of(arrival.message) == event.value for event in self._given):
+                continue
             moment = self._moments[arrival.step.header.ref]
             if self._made_inside and not arrival.given:
                 moment = min(moment, self._made_inside.get(identity(arrival.message), moment))
@@ -130,8 +150,8 @@ class Events:
             writes = transcript.track.writes(parent, skipped)
             found = [(task, (write.channel,), reader.decoder.value(write.blob)) for task, write in writes]
         for task, path, value in found:
-            if path[0] not in skipped and not messages_in("", value):
-                yield task, () if path == (RETURNED,) else path, value
+            if path[0] not in skipped and not _is_all_messages(value):
+                yield task, () if path in ((RETURNED,), ("__end__",)) else path, value
 
     def _of_tasks(self, transcript: Transcript, step: Step) -> Iterator[Event]:
         """Yields what the step's tasks asked, were answered and raised. A caller's repeat of it is left out."""
@@ -154,6 +174,31 @@ class Events:
             each for track in self.case.tracks if track.ns in namespaces for it in track.lineage for each in it.tasks
         )
         return any(each.questions or each.error is not None for each in inner)
+
+
+def parts_beside_messages(value: Value) -> Iterator[tuple[Path, Value]]:
+    """Yields the leaves of a written value. Messages are events of their own, and a vector has nothing to trace."""
+    stack: list[tuple[Path, Value]] = [((), value)]
+    while stack:
+        path, item = stack.pop()
+        is_vector = type(item) is list and len(item) > _LONGEST_VECTOR and type(item[0]) is float
+        if is_vector or as_message(item, loosely=False):
+            continue
+        if (parts := children(item)) is None:
+            yield path, item
+        stack += [((*path, key), part) for key, part in reversed(parts or ())]
+
+
+def _is_all_messages(value: Value) -> bool:
+    return bool(messages_within("", value)) and not any(parts_beside_messages(value))
+
+
+def are_side_by_side(left: Event, right: Event) -> bool:
+    """Tells whether two events lie in different runs of one step, which know nothing of each other."""
+    for depth, (ours, theirs) in enumerate(zip(left.moment, right.moment, strict=False)):
+        if ours != theirs:
+            return depth % 2 == 1 and not {ours, theirs} & {_BEFORE_ITS_SUBGRAPHS, _AFTER_ITS_SUBGRAPHS}
+    return False
 
 
 def _without_repeats(events: list[Event]) -> Iterator[Event]:

@@ -7,12 +7,12 @@ from functools import cached_property
 from itertools import islice
 from typing import Literal, NamedTuple, TypeAlias
 
-from checkpoints.causes.events import Event, Events, has_failed
+from checkpoints.causes.events import Event, Events, are_side_by_side, has_failed, parts_beside_messages
 from checkpoints.causes.places import Places
 from checkpoints.history.paths import MISSING
 from checkpoints.history.queries.summaries import line
 from checkpoints.history.spellings import Span, Text, Wanted, kind_of, parts_of
-from checkpoints.history.values import Path, Value, children, form_of, is_message, leaves, name_in, without_types
+from checkpoints.history.values import Path, Value, form_of, leaves, name_in, without_types
 
 Kind: TypeAlias = Literal["user", "system", "tool", "state", "model"]
 """Who had the value. What the `model` said is never an origin, since it has to have come from somewhere itself."""
@@ -32,7 +32,6 @@ _KINDS: dict[str, Kind] = {
 }
 _NO_TEXT = ("$bytes", "$masked", "$opaque", "$ndarray")
 _AROUND = 60  # characters of an excerpt on each side
-_LONGEST_VECTOR = 200
 
 
 class Mention(NamedTuple):
@@ -112,18 +111,7 @@ def _as_text(leaf: Value) -> str:
 
 
 def _parts_of(event: Event, value: Value) -> Iterator[tuple[Path, Value]]:
-    """Yields the leaves of an event's value. Messages are events of their own, and a vector has nothing to trace."""
-    if event.kind != "write":
-        yield from leaves(value)
-        return
-    stack: list[tuple[Path, Value]] = [((), value)]
-    while stack:
-        path, item = stack.pop()
-        if is_message(item) or (type(item) is list and len(item) > _LONGEST_VECTOR and type(item[0]) is float):
-            continue
-        if (parts := children(item)) is None:
-            yield path, item
-        stack += [((*path, key), part) for key, part in reversed(parts or ())]
+    return parts_beside_messages(value) if event.kind == "write" else leaves(value)
 
 
 class Tracer:
@@ -259,8 +247,5 @@ class _Search:
 
 
 def _could_see(event: Event, earlier: Event) -> bool:
-    """Tells whether one event can have taken a value from another. Runs side by side know nothing of each other."""
-    ours, theirs = event.ref.ns, earlier.ref.ns
-    if event.kind == "call" and earlier.arrival is event.arrival:
-        return False
-    return ours.startswith(theirs) or theirs.startswith(ours) or event.moment[0] != earlier.moment[0]
+    """Tells whether one event can have taken a value from another. The parts of one reply are made together."""
+    return not (event.arrival and earlier.arrival is event.arrival) and not are_side_by_side(event, earlier)

@@ -5,12 +5,14 @@ import operator
 from typing import Annotated, Any, TypedDict
 
 import pytest
-from langchain_core.messages import RemoveMessage
+from langchain_core.messages import HumanMessage, RemoveMessage
+from langgraph.func import entrypoint
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import Command, interrupt
 
 from checkpoints.history.paths import lookup, parse_path
 from tests.support.chats import exchange, reply, scripted
+from tests.support.orders import saver_at
 
 
 def origins(site, thread="t", **query):
@@ -149,3 +151,23 @@ def test_only_the_node_that_wrote_a_path_is_blamed(site, chats):
         *(["price"], ["stock"], ["tax"], ["stock"], ["tax"]),
         *(["price", "stock", "tax"], ["__start__"]),
     ]
+
+
+def test_subagents_that_run_side_by_side_take_nothing_from_each_other(site, chats):
+    def delegate(_):
+        for messages in (exchange("find", "It is K-300."), [*exchange("think"), *exchange("open", key="K-300")]):
+            scripted(messages).compile().invoke({"messages": ["Go"]})
+
+    builder = StateGraph(MessagesState).add_node(delegate).add_edge(START, "delegate")
+    site.serve(chats.run(builder, {"messages": ["Hi"]}).url)
+    assert origins(site) == {"open.key": []}
+
+
+def test_the_input_of_an_entrypoint_is_an_origin(site, chats):
+    with saver_at(chats.url) as saver:
+        agent = entrypoint(checkpointer=saver)(lambda given: {"messages": exchange("pay", order="A-17", who="cus_1")})
+        agent.invoke(
+            {"messages": [HumanMessage("Pay A-17")], "customer": "cus_1"}, {"configurable": {"thread_id": "t"}}
+        )
+    site.serve(chats.url)
+    assert origins(site) == {"pay.order": [(-1, "user", "")], "pay.who": [(-1, "state", "")]}

@@ -150,7 +150,7 @@ def _text_of(case: Case, event: Event, limit: int) -> str:
     if event.kind == "call":
         return call_line({"name": case.said(event.tool), "args": shown})
     if event.kind == "write":
-        return f"{phrases.label(case, event.path) or 'its result'} = {line(shown)}"
+        return f"{phrases.label(case, event.path) or ('it' if is_input(event) else 'its result')} = {line(shown)}"
     if event.kind == "question":
         return question_line(shown)
     return shown if type(shown) is str and event.kind != "answer" else line(shown)

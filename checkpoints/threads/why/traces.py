@@ -129,8 +129,8 @@ class Traces:
 
     def _mention(self, found: Mention) -> dict[str, Any]:
         before, written, after = found.excerpt
-        if found.event.kind == "call" and found.inner:
-            before = f"{phrases.label(self.case, found.inner)}={before}"
+        if name := phrases.label(self.case, (*(found.event.path if found.event.kind == "write" else ()), *found.inner)):
+            before = f"{name} = {before}"
         return {
             **_step(found.event),
             "kind": found.kind,
@@ -141,7 +141,7 @@ class Traces:
 
     def _call(self, call: Event, argument: Traced | None = None) -> dict[str, Any]:
         if argument:
-            excerpt = [f"{phrases.label(self.case, argument.inner)}=", self.case.shown(argument.value), ""]
+            excerpt = [f"{phrases.label(self.case, argument.inner)} = ", self.case.shown(argument.value), ""]
         else:
             excerpt = [phrases.call(self.case, call.tool, call.value), "", ""]
         path = phrases.label(self.case, self.tracer.places.of(call, argument.inner if argument else ()))
