@@ -10,7 +10,7 @@ from tests.benchmarks.measuring import Result, reported, side_by_side, within
 from tests.support.chats import Chats, exchange, reply
 from tests.support.dashboard import Installation
 
-TARGET, MESSAGES, GOOD_THREADS = 3, 200, 3
+TARGET, MESSAGES, GOOD_THREADS = 3, 200, 6  # as many as are ever compared
 TAU_EFFECTS = ["book_*", "cancel_*", "update_*", "send_*"]
 _ID = re.compile(r"(_id|flight_number)$")
 

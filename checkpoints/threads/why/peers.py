@@ -23,7 +23,7 @@ from checkpoints.threads.index.selection import Selection
 from checkpoints.threads.index.thread_list import ListedThread
 from checkpoints.threads.models import Mark, MarkVerdict
 
-MAX_PEERS = 8
+MAX_PEERS = 6  # each is read whole
 _CANDIDATES = 300  # the newest good threads, among which similar ones are looked for
 _IDENTIFIERS = 3
 _HEADS_AT_ONCE = 500
