@@ -103,7 +103,10 @@ class Traces:
 
     def _with_uses(self, traced: Traced, place: Path = ()) -> dict[str, Any]:
         event = traced.event
-        entry = self.entry(traced, place) | {"stands_in": phrases.source_of(self.case, event), "is_source": False}
+        entry: dict[str, Any] = self.entry(traced, place) | {
+            "stands_in": phrases.source_of(self.case, event),
+            "is_source": False,
+        }
         if event.kind not in ("call", "write") or (is_input(event) and not traced.origins):
             where = f"{entry['stands_in']} at {phrases.step_of(event)}"
             entry |= {"is_source": True, "from_nowhere": False, "comes_from": where}
