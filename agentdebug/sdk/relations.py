@@ -60,15 +60,16 @@ def _across_steps(earlier: CallPlace, now: CallPlace, theirs: Level, ours: Level
         if not child.parent_id:
             return Relation.FORGOTTEN
         child = run.saved(ours.ns, child.parent_id)
-    return _by_child(child, theirs, run) if child else Relation.UNCLEAR_IF_EQUAL  # the way there was pruned
+    return _by_child(child, earlier, theirs, run) if child else Relation.UNCLEAR_IF_EQUAL  # the way there was pruned
 
 
-def _by_child(child: SavedCheckpoint, theirs: Level, run: GraphRun) -> Relation:
+def _by_child(child: SavedCheckpoint, earlier: CallPlace, theirs: Level, run: GraphRun) -> Relation:
     """Returns the relation by how the thread left the earlier call's checkpoint: by a step, an edit or a repair."""
     source = child.metadata.get("source")
     if source == "loop":
         return Relation.BEFORE
-    if theirs.task_id in str(child.metadata.get("agentdebug_absorbs", "")).split(","):
+    absorbed = str(child.metadata.get("agentdebug_absorbs", "")).split(",")
+    if any(level.task_id in absorbed for level in earlier.levels):  # its node's task, or a `@task` inside that
         return Relation.ABSORBED
     if source == "update" and "agentdebug_repair" not in child.metadata:
         anchor = run.saved(theirs.ns, theirs.checkpoint_id)

@@ -27,18 +27,26 @@ class Editor:
         self._saver = saver
         place = {"checkpoint_ns": ns, **({"checkpoint_id": checkpoint_id} if checkpoint_id else {})}
         self._latest = {**config, "configurable": {**config["configurable"], **place}}
-        self.graph: Any = _graph_of(root, ns) or (self._called_graph(root) if through_tools else None)
-        if self.graph is None:
+        named = _graph_of(root, ns)
+        fitting = [named] if named else self._called_graphs(root) if through_tools else []
+        if not fitting:
             raise Refusal(
-                f"The subgraph under {_path_of(ns)!r} is called from a tool, so its state cannot be edited."
-                " Edit the step that calls the tool instead."
+                f"The subgraph under {_path_of(ns)!r} is called from a tool, and its graph was not found, so its state"
+                " cannot be edited. Edit the step that calls the tool instead."
             )
+        self.graph: Any = fitting[0]
+        self.lookalikes: list[Any] = fitting[1:]  # the other graphs that could have written the checkpoint
 
-    def _called_graph(self, root: Any) -> Any:
-        """Finds the graph that has this checkpoint's nodes and keys, among all that the project's code reaches."""
-        saved = self.saved().checkpoint
-        used = {*saved["channel_versions"], *saved["versions_seen"]} - {"__input__", "__interrupt__"}
-        return next((g for g in reach_of(root).graphs[::-1] if used <= {*g.channels, *g.nodes}), None)
+    def _called_graphs(self, root: Any) -> list[Any]:
+        """Finds the graphs that have this checkpoint's nodes and keys, among all that the project's code reaches."""
+        saved = self.saved()
+        used = {*saved.checkpoint["channel_versions"], *saved.checkpoint["versions_seen"]}
+        used -= {"__input__", "__interrupt__"}
+        reached = {id(getattr(graph, "builder", graph)): graph for graph in reach_of(root).graphs[::-1]}
+        fitting = [graph for graph in reached.values() if used <= {*graph.channels, *graph.nodes}]
+        # A supervisor often has the same nodes as its subagents, and one without a name inherits the supervisor's.
+        others = [graph for graph in fitting if graph.nodes != root.nodes]
+        return [graph for graph in others if graph.name == saved.metadata.get("lc_agent_name")] or others or fitting
 
     def _own(self, config: Any) -> Any:
         """Adds our saver to a config, so that LangGraph does not look the subgraph up from the root."""

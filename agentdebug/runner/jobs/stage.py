@@ -14,6 +14,7 @@ from ..graphs.loader import Agent
 from ..graphs.ownership import must_be_the_threads_own
 from ..graphs.references import attribute
 from ..graphs.saver import RowSaver, no_rows
+from ..graphs.task_calls import Call, calls_in
 from ..protocol import received
 from ..protocol.results import StageResult
 from ..protocol.rows import JsonObject, Rows, WriteRow, packed
@@ -41,10 +42,14 @@ class _Staging:
         self._work: dict[str, list[WriteRow]] = {task.id: [] for task in self._tasks}
         for row in self._saver.write_rows(self._ns, self._base_id):
             self._work.setdefault(row["task_id"], []).append(row)
+        planned = {NULL_TASK, *(task.id for task in self._tasks)}
+        self._unplanned = {id_: rows[0]["task_path"] for id_, rows in self._work.items() if id_ not in planned}
+        self._calls = calls_in(self._agent.graph, self._editor.saved(), self._tasks, self._unplanned)
 
     def _copy(self, rows: Rows, checkpoint_id: str = "") -> tuple[RowSaver, Editor]:
         saver, config = RowSaver(self._job, rows, self._agent.serde), self._agent.config(self._job["thread_id"])
-        return saver, Editor(self._agent.on(saver), saver, config, self._ns, checkpoint_id or self._base_id)
+        at = checkpoint_id or self._base_id
+        return saver, Editor(self._agent.on(saver), saver, config, self._ns, at, through_tools=True)
 
     def _draft(self, values: dict[str, Any]) -> tuple[RowSaver, Editor]:
         """Returns a copy of the parent checkpoint with the new values, and without what its tasks wrote."""
@@ -59,7 +64,8 @@ class _Staging:
         base, before = editor.saved(), editor.snapshot().values
         changed = _migrated(editor, job["migration"]) if job["migration"] else editor.new_values(job["edits"])
         values, decided = {**editor.settled_values(), **changed}, {*job["decided"], *changed}
-        results = self._results()
+        self._must_know_the_graph({*base.checkpoint["channel_versions"], *values})
+        results, unfinished = self._results(), [task for task in self._tasks if not _output(self._work[task.id])]
         stand_ins = self._stand_in(values, decided)
         for task in (task for task in self._tasks if task not in stand_ins and _output(self._work[task.id])):
             # A result that is still pending would undo the edit, or clash with it.
@@ -87,10 +93,10 @@ class _Staging:
                 draft.route_as(self._node, goto=job["goto"])
                 carried = [task for task in carried if task.path[0] != "__pregel_push"]
             checkpoint, values = draft.saved().checkpoint, draft.settled_values()
-        elif self._tasks and self._work.keys() - {task.id for task in self._tasks} - {NULL_TASK}:
+        elif self._tasks and any(_output(self._work[id_]) for id_ in self._unplanned.keys() - self._calls.keys()):
             raise Refusal(
-                "This step holds results of @task calls or error handlers, which a new checkpoint would lose."
-                " Let the step finish, or rewind to an earlier one."
+                "This step holds the result of an error handler, or of a @task that today's code does not name."
+                " A new checkpoint would lose it. Let the step finish, or rewind to an earlier one."
             )
 
         made = {
@@ -102,21 +108,42 @@ class _Staging:
         self._saver.emit = partial(_append, staged)
         checkpoint = {**editor.with_values(checkpoint, values), **made}
         self._saver.put(base.config, checkpoint, without_counters(self._metadata(base), values), {})
-        after = self._copy(self._saver.rows(), job["checkpoint_id"])[1].snapshot()
+        repaired = self._copy(self._saver.rows(), job["checkpoint_id"])[1]
+        after = repaired.snapshot()
         successors = {(task.name, task.path): task for task in after.tasks}
         moved = [task for task in carried if (task.name, task.path) in successors]
         for task in moved:
-            self._saver.add(writes=self._carried(self._work[task.id], successors[task.name, task.path]))
+            self._carry(task, successors[task.name, task.path], repaired.saved())
+        absorbed = [task for task in finished if stand_ins or task in moved]
+        done = {id_: call.task for id_, call in self._calls.items() if _output(self._work[id_])}
+        due = [(task.name, task.path) for task in after.tasks]
+        dropped = [task for task in unfinished if task in stand_ins or (task.name, task.path) not in due]
         return {
             "graph": self._agent.name,
             "rows": staged,
             "next": [task.name for task in after.tasks],
-            "absorbs": [task.id for task in finished if stand_ins or task in moved],
+            "absorbs": [*(t.id for t in absorbed), *(id_ for id_, t in done.items() if t in (*absorbed, *moved))],
             "replaced": [task.id for task in stand_ins],
             "overruled": overruled,
             "breakpoints": [task.name for task in after.tasks if task.name in pauses_of(editor.graph)["before"]],
+            "skipped": list(dict.fromkeys(task.name for task in dropped if self._runs_a_subgraph(task))),
             **validation(editor.graph, before, after.values, [] if self._ns else job["invariants"]),
         }
+
+    def _must_know_the_graph(self, keys: set[str]) -> None:
+        """Refuses a subagent's repair if several graphs fit its checkpoint, and the choice could matter."""
+        nodes = [task.name for task in self._tasks]
+        for other in self._editor.lookalikes:
+            if self._node or _wiring(other, keys, nodes) != _wiring(self._editor.graph, keys, nodes):
+                raise Refusal(
+                    "Several graphs of the project fit this subagent's checkpoint, and the repair depends on which one"
+                    " wrote it. Repair the step that calls the tool instead."
+                )
+
+    def _runs_a_subgraph(self, task: Any) -> bool:
+        return bool(self._editor.graph.nodes[task.name].subgraphs) or any(
+            task.id in ns for ns in self._saver.checkpoints
+        )
 
     def _results(self) -> list[tuple[str, str]]:
         """Returns a pair of a task and a key for each pending write to the state."""
@@ -173,22 +200,39 @@ class _Staging:
             **packed(self._saver.serde.dumps_typed(None)),
         }
 
-    def _carried(self, rows: list[WriteRow], task: Any) -> list[WriteRow]:
-        """Returns a task's rows under the id that the task has on the new checkpoint.
+    def _carry(self, task: Any, successor: Any, saved: Any) -> None:
+        """Stores the rows of a task and of its `@task` calls, under the ids that they have on the new checkpoint."""
+        calls = [Call(task, ()), *(call for call in self._calls.values() if call.task is task)]
+        base = self._editor.saved()
+        moves = [(call.place_in(base, task.id), call.place_in(saved, successor.id)) for call in calls]
+        asked_in = {old.ns: new.ns for old, new in moves}
+        for old, new in moves:
+            rows = self._work[old.id] if old.id == task.id else _output(self._work[old.id]) or self._work[old.id]
+            rows = [{**row, "checkpoint_id": self._job["checkpoint_id"], "task_id": new.id} for row in rows]
+            self._saver.add(writes=self._carried(rows, new.ns, asked_in))
 
-        Finished work and open questions move. Answers do not: they were given about the old state.
+    def _carried(self, rows: list[WriteRow], ns: str, asked_in: dict[str, str]) -> list[WriteRow]:
+        """Returns the rows that move: finished work and open questions. Answers were given about the old state.
+
+        A question's id comes from the namespace that it was asked in. `asked_in` has the new one for each old one.
         """
-        rows = [{**row, "checkpoint_id": self._job["checkpoint_id"], "task_id": task.id} for row in rows]
         if _output(rows):
             return rows
         if {row["channel"] for row in rows} != {"__interrupt__"}:
             return []
-        asked_in = "|".join(filter(None, [self._ns, f"{task.name}:{task.id}"]))
-        questions = [
-            dataclasses.replace(question, id=type(question).from_ns(None, asked_in).id)
-            for question in self._saver.load(rows[0])
-        ]
+        questions = []
+        for question in self._saver.load(rows[0]):
+            from_ns = partial(type(question).from_ns, None)
+            now = next((new for old, new in asked_in.items() if from_ns(old).id == question.id), ns)
+            questions.append(dataclasses.replace(question, id=from_ns(now).id))
         return [{**rows[0], **packed(self._saver.serde.dumps_typed(questions))}]
+
+
+def _wiring(graph: Any, keys: set[str], nodes: list[str]) -> list[Any]:
+    """Returns all of a graph that a change of values depends on: how it stores these keys, and starts these nodes."""
+    channels = [graph.channels.get(key) for key in sorted(keys)]
+    stored = [(type(channel), getattr(channel, "reducer", None)) for channel in channels]
+    return [*stored, *(sorted(getattr(graph.nodes.get(node), "triggers", ())) for node in nodes)]
 
 
 def _append(rows: Rows, more: Rows) -> None:

@@ -178,6 +178,7 @@ class StageResult(Validation):
     replaced: list[str]  # the tasks that the repair takes the place of
     overruled: Sequence[Sequence[str]]  # a task and a state key, for each pending result that is dropped
     breakpoints: list[str]
+    skipped: list[str]  # the nodes whose subgraphs have not finished, and would not run on
 
 
 class ContextSchema(TypedDict):

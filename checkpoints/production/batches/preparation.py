@@ -46,6 +46,8 @@ def _propose_member(batch: Batch, member: Member, claim: Claim) -> None:
             )
         else:
             asked = {"values": {}, **{_REPAIR_KEYS[key]: value for key, value in batch.request.items()}}
+            # A fix names its own step, and a migration is written for the thread's own state.
+            asked["inward"] = not batch.request.keys() & {"fix", "migration"}
             member.repair = record or proposals.propose(batch.source, member.thread_id, **asked, **common)
     except Unavailable:
         raise

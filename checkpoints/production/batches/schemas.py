@@ -7,9 +7,10 @@ from pydantic import Field
 
 from agentdebug.approvals import review
 from agentdebug.approvals.schemas import ProposalReply
-from agentdebug.masking import mask_text
+from agentdebug.masking import mask, mask_text
 from agentdebug.web.schemas import Body, Offset, Reply
 from checkpoints.production.batches import lifecycle as batches
+from checkpoints.production.common.schemas import Texts
 from checkpoints.production.models import Batch
 
 
@@ -47,6 +48,8 @@ class BatchMemberReply(Reply):
     thread_id: str
     state: str = Field(description="It is `queued`, `ready`, `left_out`, or the state of its repair or resume.")
     message: str
+    namespace: str = Field("", description="The subgraph that its repair is made inside, if any.")
+    skipped: Texts = Field([], description="The nodes whose subgraphs its repair keeps from running on.")
     repair: int | None = None
     resume: int | None = None
 
@@ -68,7 +71,9 @@ class BatchReply(ProposalReply):
         threads = []
         for member in batches.members_of(batch):
             state, message = batches.outcome_of(member)
-            record = {batch.action: member.repair_id or member.resume_id}
+            record: dict[str, Any] = {batch.action: member.repair_id or member.resume_id}
+            if repair := member.repair:
+                record |= {"namespace": repair.ns, "skipped": mask(repair.rehearsal.get("skipped", []))}
             threads.append({"thread_id": member.thread_id, "state": state, "message": mask_text(message), **record})
         return cls.model_validate(
             {

@@ -17,7 +17,7 @@ from checkpoints.history.diffs import Change, diff
 from checkpoints.history.queries.summaries import question_line
 from checkpoints.history.reader import Reader
 from checkpoints.history.states import Difference, is_state
-from checkpoints.history.steps import Step, Task
+from checkpoints.history.steps import CALL, Step, Task
 from checkpoints.history.storage.decoder import Decoder, read_metadata
 from checkpoints.history.storage.rows import Blob, Layout, Ref, StoredRows
 from checkpoints.history.values import Value, classes_in, form_of, walk
@@ -32,6 +32,14 @@ _LANGGRAPH_MODULES = ("langgraph.types", "langgraph.checkpoint.serde.types")
 
 def label_of_task(task: Task) -> str:
     return task.name if task.send_index is None else f"{task.name}[{task.send_index}]"
+
+
+def skips(rehearsal: Mapping[str, Any]) -> list[str]:
+    """Returns a warning for each subgraph that the rehearsed repair keeps from running to its end."""
+    return [
+        f"The subgraph of `{node}` is skipped. What it had not done yet, such as its checks, is never done."
+        for node in rehearsal.get("skipped", ())
+    ]
 
 
 @dataclass(frozen=True)
@@ -115,7 +123,11 @@ class Preview:
 
     @property
     def warnings(self) -> list[str]:
-        found = self.cautions
+        found = [*skips(self.rehearsal), *self.cautions]
+        if calls := sum(task.name == CALL and task.state == "finished" for task in self.after.tasks):
+            found.append(
+                f"Finished `@task` calls keep their results, and do not run with the new values. This step has {calls}."
+            )
         if any(task.send_index is not None and task.state != "finished" for task in self.after.tasks):
             found.append(
                 "A task that is due by Send keeps its own input. To change that, set the state as the node that"

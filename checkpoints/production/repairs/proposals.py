@@ -25,10 +25,10 @@ from checkpoints.forks.visibility import fork_for
 from checkpoints.history.diffs import Change
 from checkpoints.history.paths import parse_path
 from checkpoints.history.reader import Reader
-from checkpoints.history.steps import Step
+from checkpoints.history.steps import Step, Task
 from checkpoints.history.storage.ids import id_after
 from checkpoints.history.storage.rows import Ref
-from checkpoints.history.subgraphs import Subgraphs
+from checkpoints.history.subgraphs import Subgraphs, task_ids
 from checkpoints.history.values import Value, mapping
 from checkpoints.production.common import interventions, source_writes
 from checkpoints.production.models import Batch, Repair, RepairState
@@ -49,6 +49,7 @@ class Request:
     as_node: str = ""
     goto: Sequence[str] = ()
     at: str = ""  # an earlier checkpoint, or one inside the subgraph that is under way
+    inward: bool = False  # in place of `at`: go into the subgraph that is under way, if there is one
     fix: str = ""  # a fix's id, or the name of a check that has just one
     fork: str = ""
     migration: str = ""
@@ -87,6 +88,7 @@ def propose(
         case = interventions.case_of(store, reader, thread_id)
         _fill_in(request, store, case, project, by)
         base = reader.step(reader.locate(thread_id, request.at)) if request.at else root
+        base = _under_way(reader, base, request.as_node) if request.inward else base
         request.as_node, send_index = _task_named(request.as_node, base)
         replaced = _replaced(reader, root, base, request.as_node, send_index)
         state = reader.states.at(base.header.ref)
@@ -191,6 +193,22 @@ def check_migration(project: Project, reference: str) -> None:
         raise BadInput("Name the migration as a function in a file of the project, such as ./migrations.py:to_v2.")
 
 
+def _under_way(reader: Reader, step: Step, as_node: str) -> Step:
+    """Returns the head of the innermost subgraph that is under way, but stops at a step where `as_node` is due."""
+    thread_id = step.header.ref.thread_id
+    subgraphs = Subgraphs(reader, thread_id)
+    while not any(as_node in (task.name, label_of_task(task)) for task in step.tasks):
+        heads = [head for head in subgraphs.live(step) if head.status != "done"]
+        deeper = {inner.header.ref for head in heads for inner in subgraphs.live(head)}
+        heads = [head for head in heads if head.header.ref not in deeper]
+        if len(heads) > 1:
+            raise Conflict(f"The thread is part-way through {len(heads)} subgraphs at once. Repair each by itself.")
+        if not heads:
+            break
+        step = heads[0]
+    return step
+
+
 def _task_named(as_node: str, base: Step) -> tuple[str, int | None]:
     """Splits a name such as `tools[1]` into the node, and the index of one of the tasks that were sent to it."""
     if not (found := re.fullmatch(r"(.+)\[(\d{1,9})\]", as_node)):
@@ -219,9 +237,22 @@ def _replaced(reader: Reader, root: Step, base: Step, as_node: str, send_index: 
             raise Conflict(
                 f"The thread is part-way through the subgraph {label_of_task(task)!r}. A new checkpoint would start it"
                 f" again and repeat its effects. Repair it inside the subgraph, at {inner.id}, or set the state as"
-                f" {label_of_task(task)!r} to stand in for it."
+                f" {label_of_task(task)!r} to skip the rest of it."
+            )
+        if not stood_in_for and _cut_off_inside_a_call(subgraphs, base, task):
+            raise Conflict(
+                f"A @task of {label_of_task(task)!r} was cut off inside a subgraph. A new checkpoint would start that"
+                " subgraph again and repeat its effects. Let the step finish first."
             )
     return replaced
+
+
+def _cut_off_inside_a_call(subgraphs: Subgraphs, step: Step, task: Task) -> bool:
+    """Tells whether a subgraph ran under a `@task` that left no row, and that is so not among the step's tasks."""
+    finished = {other.id for other in step.tasks if other.state == "finished"}
+    return task.planned and any(
+        task.id in (ids := task_ids(ns)) and not finished.intersection(ids) for ns in subgraphs.sizes
+    )
 
 
 def was_completed(reader: Reader, ref: Ref) -> bool:

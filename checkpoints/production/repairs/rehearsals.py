@@ -77,6 +77,7 @@ def rehearse(subject: str, claim: Claim) -> None:
         "replaced": result["replaced"],
         "overruled": result["overruled"],
         "breakpoints": result["breakpoints"],
+        "skipped": result["skipped"],
     }
     shown = preview.preview(repair, base, staged, rebuilt)
     _refuse_unsound(repair, shown, result)

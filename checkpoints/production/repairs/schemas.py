@@ -88,6 +88,7 @@ class RepairRehearsalReply(Reply):
     replaced: Texts = Field([], description="The ids of the tasks that the repair stands in for.")
     overruled: list[Texts] | Masked = Field([], description="Pairs of a task's id and a key of its pending result.")
     breakpoints: Texts = Field([], description="The nodes that are due, and that the graph pauses before.")
+    skipped: Texts = Field([], description="The nodes whose subgraphs had not finished, and will not run on.")
     run: RepairTrialReply | Masked | None = None
 
 
