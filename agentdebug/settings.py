@@ -112,6 +112,7 @@ THREAD_DIRECTORY = "checkpoints.threads.directory.Directory"
 RECORDED_OPERATIONS = "checkpoints.threads.directory.recorded_operations"
 SANDBOX_CLASS = "checkpoints.forks.sandbox.Sandbox"
 FORK_PLACE = "checkpoints.forks.sandbox.place_of"
+THREAD_HAS_DRAFT = "checkpoints.forks.drafts.lifecycle.exists"
 THREAD_HAS_NOTICES = "checkpoints.production.notices.there_are_any"
 CONTEXT_SECRETS = "checkpoints.production.resumes.contexts.secrets_given"
 

@@ -151,6 +151,8 @@ _ANSWERS = {"inferred": "inferred", "code": "ran its own code"}
 
 
 def _print_fork(report: dict[str, Any]) -> None:
+    for path in (edit["path"] for edit in report["edits"] if edit["kind"] == "added"):
+        output.say(f"The state had no {path}, so the edit added it.")
     for step in report["steps"]:
         calls = [f"{call['name']} {_ANSWERS.get(call['answer'], 'from ' + call['answer'])}" for call in step["calls"]]
         remarks = ", ".join([*calls, *(f"blocked: {attempt}" for attempt in step["blocked"])])

@@ -163,8 +163,10 @@ class Events:
             if self.case.subgraphs.of(step, task) and self._is_repeated(step, task):
                 continue
             where = (*moment, _BEFORE_ITS_SUBGRAPHS), step, transcript.track.name_of(task.name)
+            last = task.answers[len(task.earlier_answers) :] if task.answers else loose * bool(task.questions)
+            yield from (Event("answer", *where, answer) for answer in task.earlier_answers)
             yield from (Event("question", *where, question.value) for question in task.questions)
-            yield from (Event("answer", *where, answer) for answer in task.answers or (loose * bool(task.questions)))
+            yield from (Event("answer", *where, answer) for answer in last)
             if task.error is not None:
                 yield Event("error", (*moment, _AFTER_ITS_SUBGRAPHS), *where[1:], task.error_text)
 

@@ -27,6 +27,11 @@ class Comparison:
         refs = [Ref(thread_id, "", id_) for _, id_ in copied["sequel"]]
         self.source = {s.header.step or 0: s for s in theirs.steps(theirs.rows.headers(refs), 2**16, as_planned=True)}
 
+    @property
+    def rerouted(self) -> bool:
+        """Tells whether the fork was routed again, so that its own step numbers are one ahead."""
+        return any(step.header.step != number for number, step in self.fork.items())
+
     def _own_steps(self, ns: str, start: str) -> dict[int, Step]:
         ids = lineage.descent(self.ours.rows.links(self._fork_id, ns), start)
         own = self.ours.steps(
@@ -60,6 +65,10 @@ class Comparison:
             for reader, steps in ((self.ours, self.fork), (self.theirs, self.source))
         )
         return same(self.plain(ours), self.plain(theirs))
+
+    def acted_alike(self, number: int) -> bool:
+        """Tells whether both sides made the same changes in this step, and went on to the same nodes."""
+        return self._did_the_same(number) and not _difference(self.fork[number], self.source[number], ())
 
     def divergence(self) -> dict[str, Any] | None:
         """Returns the first difference among the steps that both sides have, or None."""

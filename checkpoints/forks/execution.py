@@ -75,6 +75,7 @@ def _run(fork: Fork, source: SourceConfig, project: Project, given_base: str, cl
         "answers": {key: value for key, value in fork.answers.items() if key not in spent},
         "interrupt_answers": [*fork.interrupt_answers, *([asked, fork.answers[key]] for key, asked in spent.items())],
         "graph": result["graph"],
+        "nodes": result["nodes"],
         "containment": result["containment"],
         **_against_source(fork, result),
     }
@@ -91,6 +92,7 @@ def _choices(fork: Fork) -> jobs.Choices:
         "until": fork.until,
         "answers": fork.answers,
         "fakes": fork.fakes,
+        "replies": fork.replies,
         "fakes_used": Counter(call["rule"] for step in fork.steps for call in step["calls"] if "rule" in call),
         "live": live.mode_of(fork),
         "live_keys": fork.live_keys,

@@ -15,7 +15,7 @@ from checkpoints.forks.models import AT_ONCE, ONE_STEP
 from checkpoints.forks.replays.lifecycle import BAD_COUNT, MAX_LISTED
 from checkpoints.history.steps import STATUSES
 from checkpoints.history.values import Value
-from checkpoints.threads.forms import EditorRowsForm
+from checkpoints.threads.forms import EditorRowsForm, NewNames
 
 _LIVE_CHOICES = ("prompt", "model", "temperature", "max_calls")
 _ANSWER = "answer-"
@@ -50,11 +50,24 @@ class NewForkQuery(PageForm):
     at = ExactText(required=False)
     follow = forms.BooleanField(required=False)
     base = ExactText(required=False)
+    draft = ExactText(required=False)  # the revision of the draft that the fork takes its edits from
+
+
+class PairQuery(PageForm):
+    """Reads which two forks were picked. An empty name stands for their thread."""
+
+    pick = TextList()
+
+    def clean_pick(self) -> list[str]:
+        if len(picked := list(dict.fromkeys(self.cleaned_data["pick"]))) != 2:
+            raise forms.ValidationError("Pick exactly two to compare.")
+        return picked
 
 
 class ForkQuery(PageForm):
     id = ExactText(required=False)
     part = ExactText(required=False)
+    seen = ExactText(required=False)  # how far the fork was when the page last asked
     number = WholeNumber()
 
 
@@ -81,6 +94,8 @@ class NewForkForm(EditorRowsForm):
             }
         ),
     )
+    replace = forms.BooleanField(required=False, label="Replace it")
+    new_names = NewNames()
     live = forms.BooleanField(
         required=False, label="Ask the live model instead. It is sent this thread's data, and no tool runs."
     )
@@ -156,23 +171,12 @@ class NewForkForm(EditorRowsForm):
 class SteerForm(PageForm):
     """Answers a fork and lets it go on, or cancels or deletes it. Each of the fork's `asks` gets a field."""
 
-    action = Action("continue", "step", "to_node", "cancel", "delete")
-    node = ExactText(
-        required=False,
-        strip=True,
-        widget=forms.TextInput(
-            {
-                "list": "nodes",
-                "placeholder": "a node",
-                "aria-label": "The node to run to",
-                "size": 16,
-                "autocomplete": "off",
-            }
-        ),
-    )
+    action = Action("continue", "step", "to_node", "cancel", "delete", "again")
+    node = ExactText(required=False, strip=True, widget=forms.Select({"aria-label": "The node to run to"}))
 
-    def __init__(self, asks: Sequence[Mapping[str, Any]], data: QueryDict | None = None) -> None:
+    def __init__(self, asks: Sequence[Mapping[str, Any]], nodes: Sequence[str], data: QueryDict | None = None) -> None:
         super().__init__(data)
+        self.fields["node"].widget.choices = [("", "a node"), *((node, node) for node in nodes)]
         for ask in asks:
             self.fields[_ANSWER + ask["key"]] = ParsedText(
                 partial(json_or_text, what="The answer"),
@@ -187,7 +191,7 @@ class SteerForm(PageForm):
     def clean_node(self) -> str:
         node: str = self.cleaned_data["node"]
         if self.cleaned_data.get("action") == "to_node" and not node:
-            raise forms.ValidationError("Name the node to run to.")
+            raise forms.ValidationError("Choose the node to run to.")
         return node
 
     def answers(self) -> dict[str, Value]:

@@ -26,7 +26,7 @@ from checkpoints.forks import findings
 from checkpoints.forks.inputs import fakes, fork_store, jobs, live
 from checkpoints.forks.inputs.bases import Bases
 from checkpoints.forks.inputs.stored_rows import unpacked
-from checkpoints.forks.models import Bisection, Fork, Origin, Replay, StepDetail
+from checkpoints.forks.models import AT_ONCE, ONE_STEP, Bisection, Draft, Fork, Origin, Replay, StepDetail
 from checkpoints.forks.sandbox import Sandbox, copied_job
 from checkpoints.forks.states import WAITING, WORKING, ForkState, ReplayState
 from checkpoints.history.diffs import Change
@@ -35,9 +35,10 @@ from checkpoints.history.steps import Step
 from checkpoints.history.storage.decoder import Decoder
 from checkpoints.history.subgraphs import Subgraphs
 from checkpoints.history.values import Value, fields_of, form_of
-from checkpoints.threads import edits
+from checkpoints.threads import edits, names
 from checkpoints.threads.registry import source_of
 
+_ENDED = (ForkState.FINISHED, ForkState.FAILED, ForkState.INTERRUPTED, ForkState.NEEDS_ANSWER)
 _RUNNING = "This fork is running already. Wait until it stops."
 
 
@@ -57,10 +58,11 @@ class Experiment:
     memory: Sequence[str] = ()  # namespaces of long-term memory to copy
     base: str = ""  # a git ref, or the absolute path of a folder
     changes: Sequence[Change] = ()  # edits that nobody typed, which come before the `values`
+    replies: Sequence[Mapping[str, Value]] = ()  # each is a `WrittenReply`
     commit: str = ""  # to run under, in the place of today's code
 
 
-class Draft(NamedTuple):
+class Prepared(NamedTuple):
     """A fork that has been copied from its source, and is not stored yet."""
 
     fork: Fork
@@ -78,10 +80,10 @@ def production_of(source_name: str, thread_id: str) -> tuple[str, str]:
 def create(
     source_name: str, thread_id: str, asked: Experiment, *, by: User, wake_worker: bool = True
 ) -> tuple[Fork, Run]:
-    return start(drafted(source_name, thread_id, asked, by=by), wake_worker=wake_worker)
+    return start(prepared(source_name, thread_id, asked, by=by), wake_worker=wake_worker)
 
 
-def drafted(source_name: str, thread_id: str, asked: Experiment, *, by: User) -> Draft:
+def prepared(source_name: str, thread_id: str, asked: Experiment, *, by: User) -> Prepared:
     """Checks what is asked, and copies the thread. It reads the source, so call it outside a transaction."""
     require(by, "operator", "fork a thread", Place(source_name, thread_id))
     source = source_of(source_name, thread_id)
@@ -118,6 +120,7 @@ def drafted(source_name: str, thread_id: str, asked: Experiment, *, by: User) ->
         edits=changes,
         as_node=asked.as_node,
         fakes=faked,
+        replies=list(asked.replies),
         follow=asked.follow,
         context=parent.context if parent and asked.context is None else asked.context,
         live=going_live,
@@ -128,16 +131,16 @@ def drafted(source_name: str, thread_id: str, asked: Experiment, *, by: User) ->
         graph=parent.graph if parent else "",
     )
     remembered = msgspec.json.encode(memory.rows) if memory.rows else None
-    return Draft(fork, Origin(fork=fork, start=rows.pack(), job=msgspec.json.encode(job), memory=remembered))
+    return Prepared(fork, Origin(fork=fork, start=rows.pack(), job=msgspec.json.encode(job), memory=remembered))
 
 
-def start(draft: Draft, *, wake_worker: bool = True) -> tuple[Fork, Run]:
+def start(copy: Prepared, *, wake_worker: bool = True) -> tuple[Fork, Run]:
     """Stores a fork, and queues its run."""
-    fork = draft.fork
+    fork = copy.fork
     paths, budget = [edit["label"] for edit in fork.edits], fork.live and fork.live["max_calls"]
     with transaction.atomic():
         fork.save(force_insert=True)
-        draft.origin.save(force_insert=True)
+        copy.origin.save(force_insert=True)
         about = {"checkpoint_id": fork.checkpoint_id, "paths": paths, "live": budget, "memory": fork.memory or None}
         fork.audit(fork.created_by, "created", **about, commit=fork.commit or None)
         return fork, queue.enqueue("fork", fork.pk, fork.pk, _RUNNING, fork.source, wake_worker=wake_worker)
@@ -177,11 +180,10 @@ def answer(fork: Fork, answers: Mapping[str, Value], until: str = "", *, by: Use
     for ask in fork.asks:
         if ask["kind"] == "node" and type(answers.get(ask["key"], {})) is not dict and not ask.get("any_value"):
             raise BadInput(f'Write the result of {ask["name"]} as a JSON object, such as {{"status": "paid"}}.')
-        calls = (fields_of(answers.get(ask["key"])) or {}).get("tool_calls", []) if ask["kind"] == "model" else []
-        if type(calls) is not list or not all(
-            type(c) is dict and type(c.get("name")) is str and type(c.get("args", {})) is dict for c in calls
-        ):
-            raise BadInput('Write the model\'s calls as {"tool_calls": [{"name": "refund", "args": {"cents": 5}}]}.')
+        if ask["kind"] == "model":
+            fakes.check_calls((fields_of(answers.get(ask["key"])) or {}).get("tool_calls", []))
+    if fork.nodes and until not in ("", AT_ONCE, ONE_STEP, *fork.nodes):
+        raise BadInput(f"The graph has no node `{mask_text(until)}`. {names.hint(until, fork.nodes)}")
     with transaction.atomic():
         if not fork.move(WAITING, ForkState.QUEUED, by, answers={**fork.answers, **answers}, until=until):
             raise Conflict("Someone else has just answered this fork. Look at it again.")
@@ -216,12 +218,16 @@ def remove(record: Fork | Replay | Bisection, by: User | str, event: str) -> boo
     with transaction.atomic():
         queue.cancel(record.kind, record.pk)
         Run.objects.filter(kind=record.kind, subject=str(record.pk)).update(error="")
+        if isinstance(record, Fork):
+            Draft.objects.filter(parent_id=record.pk).delete()
+            Draft.objects.filter(fork_id=record.pk).update(fork_id="")
         if removed := bool(type(record).objects.filter(pk=record.pk).delete()[0]):
             record.audit(by, event)
     return removed
 
 
 def delete_expired() -> None:
+    Draft.objects.filter(expires_at__lt=timezone.now()).delete()
     for model in (Fork, Replay, Bisection):
         for record in model.objects.filter(expires_at__lt=timezone.now())[:200]:
             remove(record, WORKER, "expired")
@@ -272,9 +278,18 @@ def findings_of(fork: Fork) -> list[dict[str, Any]]:
 
 def unused_fakes(fork: Fork) -> list[str]:
     """Returns the tools whose fakes have answered no call. The list is empty until the fork has stopped running."""
-    used = {call["rule"].rpartition("#")[0] for step in fork.steps for call in step["calls"] if "rule" in call}
-    ended = fork.state in (ForkState.FINISHED, ForkState.FAILED, ForkState.INTERRUPTED, ForkState.NEEDS_ANSWER)
-    return sorted(map(mask_text, fork.fakes.keys() - used)) if ended else []
+    used = {rule.rpartition("#")[0] for rule in _rules_used(fork)}
+    return sorted(map(mask_text, fork.fakes.keys() - used)) if fork.state in _ENDED else []
+
+
+def unused_replies(fork: Fork) -> list[int]:
+    """Returns the steps whose written replies have answered no call, once the fork has stopped running."""
+    unused = (reply for number, reply in enumerate(fork.replies) if f"#{number}" not in _rules_used(fork))
+    return [reply["replaces"]["step"] for reply in unused] if fork.state in _ENDED else []
+
+
+def _rules_used(fork: Fork) -> set[str]:
+    return {call["rule"] for step in fork.steps for call in step["calls"] if "rule" in call}
 
 
 def describe(fork: Fork) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""The tables of forks, replays and bisections."""
+"""The tables of forks, drafts, replays and bisections."""
 
 import secrets
 from typing import Self
@@ -20,6 +20,14 @@ def new_id() -> str:
     return f"fork-{secrets.token_hex(6)}"
 
 
+def new_revision() -> str:
+    return secrets.token_hex(8)
+
+
+def _copied_from(record: "Fork | Draft") -> tuple[str, str]:
+    return (SANDBOX_SOURCE, record.parent_id) if record.parent_id else (record.source, record.thread_id)
+
+
 class Fork(Record):
     """A copy of a thread that runs in the sandbox. `source` and `thread_id` name the production thread."""
 
@@ -39,6 +47,7 @@ class Fork(Record):
     edits = PrivateJson(default=list)
     as_node = AnyText(default="")
     fakes = PrivateJson(default=dict)
+    replies = PrivateJson(default=list)  # written in the place of a model's
     follow = models.BooleanField(default=False)
     context = PrivateJson(null=True, default=None)
     live = JsonText(null=True, default=None)
@@ -54,6 +63,7 @@ class Fork(Record):
     live_keys = JsonText(default=list)  # the answers that a live model gave
     live_calls = models.IntegerField(default=0)
     graph = AnyText(default="")
+    nodes = JsonText(default=list)  # of the graph and of the graphs inside it
     revision = AnyText(default="")  # of the code that last ran it
     containment = models.CharField(max_length=10, default="")
     same_as_source = models.BooleanField(null=True)
@@ -74,7 +84,35 @@ class Fork(Record):
     @property
     def copied_from(self) -> tuple[str, str]:
         """Returns the source and the thread that the fork was copied from, which may be another fork."""
-        return (SANDBOX_SOURCE, self.parent_id) if self.parent_id else (self.source, self.thread_id)
+        return _copied_from(self)
+
+
+class Draft(models.Model):
+    """What one person has edited of a thread or a fork. `source` and `thread_id` name the production thread."""
+
+    user = models.ForeignKey(User, models.CASCADE, related_name="+")
+    key = models.CharField(max_length=32)  # of the source and the thread that it edits
+    source = models.CharField(max_length=64)
+    thread_id = AnyText()
+    parent_id = models.CharField(max_length=20, default="")  # where it edits a fork
+    revision = models.CharField(max_length=16, default=new_revision)  # a page sends it back with each button
+    expires_at = models.DateTimeField(db_index=True)
+    encrypted_with = models.CharField(max_length=16, default="")
+    ns = AnyText(default="")
+    checkpoint_id = AnyText(default="")  # whose state the edits are about
+    edits = PrivateJson(default=list)
+    fakes = PrivateJson(default=dict)
+    replies = PrivateJson(default=list)
+    options = PrivateJson(default=dict)  # the other choices of the fork that it was reopened from
+    fork_id = models.CharField(max_length=20, default="")  # that ran it as it is now
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["user", "key"], name="one_draft_a_thread")]
+
+    @property
+    def copied_from(self) -> tuple[str, str]:
+        """Returns the source and the thread that the draft edits, which may be a fork."""
+        return _copied_from(self)
 
 
 class Origin(models.Model):

@@ -10,15 +10,27 @@ from checkpoints.forks.comparison import Comparison
 from checkpoints.forks.inputs.jobs import Copied, reader_of
 from checkpoints.forks.models import Batch, Fork, Origin
 from checkpoints.history.reader import Reader
-from checkpoints.history.storage.rows import StoredRows
+from checkpoints.history.storage.rows import EDITED, StoredRows
 from checkpoints.sources.base.protocols import Capabilities
 from checkpoints.threads.registry import source_of, store_named
+
+_PATHS_NAMED = 20
 
 
 def written_rows(fork: Fork) -> StoredRows | None:
     """Returns the fork's rows, or None until it has started. The first batch is its start, with the edits made."""
     batches = Batch.objects.filter(fork=fork).order_by("pk").values_list("rows", flat=True)
     return StoredRows.merged(map(StoredRows.unpack, batches)) if batches else None
+
+
+def _with_edits_named(fork: Fork, rows: StoredRows) -> StoredRows:
+    """Notes the edited paths in the start's metadata. The edits were made in place, so no write tells of them."""
+    for row in rows.checkpoints if fork.edits else ():
+        if (row.ns, row.id) == (fork.ns, fork.checkpoint_id):
+            metadata = json.loads(row.metadata)
+            paths = [*metadata.get(EDITED, ()), *(edit["path"] for edit in fork.edits)]
+            row.metadata = json.dumps({**metadata, EDITED: paths[-_PATHS_NAMED:]})
+    return rows
 
 
 def start_rows(fork: Fork) -> StoredRows:
@@ -47,7 +59,8 @@ class Sandbox:
 
     @contextmanager
     def read(self) -> Iterator[Reader]:
-        yield self.reader_of(written_rows(self.fork) or start_rows(self.fork))
+        rows = written_rows(self.fork)
+        yield self.reader_of(_with_edits_named(self.fork, rows) if rows else start_rows(self.fork))
 
     def reader_of(self, rows: StoredRows) -> Reader:
         fork = self.fork

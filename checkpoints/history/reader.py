@@ -61,13 +61,17 @@ class Reader:
     def locate(self, thread_id: str, checkpoint_id: str, ns: str = "") -> Ref:
         """Finds a checkpoint by its id, in whichever namespace holds it, or by its step's number.
 
-        A number names the head of the namespace `ns`, or one of that head's ancestors.
+        A number names the head of the namespace `ns`, or one of that head's ancestors. The step that has not completed
+        has no checkpoint, so its number names the head, from which it runs.
         """
         namespaces = [ns] if ns else ["", *self.rows.subgraphs(thread_id)]
         for header in self.rows.headers([Ref(thread_id, each, checkpoint_id) for each in namespaces]):
             return header.ref
         if re.fullmatch(r"-?[0-9]{1,9}", checkpoint_id):
-            ids = lineage.ancestry(self.rows.links(thread_id, ns), self.head(thread_id, ns).id)
+            head = self.head(thread_id, ns)
+            if head.tasks and head.header.step == int(checkpoint_id) - 1:
+                return head.header.ref
+            ids = lineage.ancestry(self.rows.links(thread_id, ns), head.id)
             for batch in batched([Ref(thread_id, ns, id_) for id_ in ids], 500):
                 for header in (header for header in self.rows.headers(batch) if header.step == int(checkpoint_id)):
                     return header.ref

@@ -56,6 +56,11 @@ class Task(Struct):
         return "waiting" if self.questions else "due"
 
     @property
+    def earlier_answers(self) -> list[Value]:
+        """Returns the answers to questions before the last, which is the only one that LangGraph keeps."""
+        return self.answers if self.state == "waiting" else self.answers[:-1]
+
+    @property
     def error_text(self) -> str:
         if type(self.error) is dict and "message" in self.error:
             return f"{self.error.get('name', 'Error')}: {self.error['message']}"

@@ -163,6 +163,8 @@ class Transcript:
 
     def is_explained(self, parent: Step | None, step: Step) -> bool:
         """Tells whether the stored writes account for all that is new in a step's state."""
+        if step.header.edited:
+            return False
         if step.header.source == "input":
             return parent is not None or step.header.step == -1
         return (

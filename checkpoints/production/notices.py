@@ -5,7 +5,7 @@ from typing import Any
 from agentdebug.access.models import User
 from agentdebug.approvals import review
 from agentdebug.core.errors import Problem
-from checkpoints.forks import visibility
+from checkpoints.forks import family, visibility
 from checkpoints.forks.models import Bisection, Fork
 from checkpoints.production.common import source_writes
 from checkpoints.production.models import Quarantine, Repair, Resume, lock_of
@@ -44,7 +44,7 @@ def of_thread(store: Store, thread_id: str, user: User) -> dict[str, Any]:
         "source": store.name,
         "thread_id": thread_id,
         "mark": quarantines.of_thread(store, thread_id),
-        "forks": Fork.objects.filter(**its).exists() and visibility.forks_for(user).filter(**its)[:_LISTED],
+        "family": Fork.objects.filter(**its).exists() and family.tree(user, store.name, thread_id),
         "bisections": visibility.bisections_for(user).filter(**its)[:_LISTED],
     }
     context |= {"items": items, "overtaken": last if last and last.lost_to_a_writer else None}

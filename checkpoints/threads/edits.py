@@ -10,6 +10,7 @@ from checkpoints.history.diffs import Change, apply, diff
 from checkpoints.history.paths import MISSING, format_path, lookup, parse_path
 from checkpoints.history.states import State, is_state
 from checkpoints.history.values import Key, Path, Value, canonical, fields_of, form_of, same, walk
+from checkpoints.threads import names
 from checkpoints.threads.documents import label_of
 
 
@@ -117,7 +118,9 @@ def _changes(state: Value, path: Path, new: Value) -> list[Change]:
         return changes
     holder, place = lookup(state, path[:-1]), format_path(path[:-1])
     if holder is MISSING:
-        raise BadInput(f"The state has no {place}, so {format_path(path)} cannot be set.")
+        depth = next(n for n in range(len(path)) if lookup(state, path[: n + 1]) is MISSING)
+        near = names.hint(str(path[depth]), [str(key) for key in fields_of(lookup(state, path[:depth])) or ()])
+        raise BadInput(f"The state has no {place}, so {format_path(path)} cannot be set. {near}".strip())
     if type(holder) is list and path[-1] != len(holder):
         raise BadInput(f"{place} is a list of {len(holder)} items. Use [{len(holder)}] to add one at its end.")
     if type(holder) is not list and (

@@ -21,6 +21,7 @@ from checkpoints.threads.inbox import TRENDS
 from checkpoints.threads.index.selection import MARKS
 from checkpoints.threads.index.thread_list import SORTS
 from checkpoints.threads.models import MarkVerdict
+from checkpoints.threads.names import ALLOW_NEW
 from checkpoints.threads.usage.totals import GROUPINGS
 
 PERIODS = ("7", "30", "90", "365")  # days
@@ -138,6 +139,7 @@ class SideBySideQuery(PageForm):
     other = ExactText(
         error_messages={"required": "Name the thread to show beside this one, as in &other=support-1006."}
     )
+    other_source = ExactText(required=False)
     offset = WholeNumber()
 
 
@@ -145,6 +147,13 @@ class RevealForm(PageForm):
     action = Action("reveal")
     reason = ExactText(label="Why you need it", help_text="Optional. The audit log shows it.", required=False)
     number = WholeNumber(required=True, error_messages={"required": "Press Reveal beside the value that you need."})
+
+
+class NewNames(forms.BooleanField):
+    """The box that lets a form name a key, a node or a tool that is not known."""
+
+    def __init__(self) -> None:
+        super().__init__(required=False, label=ALLOW_NEW)
 
 
 class EditorQuery(PageForm):

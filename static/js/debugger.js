@@ -59,10 +59,14 @@ document.addEventListener("htmx:configRequest", ({ detail }) => {
 });
 
 let latestRequest = null;
+let shownRow = null; // the row whose step the panel shows, while another one is on its way
+let hadFocus = false;
 document.addEventListener("htmx:beforeRequest", ({ detail }) => {
   if (detail.target.id !== "detail") return;
   latestRequest = detail.xhr;
+  detail.target.setAttribute("aria-busy", "true");
   if (detail.elt.matches(".step")) {
+    shownRow ??= selectedRow();
     selectedRow()?.removeAttribute("aria-current");
     detail.elt.setAttribute("aria-current", "step");
     reveal(detail.elt);
@@ -71,6 +75,16 @@ document.addEventListener("htmx:beforeRequest", ({ detail }) => {
 });
 document.addEventListener("htmx:beforeSwap", ({ detail }) => {
   if (detail.target.id === "detail" && detail.xhr !== latestRequest) detail.shouldSwap = false;
+  else if (detail.target.matches("#detail, #timeline")) hadFocus = detail.target.contains(document.activeElement);
+});
+document.addEventListener("htmx:afterRequest", ({ detail }) => {
+  if (detail.xhr !== latestRequest) return;
+  document.getElementById("detail").removeAttribute("aria-busy");
+  if (!detail.xhr.status && detail.elt.matches(".step")) {
+    detail.elt.removeAttribute("aria-current");
+    shownRow?.setAttribute("aria-current", "step");
+  }
+  shownRow = null;
 });
 
 function stopFollowing() {
@@ -81,6 +95,7 @@ function stopFollowing() {
 function showSelection() {
   const list = document.getElementById("steps");
   if (selectedRow()) reveal(selectedRow());
+  else if (document.getElementById("search")?.value && rows().length) rows().at(-1).click();
   else if (list) list.scrollTop = list.scrollHeight;
 }
 
@@ -91,8 +106,11 @@ document.addEventListener("htmx:afterSettle", ({ target }) => {
     showSelection();
     pending?.();
   }
+  if (hadFocus && target.matches("#detail, #timeline") && document.activeElement === document.body) {
+    target.querySelector("nav [aria-current]")?.focus({ preventScroll: true });
+  }
   if (target.id === "findings") drawGraph();
   markGraph();
 });
-showSelection();
+document.addEventListener("DOMContentLoaded", () => setTimeout(showSelection)); // once htmx has the rows
 drawGraph();

@@ -7,6 +7,7 @@ from langgraph.types import Command, StateUpdate
 
 from ..errors import Refusal
 from ..protocol.rows import Edit, JsonObject
+from . import sends
 from .code import reach_of
 from .objects import edited
 from .saver import RowSaver
@@ -60,8 +61,8 @@ class Editor:
         with unvalidated():
             return self.graph.get_state(self._own(self.saved().config))
 
-    def new_values(self, edits: list[Edit]) -> dict[str, Any]:
-        """Returns the new value of each channel that the edits touch."""
+    def new_values(self, edits: list[Edit], *, rerouted: bool) -> dict[str, Any]:
+        """Returns the new value of each channel that the edits touch. `rerouted` says that a node is routed again."""
         current = self.values()
         values: dict[str, Any] = {}
         for edit in edits:
@@ -79,7 +80,8 @@ class Editor:
                 values[channel] = edited(values.get(channel, current.get(channel)), path, edit)
             except (ValueError, TypeError, LookupError, ArithmeticError) as error:
                 raise Refusal(f"The new value for {edit['label']} does not fit: {reason_of(error)}") from None
-        return values
+        kept = {name: None if value is REMOVED else value for name, value in values.items()}
+        return {**values, **sends.with_edits(current, kept, rerouted=rerouted)}
 
     def settled_values(self) -> dict[str, Any]:
         """Returns the channels that a new checkpoint must spell out, since they live in the writes of older ones."""

@@ -15,6 +15,7 @@ from ..graphs.structure import unvalidated
 from ..protocol import received
 from ..protocol.jobs import Needs
 from ..protocol.results import ExamineResult, GraphFit, Pauses, SchemaError, Validation, Violation
+from ..stand_ins.listed_tools import catalogue
 
 
 class States:
@@ -36,6 +37,7 @@ def examine(job: received.Examine) -> ExamineResult:
     return {
         "graph": states.agent.name,
         **graph_fit(graph, job),
+        "tools": sorted(catalogue.built),
         "edges": _edges(graph),
         "schema_errors": list(_schema_errors(graph, states.at(job["head_id"]))),
         "violations": list(_violations(job["invariants"], job["lineage"], states.at)),

@@ -20,7 +20,7 @@ from ..replay.attempts import Unanswered
 from ..replay.base_process import BaseProcess, BaseReply
 from ..replay.baseline_walk import AT_ONCE
 from ..replay.comparison import findings, omissions
-from ..replay.experiment import Experiment
+from ..replay.experiment import ONE_STEP, Experiment
 from ..replay.lessons import GRAPH, Lessons, position_of
 from ..replay.patches import interceptor
 from ..replay.recording import Position, Recording, digest
@@ -53,6 +53,9 @@ def _fork(job: received.Fork, wire: Wire) -> ForkResult:
         baseline = baseline_walk.learn(agent, job)
         recording, lessons = baseline.recording, Lessons(baseline.learnt, baseline.requests.get, from_base=False)
     _check_fakes(agent, job)
+    nodes = [] if job["replay"] else _nodes(agent, recording)
+    if not job["rows"] and job["until"] not in ("", AT_ONCE, ONE_STEP, *nodes):
+        raise Refusal(f"The graph has no node {job['until']!r} to pause before. Its nodes are: {', '.join(nodes)}.")
 
     store = SandboxStore([*rows_in(agent.graph.store), *job["memory"], *job["memory_written"]])
     experiment = interceptor().answerer = Experiment(agent, recording, job, lessons, wire, store)
@@ -67,11 +70,20 @@ def _fork(job: received.Fork, wire: Wire) -> ForkResult:
     used = sorted(origins.imported_files() | files.opened)
     return {
         "graph": agent.name,
+        "nodes": nodes,
         **stop,
         "findings": found,
         "files": used,
         "code": experiment.changes.fingerprints,
     }
+
+
+def _nodes(agent: Agent, recording: Recording) -> list[str]:
+    """Returns the nodes of every graph that the agent reaches, and those that the source ran."""
+    graphs = [agent.graph, *(graph for _, graph in agent.graph.get_subgraphs(recurse=True))]
+    graphs += (agent.reach or reach_of(agent.graph)).graphs
+    ran = {position[-1][1] for position in recording.tasks}
+    return sorted({*ran, *(node for graph in graphs for node in graph.nodes)} - {"__start__", "@task"})
 
 
 def _newer_code(job: received.Fork) -> set[str]:
@@ -106,7 +118,7 @@ def _started(thread: Thread, experiment: Experiment, job: received.Fork, wire: W
 def _edit(thread: Thread, experiment: Experiment, job: received.Fork) -> None:
     if job["edits"] or job["as_node"]:
         editor = Editor(thread.graph, thread.saver, thread.config, job["ns"], through_tools=True)
-        editor.set_in_place(editor.new_values(job["edits"]))
+        editor.set_in_place(editor.new_values(job["edits"], rerouted=bool(job["as_node"])))
         if job["as_node"]:
             editor.route_as(job["as_node"], {})
     if not job["as_node"] and (missing := set(job["due"]) - set(thread.graph.nodes)):

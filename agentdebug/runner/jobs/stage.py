@@ -62,7 +62,8 @@ class _Staging:
     def stage(self) -> StageResult:
         job, editor = self._job, self._editor
         base, before = editor.saved(), editor.snapshot().values
-        changed = _migrated(editor, job["migration"]) if job["migration"] else editor.new_values(job["edits"])
+        changed = editor.new_values(job["edits"], rerouted=bool(self._node))
+        changed = _migrated(editor, job["migration"]) if job["migration"] else changed
         values, decided = {**editor.settled_values(), **changed}, {*job["decided"], *changed}
         self._must_know_the_graph({*base.checkpoint["channel_versions"], *values})
         results, unfinished = self._results(), [task for task in self._tasks if not _output(self._work[task.id])]

@@ -197,6 +197,21 @@ class ThreadCopy(StoredThread):
     own_fakes: NotRequired[list[str]]  # the fakes that must name a tool of this graph
 
 
+class Said(TypedDict):
+    """Names a reply of the source's by its step, its text and the ids of its tool calls."""
+
+    step: int
+    text: str
+    calls: list[str | None]
+
+
+class WrittenReply(TypedDict):
+    """Holds what the operator wrote in the place of a model's reply."""
+
+    replaces: Said
+    answer: JsonObject
+
+
 class ForkJob(ThreadCopy, GraphChoice):
     """Asks for a copy of a thread to be run in the sandbox."""
 
@@ -211,6 +226,7 @@ class ForkJob(ThreadCopy, GraphChoice):
     until: str  # the node to pause before, "*" for the next step, or "^" for at once
     last_step: int | None  # the tasks of later steps do not run
     fakes: JsonObject
+    replies: list[WrittenReply]
     fakes_used: Mapping[str, int]  # how often each rule of a fake has answered
     answers: JsonObject  # by the key of the `Ask`
     interrupt_answers: list[list[Any]]  # pairs of a question's digest and the answer that it got

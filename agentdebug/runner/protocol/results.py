@@ -88,6 +88,7 @@ class ForkResult(ForkStop):
     """Answers a `ForkJob`."""
 
     graph: str
+    nodes: list[str]  # also those of the graphs inside it
     findings: list[Finding]
     files: list[str]  # the project's files that were imported or read
     code: CodeDigests
@@ -148,6 +149,7 @@ class ExamineResult(GraphFit):
     """Answers an `ExamineJob`."""
 
     graph: str
+    tools: list[str]  # those that the project builds when it is imported
     edges: list[list[str]]
     schema_errors: list[SchemaError]
     violations: list[Violation]

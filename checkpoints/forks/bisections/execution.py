@@ -137,7 +137,7 @@ def _start(bisection: Bisection, probe: Probe, claim: Claim) -> None:
         base=bisection.base,
         commit=probe.commit,
     )
-    draft = forks.drafted(bisection.source, bisection.thread_id, asked, by=bisection.created_by)
+    draft = forks.prepared(bisection.source, bisection.thread_id, asked, by=bisection.created_by)
     with claim.transaction():
         # A command performs the runs itself, and its workers need its own options.
         fork, _ = forks.start(draft, wake_worker=not bisection.by_command)

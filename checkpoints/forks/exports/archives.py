@@ -31,7 +31,7 @@ from checkpoints.history.storage.rows import Blob, StoredRows
 from checkpoints.history.values import Value
 from checkpoints.threads.registry import source_of
 
-_CHOICES = ("as_node", "follow", "fakes", "answers", "interrupt_answers")
+_CHOICES = ("as_node", "follow", "fakes", "replies", "answers", "interrupt_answers")
 
 
 def suggested(fork: Fork) -> dict[str, Any]:
@@ -44,7 +44,7 @@ def suggested(fork: Fork) -> dict[str, Any]:
     with Sandbox(fork.pk).read() as reader:
         after = reader.states.at(reader.head(fork.pk).header.ref).known
     recorded = [reader.decoder.value(stored_rows.unpacked(row)) for row in stored_rows.recorded_rows(copied)]
-    known = json.dumps([before, recorded, fork.edits, fork.fakes, fork.answers])
+    known = json.dumps([before, recorded, fork.edits, fork.fakes, fork.replies, fork.answers])
     return {
         "outcome": fork.state if fork.state in OUTCOMES else "no_error",
         "values": values_to_expect(before, after, known),
@@ -62,6 +62,10 @@ def _material(fork: Fork) -> tuple[StoredRows, jobs.Copied, bool]:
             if stretch[-1].ref.id == fork.checkpoint_id:
                 return *jobs.copy_of(reader, stretch[0], fork.thread_id, path=stretch), True
     return start_rows(fork), copied_job(fork), False
+
+
+def name_of(fork: Fork) -> str:
+    return fork.pk.replace("-", "_")
 
 
 def archive(fork: Fork, outcome: str, values: Mapping[str, Value], *, by: User) -> bytes:
@@ -120,7 +124,7 @@ def _archive(fork: Fork, outcome: str, values: Mapping[str, Value], by: User) ->
         "copied": {**copied, "inherited": scrub(copied["inherited"]), "replaced": {}, "encrypted": False},
         "start": start,
     }
-    name, file = fork.pk.replace("-", "_"), io.BytesIO()
+    name, file = name_of(fork), io.BytesIO()
     with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as packed:
         packed.writestr(f"{name}.json", msgspec.json.format(msgspec.json.encode(case)) + b"\n")
         packed.writestr(f"test_{name}.py", render_to_string("forks/test.py.txt", {"name": name}))

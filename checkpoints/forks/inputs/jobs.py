@@ -8,7 +8,7 @@ import msgspec
 from agentdebug.config import SourceConfig
 from agentdebug.core.environment import aes_key
 from agentdebug.launcher.projects import load_project
-from agentdebug.runner.protocol.jobs import ForkJob, LiveMode, ThreadCopy
+from agentdebug.runner.protocol.jobs import ForkJob, LiveMode, ThreadCopy, WrittenReply
 from agentdebug.runner.protocol.messages import ForkMessage, StepReport
 from agentdebug.runner.protocol.rows import Edit, JsonObject, MemoryRow
 from checkpoints.forks.inputs import bases, snapshots, stored_rows
@@ -38,6 +38,7 @@ class Choices(TypedDict, total=False):
     context: JsonObject
     until: str
     fakes: JsonObject
+    replies: list[WrittenReply]
     fakes_used: Mapping[str, int]
     answers: JsonObject
     interrupt_answers: list[list[Any]]
@@ -116,6 +117,7 @@ def runnable(
         "until": "",
         "fakes": {},
         "fakes_used": {},
+        "replies": [],
         "answers": {},
         "interrupt_answers": [],
         "live": "",

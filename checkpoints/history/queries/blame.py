@@ -49,7 +49,8 @@ def blame(reader: Reader, ref: Ref, path: Path, limit: int = 50) -> list[Revisio
     steps = {step.id: step for step in reader.steps(parents)}
     revisions = []
     for header in headers:
-        parent = steps.get(header.parent_id or "") if header.source == "loop" else None
+        edited = any(path[: len(each)] == each[: len(path)] for each in header.edited)
+        parent = steps.get(header.parent_id or "") if header.source == "loop" and not edited else None
         tasks = [t for t in parent.tasks if any(w.channel == path[0] for w in t.output)] if parent else []
         if len(path) > 1 and len({task.name for task in tasks}) > 1:
             tasks = _writers(reader, header, tasks, tracker.path_at(header.ref), *changes[header.ref.id])

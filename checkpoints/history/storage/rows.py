@@ -15,6 +15,7 @@ Layout: TypeAlias = Literal["whole", "split"]
 
 NULL_TASK = "00000000-0000-0000-0000-000000000000"
 NOT_LOADED = "not loaded"
+EDITED = "agentdebug_edited"
 
 
 class Ref(NamedTuple):
@@ -64,6 +65,13 @@ class Header(Struct, gc=False):
     def source(self) -> str | None:
         source = self.metadata.get("source")
         return source if type(source) is str else None
+
+    @property
+    def edited(self) -> list[tuple[str | int, ...]]:
+        """Returns the paths that a fork edited in this very checkpoint."""
+        paths = self.metadata.get(EDITED)
+        lists = (path for path in paths if type(path) is list) if type(paths) is list else ()
+        return [tuple(path) for path in lists if path and all(type(key) in (str, int) for key in path)]
 
 
 class Body(Struct):

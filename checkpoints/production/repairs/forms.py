@@ -6,6 +6,7 @@ from django import forms
 
 from agentdebug.web.forms import ExactText, PageForm
 from checkpoints.production.common.forms import ReasonField, ThreadQuery, code_box
+from checkpoints.threads.forms import NewNames
 
 
 class NewRepairQuery(ThreadQuery):
@@ -15,6 +16,7 @@ class NewRepairQuery(ThreadQuery):
     fix = ExactText(required=False)
     fork = ExactText(required=False)
     like = ExactText(required=False)
+    draft = ExactText(required=False)  # the revision of the draft that the repair takes its edits from
 
 
 class _Lines(ExactText):
@@ -41,4 +43,5 @@ class RepairForm(PageForm):
         required=False,
         widget=code_box(1),
     )
+    new_names = NewNames()
     reason = ReasonField()

@@ -130,8 +130,8 @@ class Preview:
             )
         if any(task.send_index is not None and task.state != "finished" for task in self.after.tasks):
             found.append(
-                "A task that is due by Send keeps its own input. To change that, set the state as the node that"
-                " sent it."
+                "A task that is due by Send has its own input. An edit reaches only what that copies exactly, such as"
+                " a tool call. To work the input out again, set the state as the node that sent it."
             )
         if any(task.answers and task.state != "finished" for task in self.before.tasks):
             found.append("Answers already given in this step were about the old state, and will be asked for again.")

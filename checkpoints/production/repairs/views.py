@@ -7,12 +7,16 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 
 from agentdebug.access import places
+from agentdebug.access.models import User
 from agentdebug.access.roles import require, requires, user_of
 from agentdebug.masking import mask
 from agentdebug.runner.protocol.rows import Edit
 from agentdebug.web.forms import posted
 from agentdebug.web.shortcuts import link, target_of
 from checkpoints.doctor.fixes import Fix
+from checkpoints.forks.drafts import editing
+from checkpoints.forks.drafts import lifecycle as drafts
+from checkpoints.forks.drafts.views import described
 from checkpoints.history.diffs import Change, apply
 from checkpoints.history.paths import MISSING, lookup, parse_path
 from checkpoints.history.reader import Reader
@@ -34,13 +38,8 @@ def new_repair(request: HttpRequest) -> HttpResponse:
     if target_of(request) is not None:
         return editor.respond(request, source, thread_id, at)
     form = RepairForm(posted(request))
-    if form.is_valid():
-        with form.refusals():
-            values = {} if form.cleaned_data["fork"] else editor.typed_values(request)
-            return redirect(
-                "repair", proposals.propose(source, thread_id, values, **form.cleaned_data, at=at, by=user).pk
-            )
-    store = store_named(source)
+    store, drafted = store_named(source), _from_draft(query, user) if query["draft"] else {}
+    at = drafted.get("at", at)
     with store.read() as reader:
         case = interventions.case_of(store, reader, thread_id)
         offered = [] if at else proposals.fixes_for(store, case)
@@ -48,6 +47,10 @@ def new_repair(request: HttpRequest) -> HttpResponse:
         context = editor.context(request, source, thread_id, fix.at if fix else at)
         context |= _with_fix(form, fix, reader, context["ref"]) if fix else {}
         latest = reader.head(thread_id, context["ref"].ns)
+    context |= drafted
+    if form.is_valid():
+        with form.refusals():
+            return redirect("repair", _propose(request, form.cleaned_data, at, context).pk)
     if not form.is_bound and query["fork"]:
         # Only the paths and values carry over. The repair is staged afresh, on production's own rows.
         fork = proposals.fork_of(query["fork"], source, thread_id, user)
@@ -68,6 +71,36 @@ def new_repair(request: HttpRequest) -> HttpResponse:
         "by_hand": link("new-repair", source=source, id=thread_id),
     }
     return render(request, "repairs/new.html", context, status=form.http_status)
+
+
+def _from_draft(query: dict[str, Any], user: User) -> dict[str, Any]:
+    """Returns what the page shows of a draft, and the checkpoint that the repair would change."""
+    draft = drafts.as_seen(query["source"], query["id"], query["draft"], by=user)
+    with editing.opened(draft) as opened:
+        ref, shown = opened.repair_at(query["at"]), described(opened)
+    place = {name: query[name] for name in ("source", "id", "draft")}
+    return {
+        **shown,
+        "at": ref.id,
+        "draft_fakes": [],
+        "draft_replies": [],
+        "sandbox_only": bool(draft.fakes or draft.replies),
+        "rewind_url": ref.id != draft.checkpoint_id and link("new-repair", **place, at=draft.checkpoint_id),
+    }
+
+
+def _propose(request: HttpRequest, typed: dict[str, Any], at: str, shown: dict[str, Any]) -> Repair:
+    source, thread_id, user = shown["source"], shown["ref"].thread_id, user_of(request)
+    values = {} if typed["fork"] else editor.typed_values(request)
+    fix, draft = shown.get("fix"), shown.get("draft")
+    first = drafts.changes_of(draft) if draft else []
+    if not typed.pop("new_names"):
+        own = {path: value for path, value in values.items() if not (fix and path in fix.editable)}
+        editor.refuse_new_keys(shown, own, fix.changes if fix else first)
+    repair = proposals.propose(source, thread_id, values, **typed, changes=first, at=at, by=user)
+    if draft:
+        drafts.discard(source, thread_id, by=user)
+    return repair
 
 
 def _with_fix(form: RepairForm, fix: Fix, reader: Reader, ref: Ref) -> dict[str, Any]:

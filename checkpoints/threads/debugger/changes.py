@@ -59,20 +59,22 @@ def _whole_lines(change: Change) -> list[dict[str, Any]]:
 
 
 def lines(change: Change, view: View | None) -> list[dict[str, Any]]:
+    label = label_of(change.path) if view else ""
+    edit = {"edit": view.edit(label), "label": label} if view and label else {}
     if change.kind == "changed" and type(change.old) is type(change.new) is str:
         old, new = mask(change.old, change.path), mask(change.new, change.path)
         if type(old) is type(new) is str:
             hidden = " (the difference is masked)" if old == new else ""
             left, right = marked(f'"{old}"', f'"{new}"')
-            return [{"side": "old", "text": left}, {"side": "new", "text": right, "note": hidden}]
+            return [{"side": "old", "text": left}, {"side": "new", "text": right, "note": hidden, **edit}]
     found: list[dict[str, Any]] = []
     for side, value in _sides(change):
         if is_message(value) and not under_secret(change.path):
             found.append({"side": side, "message": bubble(value, change.path, view if side == "new" else None)})
             continue
         text, cut = as_text(value, change.path)
-        whole = view.url(tab="state", path=label_of(change.path), offset="") if cut and view and side == "new" else None
-        found.append({"side": side, "text": text, "whole": whole})
+        whole = view.url(tab="state", path=label, offset="") if cut and view and side == "new" else None
+        found.append({"side": side, "text": text, "whole": whole, **(edit if side == "new" else {})})
     return found
 
 

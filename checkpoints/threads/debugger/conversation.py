@@ -21,6 +21,7 @@ from checkpoints.threads.debugger.view import View
 from checkpoints.threads.documents import label_of
 
 MESSAGES_SHOWN = 40
+_CALLS_SHOWN = 50
 _CHARACTERS = 6_000
 _SPEAKERS = {"ai": "AI", "human": "Human", "system": "System", "tool": "Tool", "remove": "Removal"}
 _TEXT_KEYS = ("text", "thinking", "reasoning")
@@ -34,8 +35,8 @@ def conversations(state: State, view: View, operations: Sequence[Operation], ski
         first = as_message(value[0], loosely=channel == "messages") if type(value) is list and value else None
         if not first or under_secret((channel,)) or not (messages := messages_in(channel, value)):
             continue
-        end = max(0, len(messages) - skipped)
-        start = max(0, end - MESSAGES_SHOWN)
+        end = _boundary(messages, max(0, len(messages) - skipped), 1)
+        start = _boundary(messages, max(0, end - MESSAGES_SHOWN), -1)
         found.append(
             {
                 "channel": channel,
@@ -46,6 +47,14 @@ def conversations(state: State, view: View, operations: Sequence[Operation], ski
             }
         )
     return found
+
+
+def _boundary(messages: list[Value], position: int, direction: int) -> int:
+    """Moves the edge of a page until it parts no result from its call."""
+    for edge in range(position, position + direction * _CALLS_SHOWN * 2, direction):
+        if not 0 < edge < len(messages) or messages[edge]["$message"] != "tool":
+            return edge
+    return position
 
 
 def _paired(
@@ -97,10 +106,13 @@ def bubble(message: Value, path: Path, view: View | None) -> dict[str, Any]:
         "tokens": usage.input_tokens + usage.output_tokens if (usage := usage_of(message)) else 0,
         "blocks": blocks,
         "cut": any(block.get("cut") for block in blocks) or (type(content) is list and len(content) > 50),
-        "calls": [_call(call, (*path, "tool_calls", n, "args"), view) for n, call in enumerate(calls_of(message))][:50],
+        "calls": [
+            _call(call, (*path, "tool_calls", n), view) for n, call in enumerate(calls_of(message)[:_CALLS_SHOWN])
+        ],
         "invalid_calls": [_shown(call) for call in clipped(message.get("invalid_tool_calls") or [], 500)],
         "artifact": _shown(message["artifact"]) if "artifact" in message else "",
         "url": view and view.url(tab="state", path=label_of(path), offset=""),
+        "edit": view and view.edit(label_of(path)),
     }
 
 
@@ -113,7 +125,7 @@ def _call(call: Value, path: Path, view: View | None) -> dict[str, Any]:
     arguments = [
         {
             "text": f"{visible(mask_text(str(key)))}={_shown(value, (key,))}",
-            "origin": view and view.url(tab="origin", path=label_of((*path, key)), offset=""),
+            "origin": view and view.url(tab="origin", path=label_of((*path, "args", key)), offset=""),
         }
         for key, value in list((fields or {}).items())[:20]
     ]
@@ -121,6 +133,7 @@ def _call(call: Value, path: Path, view: View | None) -> dict[str, Any]:
     return {
         "tool": tool,
         "name": visible(tool),
+        "edit": view and view.edit(label_of(path)),
         "who_else": view and who_else.of_tool(view.source, tool),
         "with_these": view and who_else.of_call(view.source, tool, mask(clipped(call["args"], 200, depth=20))),
         "arguments": arguments if fields is not None else [{"text": _shown(call["args"])}],

@@ -1,6 +1,7 @@
 """Builds the tabs that show the selected step."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -70,14 +71,20 @@ class Detail:
         return {**frame, "load_whole": self.view.url(whole=1), **getattr(self, f"_{frame['tab']}")()}
 
     def _changes(self) -> dict[str, Any]:
-        difference, against = self._difference()
+        form = {"compared": self.view.against or self.view.other}
+        form["with_parent"] = self.view.url(against="", other="", other_source="", offset="")
+        if self.row.due and not form["compared"]:
+            return {"tasks_url": self.view.url(tab="tasks"), "before_url": self.view.url(due="", tab="changes")}
+        try:
+            difference, against = self._difference()
+        except (BadInput, NotFound) as problem:
+            return {**form, "problem": problem}
         shown = difference.changes[self.view.offset : self.view.offset + changes.CHANGES_SHOWN]
         rest = len(difference.changes) - self.view.offset - len(shown)
         return {
             "cards": changes.cards(shown, self.view.only("ns", "at", "start", "filter", "q"), difference.lengths),
             "against": against,
-            "compared": self.view.against or self.view.other,
-            "with_parent": self.view.url(against="", other="", other_source="", offset=""),
+            **form,
             "unchanged": [documents.label_of((key,)) for key in difference.unchanged],
             "caveats": difference.caveats.items(),
             "withheld": [(key, size(count)) for key, count in difference.withheld.items()],
@@ -94,7 +101,7 @@ class Detail:
             note_read(self.user, name, view.other)
             return changes.across_threads(old, states.at(self.ref)), f"thread {visible(view.other)}"
         if view.against:
-            header = self.reader.header(self._named_step(view.against))
+            header = self.reader.header(self._named_step(view.against.strip()))
             return states.between(header.ref, self.ref, self.max_bytes), f"step {header.step}"
         if self.parent:
             return states.between(self.parent.header.ref, self.ref, self.max_bytes), "the step before"
@@ -102,9 +109,11 @@ class Detail:
         return states.between(None, self.ref, self.max_bytes), missing
 
     def _named_step(self, text: str) -> Ref:
-        """Finds a checkpoint by its id or by its step's number."""
+        """Finds a checkpoint by its id or by its step's number, which may be that of an abandoned step."""
         if not text.removeprefix("-").isdecimal() or len(text) > 9:
             return self.reader.locate(self.ref.thread_id, text)
+        with suppress(NotFound):
+            return self.reader.locate(self.ref.thread_id, text, self.ref.ns)
         start = None
         while headers := self.reader.rows.window(*self.ref[:2], start, 1000)[start is not None :]:
             for header in headers:
@@ -135,6 +144,7 @@ class Detail:
             "whole_state": self.view.url(path=""),
             "history": self.view.url(tab="history"),
             "origin": self.view.url(tab="origin"),
+            "edit": self.view.edit(self.view.path),
         }
 
     def _why(self) -> dict[str, Any]:
@@ -143,7 +153,7 @@ class Detail:
     def _origin(self) -> dict[str, Any]:
         if not self.view.path:
             raise BadInput("The origin tab shows one value. Name it in the address, as in &path=refund.cents.")
-        return causes.origin(self.case(), self.ref, self.view)
+        return {**causes.origin(self.case(), self.ref, self.view), "edit": self.view.edit(self.view.path)}
 
     def _history(self) -> dict[str, Any]:
         if not self.view.path:
@@ -194,7 +204,8 @@ class Detail:
             "error": as_text(task.error_text)[0].removeprefix('"').removesuffix('"'),
             "handled": task.handled,
             "questions": [{"id": question.id, "text": as_text(question.value)[0]} for question in task.questions],
-            "answers": [as_text(answer)[0] for answer in task.answers],
+            "earlier_answers": [as_text(answer)[0] for answer in task.earlier_answers],
+            "answers": [as_text(answer)[0] for answer in task.answers[len(task.earlier_answers) :]],
             "writes": self._writes(
                 [write for write in task.output if is_state(write.channel) or write.channel == "__return__"]
             ),

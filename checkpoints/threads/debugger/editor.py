@@ -1,7 +1,7 @@
 """The editor, in whose rows a person types the edits of a fork or a repair."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Any
 
@@ -12,14 +12,18 @@ from agentdebug.access.roles import user_of
 from agentdebug.core.errors import BadInput, NotFound
 from agentdebug.masking import mask, under_secret
 from agentdebug.web.shortcuts import link
+from checkpoints.history.diffs import Change, apply
 from checkpoints.history.due_tasks import START, UNNAMED
 from checkpoints.history.messages import calls_of
 from checkpoints.history.paths import parse_path
+from checkpoints.history.states import is_state
 from checkpoints.history.values import Path, Value, children, is_message, walk
-from checkpoints.threads import documents
+from checkpoints.sources.stores import Store
+from checkpoints.threads import documents, edits, names
 from checkpoints.threads.debugger import tree
 from checkpoints.threads.debugger.timeline import named, one_line
 from checkpoints.threads.forms import EditorQuery, EditorRowsForm
+from checkpoints.threads.index import contents, heads
 from checkpoints.threads.registry import source_of
 
 _SUGGESTIONS = 300
@@ -34,8 +38,13 @@ def context(request: HttpRequest, source: str, thread_id: str, at: str) -> dict[
         ref = step.header.ref
         channels = reader.states.at(ref, max_bytes=2**20).channels
         nodes = {name for seen in reader.page(thread_id, ref.ns).steps for name in seen.next} - {START, UNNAMED}
-        latest = reader.states.at(reader.head(thread_id).header.ref, max_bytes=2**20).channels
+        head = reader.head(thread_id)
+        latest = reader.states.at(head.header.ref, max_bytes=2**20).channels
+        row = heads.row_for(opened, head, reader.extent(thread_id).checkpoints) if isinstance(opened, Store) else None
     note_read(user_of(request), source, thread_id)
+    code = (row and contents.report_on(row)) or {}
+    tools = {str(call["name"]) for item in walk(latest) if is_message(item) for call in calls_of(item)}
+    keys = set() if ref.ns else {*latest, *filter(is_state, code.get("keys", ()))}
     return {
         "source": source,
         "ref": ref,
@@ -43,8 +52,9 @@ def context(request: HttpRequest, source: str, thread_id: str, at: str) -> dict[
         "capabilities": opened.capabilities,
         "next": named(task for task in step.tasks if task.planned),
         "sends": any(task.send_index is not None for task in step.tasks),
-        "nodes": sorted(nodes),
-        "tools": sorted({str(call["name"]) for item in walk(latest) if is_message(item) for call in calls_of(item)}),
+        "nodes": sorted({*nodes, *(() if ref.ns else code.get("nodes", ()))} - {START}),
+        "tools": sorted({*tools, *code.get("tools", ())}),
+        "keys": sorted(keys),
         "suggestions": [
             (documents.label_of(path), one_line(value, path)[:80])
             for path, value in islice(_parts(channels), _SUGGESTIONS)
@@ -84,6 +94,18 @@ def respond(request: HttpRequest, source: str, thread_id: str, at: str) -> HttpR
         text.encode(errors="backslashreplace") if len(text) < _MAX_EDITED_CHARACTERS else "",
         "text/plain; charset=utf-8",
     )
+
+
+def refuse_new_keys(shown: dict[str, Any], values: Mapping[str, Value], first: Sequence[Change] = ()) -> None:
+    """Refuses typed values that add a key to the state, after the changes in `first`. `shown` is the `context`."""
+    ref = shown["ref"]
+    with source_of(shown["source"], ref.thread_id).read() as reader:
+        state = reader.states.at(ref)
+    try:
+        made = edits.as_changes(edits.edits_for(state, values, first=first))[len(first) :]
+    except BadInput:  # making the fork or the repair will say more about it
+        return
+    names.refuse_new_keys(apply(state.channels, first), made, shown["keys"])
 
 
 def typed_values(request: HttpRequest) -> dict[str, Value]:

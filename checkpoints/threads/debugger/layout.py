@@ -15,6 +15,7 @@ from checkpoints.history.queries.search import search
 from checkpoints.history.reader import Page, Reader
 from checkpoints.history.steps import Step
 from checkpoints.history.storage.rows import Extent, Ref
+from checkpoints.history.subgraphs import enclosing
 from checkpoints.threads.debugger.timeline import Row, Timeline
 from checkpoints.threads.debugger.view import View
 
@@ -85,11 +86,32 @@ def _mark_abandoned(reader: Reader, rows: list[Row], page: Page, extent: Extent)
     """Marks the rows that are off the way to the head. Only a page that branches pays for reading the whole tree."""
     links = [(step.header.parent_id, older.id) for step, older in zip(page.steps, page.steps[1:], strict=False)]
     if extent.skewed or any(parent != older for parent, older in links):
-        ref = page.steps[0].header.ref
-        current = set(lineage.ancestry(reader.rows.links(ref.thread_id, ref.ns), extent.head_id))
+        current = set(_way_to_the_tip(reader, page.steps[0].header.ref._replace(id=extent.head_id)))
         oldest = min(current)  # what lies before a gap in the history is no branch
         for row in rows:
             row.abandoned = row.step.id not in current and (row.step.id > oldest or extent.skewed)
+    replayed = {step.header.parent_id for step in page.steps if step.header.source == "fork"}
+    all_of_it = bool(page.steps) and _is_abandoned_run(reader, page.steps[0].header.ref._replace(id=extent.head_id))
+    for row in rows:
+        row.abandoned |= all_of_it or (row.due and row.step.id in replayed)
+
+
+def _way_to_the_tip(reader: Reader, head: Ref) -> list[str]:
+    """Returns the ids from the tip back. Where clocks disagreed, the tip descends from LangGraph's head."""
+    links = reader.rows.links(head.thread_id, head.ns)
+    return lineage.ancestry(links, [head.id, *lineage.descent(links, head.id)][-1])
+
+
+def _is_abandoned_run(reader: Reader, head: Ref) -> bool:
+    """Tells whether the thread went on without this run of a subgraph: on another branch, or with a replay."""
+    callers = enclosing(reader.header(head)) if head.ns else []
+    if not callers or callers[0].ns or not reader.rows.headers(callers[:1]):
+        return False
+    caller = callers[0]
+    way = _way_to_the_tip(reader, caller._replace(id=reader.extent(head.thread_id).head_id))
+    if caller.id not in way:
+        return caller.id > min(way)
+    return caller.id != way[0] and reader.header(caller._replace(id=way[way.index(caller.id) - 1])).source == "fork"
 
 
 def _found(reader: Reader, timeline: Timeline, view: View) -> TimelinePage:

@@ -12,7 +12,7 @@ from django_htmx.http import HttpResponseClientRedirect
 
 from agentdebug.access.places import Place
 from agentdebug.access.reads import note_read
-from agentdebug.access.roles import require, user_of
+from agentdebug.access.roles import may, require, user_of
 from agentdebug.core.errors import BadInput, NotFound, Problem
 from agentdebug.masking import mask
 from agentdebug.web.shortcuts import link, target_of
@@ -85,8 +85,12 @@ def respond(request: HttpRequest, name: str, template: str = "threads/thread.htm
                 context["has_notices"] = isinstance(source, Store) and (
                     bool(context["ledger_problem"]) or import_string(settings.THREAD_HAS_NOTICES)(source, view.id)
                 )
+                context["has_draft"] = import_string(settings.THREAD_HAS_DRAFT)(name, view.id, user_of(request))
     note_read(user_of(request), name, view.id)
+    can_edit = not (source.capabilities.fork and source.capabilities.repair) and may(request, "operator")
     common: dict[str, Any] = {
+        "can_edit": can_edit,
+        "can_fake": can_edit and not source.capabilities.fork,
         "source": name,
         "view": view,
         "capabilities": source.capabilities,
@@ -258,6 +262,8 @@ class Debugger:
         here = [row for row in stretch.rows if selected and row.step.id == selected.id]
         after = [row for row in stretch.rows if selected and row.step.header.parent_id == selected.id and not row.due]
         candidates = [row for row in here if row.due] + after + here if view.due else here + after
+        if view.q or view.filter:  # the row that stands for the selected step may be left out
+            candidates = [row for row in here if row.due == bool(view.due and row.step.tasks)]
         paging = view.only("ns", "at", "due", "tab", "path", "filter")
         return {
             "stretch": stretch,

@@ -11,6 +11,7 @@ from agentdebug.web.filters import size, span, visible
 from checkpoints.doctor.case import WRITE_BYTES
 from checkpoints.history.due_tasks import START
 from checkpoints.history.messages import as_message, calls_of, messages_in
+from checkpoints.history.paths import MISSING, lookup
 from checkpoints.history.queries.summaries import clipped, line, message_line, question_line, shortened
 from checkpoints.history.reader import Page, Reader
 from checkpoints.history.states import is_state
@@ -19,10 +20,11 @@ from checkpoints.history.storage.rows import NOT_LOADED, Blob, Write
 from checkpoints.history.subgraphs import Subgraphs
 from checkpoints.history.usage import usage_of
 from checkpoints.history.values import Path, Value
+from checkpoints.threads.documents import label_of
 from checkpoints.threads.usage.totals import Total, total_of
 
 _WIDTH = 140
-_RUN_MARKS = ("agentdebug_fork", "agentdebug_resume")
+_RUN_MARKS = ("agentdebug_fork", "agentdebug_resume", "run_id")
 _SUBGRAPHS_SHOWN = 20
 _NOTHING_STORED = "No result or error is stored."
 
@@ -91,7 +93,7 @@ def one_line(value: Value, path: Path = ()) -> str:
 
 class Timeline:
     def __init__(self, reader: Reader, subgraphs: Subgraphs, operations: Sequence[Operation]) -> None:
-        self._decoder, self._subgraphs = reader.decoder, subgraphs
+        self._states, self._decoder, self._subgraphs = reader.states, reader.decoder, subgraphs
         self._operations: dict[str | None, list[Operation]] = {}
         for operation in operations:
             self._operations.setdefault(operation.checkpoint_id, []).append(operation)
@@ -112,7 +114,12 @@ class Timeline:
             if gap and rows and rows[-1].due:  # what completed it is probably among the missing
                 rows[-1].tags = [tag for tag in rows[-1].tags if tag != ("info", "not saved")]
             # The checkpoint that only holds the input adds nothing to the one that applies it.
-            if not (step.header.source == "input" and step.next == [START] and step.id in completed) or tags or gap:
+            if (
+                not (step.header.source == "input" and step.next == [START] and step.id in completed)
+                or tags
+                or gap
+                or step.header.edited
+            ):
                 rows.append(self.made(step, parent))
                 rows[-1].tags[:0], rows[-1].after_gap = tags, gap
             if step.tasks and step.id not in completed and any(task.state != "replaced" for task in step.tasks):
@@ -141,14 +148,30 @@ class Timeline:
             began, ended = parent.time, step.time
             # The time between two runs, as before a fork's first step, is not a step's own.
             one_run = all(step.header.metadata.get(key) == parent.header.metadata.get(key) for key in _RUN_MARKS)
-            if began and ended and ended >= began and one_run and row.nodes != [START]:
+            # Nor is the time that a person took to answer, or to start a failed step again.
+            waited = any(task.questions or task.answers or (task.error and not task.handled) for task in tasks)
+            if began and ended and ended >= began and one_run and not waited and row.nodes != [START]:
                 row.seconds = (ended - began).total_seconds()
+        if step.header.edited:
+            self._mark_edited(row)
         if parent and parent.header.writes_lost and step.header.source == "loop":
             _mark_lost(row)
         if step.unreadable:
             row.flag("warn", "unreadable")
             row.summary = step.unreadable["reason"]
         return _finished(row)
+
+    def _mark_edited(self, row: Row) -> None:
+        """Shows a fork's edits in the place of what the step's tasks wrote, which its state no longer holds."""
+        paths = row.step.header.edited[:4]
+        state = self._states.at(row.step.header.ref, {str(path[0]) for path in paths}).channels
+        values = ((path, lookup(state, path)) for path in paths)
+        row.summary = " · ".join(
+            f"{label_of(path)} was removed" if value is MISSING else f"{label_of(path)} = {one_line(value, path)}"
+            for path, value in values
+        )
+        row.flag("sand", "edited")
+        row.kinds.add("edits")
 
     def due(self, step: Step) -> Row:
         """Returns the row for the tasks that run from a checkpoint and have not made the next one."""

@@ -83,5 +83,6 @@ def _node(key: Key, value: Value, path: Path, view: View) -> dict[str, Any]:
         "branch": view.url(part="branch", path=label, offset="") if opens else None,
         "history": view.url(tab="history", path=label, offset=""),
         "origin": view.url(tab="origin", path=label, offset=""),
+        "edit": view.edit(label),
         "who_else": who_else.of_value(view.source, shown),
     }

@@ -58,6 +58,14 @@ class View:
             f"&{name}={value}" for name, value in given.items() if value
         )
 
+    @cached_property
+    def _editor(self) -> str:
+        return f"{reverse('edit')}?source={_quoted(self.source)}&id={_quoted(self.id)}&at={_quoted(self.at)}"
+
+    def edit(self, label: str) -> str:
+        """Returns the address of the dialog that edits the value with this path."""
+        return f"{self._editor}&path={_quoted(label)}"
+
     def only(self, *names: str) -> "View":
         return View(self.base, self.id, **{name: getattr(self, name) for name in names})
 

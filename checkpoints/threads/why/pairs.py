@@ -8,18 +8,21 @@ from agentdebug.masking import mask
 from checkpoints.causes.alignment import aligned
 from checkpoints.causes.events import Events
 from checkpoints.doctor.case import Case
-from checkpoints.threads.registry import store_named
+from checkpoints.threads.registry import source_of
 from checkpoints.threads.why import stories
 
 _WIDTH = 600
 
 
-def side_by_side(source: str, left: str, right: str, offset: int, limit: int, *, by: User) -> dict[str, Any]:
+def side_by_side(
+    source: str, left: str, right: str, offset: int, limit: int, *, by: User, right_source: str = ""
+) -> dict[str, Any]:
     """Returns a page of rows. Each has an event of one thread, or of both."""
-    for thread_id in (left, right):
-        note_read(by, source, thread_id)
-    with store_named(source).read() as reader:
-        sides = [Events(Case(reader, thread_id, mask)) for thread_id in (left, right)]
+    threads = (source, left), (right_source or source, right)
+    for thread in threads:
+        note_read(by, *thread)
+    with source_of(*threads[0]).read() as one, source_of(*threads[1]).read() as other:
+        sides = [Events(Case(one, left, mask)), Events(Case(other, right, mask))]
         pairs = aligned(*sides)
         rows = [
             {

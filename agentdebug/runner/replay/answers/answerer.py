@@ -18,7 +18,7 @@ from ..recording import digest
 from ..values import plain
 from . import live, recorded_answers, tool_code
 from .calls import ModelCall, ToolCall
-from .fakes import Fakes, reply_parts, tool_result
+from .fakes import Fakes, reply_parts, text_of, tool_result
 from .guesses import holds_placeholder
 from .provider_replies import embedding_response
 
@@ -52,6 +52,11 @@ class Answers:
             attempt.findings.append(findings.new_request(attempt))
         if key in self._job["answers"]:
             return self._given(attempt, call, key)
+        if (number := self._written_for(attempt, answer, nth)) is not None:
+            attempt.off_record = True
+            attempt.calls.append({"kind": "model", "name": call.name, "answer": "operator", "rule": f"#{number}"})
+            parts = reply_parts(self._job["replies"][number]["answer"], key, call.forced_tool)
+            return recorded_answers.as_reply(call, parts)
         if answer and self._job["live"] != "always":
             stored = "reply" in answer and recorded_answers.stored_reply(self._pass, answer)
             if other := stored and self._changes.other_model(call, stored):
@@ -73,6 +78,19 @@ class Answers:
         self._job["answers"][key] = kept
         self._job["live_keys"].append(key)
         return self._same_again(attempt, call, reply, was) or self._given(attempt, call, key)
+
+    def _written_for(self, attempt: Attempt, answer: Answer | None, nth: int) -> int | None:
+        """Returns the number of the operator's reply that replaces what the source's model said to this call."""
+        if not self._job["replies"] or not (said := recorded_answers.said(self._pass, attempt, answer, nth)):
+            return None
+        # Blocks of text are joined in more ways than one.
+        text, calls = "".join(text_of(said["content"]).split()), [call["id"] for call in said.get("tool_calls", ())]
+        steps = {level[0] for level in (*attempt.position, *attempt.source_position)}
+        for number, reply in enumerate(self._job["replies"]):
+            theirs = reply["replaces"]
+            if theirs["step"] in steps and ("".join(theirs["text"].split()), theirs["calls"]) == (text, calls):
+                return number
+        return None
 
     def _is_known(self, attempt: Attempt, call: Any) -> bool:
         """Tells whether the base made this very call in this task."""

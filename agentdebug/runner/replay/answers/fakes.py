@@ -36,16 +36,22 @@ class Fakes:
         self._fakes, self._used = fakes, Counter(used)
 
     def take(self, tool: str, arguments: Any) -> "tuple[str, Any] | None":
-        """Returns the rule that answers this call, and its fake. A sequence that has run out answers nothing."""
+        """Returns the rule that answers this call, and its fake. A sequence that has run out answers nothing.
+
+        The first case that matches wins, unless another one names the same arguments and more.
+        """
         if tool not in self._fakes:
             return None
-        fake = self._fakes[tool]
+        fake, found = self._fakes[tool], []
         for number, case in enumerate(fake["$cases"] if _is(fake, "$cases") else [{"when": {}, "then": fake}]):
             rule = f"{tool}#{number}"
             turns = case["then"]["$sequence"] if _is(case["then"], "$sequence") else None
             if _matches(case["when"], arguments) and (turns is None or self._used[rule] < len(turns)):
+                found.append((case["when"].keys(), rule, case["then"] if turns is None else turns[self._used[rule]]))
+        for named, rule, result in found:
+            if not any(named < other for other, _, _ in found):
                 self._used[rule] += 1
-                return rule, case["then"] if turns is None else turns[self._used[rule] - 1]
+                return rule, result
         return None
 
     def put_back(self, rule: str) -> None:

@@ -31,6 +31,17 @@ def stored_reply(owner: Pass, answer: Answer) -> Any:
     return owner.recording.replies_at(position_of(answer["position"]))[answer["reply"]]
 
 
+def said(owner: Pass, attempt: Attempt, answer: "Answer | None", nth: int) -> "ReplyParts | None":
+    """Returns the reply that the source got to a request or, if the request has changed, in its place."""
+    if answer and "value" in answer:
+        parts: ReplyParts = answer["value"]
+        return parts
+    replies: list[Any] = (
+        [stored_reply(owner, answer)] if answer else owner.recording.replies_at(attempt.position)[nth - 1 :]
+    )
+    return {"content": replies[0].content, "tool_calls": replies[0].tool_calls} if replies else None
+
+
 def as_reply(call: ModelCall, parts: ReplyParts) -> Any:
     return written_response(call.http, parts) if call.http else model_reply(parts, call.options)
 

@@ -8,6 +8,7 @@ from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 
 from ...protocol.results import Finding, FindingKind
 from ...protocol.rows import Packed, packed
+from ...sandbox import origins
 from ..answers.calls import ASPECTS, ModelCall
 from ..attempts import Attempt
 from ..learnt import RequestAspects
@@ -66,11 +67,17 @@ def changed_code(kind: FindingKind, attempt: Attempt, name: str, labels: list[st
 
 
 def own_traceback(error: BaseException) -> str:
-    """Formats a traceback from the first frame that is neither the runner's nor LangGraph's."""
-    start = error.__traceback__
-    while start and start.tb_frame.f_globals.get("__name__", "").partition(".")[0] in _MACHINERY:
-        start = start.tb_next
-    return "".join(traceback.format_exception(type(error), error, start or error.__traceback__))
+    """Formats a traceback from the project's first frame on, without the frames of the runner and of LangGraph."""
+    report = traceback.TracebackException.from_exception(error)
+    part: traceback.TracebackException | None = report
+    raised: BaseException | None = error
+    while part and raised:
+        modules = [frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_tb(raised.__traceback__)]
+        first = next((n for n, frame in enumerate(part.stack) if origins.project_name(frame.filename)), 0)
+        frames = list(zip(modules, part.stack, strict=False))[first:]
+        part.stack[:] = [frame for module, frame in frames if module.partition(".")[0] not in _MACHINERY]
+        part, raised = part.__cause__ or part.__context__, raised.__cause__ or raised.__context__
+    return "".join(report.format())
 
 
 def for_server(parts: Mapping[str, Any]) -> Packed:
