@@ -24,8 +24,7 @@ def stories(request: HttpRequest) -> HttpResponse:
     path = "messages[3].tool_calls[0].args.cents"
     context = {
         "find": link("thread", "shop", id=WRONG_AMOUNT, tab="origin", path=path),
-        "fork": link("new-fork", source="shop", id=WRONG_AMOUNT, path=path),
-        "repair": link("new-repair", source="shop", id=WRONG_AMOUNT, path=path),
+        "edit": link("thread", "shop", id=WRONG_AMOUNT, tab="conversation"),
         "killed": link("thread", "shop", id=KILLED),
         "refunds": len(refunds),
         "paid": {

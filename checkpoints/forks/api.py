@@ -13,6 +13,7 @@ from agentdebug.masking import mask
 from agentdebug.web.schemas import Limit, Offset
 from checkpoints.forks import lifecycle as forks
 from checkpoints.forks import schemas, visibility
+from checkpoints.forks.drafts import editing
 from checkpoints.forks.exports import archives
 from checkpoints.forks.inputs import bases, fakes, fork_store
 from checkpoints.forks.models import Fork, Replay
@@ -46,6 +47,8 @@ def create_fork(request: HttpRequest, body: schemas.ForkRequest) -> Any:
         memory=body.memory,
         base=bases.ref(body.base),
     )
+    if body.replies:
+        asked = editing.with_replies(asked, body.source, body.thread_id, body.replies, user_of(request))
     return Status(201, forks.describe(forks.create(body.source, body.thread_id, asked, by=user_of(request))[0]))
 
 

@@ -67,7 +67,12 @@ class Comparison:
         return same(self.plain(ours), self.plain(theirs))
 
     def acted_alike(self, number: int) -> bool:
-        """Tells whether both sides made the same changes in this step, and went on to the same nodes."""
+        """Tells whether both sides asked, raised and changed the same in this step, and went on to the same nodes."""
+        ours, theirs = (_stops(steps.get(number - 1)) for steps in (self.fork, self.source))
+        if not same(self.plain(ours), self.plain(theirs)):
+            return False
+        if number not in self.fork.keys() & self.source.keys():  # one side is still waiting
+            return True
         return self._did_the_same(number) and not _difference(self.fork[number], self.source[number], ())
 
     def divergence(self) -> dict[str, Any] | None:
@@ -111,6 +116,13 @@ def _difference(ours: Step, theirs: Step, changes: Iterable[Change]) -> str:
     if sorted(ours.next) != sorted(theirs.next) and ours.header.source != "input" and theirs.next != [UNNAMED]:
         return f"led to {_next(ours)}, where the source went to {_next(theirs)}"
     return ""
+
+
+def _stops(step: Step | None) -> list[Value]:
+    """Returns what the tasks of a step asked, and the errors that ended them."""
+    tasks = sorted(step.tasks if step else (), key=lambda task: (task.name, task.send_index or 0))
+    asked = [question.value for task in tasks for question in task.questions]
+    return [asked, [task.error_text for task in tasks if task.state == "failed"]]
 
 
 def _next(step: Step) -> str:

@@ -28,7 +28,7 @@ from checkpoints.forks.inputs.bases import Bases
 from checkpoints.forks.inputs.stored_rows import unpacked
 from checkpoints.forks.models import AT_ONCE, ONE_STEP, Bisection, Draft, Fork, Origin, Replay, StepDetail
 from checkpoints.forks.sandbox import Sandbox, copied_job
-from checkpoints.forks.states import WAITING, WORKING, ForkState, ReplayState
+from checkpoints.forks.states import HAS_RUN, WAITING, WORKING, ForkState, ReplayState
 from checkpoints.history.diffs import Change
 from checkpoints.history.reader import Reader
 from checkpoints.history.steps import Step
@@ -38,7 +38,6 @@ from checkpoints.history.values import Value, fields_of, form_of
 from checkpoints.threads import edits, names
 from checkpoints.threads.registry import source_of
 
-_ENDED = (ForkState.FINISHED, ForkState.FAILED, ForkState.INTERRUPTED, ForkState.NEEDS_ANSWER)
 _RUNNING = "This fork is running already. Wait until it stops."
 
 
@@ -279,13 +278,15 @@ def findings_of(fork: Fork) -> list[dict[str, Any]]:
 def unused_fakes(fork: Fork) -> list[str]:
     """Returns the tools whose fakes have answered no call. The list is empty until the fork has stopped running."""
     used = {rule.rpartition("#")[0] for rule in _rules_used(fork)}
-    return sorted(map(mask_text, fork.fakes.keys() - used)) if fork.state in _ENDED else []
+    return sorted(map(mask_text, fork.fakes.keys() - used)) if fork.state in HAS_RUN else []
 
 
-def unused_replies(fork: Fork) -> list[int]:
-    """Returns the steps whose written replies have answered no call, once the fork has stopped running."""
-    unused = (reply for number, reply in enumerate(fork.replies) if f"#{number}" not in _rules_used(fork))
-    return [reply["replaces"]["step"] for reply in unused] if fork.state in _ENDED else []
+def replies_of(fork: Fork) -> list[dict[str, Any]]:
+    """Returns the written replies, and whether each has answered a call so far."""
+    return [
+        {"step": reply["replaces"]["step"], "reply": mask(reply["answer"]), "used": f"#{number}" in _rules_used(fork)}
+        for number, reply in enumerate(fork.replies)
+    ]
 
 
 def _rules_used(fork: Fork) -> set[str]:
@@ -307,5 +308,6 @@ def describe(fork: Fork) -> dict[str, Any]:
         "asks": asks_of(fork),
         "base": fork.base_used.get("words"),
         "findings": findings_of(fork),
+        "replies": replies_of(fork),
         "unused_fakes": unused_fakes(fork),
     }

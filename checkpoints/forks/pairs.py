@@ -68,14 +68,8 @@ def _add_tasks(fork: Fork, pairs: dict[int, Pair], shift: int) -> None:
 
 def _first_effect(comparison: Comparison, pairs: Iterable[Pair], edited: int) -> int | None:
     """Returns the first step after an edit in which the fork did, asked or raised something else."""
-    for pair in sorted(pairs, key=lambda pair: pair.number):
-        if pair.number > edited and pair.fork and pair.source:
-            ours, theirs = pair.fork["row"], pair.source["row"]
-            if ours.due and theirs.due and ours.summary != theirs.summary:
-                return pair.number
-            if not (ours.due or theirs.due or comparison.acted_alike(pair.number)):
-                return pair.number
-    return None
+    both = sorted(pair.number for pair in pairs if pair.number > edited and pair.fork and pair.source)
+    return next((number for number in both if not comparison.acted_alike(number)), None)
 
 
 def _cells(reader: Reader, steps: dict[int, Step], source: str, *, tried: bool) -> dict[int, dict[str, Any]]:

@@ -37,6 +37,9 @@ class ForkRequest(PausingRequest):
     as_node: str | None = None
     fakes: dict[str, Any] = {}
     fake_set: str | None = None
+    replies: dict[str, Any] = Field(
+        default={}, description="What the model says instead, by the path of its reply in the thread's latest state"
+    )
     follow: bool = False
     context: dict[str, Any] | None = None
     live: ForkLiveRequest | None = None
@@ -128,6 +131,14 @@ class ForkEditReply(Reply):
     new: Any
 
 
+class ForkWrittenReply(Reply):
+    """What was written in the place of a model's reply."""
+
+    step: int
+    reply: Any
+    used: bool
+
+
 class ForkLiveReply(Reply):
     """How a fork uses the live model. A choice that was not made is left out."""
 
@@ -177,6 +188,7 @@ class ForkReply(Reply):
     asks: list[ForkAskReply]
     base: str | None
     findings: list[ForkFindingReply]
+    replies: list[ForkWrittenReply]
     unused_fakes: list[str]
 
 

@@ -19,6 +19,7 @@ class ForkState(models.TextChoices):
 
 WORKING = (ForkState.QUEUED, ForkState.RUNNING)
 WAITING = (ForkState.NEEDS_ANSWER, ForkState.INTERRUPTED, ForkState.PAUSED)
+HAS_RUN = (ForkState.FINISHED, ForkState.FAILED, ForkState.INTERRUPTED, ForkState.NEEDS_ANSWER)  # as far as it can
 _FINAL = (ForkState.FINISHED, ForkState.FAILED, ForkState.REFUSED, ForkState.CANCELLED)
 
 FORK_TRANSITIONS: Mapping[str, Collection[str]] = {

@@ -24,7 +24,7 @@ from checkpoints.forks.exports import archives
 from checkpoints.forks.inputs import fakes, fork_store
 from checkpoints.forks.models import Fork, Trial
 from checkpoints.forks.sandbox import compared, copied_job
-from checkpoints.forks.states import WAITING, WORKING, ForkState
+from checkpoints.forks.states import HAS_RUN, WAITING, WORKING, ForkState
 from checkpoints.history.messages import messages_in
 from checkpoints.history.queries.summaries import question_line
 from checkpoints.history.values import form_of, is_message
@@ -87,7 +87,7 @@ def fork_page(request: HttpRequest) -> HttpResponse:
         "findings": [{**found, "lines": findings.diff_lines(found["diff"])} for found in lifecycle.findings_of(fork)],
         "unused_fakes": lifecycle.unused_fakes(fork),
         "replies": reply_lines(fork.replies),
-        "unused_replies": lifecycle.unused_replies(fork),
+        "unused_replies": [r["step"] for r in lifecycle.replies_of(fork) if not r["used"] and fork.state in HAS_RUN],
         "family": family.tree(user_of(request), fork.source, fork.thread_id),
         "replaces_draft": drafts.has_unrun_changes(name, thread_id, user_of(request)),
         "origin": {"id": thread_id, "url": link("thread", name, id=thread_id, ns=fork.ns, at=fork.checkpoint_id)},

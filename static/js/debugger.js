@@ -99,7 +99,15 @@ function showSelection() {
   else if (list) list.scrollTop = list.scrollHeight;
 }
 
+// A running fork shows its latest step, and a failed one its traceback.
+function showProgress() {
+  const list = document.getElementById("progress");
+  const latest = list?.querySelector(".working") ?? list?.querySelector("details[open]")?.closest("tr");
+  if (latest) list.scrollTop += latest.getBoundingClientRect().top - list.getBoundingClientRect().top - 40;
+}
+
 document.addEventListener("htmx:afterSettle", ({ target }) => {
+  if (target.closest("#progress") && !target.closest("details:not([hx-trigger=load])")) showProgress();
   if (target.id === "timeline") {
     const pending = afterPaging;
     afterPaging = null;

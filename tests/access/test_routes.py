@@ -26,7 +26,7 @@ RULES = [
     (r"\w+ /sources/.*/reveal", "reveal"),
     (r"post /api/v1/.*/approve", "approver"),
     (r"(post|put|delete) /api/v1/.*", "operator"),
-    (r"\w+ /((repairs|forks|batches|bisections)/new|forks/export|groups/.*/mute)", "operator"),
+    (r"\w+ /((repairs|forks|batches|bisections)/new|forks/export|drafts.*|groups/.*/mute)", "operator"),
     (r"\w+ /sources/.*/(mark|quarantine|retention/thread)", "operator"),
     (r"get /api/v1/.*|\w+ /(?!api/).*", "viewer"),
 ]

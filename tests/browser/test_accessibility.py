@@ -43,6 +43,8 @@ def demo(tmp_path_factory):
             *(f"/{kind}/new?source=shop&id=support-1030" for kind in ("forks", "repairs", "resumes")),
             *("/sources/sandbox/threads", f"/sources/sandbox/thread?id={fork['id']}"),
             *(f"/forks/{name}?id={fork['id']}" for name in ("compare", "export")),
+            *(f"/drafts/edit?source=shop&id=support-1030&path=messages[3]&what={what}" for what in ("value", "reply")),
+            "/drafts?source=shop&id=support-1030",
             *("/replays", f"/replays/{replay['id']}"),
             *(f"/repairs/{repair['id']}", f"/resumes/{resume['id']}"),
         ]
@@ -52,6 +54,9 @@ def demo(tmp_path_factory):
 def visits(page, demo):
     served, paths = demo
     page.goto(served.new_link())
+    page.goto(f"{served.url}/drafts/edit?source=shop&id=support-1030&path=refund.cents")
+    page.get_by_label("refund.cents").fill("7")
+    page.get_by_role("button", name="Add to the draft").click()
     for path in paths:
         page.goto(served.url + path)
         page.locator(".htmx-request").first.wait_for(state="detached")

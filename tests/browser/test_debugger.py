@@ -123,6 +123,33 @@ def test_any_two_steps_or_threads_are_compared_and_a_value_is_traced(page, visit
     expect(page.locator("#detail .change")).to_have_count(13)
 
 
+def test_the_timeline_and_the_panel_stay_on_one_step(page, visit):
+    visit("longer")
+    page.keyboard.press("s")
+    page.keyboard.type("11\n")
+    at_step(page, "Step 11 · tick")
+    expect(page.locator(".step[aria-current]")).to_contain_text("11")
+
+    visit("short")
+    page.route("**/thread?*at=*", lambda route: route.abort())
+    page.locator(".step", has_text="count = 1").click()
+    expect(page.locator("#toast")).to_contain_text("does not answer")
+    expect(page.locator(".step[aria-current]")).to_contain_text("part ×9")
+    at_step(page, "Step 4 · part ×9")
+
+
+def test_a_typo_keeps_the_form_and_a_tab_keeps_the_focus(page, visit):
+    visit("short")
+    page.get_by_text("Compare with…").click()
+    page.get_by_role("textbox", name="Another thread").fill("lonegr")
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("alert")).to_contain_text("There is no thread 'lonegr'")
+    expect(page.get_by_role("textbox", name="Another thread")).to_have_value("lonegr")
+    page.get_by_role("link", name="State", exact=True).press("Enter")
+    expect(page.locator("#detail .tree")).to_be_visible()
+    expect(page.get_by_role("link", name="State", exact=True)).to_be_focused()
+
+
 def test_it_follows_a_live_thread(page, visit, dashboard):
     with saver_at(dashboard.installation.folder / "threads.db") as saver:
         counting(saver, "live", 1)

@@ -7,8 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from agentdebug.core.errors import BadInput
+from agentdebug.masking import mask
 from checkpoints.forks.drafts import change_lists, elsewhere
 from checkpoints.forks.drafts.boxes import boxes_of, filled
+from checkpoints.forks.drafts.masked_text import restored
 from checkpoints.history.diffs import Change, apply, diff
 from checkpoints.history.paths import format_path, lookup
 from checkpoints.history.values import leaves, same
@@ -101,6 +103,14 @@ def test_an_edit_does_not_fit_another_message_with_the_same_text():
     edit = [Change("changed", ("messages", 0, "content"), new="no")]
     assert change_lists.fit(edit, said("1"), said("1", "2"))
     assert not change_lists.fit(edit, said("1"), said("2"))
+
+
+def test_a_text_is_edited_around_its_secrets_unless_that_would_uncover_one():
+    real = "Use password: hunter2 and api_key=abc12345 for A-1"
+    shown = mask(real)
+    assert restored(real, shown.replace("A-1", "A-2"), ()) == real.replace("A-1", "A-2")
+    for typed in (shown.replace("password:", "word"), shown.partition(" and")[0]):
+        assert restored(real, typed, ()) == typed
 
 
 def offered(state, path, new):

@@ -126,6 +126,18 @@ def test_a_written_reply_is_given_to_the_node_which_routes_by_it(paid):
 
 
 @pytest.mark.full
+def test_a_reply_is_written_through_the_api(paid):
+    def post(path):
+        body = {"source": "default", "thread_id": "t", "replies": {path: "Not paid."}}
+        return paid.client.post("/api/v1/forks", body, "application/json")
+
+    assert "is no reply of a model" in post("messages[0]").text
+    fork = paid.workshop._ran(post("messages[-1]").json()["id"])
+    assert fork["values"]["messages"][-1]["content"] == "Not paid."
+    assert [(reply["step"], reply["used"]) for reply in fork["replies"]] == [(3, True)]
+
+
+@pytest.mark.full
 def test_a_written_reply_follows_an_edited_message_and_is_exported(paid):
     paid.edit(paid.links("Answer differently", tab="conversation")[1], "Done.")
     paid.edit(paid.links("Edit this result", tab="conversation")[0], "Paid 1.")
@@ -187,7 +199,7 @@ def test_a_draft_is_erased_with_its_thread_and_expires(priced):
 
 
 def test_a_repair_takes_the_draft_to_the_latest_state_unless_asked_to_go_back(priced, workshop):
-    workshop.options["write_url"] = str(workshop.store)
+    workshop.options["allow_writes"] = True
     workshop.source  # noqa: B018
     for going_back in (False, True):
         priced.value("result.cents", 1, "42")
@@ -257,6 +269,15 @@ def test_a_paused_fork_runs_only_to_a_node_that_exists_and_can_be_cancelled(pric
 
 
 @pytest.mark.full
+def test_the_time_that_a_fork_waited_is_no_steps_duration(paid, workshop):
+    asking = workshop.fork(0, set={"messages[0].content": "Refund B-43"})
+    asking = workshop.answer(asking, {"tool_calls": [{"name": "pay", "args": {"order": "B-43", "cents": 1}}]})
+    fork = workshop.answer(workshop.answer(asking, "Paid."), "Done.")
+    rows = paid.client.get(f"/sources/sandbox/thread?id={fork['id']}").context["stretch"].rows
+    assert [(row.title, row.seconds) for row in rows[1:]] == [("model", None), ("tools", None), ("model", None)]
+
+
+@pytest.mark.full
 def test_a_fake_for_certain_arguments_wins_over_a_general_one(paid, workshop):
     cases = [{"when": {}, "then": "any"}, {"when": {"order": "B-42"}, "then": "this one"}]
     assert workshop.fork(1, fakes={"pay": {"$cases": cases}})["values"]["messages"][2]["content"] == "this one"
@@ -279,3 +300,24 @@ def test_a_traceback_opens_on_the_projects_own_frame(site, workshop):
     fork = workshop.write(code).record({"messages": ["hi"]}, fails=ValueError).fork()
     files = re.findall(r'File "[^"]*?([\w.]+)", line', fork["details"])
     assert files[:2] == ["agent.py", "__init__.py"]
+
+
+@pytest.mark.full
+def test_an_edit_reaches_the_sends_that_copy_it_exactly(workshop):
+    code = """
+        class Batch(TypedDict):
+            orders: list
+            note: str
+            done: Annotated[list, operator.add]
+
+        def pay(given):
+            return {"done": [[given["order"]["cents"], given["note"]]]}
+
+        def each(state):
+            return [Send("pay", {"order": order, "note": state["note"]}) for order in state["orders"]]
+
+        graph = StateGraph(Batch).add_node(pay).add_conditional_edges(START, each)
+    """
+    workshop.write(code).record({"orders": [{"cents": 1}, {"cents": 2}], "note": "old"})
+    fork = workshop.fork(0, set={"orders[1].cents": 5, "note": "new"})
+    assert fork["values"]["done"] == [[1, "new"], [5, "new"]]

@@ -15,7 +15,7 @@ from checkpoints.history.storage.rows import Blob
 from tests.support.site import text_of
 
 NEW = "/forks/new?source=default&id=t&at=0"
-FAKE = {"tool": "refund", "when": "", "kind": "result", "result": "paid"}
+FAKE = {"tool": "refund", "when": "", "kind": "result", "result": "paid", "new_names": "on"}
 MASKED = {"$masked": True}
 
 
@@ -70,6 +70,20 @@ def test_a_saved_set_is_filled_in_and_starts_nothing(site, source):
     assert (filled.status_code, [row.tool for row in filled.context["fakes"]]) == (200, ["notify", "refund"])
     assert "{half" in filled.text
     assert Fork.objects.count() == 1
+
+
+def test_a_saved_set_is_lost_only_by_asking_for_it(site, source):
+    def save(**typed):
+        response = site.client.post(NEW, {"action": "pause", **FAKE, "save_as": "mine", **typed})
+        return response.status_code, FakeSet.objects.get().fakes["refund"]
+
+    assert [save(), save()] == [(302, "paid")] * 2
+    assert save(result="other") == (409, "paid")
+    assert save(tool="", result="", replace="on") == (400, "paid")
+    assert save(result="other", replace="on", path="text.deep", value="1") == (400, "paid")
+    assert save(result="other", replace="on") == (302, "other")
+    again = site.client.post(NEW, {"use_set": "mine", **FAKE, "result": '"other"'})
+    assert [row.tool for row in again.context["fakes"]] == ["refund"]
 
 
 def test_the_choices_for_a_live_model_are_checked_and_stored(site, workshop, source):

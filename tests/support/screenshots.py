@@ -59,8 +59,16 @@ def debugger(page, demo):
 
 def fork(page, demo):
     page.goto(demo.url)
-    click(page, "Fork the thread")
-    page.get_by_label("New value").fill("4200")
+    click(page, "Open the conversation")
+    click(page, "Edit the arguments of issue_refund")
+    page.get_by_label("issue_refund: cents").fill("4200")
+    click(page, "Add to the draft")
+    expect(page.locator(".tray")).to_contain_text("Change it there too")
+    page.reload()
+    expect(page.locator(".tray")).to_be_visible()
+    save(page, "draft", tallest=900)
+    click(page, "Change it there too")
+    expect(page.locator(".offer")).to_have_count(0)
     click(page, "Run in the sandbox")
     page.get_by_label("Its result").fill("Refunded 42.00 EUR.")
     click(page, "Continue")

@@ -7,6 +7,7 @@ from typing import Any
 from agentdebug.masking import mask, mask_text
 from checkpoints.forks.drafts.boxes import Box, boxes_of, filled
 from checkpoints.forks.drafts.editing import Editing
+from checkpoints.forks.drafts.masked_text import restored
 from checkpoints.history.messages import text_of
 from checkpoints.history.paths import lookup
 from checkpoints.history.storage.rows import Ref
@@ -47,7 +48,7 @@ def for_fake(editing: Editing, ref: Ref, path: Path, *, as_json: bool) -> Dialog
     boxes = boxes_of(mask(recorded), "Its result", as_json=as_json)
 
     def submit(typed: Mapping[str, Any]) -> None:
-        gives = edits.unmasked(recorded, filled(mask(recorded), boxes, typed["box"]), "result")
+        gives = _real(recorded, boxes, typed, "result")
         editing.fake(call, {"$raise": gives} if typed["fails"] else gives, only_these_arguments=typed["only_these"])
 
     about = f"It was called with `{one_line(call['args'])}`." + " No result is recorded." * (result is None)
@@ -60,13 +61,18 @@ def for_reply(editing: Editing, ref: Ref, path: Path, *, as_json: bool) -> Dialo
     boxes = boxes_of(mask(reply), "The reply", as_json=as_json)
 
     def submit(typed: Mapping[str, Any]) -> None:
-        written = edits.unmasked(reply, filled(mask(reply), boxes, typed["box"]), "reply")
+        written = _real(reply, boxes, typed, "reply")
         editing.answer(said, {**written, "tool_calls": []} if typed["no_calls"] and type(written) is dict else written)
 
     about = f"Step {said['step']} runs again, and its node gets this from the model."
     return Dialog(
         "Answer differently", about, boxes, submit, {"no_calls": False} if lookup(reply, ("tool_calls",)) else {}
     )
+
+
+def _real(value: Value, boxes: list[Box], typed: Mapping[str, Any], what: str) -> Value:
+    """Returns what was typed over a value that is not in the state, with the parts that were masked put back."""
+    return edits.unmasked(value, restored(value, filled(mask(value), boxes, typed["box"]), ()), what)
 
 
 DIALOGS = {"value": for_value, "fake": for_fake, "reply": for_reply}

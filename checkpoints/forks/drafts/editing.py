@@ -1,21 +1,25 @@
 """Adds what a person edits to their draft. A draft has one step to start from, which moves so that all of it fits."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cache
 from itertools import islice
 from typing import Any
 
+from agentdebug.access.models import User
 from agentdebug.access.reads import note_read
 from agentdebug.core import encryption
 from agentdebug.core.errors import BadInput, Conflict, NotFound
 from agentdebug.masking import mask
 from checkpoints.forks.drafts import change_lists, elsewhere, lifecycle
+from checkpoints.forks.drafts.masked_text import restored
 from checkpoints.forks.inputs import fakes
+from checkpoints.forks.lifecycle import Experiment
 from checkpoints.forks.models import Draft
 from checkpoints.history.diffs import Change, apply
 from checkpoints.history.messages import as_message, calls_of, messages_in, text_of
-from checkpoints.history.paths import MISSING, format_path, lookup
+from checkpoints.history.paths import MISSING, format_path, lookup, parse_path
 from checkpoints.history.queries.blame import blame
 from checkpoints.history.reader import Reader
 from checkpoints.history.states import State
@@ -35,6 +39,18 @@ def opened(draft: Draft) -> Iterator["Editing"]:
         yield Editing(draft, reader)
 
 
+def with_replies(asked: Experiment, source: str, thread_id: str, replies: Mapping[str, Value], by: User) -> Experiment:
+    """Adds written replies, each under the path of the message that it replaces in the thread's latest state.
+
+    Unless a start is asked for, the fork starts before the first of them.
+    """
+    with opened(draft := lifecycle.empty(source, thread_id, by)) as editing:
+        for path, reply in replies.items():
+            said = editing.reply_at(editing.locate(""), parse_path(path))[0]
+            editing.answer(said, {"content": reply} if type(reply) is str else reply)
+    return replace(asked, at=asked.at or draft.checkpoint_id, replies=draft.replies)
+
+
 class Editing:
     """A draft, with its thread open for reading. Its methods change the draft in memory, and `save` stores it."""
 
@@ -48,7 +64,10 @@ class Editing:
 
     @property
     def state(self) -> State:
-        return self._state_at(self.start)
+        state, changes = self._state_at(self.start), lifecycle.changes_of(self.draft)
+        if not change_lists.fit(changes, state.channels, state.channels):
+            raise Conflict("The values that your draft edits can no longer be read at its step. Discard the draft.")
+        return state
 
     @property
     def changes(self) -> list[Change]:
@@ -110,7 +129,7 @@ class Editing:
         return now
 
     def set(self, path: Path, new: Value, *, new_names: bool) -> None:
-        made = self._edit(values={format_path(path): new})
+        made = self._edit(values={format_path(path): restored(lookup(self.edited, path), new, path)})
         if not new_names:
             names.refuse_new_keys(self.edited, made)
         self._add(made)
@@ -148,10 +167,10 @@ class Editing:
 
     def _run_again(self, made: Header, what: str) -> None:
         """Moves the start to where the task that made a step runs again."""
-        parents = self.reader.rows.headers([made.ref._replace(id=made.parent_id or "")])
-        if made.source != "loop" or not parents:
+        parents = self.reader.steps(self.reader.rows.headers([made.ref._replace(id=made.parent_id or "")]))
+        if made.source != "loop" or not (parents and parents[0].next):
             raise Conflict(f"No stored step made {what}, so it cannot be made again. Edit the message instead.")
-        before = parents[0].ref
+        before = parents[0].header.ref
         self._move(before, lambda each: each.id <= before.id, f"Its edits do not fit the step that made {what}.")
 
     def call_at(self, ref: Ref, path: Path) -> tuple[Value, Value | None]:
@@ -191,7 +210,8 @@ class Editing:
 
     def reply_at(self, ref: Ref, path: Path) -> tuple[dict[str, Any], Value]:
         """Makes the draft ready to replace a model's reply. Returns what names the reply, and its text and calls."""
-        message = self._message(ref, path)
+        if (message := self._message(ref, path))["$message"] != "ai":
+            raise BadInput(f"{label_of(path)} is no reply of a model.")
         made = self._arrival(ref, path)
         self._run_again(made, "this reply")
         said = {"step": made.step, "text": text_of(message), "calls": [call["id"] for call in calls_of(message)]}
@@ -200,6 +220,7 @@ class Editing:
         return said, {"role": "assistant", **(written or {"content": said["text"], "tool_calls": calls})}
 
     def answer(self, said: dict[str, Any], reply: Value) -> None:
+        edits.must_be_well_formed(reply, "The reply")
         if type(reply) is not dict or type(reply.get("content", "")) is not str:
             raise BadInput('Write the reply as {"content": "text", "tool_calls": []}.')
         answer = {"content": reply.get("content", ""), "tool_calls": reply.get("tool_calls", [])}

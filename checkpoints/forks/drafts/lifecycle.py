@@ -37,10 +37,10 @@ def of_thread(source: str, thread_id: str, *, by: User) -> Draft:
     draft = _stored(source, thread_id, by).first()
     if draft and draft.encrypted_with and not encryption.has_key(draft.encrypted_with):
         raise Conflict(encryption.NO_KEY)
-    return draft or _empty(source, thread_id, by)
+    return draft or empty(source, thread_id, by)
 
 
-def _empty(source: str, thread_id: str, user: User) -> Draft:
+def empty(source: str, thread_id: str, user: User) -> Draft:
     production, production_id = forks.production_of(source, thread_id)
     parent_id = thread_id if source == config.SANDBOX_SOURCE else ""
     key = key_of(source, thread_id)
@@ -102,7 +102,7 @@ def reopen(fork: Fork, *, by: User) -> Draft:
     """Replaces the person's draft with all that was asked of a fork."""
     require(by, "operator", "edit this thread", Place(*fork.copied_from))
     fork.must_be_readable()
-    draft = _empty(*fork.copied_from, by)
+    draft = empty(*fork.copied_from, by)
     draft.ns, draft.checkpoint_id, draft.encrypted_with = fork.ns, fork.checkpoint_id, fork.encrypted_with
     draft.edits = [{key: edit[key] for key in ("kind", "path", "new")} for edit in fork.edits]
     draft.fakes, draft.replies = fork.fakes, fork.replies

@@ -135,7 +135,8 @@ def runnable(
         "mode": "fork",
         "graphs": load_project(source).graphs_for(source.graph, graph, hint=copied["graph_hint"]),
         "thread_id": thread_id or fork_id,
-        "metadata": {"agentdebug_fork": fork_id},
+        # The second tells a timeline where the fork waited between two steps.
+        "metadata": {"agentdebug_fork": fork_id, "agentdebug_run": len(rows.checkpoints) if rows else 0},
         "start": runner_input.to_send(start),
         "rows": None if rows is None else runner_input.to_send(rows),
         "turns_taken": _turns(rows or start) - _turns(start),

@@ -24,7 +24,7 @@ from checkpoints.threads.documents import label_of
 from checkpoints.threads.usage.totals import Total, total_of
 
 _WIDTH = 140
-_RUN_MARKS = ("agentdebug_fork", "agentdebug_resume", "run_id")
+_RUN_MARKS = ("agentdebug_fork", "agentdebug_run", "agentdebug_resume", "run_id")
 _SUBGRAPHS_SHOWN = 20
 _NOTHING_STORED = "No result or error is stored."
 
