@@ -16,7 +16,7 @@ from django.utils import timezone
 from agentdebug.access import visibility
 from agentdebug.access.models import AuditEntry, AuditHead, User
 from agentdebug.core.fields import escaped
-from agentdebug.core.parsing import parse_time
+from agentdebug.core.parsing import parse_end, parse_time
 from agentdebug.masking import MASKED_TEXT, mask
 
 WORKER = "worker"
@@ -125,7 +125,7 @@ class Search:
             # Searching for what is masked today must not tell which older entries hold it.
             details = Q(body__icontains=json.dumps(mask(self.q))[1:-1])
             found = found.filter(text | (details if "" in _memory_sources(reader) else details & ~_NAMING_MEMORY))
-        since, until = (parse_time(getattr(self, name), name) for name in ("since", "until"))
+        since, until = parse_time(self.since, "since"), parse_end(self.until, "until")
         conditions = {
             "actor": escaped(self.actor),
             "action__startswith": escaped(self.action),

@@ -33,7 +33,7 @@ class AuditQuery(PageForm):
     source = Filter("Source", 8)
     thread_id = Filter("Thread", 12)
     since = TimeFilter("Since", placeholder="6h, or a date")
-    until = TimeFilter("Until")
+    until = TimeFilter("Until", placeholder="1h, or a date")
     before = WholeNumber(
         widget=forms.HiddenInput,
         error_messages=dict.fromkeys(("invalid", "min_value", "max_value"), "`before` must be an entry's number."),

@@ -4,6 +4,7 @@ import sys
 from collections.abc import Iterator
 from datetime import datetime
 from itertools import islice
+from math import inf
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -11,7 +12,7 @@ import click
 from agentdebug.cli import options, output
 from agentdebug.cli.threads import open_source, report_skipped
 from agentdebug.core.errors import BadInput
-from agentdebug.core.parsing import parse_time
+from agentdebug.core.parsing import parse_end, parse_time
 from checkpoints.doctor.contents import unreadable
 from checkpoints.history.queries.summaries import shortened
 from checkpoints.history.reader import batched
@@ -44,6 +45,7 @@ _BATCH = 500
     help="List only the threads that have a tool call with this argument. You can repeat this option.",
 )
 @click.option("--node", metavar="NAME", help="List only the threads in which this node ran or is due, at any depth.")
+@click.option("--at-node", metavar="NAME", help="List only the threads that stand at this node now, at any depth.")
 @click.option(
     "--check", metavar="NAME", help="List only the threads in which this check of the doctor finds something."
 )
@@ -55,6 +57,11 @@ _BATCH = 500
 )
 @click.option(
     "--since", metavar="WHEN", help="List only the threads that were active since then, as in 6h or 2026-03-01."
+)
+@click.option(
+    "--until",
+    metavar="WHEN",
+    help="List only the threads that were last active before then. A date alone includes that whole day, in UTC.",
 )
 @click.option(
     "--details",
@@ -72,13 +79,13 @@ def threads(source: str, limit: int | None, details: bool, as_json: bool, **give
     from checkpoints.threads.documents import thread_json
     from checkpoints.threads.index.selection import Selection
 
-    text, node, tool, check = ((given[name] or "").strip() for name in ("text", "node", "tool", "check"))
+    text, ran, at, tool, check = ((given[name] or "").strip() for name in ("text", "node", "at_node", "tool", "check"))
     metadata, argument = list(given["metadata"]), list(given["argument"])
-    selection = Selection(q=text, ran=node, tool=tool, check=check, metadata=metadata, argument=argument)
+    selection = Selection(q=text, ran=ran, node=at, tool=tool, check=check, metadata=metadata, argument=argument)
     selection.labels()  # refuses a wrong filter before anything is read
-    since, status = parse_time(given["since"] or "", "--since"), given["status"]
+    since, until = parse_time(given["since"] or "", "--since"), parse_end(given["until"] or "", "--until")
     filtered = selection != Selection()
-    heads = summaries(store, status, since, None if filtered else limit)
+    heads = summaries(store, given["status"], since, None if filtered else limit, until)
     listed = _examined(store, heads, selection) if filtered or details else map(thread_json, heads)
     found = list(islice(listed, limit))
     report_skipped(store)
@@ -92,12 +99,14 @@ def threads(source: str, limit: int | None, details: bool, as_json: bool, **give
     return output.table(("THREAD", "STATUS", "AT", "CHECKPOINTS", "UPDATED (UTC)"), rows)
 
 
-def summaries(store: Store, status: str | None, since: datetime | None, limit: int | None) -> Iterator["Summary"]:
-    """Yields what the head tells of each of the newest threads that have the status and are recent enough."""
+def summaries(
+    store: Store, status: str | None, since: datetime | None, limit: int | None, until: datetime | None = None
+) -> Iterator["Summary"]:
+    """Yields what the head tells of each of the newest threads that have the status and were last active then."""
     from checkpoints.threads.index.heads import summarise
 
     with store.catalogue() as (catalogue, _):
-        thread_ids = catalogue.thread_ids()[: None if status or since else limit]
+        thread_ids = catalogue.thread_ids()[: None if status or since or until else limit]
 
     def every() -> Iterator["Summary"]:
         for batch in output.progress(list(batched(thread_ids, _BATCH)), "Reading threads", few=10):
@@ -105,8 +114,9 @@ def summaries(store: Store, status: str | None, since: datetime | None, limit: i
                 found = summarise(catalogue, reader, batch)
             yield from found
 
-    recent = (thread for thread in every() if not since or thread.updated_at >= since.timestamp())
-    return islice((thread for thread in recent if status in (None, thread.status)), limit)
+    start, end = since.timestamp() if since else -inf, until.timestamp() if until else inf
+    in_time = (thread for thread in every() if start <= thread.updated_at < end)
+    return islice((thread for thread in in_time if status in (None, thread.status)), limit)
 
 
 def _examined(store: Store, heads: Iterator["Summary"], selection: "Selection") -> Iterator[dict[str, Any]]:
@@ -121,7 +131,7 @@ def _examined(store: Store, heads: Iterator["Summary"], selection: "Selection") 
         marked = marks.latest(store, list(batch))
         for thread_id in (thread_id for thread_id in batch if thread_id in profiles):
             (profile := profiles[thread_id]).take_mark(marked.get(thread_id))
-            if selection.is_met_by(set(profile.words()), profile.texts):
+            if selection.is_met_by(thread_id, set(profile.words()), profile.texts):
                 yield thread_json(batch[thread_id]) | profile.as_json()
 
 

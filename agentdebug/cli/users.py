@@ -198,7 +198,12 @@ def verify(anchor: str | None, as_json: bool) -> None:
     metavar="WHEN",
     help="Start at this age or time, such as 7d or 2026-03-01T14:00. A time without a zone is UTC.",
 )
-@click.option("--until", default="", metavar="WHEN", help="End at this age or time, written as for --since.")
+@click.option(
+    "--until",
+    default="",
+    metavar="WHEN",
+    help="End at this age or time, written as for --since. A date alone includes that whole day.",
+)
 def export(since: str, until: str) -> None:
     """Print the audit log as JSON lines, oldest first.
 

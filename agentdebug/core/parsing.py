@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Iterable
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta
 from typing import Any
 
 from agentdebug.core.errors import BadInput
@@ -65,6 +65,16 @@ def parse_time(text: str, what: str) -> datetime | None:
         return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).astimezone(UTC)
     except (ValueError, OverflowError):
         raise BadInput(f"{what} must be an age such as 30m, 6h or 7d, or a time such as 2026-03-01T14:00.") from None
+
+
+def parse_end(text: str, what: str) -> datetime | None:
+    """Parses the end of a period, and returns the first moment after it. A date alone includes that whole day."""
+    moment = parse_time(text, what)
+    try:
+        date.fromisoformat(text)
+        return moment and moment + timedelta(days=1)
+    except (ValueError, OverflowError):
+        return moment
 
 
 def parse_labels(entries: Iterable[str], what: str) -> dict[str, str]:

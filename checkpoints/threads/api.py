@@ -103,10 +103,12 @@ def list_threads(
     mark: str = "",
     after: str = "",
     limit: Limit = 50,
+    counts: bool = False,
 ) -> dict[str, Any]:
     """Lists threads from the index. Pass `next` as `after` for the following page.
 
     Write `metadata` and `argument` as name=value. `node` is where a thread stands, and `ran` is a node that it ran.
+    A date alone as `until` includes that day. With `counts`, the reply also counts the matches by status.
     """
     standing = inbox.standing(source, user_of(request))
     selection = Selection(status, graph, node, metadata, since, until, q, group, sort, ran, tool, argument, check, mark)
@@ -114,6 +116,7 @@ def list_threads(
     return {
         "threads": [documents.thread_json(t) | t.details | {"summary": t.summary or None} for t in threads],
         "next": following or None,
+        "counts": thread_list.counts(standing.index, selection, standing.within)._asdict() if counts else None,
         "source": schemas.SourceReply.of(standing),
     }
 

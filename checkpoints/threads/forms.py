@@ -59,7 +59,7 @@ class ThreadListQuery(PageForm):
     metadata = TextList()
     show = TextList()  # names of metadata to show as columns
     since = TimeFilter("Since", placeholder="6h, or a date")
-    until = TimeFilter("Until")
+    until = TimeFilter("Until", placeholder="1h, or a date")
     sort = Option("sort", SORTS, label="Sort")
     after = ExactText(required=False)
     open = forms.BooleanField(required=False)

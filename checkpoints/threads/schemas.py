@@ -119,7 +119,7 @@ class ThreadCheckReply(Reply):
 
 
 class ThreadSummaryReply(Reply):
-    """The keys from `request` on are null until the index has examined the thread."""
+    """The keys from `nodes` on are null until the index has examined the thread."""
 
     thread_id: str
     status: Status
@@ -129,6 +129,7 @@ class ThreadSummaryReply(Reply):
     node: str | None
     graph: str | None
     summary: str | None = Field(description="The error or the question at which it stands, once it is examined.")
+    nodes: list[str] | None = Field(None, description="Every node at which it stands, as in `policy > decide`.")
     request: str | None = Field(None, description="What the user first asked for.")
     tools: list[str] | None = None
     findings: list[ThreadCheckReply] | None = None
@@ -137,9 +138,17 @@ class ThreadSummaryReply(Reply):
     mark: Literal["good", "wrong"] | None = None
 
 
+class ThreadCountsReply(Reply):
+    """Counts the threads that meet every filter but `status`. A status that no thread has is left out."""
+
+    threads: dict[Status, int]
+    capped: list[Status] = Field(description="The statuses that have more threads than were counted.")
+
+
 class ThreadListReply(Reply):
     threads: list[ThreadSummaryReply]
     next: str | None
+    counts: ThreadCountsReply | None = Field(description="Null unless you ask with `counts=true`.")
     source: SourceReply
 
 

@@ -1,5 +1,6 @@
 """The inbox, the thread list and the debugger's page."""
 
+from collections.abc import Iterator
 from dataclasses import asdict, fields
 from typing import Any
 
@@ -12,10 +13,10 @@ from agentdebug.access import places, visibility
 from agentdebug.access.places import Place
 from agentdebug.access.roles import allowed, requires, user_of
 from agentdebug.core.errors import Problem
-from agentdebug.web.filters import ago, badge, visible
+from agentdebug.web.filters import ago, badge, number, visible
 from agentdebug.web.shortcuts import link, target_of
 from checkpoints.doctor.findings import TITLES
-from checkpoints.history.steps import STATUSES
+from checkpoints.history.steps import STATUSES, Status
 from checkpoints.threads import inbox, marks
 from checkpoints.threads.debugger import page
 from checkpoints.threads.debugger.view import View
@@ -23,12 +24,18 @@ from checkpoints.threads.forms import InboxQuery, MarkForm, MuteForm, StepQuery,
 from checkpoints.threads.index import filter_values
 from checkpoints.threads.index import thread_list as index_thread_list
 from checkpoints.threads.index.selection import Selection
-from checkpoints.threads.index.thread_list import ListedThread
+from checkpoints.threads.index.thread_list import MAX_COUNTED, Counts, ListedThread
 from checkpoints.threads.registry import store_named
 from checkpoints.threads.usage.totals import Total
 
 _MAX_COLUMNS = 5
 _TOOLS_SHOWN = 3
+_TILES = (  # a title, the key of its total, and the page and the filters that list what it counts
+    ("Failed", "failed", "threads", {"status": "failed"}),
+    ("Stalled", "stalled", "threads", {"check": "stalled", "until": "15m"}),
+    ("Waiting for an answer", "interrupted", "threads", {"status": "interrupted"}),
+    ("Unknown or held calls", "unknown", "ledger", {"state": "unsettled"}),
+)
 
 
 @requires("viewer", on=places.anywhere)
@@ -44,10 +51,21 @@ def inbox_page(request: HttpRequest) -> HttpResponse:
         group["bars"] = "".join(f"M{2 + 5 * n} 22v-{height}" for n, height in enumerate(heights))
         group["url"] = link("threads", group["source"], group=group["id"])
     context = {"sources": sources, "totals": inbox.totals(sources), "groups": groups, "muted": muted, "trend": trend}
-    context["notes"] = notes
+    context |= {"notes": notes, "tiles": list(_tiles(sources))}
     context["grants"] = [] if user.has_role("viewer") else [g for g in visibility.grants(user) if not g.whole_source]
     context["unfinished"] = any(source.progress or source.index.error for source in sources)
     return render(request, "threads/_inbox.html" if target_of(request) else "threads/inbox.html", context)
+
+
+def _tiles(sources: list[inbox.IndexStatus]) -> Iterator[dict[str, Any]]:
+    """Yields each tile with its share of every source, as a list shows only one source."""
+    totals = {source.name: inbox.totals([source]) for source in sources}
+    for title, key, page_name, filters in _TILES:
+        shares = [
+            {"source": name, "count": total.get(key, 0), "url": link(page_name, name, **filters)}
+            for name, total in totals.items()
+        ]
+        yield {"title": title, "count": sum(total.get(key, 0) for total in totals.values()), "shares": shares}
 
 
 @requires("operator", on=places.anywhere)
@@ -72,23 +90,20 @@ def thread_list(request: HttpRequest, source: str) -> HttpResponse:
     chosen = given.get("show", [])
     columns = [name for name in dict.fromkeys(chosen or config.source(source).show_metadata) if name][:_MAX_COLUMNS]
     query = {**asdict(selection), "show": chosen}
+    counts = None
     if form.is_valid():
         with form.refusals():
             threads, following = index_thread_list.page(standing.index, selection, given["after"], 50, standing.within)
             context["rows"] = [_row(thread, link("thread", source), columns) for thread in threads]
             context["more"] = following and link("threads", source, **query, after=following)
+            counts = index_thread_list.counts(standing.index, selection, standing.within)
     context["statuses"] = [
-        (
-            status or "",
-            standing.statuses.get(status, 0) if status else standing.total,
-            link("threads", source, **{**query, "status": status}),
-        )
+        (status or "", _count_of(status, counts), link("threads", source, **{**query, "status": status}))
         for status in (None, *STATUSES)
-        if status != "unreadable" or standing.statuses.get(status)
+        if status != "unreadable" or status == selection.status or (counts and counts.threads.get(status))
     ]
-    filters = {name for name, value in query.items() if value} - {"sort", "show"}
-    context["filtered"] = bool(filters)
-    context["counted"] = standing.within is None and filters <= {"status"}  # the counts are of the whole source
+    context["capped_at"] = MAX_COUNTED if counts and counts.capped else None
+    context["filtered"] = any(value for name, value in query.items() if name not in ("sort", "show"))
     context["columns"] = columns
     context |= {f"may_{right}": allowed(user, right, Place(source)) for right in ("operator", "memory")}
     if selection.group and standing.within is None:
@@ -99,6 +114,14 @@ def thread_list(request: HttpRequest, source: str) -> HttpResponse:
         context |= _offered(standing, selection, columns)
     status = form.refused_with if form.errors and not partial else 200
     return render(request, "threads/_list.html" if partial else "threads/list.html", context, status=status)
+
+
+def _count_of(status: Status | None, counts: Counts | None) -> str:
+    """Returns the figure beside a status, or beside "All". A plus says that there are more."""
+    if counts is None:
+        return ""
+    meant = [status] if status else STATUSES
+    return number(sum(counts.threads.get(each, 0) for each in meant)) + "+" * any(s in counts.capped for s in meant)
 
 
 def _exists(source: str, thread_id: str) -> bool:
@@ -124,12 +147,14 @@ def _offered(standing: inbox.IndexStatus, selection: Selection, columns: list[st
 
 def _row(thread: ListedThread, base: str, columns: list[str]) -> dict[str, Any]:
     details = thread.details
-    shown = {name: visible(getattr(thread, name)) for name in ("thread_id", "node", "graph", "summary")}
+    shown = {name: visible(getattr(thread, name)) for name in ("thread_id", "graph", "summary")}
     tools, used = details.get("tools", []), details.get("usage")
     found = [(TITLES.get(item["check"], item["check"]), item["severity"]) for item in details.get("findings", ())]
     return {
         **shown,
         "url": View(base, thread.thread_id).url(),
+        # The details are a moment older than the node, so a thread that has just ended may still have `nodes`.
+        "node": visible(thread.node and ", ".join(details.get("nodes") or [thread.node])),
         "badge": badge(thread.status),
         "good": details.get("mark") == "good",
         "problems": [title for title, severity in found if severity == "problem" and title.lower() != thread.status],

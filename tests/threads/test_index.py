@@ -4,7 +4,8 @@ import psycopg
 import pytest
 from langgraph.types import Command
 
-from tests.support import servers
+from tests.support import lists, servers
+from tests.support.chats import Chats
 from tests.support.dashboard import Installation
 from tests.support.orders import Orders, saver_at
 from tests.support.servers import wait_for
@@ -106,6 +107,17 @@ def test_like_failures_are_one_group_which_returns_from_muting_when_it_grows(ord
     assert (group(), group(muted=True)["threads"]) == ({}, 2)
     orders.start("trip", city="zone 9")
     assert wait_for(group)["threads"] == 3
+
+
+def test_either_database_finds_and_counts_alike(orders, operator):
+    lists.write(Chats(orders.folder, orders.url))
+    wait_for(lambda: len(listed(operator, metadata=lists.OURS)) == lists.THREADS)
+    for query, expected in lists.FILTERS:
+        assert sorted(listed(operator, metadata=lists.OURS, **query)) == expected.split(), query
+    day = operator.get("sources/default/threads", q="support-103")["threads"][0]["updated_at"][:10]
+    assert "support-1031" in listed(operator, q="support-103", since=day, until=day)
+    counts = operator.get("sources/default/threads", q="support-103", status="done", counts=True)["counts"]
+    assert counts == {"threads": {"done": 1, "interrupted": 1}, "capped": []}
 
 
 def test_a_source_that_is_down_leaves_the_others_working(installation, tmp_path):

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import combinations
 from typing import Any
 
 from agentdebug.masking import mask, mask_text
@@ -12,6 +13,7 @@ from checkpoints.doctor.findings import Finding
 from checkpoints.history.due_tasks import START, UNNAMED
 from checkpoints.history.messages import calls_of, leaves_of, text_of
 from checkpoints.history.queries.summaries import clipped, line, question_line, shortened
+from checkpoints.history.steps import Step
 from checkpoints.history.storage.rows import Header
 from checkpoints.history.values import Value, form_of, is_message
 from checkpoints.threads import marks
@@ -24,7 +26,7 @@ from checkpoints.threads.usage.totals import Spent, Total
 
 _MAX_CHARACTERS = 2 * 2**20  # of a thread's messages, newest first
 _MAX_ARGUMENTS = 4000
-_SHOWN = 30  # of a thread's tools, and of its metadata
+_SHOWN = 30  # of a thread's nodes, of its tools, and of its metadata
 _GREETING = re.compile(r"\s*\S{0,8}(\s+\S{1,9})?\s*")  # too short to be the request, as "Hi there!" is
 _SAID = ("$message", "id", "name", "content", "tool_calls", "artifact")
 _NO_TEXT = ("$bytes", "$masked", "$opaque", "$ndarray")
@@ -42,7 +44,8 @@ class Profile:
     labels: dict[str, str]  # all of the head's plain metadata
     metadata: dict[str, str]  # the application's part of it
     facets: dict[Facet, None]
-    texts: list[str]
+    texts: list[str]  # the first is the thread's id
+    nodes: list[str]  # at which it stands, each as in `policy > decide`
     summary: str = ""  # the error or the question at which it stands
     request: str = ""
     tools: list[str] = field(default_factory=list)
@@ -60,11 +63,13 @@ class Profile:
         """Yields the words to index. Those that filters need come first, in case there are too many."""
         yield from (words.label(name, value) for name, value in self.labels.items())
         yield from map(words.facet_label, self.facets)
+        yield from words.words_of_id(self.texts[0])
         yield from words.words_in("\n".join(self.texts))
 
     def as_json(self) -> dict[str, Any]:
         found = dict.fromkeys((finding.check, finding.severity) for finding in self.findings)
         return {
+            "nodes": self.nodes[:_SHOWN],
             "request": self.request or None,
             "tools": self.tools[:_SHOWN],
             "findings": [{"check": check, "severity": severity} for check, severity in found],
@@ -91,8 +96,10 @@ def profile_of(case: Case, *, to_store: bool) -> Profile:
     findings, spent = diagnose(case), list(totals.spent_in(case))
     labels, own = words.labels_in(mask(case.head.header.metadata)), own_metadata(case.head.header)
     metadata = {name: value for name, value in labels.items() if name in own}
-    facets = dict.fromkeys([*(("check", finding.check) for finding in findings), *_nodes(case)])
-    profile = Profile(case.head.header, findings, spent, labels, metadata, facets, [mask_text(case.thread_id)])
+    nodes = [mask_text(path)[:NAME_LENGTH] for path in dict.fromkeys(_standing_at(case, case.head))]
+    at = (("at", part) for path in nodes for part in _stretches(path))
+    facets = dict.fromkeys([*(("check", finding.check) for finding in findings), *_nodes(case), *at])
+    profile = Profile(case.head.header, findings, spent, labels, metadata, facets, [mask_text(case.thread_id)], nodes)
     if to_store and case.reader.decoder.met_encryption:
         profile.findings = [finding.without_text() for finding in findings]
     else:
@@ -101,15 +108,29 @@ def profile_of(case: Case, *, to_store: bool) -> Profile:
 
 
 def _nodes(case: Case) -> Iterator[Facet]:
-    """Yields each node that has run or is due, at any depth, and the nodes at which the thread stands."""
+    """Yields each node that has run or is due, at any depth."""
     names: dict[str, None] = {}
     for track in case.tracks:
         own = dict.fromkeys(task.name for step in track.steps.values() for task in step.tasks)
         names |= {name: None for node in own if node not in (START, UNNAMED) for name in (node, track.name_of(node))}
     yield from (("node", mask_text(name)[:NAME_LENGTH]) for name in names)
-    if case.deciding and len(case.tracks) > 1:
-        path = mask_text(case.innermost(case.head, case.deciding)[1])
-        yield from (("at", name) for name in (path, *path.split(" > ")))
+
+
+def _standing_at(case: Case, step: Step) -> Iterator[str]:
+    """Yields the path of each node that has failed, waits or is due at a step, down to the innermost subgraph."""
+    if (deciding := step.verdict()[1]) is None:
+        return
+    others = [task for task in step.tasks if task.planned and task.state != "finished" and task is not deciding]
+    for task in (deciding, *others):
+        inside = {ns for ns in case.subgraphs.of(step, task) if len(ns) > len(step.header.ref.ns)}
+        inner = [path for track in case.tracks if track.ns in inside for path in _standing_at(case, track.head)]
+        yield from [f"{task.name} > {path}" for path in inner] or [task.name]
+
+
+def _stretches(path: str) -> Iterator[str]:
+    """Yields each way to name a part of a path. `a > b` gives `a`, `a > b` and `b`."""
+    nodes = path.split(" > ")
+    return (" > ".join(nodes[start:end]) for start, end in combinations(range(len(nodes) + 1), 2))
 
 
 def _add_contents(profile: Profile, case: Case) -> None:

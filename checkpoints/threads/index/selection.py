@@ -46,14 +46,18 @@ class Selection:
         metadata = [words.label(name, value) for name, value in _pairs(self.metadata, "the metadata filter")]
         return [*metadata, *map(words.facet_label, facets)]
 
-    def is_met_by(self, found: Collection[str], texts: Sequence[str]) -> bool:
+    def node_label(self) -> str:
+        """Returns the word of the threads that stand at `node`."""
+        return words.facet_label(("at", self.node))
+
+    def is_met_by(self, thread_id: str, found: Collection[str], texts: Sequence[str]) -> bool:
         """Tells whether a thread with these words and texts has the labels, words and phrases that are asked for."""
-        terms = [*((label, False) for label in self.labels()), *words.terms_of(self.q)]
-        if self.q and not words.terms_of(self.q):
+        if not all(label in found for label in self.labels()) or (self.node and self.node_label() not in found):
             return False
-        if not all(
-            term in found or (prefix and any(word.startswith(term) for word in found)) for term, prefix in terms
-        ):
+        if self.q in ("", thread_id):
+            return True
+        terms = words.terms_of(self.q)
+        if not terms or not all(term.is_among(found) for term in terms):
             return False
         return all(phrase in words.in_order(texts) for phrase in words.phrases_of(self.q))
 

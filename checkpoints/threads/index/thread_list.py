@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from django.db import connection
@@ -10,13 +11,15 @@ from django.db import connection
 from agentdebug.access.models import Grant
 from agentdebug.core.errors import BadInput
 from agentdebug.core.fields import escaped, key_of, unescaped
-from agentdebug.core.parsing import parse_time
-from checkpoints.history.steps import STATUSES
+from agentdebug.core.parsing import parse_end, parse_time
+from checkpoints.history.steps import STATUSES, Status
 from checkpoints.threads.index import words
 from checkpoints.threads.index.selection import Selection
+from checkpoints.threads.index.words import Term
 from checkpoints.threads.models import IndexedThread, Sighting, SourceIndex, ThreadText
 
 SORTS = {"newest": ("updated_at", True), "oldest": ("updated_at", False), "longest": ("checkpoint_count", True)}
+MAX_COUNTED = 1000  # of one status, under filters
 _FEW_MATCHES = 900
 _NONE = "id IN (NULL)"
 
@@ -38,6 +41,13 @@ class ListedThread(NamedTuple):
     details: dict[str, Any]  # `Profile.as_json`, or empty until the thread has been examined
 
 
+class Counts(NamedTuple):
+    """How many threads of each status meet some filters."""
+
+    threads: dict[Status, int]
+    capped: list[Status]  # these have more threads than were counted
+
+
 def page(
     index: SourceIndex, selection: Selection, after: str = "", limit: int = 50, within: Sequence[Grant] | None = None
 ) -> tuple[list[ListedThread], str]:
@@ -48,7 +58,7 @@ def page(
     if (selection.sort or "newest") not in SORTS:
         raise BadInput(f"The sort must be one of: {', '.join(SORTS)}.")
     column, descending = SORTS[selection.sort or "newest"]
-    conditions = [*_conditions(index, selection), *([] if within is None else [_granted(within)])]
+    conditions = list(_conditions(index, selection, within))
     if after:
         found = re.fullmatch(r"(-?\d{1,15}(?:\.\d{1,20})?)_(\d{1,18})", after)
         if not found:
@@ -56,13 +66,13 @@ def page(
         value = float(found[1]) if column == "updated_at" else int(float(found[1]))
         conditions.append((f"({column}, id) {'<' if descending else '>'} (%s, %s)", [value, int(found[2])]))
     direction = "DESC" if descending else "ASC"
+    where, params = _all_of(conditions)
     # Plain SQL, as building this query through the ORM takes several times longer than running it.
     with connection.cursor() as cursor:
         cursor.execute(
-            f"SELECT {', '.join(ListedThread._fields)} FROM {IndexedThread._meta.db_table}"
-            f" WHERE {' AND '.join(sql for sql, _ in conditions)}"
+            f"SELECT {', '.join(ListedThread._fields)} FROM {IndexedThread._meta.db_table} WHERE {where}"
             f" ORDER BY {column} {direction}, id {direction} LIMIT {int(limit) + 1}",
-            [param for _, params in conditions for param in params],
+            params,
         )
         rows = [
             ListedThread._make([*(unescaped(cell) if type(cell) is str else cell for cell in row), json.loads(details)])
@@ -72,25 +82,62 @@ def page(
     return rows[:limit], following
 
 
-def _conditions(index: SourceIndex, selection: Selection) -> Iterator[Condition]:
+def counts(index: SourceIndex, selection: Selection, within: Sequence[Grant] | None = None) -> Counts:
+    """Counts the threads of each status that meet the other filters.
+
+    Without filters, the index has the totals at hand. With filters, counting stops at `MAX_COUNTED` of a status.
+    """
+    others = replace(selection, status="", sort="")
+    if within is None and others == Selection():
+        return Counts(dict(index.counts.get("statuses", {})), [])
+    where, params = _all_of(list(_conditions(index, others, within)))
+    found: dict[Status, int] = {}
+    left = list(STATUSES)
+    with connection.cursor() as cursor:
+        while left:
+            # A sample that is not full is complete. In a full one, some status has passed the cap, and drops out.
+            size = len(left) * MAX_COUNTED + 1
+            cursor.execute(
+                f"SELECT status, COUNT(*) FROM (SELECT status FROM {IndexedThread._meta.db_table} WHERE {where}"
+                f" AND status IN ({', '.join(['%s'] * len(left))}) LIMIT {size}) AS sample GROUP BY status",
+                [*params, *left],
+            )
+            found |= (sample := dict(cursor.fetchall()))
+            left = [status for status in left if found.get(status, 0) <= MAX_COUNTED and sum(sample.values()) == size]
+    capped = [status for status in STATUSES if found.get(status, 0) > MAX_COUNTED]
+    return Counts({status: min(count, MAX_COUNTED) for status, count in found.items()}, capped)
+
+
+def _all_of(conditions: Sequence[Condition]) -> Condition:
+    return " AND ".join(sql for sql, _ in conditions), [param for _, params in conditions for param in params]
+
+
+def _conditions(index: SourceIndex, selection: Selection, within: Sequence[Grant] | None) -> Iterator[Condition]:
     if selection.status and selection.status not in STATUSES:
         raise BadInput(f"The status must be one of: {', '.join(STATUSES)}.")
     yield "index_id = %s", [index.pk]
+    if within is not None:
+        yield _granted(within)
+    for sql, moment in (
+        ("updated_at >= %s", parse_time(selection.since, "since")),
+        ("updated_at < %s", parse_end(selection.until, "until")),
+    ):
+        if moment:
+            yield sql, [moment.timestamp()]
     for sql, value in (
-        *((f"{name} = %s", escaped(getattr(selection, name))) for name in ("status", "graph")),
-        ("updated_at >= %s", _time(selection.since, "since")),
-        ("updated_at < %s", _time(selection.until, "until")),
+        ("status = %s", selection.status),
+        ("graph = %s", escaped(_graph_named(index, selection.graph))),
         (f"id IN (SELECT thread_id FROM {Sighting._meta.db_table} WHERE group_id = %s)", selection.group),
     ):
         if value:
             yield sql, [value]
     if selection.node:
-        inside, params = _holding([(words.facet_label(("at", selection.node)), False)])
-        # An OR keeps the database from using its index on the node.
+        inside, params = _holding([Term(selection.node_label())])
+        # A thread that is not examined yet has only its column. An OR keeps the database from using its index on that.
         either = "node = %s" if inside == _NONE else f"(node = %s OR {inside})"
         yield either, [escaped(selection.node), *params]
     if labels := selection.labels():
-        yield _holding([(label, False) for label in labels])
+        yield _holding([Term(label) for label in labels])
     if selection.q:
         sql, params = _holding(words.terms_of(selection.q))
         for phrase in words.phrases_of(selection.q):  # it has only letters, digits and spaces, so nothing to escape
@@ -100,7 +147,13 @@ def _conditions(index: SourceIndex, selection: Selection) -> Iterator[Condition]
         yield next(((f"({sql} OR id = {pk})", params) for pk in named), (sql, params))
 
 
-def _holding(terms: list[tuple[str, bool]]) -> Condition:
+def _graph_named(index: SourceIndex, typed: str) -> str:
+    """Returns the graph's name as the threads spell it."""
+    alike = (name for name in index.graphs if words.folded(name) == words.folded(typed))
+    return typed if not typed or typed in index.graphs else next(alike, typed)
+
+
+def _holding(terms: list[Term]) -> Condition:
     """Returns the condition for threads that hold every term.
 
     A few matches are looked up by key. Many matches are met soon enough by walking the list in its order.
@@ -116,13 +169,8 @@ def _holding(terms: list[tuple[str, bool]]) -> Condition:
     return f"id IN ({sql})", params
 
 
-def _time(text: str, name: str) -> float | None:
-    moment = parse_time(text, name)
-    return moment.timestamp() if moment else None
-
-
-def _labelled(labels: Mapping[str, str]) -> list[tuple[str, bool]]:
-    return [(words.label(name, value), False) for name, value in labels.items()]
+def _labelled(labels: Mapping[str, str]) -> list[Term]:
+    return [Term(words.label(name, value)) for name, value in labels.items()]
 
 
 def labelled(index: SourceIndex, labels: Mapping[str, str]) -> Condition:

@@ -25,7 +25,7 @@ from checkpoints.threads.models import FilterValue, IndexedThread, SourceIndex
 from checkpoints.threads.registry import store_named
 from checkpoints.threads.usage import prices
 
-_VERSION = "6"  # raise it when the passes would give other rows, and every thread is read again
+_VERSION = "7"  # raise it when the passes would give other rows, and every thread is read again
 _POLL_SECONDS = 0.7
 _RETRY_SECONDS = 3.0
 _SLICE_SECONDS = 0.5  # of examining, between two looks for new threads
