@@ -13,7 +13,7 @@ from django.db import IntegrityError, transaction
 from django.utils import timezone
 
 from agentdebug.access import audit
-from agentdebug.access.models import Credential, Role, User
+from agentdebug.access.models import Credential, Role, User, name_key
 from agentdebug.access.roles import require
 from agentdebug.config import config
 from agentdebug.core import home
@@ -22,6 +22,7 @@ from agentdebug.core.fields import escaped
 from agentdebug.core.parsing import parse_age
 
 LIFETIMES = {Credential.Kind.LINK.value: "24h", Credential.Kind.TOKEN.value: "90d"}
+_RESERVED = (audit.WORKER, "anonymous")  # the audit log's names for those who are no user
 
 
 def may_sign_in(user: User) -> bool:
@@ -54,21 +55,31 @@ def demo_user(role: str) -> User:
 def find_user(name: str) -> User:
     if user := User.objects.filter(name=escaped(name)).first():
         return user
-    raise NotFound(f"There is no user {name!r}. Check the name, or add the user first.")
+    alike = User.objects.named_like(name)
+    advice = f"Did you mean {alike.name!r}?" if alike else "Check the name, or add the user first."
+    raise NotFound(f"There is no user {name!r}. {advice}")
+
+
+def is_reserved(name: str) -> bool:
+    return name_key(name) in map(name_key, _RESERVED)
 
 
 def add_user(name: str, role: str, password: str | None, *, by: User) -> User:
     require(by, "admin", "add a user")
-    if not re.fullmatch(r"[\w.@+-]{1,150}", name) or name == audit.WORKER:
+    if not re.fullmatch(r"[\w.@+-]{1,150}", name):
         raise BadInput(f"{name!r} cannot name a user. Use letters, digits and . @ + - _")
-    user = User(name=name, role=_checked(role))
+    if is_reserved(name):
+        raise BadInput(f"{name!r} cannot name a user, because the audit log uses that name. Choose another.")
+    user = User(name=name, name_key=name_key(name), role=_checked(role))
     user.set_password(password)
     try:
         with transaction.atomic():
             user.save()
             audit.record(by, "user.added", user=name, role=role)
     except IntegrityError:
-        raise BadInput(f"There is already a user {name!r}. Choose another name.") from None
+        taken = User.objects.named_like(name) or user
+        rule = "" if taken.name == name else ", and names must differ in more than case"
+        raise BadInput(f"There is already a user {taken.name!r}{rule}. Choose another name.") from None
     return user
 
 
@@ -129,7 +140,7 @@ def issue(kind: str, user: User, *, by: User, lasts: str = "") -> str:
     secret = f"adb_{secrets.token_urlsafe(32)}"
     expires_at = timezone.now() + parse_age(lasts or LIFETIMES[kind], "The time that it lasts")
     with transaction.atomic():
-        made = Credential.objects.create(user=user, kind=kind, digest=_digest(secret), expires_at=expires_at)
+        made = Credential.objects.create(user=user, kind=kind, digest=digest_of(secret), expires_at=expires_at)
         audit.record(by, f"{kind}.issued", user=user.name, id=made.pk)
     return secret
 
@@ -144,15 +155,19 @@ def sign_in_link(user: User, *, by: User) -> str:
 
 
 def token_owner(secret: str) -> User | None:
-    token = Credential.objects.select_related("user").filter(kind=Credential.Kind.TOKEN, digest=_digest(secret)).first()
+    token = (
+        Credential.objects.select_related("user").filter(kind=Credential.Kind.TOKEN, digest=digest_of(secret)).first()
+    )
     return token.user if token and _end_of(token) > timezone.now() and may_sign_in(token.user) else None
 
 
 def redeem_link(secret: str) -> User | None:
-    links = Credential.objects.filter(kind=Credential.Kind.LINK, digest=_digest(secret), expires_at__gt=timezone.now())
+    links = Credential.objects.filter(
+        kind=Credential.Kind.LINK, digest=digest_of(secret), expires_at__gt=timezone.now()
+    )
     link = links.select_related("user").first()
     return link.user if link and links.delete()[0] and may_sign_in(link.user) else None
 
 
-def _digest(secret: str) -> str:
+def digest_of(secret: str) -> str:
     return hashlib.sha256(secret.encode(errors="replace")).hexdigest()

@@ -8,7 +8,7 @@ from django.http import HttpRequest
 
 from agentdebug.access import visibility
 from agentdebug.access.places import Place
-from agentdebug.access.roles import allowed, may, user_of
+from agentdebug.access.roles import allowed, has_access, may, user_of
 
 _PAGES = {
     "inbox": "inbox",
@@ -34,6 +34,7 @@ def frame(request: HttpRequest) -> dict[str, Any]:
         # About the source or thread that the page shows.
         "can_operate": cache(lambda: may(request, "operator")),
         "can_reveal": cache(lambda: may(request, "reveal")),
+        "has_access": cache(lambda: signed_in and has_access(user_of(request))),
         "sees_everything": signed_in and user_of(request).has_role("viewer"),
         "section": _SECTIONS.get(match.url_name or "" if match else ""),
         "source_names": names,

@@ -1,11 +1,12 @@
 """Users, their grants and credentials, and the audit log."""
 
+import unicodedata
 from typing import Any, ClassVar
 
 from django.contrib.auth.base_user import AbstractBaseUser, BaseUserManager
 from django.db import models
 
-from agentdebug.core.fields import AnyText, JsonText
+from agentdebug.core.fields import AnyText, JsonText, escaped, key_of
 
 
 class Role(models.TextChoices):
@@ -29,9 +30,17 @@ def includes(role: str, right: str) -> bool:
     return ranks.index(role) >= ranks.index(Role.ADMIN if right in PERMISSIONS else right)
 
 
+def name_key(name: str) -> str:
+    """Returns a key that is the same for names that differ only in case, or in how Unicode writes a letter."""
+    return key_of(unicodedata.normalize("NFKC", unicodedata.normalize("NFKC", name).casefold()))
+
+
 class Users(BaseUserManager["User"]):
+    def named_like(self, name: str) -> "User | None":
+        return self.filter(models.Q(name_key=name_key(name)) | models.Q(name=escaped(name))).first()
+
     def create_superuser(self, name: str, password: str | None = None, **_: Any) -> "User":
-        user = self.model(name=name, role=Role.ADMIN)
+        user = self.model(name=name, name_key=name_key(name), role=Role.ADMIN)
         user.set_password(password)
         user.save()
         return user
@@ -39,6 +48,9 @@ class Users(BaseUserManager["User"]):
 
 class User(AbstractBaseUser):
     name = models.CharField(max_length=150, unique=True)
+    # Keeps `Vera` from being added beside `vera`. A built-in user needs none, and the second of such a pair that
+    # an earlier release let in has none.
+    name_key = models.CharField(max_length=32, unique=True, null=True)  # noqa: DJ001
     role = models.CharField(max_length=20, choices=Role.choices)
     is_active = models.BooleanField(default=True)
     demo = models.BooleanField(default=False)  # can sign in to the demo only

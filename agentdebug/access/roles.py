@@ -7,7 +7,7 @@ from typing import Any, NoReturn, TypeVar, cast
 from django.contrib.auth.decorators import login_not_required
 from django.http import HttpRequest, HttpResponse
 
-from agentdebug.access import audit, places, visibility
+from agentdebug.access import attempts, audit, places, visibility
 from agentdebug.access.models import NO_ROLE, PERMISSIONS, User
 from agentdebug.access.places import Locator, Place
 from agentdebug.core.errors import Denied, NotFound
@@ -18,9 +18,9 @@ Route = TypeVar("Route", bound=Callable[..., Any])
 PUBLIC = "public"
 
 
-def deny(user: User, attempt: str, reason: str, on: Place | None = None) -> NoReturn:
+def deny(user: User, attempt: str, reason: str, on: Place | None = None, **details: str) -> NoReturn:
     where = {"source": on.source, "thread_id": on.thread_id} if on and on is not places.ANYWHERE else {}
-    audit.record(user, "denied", attempt=attempt, **where)
+    audit.record(user, "denied", attempt=attempt, **where, **details)
     raise Denied(reason)
 
 
@@ -47,11 +47,16 @@ def require(user: User, role: str, attempt: str, on: Place | None = None) -> Non
         _refuse(user, right, attempt, on)
 
 
-def _refuse(user: User, right: str, attempt: str, on: Place | None) -> NoReturn:
+def _refuse(user: User, right: str, attempt: str, on: Place | None, **details: str) -> NoReturn:
     needed = f"the {right} permission or the admin role" if right in PERMISSIONS else f"the {right} role"
     has = "no role" if user.role == NO_ROLE else f"the {user.role} role"
     granted = " and no grant that covers this" if visibility.grants(user) else ""
-    deny(user, attempt, f"It takes {needed} to {attempt}, and {user.name} has {has}{granted}.", on)
+    deny(user, attempt, f"It takes {needed} to {attempt}, and {user.name} has {has}{granted}.", on, **details)
+
+
+def has_access(user: User) -> bool:
+    """Tells whether a role or a grant lets the user see any thread. Without that, even the inbox refuses them."""
+    return allowed(user, "viewer", places.ANYWHERE)
 
 
 def user_of(request: HttpRequest) -> User:
@@ -67,8 +72,10 @@ def requires(role: str, on: Locator | None = None) -> Callable[[Route], Route]:
         @wraps(view)
         def checked(request: HttpRequest, *args: Any, **kwargs: Any) -> Any:
             request.locate = partial(_located, on, request, kwargs)  # type: ignore[attr-defined]
-            if not user_of(request).has_role(role):
-                require(user_of(request), role, f"use {request.path}", place_of(request))
+            if not (user := user_of(request)).has_role(role):
+                place = place_of(request)
+                if right := _lacking(user, role, place):
+                    _refuse(user, right, attempts.of(view), place, url=request.path)
             # A view that writes may mask inside a transaction, which must not wait for the source.
             with repeats.hiding(lambda: places.secrets_of(place_of(request)), at_once=request.method != "GET"):
                 return view(request, *args, **kwargs)

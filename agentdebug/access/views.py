@@ -15,10 +15,13 @@ from django.views.decorators.http import require_GET, require_POST
 
 from agentdebug.access import accounts, audit, forms
 from agentdebug.access.models import NO_ROLE, Credential, User
-from agentdebug.access.roles import public, requires, user_of
+from agentdebug.access.roles import has_access, public, requires, user_of
 from agentdebug.access.user_views import holdings
 from agentdebug.core.errors import Denied, NotFound
 from agentdebug.web.shortcuts import link
+
+_DEAD_LINK = "This sign-in link has been used or has expired, or its user is locked out."
+_NEW_LINK = "`agentdebug user link NAME` prints a new one."
 
 
 @receiver(user_logged_in)
@@ -38,9 +41,12 @@ def _not_signed_in(credentials: dict[str, Any], **_: Any) -> None:
 def enter(request: HttpRequest, secret: str) -> HttpResponse:
     if user := accounts.redeem_link(secret):
         login(request, user)
+        request.session["link"] = accounts.digest_of(secret)
     elif not request.user.is_authenticated:
-        raise Denied("This sign-in link has been used or has expired. `agentdebug user link` prints a new one.")
-    return redirect("/")
+        raise Denied(f"{_DEAD_LINK} {_NEW_LINK}")
+    elif request.session.get("link") != accounts.digest_of(secret):  # a second click on one's own link misleads nobody
+        raise Denied(f"{_DEAD_LINK} You are still signed in as {user_of(request).name}. {_NEW_LINK}")
+    return redirect("/" if has_access(user_of(request)) else "account")
 
 
 @requires(NO_ROLE)

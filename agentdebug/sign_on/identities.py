@@ -8,9 +8,9 @@ from django.db import IntegrityError, transaction
 from django.utils import timezone
 
 from agentdebug import config
-from agentdebug.access import accounts, audit, grants, places
-from agentdebug.access.models import NO_ROLE, ROLES, User
-from agentdebug.access.roles import allowed
+from agentdebug.access import accounts, audit, grants
+from agentdebug.access.models import NO_ROLE, ROLES, User, name_key
+from agentdebug.access.roles import has_access
 from agentdebug.config.sign_on import SignOnConfig
 from agentdebug.core.errors import Conflict, Denied
 from agentdebug.core.fields import key_of
@@ -24,7 +24,6 @@ _TOO_MANY_GROUPS = (
     " they are. Ask an administrator to have it send only the groups that are assigned to this application."
 )
 _GOOGLE = "https://accounts.google.com"
-_RESERVED = (audit.WORKER, "anonymous")
 logger = logging.getLogger(__name__)
 
 
@@ -46,7 +45,7 @@ def user_for(sign_on: SignOnConfig, claims: Claims) -> User:
         raise Conflict("Another sign-in took this name at the same moment. Try again.") from None
     if not accounts.may_sign_in(user):
         raise Denied("Your account here has been disabled. Ask an administrator.")
-    if not rights and not allowed(user, "viewer", places.ANYWHERE):
+    if not rights and not has_access(user):
         raise Denied(_why_none(sign_on, claims))
     user.vouched_at = timezone.now()
     user.save(update_fields=["vouched_at"])
@@ -108,8 +107,10 @@ def _added(sign_on: SignOnConfig, claims: Claims, key: str) -> User:
     offered = (claim(claims, name) for name in (sign_on.name_claim, "email", "sub"))
     wanted = re.sub(r"[^\w.@+-]", "-", next(name for name in offered if name and type(name) is str))[:140]
     names = (wanted if number == 1 else f"{wanted}-{number}" for number in count(1))
-    name = next(name for name in names if name not in _RESERVED and not User.objects.filter(name__iexact=name).exists())
-    user = User.objects.create(name=name, role=NO_ROLE, password="!", vouched_at=timezone.now())
+    name = next(name for name in names if not accounts.is_reserved(name) and not User.objects.named_like(name))
+    user = User.objects.create(
+        name=name, name_key=name_key(name), role=NO_ROLE, password="!", vouched_at=timezone.now()
+    )
     Identity.objects.create(user=user, key=key, issuer=claims["iss"], subject=claims["sub"])
     audit.record(user, "user.added", user=name, issuer=claims["iss"], subject=claims["sub"])
     return user

@@ -8,13 +8,14 @@ import pytest
 import requests
 from django.test import Client
 
-from agentdebug.access import accounts
+from agentdebug.access import accounts, attempts, audit
 from agentdebug.access.models import AuditEntry, includes
 from agentdebug.api import api
 from tests.support.dashboard import Installation
 from tests.support.orders import PROJECT, Orders
 from tests.support.routes import routes
 from tests.support.servers import wait_for
+from tests.support.site import text_of
 from tests.support.team import person, reached
 
 # The first that matches. Stated here again, so that weakening a rule takes a change in two places.
@@ -62,10 +63,14 @@ def test_a_role_is_refused_wherever_it_is_too_low_and_each_denial_is_audited(sit
     site.sign_in(role)
     for route in (route for route in routes() if route.right != "public" and route.pattern != "/sign-out"):
         before = AuditEntry.objects.count()
-        status = send(site.client, route).status_code
+        status = (response := send(site.client, route)).status_code
         done = list(AuditEntry.objects.filter(seq__gt=before).values_list("action", flat=True))
         if not includes(role, route.right):
             assert (status, done) == (403, ["denied"]), route
+            (denial,) = audit.entries(limit=1)
+            assert denial["attempt"] != attempts.UNNAMED, f"Name the view of {route.pattern} in access/attempts.py."
+            assert (denial["url"], "/" in denial["attempt"]) == (route.path(), False)
+            assert f" to {denial['attempt']}, and {role} has" in text_of(response), route
         elif route.method == "get" and "download" not in route.pattern:
             assert status != 403, route
         elif role == "viewer":  # a page that it may open, and whose buttons it may not press

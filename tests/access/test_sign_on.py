@@ -144,6 +144,16 @@ def test_a_session_lasts_its_hours_even_after_a_one_time_link(provider, client):
     assert max(browser.session.get_expiry_age() for browser in (client, other)) <= 12 * 3600
 
 
+@pytest.mark.parametrize(("local", "offered"), [("Ana", "ana"), ("émile", "Émile"), ("boss", "Worker")])
+def test_a_name_from_the_provider_never_passes_for_another_in_a_different_case(provider, client, local, offered):
+    accounts.add_user(local, "admin", None, by=accounts.shell_user())
+    provider.claims["preferred_username"] = offered
+    sign_on(client)
+    assert user_of(client).name == f"{offered}-2"
+    with pytest.raises(BadInput, match="already a user"):
+        accounts.add_user(f"{offered}-2".upper(), "viewer", None, by=accounts.shell_user())
+
+
 def test_a_stranger_gets_no_account_and_a_disabled_user_no_session(provider, client):
     provider.claims["groups"] = ["chess"]
     assert (sign_on(client).status_code, User.objects.count()) == (403, 0)

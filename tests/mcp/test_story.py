@@ -83,5 +83,5 @@ def test_a_bisection_runs_on_the_workers(demo):
 
 
 def test_a_refusal_is_audited(demo):
-    assert "operator role" in Mcp(demo.url, demo.api("viewer").token).refusal("replay")
-    assert [entry["attempt"] for entry in demo.api().get("audit", action="denied")] == ["use /mcp"]
+    assert "It takes the operator role to start a replay," in Mcp(demo.url, demo.api("viewer").token).refusal("replay")
+    assert [entry["attempt"] for entry in demo.api().get("audit", action="denied")] == ["start a replay"]
