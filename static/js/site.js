@@ -73,6 +73,13 @@ document.addEventListener("submit", (event) => {
   if (question && !confirm(question)) event.preventDefault();
 });
 
+// Back puts what was last typed into the boxes, but the list is that of the address. So filters follow the address.
+addEventListener("pageshow", ({ persisted }) => {
+  if (!persisted && performance.getEntriesByType("navigation")[0]?.type === "navigate") return;
+  const filters = document.querySelectorAll('form:is(.filters, .row, [role="search"]):not([method])');
+  setTimeout(() => filters.forEach((form) => form.reset())); // a browser may fill the boxes after this event
+});
+
 // A poll neither runs in a hidden tab, nor shows its errors, nor replaces what someone is using.
 document.addEventListener("htmx:beforeRequest", (event) => {
   const polls = event.detail.elt.getAttribute("hx-trigger")?.startsWith("every");
