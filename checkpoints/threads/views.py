@@ -1,8 +1,9 @@
 """The inbox, the thread list and the debugger's page."""
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import asdict, fields
-from typing import Any
+from typing import Any, cast
 
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
@@ -96,7 +97,10 @@ def thread_list(request: HttpRequest, source: str) -> HttpResponse:
             threads, following = index_thread_list.page(standing.index, selection, given["after"], 50, standing.within)
             context["rows"] = [_row(thread, link("thread", source), columns) for thread in threads]
             context["more"] = following and link("threads", source, **query, after=following)
-            counts = index_thread_list.counts(standing.index, selection, standing.within)
+            if following or given["after"] or selection.status:
+                counts = index_thread_list.counts(standing.index, selection, standing.within)
+            else:  # these are all the matches, and a search that finds few may have read a lot
+                counts = Counts(Counter(cast(Status, thread.status) for thread in threads), [])
     context["statuses"] = [
         (status or "", _count_of(status, counts), link("threads", source, **{**query, "status": status}))
         for status in (None, *STATUSES)

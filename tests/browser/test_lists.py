@@ -53,6 +53,7 @@ def test_health_keeps_each_node_s_name_on_one_line(page, demo):
     page.goto(demo.new_link())
     page.goto(f"{demo.url}/health")
     names = page.get_by_role("group", name="Nodes").locator("code")
+    names.first.evaluate("name => name.textContent = 'check_the_customers_refund_policy'")  # the demo's are short
     for width in (375, 1000, 1280):
         page.set_viewport_size({"width": width, "height": 800})
         assert set(names.evaluate_all(LINES)) == {1}

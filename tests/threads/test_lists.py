@@ -90,7 +90,7 @@ def test_a_count_that_is_capped_says_so_and_leaves_the_others_exact(desk, monkey
     for number in range(10):  # so that they alone fill the first sample
         done.pk, done.key, done.updated_at = None, f"copy-{number}", 1
         done.save()
-    page = desk.get(LIST, until="2999-01-01")
+    page = desk.get(LIST, until="2999-01-01", status="failed")
     assert counts_of(page) == "All 3+ Failed 1 Interrupted 1 Pending 0 Done 1+"
     assert "Counting stops at" in text_of(page)
     counts = desk.api("threads", until="2999-01-01", counts=True)["counts"]
@@ -100,7 +100,8 @@ def test_a_count_that_is_capped_says_so_and_leaves_the_others_exact(desk, monkey
 def test_a_grant_counts_only_its_own_threads(desk):
     desk.sign_in("none")
     Grant.objects.create(user=accounts.find_user("none"), role="viewer", source="default", thread_id="nested")
-    assert counts_of(desk.get(LIST)) == "All 1 Failed 1 Interrupted 0 Pending 0 Done 0"
+    for status in ("", "done"):
+        assert counts_of(desk.get(LIST, status=status)) == "All 1 Failed 1 Interrupted 0 Pending 0 Done 0"
 
 
 def test_each_link_of_a_tile_lists_what_it_counts(desk, chats):

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from django.core.cache import cache
 from django.db import connection
 
 from agentdebug.access.models import Grant
@@ -20,6 +21,7 @@ from checkpoints.threads.models import IndexedThread, Sighting, SourceIndex, Thr
 
 SORTS = {"newest": ("updated_at", True), "oldest": ("updated_at", False), "longest": ("checkpoint_count", True)}
 MAX_COUNTED = 1000  # of one status, under filters
+_CAPPED_SECONDS = 20  # an open page asks every two seconds, and a count that reaches the cap is the costly kind
 _FEW_MATCHES = 900
 _NONE = "id IN (NULL)"
 
@@ -90,7 +92,16 @@ def counts(index: SourceIndex, selection: Selection, within: Sequence[Grant] | N
     others = replace(selection, status="", sort="")
     if within is None and others == Selection():
         return Counts(dict(index.counts.get("statuses", {})), [])
-    where, params = _all_of(list(_conditions(index, others, within)))
+    key = key_of("counts", index.key, repr(others), repr(within and [grant.pk for grant in within]))
+    found: Counts | None = cache.get(key)
+    if found is None:
+        found = _counted(*_all_of(list(_conditions(index, others, within))))
+        if found.capped:
+            cache.set(key, found, _CAPPED_SECONDS)
+    return found
+
+
+def _counted(where: str, params: list[Any]) -> Counts:
     found: dict[Status, int] = {}
     left = list(STATUSES)
     with connection.cursor() as cursor:
@@ -132,10 +143,10 @@ def _conditions(index: SourceIndex, selection: Selection, within: Sequence[Grant
         if value:
             yield sql, [value]
     if selection.node:
-        inside, params = _holding([Term(selection.node_label())])
-        # A thread that is not examined yet has only its column. An OR keeps the database from using its index on that.
-        either = "node = %s" if inside == _NONE else f"(node = %s OR {inside})"
-        yield either, [escaped(selection.node), *params]
+        examined, params = words.matching([Term(selection.node_label())])
+        # A thread that is not examined yet has only its column. An OR would make the database read every row.
+        listed = f"SELECT id FROM {IndexedThread._meta.db_table} WHERE index_id = %s AND node = %s"
+        yield _among(f"{listed} UNION ALL {examined}", [index.pk, escaped(selection.node), *params])
     if labels := selection.labels():
         yield _holding([Term(label) for label in labels])
     if selection.q:
@@ -154,16 +165,18 @@ def _graph_named(index: SourceIndex, typed: str) -> str:
 
 
 def _holding(terms: list[Term]) -> Condition:
-    """Returns the condition for threads that hold every term.
+    """Returns the condition for threads that hold every term."""
+    return _among(*words.matching(terms)) if terms else (_NONE, [])
+
+
+def _among(sql: str, params: list[Any]) -> Condition:
+    """Returns the condition for the threads whose ids a query gives.
 
     A few matches are looked up by key. Many matches are met soon enough by walking the list in its order.
     """
-    sql, params = words.matching(terms)
-    rows = []
-    if terms:
-        with connection.cursor() as cursor:
-            cursor.execute(f"{sql} LIMIT {_FEW_MATCHES}", params)
-            rows = [row for (row,) in cursor.fetchall()]
+    with connection.cursor() as cursor:
+        cursor.execute(f"{sql} LIMIT {_FEW_MATCHES}", params)
+        rows = [row for (row,) in cursor.fetchall()]
     if len(rows) < _FEW_MATCHES:
         return f"id IN ({', '.join(map(str, rows))})" if rows else _NONE, []
     return f"id IN ({sql})", params
