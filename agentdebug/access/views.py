@@ -20,7 +20,7 @@ from agentdebug.access.user_views import holdings
 from agentdebug.core.errors import Denied, NotFound
 from agentdebug.web.shortcuts import link
 
-_DEAD_LINK = "This sign-in link has been used or has expired, or its user is locked out."
+_DEAD_LINK = "This sign-in link has been used or has expired. Or its user may be locked out."
 _NEW_LINK = "`agentdebug user link NAME` prints a new one."
 
 
