@@ -12,8 +12,8 @@ from agentdebug.access.roles import allowed, has_access, may, user_of
 
 _PAGES = {
     "inbox": "inbox",
-    "threads": "threads thread reveal memories memory-item",
-    "sandbox": "forks fork new-fork compare-fork export-fork replays replay",
+    "threads": "threads thread side-by-side draft edit reveal memories memory-item",
+    "sandbox": "forks fork new-fork compare-fork export-fork replays replay new-bisection bisection",
     "repairs": "repairs repair resume new-repair new-resume batch new-batch"
     " protection retention keep prune shapes report",
     "ledger": "ledger operation",
