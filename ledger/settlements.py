@@ -186,17 +186,19 @@ def _has_changed(session: Session, call: Call, settlement: Settlement) -> bool:
     return _version(call) != settlement.seen or _why_final(session, call) is not None
 
 
-def approve(settlement: Settlement, digest: str, *, by: User) -> None:
-    def check() -> None:
-        with operations.opened(reconciliation.writable(settlement.source)) as session:
-            call = _call_of(session, settlement)
-            assert session
-            changed = _has_changed(session, call, settlement)
-        if changed:
-            settlement.move([SettlementState.PROPOSED], SettlementState.REFUSED, message=_CHANGED)
-            raise Conflict(_CHANGED)
+def must_be_current(settlement: Settlement) -> None:
+    """Marks a proposed settlement as refused and raises `Conflict` if its call has changed."""
+    with operations.opened(reconciliation.writable(settlement.source)) as session:
+        call = _call_of(session, settlement)
+        assert session
+        changed = _has_changed(session, call, settlement)
+    if changed:
+        settlement.move([SettlementState.PROPOSED], SettlementState.REFUSED, message=_CHANGED)
+        raise Conflict(_CHANGED)
 
-    review.approve(settlement, digest, by, check, lambda: _enqueue(settlement))
+
+def approve(settlement: Settlement, digest: str, *, by: User) -> None:
+    review.approve(settlement, digest, by, lambda: must_be_current(settlement), lambda: _enqueue(settlement))
 
 
 def perform(subject: str, claim: Claim) -> None:

@@ -31,3 +31,15 @@ class Proposal(Record):
         """Returns the approvers in the order in which they approved, each read afresh from the database."""
         ids = self.approver_ids or ([self.decided_by_id] if self.decided_by_id and self.state != "rejected" else [])
         return sorted(User.objects.filter(pk__in=ids), key=lambda user: ids.index(user.pk))
+
+    @property
+    def withdrawn(self) -> bool:
+        """Tells whether its own proposer rejected it."""
+        return self.state == "rejected" and self.decided_by_id == self.created_by_id
+
+    @property
+    def shown_state(self) -> str:
+        """Returns the state in a page's words, where only a reviewer rejects. A batch drops what it does not start."""
+        if self.state == "rejected" and self.decided_by_id is None:
+            return "dropped"
+        return "withdrawn" if self.withdrawn else self.state

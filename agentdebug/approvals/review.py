@@ -105,7 +105,11 @@ def _rejecting_role(proposal: Proposal, user: User) -> str:
 def reject(proposal: Proposal, note: str, by: User) -> None:
     require(by, _rejecting_role(proposal, by), f"reject {proposal.kind} {proposal.pk}", proposal.place)
     _must_be_open(proposal)
-    if not proposal.move(["proposed"], "rejected", by, decided_by=by, decided_at=timezone.now(), message=note):
+    with transaction.atomic():
+        moved = proposal.move(["proposed"], "rejected", by, decided_by=by, decided_at=timezone.now(), message=note)
+        if moved and proposal.withdrawn:
+            proposal.audit(by, "withdrawn")
+    if not moved:
         _must_be_open(proposal)
 
 
@@ -134,7 +138,7 @@ def must_still_hold(proposal: Proposal) -> None:
 
 
 def describe(proposal: Proposal) -> dict[str, Any]:
-    plain = ("id", "state", "digest", "source", "created_at", "expires_at", "approvals_needed")
+    plain = ("id", "state", "digest", "source", "created_at", "expires_at", "approvals_needed", "withdrawn")
     return {
         **{name: getattr(proposal, name) for name in plain},
         **{name: mask_text(getattr(proposal, name)) for name in ("reason", "message")},
@@ -147,4 +151,4 @@ def describe(proposal: Proposal) -> dict[str, Any]:
 def _must_be_open(proposal: Proposal) -> None:
     expire_if_due(proposal)
     if proposal.state != "proposed":
-        raise Conflict(f"This {proposal.kind} is {proposal.state}, not waiting for approval.")
+        raise Conflict(f"This {proposal.kind} is {proposal.shown_state}, not waiting for approval.")

@@ -2,6 +2,8 @@
 
 from datetime import datetime
 
+from pydantic import Field
+
 from agentdebug.web.schemas import Reply
 
 
@@ -10,6 +12,7 @@ class ProposalReply(Reply):
 
     id: int
     state: str
+    withdrawn: bool = Field(description="Whether it is `rejected` because its own proposer took it back.")
     digest: str
     source: str
     created_at: datetime

@@ -24,6 +24,11 @@ def repairs(index: int, source: str, since: datetime) -> QuerySet[Any, Any]:
     return _ended(Repair, index, source, since).values_list("node", "as_node", "state")
 
 
+def lost_repairs(source: str, since: datetime) -> int:
+    """Counts the repairs that another writer superseded. One that a later repair undid met no conflict."""
+    return Repair.objects.filter(source=source, updated_at__gte=since, lost_to_a_writer=True).count()
+
+
 def resumes(index: int, source: str, since: datetime) -> QuerySet[Any, Any]:
     return _ended(Resume, index, source, since).values_list("node", "plan", "state")
 

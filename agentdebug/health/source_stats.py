@@ -45,10 +45,8 @@ def of_source(name: str) -> Figures:
         "conflicts": {
             "concurrent_runs": by_check.get("concurrent-runs", 0),
             "parallel_writes": by_check.get("write-conflict", 0),
-            **{
-                state: sum(count for (_, _, outcome), count in interventions.items() if outcome == state)
-                for state in ("stale", "superseded")
-            },
+            "stale": sum(count for (_, _, outcome), count in interventions.items() if outcome == "stale"),
+            "superseded": queries.lost_repairs(name, timezone.now() - timedelta(days=OUTCOME_DAYS)),
         },
         "errors": {
             "source": index.error or None,

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from checkpoints.doctor.case import Case
 from checkpoints.doctor.findings import Finding
+from checkpoints.history.storage.rows import Ref
 
 _OPEN = {
     "unknown": (
@@ -23,9 +24,14 @@ def open_calls(case: Case) -> Iterator[Finding]:
     """Finds operations whose outcome is unknown, and calls that are held."""
     for entry in case.operations:
         if entry.state in _OPEN:
-            check, message, advice = _OPEN[entry.state]
             at = case.steps.get(entry.checkpoint_id or "", case.head).header.ref
-            yield Finding(check, "problem", at, message.format(entry.tool), advice, entry.node or "", [entry.id])
+            yield open_call(entry.state, entry.id, entry.tool, entry.node, at)
+
+
+def open_call(state: str, call_id: str, tool: str, node: str | None, at: Ref) -> Finding:
+    """Returns the finding for a call that is `unknown` or `held`."""
+    check, message, advice = _OPEN[state]
+    return Finding(check, "problem", at, message.format(tool), advice, node or "", [call_id])
 
 
 def unrecorded_effects(case: Case) -> Iterator[Finding]:

@@ -15,7 +15,7 @@ from checkpoints.production.batches import proposals as batch_proposals
 from checkpoints.production.batches.schemas import BatchReply, BatchRequest
 from checkpoints.production.common import interventions
 from checkpoints.production.common.api import Description, add_review_routes
-from checkpoints.production.common.schemas import InterventionReply, ThreadRequest, ThreadWithReason
+from checkpoints.production.common.schemas import InterventionReply, ThreadWithReason
 from checkpoints.production.models import Batch, FenceChange, Repair, Resume
 from checkpoints.production.quarantine import lifecycle as quarantines
 from checkpoints.production.quarantine.schemas import (
@@ -24,6 +24,7 @@ from checkpoints.production.quarantine.schemas import (
     ProtectionReply,
     QuarantineReply,
     QuarantineStatusReply,
+    ReleaseRequest,
 )
 from checkpoints.production.repairs import lifecycle as repairs
 from checkpoints.production.repairs import proposals, undo
@@ -126,9 +127,9 @@ def quarantine_thread(request: HttpRequest, body: ThreadWithReason) -> Any:
 
 @router.post("/quarantines/release", response=QuarantineReply)
 @requires("operator", on=places.thread)
-def release_thread(request: HttpRequest, body: ThreadRequest) -> dict[str, Any]:
+def release_thread(request: HttpRequest, body: ReleaseRequest) -> dict[str, Any]:
     """Lifts a thread's quarantine. It stays `releasing` until a worker has told the SDK and the fence."""
-    return quarantines.describe(quarantines.release(body.source, body.thread_id, by=user_of(request)))
+    return quarantines.describe(quarantines.release(body.source, body.thread_id, body.reason, by=user_of(request)))
 
 
 @router.get("/sources/{source}/quarantine", response=QuarantineStatusReply)

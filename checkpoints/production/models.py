@@ -36,7 +36,13 @@ class Batch(Proposal):
 
     transitions = {
         BatchState.PREPARING: [BatchState.PROPOSED, BatchState.CANCELLED, *_GIVEN_UP],
-        BatchState.PROPOSED: [BatchState.APPROVED, BatchState.REJECTED, BatchState.CANCELLED, BatchState.EXPIRED],
+        BatchState.PROPOSED: [
+            BatchState.APPROVED,
+            BatchState.REJECTED,
+            BatchState.CANCELLED,
+            BatchState.STALE,  # every one of its threads has moved
+            BatchState.EXPIRED,
+        ],
         BatchState.APPROVED: [BatchState.RUNNING, BatchState.CANCELLED, *_GIVEN_UP],
         BatchState.RUNNING: [BatchState.PAUSED, BatchState.FINISHED, BatchState.STOPPED, BatchState.CANCELLED],
         BatchState.PAUSED: [BatchState.RUNNING, BatchState.CANCELLED, BatchState.EXPIRED],

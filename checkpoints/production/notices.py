@@ -3,10 +3,10 @@
 from typing import Any
 
 from agentdebug.access.models import User
-from agentdebug.approvals import review
 from agentdebug.core.errors import Problem
 from checkpoints.forks import visibility
 from checkpoints.forks.models import Bisection, Fork
+from checkpoints.production import upkeep
 from checkpoints.production.common import source_writes
 from checkpoints.production.models import Quarantine, Repair, Resume, lock_of
 from checkpoints.production.quarantine import lifecycle as quarantines
@@ -36,7 +36,7 @@ def of_thread(store: Store, thread_id: str, user: User) -> dict[str, Any]:
     items = [item for model in (Repair, Resume) for item in model.objects.filter(**its).order_by("-pk")[:_LISTED]]
     items.sort(key=lambda item: item.created_at, reverse=True)
     for item in items:
-        review.expire_if_due(item)
+        upkeep.end_if_out_of_date(item)
     last = next((item for item in items if isinstance(item, Repair) and item.state in ("applied", "superseded")), None)
     if last:
         repairs.bring_up_to_date(last)

@@ -3,6 +3,7 @@
 from celery import shared_task
 
 from agentdebug.runs.kinds import Kind
+from checkpoints.production import upkeep
 from checkpoints.production.batches import execution as batch_execution
 from checkpoints.production.batches import lifecycle as batches
 from checkpoints.production.batches import preparation as batch_preparation
@@ -33,6 +34,7 @@ RUN_KINDS = {
 @shared_task(name="agentdebug.watch_repairs")
 def watch_repairs() -> None:
     repairs.watch_recent()
+    upkeep.end_all_out_of_date()
 
 
 @shared_task(name="agentdebug.run_standing_policies")

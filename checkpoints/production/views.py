@@ -6,11 +6,11 @@ from django.shortcuts import render
 from agentdebug.access import places, visibility
 from agentdebug.access.models import NO_ROLE
 from agentdebug.access.roles import requires, user_of
-from agentdebug.approvals import review
 from agentdebug.approvals.models import Proposal
 from agentdebug.web.shortcuts import link, target_of
 from checkpoints.production import lists as production_lists
-from checkpoints.production import notices
+from checkpoints.production import notices, upkeep
+from checkpoints.production.common import presence
 from checkpoints.production.common.forms import ProposalListQuery, ThreadQuery, WaitingCountQuery
 from checkpoints.threads.registry import store_named
 
@@ -27,12 +27,18 @@ def intervention_list(request: HttpRequest) -> HttpResponse:
         older_waiting = listed.filter(state="proposed")[: offset + _PAGE + 1] if len(newest) > offset + _PAGE else ()
         found += {*newest, *older_waiting}
     for item in found:
-        review.expire_if_due(item)
+        upkeep.end_if_out_of_date(item)
     found.sort(key=lambda item: (item.state == "proposed", item.created_at), reverse=True)
     more = len(found) > offset + _PAGE and link("repairs", source=source, id=thread_id, offset=offset + _PAGE)
     template = "repairs/list.html" if target_of(request) is None else "repairs/_of_thread.html"
+    items = found[offset : offset + _PAGE]
+    gone = {
+        name: presence.gone(name, [item.thread_id for item in items if item.source == name])
+        for name in {item.source for item in items}
+    }
     context = {
-        "items": found[offset : offset + _PAGE],
+        "items": items,
+        "rows": [(item, item.thread_id in gone[item.source]) for item in items],
         "more": more,
         "whole_sources": visibility.sources(user_of(request)),
     }

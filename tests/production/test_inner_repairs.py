@@ -100,7 +100,10 @@ def test_an_entrypoint_is_repaired_between_its_task_calls(orders, operator, appr
     [
         ("UPDATE writes SET task_path = '' WHERE thread_id = ?", "applied"),  # as an older saver stores them
         ("DELETE FROM writes WHERE channel = '__error__' AND thread_id = ?", "applied"),  # as a killed process does
-        ("UPDATE writes SET task_id = 'a' || substr(task_id, 3) WHERE channel = '__return__' AND thread_id = ?", "refused"),
+        (
+            "UPDATE writes SET task_id = task_id || 'a' WHERE channel = '__return__' AND thread_id = ?",
+            "refused",
+        ),
     ],
 )
 def test_task_calls_are_found_from_what_is_stored_or_the_repair_is_refused(orders, operator, approver, damage, outcome):

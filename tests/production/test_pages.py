@@ -66,7 +66,8 @@ def test_each_button_does_what_it_names(site, thread):
     site.client.post(keep, {"action": "erase", "reason": "They asked"})
     assert (Hold.objects.get().state, Prune.objects.get().erases) == ("released", True)
     site.client.post(quarantine, {"action": "quarantine", "reason": "It loops"})
-    site.client.post(quarantine, {"action": "release"})
+    assert site.client.post(quarantine, {"action": "release", "reason": " "}).status_code == 400
+    site.client.post(quarantine, {"action": "release", "reason": "The loop is mended"})
     site.client.post("/sources/default/protection", {"action": "install"})
     assert (Quarantine.objects.get().state, FenceChange.objects.get().install) == ("releasing", True)
 

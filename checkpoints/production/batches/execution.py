@@ -8,11 +8,10 @@ from agentdebug.core.errors import Conflict
 from agentdebug.runs.leases import Claim, HandBack
 from checkpoints.production.batches import lifecycle as batches
 from checkpoints.production.common import interventions
-from checkpoints.production.models import Batch, BatchState, Repair, RepairState, Resume, ResumeState
+from checkpoints.production.models import Batch, BatchState, Repair, Resume, ResumeState
 from checkpoints.production.repairs import lifecycle as repairs
 from checkpoints.production.resumes import lifecycle as resumes
 
-_SUCCEEDED = (RepairState.APPLIED, ResumeState.FINISHED, ResumeState.INTERRUPTED)
 _UNTOUCHED = (ResumeState.STALE, ResumeState.REJECTED, ResumeState.CANCELLED)
 
 
@@ -32,10 +31,11 @@ def perform(subject: str, claim: Claim) -> None:
 def _advance(batch: Batch, claim: Claim) -> bool:
     """Takes the batch's next step. Returns True once the batch has ended or paused."""
     started = batches.records_of(batch).exclude(decided_at=None).exclude(state__in=_UNTOUCHED)
-    states = Counter(started.values_list("state", flat=True))
+    passed_over = batch.members.exclude(left_out="").values("thread_id")
+    states = Counter(started.exclude(thread_id__in=passed_over).values_list("state", flat=True))
     if any(states[state] for state in batches.UNDER_WAY):
         return False
-    succeeded = sum(states[state] for state in _SUCCEEDED)
+    succeeded = sum(states[state] for state in batches.SUCCEEDED)
     failed, record = states.total() - succeeded, batches.ready_records(batch).first()
     if failed > (batch.failures_allowed if succeeded else 0):
         why = f"{failed} of its threads failed" if succeeded else "The thread that was tried first failed"

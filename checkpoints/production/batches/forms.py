@@ -11,12 +11,16 @@ from checkpoints.production.common.forms import OffsetQuery, ReasonField, code_b
 
 
 class NewBatchQuery(PageForm):
-    """The threads come from an inbox `group`, from a state `shape`, or from the batch that they were `repaired_by`."""
+    """The threads come from an inbox `group`, from a state `shape`, or from the batch that they were `repaired_by`.
+
+    With `like`, they are those that an earlier batch left undone, and the form starts from that batch's terms.
+    """
 
     source = ExactText(required=False)
     group = WholeNumber()
     shape = ExactText(required=False)
     repaired_by = WholeNumber()
+    like = WholeNumber()
 
 
 class MembersQuery(OffsetQuery):

@@ -15,6 +15,7 @@ from agentdebug.masking import mask
 from agentdebug.runs import queue
 from agentdebug.runs.queue import enqueue
 from checkpoints.history.paths import read_path
+from checkpoints.production.common import interventions
 from checkpoints.production.models import Batch, BatchState, Member, Repair, RepairState, Resume, ResumeState
 
 WORKING = (BatchState.PREPARING, BatchState.APPROVED, BatchState.RUNNING)
@@ -23,6 +24,7 @@ PAUSE_SECONDS = 0.2
 # The states of its threads' records. A state that repairs and resumes share is named once.
 PREPARING = (RepairState.REHEARSING, ResumeState.CHECKING)
 UNDER_WAY = (RepairState.APPROVED, RepairState.APPLYING, ResumeState.RUNNING, ResumeState.CANCELLING)
+SUCCEEDED = (RepairState.APPLIED, ResumeState.FINISHED, ResumeState.INTERRUPTED)
 OPEN = {True: ("queued", *PREPARING), False: ("ready", *UNDER_WAY)}  # by whether the batch is being prepared
 
 
@@ -66,7 +68,7 @@ def go_on(batch: Batch, *, by: User) -> None:
     bring_up_to_date(batch)
     with transaction.atomic():
         if not batch.move([BatchState.PAUSED], BatchState.RUNNING, by, pause_over=True):
-            raise Conflict(f"This batch is {batch.state}, not paused.")
+            raise Conflict(f"This batch is {batch.shown_state}, not paused.")
         _queue(batch)
 
 
@@ -74,7 +76,7 @@ def cancel(batch: Batch, *, by: User) -> None:
     """Cancels the batch. The thread that is under way is left to end, and can be cancelled on its own page."""
     require(by, "operator", f"cancel batch {batch.pk}", batch.place)
     if not batch.move((*WORKING, BatchState.PROPOSED, BatchState.PAUSED), BatchState.CANCELLED, by):
-        raise Conflict(f"This batch is {batch.state}, so there is nothing to cancel.")
+        raise Conflict(f"This batch is {batch.shown_state}, so there is nothing to cancel.")
     queue.cancel("run-batch", batch.pk)
     withdraw(batch)
 
@@ -87,11 +89,22 @@ def withdraw(batch: Batch) -> None:
         else (ResumeState.CHECKING, ResumeState.PROPOSED)
     )
     for record in records_of(batch).filter(state__in=waiting):
-        record.move(waiting, record.states.REJECTED, message=f"The batch was {batch.state} before this thread's turn.")
+        message = f"The batch was {batch.shown_state} before this thread's turn."
+        record.move(waiting, record.states.REJECTED, message=message)
+
+
+def end_if_stale(batch: Batch, *, check_all: bool = False) -> None:
+    """Ends a proposed batch whose threads have all moved. Unless `check_all` is set, it stops at one that has not."""
+    interventions.end_those_moved(list(ready_records(batch)), until_one_holds=not check_all)
+    if records_of(batch).exists() and not ready_records(batch).exists():
+        message = "None of its threads is still as it was checked, so nothing was done."
+        batch.move([BatchState.PROPOSED], BatchState.STALE, message=message)
 
 
 def bring_up_to_date(batch: Batch) -> None:
     review.expire_if_due(batch)
+    if batch.state == BatchState.PROPOSED:
+        end_if_stale(batch, check_all=True)
     if (
         batch.state == BatchState.PAUSED
         and time.time() - batch.last_start > 60 * review.policy_of(batch.source).expire_minutes
@@ -114,6 +127,11 @@ def outcome_of(member: Member) -> tuple[str, str]:
     return state_of(member.left_out, record.state if record else None), member.left_out or (
         record.message if record else ""
     )
+
+
+def left_to_do(batch: Batch) -> list[Member]:
+    """Returns the members that the batch did not repair or resume."""
+    return [member for member in members_of(batch) if outcome_of(member)[0] not in (*SUCCEEDED, RepairState.SUPERSEDED)]
 
 
 def request_of(batch: Batch) -> dict[str, Any]:

@@ -17,6 +17,7 @@ from agentdebug.launcher.projects import load_project
 from agentdebug.masking import mask_text
 from agentdebug.runs.queue import enqueue
 from checkpoints.doctor.fixes import FIXABLE
+from checkpoints.production.batches import lifecycle as batches
 from checkpoints.production.batches import shapes
 from checkpoints.production.common import source_writes
 from checkpoints.production.models import Batch, BatchState, Member, Repair, RepairState
@@ -33,13 +34,13 @@ Frozen = Sequence[tuple[str, str]]
 
 
 def chosen(
-    source: str, *, group: int = 0, shape: str = "", repaired_by: int = 0, thread_ids: Sequence[str] = ()
+    source: str, *, group: int = 0, shape: str = "", repaired_by: int = 0, like: int = 0, thread_ids: Sequence[str] = ()
 ) -> tuple[Frozen, str, int]:
     """Returns the threads, where they came from, and how many there are.
 
     Where a group or a shape has more than a batch takes, those that have waited longest are returned.
     """
-    if sum(map(bool, (group, shape, repaired_by, thread_ids))) != 1:
+    if sum(map(bool, (group, shape, repaired_by, like, thread_ids))) != 1:
         raise BadInput("Give one of group, shape, repaired_by and thread_ids.")
     if group:
         return _of_group(source, group)
@@ -53,6 +54,11 @@ def chosen(
             f"batch {repaired_by}",
             len(applied),
         )
+    if like:
+        if (earlier := Batch.find(like)).source != source:
+            raise NotFound(f"That batch is not one of {source!r}.")
+        left = [(member.thread_id, "") for member in batches.left_to_do(earlier)]
+        return left, f"what batch {like} left undone", len(left)
     return [(thread_id, "") for thread_id in thread_ids], "a list of ids", len(thread_ids)
 
 

@@ -12,6 +12,7 @@ from agentdebug.access.roles import requires, user_of
 from agentdebug.approvals import review
 from agentdebug.approvals.models import Proposal
 from agentdebug.web.schemas import Approval, Limit, Offset, Rejection
+from checkpoints.production import upkeep
 
 
 class Description(NamedTuple):
@@ -64,7 +65,7 @@ def add_review_routes(
         visible = model.latest(source, thread_id).filter(visibility.records(user_of(request)))
         page = list(visible[offset : offset + limit])
         for item in page:
-            review.expire_if_due(item)  # the periodic task may not have reached it yet
+            upkeep.end_if_out_of_date(item)  # the periodic task may not have reached it yet
         return [in_lists.build(item) for item in page]
 
     @router.get(f"/{plural}/{{id}}", response=in_full.schema, **getting)

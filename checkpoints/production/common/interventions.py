@@ -1,7 +1,8 @@
 """What repairs and resumes share. Each is valid only for the thread as it was when it was proposed."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from itertools import takewhile
 from typing import Any
 
 from agentdebug.approvals import review
@@ -71,10 +72,18 @@ def bring_up_to_date(intervention: Intervention) -> None:
     """Ends a proposal that is overdue, or whose thread has moved."""
     review.expire_if_due(intervention)
     if intervention.state == intervention.states.PROPOSED:
-        with reader_if_up(intervention) as reader:
-            moved = reader and has_moved(intervention, reader)
-        if moved:
-            intervention.move([intervention.states.PROPOSED], intervention.states.STALE, message=MOVED)
+        end_those_moved([intervention])
+
+
+def end_those_moved(proposed: Sequence[Intervention], *, until_one_holds: bool = False) -> None:
+    """Marks as stale each of these proposals, all of one source, whose thread has moved."""
+    if not proposed:
+        return
+    with reader_if_up(proposed[0]) as reader:
+        choose = takewhile if until_one_holds else filter
+        moved = list(choose(lambda item: has_moved(item, reader), proposed)) if reader else []
+    for item in moved:
+        item.move([item.states.PROPOSED], item.states.STALE, message=MOVED)
 
 
 def open_review(intervention: Intervention, after: str, digest: str, **changes: Any) -> None:

@@ -4,7 +4,7 @@ from agentdebug.web.forms import Action, ExactText, PageForm
 
 
 class QuarantineForm(PageForm):
-    """A POST that names no action asks for a quarantine, which is refused without a reason."""
+    """A POST that names no action asks for a quarantine. Either action is refused without a reason."""
 
     action = Action("quarantine", "release", required=False)
     reason = ExactText(required=False)

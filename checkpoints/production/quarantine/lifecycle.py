@@ -1,5 +1,6 @@
 """Stops a thread from being run, by every means that its source has."""
 
+from collections.abc import Collection
 from contextlib import suppress
 from typing import Any
 
@@ -76,7 +77,7 @@ def _create(store: Store, thread_id: str, state: QuarantineState, reason: str, b
     return mark
 
 
-def release(source: str, thread_id: str, *, by: User) -> Quarantine:
+def release(source: str, thread_id: str, reason: str = "", *, by: User) -> Quarantine:
     require(by, "operator", "release a thread", Place(source, thread_id))
     store = store_named(source)
     mark, theirs = current(store, thread_id), fences.quarantine_of(store.config, thread_id)
@@ -86,11 +87,12 @@ def release(source: str, thread_id: str, *, by: User) -> Quarantine:
         raise Conflict("The quarantine is written in the source, which is read-only here. Enable --allow-writes.")
     with transaction.atomic():
         if mark is None:
-            return _create(store, thread_id, QuarantineState.RELEASING, mask_text(theirs or ""), by)
+            return _create(store, thread_id, QuarantineState.RELEASING, mask_text(reason.strip() or theirs or ""), by)
         mark.move(
             [QuarantineState.ACTIVE],
             QuarantineState.RELEASING if store.config.allow_writes else QuarantineState.RELEASED,
             by,
+            message=reason.strip(),
         )
         if mark.state == QuarantineState.RELEASING:
             _ask_worker(mark)
@@ -220,3 +222,16 @@ def of_source(store: Store) -> list[dict[str, Any]]:
     ours = {m.thread_id: describe(m) for m in marks if m.key == lock_of(source_writes.store_key(store), m.thread_id)}
     theirs = {id_: _theirs(store, id_, reason) for id_, reason in (fences.quarantined(store.config) or {}).items()}
     return list((theirs | ours).values())
+
+
+def among(source: str, thread_ids: Collection[str]) -> dict[str, dict[str, Any]]:
+    """Returns the quarantines of these threads by thread id. If the ledger is down, only ours are known."""
+    found: dict[str, dict[str, Any]] = {}
+    with suppress(Problem):
+        store = store_named(source)
+        key = source_writes.store_key(store)  # another source may stand for the same database
+        marks = Quarantine.latest().exclude(state=QuarantineState.RELEASED).filter(thread_id__in=thread_ids)
+        found = {mark.thread_id: describe(mark) for mark in marks if mark.key == lock_of(key, mark.thread_id)}
+        theirs = fences.quarantined(store.config) or {}
+        found = {id_: _theirs(store, id_, theirs[id_]) for id_ in theirs.keys() & thread_ids} | found
+    return found

@@ -6,11 +6,16 @@ from typing import Literal, Self
 from pydantic import Field
 
 from agentdebug.web.schemas import Body, Reply
+from checkpoints.production.common.schemas import ThreadRequest
 from checkpoints.production.models import FenceChange
 
 
 class FenceRequest(Body):
     install: bool = True
+
+
+class ReleaseRequest(ThreadRequest):
+    reason: str = ""
 
 
 class QuarantineReply(Reply):

@@ -7,6 +7,7 @@ from django_htmx.http import HttpResponseClientRefresh
 
 from agentdebug.access import places
 from agentdebug.access.roles import may, requires, user_of
+from agentdebug.core.errors import BadInput
 from agentdebug.web.forms import posted
 from agentdebug.web.shortcuts import link, target_of
 from checkpoints.production.common.forms import ThreadQuery
@@ -22,7 +23,9 @@ def quarantine_thread(request: HttpRequest, source: str) -> HttpResponse:
     thread_id = ThreadQuery(request.GET).checked()["id"]
     given = QuarantineForm(request.POST).checked()
     if given["action"] == "release":
-        quarantines.release(source, thread_id, by=user_of(request))
+        if not given["reason"].strip():
+            raise BadInput("Say why the thread may run again. The audit log will show it.")
+        quarantines.release(source, thread_id, given["reason"], by=user_of(request))
     else:
         quarantines.quarantine(source, thread_id, given["reason"], by=user_of(request))
     return redirect(link("thread", source, id=thread_id))

@@ -1,6 +1,7 @@
 """Takes a rehearsed repair through its approval, appends it exactly once, and watches whether it still holds."""
 
 import json
+from collections.abc import Sequence
 from datetime import timedelta
 from typing import Any
 
@@ -17,7 +18,7 @@ from checkpoints.history import lineage
 from checkpoints.history.reader import Reader
 from checkpoints.history.storage.rows import Ref, StoredRows
 from checkpoints.production.common import interventions, source_writes
-from checkpoints.production.models import Repair, RepairState, Staged
+from checkpoints.production.models import Repair, RepairState, Resume, Staged
 from checkpoints.production.repairs import policy, preview, rehearsals
 from checkpoints.threads import edits
 
@@ -115,6 +116,21 @@ def bring_up_to_date(repair: Repair) -> None:
             overtaken = reader and _overtaken(repair, reader)
         if overtaken:
             repair.move([RepairState.APPLIED], RepairState.SUPERSEDED, **overtaken)
+
+
+def not_run_since(applied: Sequence[Repair]) -> list[Repair]:
+    """Returns those of one source's applied repairs whose threads have not been run, or changed again, since."""
+    if not applied:
+        return []
+    resumes = Resume.objects.filter(store=applied[0].store, started=True, thread_id__in=[r.thread_id for r in applied])
+    resumed_at = dict(resumes.order_by("started_at").values_list("thread_id", "started_at"))
+    with interventions.reader_if_up(applied[0]) as reader:
+        return [
+            repair
+            for repair in applied
+            if reader and resumed_at.get(repair.thread_id, 0) < repair.updated_at.timestamp()
+            if (extent := reader.rows.extent(repair.thread_id, repair.ns)) and extent.head_id == repair.checkpoint_id
+        ]
 
 
 def watch_recent() -> None:

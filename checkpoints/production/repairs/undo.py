@@ -21,7 +21,7 @@ def undo(repair: Repair, reason: str, *, by: User) -> Repair:
     require(by, "operator", "undo a repair", repair.place)
     repairs.bring_up_to_date(repair)
     if repair.state != RepairState.APPLIED:
-        raise Conflict(f"This repair is {repair.state}, so there is nothing to undo.")
+        raise Conflict(f"This repair is {repair.shown_state}, so there is nothing to undo.")
     with source_writes.store_for(repair).read() as reader:
         root, latest = reader.head(repair.thread_id), reader.head(repair.thread_id, repair.ns)
         how = (

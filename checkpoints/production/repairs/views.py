@@ -7,7 +7,10 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 
 from agentdebug.access import places
+from agentdebug.access.models import User
 from agentdebug.access.roles import require, requires, user_of
+from agentdebug.approvals import review
+from agentdebug.approvals.forms import ReviewForm
 from agentdebug.masking import mask
 from agentdebug.runner.protocol.rows import Edit
 from agentdebug.web.forms import posted
@@ -17,8 +20,9 @@ from checkpoints.history.diffs import Change, apply
 from checkpoints.history.paths import MISSING, lookup, parse_path
 from checkpoints.history.reader import Reader
 from checkpoints.history.storage.rows import Ref
-from checkpoints.production.common import interventions, review_page
-from checkpoints.production.models import Repair
+from checkpoints.history.subgraphs import node_path
+from checkpoints.production.common import interventions, presence, review_page
+from checkpoints.production.models import Repair, RepairState
 from checkpoints.production.repairs import lifecycle as repairs
 from checkpoints.production.repairs import preview, proposals, undo
 from checkpoints.production.repairs.forms import NewRepairQuery, RepairForm
@@ -112,7 +116,14 @@ def repair_page(request: HttpRequest, repair_id: int) -> HttpResponse:
             "cards": cards,
             "edits": edits.described(repair.edits),
             "rehearsal": mask(repair.rehearsal),
+            "subgraph": " > ".join(node_path(repair.ns)),
+            "resumable": repair.state == RepairState.APPLIED and repairs.not_run_since([repair]),
+            "undoing": repair.undone_by.filter(state__in=(*repairs.WORKING, RepairState.PROPOSED)).first(),
+            "kept": presence.kept(repair.source, [Ref(repair.thread_id, repair.ns, repair.parent_id)]),
         }
 
-    actions = {"undo": lambda item, by: undo.undo(item, "", by=by)}
-    return review_page.respond(request, repair, repairs.WORKING, repairs.approve, context, actions)
+    def propose_undo(item: Repair, by: User) -> Repair:
+        review.require_reason(reason := ReviewForm(request.POST)["note"].value() or "")
+        return undo.undo(item, reason, by=by)
+
+    return review_page.respond(request, repair, repairs.WORKING, repairs.approve, context, {"undo": propose_undo})

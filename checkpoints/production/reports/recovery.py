@@ -20,10 +20,13 @@ from checkpoints.production.models import Intervention, Repair, RepairState, Res
 from checkpoints.production.quarantine import lifecycle as quarantines
 from checkpoints.production.repairs import lifecycle as repair_lifecycle
 from checkpoints.production.repairs import preview
+from checkpoints.production.reports import faults
 from checkpoints.production.resumes import lifecycle as resume_lifecycle
 from checkpoints.sources.stores import Store
 from checkpoints.threads.registry import store_named
 from ledger import operations
+from ledger.models import Settlement
+from ledger.states import SettlementState
 
 _ACTIONS = 1000
 _ROUTINE = ("thread.read", "report.made")
@@ -41,15 +44,20 @@ def report(source: str, thread_id: str, since: str = "", *, by: User) -> dict[st
     )
     for repair in repairs:
         repair_lifecycle.bring_up_to_date(repair)
+    for resume in resumes:
+        interventions.bring_up_to_date(resume)
     acted: list[Intervention] = [*(r for r in repairs if r.state in _DONE), *(r for r in resumes if r.started)]
     first = min(acted or [*repairs, *resumes], key=lambda item: item.created_at, default=None)
     with store.read() as reader:
         case = interventions.case_of(store, reader, thread_id)
         now = [finding.as_json() for finding in diagnose(case) if finding.severity == "problem"]
+        settled = Settlement.objects.filter(**place, state=SettlementState.APPLIED).order_by("pk")
+        fault = faults.of_incident(store, case, settled, first.findings if first else now)
         before = _state_before(first, reader) if first else _state(reader, case.head.header.ref)
         final = {**_state(reader, case.head.header.ref), "findings": mask(now)}
         invariants = _invariants(store, case)
     entries = audit.entries(audit.Search(source=source, thread_id=thread_id, since=since), limit=_ACTIONS, by=by)
+    actions = [e for e in reversed(entries) if e["action"] not in _ROUTINE and e.get("thread_id", "") == thread_id]
     audit.record(by, "report.made", source=source, thread_id=thread_id)
     return {
         "source": source,
@@ -57,20 +65,30 @@ def report(source: str, thread_id: str, since: str = "", *, by: User) -> dict[st
         "made_at": timezone.now(),
         "made_by": by.name,
         "revision": _revision(store),
-        "fault": mask(first.findings if first else now),
+        "fault": mask(fault),
         "state_before": before,
         "ledger": _ledger(store, thread_id),
         "repairs": [repair_lifecycle.describe(repair) for repair in repairs],
         "resumes": [resume_lifecycle.describe(resume) for resume in resumes],
-        "actions": [
-            e for e in reversed(entries) if e["action"] not in _ROUTINE and e.get("thread_id", "") == thread_id
-        ],
+        "done": [{"kind": item.kind, "id": item.pk} for item in acted],
+        "actions": _with_approvers(actions, [*repairs, *resumes]),
         "resumed_steps": [{**mask(step), "resume": resume.pk} for resume in resumes for step in resume.steps],
         "final_state": final,
         "invariants": invariants,
         "quarantine": mask(quarantines.reason_for(store, thread_id)),
         "audit_head": audit.anchor(),
     }
+
+
+def _with_approvers(entries: list[dict[str, Any]], records: list[Intervention]) -> list[dict[str, Any]]:
+    """Names the people who approved a batch, where the log has the batch pass their approval on to a thread."""
+    passed_on = {(f"{record.kind}.approved", record.pk): record for record in records if record.batch_id}
+    return [
+        {**entry, "actor": ", ".join(user.name for user in record.approvers), "batch": record.batch_id}
+        if (record := passed_on.get((entry["action"], entry.get("id"))))
+        else entry
+        for entry in entries
+    ]
 
 
 def _state(reader: Reader, ref: Ref) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """The recovery report, as the API returns it."""
 
 from datetime import datetime
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import Field
 
@@ -43,6 +43,11 @@ class ReportStepReply(ResumeStepReply):
     resume: int
 
 
+class ReportDoneReply(Reply):
+    kind: Literal["repair", "resume"]
+    id: int
+
+
 class ReportInvariantReply(Reply):
     name: str
     holds: bool | None = Field(description="It is null until the sandbox has checked the thread's head.")
@@ -60,6 +65,7 @@ class ReportReply(Reply):
     ledger: list[OperationReply] | None = Field(description="It is null if the source has no ledger.")
     repairs: list[RepairReply]
     resumes: list[ResumeReply]
+    done: list[ReportDoneReply] = Field(description="The repairs that were written, and the resumes that began to run.")
     actions: list[AuditEntryReply]
     resumed_steps: list[ReportStepReply]
     final_state: ReportFinalStateReply

@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 import msgspec
+from django.db import transaction
 
 from agentdebug import config
 from agentdebug.approvals import review
@@ -26,9 +27,9 @@ from checkpoints.history.storage.rows import Ref, StoredRows
 from checkpoints.history.subgraphs import Subgraphs
 from checkpoints.history.values import fields_of, is_message, walk
 from checkpoints.production.common import interventions, source_writes
-from checkpoints.production.models import Resume, ResumeState
+from checkpoints.production.models import Member, Resume, ResumeState
 from checkpoints.production.resumes import contexts
-from checkpoints.production.resumes.preflight import must_be_clear, preflight
+from checkpoints.production.resumes.preflight import Blocked, must_be_clear, preflight
 from checkpoints.sources.stores import Store
 from checkpoints.threads import runner_input
 from ledger import fences
@@ -300,5 +301,9 @@ def give_up(subject: str, problem: Problem) -> None:
         with suppress(Problem):
             fences.revoke(config.source(resume.source), resume.thread_id)
         resume.move(_UNDER_WAY, ResumeState.HELD, message=f"{reason} {_CUT_OFF}", details=details)
-    else:
-        resume.move(_BEFORE_START, problem.ending, message=reason, details=details)
+        return
+    with transaction.atomic():
+        if resume.move(_BEFORE_START, problem.ending, message=reason, details=details) and isinstance(problem, Blocked):
+            for member in Member.objects.filter(resume=resume):  # nothing ran, so its batch counts no failure
+                member.left_out = resume.message
+                member.save(update_fields=["left_out"])

@@ -1,16 +1,18 @@
 """Takes a resume up to its start: it is proposed, checked in the sandbox, and then approved or cancelled."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
 from django.db import transaction
 
+from agentdebug.access import audit
 from agentdebug.access.models import User
 from agentdebug.access.places import Place
 from agentdebug.access.roles import require
 from agentdebug.approvals import review
-from agentdebug.core.errors import Conflict
+from agentdebug.core.errors import Conflict, Problem
 from agentdebug.core.fields import key_of
 from agentdebug.launcher.client import RunnerRefused, run_job
 from agentdebug.launcher.projects import load_project, revision_of
@@ -26,7 +28,7 @@ from checkpoints.history.values import Value
 from checkpoints.production.common import interventions, source_writes
 from checkpoints.production.models import Batch, Resume, ResumeState
 from checkpoints.production.resumes import contexts, execution
-from checkpoints.production.resumes.preflight import code_reasons, must_be_clear
+from checkpoints.production.resumes.preflight import Blocked, Reason, code_reasons, must_be_clear, preflight
 from checkpoints.threads import examination
 from checkpoints.threads.edits import must_be_well_formed
 
@@ -48,7 +50,7 @@ def propose(
     store = source_writes.writable(source)
     load_project(store.config)
     must_be_well_formed(list(answers.values()), "An answer")
-    with store.read() as reader:
+    with _audited_if_blocked(by, Place(source, thread_id)), store.read() as reader:
         interventions.head_of(reader, thread_id, head)
         plan = must_be_clear(store, reader, thread_id, answers)
         seen = interventions.as_seen(interventions.case_of(store, reader, thread_id))
@@ -71,6 +73,16 @@ def propose(
             "check", resume.pk, key_of("check", str(resume.pk)), "This resume is being checked already.", resume.source
         )
     return resume
+
+
+@contextmanager
+def _audited_if_blocked(by: User, place: Place, **details: int) -> Iterator[None]:
+    """Records an attempt that the preflight stops. It changes no record, so the report would not know of it."""
+    try:
+        yield
+    except Blocked as blocked:
+        audit.record(by, "resume.blocked", source=place.source, thread_id=place.thread_id, why=blocked.title, **details)
+        raise
 
 
 def check(subject: str, claim: Claim) -> None:
@@ -123,12 +135,22 @@ def _as_report(resume: Resume, result: CheckResult) -> examination.CodeReport:
     return {**result, "violations": [{"name": found["name"], "message": found["after"], **at} for found in broken]}
 
 
+def new_doubts(resume: Resume) -> list[Reason]:
+    """Returns what has come to stand against a proposed resume since it was checked, such as a quarantine."""
+    known = [(reason["title"], reason["verdict"]) for reason in resume.plan.get("reasons", ())]
+    with suppress(Problem), interventions.reader_if_up(resume) as reader:
+        if reader:
+            plan = preflight(source_writes.store_for(resume), reader, resume.thread_id, resume.answers, resume)
+            return [r for r in plan.reasons if r.verdict != "safe" and (r.title, r.verdict) not in known]
+    return []
+
+
 def approve(resume: Resume, digest: str, *, by: User) -> None:
     def check() -> None:
         interventions.must_stand_alone(resume)
         store = source_writes.store_for(resume)
         interventions.must_be_current(resume)
-        with store.read() as reader:
+        with _audited_if_blocked(by, resume.place, id=resume.pk), store.read() as reader:
             must_be_clear(store, reader, resume.thread_id, resume.answers, resume)
 
     review.approve(resume, digest, by, check, lambda: queue(resume))
@@ -151,7 +173,7 @@ def cancel(resume: Resume, *, by: User) -> None:
         not resume.move([ResumeState.RUNNING], ResumeState.CANCELLING, by, stopped_by=by)
         and resume.state != ResumeState.CANCELLING
     ):
-        raise Conflict(f"This resume is {resume.state}, so there is nothing to cancel.")
+        raise Conflict(f"This resume is {resume.shown_state}, so there is nothing to cancel.")
 
 
 def describe(resume: Resume) -> dict[str, Any]:

@@ -41,6 +41,14 @@ class Reason:
     about: str = ""
 
 
+class Blocked(Conflict):
+    """The preflight does not let the resume begin."""
+
+    def __init__(self, reason: Reason) -> None:
+        super().__init__(f"The resume is blocked. {reason.title}. {reason.text}")
+        self.title = reason.title
+
+
 @dataclass(frozen=True)
 class Preflight:
     head_id: str
@@ -93,10 +101,10 @@ def preflight(
 def must_be_clear(
     store: Store, reader: Reader, thread_id: str, answers: Mapping[str, Value], own: Resume | None = None
 ) -> Preflight:
-    """Returns the preflight, or raises `Conflict` if it blocks the resume."""
+    """Returns the preflight, or raises `Blocked` if it blocks the resume."""
     plan = preflight(store, reader, thread_id, answers, own)
     if plan.obstacle:
-        raise Conflict(f"The resume is blocked. {plan.obstacle.title}. {plan.obstacle.text}")
+        raise Blocked(plan.obstacle)
     return plan
 
 

@@ -1,6 +1,7 @@
 """The pages of resumes."""
 
 import json
+from dataclasses import asdict
 from typing import Any
 
 from django.http import HttpRequest, HttpResponse
@@ -12,9 +13,10 @@ from agentdebug.access.roles import require, requires, user_of
 from agentdebug.masking import mask
 from agentdebug.web.forms import posted
 from agentdebug.web.shortcuts import link
-from checkpoints.production.common import interventions, review_page
+from checkpoints.history.storage.rows import Ref
+from checkpoints.production.common import interventions, presence, review_page
 from checkpoints.production.common.forms import ThreadQuery
-from checkpoints.production.models import Resume
+from checkpoints.production.models import Resume, ResumeState
 from checkpoints.production.resumes import execution
 from checkpoints.production.resumes import lifecycle as resumes
 from checkpoints.production.resumes.forms import ResumeForm
@@ -67,6 +69,16 @@ def resume_page(request: HttpRequest, resume_id: int) -> HttpResponse:
             for question in plan.get("questions", ())
             if question["id"] in answers
         ]
-        return {"plan": plan, "answered": answered, "source": resume.source, "runs_as": execution.identity_of(resume)}
+        doubts = resumes.new_doubts(resume) if resume.state == ResumeState.PROPOSED else []
+        blocked = next((doubt for doubt in doubts if doubt.verdict == "blocked"), None)
+        steps = [Ref(resume.thread_id, "", step["checkpoint_id"]) for step in resume.steps]
+        return {
+            "plan": {**plan, "reasons": [*mask(list(map(asdict, doubts))), *plan.get("reasons", ())]},
+            "obstacle": blocked and f"{blocked.title}, so this cannot be approved now.",
+            "answered": answered,
+            "kept": presence.kept(resume.source, steps),
+            "source": resume.source,
+            "runs_as": execution.identity_of(resume),
+        }
 
     return review_page.respond(request, resume, resumes.WORKING, resumes.approve, context, {"cancel": resumes.cancel})
