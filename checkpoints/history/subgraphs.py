@@ -1,5 +1,7 @@
 """Works out which subgraph's namespace belongs to which task."""
 
+from collections.abc import Iterator
+
 from checkpoints.history.reader import Reader
 from checkpoints.history.steps import Step, Task
 from checkpoints.history.storage.rows import Header, Ref
@@ -56,11 +58,20 @@ class Subgraphs:
         """Returns the heads of the subgraphs that this step's unfinished tasks are inside, at any depth."""
         found = []
         for task in step.tasks:
-            for ns in self.of(step, task) if task.state != "finished" else ():
+            for ns in (*self.of(step, task), *self._under_calls(step, task)) if task.state != "finished" else ():
                 if len(ns) > len(step.header.ref.ns):
                     inner = self._reader.head(self._thread_id, ns)
                     found += [inner, *self.live(inner)]
         return found
+
+    def _under_calls(self, step: Step, task: Task) -> Iterator[str]:
+        """Yields the subgraphs that were called by those of a task's `@task` calls which were cut off without a row."""
+        for ns in sorted(ns for ns in self.sizes if task.id in ns):
+            ids = task_ids(ns)
+            *callers, last = ids[ids.index(task.id) :] if task.id in ids else [""]
+            has_rows = any(other.id in (*callers[1:], last) for other in step.tasks)
+            if callers and not has_rows and not any(caller in self._by_task for caller in callers):
+                yield ns
 
     def innermost(self, step: Step, task: Task) -> tuple[Step, Task]:
         """Returns the step and the task in which a task's error or question arose.

@@ -32,5 +32,5 @@ def end_all_out_of_date() -> None:
             end_if_out_of_date(proposal)
     for model in (Repair, Resume):  # a batch's own have no expiry, and wait for as long as it does
         orphans = model.objects.filter(state="proposed", batch__state__in=("expired", "rejected"))
-        for batch in Batch.objects.filter(pk__in=orphans.values("batch")):
+        for batch in Batch.objects.filter(pk__in=orphans.values_list("batch", flat=True)):
             batches.withdraw(batch)

@@ -10,6 +10,16 @@ from tests.support.team import approved
 
 pytestmark = pytest.mark.full
 
+AS_IF_KILLED = "DELETE FROM writes WHERE channel = '__error__' AND thread_id = ?"
+
+
+def alter(orders, statement, thread):
+    if orders.url.startswith("postgres"):
+        statement = statement.replace(" writes ", " checkpoint_writes ").replace("?", "%s")
+    with saver_at(orders.url) as saver:
+        saver.conn.execute(statement, [thread])
+        saver.conn.commit()
+
 
 def inner_head(orders, thread):
     with saver_at(orders.url) as saver:
@@ -99,7 +109,7 @@ def test_an_entrypoint_is_repaired_between_its_task_calls(orders, operator, appr
     ("damage", "outcome"),
     [
         ("UPDATE writes SET task_path = '' WHERE thread_id = ?", "applied"),  # as an older saver stores them
-        ("DELETE FROM writes WHERE channel = '__error__' AND thread_id = ?", "applied"),  # as a killed process does
+        (AS_IF_KILLED, "applied"),
         (
             "UPDATE writes SET task_id = task_id || 'a' WHERE channel = '__return__' AND thread_id = ?",
             "refused",
@@ -107,12 +117,7 @@ def test_an_entrypoint_is_repaired_between_its_task_calls(orders, operator, appr
     ],
 )
 def test_task_calls_are_found_from_what_is_stored_or_the_repair_is_refused(orders, operator, approver, damage, outcome):
-    if orders.url.startswith("postgres"):
-        damage = damage.replace(" writes ", " checkpoint_writes ").replace("?", "%s")
-    thread = orders.start("tasked", cents=0)
-    with saver_at(orders.url) as saver:
-        saver.conn.execute(damage, [thread])
-        saver.conn.commit()
+    alter(orders, damage, thread := orders.start("tasked", cents=0))
     repair = propose(operator, thread, {"cents": 4})
     if outcome == "refused":
         assert (repair["state"], "would lose it" in repair["message"]) == ("refused", True)
@@ -120,3 +125,15 @@ def test_task_calls_are_found_from_what_is_stored_or_the_repair_is_refused(order
     approver.approve("repairs", repair)
     orders.invoke(thread, None)
     assert orders.effects(thread) == ["deposit", "label", "charge 4", "deposit"]
+
+
+@pytest.mark.parametrize("killed", [False, True])
+def test_a_subgraph_that_a_task_call_is_inside_is_never_started_again(orders, operator, approver, killed):
+    thread, values = orders.start("outsourced", customer={}), {"customer.currency": "EUR"}
+    if killed:
+        alter(orders, AS_IF_KILLED, thread)
+    refusal = operator.post("repairs", 409, source="default", thread_id=thread, set=values, reason="x")
+    assert "repeat its effects" in refusal["detail"]
+    approver.approve("repairs", propose(operator, thread, values, at=inner_head(orders, thread)))
+    assert resumed(operator, approver, thread) == ("finished", "")
+    assert orders.effects(thread) == ["buy", "vetted in EUR"]

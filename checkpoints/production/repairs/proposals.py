@@ -25,10 +25,10 @@ from checkpoints.forks.visibility import fork_for
 from checkpoints.history.diffs import Change
 from checkpoints.history.paths import parse_path
 from checkpoints.history.reader import Reader
-from checkpoints.history.steps import Step, Task
+from checkpoints.history.steps import Step
 from checkpoints.history.storage.ids import id_after
 from checkpoints.history.storage.rows import Ref
-from checkpoints.history.subgraphs import Subgraphs, task_ids
+from checkpoints.history.subgraphs import Subgraphs
 from checkpoints.history.values import Value, mapping
 from checkpoints.production.common import interventions, source_writes
 from checkpoints.production.models import Batch, Repair, RepairState
@@ -239,20 +239,7 @@ def _replaced(reader: Reader, root: Step, base: Step, as_node: str, send_index: 
                 f" again and repeat its effects. Repair it inside the subgraph, at {inner.id}, or set the state as"
                 f" {label_of_task(task)!r} to skip the rest of it."
             )
-        if not stood_in_for and _cut_off_inside_a_call(subgraphs, base, task):
-            raise Conflict(
-                f"A @task of {label_of_task(task)!r} was cut off inside a subgraph. A new checkpoint would start that"
-                " subgraph again and repeat its effects. Let the step finish first."
-            )
     return replaced
-
-
-def _cut_off_inside_a_call(subgraphs: Subgraphs, step: Step, task: Task) -> bool:
-    """Tells whether a subgraph ran under a `@task` that left no row, and that is so not among the step's tasks."""
-    finished = {other.id for other in step.tasks if other.state == "finished"}
-    return task.planned and any(
-        task.id in (ids := task_ids(ns)) and not finished.intersection(ids) for ns in subgraphs.sizes
-    )
 
 
 def was_completed(reader: Reader, ref: Ref) -> bool:
