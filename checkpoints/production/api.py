@@ -10,6 +10,7 @@ from agentdebug.access.reads import note_read
 from agentdebug.access.roles import requires, user_of
 from agentdebug.approvals import review
 from agentdebug.approvals.schemas import ProposalReply
+from checkpoints.production import upkeep
 from checkpoints.production.batches import lifecycle as batches
 from checkpoints.production.batches import proposals as batch_proposals
 from checkpoints.production.batches.schemas import BatchReply, BatchRequest
@@ -206,6 +207,7 @@ get_repair = add_review_routes(
     bring_up_to_date=repairs.bring_up_to_date,
     in_lists=Description(InterventionReply, interventions.describe),
     in_full=Description(RepairReply, repairs.describe),
+    end_if_out_of_date=upkeep.end_if_out_of_date,
 )
 add_review_routes(
     router,
@@ -215,6 +217,7 @@ add_review_routes(
     bring_up_to_date=interventions.bring_up_to_date,
     in_lists=Description(InterventionReply, interventions.describe),
     in_full=Description(ResumeReply, resumes.describe),
+    end_if_out_of_date=upkeep.end_if_out_of_date,
 )
 add_review_routes(
     router,
@@ -224,4 +227,5 @@ add_review_routes(
     bring_up_to_date=batches.bring_up_to_date,
     in_lists=Description(ProposalReply, review.describe),
     in_full=Description(BatchReply, BatchReply.of),
+    end_if_out_of_date=upkeep.end_if_out_of_date,
 )

@@ -12,7 +12,6 @@ from agentdebug.access.roles import requires, user_of
 from agentdebug.approvals import review
 from agentdebug.approvals.models import Proposal
 from agentdebug.web.schemas import Approval, Limit, Offset, Rejection
-from checkpoints.production import upkeep
 
 
 class Description(NamedTuple):
@@ -31,6 +30,7 @@ def add_review_routes(
     bring_up_to_date: Callable[[Any], None],
     in_lists: Description,
     in_full: Description,
+    end_if_out_of_date: Callable[[Proposal], None] = review.expire_if_due,
 ) -> Callable[..., Any]:
     """Adds the routes that list, get, approve and reject one kind of proposal. Returns the one that gets it."""
     name, here = str(model._meta.model_name), places.record(model)
@@ -65,7 +65,7 @@ def add_review_routes(
         visible = model.latest(source, thread_id).filter(visibility.records(user_of(request)))
         page = list(visible[offset : offset + limit])
         for item in page:
-            upkeep.end_if_out_of_date(item)  # the periodic task may not have reached it yet
+            end_if_out_of_date(item)  # the periodic task may not have reached it yet
         return [in_lists.build(item) for item in page]
 
     @router.get(f"/{plural}/{{id}}", response=in_full.schema, **getting)

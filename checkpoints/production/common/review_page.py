@@ -17,8 +17,6 @@ from agentdebug.web.forms import posted
 from agentdebug.web.shortcuts import link, target_of
 from checkpoints.production.common import presence
 from checkpoints.production.common.forms import ProposalForm, WatchQuery
-from checkpoints.production.models import Intervention
-from checkpoints.production.quarantine import lifecycle as quarantines
 
 Actions = Mapping[str, Callable[..., Proposal | None]]
 _NOT_DONE = ("rejected", "refused", "stale", "expired")
@@ -32,13 +30,13 @@ def respond(
     context: Callable[[], dict[str, Any]],
     actions: Actions,
     progress: str = "",
+    quarantine: Mapping[str, Any] | None = None,
 ) -> HttpResponse:
     """Shows the proposal, acts on a button that was pressed, or answers the page's poll.
 
     `actions` are the buttons beyond Approve and Reject. If an action returns another proposal, its page is opened.
     The `context` may name an `obstacle`, which keeps everyone from approving.
     """
-    quarantine = _quarantine_of(item)
     progress += "-quarantined" if quarantine else ""
     if target_of(request) is not None:
         same = WatchQuery(request.GET).checked()["seen"] in (_version(item, progress), item.state)
@@ -67,13 +65,6 @@ def respond(
         "thread_url": link("thread", item.source, id=item.thread_id),
     }
     return render(request, f"repairs/{item.kind}.html", shown, status=form.http_status)
-
-
-def _quarantine_of(item: Proposal) -> dict[str, Any] | None:
-    """Returns the quarantine that an approver should know of. It may be newer than the proposal's own checks."""
-    if isinstance(item, Intervention) and item.state == "proposed":
-        return quarantines.among(item.source, [item.thread_id]).get(item.thread_id)
-    return None
 
 
 def _version(item: Proposal, progress: str) -> str:

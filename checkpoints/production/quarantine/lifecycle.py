@@ -21,6 +21,7 @@ from checkpoints.production.common import source_writes
 from checkpoints.production.models import (
     FenceChange,
     FenceChangeState,
+    Intervention,
     Quarantine,
     QuarantineState,
     Resume,
@@ -235,3 +236,9 @@ def among(source: str, thread_ids: Collection[str]) -> dict[str, dict[str, Any]]
         theirs = fences.quarantined(store.config) or {}
         found = {id_: _theirs(store, id_, theirs[id_]) for id_ in theirs.keys() & thread_ids} | found
     return found
+
+
+def to_weigh(proposal: Intervention) -> dict[str, Any] | None:
+    """Returns the quarantine that a waiting proposal's approver should know of. It may be newer than the proposal."""
+    waiting = proposal.state == proposal.states.PROPOSED
+    return among(proposal.source, [proposal.thread_id]).get(proposal.thread_id) if waiting else None

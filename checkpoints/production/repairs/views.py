@@ -23,6 +23,7 @@ from checkpoints.history.storage.rows import Ref
 from checkpoints.history.subgraphs import node_path
 from checkpoints.production.common import interventions, presence, review_page
 from checkpoints.production.models import Repair, RepairState
+from checkpoints.production.quarantine import lifecycle as quarantines
 from checkpoints.production.repairs import lifecycle as repairs
 from checkpoints.production.repairs import preview, proposals, undo
 from checkpoints.production.repairs.forms import NewRepairQuery, RepairForm
@@ -126,4 +127,5 @@ def repair_page(request: HttpRequest, repair_id: int) -> HttpResponse:
         review.require_reason(reason := ReviewForm(request.POST)["note"].value() or "")
         return undo.undo(item, reason, by=by)
 
-    return review_page.respond(request, repair, repairs.WORKING, repairs.approve, context, {"undo": propose_undo})
+    actions, mark = {"undo": propose_undo}, quarantines.to_weigh(repair)
+    return review_page.respond(request, repair, repairs.WORKING, repairs.approve, context, actions, quarantine=mark)

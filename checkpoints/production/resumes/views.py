@@ -17,6 +17,7 @@ from checkpoints.history.storage.rows import Ref
 from checkpoints.production.common import interventions, presence, review_page
 from checkpoints.production.common.forms import ThreadQuery
 from checkpoints.production.models import Resume, ResumeState
+from checkpoints.production.quarantine import lifecycle as quarantines
 from checkpoints.production.resumes import execution
 from checkpoints.production.resumes import lifecycle as resumes
 from checkpoints.production.resumes.forms import ResumeForm
@@ -81,4 +82,5 @@ def resume_page(request: HttpRequest, resume_id: int) -> HttpResponse:
             "runs_as": execution.identity_of(resume),
         }
 
-    return review_page.respond(request, resume, resumes.WORKING, resumes.approve, context, {"cancel": resumes.cancel})
+    actions, mark = {"cancel": resumes.cancel}, quarantines.to_weigh(resume)
+    return review_page.respond(request, resume, resumes.WORKING, resumes.approve, context, actions, quarantine=mark)
