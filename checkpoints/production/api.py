@@ -10,12 +10,13 @@ from agentdebug.access.reads import note_read
 from agentdebug.access.roles import requires, user_of
 from agentdebug.approvals import review
 from agentdebug.approvals.schemas import ProposalReply
+from checkpoints.production import upkeep
 from checkpoints.production.batches import lifecycle as batches
 from checkpoints.production.batches import proposals as batch_proposals
 from checkpoints.production.batches.schemas import BatchReply, BatchRequest
 from checkpoints.production.common import interventions
 from checkpoints.production.common.api import Description, add_review_routes
-from checkpoints.production.common.schemas import InterventionReply, ThreadRequest, ThreadWithReason
+from checkpoints.production.common.schemas import InterventionReply, ThreadWithReason
 from checkpoints.production.models import Batch, FenceChange, Repair, Resume
 from checkpoints.production.quarantine import lifecycle as quarantines
 from checkpoints.production.quarantine.schemas import (
@@ -24,6 +25,7 @@ from checkpoints.production.quarantine.schemas import (
     ProtectionReply,
     QuarantineReply,
     QuarantineStatusReply,
+    ReleaseRequest,
 )
 from checkpoints.production.repairs import lifecycle as repairs
 from checkpoints.production.repairs import proposals, undo
@@ -126,9 +128,9 @@ def quarantine_thread(request: HttpRequest, body: ThreadWithReason) -> Any:
 
 @router.post("/quarantines/release", response=QuarantineReply)
 @requires("operator", on=places.thread)
-def release_thread(request: HttpRequest, body: ThreadRequest) -> dict[str, Any]:
+def release_thread(request: HttpRequest, body: ReleaseRequest) -> dict[str, Any]:
     """Lifts a thread's quarantine. It stays `releasing` until a worker has told the SDK and the fence."""
-    return quarantines.describe(quarantines.release(body.source, body.thread_id, by=user_of(request)))
+    return quarantines.describe(quarantines.release(body.source, body.thread_id, body.reason, by=user_of(request)))
 
 
 @router.get("/sources/{source}/quarantine", response=QuarantineStatusReply)
@@ -205,6 +207,7 @@ get_repair = add_review_routes(
     bring_up_to_date=repairs.bring_up_to_date,
     in_lists=Description(InterventionReply, interventions.describe),
     in_full=Description(RepairReply, repairs.describe),
+    end_if_out_of_date=upkeep.end_if_out_of_date,
 )
 add_review_routes(
     router,
@@ -214,6 +217,7 @@ add_review_routes(
     bring_up_to_date=interventions.bring_up_to_date,
     in_lists=Description(InterventionReply, interventions.describe),
     in_full=Description(ResumeReply, resumes.describe),
+    end_if_out_of_date=upkeep.end_if_out_of_date,
 )
 add_review_routes(
     router,
@@ -223,4 +227,5 @@ add_review_routes(
     bring_up_to_date=batches.bring_up_to_date,
     in_lists=Description(ProposalReply, review.describe),
     in_full=Description(BatchReply, BatchReply.of),
+    end_if_out_of_date=upkeep.end_if_out_of_date,
 )

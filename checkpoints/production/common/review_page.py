@@ -15,9 +15,11 @@ from agentdebug.approvals import review
 from agentdebug.approvals.models import Proposal
 from agentdebug.web.forms import posted
 from agentdebug.web.shortcuts import link, target_of
+from checkpoints.production.common import presence
 from checkpoints.production.common.forms import ProposalForm, WatchQuery
 
 Actions = Mapping[str, Callable[..., Proposal | None]]
+_NOT_DONE = ("rejected", "refused", "stale", "expired")
 
 
 def respond(
@@ -28,11 +30,14 @@ def respond(
     context: Callable[[], dict[str, Any]],
     actions: Actions,
     progress: str = "",
+    quarantine: Mapping[str, Any] | None = None,
 ) -> HttpResponse:
     """Shows the proposal, acts on a button that was pressed, or answers the page's poll.
 
     `actions` are the buttons beyond Approve and Reject. If an action returns another proposal, its page is opened.
+    The `context` may name an `obstacle`, which keeps everyone from approving.
     """
+    progress += "-quarantined" if quarantine else ""
     if target_of(request) is not None:
         same = WatchQuery(request.GET).checked()["seen"] in (_version(item, progress), item.state)
         return HttpResponse(status=204) if same else HttpResponseClientRefresh()
@@ -52,7 +57,10 @@ def respond(
         "form": form,
         "working": item.state in working,
         "seen": _version(item, progress),
-        "obstacle": review.obstacle(item, user) or again,
+        "obstacle": review.obstacle(item, user) or again or shown.get("obstacle"),
+        "quarantine": quarantine,
+        "gone": bool(presence.gone(item.source, [item.thread_id])),
+        "came_to_nothing": item.state in _NOT_DONE,
         "may_reject": review.may_reject(item, user),
         "thread_url": link("thread", item.source, id=item.thread_id),
     }
