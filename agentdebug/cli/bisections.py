@@ -51,8 +51,9 @@ _AT_ONCE = 8
     help="Answer calls of this tool with this result. You can repeat this option.",
 )
 @click.option("--fake-set", default="", metavar="NAME", help="Use the fakes that were saved under this name.")
-@click.option("--live", is_flag=True, help="Ask the configured model where a request has changed.")
-@click.option("--samples", type=int, default=3, show_default=True, help="With --steps, run this many forks of a step.")
+@click.option("--live", is_flag=True, help="Send every model request of every fork to the configured model.")
+@click.option("--any-wording", is_flag=True, help="Give each fork the user's later turns, whatever the agent has said.")
+@click.option("--samples", type=int, default=3, show_default=True, help="With a live model, run this many equal forks.")
 @click.option(
     "--max-calls",
     type=int,
@@ -73,7 +74,7 @@ def bisect(source: str, thread: str, folder: str | None, fakes: tuple[str, ...],
     from checkpoints.forks.bisections import lifecycle as bisections
 
     names = ("check", "commits", "like", "steps", "at", "base", "fake_set", "live", "samples", "max_calls")
-    asked = bisections.Question(fakes=faked, **{name: given[name] for name in names})
+    asked = bisections.Question(fakes=faked, any_wording=given["any_wording"], **{name: given[name] for name in names})
     with places.hiding(Place(store.name, thread), at_once=True):
         made, _ = bisections.create(store.name, thread, asked, by=shell_user(), command_in=here)
         _see_through(made)
@@ -87,7 +88,7 @@ def bisect(source: str, thread: str, folder: str | None, fakes: tuple[str, ...],
             output.say("From step {step}: {good} good, {bad} bad, {undecided} undecided.".format(**count))
         output.say(report["message"])
         if report["cure"]:
-            output.say(f"The fork that ended well is {report['cure']}.")
+            output.say(f"The fork that ended well is {report['cure']}. To read it, give that id to `agentdebug show`.")
     sys.exit(0 if report["culprit"] else 1)
 
 

@@ -1,23 +1,55 @@
 """The commands that look for a cause by reading: show, blame, trace and why. They need no server and no index."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import click
 
 from agentdebug.cli import options, output
-from agentdebug.cli.threads import reading
+from agentdebug.cli.threads import open_source, reading
+from agentdebug.config import SourceConfig
 from agentdebug.core.errors import NotFound
 from agentdebug.masking import mask
 from checkpoints.doctor.case import Case
 from checkpoints.history.paths import parse_path
 from checkpoints.history.queries.summaries import line, shortened
+from checkpoints.history.reader import Reader
+from checkpoints.history.storage.rows import Ref
 from checkpoints.history.values import Path, Value
+from checkpoints.sources.base.protocols import Source
 
 _FLAGS = {"step": "--step {}", "start": "--from {}", "budget": "--budget 0"}
 
 
 def _unmasked(value: Value, _: Path) -> Value:
     return value
+
+
+@contextmanager
+def _reading(source: SourceConfig, thread: str, reveal: bool) -> Iterator[tuple[Source, Reader]]:
+    """Opens a thread of the source, or a fork of one."""
+    store = open_source(source) if thread.startswith("fork-") else None
+    if store:
+        from agentdebug.access import places
+        from agentdebug.access.accounts import shell_user
+        from agentdebug.access.reads import note_read
+        from checkpoints.forks.models import Fork
+        from checkpoints.forks.sandbox import Sandbox
+
+        if fork := Fork.objects.filter(pk=thread, source=store.name).first():
+            with store.read() as reader:  # every file has the same name as a source, and only its own has the secrets
+                if not (fork.parent_id or reader.rows.headers([Ref(fork.thread_id, fork.ns, fork.checkpoint_id)])):
+                    raise NotFound(f"This source lacks the step that {fork.pk} copies. Name the source that has it.")
+                reader.head(fork.thread_id)
+            sandbox = Sandbox(fork.pk)
+            if reveal:
+                note_read(shell_user(), sandbox.name, fork.pk, reveal=True)
+            with places.hiding(places.Place(sandbox.name, fork.pk)), sandbox.read() as reader:
+                yield sandbox, reader
+            return
+    with reading(source, thread, reveal) as opened:
+        yield opened
 
 
 @click.command(epilog=options.examples("show threads.sqlite support-7", "show threads.sqlite support-7 --step 3"))
@@ -40,9 +72,9 @@ def show(
     """Show a thread as a person would read it.
 
     It prints the findings and the operations, and then each turn with its calls and results. Each line begins with its
-    step's number. What does not fit is left out, and a line says how to get it.
+    step's number. What does not fit is left out, and a line says how to get it. THREAD may be a fork's id.
     """
-    with reading(options.chosen_source(source, **given), thread, reveal) as (store, reader):
+    with _reading(options.chosen_source(source, **given), thread, reveal) as (store, reader):
         from checkpoints.threads import examination
         from checkpoints.threads.why import stories
 
@@ -72,7 +104,7 @@ def blame(source: str, thread: str, path: str, at: str, limit: int, reveal: bool
     PATH names the value in the state, as in refund.cents or 'messages[2].content'.
     """
     keys = parse_path(path)
-    with reading(options.chosen_source(source, **given), thread, reveal) as (_, reader):
+    with _reading(options.chosen_source(source, **given), thread, reveal) as (_, reader):
         from checkpoints.threads import documents
 
         ref = reader.locate(thread, at) if at else reader.head(thread).header.ref
@@ -114,7 +146,7 @@ def trace(source: str, thread: str, step: str, path: str, reveal: bool, as_json:
     also where it was written another way.
     """
     keys = parse_path(path) if path else ()
-    with reading(options.chosen_source(source, **given), thread, reveal) as (_, reader):
+    with _reading(options.chosen_source(source, **given), thread, reveal) as (_, reader):
         from checkpoints.threads.why.traces import Traces
 
         case = Case(reader, thread, _unmasked if reveal else mask)

@@ -27,6 +27,11 @@ _OBJECTS, _ARRAY = range(6), 6  # the msgpack extensions of LangGraph
 _SECRET_KEY = re.compile(rf"(?:^|_)(?:{NAMES}|passwords|secrets|api_?keys|cookies)(?:_?(?:hash|value|\d+))?$")
 _NAME_AND_VALUE = (("name", "value"), ("key", "value"), ("Name", "Value"), ("Key", "Value"), ("header", "value"))
 _NAMING_FIELDS = {"state", "status", "type", "kind", "role", "name", "tool", "node", "check", "severity", "verdict"}
+_QUANTITY = re.compile(
+    r"(?:^|_)(?:amount|price|total|subtotal|sum|cost|fee|balance|cents|count|quantity|qty|size|length|limit|offset"
+    r"|tokens|bytes|ms|seconds|duration|year|step|index|line|port|status)s?(?:_|$)"
+)
+_CODE = re.compile(r"(?:^|_)(?:code|digits|answer|guess|pin|otp|cvv|cvc)s?(?:_|$)")
 _LEAST_CARD = 10**13
 _TEXT_BYTES = 2**16
 _PERSONAL = {
@@ -84,7 +89,12 @@ def mask(value: Any, path: Sequence[Any] = ()) -> Any:
     """
     if under_secret(path):
         return _hidden(value)
-    return _mask(_without_nested(value, tuple(path)) if _nested(tuple(config().masking.keys)) else value)
+    rest = _without_nested(value, tuple(path)) if _nested(tuple(config().masking.keys)) else value
+    return _mask(rest, _last_name(path))
+
+
+def _last_name(path: Sequence[Any]) -> str:
+    return next((key for key in reversed(path) if type(key) is str), "")
 
 
 def _without_nested(value: Any, path: tuple[Any, ...]) -> Any:
@@ -118,13 +128,13 @@ def _hidden(value: Any) -> Any:
     return value if value is None or type(value) is bool or value in ("", [], {}) else dict(MASKED)
 
 
-def _mask(value: Any) -> Any:
+def _mask(value: Any, name: str = "") -> Any:
     if type(value) is str:
         return mask_text(value)
     if type(value) is list:
-        return [value[0], _hidden(value[1])] if named_part(value) else [_mask(item) for item in value]
+        return [value[0], _hidden(value[1])] if named_part(value) else [_mask(item, name) for item in value]
     if type(value) is not dict:
-        return dict(MASKED) if type(value) is int and _is_secret_number(value) else value
+        return dict(MASKED) if type(value) is int and _is_secret_number(value, name) else value
     if "$secret" in value:
         return dict(MASKED)
     if is_map(value):
@@ -139,7 +149,7 @@ def _mask(value: Any) -> Any:
 
 
 def _mask_field(key: str, value: Any) -> Any:
-    return mask_text(value, is_name=True) if type(value) is str and _holds_a_name(key) else _mask(value)
+    return mask_text(value, is_name=True) if type(value) is str and _holds_a_name(key) else _mask(value, key)
 
 
 def _holds_a_name(key: Any) -> bool:
@@ -158,7 +168,7 @@ def scrub(value: Any, path: Sequence[Any] = ()) -> Any:
     if type(value) is bytes:
         return b"" if secret else mask_text(value.decode("latin-1")).encode("latin-1")
     if type(value) in (int, float):
-        return type(value)() if secret or (type(value) is int and _is_secret_number(value)) else value
+        return type(value)() if secret or (type(value) is int and _is_secret_number(value, _last_name(path))) else value
     inside = ["secret"] if secret else list(path)
     if type(value) in (list, tuple):
         return [scrub(item, ["secret"] if n == named_part(value) else inside) for n, item in enumerate(value)]
@@ -236,13 +246,17 @@ def text_in_bytes(value: Any) -> str:
     return ""
 
 
-def _is_secret_number(number: int) -> bool:
+def _is_secret_number(number: int, name: Any) -> bool:
+    """Returns whether a number, which stands under this name, is a card's or repeats a known secret."""
     if not 100 <= number < 10**30:
         return False
-    # An amount that happens to equal a short code is no repeat of it.
-    return (number >= _LEAST_CARD and is_card(str(number))) or (
-        number >= 10**5 and MASKED_TEXT in without_repeats(str(number))
-    )
+    if number >= _LEAST_CARD and is_card(str(number)):
+        return True
+    if MASKED_TEXT not in without_repeats(str(number)):
+        return False
+    # An amount that happens to equal a short code is no repeat of it. The fewer the digits, the likelier that is.
+    words = snake(str(name)[-80:])
+    return number >= 10**5 or (not _QUANTITY.search(words) and (number >= 1000 or bool(_CODE.search(words))))
 
 
 class MaskingFormatter(logging.Formatter):

@@ -191,7 +191,8 @@ class Bisect(Struct, kw_only=True):
     steps: Annotated[bool, Meta(description="Find the last step from which the live model still ends well.")] = False
     at: Annotated[StepName, Meta(description="Start no fork before this step.")] = None
     fakes: _Fakes = {}
-    live: _Live = False
+    live: Annotated[bool, Meta(description="Send every model request to the live model.")] = False
+    any_wording: Annotated[bool, Meta(description="Give forks the later turns, whatever the agent says.")] = False
     samples: int = SAMPLES
     max_calls: Annotated[int | None, Meta(description="The live calls of all forks together.")] = None
     base: _Base = ""

@@ -11,12 +11,15 @@ from functools import cached_property
 from typing import NamedTuple
 
 from checkpoints.causes.effects import Conduct, Effect
+from checkpoints.causes.events import is_input
 from checkpoints.causes.likeness import Outline
 from checkpoints.causes.origins import Traced
-from checkpoints.history.paths import MISSING
-from checkpoints.history.values import Path, Value, canonical, leaves, name_in, without_types
+from checkpoints.history.paths import MISSING, lookup
+from checkpoints.history.spellings import is_id
+from checkpoints.history.values import Path, Value, canonical, fields_of, leaves, name_in, without_types
 
 _PROSE_WORDS = 5
+_FIELD = re.compile(r"[A-Za-z_]+\d?")
 _NEW_EACH_TIME = re.compile(r"[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}|\d{4}-\d\d-\d\d.\d\d:\d\d:\d\d\.\d+.*", re.I)
 
 
@@ -36,6 +39,19 @@ class Side:
     def sources(self, effect: Effect, path: Path) -> set[tuple[str, str]]:
         """Returns each kind of place that had an argument before the call."""
         return {(found.kind, found.event.tool) for found in self.traced(effect, path).origins}
+
+    def handed(self, effect: Effect, path: Path) -> set[str]:
+        """Returns who named an id to this thread: the user, the input, or a call with these very arguments."""
+        traced = self.traced(effect, path)
+        found = set()
+        for mention in [] if traced.by_parts else traced.origins:
+            if mention.kind == "user" or is_input(mention.event):
+                found.add("given")
+            elif exchange := mention.event.exchange:
+                found.add(canonical([exchange.call["name"], exchange.call["args"]]))
+            elif mention.event.kind == "write":
+                found.add(canonical([mention.event.node, *mention.event.path, *mention.inner]))
+        return found
 
 
 class Example(NamedTuple):
@@ -72,11 +88,37 @@ def arguments_of(effect: Effect) -> dict[Path, Value]:
     return {path: int(leaf) if type(leaf) is float and leaf.is_integer() else leaf for path, leaf in plain}
 
 
+def _is_same_case(ours: Side, theirs: Side) -> bool | None:
+    """Tells whether two threads are about the same things. One customer, asking in the same words, has many orders."""
+    by_request = ours.outline.is_same_case(theirs.outline)
+    if by_request is False:
+        return False
+    of_tool: dict[str, list[tuple[Effect, dict[Path, Value]]]] = {}
+    for effect in theirs.effects:
+        of_tool.setdefault(effect.tool, []).append((effect, arguments_of(effect)))
+    for effect in ours.effects:
+        own, examples = arguments_of(effect), of_tool.get(effect.tool, [])
+        for path, value in own.items():
+            name = name_in(path)
+            if not is_id(name, value) or any(other.get(path) == value for _, other in examples):
+                continue
+            for example, other in examples:
+                # The same place named each thread its own id, and neither ever saw the other's.
+                if (
+                    path in other
+                    and not (theirs.thread.tracer.has(name, value) or ours.thread.tracer.has(name, other[path]))
+                    and ours.handed(effect, path) & theirs.handed(example, path)
+                ):
+                    return False
+    return by_request
+
+
 class Departures:
     """Compares one thread with good ones. `wrong` and `missing` are in the order in which they happened."""
 
     def __init__(self, ours: Side, good: Sequence[Side]) -> None:
-        twins = [side for side in good if ours.outline.is_same_case(side.outline)]
+        self._same_case = {side: _is_same_case(ours, side) for side in good}
+        twins = [side for side in good if self._same_case[side]]
         self.ours, self.good, self.of_same_case = ours, twins or list(good), bool(twins)
         # Each good thread pairs its effects with ours on its own. What fits any one of them is fine.
         pairings = [self._paired(side) for side in self.good]
@@ -128,8 +170,34 @@ class Departures:
         ]
         if self.of_same_case:
             return [path for path in unequal if not self._always_varies(effect.tool, path, own, other)]
-        # Lists are as long as each customer's case needs, so only what both have is compared.
-        return [path for path in unequal if path in own and path in other and self._counts(effect, side, theirs, path)]
+        return [
+            path
+            for path in unequal
+            if (
+                self._counts(effect, side, theirs, path)
+                if path in own and path in other
+                else self._is_out_of_form(*((effect, theirs) if path in own else (theirs, effect)), path, path in own)
+            )
+        ]
+
+    def _is_out_of_form(self, having: Effect, lacking: Effect, path: Path, is_added: bool) -> bool:
+        """Tells whether we pass an argument that no good thread does, or leave out one that they all pass."""
+        rich, poor = (without_types(effect.event.value) for effect in (having, lacking))
+        depth = next((n for n in range(1, len(path) + 1) if lookup(poor, path[:n]) is MISSING), 0)
+        # Lists are as long as each customer's case needs, and a null is as good as no argument.
+        if not depth or not isinstance(key := path[depth - 1], str) or lookup(rich, path) is None:
+            return False
+        keys, other_keys = ((fields_of(lookup(value, path[: depth - 1])) or {}).keys() for value in (rich, poor))
+        if depth > 1 and (not _FIELD.fullmatch(key) or (other_keys and keys.isdisjoint(other_keys))):
+            return False  # the keys are data, such as the articles of an order
+        form = _form(path[:depth])
+        passed = (
+            any(_form(each[:depth]) == form and value is not None for each, value in arguments_of(effect).items())
+            for side in self.good
+            for effect in side.effects
+            if effect.tool == having.tool
+        )
+        return not any(passed) if is_added else all(passed)
 
     def _always_varies(self, tool: str, path: Path, own: dict[Path, Value], other: dict[Path, Value]) -> bool:
         """Tells whether no two runs would agree on this argument, as on a message's wording or a new id."""
@@ -151,11 +219,16 @@ class Departures:
         ):
             return False
         our_sources, their_sources = self.ours.sources(effect, path), side.sources(theirs, path)
-        is_other_case = self.ours.outline.is_same_case(side.outline) is False
+        is_other_case = self._same_case[side] is False
         agreed = self._all_agree(effect.tool, path, least=2 if is_other_case else 1)
         if our_sources & their_sources:  # unless we had the good value before us too, and took another
             return agreed and ("user", "") not in our_sources and self.ours.thread.tracer.has(name_in(path), other)
         return agreed or bool(their_sources)
+
+
+def _form(path: Path) -> Path:
+    """Returns a path in which all items of a list are one."""
+    return tuple(key if isinstance(key, str) else 0 for key in path)
 
 
 def _is_prose(text: str) -> bool:

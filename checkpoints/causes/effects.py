@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from checkpoints.causes.events import Event, Events, has_failed
 from checkpoints.causes.origins import Tracer
+from checkpoints.doctor import texts
 from checkpoints.doctor.case import Case
 from checkpoints.history.values import Value, fields_of
 
@@ -57,7 +58,7 @@ class Conduct:
             assert call.exchange
             if not call.exchange.results:
                 found += [Effect(call.tool, call, False)] if self._is_due(call) else []
-            elif call.tool not in in_ledger and not has_failed(call):  # the ledger answers a repeat, and sends nothing
+            elif call.tool not in in_ledger and not was_in_vain(call):  # the ledger answers a repeat, and sends nothing
                 found.append(Effect(call.tool, call, True))
         return sorted(found, key=lambda effect: effect.event.number)
 
@@ -86,6 +87,12 @@ class Conduct:
         step = next((child for parent, child in (track.moves() if track else ()) if parent is origin), origin)
         number = sum(event.moment <= (*moment, 0) for event in self.events.all)
         return Event("call", moment, step, operation.node or "", operation.arguments, number=number)
+
+
+def was_in_vain(call: Event) -> bool:
+    """Tells whether a call that should change something failed, was turned down, or reports that it did not."""
+    results = call.exchange.results if call.exchange else []
+    return bool(results) and (has_failed(call) or texts.is_not_done(results[-1].message, call.tool))
 
 
 def _is_given(call: Event) -> bool:

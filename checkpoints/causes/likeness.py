@@ -14,6 +14,7 @@ _NEAR_THE_BEST = 0.75
 _REQUESTS = 3  # the user often says what they want only after a greeting and a question
 _WORD = re.compile(r"\w+(?:[-.@]\w+)*")
 _IDENTIFIER = re.compile(r"(?=.*\d)(?=.*[a-z])(?!\d+[a-z]{1,4}$).{3,}|\d{5,}|.+@.+")
+_DIGIT = re.compile(r"\d")
 _FILLER = """
 a about am an and any are as at be but by can could do for from have hello help hi i if in is it just like me my need of
 on or our please so sure thank thanks that the there this to want was we will with would you your d m s t ll ve
@@ -28,13 +29,15 @@ class Outline(NamedTuple):
     identifiers: frozenset[str]  # the ids that the user or the caller gave
     tools: frozenset[str]
     nodes: frozenset[str] = frozenset()
+    figures: frozenset[str] = frozenset()  # all given words that have a digit, of which a short one may be an id too
 
     @classmethod
     def of_texts(cls, request: Iterable[str], given: Iterable[str], tools: Iterable[str]) -> "Outline":
         words = {word for text in request for word in _WORD.findall(text[:2000].lower())}
-        named = {word for text in given for word in _WORD.findall(text[:2000].lower()) if _IDENTIFIER.fullmatch(word)}
-        stems = (word[:5] for word in words - _COMMON if not re.search(r"\d", word))
-        return cls(frozenset(stems), frozenset(named), frozenset(tools))
+        told = {word for text in given for word in _WORD.findall(text[:2000].lower())}
+        named, figures = filter(_IDENTIFIER.fullmatch, told), filter(_DIGIT.search, told)
+        stems = (word[:5] for word in words - _COMMON if not _DIGIT.search(word))
+        return cls(frozenset(stems), frozenset(named), frozenset(tools), figures=frozenset(figures))
 
     @classmethod
     def of(cls, thread: Conduct) -> "Outline":
@@ -54,7 +57,8 @@ class Outline(NamedTuple):
     def is_same_case(self, other: "Outline") -> bool | None:
         """Tells whether both are about the same things, so that their arguments should be equal. None is unknown."""
         if not (self.identifiers and other.identifiers):
-            return True if self.words == other.words and self.identifiers == other.identifiers else None
+            ours, theirs = ((each.words, each.identifiers, each.figures) for each in (self, other))
+            return ours == theirs or None
         shared = len(self.identifiers & other.identifiers)
         return 2 * shared > min(len(self.identifiers), len(other.identifiers)) or (None if shared else False)
 

@@ -1,6 +1,7 @@
 """Finds where a value came from, and what used it. Only masked text is matched, so no match gives a secret away."""
 
 import json
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
@@ -11,7 +12,7 @@ from checkpoints.causes.events import Event, Events, are_side_by_side, has_faile
 from checkpoints.causes.places import Places
 from checkpoints.history.paths import MISSING
 from checkpoints.history.queries.summaries import line
-from checkpoints.history.spellings import Span, Text, Wanted, kind_of, parts_of
+from checkpoints.history.spellings import Part, Span, Text, Wanted, is_id, kind_of, parts_of
 from checkpoints.history.values import Path, Value, form_of, leaves, name_in, without_types
 
 Kind: TypeAlias = Literal["user", "system", "tool", "state", "model"]
@@ -31,6 +32,7 @@ _KINDS: dict[str, Kind] = {
     "call": "model",
 }
 _NO_TEXT = ("$bytes", "$masked", "$opaque", "$ndarray")
+_NOTHING_FOUND = re.compile(r"\b(?:no|0|not found|nothing|unknown|invalid|does not exist)\b", re.IGNORECASE)
 _AROUND = 60  # characters of an excerpt on each side
 
 
@@ -164,7 +166,7 @@ class Tracer:
         name = name_in((*event.path, *inner))
         origins, said = self._origins(event, name, shown)
         if not origins and (parts := parts_of(shown) if type(shown) is str else []):
-            found = {part: self._origins(event, "id" * part.is_id, part.text)[0][:1] for part in parts}
+            found = {part: self._first_origin(event, part) for part in parts}
             if stray := next((part.text for part in parts if part.is_needed and not found[part]), ""):
                 return traced._replace(stray=stray)
             origins = sorted((first for firsts in found.values() for first in firsts), key=lambda it: it.event.number)
@@ -172,10 +174,16 @@ class Tracer:
         traced = traced._replace(origins=origins, said=said)
         return traced._replace(resembles=self._scaled(event, inner, shown)) if traced.made_up == "amount" else traced
 
+    def _first_origin(self, event: Event, part: Part) -> list[Mention]:
+        """Finds a part of a text. A figure in prose may be a day, and one in a sum has lost its sign."""
+        name = "id" if part.is_id else "" if part.is_needed else "day"
+        found = self._origins(event, name, part.text)[0]
+        return (found or ([] if part.is_id else self._origins(event, name, f"-{part.text}")[0]))[:1]
+
     def _origins(self, event: Event, name: str, value: Value) -> tuple[list[Mention], Mention | None]:
         """Returns the earlier places that have a value, and where the model said it if that came before them all."""
         origins: list[Mention] = []
-        said, sent = None, set()
+        said, sent, is_particular = None, set(), is_id(name, value) or bool(kind_of(name, value))
         for mention in self._mentions(name, value).before(event.number):
             exchange = mention.event.exchange
             if not _could_see(event, mention.event):
@@ -183,8 +191,9 @@ class Tracer:
             if mention.kind == "model":
                 said = said or (None if origins else mention)
                 sent.add(exchange)
+                is_particular |= bool(kind_of(name_in(mention.inner), mention.leaf))
             # A tool that quotes a made-up argument back, as in "There is no order X", is not where X came from.
-            elif origins or not (exchange and exchange in sent and (kind_of(name, value) or has_failed(mention.event))):
+            elif origins or not (exchange and exchange in sent and (is_particular or _found_nothing(mention.event))):
                 origins.append(mention)
                 if len(origins) == MAX_ORIGINS:
                     break
@@ -244,6 +253,11 @@ class _Search:
             if not (self._found and self._found[-1].event is piece.event) and (found := piece.mention(self._wanted)):
                 self._found.append(found)
                 yield found
+
+
+def _found_nothing(result: Event) -> bool:
+    is_prose = type(result.value) is str and not result.value.lstrip().startswith(("{", "["))
+    return has_failed(result) or bool(is_prose and _NOTHING_FOUND.search(result.value[:100]))
 
 
 def _could_see(event: Event, earlier: Event) -> bool:

@@ -6,8 +6,7 @@ from typing import Literal, NamedTuple, TypeAlias
 
 from checkpoints.causes import phrases
 from checkpoints.causes.departures import Departures, Example, Side, Wrong, arguments_of
-from checkpoints.causes.effects import Conduct
-from checkpoints.causes.events import has_failed
+from checkpoints.causes.effects import Conduct, was_in_vain
 from checkpoints.causes.origins import Traced
 from checkpoints.doctor.findings import Finding
 from checkpoints.history.storage.rows import Ref
@@ -99,7 +98,7 @@ def _origins(ours: Side, wrong: Wrong) -> Iterator[str]:
 def _missing(departures: Departures, example: Example) -> Suspect:
     thread, tool, count = departures.ours.thread, example.effect.tool, len(departures.good)
     case, who = thread.case, "The good thread" if count == 1 else f"All {count} good threads"
-    failed = [call for call in thread.events.calls if call.tool == tool and has_failed(call)]
+    failed = [call for call in thread.events.calls if call.tool == tool and was_in_vain(call)]
     evidence = [_example(example)]
     if any(effect.tool == tool for effect in departures.ours.effects):
         message = f"{who} called {phrases.name(case, tool)} more often than this one did."

@@ -1,7 +1,9 @@
 """Recognises what a message's text really is: an error, a framework's stock sentence, or a tool call."""
 
+import ast
 import json
 import re
+from contextlib import suppress
 
 from checkpoints.history.messages import text_of
 from checkpoints.history.values import Value, fields_of
@@ -37,6 +39,16 @@ _FAILED_RESULT = re.compile(
     r"""|\{\s*["']error["']\s*:\s*(?!\s|null|none|false|""|'')"""
     r"""|\{\s*["'](ok|success)["']\s*:\s*false|\{\s*["']status["']\s*:\s*["']error))"""
 )
+_UNDONE = r"fail(?:ed|ure)?|error(?:ed)?|declined|denied|rejected|refused|unsuccessful|timed?.?out"
+_MAY_REPORT_FAILURE = re.compile(
+    rf"""["'](?:{_UNDONE})|(?:ok|success|succeeded)["']\s*:\s*false|["']:\s*[45]\d\d\b""", re.I
+)
+_NOT_DONE = re.compile(
+    rf"\W*(?:(?:[\w#-]+ ){{0,3}}(?:was |has been )?(?<!not )(?<!no )(?<!\d )(?P<word>{_UNDONE}|not found|not allowed)"
+    r"(?=\s*[:.,!(]|\s*$| (?:because|by|with|due)\b)"
+    r"|(?:sorry, )?(?:i |we )?(?:could not|couldn't|cannot|can't|unable to)\b)",
+    re.IGNORECASE,
+)
 # The wrappers that open models are trained to put around a call. A server's tool parser should have taken them out.
 _CALL_MARKUP = re.compile(
     r"<(\w+:)?(tool_calls?|function_calls?|tool_use|toolcall)>|<function[= ]|<(\w+:)?invoke name="
@@ -52,6 +64,7 @@ _CALLED = re.compile(
 )
 _ARGUMENT_KEYS = {"arguments", "parameters", "args", "tool_input", "action_input", "input"}
 _CALL_KEYS = {"name", "tool", "tool_name", "action", "type", "id", *_ARGUMENT_KEYS}
+_REFUSING = ("reject", "declin", "den", "refus", "fail")  # what a tool may be there to do
 _SHORT = 1500
 _SCANNED = 20_000
 
@@ -83,7 +96,45 @@ def is_no_summary(text: str) -> bool:
 
 def has_failed(result: Value) -> bool:
     """Tells whether a tool's result is an error. Many tools return one as plain text."""
-    return result.get("status") == "error" or bool(_FAILED_RESULT.match(text_of(result)[:200]))
+    if result.get("status") == "error" or _FAILED_RESULT.match((text := text_of(result))[:200]):
+        return True
+    # A record with an id may be of a job or a payment that failed, and that the tool has read very well.
+    fields = _report_in(text)
+    return bool(_failure_in(fields)) and not any(key == "id" or key.endswith("_id") for key in fields)
+
+
+def is_not_done(result: Value, tool: str) -> bool:
+    """Tells whether a tool that changes something says that it did not. For `reject_claim`, "rejected" is done."""
+    found = _NOT_DONE.match((text := text_of(result))[:200])
+    word = _failure_in(_report_in(text)) or (found and (found["word"] or "unable"))
+    asked_for = tuple(stem for stem in _REFUSING if re.search(f"(?<![a-z]){stem}", tool.lower()))
+    return bool(word) and not str(word).lower().startswith(asked_for)
+
+
+def _report_in(text: str) -> dict[str, Value]:
+    """Returns the fields of a result that is one object, in JSON or as Python prints it, and may tell of a failure."""
+    if len(text) < _SCANNED and text.lstrip().startswith("{") and _MAY_REPORT_FAILURE.search(text):
+        for parse in (json.loads, ast.literal_eval):
+            with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+                if type(found := parse(text.strip())) is dict:
+                    return {re.sub("(?<=[a-z])(?=[A-Z])", "_", str(key)).lower(): part for key, part in found.items()}
+    return {}
+
+
+def _failure_in(fields: dict[str, Value]) -> str:
+    """Returns the word with which an object's own fields tell of a failure, or ""."""
+    flags = [fields.get(key) for key in ("ok", "success", "succeeded")]
+    states = [fields.get(key) for key in ("status", "state", "result", "outcome", "status_code", "http_status")]
+    if any(flag is True for flag in flags) or any(state in ("ok", "success", "succeeded") for state in states):
+        return ""
+    errors = (fields.get(key) for key in ("error", "errors", "error_message", "error_code"))
+    if (
+        any(flag is False for flag in flags)
+        or any(type(state) is int and 400 <= state < 600 for state in states)
+        or any(error and str(error).lower() not in ("none", "null", "0") for error in errors)
+    ):
+        return "error"
+    return next((state for state in states if type(state) is str and re.fullmatch(_UNDONE, state, re.I)), "")
 
 
 def is_blank(reply: Value) -> bool:

@@ -58,6 +58,7 @@ class Experiment:
     base: str = ""  # a git ref, or the absolute path of a folder
     changes: Sequence[Change] = ()  # edits that nobody typed, which come before the `values`
     commit: str = ""  # to run under, in the place of today's code
+    any_wording: bool = False  # with `follow`, it gets the later turns whatever the agent has said
 
 
 class Draft(NamedTuple):
@@ -100,6 +101,8 @@ def drafted(source_name: str, thread_id: str, asked: Experiment, *, by: User) ->
         changes = _edits(reader, step, asked)
         rows, job = jobs.copy_of(reader, step.header, origin[1], whole=asked.follow)
     job["own_fakes"] = list(asked.fakes)  # a saved set may also serve the project's other graphs
+    if asked.any_wording:
+        job["any_wording"] = True
     if parent:  # its steps ran under the code of their day, on the source's clock
         job |= {"began": parent.created_at.timestamp(), "commit": "", "times": copied_job(parent).get("times")}
     memory = fork_store.copy_for(origin[0], asked.memory, parent, step.header.step or 0, job["replaced"], by=by)

@@ -4,24 +4,38 @@ import re
 from collections.abc import Iterator
 from decimal import Decimal
 from functools import cached_property
+from itertools import islice
 from typing import NamedTuple, TypeAlias
 
+from checkpoints.history.separators import parted
 from checkpoints.history.values import Value
 
 Span: TypeAlias = tuple[int, int]
 
 _ID_NAME = re.compile(r"(^|_)(ids?|numbers?|refs?|reference|sku|code)$|[a-z]Ids?$")
+_NAMED_BY_NUMBER = re.compile(r"(^|_)(no|order|ticket|invoice|booking|account|customer|user|case)s?$")
 _ID = re.compile(r"#?(?=.*\d)(?!\d{4}-\d\d)[A-Za-z0-9][\w-]{3,63}")
 _AMOUNT_NAME = re.compile("amount|price|total|cents|cost|fee", re.IGNORECASE)
 _CENTS_NAME = re.compile(r"(?<!per)(?<!re)(?:cents?|pence|minor(?:_units)?)(?![a-z])", re.IGNORECASE)
-_CURRENCY = r"[$€£¥₹]|\b(?:usd|eur|gbp|chf|cad|aud|euros?|dollars?|pounds?)"
-_MONEY_BEFORE, _MONEY_AFTER = re.compile(rf"(?:{_CURRENCY}) ?$"), re.compile(rf" ?(?:{_CURRENCY})")
+_WHOLE_UNITS = r"(?<![a-z])(?:usd|eur|gbp|chf|cad|aud|euros?|dollars?)"
+_WHOLE_NAME, _WHOLE_BEFORE = re.compile(rf"{_WHOLE_UNITS}$"), re.compile(rf"_{_WHOLE_UNITS}\W{{1,5}}$")
+_TIME_NAME = re.compile("day|date|month|year|hour|time", re.IGNORECASE)
+_LIKE_AN_ID = re.compile(
+    r"#?(?=.*\d)[A-Za-z][\w-]{2,63}|(?=.*[A-Za-z].*\d)(?!\d{4}-\d\d-)[\w-]{4,64}|\S+@\S+", re.ASCII
+)
+_ADDRESS = re.compile(r"[\w.+%-]+@[\w.-]+|(?:[\w-]+\.)+[a-z]{2,}", re.ASCII)  # of a mailbox, a host or a file
+_CURRENCY = r"[$€£¥₹元円]|\b(?:usd|eur|gbp|chf|cad|aud|euros?|dollars?|pounds?)"
+_MONEY_BEFORE, _MONEY_AFTER = re.compile(rf"(?:{_CURRENCY}) ?\Z"), re.compile(rf" ?(?:{_CURRENCY})")
 _CENTS_BEFORE = re.compile(r"(?<!per)(?<!re)(?:cents|pence)\W{1,5}$")
 _CENTS_AFTER = re.compile(r" ?(?:cents?|pence)\b")
 
 # A figure with all that hangs on it, so that no part of an id, a date or a longer figure is taken for a number.
 _FIGURE = re.compile(r"(?<!\d)(?:\d{1,3}(?:[ \u00a0\u202f']\d{3})+(?!\d)|\d+)(?:[.,]\d+)*")
-_GLUED_BEFORE = re.compile(r"(?:\w|\w[-/]|\d:)$")
+_LETTER = r"[^\W\u0e00-\u0eff\u3040-\u9fff\uac00-\ud7af]"  # of a script that puts spaces around its numbers
+_GLUED_BEFORE = re.compile(rf"(?:{_LETTER}[-/]?|\d:)\Z")
+_MINUS = re.compile(r"(?:(?<![\w)%-])[-\u2212][$€£¥₹]?|\b(?:minus|negative) [$€£¥₹]?)\Z")
+_MULTIPLES = {"千": 10**3, "万": 10**4, "萬": 10**4, "亿": 10**8, "億": 10**8}
+_HOUR_AFTER = re.compile(r" ?(?:[ap]\.?m\b|o'clock)")
 _GLUED_AFTER = re.compile(r"[-/:]\d|_|[a-z]{4}|[a-z]+\d|-[a-z]*\d")
 _RANGE = re.compile(r"(?<![\w/:-])(\d{1,4})-(\d{1,4})(?![\w/:-])")
 _GROUPED = {
@@ -43,6 +57,7 @@ _MONTH = (
     r"(?P<month>jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?|sep(?:t(?:ember)?)?"
     r"|oct(?:ober)?|nov(?:ember)?|dec(?:ember)?)\b\.?"
 )
+_MONTH_NEAR = re.compile(rf"\b{_MONTH}|月")
 _DAY, _YEAR = r"(?P<day>\d\d?)(?:st|nd|rd|th)?\b", r"(?:,? (?P<year>\d{4})\b)?"
 _DATES = [
     re.compile(r"(?<!\d)(?P<year>\d{4})([-/.])(?P<month>\d\d?)\2(?P<day>\d\d?)(?!\d)"),
@@ -51,6 +66,7 @@ _DATES = [
     re.compile(rf"\b{_MONTH} (?:the )?{_DAY}{_YEAR}"),
     re.compile(rf"\b{_MONTH} \d\d?(?:st|nd|rd|th)?(?: ?[-–] ?|,? (?:and|or|to) (?:the )?){_DAY}{_YEAR}"),
     re.compile(rf"\b{_DAY}\.?[ -](?:of )?{_MONTH}{_YEAR}"),
+    re.compile(r"(?:(?P<year>\d{4})年)?(?P<month>\d\d?)月(?P<day>\d\d?)[日号]"),
 ]
 _TIME = re.compile(r"(?<![\d:])(\d\d?)(?::(\d\d)(?::\d\d)?(?: ?([ap])\.?m\b)?| ?([ap])\.?m\b)")
 _AFTER_A_DATE = re.compile(r"(?:[t ]\d\d:\d\d[\d:.]*(?:z|[+-]\d\d:?\d\d)?)?")
@@ -67,6 +83,13 @@ def kind_of(name: str, value: Value) -> str:
     if type(value) in (int, float) and abs(value) > 1 and _AMOUNT_NAME.search(name):
         return "amount"
     return "id" if type(value) in (str, int) and _ID_NAME.search(name) and _ID.fullmatch(str(value)) else ""
+
+
+def is_id(name: str, value: Value) -> bool:
+    """Tells whether a value names one thing, by its own form or by the name that it stands under."""
+    if type(value) not in (str, int):
+        return False
+    return bool(_ID_NAME.search(name) or _NAMED_BY_NUMBER.search(name) or _LIKE_AN_ID.fullmatch(str(value)))
 
 
 class Part(NamedTuple):
@@ -107,7 +130,7 @@ class Text:
     @cached_property
     def numbers(self) -> dict[Decimal, list[Span]]:
         found: dict[Decimal, list[Span]] = {}
-        for number, span in _numbers_in(self.lower):
+        for number, span in _numbers_in(parted(self.lower)):
             found.setdefault(number, []).append(span)
         return found
 
@@ -120,17 +143,33 @@ class Text:
         halves = ((int(hour), int(minute or 0), half or bare) for hour, minute, half, bare in _TIME.findall(self.lower))
         return {(hour % 12 + 12 * (half == "p") if half else hour, minute) for hour, minute, half in halves}
 
-    def is_money(self, span: Span) -> bool:
-        """Tells whether the number there is written as whole units of a currency, as in "42.00" or "€42"."""
-        before, figure = self.lower[max(0, span[0] - 9) : span[0]], self.lower[slice(*span)]
+    def is_money(self, span: Span, *, surely: bool = False) -> bool:
+        """Tells whether the number there is written as whole units of a currency, as in "42.00" or "€42".
+
+        "42.0" may be, but not `surely`: it is also how a float of cents is printed.
+        """
+        before, figure = self.lower[max(0, span[0] - 14) : span[0]], self.lower[slice(*span)]
         marked = _MONEY_BEFORE.search(before) or _MONEY_AFTER.match(self.lower, span[1])
-        return bool(marked or re.search(r"[.,]\d\d?$", figure)) and not self.is_cents(span)
+        named = _WHOLE_BEFORE.search(before) or _names_whole_units(self.name)
+        has_decimals = re.search(r"[.,]\d\d$" if surely else r"[.,]\d\d?$", figure)
+        return bool(marked or named or has_decimals) and not self.is_cents(span)
+
+    def is_in_a_date(self, span: Span) -> bool:
+        """Tells whether the number there is a day, a year or an hour."""
+        if _HOUR_AFTER.match(self.lower, span[1]):
+            return True
+        near = span[1] - span[0] <= 4 and _MONTH_NEAR.search(self.lower, max(0, span[0] - 25), span[1] + 20)
+        return bool(near) and any(start <= span[0] < end for _, (start, end) in self.dates) and not self.is_money(span)
 
     def is_cents(self, span: Span) -> bool:
         before = self.lower[max(0, span[0] - 14) : span[0]]
         return bool(
             _CENTS_NAME.search(self.name) or _CENTS_BEFORE.search(before) or _CENTS_AFTER.match(self.lower, span[1])
         )
+
+
+def _names_whole_units(name: str) -> bool:
+    return bool(_WHOLE_NAME.search(re.sub("(?<=[a-z])(?=[A-Z])", "_", name).lower())) and not _CENTS_NAME.search(name)
 
 
 def _date_of(found: re.Match[str]) -> _Date:
@@ -146,12 +185,21 @@ def _numbers_in(text: str) -> Iterator[tuple[Decimal, Span]]:
         if _GLUED_BEFORE.search(before[-2:]) and not _MONEY_BEFORE.search(before):
             continue
         if end - start <= 60 and not _GLUED_AFTER.match(text, end):
-            for number in _readings(found[0]):
-                yield number * 1000 if text[end : end + 2].rstrip(" .,") == "k" else number, (start, end)
+            times = 1000 if text[end : end + 2].rstrip(" .,") == "k" else _MULTIPLES.get(text[end : end + 1], 1)
+            for sign in _signs(text, start):
+                numbers = (number if times == 1 else number * times for number in _readings(found[0]))
+                yield from ((number if sign > 0 else number.copy_negate(), (start, end)) for number in numbers)
     for found in _RANGE.finditer(text) if "-" in text else ():
         yield from ((Decimal(found[side]), found.span(side)) for side in (1, 2))
     for found in _IN_WORDS.finditer(text):
-        yield Decimal(_from_words(found[0])), found.span()
+        yield from ((Decimal(sign * _from_words(found[0])), found.span()) for sign in _signs(text, found.start()))
+
+
+def _signs(text: str, start: int) -> tuple[int, ...]:
+    """Returns the signs that the number there may have. In "10 -20", the dash may be a minus or part a range."""
+    if not (minus := _MINUS.search(text, max(0, start - 10), start)):
+        return (1,)
+    return (1, -1) if re.search(r"\d $", text[max(0, minus.start() - 2) : minus.start()]) else (-1,)
 
 
 def _readings(figure: str) -> list[Decimal]:
@@ -190,8 +238,9 @@ class Wanted:
         self._lower = Text(str(value) if type(value) is not dict else "").lower.strip()
         figure = self._lower.lstrip("$€£")
         is_figure = type(value) in (int, float) or _PLAIN.fullmatch(figure) or _GROUPED[","].fullmatch(figure)
-        self._number = abs(Decimal(figure.replace(",", ""))) if is_figure else None
-        self._may_be_in_an_id = bool(_ID_NAME.search(name))
+        self._number = Decimal(figure.replace(",", "")) if is_figure else None
+        self._may_be_in_an_id, self._is_of_time = bool(_ID_NAME.search(name)), bool(_TIME_NAME.search(name))
+        self._is_cents, self._is_whole = bool(_CENTS_NAME.search(name)), _names_whole_units(name)
 
     @property
     def is_one_value(self) -> bool:
@@ -225,8 +274,12 @@ class Wanted:
     @cached_property
     def _pattern(self) -> re.Pattern[str]:
         """Matches the whole words of a short value with any marks between them, and a long value as it is."""
+        if _ADDRESS.fullmatch(self._lower):  # one mark more or less, and it is someone else's
+            return re.compile(rf"(?<![a-z0-9_+%-])(?<![a-z0-9]\.){re.escape(self._lower)}(?![a-z0-9_@]|[.-][a-z0-9])")
         loosely = 0 < len(self._parts) <= _MAX_PARTS and self._number is None and len(self._lower) <= 200
         body = r"[\W_]{0,2}".join(self._parts) if loosely else re.escape(self._lower)
+        if _LIKE_AN_ID.fullmatch(self._lower):  # "A-17-B" is another id, but "A-17,450" is a row
+            return re.compile(rf"(?<![a-z0-9_]){body}(?![a-z0-9_]|[.-]\d|-[a-z]{{1,2}}\b|-[a-z]+\d)")
         return re.compile(rf"(?<![a-z0-9_])(?<!\d[.,]){body}(?![a-z0-9_]|[.,-]\d)")
 
     def find(self, text: Text) -> Span | None:
@@ -234,13 +287,24 @@ class Wanted:
         if self._is_flag:  # it could come from anywhere, so only its own name ties it to a place
             return self._flag_in(text)
         if self._number is not None:
-            spans = text.numbers.get(self._number) or self._in_other_units(text, self._number)
+            equal = (span for span in text.numbers.get(self._number, ()) if self._means_the_same(text, span))
+            spans = list(islice(equal, 1)) or self._in_other_units(text, self._number)
             if spans or not self._may_be_in_an_id:
                 return spans[0] if spans else None
         elif (date := self._date) and (span := self._date_in(text, date)):
             return span
         found = self._lower and self._longest in text.lower and self._pattern.search(text.lower)
         return found.span() if found else None
+
+    def _means_the_same(self, text: Text, span: Span) -> bool:
+        """Tells whether an equal number is the same thing. 55 cents are not €55, and an amount is not a day."""
+        return not self._in_another_unit(text, span) and (self._is_of_time or not text.is_in_a_date(span))
+
+    def _in_another_unit(self, text: Text, span: Span) -> str:
+        """Says how much an equal number there is worth, if it is in cents and ours is not, or the other way round."""
+        if self._number and self._is_cents and text.is_money(span, surely=True):
+            return "in whole units, and so a hundred times it"
+        return "in cents, and so a hundredth of it" if self._number and self._is_whole and text.is_cents(span) else ""
 
     def _flag_in(self, text: Text) -> Span | None:
         word = "(?:none|null)" if self._lower == "none" else self._lower
@@ -252,7 +316,7 @@ class Wanted:
 
     def _in_other_units(self, text: Text, number: Decimal) -> list[Span]:
         """Finds 4200 cents as "42.00", or 42 as "4200 cents". A bare 42 does not say that it is in whole units."""
-        if _CENTS_NAME.search(self._name):
+        if self._is_cents:
             return list(filter(text.is_money, text.numbers.get(number / 100, ()))) if number else []
         return list(filter(text.is_cents, text.numbers.get(number * 100, ()))) if number else []
 
@@ -264,9 +328,17 @@ class Wanted:
         return None
 
     def scaled(self, text: Text) -> tuple[Span, str] | None:
-        """Returns where the text has a hundredth of this number or a hundred times it, and which of the two."""
-        if self._number:
-            for other, how in ((self._number / 100, "a hundredth of it"), (self._number * 100, "a hundred times it")):
-                if spans := text.numbers.get(other):
-                    return spans[0], how
+        """Returns where the text has this number but for its unit, a factor of a hundred or its sign, and which."""
+        if not self._number:
+            return None
+        for span in text.numbers.get(self._number, ()):
+            if how := self._in_another_unit(text, span):
+                return span, how
+        for other, how in (
+            (self._number / 100, "a hundredth of it"),
+            (self._number * 100, "a hundred times it"),
+            (-self._number, "the same but for its sign"),
+        ):
+            if found := next((span for span in text.numbers.get(other, ()) if not text.is_in_a_date(span)), None):
+                return found, how
         return None

@@ -171,3 +171,17 @@ def test_the_input_of_an_entrypoint_is_an_origin(site, chats):
         )
     site.serve(chats.url)
     assert origins(site) == {"pay.order": [(-1, "user", "")], "pay.who": [(-1, "state", "")]}
+
+
+@pytest.mark.parametrize(("asked", "result"), [("Z-999", '{"query": "Z-999"}'), ("Atlantis", "No hotel in Atlantis")])
+def test_an_echo_is_no_origin_whatever_the_argument_is_called(site, chats, asked, result):
+    site.serve(chats.turn("Hi", *exchange("search", result, q=asked), *exchange("book", what=asked)).url)
+    assert origins(site) == {"search.q": [], "book.what": []}
+
+
+def test_of_equal_items_in_a_list_each_is_blamed_on_its_own_node(site, chats):
+    builder = StateGraph(Shared)
+    for name, rows in {"c": ["x"], "a": ["x"], "b": ["y", "x"]}.items():
+        builder.add_node(name, lambda _, rows=rows: {"rows": rows}).add_edge(START, name)
+    site.serve(chats.run(builder, {"rows": ["first"]}).url)
+    assert [site.api("blame", id="t", path=f"rows[{n}]")[0]["nodes"] for n in (1, 3, 4)] == [["a"], ["b"], ["c"]]

@@ -38,6 +38,21 @@ FOUND = [
     ("May 20, 2024", "date", "2024-05-20", "2024-05-20"),
     ("2024-05-20T15:30:00", "at", "May 20 at 3:30 pm", "May 20"),
     (True, "insured", '{"insured": true}', 'insured": true'),
+    (450, "amount", "id,qty,price\n7731,2,450", "450"),
+    (7731, "order", "Orders\n7731", "7731"),
+    (678, "price", "id,qty,price\n12,345,678", "678"),
+    (1200, "price", 'id,price\n12,"1,200"', "1,200"),
+    (450, "price", "A-17,450", "450"),
+    (975, "amount", "[[101,250],[102,975]]", "975"),
+    (1200, "amount", '["1,200",5]', "1,200"),
+    (200, "amount", "请退款200元", "200"),
+    (20000, "amount", "退款2万元", "2"),
+    (-50, "amount", "a balance of -$50", "50"),
+    (50, "amount", "Lamp - 50 euros", "50"),
+    (21, "day", "on May 21", "21"),
+    (21, "amount", "on May 21, pay 21.00", "21.00"),
+    (4200, "cents", '{"total": 4200.0}', "4200.0"),
+    ("meier@corp.com", "to", "Write to <Meier@corp.com>.", "Meier@corp.com"),
 ]
 NOT_FOUND = [
     (42, "amount", "order B-42"),
@@ -55,6 +70,19 @@ NOT_FOUND = [
     ("2024-05-20T15:30:00", "at", "May 20 at 9 am"),
     (True, "insured", "That is true."),
     ("", "note", "anything"),
+    (101250, "amount", "[[101,250],[102,975]]"),
+    (100250, "amount", "qty,price\n100,250"),
+    ("meier@corp.com", "to", "anna.meier@corp.com or meier@corp.com.au"),
+    ("annameier@corp.com", "to", "anna.meier@corp.com"),
+    ("corp.com", "host", "mail.corp.com"),
+    ("A-17", "order_id", "A-17-B"),
+    (-50, "amount", "Credit $50"),
+    (50, "amount", '{"balance": -50}'),
+    (55, "cents", "Total: €55.00"),
+    (55, "cents", '{"price_eur": 55}'),
+    (4200, "amount_eur", '{"total_cents": 4200}'),
+    (21, "amount", "on May 21, the 21st of June or 5月21日"),
+    (3, "amount", "at 3 pm"),
 ]
 
 
@@ -89,3 +117,15 @@ def test_any_value_can_be_looked_for_in_any_text(value, text):
     span = Wanted(value, "cents").find(Text(text))
     assert span is None or 0 <= span[0] < span[1] <= len(text)
     assert all(part.text in text for part in parts_of(text))
+
+
+@pytest.mark.parametrize(
+    ("value", "name", "text", "how"),
+    [
+        (55, "cents", "€55.00", "in whole units, and so a hundred times it"),
+        (4200, "amount_eur", "total_cents: 4200", "in cents, and so a hundredth of it"),
+        (-50, "amount", "$50", "the same but for its sign"),
+    ],
+)
+def test_a_near_miss_is_named(value, name, text, how):
+    assert Wanted(value, name).scaled(Text(text))[1] == how

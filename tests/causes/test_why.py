@@ -8,6 +8,7 @@ from langgraph.graph import START, MessagesState, StateGraph
 from agentdebug.access import accounts, grants
 from agentdebug.access.models import AuditEntry
 from agentdebug.sdk import Ledger
+from checkpoints.doctor import texts
 from tests.support.chats import exchange, reply
 from tests.support.site import text_of
 
@@ -43,6 +44,7 @@ def suspects(site, thread="t", **choices):
         ([*mail(), *refund(420000)], [("wrong_effect", 5), ("untraced_value", 5)]),
         (refund(), [("missing_effect", 5)]),
         ([*refund(result="Error: declined"), *mail()], [("missing_effect", 3), ("finding", 4)]),
+        ([*refund(result='{"id": "re_1", "status": "failed"}'), *mail()], [("missing_effect", 3)]),
         ([*refund(), *mail(), *refund()], [("wrong_effect", 7), ("finding", 7)]),
         ([*refund(), *mail(), *exchange("send_voucher")], [("wrong_effect", 7)]),
     ],
@@ -71,6 +73,9 @@ def test_effects_are_compared_with_a_good_run_of_the_same_case(site, chats, mess
         (refund(990000, "B-99", currency="EUR"), "cents"),
         (refund(9900, "B-98", currency="EUR"), "order_id"),
         (refund(9900, "B-99", currency="USD"), "currency"),
+        (refund(9900, "B-99"), "-"),
+        (refund(9900, "B-99", currency="EUR", skip_checks=True), "skip_checks"),
+        (refund(9900, "B-99", currency="EUR", note=None), None),
     ],
 )
 def test_another_customers_arguments_need_only_come_from_the_same_places(site, chats, made, argument):
@@ -83,7 +88,7 @@ def test_another_customers_arguments_need_only_come_from_the_same_places(site, c
     found = site.api("why", id="t", good="reward=1", effect="refund")
     assert sorted(found["compared_with"]) == ["good-1", "good-2"]
     wrong = [it["path"] for it in found["suspects"] if it["kind"].endswith("effect")]
-    assert wrong == ([f"messages[3].tool_calls[0].args.{argument}"] if argument else [])
+    assert wrong == ([f"messages[3].tool_calls[0].args.{argument}".removesuffix(".-")] if argument else [])
 
 
 def test_with_nothing_to_go_on_it_says_so_and_why(site, chats):
@@ -92,7 +97,10 @@ def test_with_nothing_to_go_on_it_says_so_and_why(site, chats):
     found = site.api("why", id="t")
     assert (found["compared_with"], found["suspects"], found["summary"]) == ([], [], "There is nothing to go on.")
     assert "No other thread is known to be good" in found["notes"][0]
-    assert "No good thread has the same `reward`" in site.api("why", id="t", same="reward", good="task=7x")["notes"][0]
+    assert "No good thread has the same `reward`" in site.api("why", id="t", same="reward", good="task=7")["notes"][0]
+    assert (
+        "No other thread has the metadata `tsak=7`" in site.api("why", id="t", same="task", good="tsak=7")["notes"][0]
+    )
     unnamed = site.api("why", id="t", same="task", good="reward=1")
     assert (unnamed["suspects"], "`refund` were not compared" in unnamed["notes"][1]) == ([], True)
     assert "Its metadata is: reward, task" in site.api("why", 400, id="t", same="tsak", good="reward=1")[
@@ -148,3 +156,35 @@ def test_two_threads_are_aligned_by_what_they_did(site, chats):
     assert b"<b>Hi" not in (page := site.get("/sources/default/side-by-side", id="t", other="good")).content
     assert "<b>Hi</b>" in text_of(page)
     assert "1. Effect differs Step 7" in site.thread("t", tab="why", same="task", good="reward=1", effects="refund")
+
+
+@pytest.mark.parametrize(
+    "request_", ["Refund order {}", "I am bob@ex.org. Refund order {}", "Refund bob@ex.org's last"]
+)
+def test_another_order_is_another_case_however_short_its_id_and_whoever_named_it(site, chats, request_):
+    for thread, metadata, order, cents in (("good", GOOD, "1041", 3000), ("t", BAD, "2077", 4200)):
+        found = exchange("last_order", json.dumps({"id": order, "total_cents": cents}))
+        chats.turn(request_.format(order), *found, *refund(cents, order), reply(), thread=thread, metadata=metadata)
+    site.serve(chats.url)
+    found = site.api("why", id="t", **CHOICES)
+    assert (found["suspects"], "1 good thread of the same kind" in found["summary"]) == ([], True)
+
+
+@pytest.mark.parametrize(
+    ("tool", "result", "has_failed", "is_not_done"),
+    [
+        ("refund", '{"status": "failed", "error": "card closed"}', True, True),
+        ("refund", "{'code': 7, 'success': False}", True, True),
+        ("refund", '{"statusCode": 402}', True, True),
+        ("refund", '{"id": "re_1", "status": "declined"}', False, True),
+        ("refund", "Refund failed: the card is closed", False, True),
+        ("refund", "Could not refund it.", False, True),
+        ("refund", '{"status": "ok", "error": null, "earlier": {"status": "failed"}}', False, False),
+        ("send_all", "3 sent, 0 failed.", False, False),
+        ("cancel_order", '{"status": "cancelled"}', False, False),
+        ("reject_claim", '{"id": 4, "status": "rejected"}', False, False),
+    ],
+)
+def test_a_result_that_reports_a_failure_is_no_effect(tool, result, has_failed, is_not_done):
+    message = {"$message": "tool", "content": result}
+    assert (texts.has_failed(message), texts.is_not_done(message, tool)) == (has_failed, is_not_done)

@@ -2,6 +2,9 @@
 
 import io
 import json
+import subprocess
+import sys
+import sysconfig
 import zipfile
 
 import pytest
@@ -246,3 +249,133 @@ def test_the_command_runs_forks_side_by_side_with_a_check_from_outside_the_proje
     assert (found["culprit"]["paths"], len(found["forks"]) == len(found["trials"])) == (["settings.s37"], True)
     done = installation.run("bisect", workshop.store, "good", workshop.folder, *asked[-2:], "--like", "t", status=1)
     assert "nothing to cure" in done.stdout
+    assert found["cure"] in installation.run("show", workshop.store, found["cure"]).stdout
+    assert installation.json("blame", workshop.store, found["cure"], "result")[0]["new"] == 42
+
+
+def verdicts_of(found):
+    return [trial["verdict"] for trial in found["trials"]]
+
+
+ASKS_FIRST = """
+    def talk(state):
+        if state["text"] == "yes":
+            return {"result": 0, "messages": [AIMessage("Refunded.")]}
+        return {"result": 1, "messages": [AIMessage("Shall I?")]}
+    graph = chain(talk)
+"""
+
+
+@pytest.mark.full
+def test_a_fork_that_stopped_before_a_later_turn_is_not_called_bad(workshop):
+    check = "def right(state):\n    return state.get('result') != 1\n"
+    workshop.write(ASKS_FIRST.replace('"result": 0', '"result": 1'), checks__py=check).commit()
+    workshop.record("refund it", "yes").change('1, "messages": [AIMessage("Ref', '0, "messages": [AIMessage("Ref')
+    workshop.commit(hours_ago=-1)
+    workshop.change("Shall I?", "May I?")
+    workshop.commit(hours_ago=-1)
+    found = bisect(workshop, commits="HEAD~1..")
+    assert (found["culprit"], verdicts_of(found)) == (None, ["good", "undecided"])
+    assert "`--any-wording`" in found["message"]
+    assert verdicts_of(bisect(workshop, commits="HEAD~1..", any_wording=True)) == ["good", "good"]
+
+
+@pytest.mark.full
+def test_a_fork_that_waits_at_an_earlier_question_of_the_same_node_is_undecided(workshop):
+    code = """
+        def ask(state):
+            return {"result": interrupt("How much?" if "result" not in state else "More?")}
+        graph = chain(ask).add_edge("ask", "ask")
+    """
+    workshop.write(code, checks__py=CHECK).commit()
+    workshop.record("hi", Command(resume=42)).change("How much?", "What amount?")
+    workshop.commit(hours_ago=-1)
+    assert verdicts_of(bisect(workshop, commits="HEAD~1..")) == ["good", "undecided"]
+
+
+ROUTED = """
+    def load(state):
+        return {"text": chat().invoke("Which?").content}
+    graph = StateGraph(State).add_node(load).add_node("yes", lambda _: {"result": 42})
+    graph.add_node("no", lambda _: {"result": 0}).add_node("log", lambda _: None)
+    graph.add_edge("yes", "log").add_edge("no", "log")
+    graph.add_conditional_edges(FROM, lambda state: "yes" if len(state["text"]) < 9 else "no", ["yes", "no"])
+"""
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("ran_first", [True, False])
+def test_a_commit_that_changes_the_edge_from_start_is_found(workshop, ran_first):
+    first = workshop.write(ROUTED.replace("FROM", "START"), checks__py=CHECK).commit()
+    if ran_first:
+        workshop.record("short")
+    workshop.change("< 9", "< 2")
+    culprit = workshop.commit(hours_ago=-ran_first or 0.5)
+    if not ran_first:
+        workshop.record("short")
+    assert bisect(workshop, commits=f"{first}..")["culprit"]["commit"] == culprit
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(("node", "step"), [("START", 0), ("'load'", 1)])
+def test_the_value_that_a_router_read_is_blamed_and_not_what_came_of_it(workshop, site, node, step):
+    entry = "    graph.add_edge(START, 'load')\n" * step
+    workshop.write(ROUTED.replace("FROM", node) + entry, checks__py=CHECK).options["allow_writes"] = True
+    for thread, text in (("good", "short"), ("t", "much too long")):
+        workshop.record({"text": "" if step else text}, thread=thread, replies=[text])
+    found = bisect(workshop, like="good")
+    assert found["culprit"] == {"paths": ["text"], "step": step}, found
+    site.client.post("/repairs/new?source=default&id=t", {"fork": found["cure"], "reason": "A bisection"})
+    assert Repair.objects.get().as_node == Fork.find(found["cure"]).as_node != ""
+
+
+@pytest.mark.full
+def test_a_node_that_routes_by_its_own_goto_leaves_no_false_verdict(workshop):
+    code = """
+        def load(state):
+            return Command(update={"text": (text := chat().invoke("Which?").content)}, goto=text)
+        graph = chain(load).add_node("yes", lambda _: {"result": 42}).add_node("no", lambda _: {"result": 0})
+    """
+    workshop.write(code, checks__py=CHECK)
+    for thread, text in (("good", "yes"), ("t", "no")):
+        workshop.record({"text": ""}, thread=thread, replies=[text])
+    found = bisect(workshop, like="good")
+    assert (found["culprit"], verdicts_of(found)) == (None, ["undecided", "undecided"])
+
+
+@pytest.mark.full
+def test_a_models_one_off_mistake_is_not_blamed_on_a_value(workshop):
+    code = """
+        def price(state):
+            return {"messages": [reply := chat().invoke(state["text"])], "result": int(reply.content)}
+        graph = chain(price)
+    """
+    workshop.write(code, checks__py=CHECK).record({"text": "Price"}, replies=["4200"])
+    workshop.record({"text": "Price, please"}, thread="good", replies=["42"])
+    workshop.sandbox.live, workshop.provider.replies[:] = LiveConfig(workshop.provider.url, "the-key"), ["42"] * 9
+    found = bisect(workshop, like="good", live=True)
+    assert (found["culprit"], "ends well with no change" in found["message"]) == (None, True)
+
+
+@pytest.mark.full
+def test_a_package_that_is_installed_from_the_repository_is_the_commits_own(workshop, tmp_path):
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "env"], check=True)
+    (packages,) = (tmp_path / "env").glob("lib/*/site-packages")
+    (packages / "own.pth").write_text(f"{sysconfig.get_path('purelib')}\n{workshop.folder / 'libs'}\n")
+    workshop.options["python"] = str(tmp_path / "env/bin/python")
+    workshop.write(PRICED.replace('state["text"]', '"Price"'), checks__py=CHECK).file("old/rates.py", "RATE = 2")
+    elsewhere = workshop.commit()
+    workshop.file("libs/rates.py", "RATE = 2")
+    first = workshop.commit()
+    workshop.file("libs/rates.py", "RATE = 200")
+    culprit = workshop.commit()
+    workshop.record_apart("t", ["21"])
+    assert bisect(workshop, commits=f"{first}..")["culprit"]["commit"] == culprit
+    assert verdicts_of(bisect(workshop, commits=f"{elsewhere}..{first}")) == ["undecided", "good"]
+
+
+@pytest.mark.full
+def test_commits_are_judged_while_the_working_copy_does_not_load(workshop):
+    commits = history(workshop, 1, {1: "RATE = 200"})
+    workshop.record(replies=["21"]).file("agent.py", "def half_typed(")
+    assert bisect(workshop, commits=f"{commits[0]}..")["culprit"]["commit"] == commits[1]

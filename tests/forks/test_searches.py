@@ -84,3 +84,30 @@ def test_the_last_good_step_is_found_although_the_model_is_mostly_wrong(last, un
     found, _ = run(searches.among_steps, verdict_of, [{"step": n, "at": ""} for n in range(20)], 3)
     provable = last >= 0 and not undecided & {last, last + 1}
     assert (found.culprit and found.culprit["step"]) == (last if provable else None)
+
+
+@given(st.lists(st.integers(1, 64), max_size=11), st.integers(0, 11), st.integers(0, 63))
+def test_one_of_64_takes_at_most_14_trials_whatever_differs_at_other_steps(others, at, needed):
+    counts = [*others[:at], 64, *[64] * len(others[at:])]
+    starts = [{**values(count)[0], "step": step} for step, count in enumerate(counts)]
+    at = min(at, len(others))
+    found, known = run(
+        searches.among_values, lambda p: "good" if p.start >= at and needed in p.values else "bad", starts
+    )
+    assert (found.culprit, len(known) <= 14) == ({"paths": [f"v{needed}"], "step": at}, True)
+
+
+def test_a_value_that_cures_only_alone_is_still_found():
+    starts = [values(8)[0], {**values(64)[0], "step": 1}]
+    found, _ = run(searches.among_values, lambda p: "good" if (p.start, p.values) == (0, (3,)) else "bad", starts)
+    assert found.culprit == {"paths": ["v3"], "step": 0}
+
+
+def test_a_live_models_luck_blames_no_value_and_no_commit():
+    def lucky(is_changed):
+        return lambda probe: "good" if is_changed(probe) or probe.sample == 2 else "bad"
+
+    by_value, _ = run(searches.among_values, lucky(lambda probe: probe.values), values(1), 3)
+    by_commit, _ = run(searches.among_commits, lucky(lambda probe: probe.commit == "1"), "0", line(1), 3)
+    assert (by_value.culprit, by_commit.culprit) == (None, None)
+    assert "3 of 3 with `v0` and 1 of 3 with no change" in by_value.text

@@ -89,6 +89,14 @@ def test_what_a_secrets_field_says_about_itself_stays_readable_elsewhere():
     assert shown == "The service_account expired. Order 148210 costs 4821.50. You typed [masked]."
 
 
+def test_a_short_secret_is_masked_as_a_number_too_but_a_quantity_that_equals_it_is_not():
+    with repeats.hiding(lambda: secrets_in({"pin": 48213, "user": {"pin": "4821"}, "cvv": 123})):
+        repeated = {"code": 48213, "typed": [4821], "answer": 123}
+        assert mask(repeated) == {"code": {"$masked": True}, "typed": [{"$masked": True}], "answer": {"$masked": True}}
+        assert mask(equal := {"total_cents": 48213, "rowCount": 4821, "apples": 123}) == equal
+        assert (mask(4821, ("order", "amount")), mask(4821, ("code",))) == (4821, {"$masked": True})
+
+
 def test_a_part_of_a_secret_is_secret():
     assert mask(SECRET, ("credentials", 0, "x")) == {"$masked": True}
     assert mask("pay with 4242 4242 4242 4242") == "pay with [masked]"

@@ -139,7 +139,7 @@ def _run(thread: Thread, experiment: Experiment, lessons: Lessons, job: received
             value = Command(resume=answers or None, update=update)
         elif answers:
             value = Command(resume=answers)
-        elif turns and turns[0][0] == thread.last_seen():
+        elif turns and (turns[0][0] == thread.last_seen() or (job.get("any_wording") and not (error or head.next))):
             value = thread.saver.load(job["turns"][turns.pop(0)[1]])
         elif error:
             trace = findings.own_traceback(error)

@@ -195,6 +195,7 @@ class ThreadCopy(StoredThread):
     commit: str
     sequel: Sequence[tuple[int | None, str]]  # the number and the id of each checkpoint from the fork's start on
     own_fakes: NotRequired[list[str]]  # the fakes that must name a tool of this graph
+    any_wording: NotRequired[bool]  # the later turns are given whatever the agent has said
 
 
 class ForkJob(ThreadCopy, GraphChoice):

@@ -2,16 +2,18 @@
 
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from agentdebug.config import SourceConfig
 from agentdebug.core.errors import BadInput
 from agentdebug.core.files import read_text
-from agentdebug.launcher.client import run_job
+from agentdebug.launcher.client import CannotLoad, RunnerRefused, run_job
 from agentdebug.launcher.projects import Project, load_project
 from agentdebug.masking import mask_text
 from agentdebug.runner.protocol.jobs import JudgeJob
 from agentdebug.runs.leases import Claim
+from checkpoints.forks.inputs.checkouts import project_at
 from checkpoints.history.queries.summaries import shortened
 from checkpoints.history.reader import Reader
 from checkpoints.history.steps import Step
@@ -40,17 +42,36 @@ def named(project: Project, reference: str, *, beside: Path | None = None) -> tu
     return f"{file.name}:{name}", read_text(file)
 
 
-def objections(
-    reader: Reader, steps: Sequence[Step], source: SourceConfig, graph: str, check: tuple[str, str], claim: Claim
-) -> list[str | None]:
-    """Returns what the check has against the state at each step, masked. None means that it passes."""
-    refs = dict.fromkeys(ref for step in steps for ref in runner_input.with_ancestors(reader, step.header))
-    project, rows = load_project(source), reader.rows.stored(list(refs))
-    job: JudgeJob = {
-        **runner_input.job_for(reader, steps[-1], rows, project, source.graph, graph),
-        "mode": "judge",
-        "check": check[0],
-        "check_text": check[1],
-        "checkpoints": [step.id for step in steps],
-    }
-    return [text and shortened(mask_text(text), 500) for text in run_job(job, source, project, claim)["objections"]]
+def objection(
+    reader: Reader,
+    step: Step,
+    source: SourceConfig,
+    graph: str,
+    check: tuple[str, str],
+    claim: Claim,
+    commits: Sequence[str] = (),
+) -> str | None:
+    """Returns what the check has against the state at a step, masked. None means that it passes.
+
+    It takes a graph to load a state. If today's does not load, that of one of the `commits` is used.
+    """
+    rows, today = reader.rows.stored(runner_input.with_ancestors(reader, step.header)), load_project(source)
+
+    def under(project: Project, check_text: str) -> str | None:
+        job: JudgeJob = {
+            **runner_input.job_for(reader, step, rows, project, source.graph, graph),
+            "mode": "judge",
+            "check": check[0],
+            "check_text": check_text,
+            "checkpoints": [step.id],
+        }
+        (text,) = run_job(job, source, project, claim)["objections"]
+        return text and shortened(mask_text(text), 500)
+
+    try:
+        return under(today, check[1])
+    except CannotLoad:
+        for commit in commits:
+            with suppress(RunnerRefused), project_at(source, today, commit) as old:
+                return under(old, check[1] or read_text(today.folder / check[0].rpartition(":")[0]))
+        raise

@@ -3,6 +3,7 @@
 Each fork is a run of its own. The bisection's run hands itself back while they work, so it holds no worker's place.
 """
 
+from collections import Counter
 from functools import partial
 
 from agentdebug import config
@@ -15,7 +16,7 @@ from checkpoints.doctor.case import Case
 from checkpoints.forks import lifecycle as forks
 from checkpoints.forks.bisections import checks, plans, searches, verdicts
 from checkpoints.forks.bisections.searches import Conclusion, Pending, Probe, Verdicts
-from checkpoints.forks.models import Bisection, Method, Trial
+from checkpoints.forks.models import Bisection, Fork, Method, Trial
 from checkpoints.forks.states import WORKING, ReplayState
 from checkpoints.history.diffs import Change
 from checkpoints.history.reader import Reader
@@ -33,7 +34,8 @@ def perform(bisection_id: str, claim: Claim) -> None:
     with places.hiding(Place(bisection.source, bisection.like or None), at_once=True):
         conclusion = _look_at_the_thread(bisection, claim) or _go_on(bisection, claim)
         cure = next((trial for trial in bisection.trials() if probe_of(trial) == conclusion.cure), None)
-        text = conclusion.text if conclusion.culprit else f"{conclusion.text} {_lead(bisection)}".strip()
+        parts = (_proviso(bisection), conclusion.text) if conclusion.culprit else (conclusion.text, _lead(bisection))
+        text = " ".join(filter(None, parts))
         found = {"culprit": mask(conclusion.culprit), "cure_id": (cure and cure.fork_id) or ""}
         with claim.finishing():
             bisection.move([ReplayState.RUNNING], ReplayState.FINISHED, message=text, **found)
@@ -43,8 +45,12 @@ def probe_of(trial: Trial) -> Probe:
     return Probe(**{**trial.probe, "values": tuple(trial.probe["values"])})
 
 
+def _proviso(bisection: Bisection) -> str:
+    return "The forks got the user's later turns whatever the agent had said." * bisection.plan["any_wording"]
+
+
 def _lead(bisection: Bisection) -> str:
-    """Names the undecided fork that came nearest to a cure, which a person can answer by hand."""
+    """Says how to go on: with the undecided fork that came nearest to a cure, or with what left most undecided."""
     edited = sorted(
         (trial for trial in bisection.trials() if trial.probe["values"]), key=lambda t: len(t.probe["values"])
     )
@@ -52,12 +58,19 @@ def _lead(bisection: Bisection) -> str:
         if fork and verdicts.gets_past_the_error(fork, bisection.plan["recorded"]):
             names = ", ".join(f"`{edit['label']}`" for edit in fork.edits[:5]) + " and more" * (len(fork.edits) > 5)
             return f"With {names} at step {fork.step}, {fork.pk} gets past the error. Answer it to see how it ends."
+    if reasons := Counter(trial.reason for trial in bisection.trials() if trial.verdict == "undecided"):
+        return f"The commonest reason for an undecided fork: {reasons.most_common(1)[0][0]}"
+    start = bisection.plan["starts"][0]
+    if bisection.method == Method.COMMITS and not start["is_first"]:
+        return f"The forks start at step {start['step']}, so a change to what ran before that would not show."
     return ""
 
 
-def _check(bisection: Bisection, claim: Claim, reader: Reader, steps: list[Step], graph: str) -> list[str | None]:
-    check = bisection.check_name, bisection.check_text
-    return checks.objections(reader, steps, config.source(bisection.source), graph, check, claim)
+def _check(bisection: Bisection, claim: Claim, reader: Reader, step: Step, fork: Fork | None) -> str | None:
+    check, plan = (bisection.check_name, bisection.check_text), bisection.plan
+    commits = [] if "old" not in plan else [fork.commit] if fork else [plan["commits"][-1]["id"], plan["old"]]
+    source = config.source(bisection.source)
+    return checks.objection(reader, step, source, fork.graph if fork else "", check, claim, commits)
 
 
 def _look_at_the_thread(bisection: Bisection, claim: Claim) -> Conclusion | None:
@@ -79,6 +92,7 @@ def _go_on(bisection: Bisection, claim: Claim) -> Conclusion:
     _judge(bisection, trials, claim)
     if not all(trial.verdict for trial in trials):
         raise HandBack(_PAUSE_SECONDS)
+    bisection.refresh_from_db()
     try:
         return _search(bisection, Verdicts({probe_of(trial): trial.verdict for trial in trials}))  # type: ignore[misc]
     except Pending as pending:
@@ -86,8 +100,7 @@ def _go_on(bisection: Bisection, claim: Claim) -> Conclusion:
             return Conclusion(
                 f"It was stopped after {len(trials)} forks, as the next would pass the limit of {MAX_TRIALS}."
             )
-        bisection.refresh_from_db()
-        if bisection.max_calls and bisection.live_calls >= bisection.max_calls and bisection.method == Method.STEPS:
+        if bisection.max_calls and bisection.live_calls >= bisection.max_calls:
             return Conclusion(f"Its budget of live calls ({bisection.max_calls}) was spent before a cause was found.")
         for probe in pending.probes:
             _start(bisection, probe, claim)
@@ -95,11 +108,11 @@ def _go_on(bisection: Bisection, claim: Claim) -> Conclusion:
 
 
 def _search(bisection: Bisection, known: Verdicts) -> Conclusion:
-    plan = bisection.plan
+    plan, samples = bisection.plan, bisection.samples if bisection.live_calls else 1
     if bisection.method == Method.COMMITS:
-        return searches.among_commits(known, plan["old"], plan["commits"])
+        return searches.among_commits(known, plan["old"], plan["commits"], samples)
     if bisection.method == Method.LIKE:
-        return searches.among_values(known, plan["starts"])
+        return searches.among_values(known, plan["starts"], samples)
     return searches.among_steps(known, plan["starts"], bisection.samples)
 
 
@@ -119,8 +132,10 @@ def _judge(bisection: Bisection, trials: list[Trial], claim: Claim) -> None:
             bad_errors.add(error)
         bad_errors |= {verdicts.error_of(it.fork) for it in trials if it.fork and it.verdict == "bad"}
         with places.hiding(Place(config.SANDBOX_SOURCE, fork.pk if fork else None)):
-            check = partial(_check, bisection, claim)
+            check, start = partial(_check, bisection, claim), bisection.plan["starts"][probe_of(trial).start]
             trial.verdict, reason = verdicts.judged(fork, bisection.plan["recorded"], bad_errors, check)
+            if fork and fork.as_node and not fork.edits and verdicts.routes_otherwise(fork, start["due"]):
+                trial.verdict, reason = "undecided", f"The edges of `{fork.as_node}` do not lead where the thread went."
             trial.reason = mask_text(reason)
         with claim.transaction():
             trial.save(update_fields=["verdict", "reason"])
@@ -131,9 +146,12 @@ def _start(bisection: Bisection, probe: Probe, claim: Claim) -> None:
     asked = forks.Experiment(
         at=start["at"],
         changes=_taken(bisection, probe) if probe.values else (),
+        as_node=start.get("as_node", ""),
         fakes=bisection.fakes,
         follow=True,
-        live={"fresh": bisection.method == Method.STEPS} if bisection.max_calls else None,
+        any_wording=bisection.plan["any_wording"],
+        # If some forks got the recorded reply and others a new one, any change would seem to cure a one-off mistake.
+        live={"fresh": True} if bisection.max_calls else None,
         base=bisection.base,
         commit=probe.commit,
     )

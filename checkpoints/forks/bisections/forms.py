@@ -44,7 +44,8 @@ class BisectionForm(PageForm):
         widget=forms.Textarea({"rows": 2, "class": "code", "placeholder": '{"issue_refund": "Refunded."}'}),
     )
     base = _text("Base", "Optional. A git ref for the code that the thread ran under.")
-    live = forms.BooleanField(label="Ask the live model where a request has changed", required=False)
+    live = forms.BooleanField(label="Send every model request to the live model", required=False)
+    any_wording = forms.BooleanField(label="Any wording: give the later turns whatever the agent says", required=False)
     max_calls = forms.IntegerField(label="Live calls in all", min_value=1, max_value=10**6, required=False)
 
     def clean_fakes(self) -> dict[str, Any]:
@@ -64,7 +65,7 @@ class BisectionForm(PageForm):
 
     def question(self) -> Question:
         given, method = self.cleaned_data, self.cleaned_data["method"]
-        shared = {name: given[name] for name in ("check", "at", "fakes", "base", "live", "max_calls")}
+        shared = {name: given[name] for name in ("check", "at", "fakes", "base", "live", "any_wording", "max_calls")}
         return Question(**shared, **{method: given.get(method, True)}, samples=given["samples"] or SAMPLES)
 
 

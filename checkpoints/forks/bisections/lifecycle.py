@@ -49,6 +49,7 @@ class Question:
     fakes: Mapping[str, Value] = field(default_factory=dict)
     fake_set: str = ""
     live: bool = False
+    any_wording: bool = False  # forks get the user's later turns, whatever the agent has said
     samples: int = SAMPLES
     max_calls: int | None = None
     base: str = ""  # a git ref, or the absolute path of a folder
@@ -107,7 +108,7 @@ def create(
             samples=asked.samples,
             max_calls=budget,
             by_command=bool(command_in),
-            plan=plan,
+            plan={**plan, "any_wording": asked.any_wording},
         )
         bisection.audit(
             by, "created", method=method.value, check=check_name, like=asked.like or None, live=budget or None
@@ -157,7 +158,9 @@ def _trial(plan: plans.Plan, trial: Trial) -> dict[str, Any]:
         taken = ", ".join(paths) if len(paths) <= _PATHS_NAMED else f"{len(paths)} of {len(start['paths'])} values"
         tried = f"step {start['step']} with {taken or 'no change'}"
     else:
-        tried = f"step {start['step']}, sample {probe.sample + 1}"
+        tried = f"step {start['step']}"
+    if probe.sample or not (probe.commit or "paths" in start):
+        tried += f", sample {probe.sample + 1}"
     return {
         "fork_id": trial.fork_id,
         "tried": tried,

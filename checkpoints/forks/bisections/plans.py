@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from difflib import SequenceMatcher
-from itertools import islice
+from itertools import islice, pairwise
 from typing import Any
 
 from agentdebug.core.errors import BadInput
@@ -29,7 +29,7 @@ _MAX_COMPARED = 200  # steps
 def starts_of(case: Case, at: str) -> list[Step]:
     """Returns the steps that a fork can run on from, to the thread's end. A fork cannot repeat an edit or a repair."""
     stretch = {header.ref for header in stretches_of(case.reader, case.thread_id).each[-1]}
-    steps = [step for step in case.lineage if step.header.ref in stretch and step.next not in ([], [START])]
+    steps = [step for step in case.lineage if step.header.ref in stretch and step.next]
     if at:
         refs = [step.header.ref for step in steps]
         if (ref := case.reader.locate(case.thread_id, at)) not in refs:
@@ -59,7 +59,8 @@ def of_commits(project: Project, span: str, starts: list[Step]) -> Plan:
         raise BadInput(f"{span} has more than {MAX_COMMITS:,} commits. Name a later OLD.")
     if not any(old in commit.parents for commit in commits):
         raise BadInput(f"{first} does not come before {last or 'HEAD'}. Write the commits as OLD..NEW.")
-    return {"starts": [_start(starts[0])], "old": old, "commits": [commit._asdict() for commit in commits]}
+    start = {**_start(starts[0]), "is_first": starts[0].header.parent_id is None}
+    return {"starts": [start], "old": old, "commits": [commit._asdict() for commit in commits]}
 
 
 def _commit(repository: Repository, name: str) -> str:
@@ -73,7 +74,7 @@ def of_steps(starts: list[Step]) -> Plan:
 
 
 def of_values(case: Case, good: Case, starts: list[Step]) -> Plan:
-    found = list(islice(_differing(case.reader, starts, good), _MAX_STARTS))
+    found = list(islice(_differing(case, starts, good), _MAX_STARTS))
     if not found:
         raise BadInput(
             "The two threads have no step with the same next nodes and different values, so there is nothing to take."
@@ -82,18 +83,33 @@ def of_values(case: Case, good: Case, starts: list[Step]) -> Plan:
     return {"starts": found}
 
 
-def _differing(reader: Reader, starts: list[Step], good: Case) -> Iterator[dict[str, Any]]:
+def _differing(case: Case, starts: list[Step], good: Case) -> Iterator[dict[str, Any]]:
     """Yields each step that the good thread has too, and at which a new difference between them appears."""
-    theirs = [step for step in good.lineage if step.next not in ([], [START])]
-    routes = ([tuple(sorted(set(step.next))) for step in side] for side in (starts, theirs))
-    blocks = SequenceMatcher(None, next(routes), next(routes), autojunk=False).get_matching_blocks()
-    pairs = ((starts[block.a + n], theirs[block.b + n]) for block in blocks for n in range(block.size))
     seen: set[str] = set()
-    for ours, other in islice(pairs, _MAX_COMPARED):
-        changes = changes_at(reader, ours.header.ref, other.header.ref)
+    for ours, other, as_node in islice(_paired(case, starts[0], good), _MAX_COMPARED):
+        changes = changes_at(case.reader, ours.header.ref, other.header.ref)
         if new := {canonical([list(change.path), change.old, change.new]) for change in changes} - seen:
             seen |= new
-            yield {**_start(ours), "like_at": other.id, "paths": [label_of(change.path) for change in changes]}
+            routing = {"as_node": as_node, "due": ours.next} if as_node else {}
+            yield {**_start(ours), **routing, "like_at": other.id, "paths": [label_of(c.path) for c in changes]}
+
+
+def _paired(case: Case, first: Step, good: Case) -> Iterator[tuple[Step, Step, str]]:
+    """Yields the steps that have the same next nodes, and those at which one node sent the threads different ways.
+
+    These come with that node, whose edges a fork must run again for a value to have its effect.
+    """
+    before = max(0, [step.id for step in case.lineage].index(first.id) - 1)
+    ours, theirs = ([step for step in side if step.next] for side in (case.lineage[before:], good.lineage))
+    after = {step.header.ref: child for side in (case, good) for step, child in pairwise(side.lineage)}
+    routes = ([tuple(sorted(set(step.next))) for step in side] for side in (ours, theirs))
+    for block in SequenceMatcher(None, next(routes), next(routes), autojunk=False).get_matching_blocks():
+        for step, other in zip(ours[block.a :], theirs[block.b : block.b + block.size], strict=False):
+            if step.next != [START] and step.id != first.header.parent_id:
+                yield step, other, ""
+            made = [it for each in (step, other) if (it := after.get(each.header.ref)) and it.header.source == "loop"]
+            if len(made) == 2 and len(set(step.next)) == 1 and set(made[0].next) != set(made[1].next):
+                yield made[0], made[1], step.next[0]
 
 
 def changes_at(reader: Reader, ours: Ref, theirs: Ref) -> list[Change]:

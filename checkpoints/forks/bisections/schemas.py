@@ -23,6 +23,7 @@ class BisectionRequest(Body):
     fakes: dict[str, Any] = {}
     fake_set: str = ""
     live: bool = False
+    any_wording: bool = Field(default=False, description="Give forks the later turns, whatever the agent has said")
     samples: int = SAMPLES
     max_calls: int | None = Field(default=None, le=10**6, description="The live calls of all forks together")
     base: str = Field(default="", description="A git ref for the code that the thread ran under")

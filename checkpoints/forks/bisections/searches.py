@@ -9,6 +9,7 @@ Values: TypeAlias = tuple[int, ...]
 
 _HUNT = 30  # trials at one step, to get round values that leave a fork undecided
 _FEW = 8  # values, each of which is tried alone if all together are no cure
+_BUDGET = 14  # forks, to find one value among 64
 
 
 class Probe(NamedTuple):
@@ -44,13 +45,25 @@ class Verdicts:
         return [self.known[probe] for probe in probes]
 
 
-def among_commits(verdicts: Verdicts, old: str, commits: Sequence[Mapping[str, Any]]) -> Conclusion:
+def _chance(verdicts: Verdicts, samples: int, sides: Mapping[str, Probe]) -> str:
+    """Repeats the forks that a conclusion rests on. Returns "" if each kept its verdict, and otherwise the counts."""
+    repeats = {name: [probe._replace(sample=n) for n in range(samples)] for name, probe in sides.items()}
+    verdicts.of(*(probe for probes in repeats.values() for probe in probes))
+    found = {name: verdicts.of(*probes) for name, probes in repeats.items()}
+    if all(len(set(each)) == 1 for each in found.values()):
+        return ""
+    tallies = " and ".join(f"{each.count('good')} of {samples} {name}" for name, each in found.items())
+    return f"Equal forks do not end alike with the live model, so nothing is proved. Those that ended well: {tallies}."
+
+
+def among_commits(verdicts: Verdicts, old: str, commits: Sequence[Mapping[str, Any]], samples: int = 1) -> Conclusion:
     """Finds the first commit whose verdict is not that of `old`. Parents come before children, and the last is NEW."""
     ids = [commit["id"] for commit in commits]
     probes = {id_: Probe(commit=id_, is_reference=id_ == ids[-1]) for id_ in (old, *ids)}
     before, after = verdicts.of(probes[old], probes[ids[-1]])
     if before == after:
-        return Conclusion(f"The thread is {before} under both {old[:12]} and {ids[-1][:12]}.")
+        same = " Both ran with today's installed libraries and untracked files." * (before != "undecided")
+        return Conclusion(f"The thread is {before} under both {old[:12]} and {ids[-1][:12]}.{same}")
     ancestors: dict[str, int] = {}  # each as a set of bits
     for number, commit in enumerate(commits):
         ancestors[commit["id"]] = 1 << number
@@ -75,35 +88,55 @@ def among_commits(verdicts: Verdicts, old: str, commits: Sequence[Mapping[str, A
         return Conclusion(f"The outcome changed in one of these commits, but their forks are undecided: {names}.")
     if "undecided" in around:
         return Conclusion(f"The forks are undecided on one side of {tip[:12]}, so no commit can be blamed.")
+    sides = {f"under {probe.commit[:12]}": probe for probe in (probes[tip], *(parents or [probes[old]]))}
+    if doubt := _chance(verdicts, samples, sides):
+        return Conclusion(doubt)
     good = next((p for p in (probes[tip], *parents, probes[old]) if verdicts.known[p] == "good"), None)
     text = f"Commit {tip[:12]} made the outcome {around[0]}: {culprit['subject']}"
     return Conclusion(text, {"commit": tip, "subject": culprit["subject"], "verdict": around[0]}, good)
 
 
-def among_values(verdicts: Verdicts, starts: Sequence[Mapping[str, Any]]) -> Conclusion:
+def among_values(verdicts: Verdicts, starts: Sequence[Mapping[str, Any]], samples: int = 1) -> Conclusion:
     """Finds the earliest start at which the good thread's values are a cure, and as few of them as will do."""
-    goes_wrong = False
-    for number, start in enumerate(starts):
-        search, unedited = _Cure(verdicts, number), Probe(number, is_reference=True)
-        every = tuple(range(len(start["paths"])))
-        if not goes_wrong:
-            if (verdict := verdicts.of(unedited, Probe(number, values=every))[0]) == "good":
-                return Conclusion(
-                    f"A fork from step {start['step']} ends well with no change, so no value is at fault."
-                )
-            goes_wrong = verdict == "bad"
-        if goes_wrong and (cure := search.any_cure(every)) and verdicts.of(unedited) == ["bad"]:
-            cure = search.fewest(cure)
+    every = [tuple(range(len(start["paths"]))) for start in starts]
+    for first, start in enumerate(starts):
+        verdict, _ = verdicts.of(Probe(first, is_reference=True), Probe(first, values=every[first]))
+        if verdict == "good":
+            return Conclusion(f"A fork from step {start['step']} ends well with no change, so no value can be blamed.")
+        if verdict == "bad":
+            break
+    else:
+        return Conclusion("Even a fork with no change is undecided, so no cure can be shown.")
+    for number in (*_shortcut(verdicts, every, first), *range(first, len(starts))):
+        start, search, unedited = starts[number], _Cure(verdicts, number), Probe(number, is_reference=True)
+        if (cure := search.any_cure(every[number])) and verdicts.of(unedited) == ["bad"]:
+            cured = Probe(number, values=(cure := search.fewest(cure)))
             paths = [start["paths"][index] for index in cure]
             names = ", ".join(f"`{path}`" for path in paths)
+            if doubt := _chance(verdicts, samples, {f"with {names}": cured, "with no change": unedited}):
+                return Conclusion(doubt)
             text = f"Taking {names} from the good thread at step {start['step']} makes the check pass."
             doubt = " Some forks without one of them are undecided, so fewer may do." * search.has_doubts(cure)
-            return Conclusion(text + doubt, {"paths": paths, "step": start["step"]}, Probe(number, values=cure))
-    if not goes_wrong:
-        return Conclusion("Even a fork with no change is undecided, so no cure can be shown.")
+            return Conclusion(text + doubt, {"paths": paths, "step": start["step"]}, cured)
     if "undecided" in verdicts.known.values():
         return Conclusion("No fork that could be decided was cured by the good thread's values. Some are undecided.")
     return Conclusion("The good thread's values do not cure this one, at any step that was tried.")
+
+
+def _shortcut(verdicts: Verdicts, every: Sequence[Values], first: int) -> list[int]:
+    """Finds by halving the start from which all values together are a cure, if trying each would cost too much."""
+    earlier = sum(1 + len(values) * (1 < len(values) <= _FEW) for values in every[first:-1])
+    narrowing = (max(map(len, every)) - 1).bit_length() + 1
+    if earlier + narrowing + 3 <= _BUDGET:  # the three are two forks with no change, and one with all values
+        return []
+    low, high, middle = first - 1, len(every), first
+    while high - low > 1:
+        (verdict,) = verdicts.of(Probe(middle, values=every[middle]))
+        if verdict == "undecided":
+            return []
+        low, high = (low, middle) if verdict == "good" else (middle, high)
+        middle = (low + high) // 2
+    return [high] if high < len(every) else []
 
 
 class _Cure:

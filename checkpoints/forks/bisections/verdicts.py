@@ -1,10 +1,11 @@
 """Judges one fork of a bisection. A fork that did not get as far as the thread is undecided, never good or bad."""
 
 from collections.abc import Callable
-from itertools import pairwise
 from typing import Any
 
-from agentdebug.masking import mask_text
+from agentdebug import config
+from agentdebug.launcher.projects import digest_of, load_project
+from agentdebug.masking import mask, mask_text
 from checkpoints.doctor.case import Case
 from checkpoints.forks.bisections.searches import Verdict
 from checkpoints.forks.models import Fork
@@ -14,28 +15,33 @@ from checkpoints.history import lineage
 from checkpoints.history.queries.summaries import shortened
 from checkpoints.history.reader import Reader
 from checkpoints.history.steps import Step
+from checkpoints.history.storage.rows import Header
 
-Check = Callable[[Reader, list[Step], str], list[str | None]]
-"""Gives the check's objection to the state at each step. The text is the name of the graph."""
+Check = Callable[[Reader, Step, Fork | None], str | None]
+"""Gives the check's objection to the state at a step of a fork, or of the thread itself."""
 
-_TURNS_CHECKED = 20
+_REWORDED = (
+    "The agent said something else, so the user's later turns could not be given to it."
+    " If they fit whatever it says, run the bisection again with `--any-wording`."
+)
 
 
 def as_recorded(case: Case, check: Check) -> dict[str, Any]:
     """Returns what the check makes of the thread itself, and how far a fork must get to be judged."""
-    turn_ends = [step for step, after in pairwise(case.lineage) if after.header.source == "input"]
-    first = next((step for step in case.lineage if step.header.source == "loop"), case.head)
-    steps = [first, *turn_ends[-_TURNS_CHECKED:], case.head]
-    found = check(case.reader, steps, "")
-    # A thread that went wrong in an early turn need not be followed through the later ones.
-    passed = [number for number, objection in enumerate(found) if objection is None]
-    needed = steps[passed[-1] + 1] if passed and found[-1] is not None else case.head
+    waits = case.status in ("interrupted", "pending")
     return {
-        "objection": found[-1] or ("it failed" if case.status == "failed" else None),
+        "objection": check(case.reader, case.head, None) or ("it failed" if case.status == "failed" else None),
         "failed_at": case.head.header.step if case.status == "failed" else None,
-        "needed_step": needed.header.step or 0,
-        "waits_at": sorted(case.head.next) if case.status in ("interrupted", "pending") else None,
+        "waits_at": sorted(case.head.next) if waits else None,
+        "stops": _stops(case) if waits else [],
     }
+
+
+def _stops(case: Case) -> list[str]:
+    """Returns a step's id for each answer that a thread got, and for each time that it came to where it waits now."""
+    steps = (step for track in case.tracks for step in track.lineage)
+    answered = [step.id for step in steps for task in step.tasks for _ in task.answers]
+    return answered + [step.id for step in case.lineage if sorted(step.next) == sorted(case.head.next)]
 
 
 def error_of(fork: Fork) -> str:
@@ -49,7 +55,15 @@ def gets_past_the_error(fork: Fork | None, recorded: dict[str, Any]) -> bool:
     if not fork or fork.state != ForkState.NEEDS_ANSWER or recorded["failed_at"] is None:
         return False
     with Sandbox(fork.pk).read() as reader:
-        return bool((reader.head(fork.pk).header.step or 0) > recorded["failed_at"])
+        # Routing a fork again takes a step of its own.
+        return bool((reader.head(fork.pk).header.step or 0) > recorded["failed_at"] + bool(fork.as_node))
+
+
+def routes_otherwise(fork: Fork, due: list[str]) -> bool:
+    """Tells whether routing a fork again has led to other nodes than were due. A node's own `goto` is lost by it."""
+    with Sandbox(fork.pk).read() as reader:
+        own = _own_headers(fork, reader, reader.head(fork.pk))
+        return not own or sorted(reader.step(own[-1].ref).next) != sorted(due)
 
 
 def judged(fork: Fork | None, recorded: dict[str, Any], bad_errors: set[str], check: Check) -> tuple[Verdict, str]:
@@ -59,17 +73,24 @@ def judged(fork: Fork | None, recorded: dict[str, Any], bad_errors: set[str], ch
     if fork.state == ForkState.FAILED and error_of(fork) in bad_errors - {""}:
         return "bad", f"It raised {fork.message}"
     if fork.state in (ForkState.FAILED, ForkState.REFUSED):
-        return "undecided", f"It {'fails in another way' if error_of(fork) else 'could not be run'}: {fork.message}"
+        message = fork.message.replace("Today's graph", "This commit's graph") if fork.commit else fork.message
+        return "undecided", f"It {'fails in another way' if error_of(fork) else 'could not be run'}: {message}"
     if fork.state == ForkState.NEEDS_ANSWER:
         return "undecided", "It gets past the error. Then " * gets_past_the_error(fork, recorded) + _unanswered(fork)
     with Sandbox(fork.pk).read() as reader:
         head = reader.head(fork.pk)
         if head.next and sorted(head.next) != recorded["waits_at"]:
             return "undecided", f"It waits at `{mask_text(head.next[0])}`, and the thread has no answer to that."
-        if _lacks_turns(fork, reader, head, recorded["needed_step"]):
-            return "undecided", "The agent said something else, so the user's later turns could not be given to it."
-        (objection,) = check(reader, [head], fork.graph)
+        # A later turn may mend what is wrong so far, or break what is right.
+        if sum(header.source == "input" for header in _own_headers(fork, reader, head)) < len(
+            copied_job(fork)["turns"]
+        ):
+            return "undecided", _REWORDED
+        if head.next and _waits_earlier(fork, reader, recorded["stops"]):
+            return "undecided", f"It waits at `{mask_text(head.next[0])}` earlier than the thread does."
+        objection = check(reader, head, fork)
     unverified = [found["text"] for found in fork.findings if found["kind"] == "unverified"]
+    unverified += _changed_unseen(fork) if fork.commit else []
     # Changed code that could not run was answered from the recording, which may be all that gave this verdict.
     if fork.commit and unverified and (objection is None) == (recorded["objection"] is None):
         return "undecided", unverified[0]
@@ -84,8 +105,26 @@ def _unanswered(fork: Fork) -> str:
     return shortened(mask_text(f"`{ask['node']}` needs an answer for {what}. {ask.get('why') or cure}"), 500)
 
 
-def _lacks_turns(fork: Fork, reader: Reader, head: Step, needed_step: int) -> bool:
-    needed = sum((turn["after_step"] or 0) < needed_step for turn in copied_job(fork)["turns"])
+def _own_headers(fork: Fork, reader: Reader, head: Step) -> list[Header]:
+    """Returns the checkpoints that a fork has made, newest first."""
     ids = lineage.ancestry(reader.rows.links(fork.pk, ""), head.id)
-    own = reader.rows.headers([head.header.ref._replace(id=id_) for id_ in ids[: ids.index(fork.checkpoint_id)]])
-    return sum(header.source == "input" for header in own) < needed
+    return reader.rows.headers([head.header.ref._replace(id=id_) for id_ in ids[: ids.index(fork.checkpoint_id)]])
+
+
+def _waits_earlier(fork: Fork, reader: Reader, stops: list[str]) -> bool:
+    own, needed = (
+        sum(id_ >= fork.checkpoint_id for id_ in ids) for ids in (_stops(Case(reader, fork.pk, mask)), stops)
+    )
+    return own < needed
+
+
+def _changed_unseen(fork: Fork) -> list[str]:
+    """Names the files that a commit has in another form than the base. A folder as the base covers only itself."""
+    if fork.base or fork.base_used.get("commit"):
+        return []
+    project = load_project(config.source(fork.source))
+    return [
+        f"{name} is another in this commit, and was not compared with the thread's. Name that commit with `--base`."
+        for name, digest in fork.base_used.get("files", {}).items()
+        if digest and digest_of(str(project.root / name)) != digest
+    ]

@@ -204,11 +204,12 @@ class Bases:
             outside = [
                 path for path in self._project.paths if not Path(path).resolve().is_relative_to(self._project.root)
             ]
+            inside = [str(root / self._project.name_of(path)) for path in self._project.paths if path not in outside]
             yield {
                 **told,
                 "root": str(root),
                 "folder": str(folder),
-                "paths": [*old.paths, *outside],
+                "paths": list(dict.fromkeys([*old.paths, *inside, *outside])),
                 "graphs": old.graphs,
             }
 

@@ -64,16 +64,38 @@ def _writers(reader: Reader, header: Header, tasks: list[Task], path: Path, old:
     """
     parent = header.ref._replace(id=header.parent_id or "")
     merged = reader.states.at(header.ref, [str(path[0])]).channels.get(str(path[0]), MISSING)
-    parts = [
-        (write.task_id, _part_written(reader.decoder.value(write.blob), merged, path[1:]))
+    writes = [
+        (write.task_id, reader.decoder.value(write.blob))
         for write in reader.rows.writes([parent], MAX_VALUE_BYTES).get(parent, ())
         if write.channel == path[0]
     ]
+    if appender := _appender(tasks, writes, merged, path[1:]):
+        return [appender]
+    parts = [(task_id, _part_written(value, merged, path[1:])) for task_id, value in writes]
     holders = [(task_id, part) for task_id, part in parts if part is not MISSING]
     exact = {task_id for task_id, part in holders if same(part, new)}
     # A node may hand back all of a dict, with only one field changed.
     chosen = exact or {task_id for task_id, part in holders if not same(part, old)} or dict(holders).keys()
     return [task for task in tasks if task.id in chosen] or tasks
+
+
+def _appender(tasks: list[Task], writes: list[tuple[str, Value]], merged: Value, path: Path) -> Task | None:
+    """Returns the task that added this very item, if the list ends with the writes in the order that LangGraph has."""
+    depth, index = next(((n, key) for n, key in enumerate(path) if isinstance(key, int)), (0, None))
+    if index is None or type(items := lookup(merged, path[:depth])) is not list:
+        return None
+    added = [
+        (task, item)
+        for task in sorted(tasks, key=lambda task: (task.send_index is not None, task.send_index or 0, task.name))
+        for task_id, value in writes
+        if task_id == task.id and (part := lookup(value, path[:depth])) is not MISSING
+        for item in (part if type(part) is list else [part])
+    ]
+    first, place = len(items) - len(added), index + len(items) * (index < 0)
+    if not 0 <= first <= place < len(items):
+        return None
+    fits = all(_as_item(written, item) is not MISSING for (_, written), item in zip(added, items[first:], strict=True))
+    return added[place - first][0] if fits else None
 
 
 def _part_written(written: Value, merged: Value, path: Path) -> Value:

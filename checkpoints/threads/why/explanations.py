@@ -120,7 +120,9 @@ def _good_threads(
     found = peers.likeliest([_conduct(c, [op for op in ledger if op.thread_id == c.thread_id]) for c in cases])
     for other in found:
         note_read(by, store.name, other.case.thread_id)
-    if not found:
+    if unmatched := peers.unmatched(by if use_index else None):
+        notes.append(unmatched + " Nothing was compared." * (not found))
+    elif not found:
         kind = f"has the same {phrases.name(thread.case, criteria.same)}" if criteria.same else "is similar to this one"
         notes.append(f"No good thread {kind}, so nothing was compared.")
     return found

@@ -11,6 +11,7 @@ from agentdebug.core.errors import BadInput
 from agentdebug.core.fields import key_of
 from agentdebug.core.parsing import parse_labels
 from agentdebug.masking import MASKED_TEXT, mask
+from checkpoints.causes import phrases
 from checkpoints.causes.effects import Conduct
 from checkpoints.causes.likeness import Outline, least_alike
 from checkpoints.doctor.case import Case
@@ -36,22 +37,43 @@ class Peers:
         self._store, self._thread, self._header = store, thread, thread.case.head.header
         self._good = next(iter(parse_labels([criteria.good], "what is good").items()), None)
         self._same = (criteria.same, self._own(criteria.same)) if criteria.same else None
+        self._met_good = False  # another thread has been seen to have the good metadata
 
     def _own(self, name: str) -> str:
         value = _label(self._header, name)
         if value is None or MASKED_TEXT in value:
-            known = ", ".join(words.labels_in(mask(profiles.own_metadata(self._header)))) or "none"
-            raise BadInput(f"This thread has no plain, unmasked metadata {name[:60]!r}. Its metadata is: {known}.")
+            raise BadInput(
+                f"This thread has no plain, unmasked metadata {name[:60]!r}. Its metadata is: {self._names}."
+            )
         return value
+
+    @property
+    def _names(self) -> str:
+        return ", ".join(words.labels_in(mask(profiles.own_metadata(self._header)))) or "none"
 
     @property
     def can_tell_good(self) -> bool:
         marked = Mark.objects.filter(store=key_of(self._store.identity), verdict=MarkVerdict.GOOD)
         return bool(self._good) or marked.exclude(thread=key_of(self._header.ref.thread_id)).exists()
 
+    def unmatched(self, user: User | None) -> str:
+        """Returns a sentence if no other thread has the good metadata. Given a user, it asks the index."""
+        if not self._good or self._met_good:
+            return ""
+        if user:
+            standing = inbox.standing(self._store.name, user)
+            for entry in _entries(*self._good):
+                found, _ = thread_list.page(standing.index, Selection(metadata=[entry]), "", 2, standing.within)
+                if any(thread.thread_id != self._header.ref.thread_id for thread in found):
+                    return ""
+        asked = phrases.name(self._thread.case, "=".join(self._good))
+        return f"No other thread has the metadata {asked}. This thread's metadata is: {self._names}."
+
     def accepts(self, header: Header, mark: Mark | None) -> bool:
         """Tells whether a head is of a good thread of our kind. A person's mark overrules the metadata."""
-        is_good = mark.verdict == MarkVerdict.GOOD if mark else bool(self._good and _has(header, *self._good))
+        has_good = bool(self._good and _has(header, *self._good))
+        self._met_good |= has_good and header.ref.thread_id != self._header.ref.thread_id
+        is_good = mark.verdict == MarkVerdict.GOOD if mark else has_good
         is_alike = (
             _has(header, *self._same) if self._same else heads.graph_name(header) == heads.graph_name(self._header)
         )
