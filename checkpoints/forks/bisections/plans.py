@@ -90,7 +90,7 @@ def _differing(case: Case, starts: list[Step], good: Case) -> Iterator[dict[str,
         changes = changes_at(case.reader, ours.header.ref, other.header.ref)
         if new := {canonical([list(change.path), change.old, change.new]) for change in changes} - seen:
             seen |= new
-            routing = {"as_node": as_node, "due": ours.next} if as_node else {}
+            routing = {"as_node": as_node, "routes": [ours.next, other.next]} if as_node else {}
             yield {**_start(ours), **routing, "like_at": other.id, "paths": [label_of(c.path) for c in changes]}
 
 

@@ -59,11 +59,14 @@ def gets_past_the_error(fork: Fork | None, recorded: dict[str, Any]) -> bool:
         return bool((reader.head(fork.pk).header.step or 0) > recorded["failed_at"] + bool(fork.as_node))
 
 
-def routes_otherwise(fork: Fork, due: list[str]) -> bool:
-    """Tells whether routing a fork again has led to other nodes than were due. A node's own `goto` is lost by it."""
+def is_astray(fork: Fork, routes: list[list[str]]) -> bool:
+    """Tells whether a fork that was routed again went neither the thread's way nor, if edited, the good thread's.
+
+    That happens where a node chose its way with a `goto` of its own, which its edges do not repeat.
+    """
     with Sandbox(fork.pk).read() as reader:
         own = _own_headers(fork, reader, reader.head(fork.pk))
-        return not own or sorted(reader.step(own[-1].ref).next) != sorted(due)
+        return not own or set(reader.step(own[-1].ref).next) not in map(set, routes if fork.edits else routes[:1])
 
 
 def judged(fork: Fork | None, recorded: dict[str, Any], bad_errors: set[str], check: Check) -> tuple[Verdict, str]:
