@@ -46,7 +46,7 @@ def probe_of(trial: Trial) -> Probe:
 
 
 def _proviso(bisection: Bisection) -> str:
-    return "The forks got the user's later turns whatever the agent had said." * bisection.plan["any_wording"]
+    return "The forks got the user's later turns whatever the agent had said." * bool(bisection.plan["any_wording"])
 
 
 def _lead(bisection: Bisection) -> str:

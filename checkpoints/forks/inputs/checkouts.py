@@ -38,8 +38,8 @@ def project_at(source: SourceConfig, project: Project, commit: str) -> Iterator[
         folder.mkdir(parents=True, exist_ok=True)
         old = project_in(folder, project.python, folder / project.manifest_name)
         outside = [path for path in project.paths if not Path(path).resolve().is_relative_to(project.root)]
-        for name in installed:
-            _hide_later_modules(project.root / name, root / name)
+        for place in installed:
+            _hide_later_modules(project.root / place, root / place)
         paths = dict.fromkeys([*old.paths, *(str(root / name) for name in installed), *outside])
         yield replace(old, paths=list(paths), env=project.env or project.folder / ".env")
 
