@@ -135,7 +135,7 @@ def _judge(bisection: Bisection, trials: list[Trial], claim: Claim) -> None:
             check, start = partial(_check, bisection, claim), bisection.plan["starts"][probe_of(trial).start]
             trial.verdict, reason = verdicts.judged(fork, bisection.plan["recorded"], bad_errors, check)
             if fork and fork.as_node and trial.verdict != "undecided" and verdicts.is_astray(fork, start["routes"]):
-                trial.verdict, reason = "undecided", f"The edges of `{fork.as_node}` do not lead where the threads went."
+                trial.verdict, reason = "undecided", f"The edges of `{fork.as_node}` lead elsewhere than it went."
             trial.reason = mask_text(reason)
         with claim.transaction():
             trial.save(update_fields=["verdict", "reason"])
