@@ -66,7 +66,10 @@ def fork(page, demo):
     expect(page.locator(".tray")).to_contain_text("Change it there too")
     page.reload()
     expect(page.locator(".tray")).to_be_visible()
-    save(page, "draft", tallest=900)
+    size = page.viewport_size
+    page.set_viewport_size({"width": WIDTH, "height": 800})  # the draft stands at the window's lower edge
+    save(page, "draft", tallest=800)
+    page.set_viewport_size(size)
     click(page, "Change it there too")
     expect(page.locator(".offer")).to_have_count(0)
     click(page, "Run in the sandbox")
