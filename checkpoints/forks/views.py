@@ -13,7 +13,7 @@ from agentdebug.access import places
 from agentdebug.access.models import User
 from agentdebug.access.reads import note_read
 from agentdebug.access.roles import requires, user_of
-from agentdebug.core.errors import NotFound, Unavailable
+from agentdebug.core.errors import Problem
 from agentdebug.masking import mask, scrub
 from agentdebug.web.forms import posted
 from agentdebug.web.shortcuts import link, target_of
@@ -35,6 +35,7 @@ from checkpoints.threads.debugger.values import as_text
 
 _PAGE = 50
 _FORK = places.record(Fork)
+_DEBUGGER_PARTS = ("detail", "timeline")
 _WRITES_SHOWN = 20
 _BISECTIONS_SHOWN = 5
 
@@ -67,6 +68,8 @@ def fork_page(request: HttpRequest) -> HttpResponse:
     if asked["part"] == "step":
         note_read(user_of(request), config.SANDBOX_SOURCE, fork.pk)
         return render(request, "forks/_step.html", lifecycle.step_detail(fork, asked["number"]))
+    if request.method != "POST" and (asked["part"] or target_of(request) in _DEBUGGER_PARTS):
+        return page.respond(request, config.SANDBOX_SOURCE)
     asks = lifecycle.asks_of(fork)
     nodes = (fork.nodes or copied_job(fork)["thread"]["nodes"]) if fork.state in WAITING else []
     form = forms.SteerForm(asks, nodes, posted(request))
@@ -112,7 +115,7 @@ def _progress(fork: Fork, user: User) -> dict[str, Any]:
         with compared(fork) as comparison:
             note_read(user, *fork.copied_from)
             return {**context, "table": pairs.table(fork, comparison, around_the_fork=True), "has_source": True}
-    except (NotFound, Unavailable):
+    except Problem:
         return {**context, "table": pairs.alone(fork)}
 
 

@@ -119,7 +119,7 @@ def _changes(state: Value, path: Path, new: Value) -> list[Change]:
     holder, place = lookup(state, path[:-1]), format_path(path[:-1])
     if holder is MISSING:
         depth = next(n for n in range(len(path)) if lookup(state, path[: n + 1]) is MISSING)
-        near = names.hint(str(path[depth]), [str(key) for key in fields_of(lookup(state, path[:depth])) or ()])
+        near = names.hint(str(path[depth]), names.keys_at(state, path[:depth]))
         raise BadInput(f"The state has no {place}, so {format_path(path)} cannot be set. {near}".strip())
     if type(holder) is list and path[-1] != len(holder):
         raise BadInput(f"{place} is a list of {len(holder)} items. Use [{len(holder)}] to add one at its end.")

@@ -4,10 +4,10 @@ import difflib
 from collections.abc import Collection, Iterable
 
 from agentdebug.core.errors import BadInput
-from agentdebug.masking import mask_text
+from agentdebug.masking import mask_text, under_secret
 from checkpoints.history.diffs import Change, apply
 from checkpoints.history.paths import lookup
-from checkpoints.history.values import Value, fields_of
+from checkpoints.history.values import Path, Value, fields_of
 from checkpoints.threads.documents import label_of
 
 ALLOW_NEW = "Allow a new name"
@@ -20,6 +20,11 @@ def hint(name: str, known: Collection[str]) -> str:
         return mask_text(f"Did you mean `{close[0]}`?")
     listed = ", ".join(f"`{each}`" for each in sorted(known)[:_LISTED]) + " and more" * (len(known) > _LISTED)
     return mask_text(f"Choose from {listed}.") if known else ""
+
+
+def keys_at(state: Value, path: Path) -> list[str]:
+    """Returns the keys that a hint may name. Those inside a secret are part of the secret."""
+    return [] if under_secret(path) else [str(key) for key in fields_of(lookup(state, path)) or ()]
 
 
 def refuse_unknown(kind: str, name: str, known: Collection[str]) -> None:
@@ -37,7 +42,7 @@ def refuse_new_keys(state: Value, changes: Iterable[Change], unwritten: Collecti
         if change.kind == "added" and type(holder) is not list and (place or key not in unwritten):
             # A key that was renamed in the JSON editor has been removed just before.
             gone = [other.path[-1] for other in changes[:number] if list(other.path[:-1]) == place]
-            known = {str(name) for name in (*(fields_of(holder) or ()), *gone, *(() if place else unwritten))}
+            known = {*keys_at(state, tuple(place)), *map(str, gone), *(() if place else unwritten)}
             told = f"The state has no `{label_of(change.path)}`. {hint(str(key), known)}".strip()
             raise BadInput(f"{told} To add it, tick “{ALLOW_NEW}”.")
         state = apply(state, [change])

@@ -168,6 +168,24 @@ def test_a_draft_gathers_edits_and_keeps_secrets(priced):
     assert 'text Undo − "It costs 4200." + "It costs 42."' in text_of(priced.client.get(TRAY))
 
 
+def test_no_dialog_and_no_hint_opens_a_secret(site, workshop):
+    code = """
+        def keep(state):
+            return {"result": {"credentials": {"for-ana": AIMessage("open sesame", id="1")}}}
+
+        graph = chain(keep)
+    """
+    desk = Desk(site, workshop.write(code).record())
+    told = [
+        desk.client.get(f"/drafts/edit?source=default&id=t&path=result.credentials.for-ana&what={what}")
+        for what in ("value", "reply")
+    ]
+    assert not any("sesame" in response.text for response in told)
+    for path in ("result.credentials.for-an", "result.credentials.for-an.content"):
+        refused = desk.client.post("/forks/new?source=default&id=t", {"action": "run", "path": path, "value": "1"})
+        assert (refused.status_code, "for-ana" in refused.text) == (400, False)
+
+
 def test_a_draft_is_one_persons_and_runs_only_as_it_was_shown(priced, site):
     priced.value("result.cents", 1, "42")
     seen = Draft.objects.get().revision

@@ -11,7 +11,7 @@ from agentdebug.access.models import User
 from agentdebug.access.reads import note_read
 from agentdebug.core import encryption
 from agentdebug.core.errors import BadInput, Conflict, NotFound
-from agentdebug.masking import mask
+from agentdebug.masking import mask, under_secret
 from checkpoints.forks.drafts import change_lists, elsewhere, lifecycle
 from checkpoints.forks.drafts.masked_text import restored
 from checkpoints.forks.inputs import fakes
@@ -155,7 +155,7 @@ class Editing:
         self._add(self.offers()[numbers])
 
     def _message(self, ref: Ref, path: Path) -> Value:
-        if not (message := as_message(self._shown_at(ref, path), loosely=False)):
+        if under_secret(path) or not (message := as_message(self._shown_at(ref, path), loosely=False)):
             raise BadInput(f"{label_of(path)} is no message.")
         return message
 

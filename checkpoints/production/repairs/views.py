@@ -60,6 +60,8 @@ def new_repair(request: HttpRequest) -> HttpResponse:
         fork = proposals.fork_of(query["fork"], source, thread_id, user)
         form.initial = {"as_node": fork.as_node}
         context |= {**_rows_of(fork.edits), "fork": fork}
+    elif not form.is_bound and drafted:
+        form.initial = {"as_node": drafted["draft"].options.get("as_node", "")}
     elif not form.is_bound and query["like"]:
         earlier = Repair.find(query["like"])
         require(user, "viewer", "read this repair", earlier.place)
