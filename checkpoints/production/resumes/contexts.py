@@ -92,13 +92,15 @@ def secrets_given(store_identity: str, thread_id: str) -> frozenset[str]:
     if not store_identity:
         contexts = Fork.objects.filter(pk=escaped(thread_id)).values_list("context", flat=True)
         return frozenset(secrets_in(list(contexts)))
-    of_resumes, configured = _recent_secrets(int(time.monotonic()))
+    # A resume can be proposed, approved and fail within one second.
+    newest = Resume.objects.order_by("-pk").values_list("pk", flat=True).first()
+    of_resumes, configured = _recent_secrets(int(time.monotonic()), newest)
     return configured.union(of_resumes.get((key_of(store_identity), thread_id), ()))
 
 
 @lru_cache(maxsize=1)
-def _recent_secrets(second: int) -> tuple[_ByThread, frozenset[str]]:
-    """Returns the secrets of resumes and those of the config. The index asks for every thread, so they last 1 s."""
+def _recent_secrets(second: int, newest_resume: int | None) -> tuple[_ByThread, frozenset[str]]:
+    """Returns the secrets of resumes and of the config. The arguments are only the key of the cache."""
     configured: set[str] = set()
     for source in config.sources().values():
         for options in (source.production, source.sandbox):
