@@ -9,6 +9,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
+from itertools import chain, islice
 from pathlib import Path
 from typing import IO, Any, overload
 
@@ -263,12 +264,18 @@ def run_series(
     series: jobs.SeriesJob | None = None,
 ) -> None:
     """Runs contained jobs in one process, and hands each result or refusal to the function that came with its job."""
-    waiting: list[tuple[jobs.JobInSeries, Callable[[Any], None]]] = []
+    waiting: list[tuple[jobs.JobInSeries, Callable[[Any], None]]] = list(islice(entries, 1))
+    if not waiting:
+        return
+    job: jobs.SeriesJob = {**series} if series else {"mode": "series"}
+    job["layout"], begun = waiting[0][0]["layout"], False
 
     def exchange(message: messages.ForkMessage | messages.NextMessage) -> messages.LiveReply | jobs.JobInSeries | None:
+        nonlocal begun
         if message["type"] != "next":
             return on_message(message) if on_message else None
-        if waiting and message["result"] is None:  # the process was started over for this job
+        begun = True
+        if waiting and message["result"] is None:  # this is the first job, or the process was started over for it
             return waiting[0][0]
         if waiting:
             waiting.pop()[1](message["result"])
@@ -282,14 +289,14 @@ def run_series(
             raise HandBack
         return False
 
-    series = series or {"mode": "series"}
     while True:
+        begun = False
         try:
-            run_job(series, source, project, claim, exchange, stop=leave_if_draining)
+            run_job(job, source, project, claim, exchange, stop=leave_if_draining)
             return
         except RunnerRefused as refusal:
-            if not waiting:  # no job can be run
-                for _, keep in entries:
+            if not (begun and waiting):  # no job can be run
+                for _, keep in chain(waiting, entries):
                     keep(Refused(refusal=str(refusal), cannot_load=True))
                 return
             waiting.pop()[1](Refused(refusal=str(refusal)))  # that job took the process with it

@@ -9,13 +9,14 @@ import socket
 import sys
 from contextlib import suppress
 
-from .jobs import main
+from .jobs import main, runtimes
 from .protocol.orders import Order, OrderReply
 
 # Imported outside the sandbox, so only libraries that are known to do nothing as they load.
 LIBRARIES = {
     *("langgraph", "langchain", "langchain_core", "langchain_openai", "langchain_anthropic", "langsmith", "deepagents"),
     *("openai", "anthropic", "pydantic", "httpx", "httpx2", "httpcore", "httpcore2", "requests", "psycopg"),
+    *("temporalio", "nexusrpc"),
 }
 
 
@@ -24,7 +25,7 @@ def serve(descriptor: int) -> None:
     control = socket.socket(fileno=descriptor)
     installed, children = _installed(), set()
     with suppress(Exception):  # each job says what is missing
-        main.import_jobs()
+        runtimes.load("whole")
     gc.freeze()
     while (received := _receive(control)) is not None:
         order, descriptors = received

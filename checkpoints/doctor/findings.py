@@ -65,6 +65,7 @@ TITLES = {
     "missing-ancestors": "Missing history",
     "subgraph-restarted": "Subgraph restarted",
     "missing-node": "Missing node",
+    "code-misfit": "Code does not fit",
     "missing-key": "Missing key",
     "missing-class": "Missing class",
     "schema": "Invalid state",

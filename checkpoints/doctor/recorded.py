@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from checkpoints.doctor.case import Case
+from checkpoints.doctor.code import against_code
 from checkpoints.doctor.effects import open_calls
 from checkpoints.doctor.findings import Finding
 from checkpoints.history.remarks import RowsWithRemarks
@@ -52,4 +53,4 @@ def remarks(case: Case) -> Iterator[Finding]:
     yield from (finding for finding in open_calls(case) if finding.evidence[0] not in told)
 
 
-CHECKS = [remarks, failures]
+CHECKS = [against_code, remarks, failures]

@@ -22,6 +22,7 @@ class Comparison:
 
     def __init__(self, ours: Reader, fork_id: str, theirs: Reader, thread_id: str, copied: Copied) -> None:
         self.ours, self.theirs, self._replaced = ours, theirs, copied["replaced"]
+        ours.states.derived = theirs.states.derived = None  # those keys follow from the others
         self._fork_id, self._thread_id = fork_id, thread_id
         self.fork = self._own_steps("", copied["sequel"][0][1])
         refs = [Ref(thread_id, "", id_) for _, id_ in copied["sequel"]]

@@ -15,6 +15,7 @@ from checkpoints.sources.base.protocols import Capabilities
 from checkpoints.threads.registry import source_of, store_named
 
 _PATHS_NAMED = 20
+_NOT_PRODUCTION = "A fork is not production."
 
 
 def written_rows(fork: Fork) -> StoredRows | None:
@@ -55,7 +56,7 @@ class Sandbox:
         no_fork: str | None = f"Its source, {self.fork.source}, is not configured."
         if self.fork.source in config.sources():
             no_fork = store_named(self.fork.source).capabilities.fork
-        self.capabilities = Capabilities(fork=no_fork, repair="A fork is not production.")
+        self.capabilities = Capabilities(fork=no_fork, repair=_NOT_PRODUCTION, resume=_NOT_PRODUCTION)
 
     @contextmanager
     def read(self) -> Iterator[Reader]:
@@ -64,7 +65,9 @@ class Sandbox:
 
     def reader_of(self, rows: StoredRows) -> Reader:
         fork = self.fork
-        return reader_of(fork.pk, fork.layout, rows, config.sources().get(fork.source), fork.graph)
+        notes = {fork.checkpoint_id: {EDITED: [edit["path"] for edit in fork.edits[-_PATHS_NAMED:]]}}
+        source = config.sources().get(fork.source)
+        return reader_of(fork.pk, fork.layout, rows, source, fork.graph, notes if fork.edits else None)
 
 
 @contextmanager

@@ -1,6 +1,6 @@
 """Reads the state at a checkpoint, and what changed between two checkpoints."""
 
-from collections.abc import Callable, Collection, Container, Sequence
+from collections.abc import Callable, Collection, Container, Iterable, Sequence
 
 from msgspec import Struct
 
@@ -13,6 +13,7 @@ from checkpoints.history.storage.decoder import MAX_VALUE_BYTES, Decoder
 from checkpoints.history.storage.rows import NOT_LOADED, Blob, Body, Header, Ref, Rows
 from checkpoints.history.values import Value, mapping
 
+VARIABLES = "variables"  # the key that is derived for a Temporal workflow
 _WHOLE_STATE = ("__root__", "__end__")  # a state that is no dict; the functional API's result
 _WALK = 100
 
@@ -66,6 +67,7 @@ class States:
         self._rows = rows
         self._decoder = decoder
         self.reducers: Callable[[Ref, str], Blob | None] | None = None  # a DeltaChannel's value, from the agent's code
+        self.derived: Callable[[Ref], dict[str, Blob]] | None = None  # keys that no row holds, from the agent's code
         self._trails: dict[str, dict[Ref, Trail]] = {}
         self._headers: dict[Ref, Header] = {}
         self._delta_channels: dict[Ref, set[str]] = {}
@@ -78,6 +80,7 @@ class States:
         self, bodies: Sequence[Body], only: Collection[str] | None = None, max_bytes: int = MAX_VALUE_BYTES
     ) -> list[State]:
         """Returns the state of each body, and loads the channels that the bodies lack."""
+        self._derive(bodies if only is None or VARIABLES in only else ())
         wanted = [[c for c in self._channels(body) if only is None or c in only] for body in bodies]
         self._rows.fill([(body, c) for body, names in zip(bodies, wanted, strict=True) for c in names], max_bytes)
         return [self._state(body, names, max_bytes) for body, names in zip(bodies, wanted, strict=True)]
@@ -89,6 +92,7 @@ class States:
         are never fetched.
         """
         bodies = {body.ref: body for body in self._rows.bodies([new] if old is None else [old, new])}
+        self._derive(bodies.values())
         left, right = bodies.get(old or Ref("", "", "")) or Body(new), bodies[new]
         if left.unreadable or right.unreadable:
             before, after = (state.values for state in self.of([left, right], None, max_bytes))
@@ -104,6 +108,10 @@ class States:
         for channel in suspects:
             self._compare(left, right, channel, result, max_bytes)
         return result
+
+    def _derive(self, bodies: Iterable[Body]) -> None:
+        for body in bodies:
+            body.cells |= self.derived(body.ref) if self.derived else {}
 
     def _compare(self, left: Body, right: Body, channel: str, result: Difference, max_bytes: int) -> None:
         old, new = left.cells.get(channel), right.cells.get(channel)

@@ -32,7 +32,7 @@ def with_ancestors(reader: Reader, header: Header, wanted: int = 0) -> list[Ref]
     ref = header.ref
     ids = lineage.ancestry(reader.rows.links(ref.thread_id, ref.ns), ref.id)
     if not any(map(delta_channels, reader.rows.window(*ref, 10))):
-        size = sum(reader.states.at(ref, max_bytes=0).sizes.values())
+        size = sum(reader.stored_states.at(ref, max_bytes=0).sizes.values())
         ids = ids[: max(2, min(wanted, _ANCESTOR_BYTES // (size + 1)))]
     return [ref._replace(id=id_) for id_ in ids]
 

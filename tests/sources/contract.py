@@ -13,8 +13,10 @@ from agentdebug.cli import lists, threads
 from agentdebug.core.addresses import PathAddress
 from agentdebug.core.errors import NotFound
 from checkpoints.history import lineage
+from checkpoints.history.storage.decoder import Decoder
 from checkpoints.history.storage.rows import Ref
 from checkpoints.history.values import same
+from checkpoints.sources.layouts import rows_from
 from checkpoints.threads.index.changes import changed_threads
 from checkpoints.threads.index.heads import index_of
 from tests.support.site import text_of
@@ -78,7 +80,8 @@ class Contract:
                     assert [body.ref for body in rows.bodies(refs)] == refs
                     assert rows.window(thread_id, ns, ids[size // 2], 2) == headers[size // 2 :][:2]
                     assert rows.ids_after(refs[-1], 2) == ids[::-1][1:3]
-                    assert {row.id for row in rows.stored(refs).checkpoints} == set(ids)
+                    copy = rows_from(thread_id, rows.layout, rows.stored(refs), Decoder())
+                    assert copy.links(thread_id, ns) == links
 
     def test_the_rows_that_it_hands_out_are_copies(self, sample):
         def stored():

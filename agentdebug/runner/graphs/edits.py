@@ -5,6 +5,7 @@ from typing import Any
 
 from langgraph.types import Command, StateUpdate
 
+from ..common.tracebacks import reason_of
 from ..errors import Refusal
 from ..protocol.rows import Edit, JsonObject
 from . import sends
@@ -173,10 +174,3 @@ def _snapshot(value: Any) -> Any:
     from langgraph.checkpoint.serde.types import _DeltaSnapshot  # as old as DeltaChannel itself
 
     return _DeltaSnapshot(value)
-
-
-def reason_of(error: Exception) -> str:
-    """Describes an error without the offending values, which pydantic would print."""
-    if hasattr(error, "errors"):
-        return "; ".join(f"{'.'.join(map(str, item['loc']))}: {item['msg']}" for item in error.errors()) + "."
-    return f"{type(error).__name__}: {error}."

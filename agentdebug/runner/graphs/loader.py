@@ -13,16 +13,15 @@ from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.graph import StateGraph
 from langgraph.pregel import Pregel
 
+from ..common import failures, references
 from ..errors import CannotLoad, Refusal, StartOver
 from ..protocol import received
 from ..protocol.jobs import Graphs
-from ..protocol.results import Retry
 from ..sandbox import scopes
 from ..stand_ins import listed_tools
 from ..stand_ins.backends import Saver, Store
 from ..stand_ins.clock import Clock
 from ..stand_ins.listed_tools import catalogue
-from . import failures, references
 from .choice import Choice, best_of
 from .code import Reach
 from .structure import allow_unsaved_subgraphs, context_schema, is_async_only, node_bodies, tools_of
@@ -170,7 +169,7 @@ class Agent:
         """Asks for a new process, if one that is set up a little differently may get further."""
         if not self._contained:
             return
-        ask_for_secrets(self._job, error)
+        failures.ask_for_secrets(self._job, error)
         over_http = type(error).__module__.startswith(("urllib", "requests", "httpx"))
         if isinstance(error, KeyError) and catalogue.listed is not None and catalogue.form is None:
             if isinstance(name := error.args[0], str) and name not in catalogue.called:
@@ -226,12 +225,6 @@ class Agent:
         from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 
         return EncryptedSerializer.from_pycryptodome_aes(serde, key=self._job["aes_key"].encode())
-
-
-def ask_for_secrets(job: Retry, error: BaseException) -> None:
-    """Starts the job over with placeholders, if the error came of a secret that the project cannot do without."""
-    if missing := failures.missing_secrets(error):
-        raise StartOver({"placeholders": [*job.get("placeholders", ()), *missing]})
 
 
 @contextmanager

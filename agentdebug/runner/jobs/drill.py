@@ -10,6 +10,7 @@ from langchain_core.tools import BaseTool
 from langgraph.store.memory import InMemoryStore
 from langgraph.types import Command
 
+from ..common.tracebacks import own_traceback
 from ..errors import Refusal
 from ..graphs.loader import Agent
 from ..graphs.objects import revive
@@ -20,7 +21,6 @@ from ..protocol.messages import ModelRequest, ModelResponse
 from ..protocol.results import DrillResult
 from ..replay.answers import model_clients
 from ..replay.answers.fakes import tool_result
-from ..replay.comparison.findings import own_traceback
 from ..wire import Wire
 from .reconcile import guards
 

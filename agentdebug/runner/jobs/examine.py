@@ -8,8 +8,8 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model
 
+from ..common.references import attribute
 from ..graphs.loader import Agent
-from ..graphs.references import attribute
 from ..graphs.saver import RowSaver
 from ..graphs.structure import unvalidated
 from ..protocol import received

@@ -8,9 +8,10 @@ from langgraph.errors import GraphRecursionError
 from langgraph.types import Command
 from pydantic import ValidationError
 
+from ..common.tracebacks import own_traceback, reason_of
 from ..errors import Refusal
 from ..graphs.code import reach_of
-from ..graphs.edits import Editor, reason_of
+from ..graphs.edits import Editor
 from ..graphs.loader import Agent
 from ..graphs.objects import revive
 from ..protocol import received
@@ -154,7 +155,7 @@ def _run(thread: Thread, experiment: Experiment, lessons: Lessons, job: received
         elif turns and (turns[0][0] == thread.last_seen() or (job.get("any_wording") and not (error or head.next))):
             value = thread.saver.load(job["turns"][turns.pop(0)[1]])
         elif error:
-            trace = findings.own_traceback(error)
+            trace = own_traceback(error)
             return {"outcome": "failed", "asks": [], "error": _why(error, job), "traceback": trace}
         elif stopped:
             return {"outcome": "paused", "asks": []}

@@ -5,8 +5,8 @@ import sys
 from types import ModuleType
 from typing import Any
 
+from ..common.references import attribute, event_loop
 from ..errors import Refusal
-from ..graphs.references import attribute, event_loop
 from ..protocol import received
 from ..protocol.results import JudgeResult
 from .examine import States, complaint

@@ -3,15 +3,15 @@
 import os
 import sys
 import tempfile
-from collections.abc import Callable, Collection
-from importlib import metadata
+from collections.abc import Collection
+from typing import cast
 
-from ..errors import CannotLoad, StartOver
+from ..errors import StartOver
 from ..protocol import received
-from ..protocol.results import Again, Level, Refused, Result
+from ..protocol.results import Again, Level, Refused, Result, ResultInSeries, SeriesResult
 from ..sandbox import containment, origins
 from ..wire import Wire
-from . import priority
+from . import priority, runtimes
 from .refusals import refusal_for
 
 
@@ -44,47 +44,29 @@ def _perform(job: received.Job, wire: Wire) -> Result:
         priority.lower()
     origins.set_roots(job["root"], *job["paths"])
     # The lock must come before any thread starts, and before the project is imported or a checkpoint is decoded.
-    level = job["level"] = _contain(job, wire) if "containment" in job else None
+    level = job["level"] = _lock(job) if "containment" in job else None
+    runtime = runtimes.load(job.get("layout", ""))
+    if level:
+        runtime.contain(job, level, wire)
     wire.listen()
-    result = import_jobs()(job, wire)
+    result = _series(job, runtime, wire) if job["mode"] == "series" else runtime.perform(job, wire)
     result["containment"] = level
     return result
 
 
-def _contain(job: received.Job, wire: Wire) -> Level:
-    """Locks this process, starts the base's process if there is a base, and puts the stand-ins in place in both."""
+def _lock(job: received.Job) -> Level:
     base = job.get("base") if job["mode"] == "fork" or job["mode"] == "series" else None
     level = containment.lock(job["containment"], [*job["paths"], *filter(None, [base and base.get("root")])])
     os.environ.update(dict.fromkeys(job.get("placeholders", ()), "unused"))
-    import_jobs()
-    from ..replay.base_process import BaseProcess
-    from ..replay.patches import interceptor
-    from ..stand_ins import backends, chance, clock, embeddings, listed_tools, tokens
-
-    def prepare() -> None:
-        containment.install_hooks(job["containment"], level)
-        for module in (backends, clock, chance, tokens, embeddings, listed_tools):
-            module.install()
-        if base:
-            interceptor()
-
-    if base and base.get("folder"):
-        BaseProcess(base, job["root"], wire, prepare)
-    prepare()
     return level
 
 
-def import_jobs() -> Callable[[received.Job, Wire], Result]:
-    """Imports LangGraph and the code of every job, and returns the function that performs a job."""
-    try:
-        from .dispatch import perform
-    except ImportError as error:
-        found = next((found.version for found in metadata.distributions(name="langgraph")), "")
-        if found.startswith(tuple(f"0.{minor}." for minor in range(6))):
-            raise CannotLoad(
-                f"The project has LangGraph {found}. Running its code needs 0.6 or later, so upgrade LangGraph there."
-            ) from None
-        raise CannotLoad(
-            f"{sys.executable} cannot import a recent LangGraph ({error}). Name the agent's interpreter with --python."
-        ) from None
-    return perform
+def _series(series: received.Series, runtime: runtimes.Runtime, wire: Wire) -> SeriesResult:
+    """Performs job after job in this process, so that the project is imported once."""
+    result: ResultInSeries | None = None
+    while job := wire.next_job(series, result):
+        try:
+            result = cast(ResultInSeries, runtime.perform(job, wire))
+        except Exception as error:
+            result = refusal_for(error)
+    return {}

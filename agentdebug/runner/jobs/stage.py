@@ -8,11 +8,12 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from ..common.references import attribute
+from ..common.tracebacks import reason_of
 from ..errors import Refusal
-from ..graphs.edits import NULL_TASK, REMOVED, Editor, reason_of, without_counters
+from ..graphs.edits import NULL_TASK, REMOVED, Editor, without_counters
 from ..graphs.loader import Agent
 from ..graphs.ownership import must_be_the_threads_own
-from ..graphs.references import attribute
 from ..graphs.saver import RowSaver, no_rows
 from ..graphs.task_calls import Call, calls_in
 from ..protocol import received

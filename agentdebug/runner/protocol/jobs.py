@@ -10,7 +10,8 @@ from .rows import Edit, JsonObject, MemoryRow, Rows, TaskRow, Turn, Update
 if TYPE_CHECKING:
     from typing import NotRequired
 
-Layout = Literal["whole", "split"]
+Layout = Literal["whole", "split", "crewai", "temporal"]
+"""How a thread is stored in rows, which also tells its framework. The first two are LangGraph's."""
 LiveMode = Literal["", "fallback", "always"]
 Ability = Literal["lookup", "compensate"]
 CodeDigests = dict[str, JsonObject]
@@ -194,6 +195,7 @@ class ThreadCopy(StoredThread):
     began: float  # when the run began that wrote the fork's first checkpoint
     commit: str
     sequel: Sequence[tuple[int | None, str]]  # the number and the id of each checkpoint from the fork's start on
+    record: NotRequired[Rows]  # of a framework that keeps a log: what came next, in place of the three lists above
     own_fakes: NotRequired[list[str]]  # the fakes that must name a tool of this graph
     any_wording: NotRequired[bool]  # the later turns are given whatever the agent has said
 
@@ -247,6 +249,7 @@ class SeriesJob(TypedDict):
     """Asks for one process that takes job after job, so that the project is imported once."""
 
     mode: Literal["series"]
+    layout: NotRequired[Layout]  # the launcher takes it from the first job
     base: NotRequired[BaseCode]
     imported_at: NotRequired[float | None]
 

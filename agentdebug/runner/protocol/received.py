@@ -98,4 +98,5 @@ class Series(jobs.SeriesJob, Setup, _Notes):
 
 
 JobInSeries = Fork | Examine
-Job = Fork | Examine | Judge | Rebuild | Stage | Check | Resume | Reconcile | Drill | Series
+SingleJob = Fork | Examine | Judge | Rebuild | Stage | Check | Resume | Reconcile | Drill
+Job = SingleJob | Series

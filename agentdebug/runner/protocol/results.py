@@ -109,6 +109,8 @@ class GraphFit(Ending):
     pauses: Pauses
     missing_inside: list[list[str]]
     missing_classes: list[Sequence[str]]
+    # A framework that keeps a log says here why the thread cannot go on, or "" if it can. Its nodes are not compared.
+    misfit: NotRequired[str]
 
 
 class SchemaError(TypedDict):

@@ -5,8 +5,9 @@ from typing import Any
 
 from langgraph.errors import GraphBubbleUp, GraphInterrupt
 
+from ..common.failures import ask_for_secrets
 from ..graphs.code import Fingerprints
-from ..graphs.loader import Agent, ask_for_secrets
+from ..graphs.loader import Agent
 from ..protocol import received
 from ..protocol.messages import ModelRequest, ModelResponse
 from .answers import recorded_answers, tool_code

@@ -7,6 +7,7 @@ from langchain_core.runnables import RunnableLambda, RunnableSequence
 from langgraph.errors import GraphBubbleUp, GraphInterrupt
 from langgraph.types import Command
 
+from ..common.tracebacks import own_traceback
 from ..graphs.code import routes
 from ..graphs.loader import Agent
 from ..graphs.objects import revive
@@ -203,7 +204,7 @@ class Experiment(Pass):
         }
         detail = {} if self.job["replay"] else {
             "requests": [call.exact for call in attempt.made if call.kind == "model"],
-            "traceback": findings.own_traceback(error) if error and attempt.own_error else "",
+            "traceback": own_traceback(error) if error and attempt.own_error else "",
             "output": "".join(attempt.printed),
         }  # fmt: skip
         content = findings.for_server(detail) if any(detail.values()) else None

@@ -29,6 +29,8 @@ from checkpoints.history.paths import parse_path
 from checkpoints.history.storage.decoder import Decoder
 from checkpoints.history.storage.rows import Blob, StoredRows
 from checkpoints.history.values import Value
+from checkpoints.sources.layouts import LOG_LAYOUTS
+from checkpoints.threads import runner_input
 from checkpoints.threads.registry import source_of
 
 _CHOICES = ("as_node", "follow", "fakes", "replies", "answers", "interrupt_answers")
@@ -40,8 +42,10 @@ def suggested(fork: Fork) -> dict[str, Any]:
         return {"outcome": "no_error", "values": {}}
     start, copied, _ = _material(fork)
     first = Sandbox(fork.pk).reader_of(start)
+    first.states.derived = None
     before = first.states.at(first.head(fork.pk).header.ref).channels
     with Sandbox(fork.pk).read() as reader:
+        reader.states.derived = None  # a refactoring may rename those
         after = reader.states.at(reader.head(fork.pk).header.ref).known
     recorded = [reader.decoder.value(stored_rows.unpacked(row)) for row in stored_rows.recorded_rows(copied)]
     known = json.dumps([before, recorded, fork.edits, fork.fakes, fork.replies, fork.answers])
@@ -83,7 +87,11 @@ def _archive(fork: Fork, outcome: str, values: Mapping[str, Value], by: User) ->
         raise BadInput(f"The outcome must be one of: {', '.join(OUTCOMES)}.")
     for path in values:
         parse_path(path)
-    stored_rows.rewrite(start, copied, _masked)
+    if layout := LOG_LAYOUTS.get(fork.layout):
+        start, record = (layout.masked(rows, scrub) for rows in (start, msgspec.convert(copied["record"], StoredRows)))
+        copied["record"] = runner_input.to_send(record)
+    else:
+        stored_rows.rewrite(start, copied, _masked)
     for row in start.checkpoints:
         row.metadata = json.dumps(scrub(json.loads(row.metadata)))
     with Sandbox(fork.pk).read() as reader:

@@ -1,7 +1,8 @@
 """Builds the job that tells the runner what to do with a copy of a thread."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NotRequired, TypedDict, Unpack, cast
+from itertools import takewhile
+from typing import Any, NotRequired, TypedDict, Unpack
 
 import msgspec
 
@@ -12,12 +13,16 @@ from agentdebug.runner.protocol.jobs import ForkJob, LiveMode, ThreadCopy, Writt
 from agentdebug.runner.protocol.messages import ForkMessage, StepReport
 from agentdebug.runner.protocol.rows import Edit, JsonObject, MemoryRow
 from checkpoints.forks.inputs import bases, snapshots, stored_rows
+from checkpoints.history import lineage
+from checkpoints.history.diffs import Change
 from checkpoints.history.due_tasks import UNNAMED
 from checkpoints.history.reader import Reader
+from checkpoints.history.steps import Step
 from checkpoints.history.storage.decoder import MAX_VALUE_BYTES, Decoder, read_metadata
 from checkpoints.history.storage.ids import time_of
-from checkpoints.history.storage.rows import Header, Layout, StoredRows
-from checkpoints.sources.base.in_memory import MemoryRows
+from checkpoints.history.storage.rows import Header, StoredRows
+from checkpoints.sources.base.logs import Log, log_of
+from checkpoints.sources.layouts import rows_from
 from checkpoints.threads import reducers, runner_input
 
 
@@ -49,34 +54,28 @@ class Choices(TypedDict, total=False):
 
 
 def copy_of(
-    reader: Reader, header: Header, origin_id: str, *, whole: bool = False, path: Sequence[Header] = ()
+    reader: Reader,
+    header: Header,
+    origin_id: str,
+    *,
+    whole: bool = False,
+    path: Sequence[Header] = (),
+    edits: Sequence[Change] = (),
 ) -> tuple[StoredRows, Copied]:
     """Returns the rows to start from, and all else that is taken from the source. Neither holds a real operation id.
 
     The recording is of the `path` if one is given, and otherwise of what followed: `whole`, or the nearer part.
     """
-    head = reader.head(header.ref.thread_id)
+    if log := log_of(reader.rows, header.ref.thread_id):
+        return _copy_of_log(reader, log, origin_id, path or snapshots.sequel(reader, header.ref, whole=whole), edits)
     levels = snapshots.levels_of(reader, header)
     start, path = snapshots.start_rows(reader, levels), path or snapshots.sequel(reader, levels[0].ref, whole=whole)
     sequel = reader.steps(path, MAX_VALUE_BYTES, as_planned=True)
-    thread = runner_input.described(reader, head, start)
     job: Copied = {
-        "thread_id": thread["thread_id"],
-        "thread": {**thread["thread"], "id": origin_id},
-        "graph_hint": thread["graph_hint"],
-        "layout": thread["layout"],
-        "rows": None,
-        "inherited": thread["inherited"],
-        "encrypted": thread["encrypted"],
-        "pickled": thread["pickled"],
-        "due": [name for name in sequel[0].next if name != UNNAMED],
+        **_facts(reader, levels[0], origin_id, start, sequel),
         "recording": snapshots.recording(reader, sequel, levels),
         "turns": snapshots.turns(reader, sequel),
         "updates": snapshots.updates(sequel),
-        "times": snapshots.times(sequel),
-        "began": snapshots.turn_began(reader, levels[0]),
-        "commit": bases.commit_in(levels[0].metadata),
-        "sequel": [(item.header.step, item.id) for item in sequel],
     }
     written = (
         {stored_rows.channel_of(row): reader.decoder.value(stored_rows.unpacked(row))}
@@ -86,6 +85,42 @@ def copy_of(
     if replaced := stored_rows.stand_ins([*states, *written]):
         stored_rows.rewrite(start, job, stored_rows.replacing(replaced, reader.decoder))
     return start, {**job, "replaced": replaced}
+
+
+def _copy_of_log(
+    reader: Reader, log: Log, origin_id: str, path: Sequence[Header], edits: Sequence[Change]
+) -> tuple[StoredRows, Copied]:
+    """Copies one run of a framework that keeps a log. The log may move the start away from the first of the `path`."""
+    first = path[0].ref
+    run = [path[0], *takewhile(lambda header: header.source != "input", path[1:])]
+    start = log.start(first.id, run[-1].ref.id, edits)
+    ids = lineage.ancestry(reader.rows.links(first.thread_id, ""), run[-1].ref.id)
+    run = reader.rows.headers([first._replace(id=id_) for id_ in ids[ids.index(start.moment_id) :: -1]])
+    facts = _facts(reader, run[0], origin_id, start.rows, reader.steps(run))
+    return start.rows, {**facts, "record": runner_input.to_send(start.record), "replaced": {}}
+
+
+def _facts(reader: Reader, root: Header, origin_id: str, start: StoredRows, sequel: Sequence[Step]) -> Copied:
+    """Returns what a copy has whatever its framework, with an empty recording."""
+    thread = runner_input.described(reader, reader.head(root.ref.thread_id), start)
+    return {
+        "thread_id": thread["thread_id"],
+        "thread": {**thread["thread"], "id": origin_id},
+        "graph_hint": thread["graph_hint"],
+        "layout": thread["layout"],
+        "rows": None,
+        "inherited": thread["inherited"],
+        "encrypted": thread["encrypted"],
+        "pickled": thread["pickled"],
+        "due": [name for name in sequel[0].next if name != UNNAMED],
+        "recording": [],
+        "turns": [],
+        "updates": [],
+        "times": snapshots.times(sequel),
+        "began": snapshots.turn_began(reader, root),
+        "commit": bases.commit_in(root.metadata),
+        "sequel": [(item.header.step, item.id) for item in sequel],
+    }
 
 
 def runnable(
@@ -152,10 +187,20 @@ def _turns(rows: StoredRows) -> int:
     return sum(not row.ns and read_metadata(row.metadata).get("source") == "input" for row in rows.checkpoints)
 
 
-def reader_of(fork_id: str, layout: str, rows: StoredRows, source: SourceConfig | None, graph: str) -> Reader:
+def reader_of(
+    fork_id: str,
+    layout: str,
+    rows: StoredRows,
+    source: SourceConfig | None,
+    graph: str,
+    notes: Mapping[str, JsonObject] | None = None,
+) -> Reader:
     """Returns a reader of a fork's rows. `source` and `graph` name the code that ran, if it is still configured."""
     decoder = Decoder(aes_key())
-    reader = Reader(MemoryRows(fork_id, cast(Layout, layout), rows, decoder), decoder)
+    reader = Reader(rows_from(fork_id, layout, rows, decoder, notes), decoder)
+    if log := log_of(reader.rows, fork_id):
+        reader.states.derived = lambda ref: log.derived(ref.id)
+        return reader
     return reducers.with_reducers(reader, source, graph) if source else reader
 
 

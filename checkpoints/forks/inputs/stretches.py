@@ -6,6 +6,7 @@ from typing import NamedTuple
 from checkpoints.history import lineage
 from checkpoints.history.reader import Reader
 from checkpoints.history.storage.rows import Header
+from checkpoints.sources.base.logs import log_of
 
 
 class Stretches(NamedTuple):
@@ -20,17 +21,18 @@ def stretches_of(reader: Reader, thread_id: str) -> Stretches:
     found, gap = [[headers[0]]], ""
     if headers[0].source == "loop":
         gap = f"Its steps before step {headers[0].step} are not stored."
+    is_log = log_of(reader.rows, thread_id) is not None
     for before, step in pairwise(reader.steps(headers)):
         parent, header = before.header, step.header
         # A run that saves only as it ends leaves no results, even of a step that lies between two checkpoints.
-        has_results = header.source != "loop" or any(task.output for task in before.tasks)
+        has_results = is_log or header.source != "loop" or any(task.output for task in before.tasks)
         edited, follows = (
             header.source in ("update", "fork"),
             (header.step or 0) - (parent.step or 0) == 1 and has_results,
         )
         if not (edited or follows):
             gap = gap or f"Its steps between {parent.step} and {header.step} were not saved."
-        if follows and not edited:
+        if follows and not (edited or (is_log and header.source == "input")):  # a log is replayed run by run
             found[-1].append(header)
         else:
             found.append([header])

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
-from typing import Any, cast
+from typing import Any
 
 from msgspec import msgpack
 
@@ -19,10 +19,10 @@ from checkpoints.history.reader import Reader
 from checkpoints.history.states import Difference, is_state
 from checkpoints.history.steps import CALL, Step, Task
 from checkpoints.history.storage.decoder import Decoder, read_metadata
-from checkpoints.history.storage.rows import Blob, Layout, Ref, StoredRows
+from checkpoints.history.storage.rows import Blob, Ref, StoredRows
 from checkpoints.history.values import Value, classes_in, form_of, walk
 from checkpoints.production.models import Repair, Staged
-from checkpoints.sources.base.in_memory import MemoryRows
+from checkpoints.sources.layouts import LOG_LAYOUTS, rows_from
 from checkpoints.threads import edits
 from checkpoints.threads.documents import changes_json
 
@@ -163,7 +163,7 @@ class Preview:
 
 def reader_of(repair: Repair, rows: StoredRows, rebuilt: bytes = b"") -> Reader:
     decoder = Decoder(aes_key())
-    reader = Reader(MemoryRows(repair.thread_id, cast(Layout, repair.layout), rows, decoder), decoder)
+    reader = Reader(rows_from(repair.thread_id, repair.layout, rows, decoder), decoder)
     stored = msgpack.decode(rebuilt, type=list[tuple[Ref, str, str, bytes]]) if rebuilt else []
     values = {(ref, channel): Blob(kind, data) for ref, channel, kind, data in stored}
     reader.states.reducers = lambda ref, channel: values.get((ref, channel))
@@ -213,6 +213,13 @@ def preview_of(repair: Repair) -> Preview | None:
 
 def check(repair: Repair, base: StoredRows, staged: StoredRows, project: Project | None = None) -> None:
     """Raises `BadInput` if the staged rows are not safe for production to load. The agent's code built them."""
+    if repair.layout in LOG_LAYOUTS:
+        _check_log(repair, base, staged)
+    else:
+        _check_checkpoint(repair, base, staged, project)
+
+
+def _check_checkpoint(repair: Repair, base: StoredRows, staged: StoredRows, project: Project | None) -> None:
     places = [(row.ns, row.id, row.parent_id) for row in staged.checkpoints]
     known_blobs = {(row.ns, row.channel, row.version) for row in base.blobs}
     if (
@@ -241,6 +248,17 @@ def check(repair: Repair, base: StoredRows, staged: StoredRows, project: Project
     clear = staged.types - {"empty", *(["json"] if repair.layout == "split" else [])}
     if any("+" in kind for kind in base.types) and not all("+" in kind for kind in clear):
         raise BadInput("The thread is encrypted, and the staged rows are not.")
+
+
+def _check_log(repair: Repair, base: StoredRows, staged: StoredRows) -> None:
+    before, after = (reader_of(repair, rows).rows for rows in (base, base + staged))
+    expected = {**before.links(repair.thread_id, ""), repair.checkpoint_id: repair.parent_id}
+    overwritten = {row.id for row in staged.checkpoints} & {row.id for row in base.checkpoints}
+    if overwritten or after.links(repair.thread_id, "") != expected:
+        raise BadInput("Staging gave other rows than one new checkpoint on the head.")
+    (header,) = after.headers([Ref(repair.thread_id, "", repair.checkpoint_id)])
+    if header.metadata.get("agentdebug_repair") != repair.pk:
+        raise BadInput("The staged checkpoint does not carry this repair's name.")
 
 
 def _defines(project: Project, module: str) -> bool:

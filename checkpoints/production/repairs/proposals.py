@@ -34,6 +34,7 @@ from checkpoints.production.common import interventions, source_writes
 from checkpoints.production.models import Batch, Repair, RepairState
 from checkpoints.production.repairs import policy
 from checkpoints.production.repairs.preview import label_of_task
+from checkpoints.sources.base.logs import log_of, repair_id
 from checkpoints.sources.stores import Store
 from checkpoints.threads import edits
 from ledger import operations
@@ -95,6 +96,7 @@ def propose(
         made = edits.edits_for(
             state, request.values, first=request.changes, insert=request.insert, remove=request.remove
         )
+        checkpoint_id = _id_after(reader, replaced)
         about = {**interventions.as_seen(case), "layout": reader.rows.layout}
     decided = sorted({str(parse_path(path)[0]) for path in request.values})
     overrules = any(write.channel in decided for task in base.tasks for write in task.output)
@@ -115,7 +117,7 @@ def propose(
             ns=base.header.ref.ns,
             inner_head_id=replaced.id if base.header.ref.ns else "",
             rewind_to="" if base.id == replaced.id else base.id,
-            checkpoint_id=id_after(replaced.id),
+            checkpoint_id=checkpoint_id,
             edits=made,
             decided=decided,
             as_node=request.as_node,
@@ -228,7 +230,7 @@ def _replaced(reader: Reader, root: Step, base: Step, as_node: str, send_index: 
             " Choose the step in the run that is under way, or rewind the thread to before the subgraph."
         )
     replaced = reader.head(thread_id, ns) if ns else root
-    if replaced.id >= id_after(replaced.id):
+    if replaced.id >= _id_after(reader, replaced):
         raise Conflict("This thread's checkpoint ids are not LangGraph's own, so a new one would not become its head.")
     runs_again = base.id != replaced.id and was_completed(reader, base.header.ref)
     for task in () if runs_again else base.tasks:
@@ -240,6 +242,10 @@ def _replaced(reader: Reader, root: Step, base: Step, as_node: str, send_index: 
                 f" {label_of_task(task)!r} to skip the rest of it."
             )
     return replaced
+
+
+def _id_after(reader: Reader, step: Step) -> str:
+    return repair_id(step.id) if log_of(reader.rows, step.header.ref.thread_id) else id_after(step.id)
 
 
 def was_completed(reader: Reader, ref: Ref) -> bool:

@@ -25,6 +25,7 @@ from checkpoints.history.subgraphs import Subgraphs
 from checkpoints.production.common import interventions, source_writes
 from checkpoints.production.models import Repair, RepairState, Staged
 from checkpoints.production.repairs import policy, preview, proposals
+from checkpoints.sources.layouts import LOG_LAYOUTS
 from checkpoints.sources.stores import Store
 from checkpoints.threads import runner_input
 
@@ -164,7 +165,8 @@ def _rewound(reader: Reader, repair: Repair) -> list[str]:
 
 
 def _refuse_unsound(repair: Repair, shown: preview.Preview, result: StageResult) -> None:
-    if missing := set(shown.after.next) - set(result["next"]):
+    # The runtime of a log refuses by itself what it could not run.
+    if repair.layout not in LOG_LAYOUTS and (missing := set(shown.after.next) - set(result["next"])):
         raise Conflict(
             f"Today's graph would not run {min(missing)!r}, which is due. Set the state as the node before it."
         )
@@ -180,9 +182,12 @@ def _refuse_unsound(repair: Repair, shown: preview.Preview, result: StageResult)
 def _run(repair: Repair, store: Store, project: Project, rows: StoredRows, graph: str, claim: Claim) -> dict[str, Any]:
     """Runs a copy of the repaired thread with tools and models faked. The result only informs the reviewer."""
     reader = preview.reader_of(repair, rows)
-    _, copied = jobs.copy_of(reader, reader.head(repair.thread_id).header, repair.thread_id)
+    start, copied = jobs.copy_of(reader, reader.head(repair.thread_id).header, repair.thread_id)
     trial, deadline = jobs.Trial(), time.monotonic() + _RUN_SECONDS
-    job = jobs.runnable({**copied, "recording": []}, rows, store.config, trial.ID, rows=rows, graph=graph)
+    if "record" in copied:
+        job = jobs.runnable(copied, start, store.config, trial.ID, graph=graph)
+    else:
+        job = jobs.runnable({**copied, "recording": []}, rows, store.config, trial.ID, rows=rows, graph=graph)
     try:
         result = run_job(
             job, store.config, project, claim, trial.keep, stop=lambda: time.monotonic() > deadline, grace=0

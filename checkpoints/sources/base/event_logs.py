@@ -23,6 +23,7 @@ from checkpoints.sources.base.adapter import Adapter
 from checkpoints.sources.base.event_rows import ChronicleRows, UnreadableRows
 from checkpoints.sources.base.in_memory import MemoryRows
 from checkpoints.sources.base.json_states import Moment, Transcripts, Work
+from checkpoints.sources.base.logs import Log, moment_id, time_in
 from checkpoints.sources.base.protocols import Capabilities
 from ledger.recorded import Recorded, operation_id
 
@@ -60,6 +61,7 @@ class Chronicle:
         self.calls: dict[str, Recorded] = {}
         self.remarks: dict[tuple[str, str, str], Remark] = {}
         self.unreadable = ""
+        self.log: Log | None = None  # if the thread can be run
 
     def moment(
         self,
@@ -74,9 +76,14 @@ class Chronicle:
         if key not in self.moments:
             time = max(time, parent.time + _TICK) if parent and parent.time else time  # so that ids sort
             step = parent.step + 1 if parent and parent.step is not None else -1
-            id_ = f"{time:%Y%m%dT%H%M%S.%f}-{key}"
+            id_ = moment_id(time, key)
             self.moments[key] = Moment(id_, parent.id if parent else None, time, step, values, [], source, metadata)
         return self.moments[key]
+
+    def repaired(self, id_: str, parent: Moment, values: Mapping[str, Any], metadata: dict[str, Any]) -> Moment:
+        """Adds the moment that a repair made. It keeps the id that it had when it was approved."""
+        step = None if parent.step is None else parent.step + 1
+        return self.moments.setdefault(id_, Moment(id_, parent.id, time_in(id_), step, values, [], "update", metadata))
 
     def begin(
         self, key: str, parent: Moment | None, time: datetime, given: dict[str, Any], metadata: dict[str, Any]
@@ -143,7 +150,7 @@ class Chronicle:
         """Returns the thread as rows. They are cached, so ask only once the chronicle is complete."""
         if self.unreadable:
             return UnreadableRows(self.thread_id, list(self.moments.values()), self.unreadable)
-        return ChronicleRows(self.thread_id, list(self.moments.values()), Decoder())
+        return ChronicleRows(self.thread_id, list(self.moments.values()), self.log)
 
     @property
     def head(self) -> Moment:
@@ -237,6 +244,9 @@ class Chronicles(Transcripts):
 
     def load(self, thread_id: str) -> MemoryRows:
         return self.chronicle(thread_id).rows
+
+    def log(self, thread_id: str) -> Log | None:
+        return self.chronicle(thread_id).log
 
     def remarks(self, thread_id: str) -> list[Remark]:
         """Returns the remarks on a thread, newest first."""

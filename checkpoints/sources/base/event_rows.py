@@ -5,9 +5,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from checkpoints.history.storage.decoder import Decoder
-from checkpoints.history.storage.rows import Blob, Body, Header, Ref
+from checkpoints.history.storage.rows import Blob, Body, Header, Ref, StoredRows
 from checkpoints.history.values import opaque
 from checkpoints.sources.base.json_states import Moment, MomentRows, encoded
+from checkpoints.sources.base.logs import Log
 
 _FORMAT = 4
 
@@ -57,6 +58,17 @@ def _cell(values: Mapping[str, Any], key: str) -> Blob | None:
 
 class ChronicleRows(MomentRows):
     """The rows of a chronicle. They use the packed lists as they are, without encoding them again."""
+
+    def __init__(self, thread_id: str, moments: Sequence[Moment], log: Log | None) -> None:
+        super().__init__(thread_id, moments, Decoder())
+        self._log = log
+
+    def stored(self, refs: Sequence[Ref]) -> StoredRows:
+        if self._log is None:
+            return super().stored(refs)
+        wanted = [self.moments[ref] for ref in refs if ref in self.moments]
+        parents = {moment.parent_id for moment in wanted}
+        return StoredRows.merged(self._log.branch(moment.id) for moment in wanted if moment.id not in parents)
 
     def bodies(self, refs: Sequence[Ref]) -> Iterator[Body]:
         for ref in refs:

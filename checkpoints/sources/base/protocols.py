@@ -16,6 +16,7 @@ class Capabilities:
 
     fork: str | None
     repair: str | None
+    resume: str | None = None  # if it can be repaired, and still not resumed
     lock: str | None = "Other writers cannot be kept out between a check and a write."
     fence: str | None = "Only SQLite and PostgreSQL can be made to refuse writes to a thread."
     delete: str | None = "Threads are deleted only from SQLite and PostgreSQL."

@@ -49,7 +49,7 @@ def _stamp(store: Store) -> str:
 
 def can_check(store: Store) -> bool:
     try:
-        return bool(load_project(store.config))
+        return not store.capabilities.fork and bool(load_project(store.config))
     except Problem:
         return False
 

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from ...common.fakes import Fakes
 from ...errors import Refusal
 from ...protocol.messages import ModelRequest, ModelResponse
 from ...protocol.results import Ask, AskKind
@@ -18,7 +19,7 @@ from ..recording import digest
 from ..values import plain
 from . import live, recorded_answers, tool_code
 from .calls import ModelCall, ToolCall
-from .fakes import Fakes, reply_parts, text_of, tool_result
+from .fakes import is_argument, reply_parts, text_of, tool_result
 from .guesses import holds_placeholder
 from .provider_replies import embedding_response
 
@@ -26,7 +27,7 @@ from .provider_replies import embedding_response
 class Answers:
     def __init__(self, owner: Pass, lessons: Lessons, changes: Changes, wire: Wire) -> None:
         self._pass, self._lessons, self._changes, self._wire, self._job = owner, lessons, changes, wire, owner.job
-        self._fakes = Fakes(self._job["fakes"], self._job["fakes_used"])
+        self._fakes = Fakes(self._job["fakes"], self._job["fakes_used"], is_argument)
         self._trials: dict[str, str | None] = {}
 
     def fake(self, attempt: Attempt, name: str) -> Any:

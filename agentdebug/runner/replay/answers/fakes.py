@@ -1,14 +1,12 @@
 """Converts what the operator wrote into the shape that the caller expects."""
 
-import builtins
 import copy
 import json
-from collections import Counter
-from collections.abc import Mapping
 from typing import Any, TypedDict
 
 from langchain_core.messages import AIMessage, ToolMessage
 
+from ...common.fakes import error_in
 from ...graphs.objects import revive
 from ...protocol.rows import JsonObject
 from ..recording import digest
@@ -31,50 +29,14 @@ class ReplyParts(TypedDict, total=False):
     raw: JsonObject  # the provider's own message, if the thread kept it
 
 
-class Fakes:
-    def __init__(self, fakes: JsonObject, used: Mapping[str, int]) -> None:
-        self._fakes, self._used = fakes, Counter(used)
-
-    def take(self, tool: str, arguments: Any) -> "tuple[str, Any] | None":
-        """Returns the rule that answers this call, and its fake. A sequence that has run out answers nothing.
-
-        The first case that matches wins, unless another one names the same arguments and more.
-        """
-        if tool not in self._fakes:
-            return None
-        fake, found = self._fakes[tool], []
-        for number, case in enumerate(fake["$cases"] if _is(fake, "$cases") else [{"when": {}, "then": fake}]):
-            rule = f"{tool}#{number}"
-            turns = case["then"]["$sequence"] if _is(case["then"], "$sequence") else None
-            if _matches(case["when"], arguments) and (turns is None or self._used[rule] < len(turns)):
-                found.append((case["when"].keys(), rule, case["then"] if turns is None else turns[self._used[rule]]))
-        for named, rule, result in found:
-            if not any(named < other for other, _, _ in found):
-                self._used[rule] += 1
-                return rule, result
-        return None
-
-    def put_back(self, rule: str) -> None:
-        self._used[rule] -= 1
-
-
-def _is(fake: Any, form: str) -> bool:
-    return isinstance(fake, dict) and form in fake
-
-
-def _matches(wanted: JsonObject, arguments: Any) -> bool:
-    given = arguments if isinstance(arguments, dict) else {}
-    return all(name in given and digest(given[name]) == digest(revive(value)) for name, value in wanted.items())
+def is_argument(given: Any, named: Any) -> bool:
+    """Tells whether a call's argument is the plain value that a fake's case names."""
+    return digest(given) == digest(revive(named))
 
 
 def tool_result(name: str, fake: Any, call_id: str | None) -> Any:
-    if _is(fake, "$raise"):
-        # A retry policy goes by the class.
-        named, colon, text = str(fake["$raise"]).partition(":")
-        kind = getattr(builtins, named, None)
-        if isinstance(kind, type) and issubclass(kind, Exception):
-            raise kind(text.strip()) if colon else kind()
-        raise RuntimeError(fake["$raise"])
+    if error := error_in(fake):
+        raise error
     if call_id is None:
         return revive(fake)
     return ToolMessage(fake if isinstance(fake, str) else json.dumps(fake), tool_call_id=call_id, name=name)

@@ -1,7 +1,7 @@
 """Compares each task of the experiment with the source and the base, and notes what the states would not show."""
 
+from ...common import failures
 from ...errors import CannotLoad
-from ...graphs import failures
 from ...protocol.results import FindingKind
 from ...stand_ins.listed_tools import catalogue
 from ...stand_ins.tokens import ESTIMATED

@@ -1,6 +1,5 @@
 """Puts into words what a fork notices when it compares today's code with the source."""
 
-import traceback
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -8,12 +7,10 @@ from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 
 from ...protocol.results import Finding, FindingKind
 from ...protocol.rows import Packed, packed
-from ...sandbox import origins
 from ..answers.calls import ASPECTS, ModelCall
 from ..attempts import Attempt
 from ..learnt import RequestAspects
 
-_MACHINERY = (__name__.partition(".")[0], "langgraph", "langchain_core", "contextlib", "concurrent", "asyncio")
 _NAMED, _QUOTED = 4, 300
 
 
@@ -64,20 +61,6 @@ def changed_code(kind: FindingKind, attempt: Attempt, name: str, labels: list[st
     places = listed(label for label in labels if ": " in label) or labels[0]
     text = f"The code of {name} has changed ({places}){problem and ', and '}{problem}."
     return {**finding(kind, attempt, cause, text), "name": name}
-
-
-def own_traceback(error: BaseException) -> str:
-    """Formats a traceback from the project's first frame on, without the frames of the runner and of LangGraph."""
-    report = traceback.TracebackException.from_exception(error)
-    part: traceback.TracebackException | None = report
-    raised: BaseException | None = error
-    while part and raised:
-        modules = [frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_tb(raised.__traceback__)]
-        first = next((n for n, frame in enumerate(part.stack) if origins.project_name(frame.filename)), 0)
-        frames = list(zip(modules, part.stack, strict=False))[first:]
-        part.stack[:] = [frame for module, frame in frames if module.partition(".")[0] not in _MACHINERY]
-        part, raised = part.__cause__ or part.__context__, raised.__cause__ or raised.__context__
-    return "".join(report.format())
 
 
 def for_server(parts: Mapping[str, Any]) -> Packed:

@@ -4,14 +4,19 @@ import os
 import re
 import sys
 import traceback
+from typing import Any
 
-from pydantic import ValidationError
-
-from ..errors import CannotLoad
+from ..errors import CannotLoad, StartOver
+from ..protocol.results import Retry
 from ..sandbox import origins
-from .edits import reason_of
+from .tracebacks import reason_of
 
 _SECRET_VARIABLE = re.compile(r"\b[A-Z][A-Z0-9_]*_(?:KEY|TOKEN|SECRET|PASSWORD)\b")
+
+
+def _from_pydantic(error: BaseException) -> Any:
+    """Returns the error if it is pydantic's `ValidationError`. Not every project has pydantic to import."""
+    return error if type(error).__module__.startswith("pydantic") and hasattr(error, "title") else None
 
 
 def missing_variables(error: BaseException) -> list[str]:
@@ -19,14 +24,20 @@ def missing_variables(error: BaseException) -> list[str]:
     names = _SECRET_VARIABLE.findall(str(error))
     if isinstance(error, KeyError) and str(error.args[:1]).isupper():
         names.append(str(error.args[0]))
-    if isinstance(error, ValidationError) and re.search("Settings|Config|Env", error.title):
-        names += [str(problem["loc"][0]).upper() for problem in error.errors() if problem["type"] == "missing"]
+    if (invalid := _from_pydantic(error)) and re.search("Settings|Config|Env", invalid.title):
+        names += [str(problem["loc"][0]).upper() for problem in invalid.errors() if problem["type"] == "missing"]
     return [name for name in dict.fromkeys(names) if name not in os.environ]
 
 
 def missing_secrets(error: BaseException) -> list[str]:
     """Returns the missing variables that are secrets. Production must have those, so they may get placeholders."""
     return [name for name in missing_variables(error) if _SECRET_VARIABLE.fullmatch(name)]
+
+
+def ask_for_secrets(job: Retry, error: BaseException) -> None:
+    """Starts the job over with placeholders, if the error came of a secret that the project cannot do without."""
+    if missing := missing_secrets(error):
+        raise StartOver({"placeholders": [*job.get("placeholders", ()), *missing]})
 
 
 def own_frame(error: BaseException) -> str:
@@ -42,7 +53,7 @@ def own_frame(error: BaseException) -> str:
 def explained(reference: str, error: BaseException, blocked: list[str]) -> CannotLoad:
     """Says what was raised and where in the user's code, and what to do about it."""
     place = f" At {frame}" if (frame := own_frame(error)) else ""
-    said = reason_of(error) if isinstance(error, ValidationError) else str(error)[:500]  # which would quote values
+    said = reason_of(error) if _from_pydantic(error) else str(error)[:500]  # which would quote values
     problem = f"{reference} failed to import: {type(error).__name__}: {said}".rstrip(".: ")
     failure = CannotLoad(f"{problem}.{place}{'.' * bool(place)} {_advice(error, blocked)}")
     failure.__cause__ = error

@@ -1,0 +1,1 @@
+"""Holds what the runtimes share. It imports no agent framework."""
