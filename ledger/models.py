@@ -17,10 +17,14 @@ class Settlement(Proposal):
     transitions = SETTLEMENT_TRANSITIONS
 
     state = state_field(SettlementState)
-    operation_id = models.CharField(max_length=100, db_index=True)  # or the id of the held call
+    operation_id = models.TextField(db_index=True)  # or the id of the held call
     seen = models.CharField(max_length=32, default="")  # how the call stood, so that a later change shows
     outcome = models.CharField(max_length=20)  # a state, a decision, or `lookup`
     result = JsonText(default=None, null=True)  # for the decision `same`: the operation
+
+    @property
+    def signatures(self) -> str:
+        return ", approved by ".join(user.name for user in (self.created_by, *self.approvers))
 
 
 class Compensation(Proposal):

@@ -23,6 +23,7 @@ from ledger.supplied import supplier_of
 
 FILTERS = ("unsettled", "confirmed", "failed")
 _MAX_HOLDS = 5_000
+_THREADS_A_QUERY = 500
 _UNSETTLED = "state IN ('prepared', 'unknown')"
 
 
@@ -66,8 +67,26 @@ def of_thread(source: SourceConfig, thread_id: str) -> list[Operation] | None:
 
 def of_threads(source: SourceConfig, thread_ids: Sequence[str]) -> list[Operation]:
     """Returns the operations that these threads started, oldest first."""
-    if supplier := supplier_of(source):
-        return sorted(supplier(thread_ids), key=lambda operation: operation.created_at)
+    own = supplier(thread_ids) if (supplier := _unguarded(source)) else []
+    return sorted([*own, *_in_tables(source, thread_ids)], key=lambda operation: operation.created_at)
+
+
+def _unguarded(source: SourceConfig) -> recorded.Supplier | None:
+    """Returns what reads the source's own operations, less those of tools that the SDK guards in that thread."""
+    if (supplier := supplier_of(source)) is None or not source.ledger:
+        return supplier
+
+    def others(thread_ids: Sequence[str] | None) -> list[Operation]:
+        own = supplier(thread_ids)
+        threads = sorted({operation.thread_id or "" for operation in own})
+        parts = (threads[n : n + _THREADS_A_QUERY] for n in range(0, len(threads), _THREADS_A_QUERY))
+        guarded = {(operation.thread_id, operation.tool) for part in parts for operation in _in_tables(source, part)}
+        return [operation for operation in own if (operation.thread_id, operation.tool) not in guarded]
+
+    return others
+
+
+def _in_tables(source: SourceConfig, thread_ids: Sequence[str]) -> list[Operation]:
     named = [thread_id for thread_id in thread_ids if "\0" not in thread_id]
     clause = f"WHERE thread_id IN ({', '.join('?' * len(named)) or 'NULL'}) ORDER BY created_at"
     return _select(source, clause, named) or []
@@ -100,8 +119,13 @@ def search(source: SourceConfig, state: str, query: str, offset: int, limit: int
     """Returns a page of operations, newest first. Unsettled ones are a queue, so they come oldest first."""
     if state and state not in FILTERS:
         raise BadInput(f"The state must be one of: {', '.join(FILTERS)}.")
-    if supplier := supplier_of(source):
-        return recorded.search(supplier, state, query)[offset : offset + limit]
+    if supplier := _unguarded(source):
+        found = [*recorded.search(supplier, state, query), *(_search(source, state, query, 0, offset + limit) or ())]
+        return recorded.in_order(found, state)[offset : offset + limit]
+    return _search(source, state, query, offset, limit)
+
+
+def _search(source: SourceConfig, state: str, query: str, offset: int, limit: int) -> list[Operation] | None:
     conditions = [_UNSETTLED if state == "unsettled" else f"state = '{state}'" if state else "1 = 1"]
     if query:
         conditions.append("? IN (id, business_key, tool, thread_id)")
@@ -141,6 +165,7 @@ def _masked_operation(operation: Operation, attempts: Sequence[Attempt] | None) 
     del fields["identity"], fields["thread_id"], fields["typed_result"], fields["owed_in"]
     with repeats.hiding(partial(secrets_in, own)):
         if fields.pop("attempts", None) is not None:
+            del fields["running"]
             # The result is masked as it is in the state, where it stands under its activity's name.
             fields |= {"recorded": True, "result": mask(fields["result"], [operation.tool])}
         fields |= {} if attempts is None else {"attempts": list(map(asdict, attempts))}

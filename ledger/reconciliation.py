@@ -13,7 +13,6 @@ from agentdebug.runner.protocol.messages import StartingMessage
 from agentdebug.runner.protocol.results import ReconcileResult
 from agentdebug.runs.leases import Claim
 from agentdebug.sdk.tables import Operation
-from ledger import supplied
 
 
 def writable(name: str) -> SourceConfig:
@@ -26,8 +25,6 @@ def writable(name: str) -> SourceConfig:
 def why_read_only(source: SourceConfig) -> str | None:
     if source.ledger_query:
         return "This ledger is the team's own, and is only read here."
-    if supplied.supplier_of(source):
-        return "These operations are part of the source's own history, and are only read here."
     return None if source.allow_writes else "This source is read-only. Enable writes with --allow-writes."
 
 

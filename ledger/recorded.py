@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from urllib.parse import quote, unquote
 
@@ -20,6 +20,7 @@ class Recorded(Operation):
 
     attempts: list[Attempt] = field(default_factory=list)
     caveat: str = ""  # why its outcome is unknown, or why it may have happened twice
+    running: bool = False  # the source may still attempt it
 
 
 def operation_id(thread_id: str, key: str) -> str:
@@ -33,6 +34,11 @@ def thread_of(operation_id: str) -> str | None:
     return found and unquote(found[1].replace("~", "%"))
 
 
+def in_order(found: Iterable[Operation], state: str) -> list[Operation]:
+    """Sorts newest first. Unsettled operations are a queue, so they come oldest first."""
+    return sorted(found, key=lambda op: (op.created_at if state == "unsettled" else -op.created_at, op.id))
+
+
 def search(supplier: Supplier, state: str, query: str) -> list[Operation]:
     """Returns the matching operations in the ledger's order. A thread that is not listed is still found by its id."""
     found = {operation.id: operation for operation in supplier(None)}
@@ -44,7 +50,7 @@ def search(supplier: Supplier, state: str, query: str) -> list[Operation]:
         for op in found.values()
         if op.state in wanted and query in ("", op.id, op.business_key, op.tool, op.thread_id)
     ]
-    return sorted(matching, key=lambda op: (op.created_at if state == "unsettled" else -op.created_at, op.id))
+    return in_order(matching, state)
 
 
 def find(supplier: Supplier, id_: str) -> tuple[Operation, list[Attempt]] | None:

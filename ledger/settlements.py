@@ -9,6 +9,7 @@ from typing import Any
 
 from django.db import transaction
 
+from agentdebug import config
 from agentdebug.access.models import User
 from agentdebug.access.roles import allowed, require
 from agentdebug.approvals import review
@@ -22,10 +23,12 @@ from agentdebug.runs.queue import enqueue
 from agentdebug.sdk import holds, storage, tables
 from agentdebug.sdk.holds import Hold
 from agentdebug.sdk.tables import Operation
-from ledger import operations, reconciliation
+from ledger import operations, reconciliation, recorded
 from ledger.models import Settlement
 from ledger.owners import place_of_call
+from ledger.recorded import Recorded
 from ledger.states import SettlementState
+from ledger.supplied import supplier_of
 
 NOT_FOUND = "The provider does not have it. The call may still be on its way, so nothing was changed or sent."
 NO_EVIDENCE = "Say how you know: what did the provider's records show?"
@@ -34,6 +37,7 @@ NO_RESULT: Any = object()
 WORKING = (SettlementState.QUEUED, SettlementState.APPROVED)
 _SENDING = ("failed", "new")
 _CHANGED = "The call changed in the meantime, and was left as it is. Look at it again."
+_RUNNING = "It may still be attempted, so it cannot be settled yet. Wait for it to end, or terminate its workflow."
 _RESULTS_READ = 200
 
 Call = Operation | Hold
@@ -52,13 +56,15 @@ def settle(source_name: str, operation_id: str, outcome: str, result: Any, evide
         raise Conflict("This operation is already failed.")
     if outcome == "failed" and operation.state != "unknown" and operation.is_awaited:
         raise Conflict("This call may still be on its way. It can be marked as failed once its timeout has passed.")
+    if isinstance(operation, Recorded):  # no agent is given its result
+        result = None if result is NO_RESULT else result
     result = _checked_result(source, operation, result) if outcome == "confirmed" else None
     return _create(source_name, operation, outcome, by, result, evidence)
 
 
 def _checked_result(source: SourceConfig, operation: Operation, result: Any) -> Any:
     """Returns the result that the agent will take for the function's answer. It is None only if that can be None."""
-    if result is not None and result is not NO_RESULT:
+    if isinstance(operation, Recorded) or (result is not None and result is not NO_RESULT):
         return result
     with operations.opened(source) as session:
         own = "WHERE tool = ? AND state = 'confirmed' AND settled_by IS NULL ORDER BY created_at DESC LIMIT ?"
@@ -100,10 +106,20 @@ def decide(source_name: str, hold_id: str, decision: str, operation_id: str, evi
 def why_final(source: SourceConfig, call: Call) -> str | None:
     """Returns why a call can no longer be settled or corrected, or None if it still can."""
     with operations.opened(source) as session:
-        return _why_final(session, call) if session else None
+        return _why_final(session, call)
 
 
-def _why_final(session: Session, call: Call) -> str | None:
+def _why_final(session: Session | None, call: Call) -> str | None:
+    if isinstance(call, Recorded):
+        if call.running:
+            return _RUNNING
+        return (
+            f"This operation is already {call.state}, by the source's own record."
+            if call.settled and not call.settled_by
+            else None
+        )
+    if session is None:
+        return None
     if isinstance(call, Hold):
         later = "WHERE subject = ? AND created_at > ?"
         if call.state != "open" and (call.used or holds.select(session, later, [call.subject, call.created_at])):
@@ -176,13 +192,16 @@ def _enqueue(settlement: Settlement) -> None:
 
 
 def _call_of(session: Session | None, settlement: Settlement) -> Call:
+    supplier = recorded.thread_of(settlement.operation_id) is not None and supplier_of(config.source(settlement.source))
+    if supplier and (found := recorded.find(supplier, settlement.operation_id)):
+        return found[0]
     select = holds.select if settlement.outcome in holds.DECISIONS else tables.operations
     for call in select(session, "WHERE id = ?", [settlement.operation_id]) if session else ():
         return call
     raise Conflict("The ledger no longer has this call.")
 
 
-def _has_changed(session: Session, call: Call, settlement: Settlement) -> bool:
+def _has_changed(session: Session | None, call: Call, settlement: Settlement) -> bool:
     return _version(call) != settlement.seen or _why_final(session, call) is not None
 
 
@@ -190,7 +209,6 @@ def must_be_current(settlement: Settlement) -> None:
     """Marks a proposed settlement as refused and raises `Conflict` if its call has changed."""
     with operations.opened(reconciliation.writable(settlement.source)) as session:
         call = _call_of(session, settlement)
-        assert session
         changed = _has_changed(session, call, settlement)
     if changed:
         settlement.move([SettlementState.PROPOSED], SettlementState.REFUSED, message=_CHANGED)
@@ -228,11 +246,16 @@ def _must_still_be_allowed(settlement: Settlement) -> None:
 
 def _write(session: Session | None, settlement: Settlement) -> None:
     call = _call_of(session, settlement)
+    if isinstance(call, Recorded):  # the settlement's own row is all that there is to write
+        _must_still_be_allowed(settlement)
+        if _has_changed(session, call, settlement):
+            raise Conflict(_CHANGED)
+        return
     assert session
     if isinstance(session, PostgresSession) and isinstance(call, Operation) and call.owed_in:
         session.rows(storage.locking(call.owed_in))  # the agent holds this while it decides whether to send
         call = _call_of(session, settlement)
-    by = ", approved by ".join(user.name for user in (settlement.created_by, *settlement.approvers))
+    by = settlement.signatures
     outcome, evidence = settlement.outcome, settlement.reason.replace("\0", "")
     if _version(call) != settlement.seen and (call.state, call.evidence) == (outcome, evidence):
         return  # by a worker that died before it could say so

@@ -34,6 +34,9 @@ class ProposeRepair(Struct, kw_only=True):
     fork: Annotated[str, Meta(description="A fork's id. Its edits are made, at the step that it started from.")] = ""
     at: Annotated[StepName, Meta(description="Rewind to this step, so that what followed runs again.")] = None
     as_node: Annotated[str, Meta(description="Choose the next nodes again, as if this node had just run.")] = ""
+    signal: Annotated[
+        dict[str, Any] | None, Meta(description="For a Temporal workflow: a signal's name and value.")
+    ] = None
 
 
 @tool(read_only=False)

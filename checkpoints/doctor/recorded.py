@@ -36,7 +36,10 @@ def remarks(case: Case) -> Iterator[Finding]:
     """Turns the adapter's remarks into findings, and adds the ledger's open calls that they do not cover."""
     found = _rows(case).remarks(case.thread_id)
     counts: Counter[str] = Counter()
+    settled = {entry.id for entry in case.operations if entry.state in ("confirmed", "failed")}
     for remark in found:
+        if remark.check == "unknown-operation" and remark.operation_id in settled:
+            continue
         counts[remark.check] += 1
         if counts[remark.check] <= _PER_CHECK:
             yield Finding(

@@ -23,6 +23,7 @@ from checkpoints.forks.models import Batch, Fork, StepDetail
 from checkpoints.forks.sandbox import compared, copied_job, start_rows, written_rows
 from checkpoints.forks.states import WORKING, ForkState
 from checkpoints.history.storage.rows import StoredRows
+from checkpoints.sources.layouts import LOG_LAYOUTS
 
 _MAX_FINDINGS = 20
 
@@ -99,6 +100,8 @@ def _choices(fork: Fork) -> jobs.Choices:
         "memory": fork_store.given(fork),
         "memory_written": fork_store.written(fork),
     }
+    if fork.layout in LOG_LAYOUTS:  # such a fork goes on by running from its start again
+        choices["interrupt_answers"] = fork.interrupt_answers
     if fork.context is not None:  # otherwise the source's config gives it
         choices["context"] = fork.context
     return choices

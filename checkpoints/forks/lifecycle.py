@@ -101,8 +101,6 @@ def prepared(source_name: str, thread_id: str, asked: Experiment, *, by: User) -
         step = reader.step(reader.locate(thread_id, asked.at)) if asked.at else reader.head(thread_id)
         changes = _edits(reader, step, asked)
         rows, job = jobs.copy_of(reader, step.header, origin[1], whole=asked.follow, edits=edits.as_changes(changes))
-        if "record" in job:  # a log may have moved the start
-            step = reader.step(step.header.ref._replace(id=job["sequel"][0][1]))
     job["own_fakes"] = list(asked.fakes)  # a saved set may also serve the project's other graphs
     if asked.any_wording:
         job["any_wording"] = True

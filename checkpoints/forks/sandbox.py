@@ -56,7 +56,9 @@ class Sandbox:
         no_fork: str | None = f"Its source, {self.fork.source}, is not configured."
         if self.fork.source in config.sources():
             no_fork = store_named(self.fork.source).capabilities.fork
-        self.capabilities = Capabilities(fork=no_fork, repair=_NOT_PRODUCTION, resume=_NOT_PRODUCTION)
+        self.capabilities = Capabilities(
+            fork=no_fork, repair=_NOT_PRODUCTION, edit=_NOT_PRODUCTION, resume=_NOT_PRODUCTION
+        )
 
     @contextmanager
     def read(self) -> Iterator[Reader]:

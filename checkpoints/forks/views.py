@@ -77,7 +77,7 @@ def fork_page(request: HttpRequest) -> HttpResponse:
         with form.refusals():
             return _steer(fork, form, user_of(request))
     name, thread_id = fork.copied_from
-    repairable = fork.edits and not fork.ns and not fork.parent_id
+    repairable = fork.edits and not fork.ns and not fork.parent_id and fork.layout != "temporal"
     context = {
         **_progress(fork, user_of(request)),
         "form": form,

@@ -7,6 +7,8 @@ from checkpoints.history.storage.decoder import Decoder
 from checkpoints.history.storage.rows import Layout, Rows, StoredRows
 from checkpoints.sources.base.event_logs import Chronicle, Chronicles
 from checkpoints.sources.base.in_memory import MemoryRows
+from checkpoints.sources.temporal import rows as temporal_rows
+from checkpoints.sources.temporal import runs as temporal_runs
 
 
 class LogLayout(NamedTuple):
@@ -17,7 +19,9 @@ class LogLayout(NamedTuple):
     after_failure: str
 
 
-LOG_LAYOUTS: dict[str, LogLayout] = {}
+LOG_LAYOUTS: dict[str, LogLayout] = {
+    "temporal": LogLayout(temporal_rows.chronicle_of, temporal_rows.masked, temporal_runs.AFTER_FAILURE),
+}
 
 
 def rows_from(

@@ -55,6 +55,7 @@ class Store:
             best,
             fork=best.fork or no_code,
             repair=best.repair or no_code or no_writes,
+            edit=best.edit or best.repair or no_code or no_writes,
             resume=best.resume or best.repair or no_code or no_writes,
             fence=best.fence or no_writes,
             delete=best.delete or no_writes,

@@ -32,6 +32,7 @@ from checkpoints.sources.base.protocols import Catalogue, Source
 from checkpoints.sources.stores import Store
 from checkpoints.threads import runner_input, secrets
 from ledger import operations
+from ledger.recorded import Recorded
 
 CodeReport = dict[str, Any]
 """An `ExamineResult` or a refusal, masked, as the index stores it and the doctor reads it."""
@@ -55,11 +56,16 @@ def _by_thread(found: Sequence[Operation | Hold]) -> dict[str, list[Entry]]:
     by_thread: dict[str, list[Entry]] = {}
     for item in found:
         state = "held" if isinstance(item, Hold) else item.status
-        if state not in ("prepared", "failed") and item.id not in undone:
+        if (state not in ("prepared", "failed") or _overrules_the_source(item)) and item.id not in undone:
             deadline = 0 if isinstance(item, Hold) else item.deadline
             entry = Entry(item.id, item.tool, state, item.checkpoint_id, item.node, deadline)
             by_thread.setdefault(item.thread_id or "", []).append(entry)
     return by_thread
+
+
+def _overrules_the_source(item: Operation | Hold) -> bool:
+    """Tells whether a person has settled what the source's own history leaves unknown."""
+    return isinstance(item, Recorded) and item.settled and bool(item.settled_by)
 
 
 def open_by_thread(store: Store) -> dict[str, list[Entry]]:
@@ -73,9 +79,8 @@ def with_confirmed(
 ) -> dict[str, list[Entry]]:
     """Adds each thread's confirmed operations to those that are still open."""
     try:
-        confirmed = _by_thread(
-            [op for op in operations.of_threads(store.config, thread_ids) if op.state == "confirmed"]
-        )
+        found = operations.of_threads(store.config, thread_ids)
+        confirmed = _by_thread([op for op in found if op.state == "confirmed" or _overrules_the_source(op)])
     except Problem:  # a ledger that is down leaves the threads readable
         confirmed = {}
     return {id_: [*still_open.get(id_, ()), *confirmed.get(id_, ())] for id_ in thread_ids}

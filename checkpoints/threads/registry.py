@@ -11,6 +11,7 @@ from checkpoints.history.reader import Reader
 from checkpoints.sources.base.protocols import Source
 from checkpoints.sources.stores import Store
 from checkpoints.threads import reducers
+from checkpoints.threads.variables import Variables
 
 
 class ProjectStore(Store):
@@ -19,6 +20,8 @@ class ProjectStore(Store):
     @contextmanager
     def read(self) -> Iterator[Reader]:
         with super().read() as reader:
+            if reader.rows.layout == "temporal" and not self.capabilities.fork:
+                reader.states.derived = Variables(reader, self.config).at
             yield reader if self.capabilities.fork else reducers.with_reducers(reader, self.config)
 
 

@@ -189,6 +189,7 @@ def test_a_question_for_a_person_is_shown(site, samples):
 (FLOW,) = (json.loads(file.read_text()) for file in SAMPLES.glob("incidents/killed/main/*"))
 
 
+@pytest.mark.django_db
 @settings(max_examples=25)
 @given(st.data())
 def test_no_damage_to_an_event_raises(tmp_path_factory, data):

@@ -33,7 +33,7 @@ def test_the_unknowns_reach_the_ledger_and_the_inbox(site):
     assert "Attempt 1 ended with ConnectionError" in text_of(site.get(f"/sources/default/ledger/{stuck['id']}"))
     body = {"outcome": "failed", "evidence": "asked"}
     refused = site.client.post(f"/api/v1/sources/default/operations/{stuck['id']}/settle", body, "application/json")
-    assert (refused.status_code, "only read here" in refused.json()["detail"]) == (409, True)
+    assert (refused.status_code, "may still be attempted" in refused.json()["detail"]) == (409, True)
 
 
 def test_an_activity_that_is_only_scheduled_is_unknown(site):
@@ -116,6 +116,7 @@ def test_as_a_history_grows_its_steps_keep_their_ids_and_nothing_open_counts_as_
         assert states.count("confirmed") == kinds.count("EVENT_TYPE_ACTIVITY_TASK_COMPLETED")
 
 
+@pytest.mark.django_db
 @settings(max_examples=60)
 @given(st.sampled_from(["reset", "failed", "timeout"]), st.data())
 def test_no_damage_to_an_event_raises(tmp_path_factory, name, data):

@@ -1,5 +1,7 @@
 """What the recorded workflows must open as, and a real Temporal dev server that runs them again."""
 
+import os
+import shutil
 import subprocess
 import sys
 from contextlib import contextmanager
@@ -58,13 +60,37 @@ class DevServer:
 
 
 @contextmanager
-def dev_server(folder):
-    """With every sample run on it. The scripts leave their exports in `folder`."""
+def empty_server():
     server = DevServer()
     port, http_port = (address.rpartition(":")[2] for address in (server.grpc, server.http))
     command = [installed("temporalio-cli", "temporal"), "server", "start-dev", "--headless", "--ip", "127.0.0.1"]
     with running([*command, "--port", port, "--http-port", http_port, "--metrics-port", free_port()], int(http_port)):
         wait_for(lambda: server.run("workflow", "list").returncode == 0, what="the namespace")
+        yield server
+
+
+@contextmanager
+def dev_server(folder):
+    """With every sample run on it. The scripts leave their exports in `folder`."""
+    with empty_server() as server:
         for script in ("make_histories.py", "make_incidents.py"):
             subprocess.run([sys.executable, "-B", SAMPLES / script, server.grpc], cwd=folder, check=True, timeout=300)
         yield server
+
+
+@contextmanager
+def example(folder):
+    """The manual's example on a server of its own, with its worker running, once its four refunds stand still."""
+    shutil.copytree(FIXTURES.parent.parent / "examples/temporal", folder, ignore=shutil.ignore_patterns("*.log"))
+    with empty_server() as server:
+        env = {**os.environ, "TEMPORAL_ADDRESS": server.grpc}
+        with subprocess.Popen(
+            [sys.executable, "-B", "worker.py"], cwd=folder, env=env, stderr=subprocess.DEVNULL
+        ) as worker:
+            try:
+                subprocess.run([sys.executable, "-B", "start.py"], cwd=folder, env=env, check=True)
+                closed = ("workflow", "count", "--query", "ExecutionStatus != 'Running'")
+                wait_for(lambda: "Total: 3" in server.run(*closed).stdout, what="three refunds to end")
+                yield server
+            finally:
+                worker.kill()

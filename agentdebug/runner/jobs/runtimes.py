@@ -29,7 +29,7 @@ class _Framework(NamedTuple):
 _LANGGRAPH = _Framework("LangGraph", "langgraph", (0, 6), ".langgraph_jobs")
 _BY_LAYOUT = {
     "crewai": _Framework("CrewAI", "crewai", (1, 15), "..crewai.jobs"),
-    "temporal": _Framework("Temporal's SDK", "temporalio", (1, 13), "..temporal.jobs"),
+    "temporal": _Framework("Temporal's SDK", "temporalio", (1, 19), "..temporal.jobs"),
 }
 
 

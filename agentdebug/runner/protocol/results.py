@@ -152,6 +152,7 @@ class ExamineResult(GraphFit):
 
     graph: str
     tools: list[str]  # those that the project builds when it is imported
+    signals: NotRequired[list[str]]  # those that a Temporal workflow handles
     edges: list[list[str]]
     schema_errors: list[SchemaError]
     violations: list[Violation]

@@ -55,7 +55,7 @@ def bisection_page(request: HttpRequest, bisection_id: int) -> HttpResponse:
         forks.cancel(bisection, by=user)
         return redirect(request.path)
     cure = Fork.objects.filter(pk=bisection.cure_id).first()
-    can_repair = cure and not cure.commit and not store_named(bisection.source).capabilities.repair
+    can_repair = cure and not cure.commit and not store_named(bisection.source).capabilities.edit
     context = {
         "bisection": bisection,
         "about": bisections.describe(bisection),

@@ -148,7 +148,7 @@ def _row(change: Change) -> dict[str, Any]:
 def _ways_on(opened: editing.Editing, place: dict[str, str]) -> dict[str, Any]:
     draft: Draft = opened.draft
     capabilities, starts = source_of(*draft.copied_from).capabilities, opened.starts()
-    no_repair = capabilities.repair or ("" if draft.edits else "Fakes and written replies are only for the sandbox.")
+    no_repair = capabilities.edit or ("" if draft.edits else "Fakes and written replies are only for the sandbox.")
     return {
         "offers": [_row(change) for change in opened.offers()],
         "starts": starts,

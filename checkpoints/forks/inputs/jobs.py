@@ -94,7 +94,7 @@ def _copy_of_log(
     first = path[0].ref
     run = [path[0], *takewhile(lambda header: header.source != "input", path[1:])]
     start = log.start(first.id, run[-1].ref.id, edits)
-    ids = lineage.ancestry(reader.rows.links(first.thread_id, ""), run[-1].ref.id)
+    ids = lineage.ancestry(reader.rows.links(first.thread_id, ""), max(run[-1].ref.id, start.moment_id))
     run = reader.rows.headers([first._replace(id=id_) for id_ in ids[ids.index(start.moment_id) :: -1]])
     facts = _facts(reader, run[0], origin_id, start.rows, reader.steps(run))
     return start.rows, {**facts, "record": runner_input.to_send(start.record), "replaced": {}}

@@ -26,10 +26,9 @@ def stretches_of(reader: Reader, thread_id: str) -> Stretches:
         parent, header = before.header, step.header
         # A run that saves only as it ends leaves no results, even of a step that lies between two checkpoints.
         has_results = is_log or header.source != "loop" or any(task.output for task in before.tasks)
-        edited, follows = (
-            header.source in ("update", "fork"),
-            (header.step or 0) - (parent.step or 0) == 1 and has_results,
-        )
+        # A workflow's run is replayed whole: a reset or a signal is an event like any other.
+        edited = header.source in ("update", "fork") and reader.rows.layout != "temporal"
+        follows = (header.step or 0) - (parent.step or 0) == 1 and has_results
         if not (edited or follows):
             gap = gap or f"Its steps between {parent.step} and {header.step} were not saved."
         if follows and not (edited or (is_log and header.source == "input")):  # a log is replayed run by run

@@ -65,7 +65,7 @@ def new_batch(request: HttpRequest) -> HttpResponse:
         "what": form["what"].value(),
         "rows": EditorRowsForm(request.POST).rows() or initial.get("rows") or [("", "")],
         "typed": {"as_node": form["as_node"].value() or ""},
-        "barred": store_named(source).capabilities.repair,
+        "barred": store_named(source).capabilities.edit,
     }
     return render(request, "repairs/new_batch.html", context, status=form.http_status)
 
@@ -112,7 +112,7 @@ def shape_list(request: HttpRequest, source: str) -> HttpResponse:
         **found,
         "source": source,
         "standing": inbox.standing(source),
-        "barred": store_named(source).capabilities.repair,
+        "barred": store_named(source).capabilities.edit,
     }
     return render(
         request, "repairs/shapes.html", {**context, "shapes": found["shapes"][:100], "count": len(found["shapes"])}

@@ -64,7 +64,7 @@ def respond(
         "may_reject": review.may_reject(item, user),
         "thread_url": link("thread", item.source, id=item.thread_id),
     }
-    return render(request, f"repairs/{item.kind}.html", shown, status=form.http_status)
+    return render(request, shown.get("template", f"repairs/{item.kind}.html"), shown, status=form.http_status)
 
 
 def _version(item: Proposal, progress: str) -> str:

@@ -16,6 +16,7 @@ from checkpoints.history.reader import Reader
 from checkpoints.history.storage.decoder import Decoder
 from checkpoints.history.storage.rows import Blob, StoredRows
 from checkpoints.production.common import locks
+from checkpoints.production.common.temporal_writes import TemporalWriter
 from checkpoints.production.models import Intervention
 from checkpoints.sources.base.encoder import pack
 from checkpoints.sources.kinds import kind_of
@@ -25,6 +26,7 @@ from checkpoints.sources.sql.adapters import rows_of
 from checkpoints.sources.sql.postgres import PostgresRows
 from checkpoints.sources.sql.sqlite import SqliteRows
 from checkpoints.sources.stores import Store
+from checkpoints.sources.temporal.server import TemporalServer
 from checkpoints.threads.registry import store_named
 
 
@@ -174,6 +176,10 @@ def writing(store: Store, *, exclusive: bool = False) -> Iterator[Writer]:
     address, decoder = store.config.location(write=True), Decoder(aes_key())
     if isinstance(address, ServerAddress):
         adapter = kind_of(address)(store.config, address)
+        if isinstance(adapter, TemporalServer):
+            with adapter.open(decoder, DEADLINE_SECONDS) as workflows:
+                yield TemporalWriter(Reader(workflows, decoder), workflows.client)
+            return
         if not isinstance(adapter, MongoDb):
             raise Conflict(adapter.capabilities.repair)
         with adapter.open(decoder, DEADLINE_SECONDS, write=True) as documents:

@@ -4,6 +4,7 @@ from typing import Any
 
 from django import forms
 
+from agentdebug.core.parsing import json_or_text
 from agentdebug.web.forms import ExactText, PageForm
 from checkpoints.production.common.forms import ReasonField, ThreadQuery, code_box
 from checkpoints.threads.forms import NewNames
@@ -45,3 +46,32 @@ class RepairForm(PageForm):
     )
     new_names = NewNames()
     reason = ReasonField()
+
+
+class ResetForm(PageForm):
+    head = ExactText(required=False, strip=True, widget=forms.HiddenInput)
+    at = forms.ChoiceField(label="Go on from")
+    reason = ReasonField()
+
+    def __init__(self, steps: list[tuple[str, str]], *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self.fields["at"].choices = steps  # type: ignore[attr-defined]
+
+    def request(self) -> dict[str, Any]:
+        return dict(self.cleaned_data)
+
+
+class SignalForm(PageForm):
+    head = ExactText(required=False, strip=True, widget=forms.HiddenInput)
+    name = ExactText(label="Signal", strip=True, widget=forms.TextInput({"list": "signals", "autocomplete": "off"}))
+    value = ExactText(
+        help_text="Text or JSON. Give several arguments as a list, and none as an empty box.",
+        required=False,
+        widget=code_box(2),
+    )
+    reason = ReasonField()
+
+    def request(self) -> dict[str, Any]:
+        typed = dict(self.cleaned_data)
+        text = typed.pop("value")
+        return {"signal": {typed.pop("name"): json_or_text(text, "The value") if text.strip() else None}, **typed}

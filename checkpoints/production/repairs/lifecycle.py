@@ -19,7 +19,7 @@ from checkpoints.history.reader import Reader
 from checkpoints.history.storage.rows import Ref, StoredRows
 from checkpoints.production.common import interventions, source_writes
 from checkpoints.production.models import Repair, RepairState, Resume, Staged
-from checkpoints.production.repairs import policy, preview, rehearsals
+from checkpoints.production.repairs import policy, preview, rehearsals, workflows
 from checkpoints.threads import edits
 
 WORKING = (RepairState.REHEARSING, RepairState.APPROVED, RepairState.APPLYING)
@@ -32,6 +32,8 @@ def approve(repair: Repair, digest: str, *, by: User) -> None:
         interventions.must_stand_alone(repair)
         interventions.must_be_current(repair)
         _approvals_under_policy(repair)
+        with (store := source_writes.store_for(repair)).read() as reader:
+            workflows.must_be_as_approved(repair, store, reader)
 
     review.approve(repair, digest, by, check, lambda: queue(repair))
 
@@ -74,17 +76,20 @@ def apply(subject: str, claim: Claim) -> None:
     }
     rows.checkpoints[0].metadata = json.dumps({**json.loads(rows.checkpoints[0].metadata), **signed})
     with source_writes.writing(store, exclusive=True) as writer:
-        applied = _is_written(repair, writer.reader)
+        applied, before = _is_written(repair, writer.reader), None
         if not applied and not interventions.has_moved(repair, writer.reader):
+            workflows.must_be_as_approved(repair, store, writer.reader)
+            before = writer.reader.head(repair.thread_id)
             writer.add(repair.thread_id, rows)
             applied = True
     with source_writes.writing(store) as writer:  # the database that was written: a replica may lag
         overtaken = applied and _overtaken(repair, writer.reader)
+        warning = workflows.late_news(repair, writer.reader, before) if before else ""
     with claim.finishing():
         repair.move(
             [RepairState.APPLYING],
             RepairState.APPLIED if applied else RepairState.STALE,
-            message="" if applied else interventions.MOVED,
+            message=warning if applied else interventions.MOVED,
         )
         if overtaken:
             repair.move([RepairState.APPLIED], RepairState.SUPERSEDED, **overtaken)

@@ -1,6 +1,7 @@
 """Reads what a repair does from its staged bytes. Nothing that the runner says about those bytes is trusted."""
 
 import os
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
@@ -123,6 +124,8 @@ class Preview:
 
     @property
     def warnings(self) -> list[str]:
+        if "runs_again" in self.rehearsal:
+            return self._reset_warnings
         found = [*skips(self.rehearsal), *self.cautions]
         if calls := sum(task.name == CALL and task.state == "finished" for task in self.after.tasks):
             found.append(
@@ -146,6 +149,22 @@ class Preview:
                 " the application writes would not become its head."
             )
         return found
+
+    @property
+    def _reset_warnings(self) -> list[str]:
+        """Returns what a reset of a Temporal workflow would do a second time, and what it would drop."""
+        again = Counter(each["tool"] for each in self.rehearsal["runs_again"] if each["state"] == "confirmed")
+        children = [name for name in self.lost_work if name.startswith("child ")]
+        dropped = [change.old for change in self.difference.changes if change.path[:1] == ("signals",)]
+        signals = [name for old in dropped for item in (old if type(old) is list else [old or {}]) for name in item]
+        return [
+            *(
+                f"`{name}` has happened already, and would run again. Nothing keeps its effect from being repeated."
+                for name in again
+            ),
+            *(f"`{name}` would be started again, with all that it does." for name in dict.fromkeys(children)),
+            *(f"The signal or update `{name}` is dropped. The workflow does not get it again." for name in signals),
+        ]
 
     def as_json(self) -> dict[str, Any]:
         return {
@@ -192,7 +211,9 @@ def preview(repair: Repair, base: StoredRows, staged: StoredRows, rebuilt: bytes
     old, new = (Ref(repair.thread_id, repair.ns, id_) for id_ in (repair.replaced_id, repair.checkpoint_id))
     difference = reader.states.between(old, new)
     decided = [*repair.decided, *(str(change.path[0]) for change in difference.changes if change.path)]
-    shown = Preview(difference, reader.step(old), reader.step(new), repair.rehearsal, decided)
+    # In a log, what is still open moves on to the new step.
+    before = (reader_of(repair, base) if repair.layout in LOG_LAYOUTS else reader).step(old)
+    shown = Preview(difference, before, reader.step(new), repair.rehearsal, decided)
     return replace(shown, displaced=list(_displaced(reader, shown)))
 
 

@@ -15,7 +15,7 @@ from agentdebug.approvals import review
 from agentdebug.core.errors import BadInput, Conflict
 from agentdebug.core.fields import key_of
 from agentdebug.launcher.projects import Project, load_project
-from agentdebug.masking import mask_text
+from agentdebug.masking import mask, mask_text
 from agentdebug.runs.queue import enqueue
 from checkpoints.doctor.case import Case
 from checkpoints.doctor.diagnosis import diagnose
@@ -32,7 +32,7 @@ from checkpoints.history.subgraphs import Subgraphs
 from checkpoints.history.values import Value, mapping
 from checkpoints.production.common import interventions, source_writes
 from checkpoints.production.models import Batch, Repair, RepairState
-from checkpoints.production.repairs import policy
+from checkpoints.production.repairs import policy, workflows
 from checkpoints.production.repairs.preview import label_of_task
 from checkpoints.sources.base.logs import log_of, repair_id
 from checkpoints.sources.stores import Store
@@ -54,6 +54,7 @@ class Request:
     fix: str = ""  # a fix's id, or the name of a check that has just one
     fork: str = ""
     migration: str = ""
+    signal: Mapping[str, Value] | None = None  # for a Temporal workflow: its name and its value
     changes: Sequence[Change] = ()  # worked out here, and so never masked
     origin: str = ""
 
@@ -90,17 +91,23 @@ def propose(
         _fill_in(request, store, case, project, by)
         base = reader.step(reader.locate(thread_id, request.at)) if request.at else root
         base = _under_way(reader, base, request.as_node) if request.inward else base
+        resets = _as_reset_or_signal(request, reader, root, undoes)
+        base = workflows.reset_point(reader, base) if resets else base
         request.as_node, send_index = _task_named(request.as_node, base)
         replaced = _replaced(reader, root, base, request.as_node, send_index)
         state = reader.states.at(base.header.ref)
+        if reader.rows.layout == workflows.LAYOUT:
+            workflows.preflight(store, reader, thread_id, base.id if resets else "")
         made = edits.edits_for(
             state, request.values, first=request.changes, insert=request.insert, remove=request.remove
         )
+        if reader.rows.layout == workflows.LAYOUT and made:
+            workflows.must_be_one_signal(made, root, base, len(state.channels.get("signals", ())))
         checkpoint_id = _id_after(reader, replaced)
         about = {**interventions.as_seen(case), "layout": reader.rows.layout}
     decided = sorted({str(parse_path(path)[0]) for path in request.values})
     overrules = any(write.channel in decided for task in base.tasks for write in task.output)
-    if not (made or overrules or request.as_node or request.migration or base.id != replaced.id):
+    if not (made or overrules or request.as_node or request.migration or resets or base.id != replaced.id):
         raise BadInput(
             "That changes nothing: the thread already has those values." if values else "Give a value to set."
         )
@@ -116,7 +123,7 @@ def propose(
             store=source_writes.store_key(store),
             ns=base.header.ref.ns,
             inner_head_id=replaced.id if base.header.ref.ns else "",
-            rewind_to="" if base.id == replaced.id else base.id,
+            rewind_to=base.id if resets or base.id != replaced.id else "",
             checkpoint_id=checkpoint_id,
             edits=made,
             decided=decided,
@@ -164,6 +171,23 @@ def _fill_in(request: Request, store: Store, case: Case, project: Project, by: U
         request.origin = "a migration"
     if request.goto and not request.as_node:
         raise BadInput("goto needs as_node. Name the node that would have gone there.")
+
+
+def _as_reset_or_signal(request: Request, reader: Reader, head: Step, undoes: Repair | None) -> bool:
+    """Turns a request's `signal` into an edit, and tells whether the request is for a reset of a workflow."""
+    if reader.rows.layout != workflows.LAYOUT:
+        if request.signal is not None:
+            raise BadInput("Only a Temporal workflow takes a signal. To answer a question, propose a resume.")
+        return False
+    if undoes:
+        raise Conflict(workflows.NO_UNDO)
+    if request.signal is not None:
+        signals = reader.stored_states.at(head.header.ref, ["signals"]).channels.get("signals", [])
+        request.values = {**request.values, "signals": [*mask(signals, ["signals"]), dict(request.signal)]}
+    is_edit = request.values or request.changes or request.insert or request.remove
+    if request.as_node or request.migration or not (is_edit or request.at):
+        raise BadInput(f"{workflows.ONLY} Give the step as `at`, or give a `signal`.")
+    return not is_edit
 
 
 def fork_of(fork_id: str, source: str, thread_id: str, by: User) -> Fork:

@@ -24,7 +24,7 @@ from checkpoints.history.storage.rows import NULL_TASK, Ref, StoredRows
 from checkpoints.history.subgraphs import Subgraphs
 from checkpoints.production.common import interventions, source_writes
 from checkpoints.production.models import Repair, RepairState, Staged
-from checkpoints.production.repairs import policy, preview, proposals
+from checkpoints.production.repairs import policy, preview, proposals, workflows
 from checkpoints.sources.layouts import LOG_LAYOUTS
 from checkpoints.sources.stores import Store
 from checkpoints.threads import runner_input
@@ -59,6 +59,8 @@ def rehearse(subject: str, claim: Claim) -> None:
             reader, head, _to_build_on(reader, repair, parent, base), project, store.config.graph
         )
         rewound = _rewound(reader, repair)
+        is_workflow = repair.layout == workflows.LAYOUT
+        again = workflows.preflight(store, reader, repair.thread_id, repair.rewind_to) if is_workflow else None
     try:
         result = run_job(_staging(job, repair, store), store.config, project, claim)
     except RunnerRefused as refusal:
@@ -79,6 +81,7 @@ def rehearse(subject: str, claim: Claim) -> None:
         "overruled": result["overruled"],
         "breakpoints": result["breakpoints"],
         "skipped": result["skipped"],
+        **({} if again is None else {"runs_again": mask(again)}),
     }
     shown = preview.preview(repair, base, staged, rebuilt)
     _refuse_unsound(repair, shown, result)

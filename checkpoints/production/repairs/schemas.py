@@ -24,6 +24,7 @@ class RepairRequest(ThreadRequest):
     fix: str = ""
     fork: str = ""
     migration: str = ""
+    signal: dict[str, Any] | None = Field(None, description="For a Temporal workflow: one signal's name and value.")
 
 
 class UndoRequest(Body):
@@ -79,6 +80,14 @@ class RepairTrialReply(Reply):
     error: MaskedText | None
 
 
+class RepairRerunReply(Reply):
+    """An activity that a reset runs again, and how it went the first time."""
+
+    id: MaskedText
+    tool: MaskedText
+    state: MaskedText
+
+
 class RepairRehearsalReply(Reply):
     """The sandbox learnt this about the repair. A repair that an earlier release stored may lack some keys."""
 
@@ -89,6 +98,7 @@ class RepairRehearsalReply(Reply):
     overruled: list[Texts] | Masked = Field([], description="Pairs of a task's id and a key of its pending result.")
     breakpoints: Texts = Field([], description="The nodes that are due, and that the graph pauses before.")
     skipped: Texts = Field([], description="The nodes whose subgraphs had not finished, and will not run on.")
+    runs_again: list[RepairRerunReply] | Masked = Field([], description="Only a Temporal workflow's repair has it.")
     run: RepairTrialReply | Masked | None = None
 
 

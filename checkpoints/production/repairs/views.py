@@ -28,7 +28,7 @@ from checkpoints.production.common import interventions, presence, review_page
 from checkpoints.production.models import Repair, RepairState
 from checkpoints.production.quarantine import lifecycle as quarantines
 from checkpoints.production.repairs import lifecycle as repairs
-from checkpoints.production.repairs import preview, proposals, undo
+from checkpoints.production.repairs import preview, proposals, undo, workflow_views, workflows
 from checkpoints.production.repairs.forms import NewRepairQuery, RepairForm
 from checkpoints.threads import edits
 from checkpoints.threads.debugger import changes, editor
@@ -41,8 +41,10 @@ def new_repair(request: HttpRequest) -> HttpResponse:
     source, thread_id, at, user = query["source"], query["id"], query["at"], user_of(request)
     if target_of(request) is not None:
         return editor.respond(request, source, thread_id, at)
+    if (store := store_named(source)).adapter.capabilities.edit:
+        return workflow_views.new_repair(request, store, query)
     form = RepairForm(posted(request))
-    store, drafted = store_named(source), _from_draft(query, user) if query["draft"] else {}
+    drafted = _from_draft(query, user) if query["draft"] else {}
     at = drafted.get("at", at)
     with store.read() as reader:
         case = interventions.case_of(store, reader, thread_id)
@@ -147,6 +149,7 @@ def repair_page(request: HttpRequest, repair_id: int) -> HttpResponse:
         shown = preview.preview_of(repair)
         cards = shown and changes.cards(shown.difference.changes, None, shown.difference.lengths, whole=True)
         return {
+            "template": "repairs/workflow.html" if repair.layout == workflows.LAYOUT else "repairs/repair.html",
             "preview": shown,
             "cards": cards,
             "edits": edits.described(repair.edits),

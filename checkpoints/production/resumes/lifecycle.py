@@ -48,6 +48,8 @@ def propose(
 ) -> Resume:
     require(by, "operator", "propose a resume", Place(source, thread_id))
     store = source_writes.writable(source)
+    if store.capabilities.resume:
+        raise Conflict(store.capabilities.resume)
     load_project(store.config)
     must_be_well_formed(list(answers.values()), "An answer")
     with _audited_if_blocked(by, Place(source, thread_id)), store.read() as reader:

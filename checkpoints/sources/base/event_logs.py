@@ -47,6 +47,7 @@ class SideEffect(NamedTuple):
     label: str | None = None  # the framework's own name for this call
     earlier: str = ""  # what became of the attempts before the last
     problem_from: float = 0  # before then, it may simply be at work
+    running: bool = False  # the framework may still attempt it
 
 
 class Chronicle:
@@ -132,6 +133,7 @@ class Chronicle:
                 for n, (state, error) in enumerate(tries)
             ],
             caveat=call.caveat,
+            running=call.running,
         )
         if call.state == "unknown":
             message = f"`{call.tool}` may have gone through. {call.caveat}"

@@ -16,6 +16,7 @@ class Capabilities:
 
     fork: str | None
     repair: str | None
+    edit: str | None = None  # if it can be repaired, but not by editing its values
     resume: str | None = None  # if it can be repaired, and still not resumed
     lock: str | None = "Other writers cannot be kept out between a check and a write."
     fence: str | None = "Only SQLite and PostgreSQL can be made to refuse writes to a thread."

@@ -75,6 +75,7 @@ def unfinished(scheduled: Event, description: dict[str, Any] | None, *, running:
     call = requested(scheduled)
     if not running:
         return call._replace(caveat="Its run ended before it answered.")
+    call = call._replace(running=True)
     pending = (description or {}).get("pendingActivities") or ()
     now: dict[str, Any] = next(
         (item for item in pending if item.get("activityId") == scheduled.details.get("activityId")), {}

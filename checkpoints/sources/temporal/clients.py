@@ -1,4 +1,4 @@
-"""Two clients for a Temporal server, over HTTP and over gRPC. Both make the same three reads and give the same JSON."""
+"""Two clients for a Temporal server, over HTTP and over gRPC. Both make the same calls, with the same JSON."""
 
 import asyncio
 import base64
@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 from urllib.parse import quote
 
 from agentdebug.core.addresses import without
-from agentdebug.core.errors import BadInput, Problem, Unavailable
+from agentdebug.core.errors import BadInput, Conflict, Problem, Unavailable
 from agentdebug.core.http import TOO_MANY_REQUESTS, Refused, Remote, despite_throttling
 
 T = TypeVar("T")
@@ -16,6 +16,7 @@ Answer = dict[str, Any]
 
 _EVENTS_A_PAGE = 1_000
 _CONNECT_SECONDS = 5
+_CLOSED = "Temporal has no such run, or the run has ended. Nothing was changed."
 
 
 class Client(Protocol):
@@ -29,6 +30,10 @@ class Client(Protocol):
 
     def cannot_ask_for(self, workflow_id: str) -> str | None:
         """Returns why this client cannot read a workflow that has this id, or None if it can."""
+
+    def reset(self, request: Answer) -> None: ...
+
+    def signal(self, request: Answer) -> None: ...
 
 
 class HttpClient:
@@ -68,6 +73,21 @@ class HttpClient:
             return "Temporal's HTTP API cannot name a workflow with this id. Connect over gRPC, with temporal://."
         return None
 
+    def reset(self, request: Answer) -> None:
+        self._post("reset", request)
+
+    def signal(self, request: Answer) -> None:
+        self._post(f"signal/{quote(request['signalName'], safe='')}", request)
+
+    def _post(self, action: str, request: Answer) -> None:
+        path = f"{self._path}/{quote(request['workflowExecution']['workflowId'], safe='')}/{action}"
+        try:
+            self._remote.json(path, request, noPayloadShorthand="")
+        except Refused as refusal:
+            if refusal.code in (400, 404):
+                raise Conflict(_CLOSED if refusal.code == 404 else str(refusal)) from None
+            raise
+
 
 class Tls(NamedTuple):
     """The certificates and the key for a connection, in PEM. Without a CA, the system's are trusted."""
@@ -81,7 +101,7 @@ _connections: dict[tuple[str, Tls | None, str], Any] = {}
 
 
 class GrpcClient:
-    """Reads a Temporal server over gRPC. It needs the extra `temporal`."""
+    """Calls a Temporal server over gRPC. It needs the extra `temporal`."""
 
     def __init__(self, shown: str, host: str, namespace: str, *, tls: Tls | None, key: str, deadline: float) -> None:
         from temporalio.api.workflowservice import v1
@@ -110,6 +130,18 @@ class GrpcClient:
     def cannot_ask_for(self, workflow_id: str) -> str | None:
         return None
 
+    def reset(self, request: Answer) -> None:
+        self._change("reset_workflow_execution", request, self._requests.ResetWorkflowExecutionRequest())
+
+    def signal(self, request: Answer) -> None:
+        self._change("signal_workflow_execution", request, self._requests.SignalWorkflowExecutionRequest())
+
+    def _change(self, method: str, request: Answer, message: Any) -> None:
+        from google.protobuf.json_format import ParseDict
+
+        if self._call(method, ParseDict(request, message)) is None:
+            raise Conflict(_CLOSED)
+
     def _call(self, method: str, request: Any, token: str = "") -> Answer | None:
         return despite_throttling(lambda: self._call_once(method, request, token))
 
@@ -127,6 +159,11 @@ class GrpcClient:
             if error.status == RPCStatusCode.NOT_FOUND:
                 return None
             problem = self._problem(f"{error.status.name}: {error.message}")
+            if method.startswith(("reset", "signal")) and error.status.name in (
+                "INVALID_ARGUMENT",
+                "FAILED_PRECONDITION",
+            ):
+                raise Conflict(f"Temporal refused the repair: {error.message[:200].rstrip('.')}.") from None
             throttled = error.status == RPCStatusCode.RESOURCE_EXHAUSTED
             raise (Refused(str(problem), TOO_MANY_REQUESTS) if throttled else problem) from None
         answer: Answer = MessageToDict(response)

@@ -2,12 +2,15 @@
 
 import base64
 import json
+from collections.abc import Mapping
 from datetime import datetime
 from typing import Any, NamedTuple
 
 from checkpoints.sources.base.event_logs import MALFORMED, printable, utc_time
 from checkpoints.sources.base.json_states import unreadable
 
+ENDS = ("Completed", "Failed", "TimedOut", "Canceled", "Terminated")
+_RUN_ENDS = {f"workflowExecution{end}" for end in (*ENDS, "ContinuedAsNew")}
 _SUFFIX = "EventAttributes"
 
 
@@ -16,6 +19,11 @@ class Event(NamedTuple):
     time: datetime
     kind: str  # as its attributes are named: tools spell `eventType` in several ways
     details: dict[str, Any]
+    document: dict[str, Any]
+
+    @property
+    def closes_run(self) -> bool:
+        return self.kind in _RUN_ENDS
 
     @property
     def is_reset(self) -> bool:
@@ -27,6 +35,7 @@ class WorkflowRun(NamedTuple):
 
     events: list[Event]
     description: dict[str, Any] | None = None  # what Describe said of it, which the history leaves out
+    notes: Mapping[int, dict[str, Any]] = {}  # by event, where the run was read from rows
 
     @property
     def origin(self) -> str:
@@ -43,13 +52,17 @@ class WorkflowRun(NamedTuple):
         return str(self.beginning.details.get("newRunId") or self.origin)
 
 
+def event_in(document: dict[str, Any]) -> Event:
+    key = next((key for key in document if key.endswith(_SUFFIX)), "")
+    details = dict(document.get(key) or {})
+    return Event(
+        int(document["eventId"]), utc_time(document["eventTime"]), key.removesuffix(_SUFFIX), details, document
+    )
+
+
 def events_in(documents: list[dict[str, Any]]) -> list[Event]:
     """Parses events and puts them in order. Pages may overlap. Raises ValueError if any is missing."""
-    events = {}
-    for document in documents:
-        key = next((key for key in document if key.endswith(_SUFFIX)), "")
-        id_, details = int(document["eventId"]), dict(document.get(key) or {})
-        events[id_] = Event(id_, utc_time(document["eventTime"]), key.removesuffix(_SUFFIX), details)
+    events = {event.id: event for event in map(event_in, documents)}
     ordered = [events[id_] for id_ in sorted(events)]
     if not ordered or ordered[-1].id != len(ordered) or ordered[0].kind != "workflowExecutionStarted":
         raise ValueError("events are missing")

@@ -9,26 +9,32 @@ from typing import Any, NamedTuple
 
 from checkpoints.history.remarks import Remark
 from checkpoints.history.storage.decoder import Decoder
+from checkpoints.history.storage.rows import Layout
 from checkpoints.sources.base.event_logs import (
     MALFORMED,
     Chronicle,
     Chronicles,
     EventLogAdapter,
-    browsing_only,
     build_chronicle,
     cached_chronicle,
     printable,
     unreadable_chronicle,
 )
 from checkpoints.sources.base.folders import File, json_files, skipped_in, why_unreadable
+from checkpoints.sources.base.protocols import Capabilities
 from checkpoints.sources.base.skipped import Skipped
 from checkpoints.sources.temporal import runs
 from checkpoints.sources.temporal.events import WorkflowRun, events_in
 
-CAPABILITIES = browsing_only(
-    "Temporal",
-    fork="Only LangGraph threads can be forked. Temporal's own reset is no sandbox: it runs the real activities.",
-    exact="History holds a workflow's input, results and signals, and none of its own variables.",
+CAPABILITIES = Capabilities(
+    fork=None,
+    repair="An exported history cannot be changed. To reset or signal the workflow, serve its Temporal server.",
+    edit="Temporal's history cannot be edited. A repair of a workflow is a reset or a signal.",
+    resume="A workflow needs no resume. Its own workers go on as soon as a repair has reset or signalled it.",
+    lock="Temporal cannot make a reset or a signal depend on the history being unchanged.",
+    fence="Temporal's workers cannot be kept from running a workflow.",
+    delete="Temporal deletes histories itself, after the namespace's retention period.",
+    exact="History holds a workflow's input, results and signals. Its variables are worked out by your code.",
 )
 _HISTORY, _DESCRIPTION = b'"workflowExecutionStartedEventAttributes"', b'"workflowExecutionInfo"'
 
@@ -92,6 +98,7 @@ def _chronicle(thread_id: str, files: tuple[File, ...]) -> Chronicle:
 class Exports(Chronicles):
     """The catalogue of the workflows in a file or a folder of exports."""
 
+    layout: Layout = "temporal"
     after_failure = runs.AFTER_FAILURE
     threads_at_once = 200  # each reading lists the folder
 

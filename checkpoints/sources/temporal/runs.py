@@ -3,25 +3,25 @@
 History holds none of the workflow's own variables, so the state is what it was told: input, results and signals.
 """
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
 from checkpoints.history.remarks import Remark
-from checkpoints.sources.base.event_logs import Chronicle, SideEffect, printable
+from checkpoints.sources.base.event_logs import Chronicle, SideEffect, printable, utc_time
 from checkpoints.sources.base.event_rows import GrowingList, GrowingState
 from checkpoints.sources.base.json_states import Moment, Work
-from checkpoints.sources.temporal import activities
-from checkpoints.sources.temporal.events import Event, WorkflowRun, failure_text, name_of, value_of
+from checkpoints.sources.temporal import activities, notes
+from checkpoints.sources.temporal.events import ENDS, Event, WorkflowRun, failure_text, name_of, value_of
+from checkpoints.sources.temporal.logs import ToldRun, WorkflowLog
 from ledger.recorded import Recorded
 
 AFTER_FAILURE = (
-    "Fix the cause. A run that is still open carries on by itself; a reset of a closed one runs every later"
-    " activity again, so check its operations first."
+    "Fix the cause. A run that is still open then carries on by itself. A closed one needs a reset, which runs every"
+    " later activity again, so check its operations first."
 )
-_ENDS = ("Completed", "Failed", "TimedOut", "Canceled", "Terminated")
-_CALL_ENDS = {f"{kind}{end}" for kind in ("activityTask", "nexusOperation") for end in _ENDS}
-_CHILD_ENDS = {"startChildWorkflowExecutionFailed", *(f"childWorkflowExecution{end}" for end in _ENDS)}
-_RUN_ENDS = {f"workflowExecution{end}" for end in (*_ENDS, "ContinuedAsNew")}
+_CALL_ENDS = {f"{kind}{end}" for kind in ("activityTask", "nexusOperation") for end in ENDS}
+_CHILD_ENDS = {"startChildWorkflowExecutionFailed", *(f"childWorkflowExecution{end}" for end in ENDS)}
 _CALLS = ("activityTaskScheduled", "nexusOperationScheduled")
 _WORDS = {"TimedOut": "Timed out", "Canceled": "Cancelled", "Terminated": "Terminated"}
 _WAITING = "The workflow is open with nothing to do, so it waits for a signal or an update."
@@ -32,12 +32,23 @@ def tell(chronicle: Chronicle, runs: Sequence[WorkflowRun]) -> None:
     """Fills a chronicle from a workflow's runs. A reset branches off the run it copied, and others follow in turn."""
     previous = None
     families: dict[str, dict[str, Recorded]] = {}
+    told: list[ToldRun] = []
     for run in sorted(runs, key=lambda run: run.beginning.time):
-        replay = _Replay(chronicle, run, previous)
+        replay = _Replay(chronicle, run, previous or _left_out_before(run))
+        told.append(replay.told)
         previous = replay.play()
         _remark_on_repeats(chronicle, replay.calls, families.setdefault(run.origin, {}))
-    if replay.continued:
+    for each in told:
+        each.followed = each is not told[-1] or bool(each.run.notes.get(1, {}).get("followed"))
+    if replay.continued and not told[-1].followed:
         chronicle.ran(replay.at, Work("next run", "(next run)"))
+    chronicle.log = WorkflowLog(told)
+
+
+def _left_out_before(run: WorkflowRun) -> Moment | None:
+    """Returns a stand-in for the end of the run before, where rows hold only this one. Steps keep their numbers."""
+    after = run.notes.get(1, {}).get("after")
+    return Moment(after["id"], None, utc_time(after["time"]), after["step"], {}) if after else None
 
 
 def _remark_on_repeats(chronicle: Chronicle, calls: dict[str, Recorded], family: dict[str, Recorded]) -> None:
@@ -72,13 +83,20 @@ class _Replay:
         self._news = False
         self._failed_here: set[int] = set()
         self.at = chronicle.begin(self._key(first), previous, first.time, dict(self._fixed), self._about(first))
+        self._counts: Counter[str] = Counter()
+        given = chronicle.moments[f"{self._key(first)}-input"]
+        before = next(
+            (moment for moment in (previous, *chronicle.moments.values()) if moment and moment.id == given.parent_id),
+            None,
+        )
+        self.told = ToldRun(run, before, [(given, 1), (self.at, 1)], {1: ("input",)})
         self.calls: dict[str, Recorded] = {}
         self.continued = False
 
     def play(self) -> Moment:
         events = self._run.events
         for event, following in zip(events[1:], [*events[2:], None], strict=False):
-            if event.kind in _RUN_ENDS:
+            if event.closes_run:
                 self._close(event)
                 return self.at
             if event.kind.startswith("workflowTask"):
@@ -98,7 +116,21 @@ class _Replay:
     def _advance(self, event: Event, source: str = "loop", **metadata: Any) -> None:
         values, about = GrowingState(self._fixed, self._lists), self._about(event) | metadata
         self.at = self._chronicle.moment(self._key(event), self.at, event.time, values, about, source)
+        self._reached(event)
+
+    def _reached(self, event: Event) -> None:
+        self.told.moments.append((self.at, event.id))
         self._news, self._failed_here = False, set()
+
+    def _repair_in(self, text: Any) -> dict[str, Any] | None:
+        """Returns the metadata of the repair that wrote this text, if one did."""
+        repair = notes.metadata_in(text)
+        return repair if repair and repair["agentdebug_id"] > self.at.id else None
+
+    def _repaired(self, event: Event, metadata: dict[str, Any]) -> None:
+        values, about = GrowingState(self._fixed, self._lists), self._about(event) | metadata
+        self.at = self._chronicle.repaired(about.pop("agentdebug_id"), self.at, values, about)
+        self._reached(event)
 
     def _workflow_task(self, event: Event, following: Event | None) -> None:
         """Adds a moment when a workflow task completes after news, and a branch at a reset.
@@ -107,6 +139,8 @@ class _Replay:
         """
         if event.kind in ("workflowTaskScheduled", "workflowTaskStarted"):
             self._task = event
+            if self._news and self._run.notes.get(event.id, {}).get("pinned"):  # a fork starts at this moment
+                self._advance(event)
         elif event.kind == "workflowTaskCompleted" or event.is_reset:
             if self._news and not (following and self._passes_on_failure(following)):
                 self._advance(self._task or event)
@@ -118,7 +152,10 @@ class _Replay:
             base, self._owner = self._owner, str(event.details.get("newRunId") or event.time.isoformat())
             reason = failure_text(event.details.get("failure"))
             base = event.details.get("baseRunId", base)
-            self._advance(event, "fork", base_run_id=base, agentdebug_title="reset", agentdebug_summary=reason)
+            if repair := self._repair_in((event.details.get("failure") or {}).get("message")):
+                self._repaired(event, {**repair, "base_run_id": base})
+            else:
+                self._advance(event, "fork", base_run_id=base, agentdebug_title="reset", agentdebug_summary=reason)
 
     def _passes_on_failure(self, event: Event) -> bool:
         """Returns whether the run ends here with the failure of one of this moment's tasks.
@@ -136,35 +173,48 @@ class _Replay:
         elif kind == "activityTaskStarted":
             self._started[int(details["scheduledEventId"])] = event
         elif kind in _CALL_ENDS and (scheduled := self._open.pop(int(details["scheduledEventId"]), None)):
-            self._end_call(scheduled, activities.ended(scheduled, self._started.get(scheduled.id), event))
+            self._end_call(scheduled, activities.ended(scheduled, self._started.get(scheduled.id), event), event)
         elif kind in _CHILD_ENDS and (child := self._open.pop(int(details["initiatedEventId"]), None)):
             error = None if kind.endswith("Completed") else _ending(event)
-            self._finish(child, _name(child), "results", value_of(details.get("result")), error)
+            self._finish(child, _name(child), "results", value_of(details.get("result")), error, event)
         elif kind in ("timerFired", "timerCanceled"):
             timer = self._open.pop(int(details["startedEventId"]), None)
             if timer and kind == "timerFired":
                 self._did(Work(self._key(timer), _name(timer), {}))
         elif kind == "markerRecorded" and (call := activities.local(event)):
-            self._end_call(event, call)
+            self._end_call(event, call, event)
         elif kind == "workflowExecutionSignaled":
-            self._finish(event, printable(details.get("signalName")), "signals", value_of(details.get("input")))
+            self._signal(event, printable(details.get("signalName")), value_of(details.get("input")))
         elif kind == "workflowExecutionUpdateAccepted":
             update = (details.get("acceptedRequest") or {}).get("input") or {}
-            self._finish(event, name_of(update), "signals", value_of(update.get("args")))
+            self._signal(event, name_of(update), value_of(update.get("args")))
 
     def _did(self, work: Work) -> None:
         self._chronicle.ran(self.at, work)
         self._news = True
 
-    def _finish(self, began: Event, name: str, channel: str, value: Any, error: str | None = None) -> None:
+    def _signal(self, event: Event, name: str, value: Any) -> None:
+        if repair := self._repair_in(event.details.get("identity")):
+            self._add(event, "signals", name, value)
+            kept = ",".join(task.id for task in self.at.tasks if task.output is not None)
+            self._repaired(event, {**repair, "agentdebug_absorbs": kept})
+        else:
+            self._finish(event, name, "signals", value, None, event)
+
+    def _add(self, event: Event, channel: str, name: str, value: Any) -> None:
+        self._lists[channel].add({name: value})
+        self.told.values[event.id] = channel, self._counts[channel], name
+        self._counts[channel] += 1
+
+    def _finish(self, began: Event, name: str, channel: str, value: Any, error: str | None, end: Event) -> None:
         if error is None:
-            self._lists[channel].add({name: value})
+            self._add(end, channel, name, value)
         else:
             self._failed_here.add(began.id)
         self._did(Work(self._key(began), name, {channel: [{name: value}]} if error is None else None, error))
 
-    def _end_call(self, began: Event, call: SideEffect) -> None:
-        self._finish(began, call.tool, "results", call.result, call.error)
+    def _end_call(self, began: Event, call: SideEffect, end: Event) -> None:
+        self._finish(began, call.tool, "results", call.result, call.error, end)
         recorded = self._record(began, call)
         if call.state == "confirmed" and call.earlier:
             message = f"`{call.tool}` succeeded on a retry. An earlier attempt may have had its effect too."

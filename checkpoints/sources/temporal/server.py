@@ -5,6 +5,7 @@ import time
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from datetime import UTC, datetime
 from itertools import islice
 from typing import Any
@@ -16,6 +17,7 @@ from agentdebug.core.extras import require_extra
 from agentdebug.core.http import remote
 from checkpoints.history.remarks import Remark
 from checkpoints.history.storage.decoder import Decoder
+from checkpoints.history.storage.rows import Layout
 from checkpoints.sources.base.event_logs import (
     MALFORMED,
     Chronicle,
@@ -46,11 +48,12 @@ _API_PATH = re.compile(r"(.*?)/?api/v1/namespaces/([^/]+)(?:/workflows)?")
 class Workflows(Chronicles):
     """The catalogue of the workflows in one namespace of a server."""
 
+    layout: Layout = "temporal"
     after_failure = runs.AFTER_FAILURE
 
     def __init__(self, decoder: Decoder, client: Client, shown: str) -> None:
         super().__init__(decoder)
-        self._client, self._shown = client, shown
+        self.client, self._shown = client, shown
         self._listed: dict[str, list[Answer]] = {}
 
     def _paged(self, ask: Callable[[str], Answer | None], items: Callable[[Answer], Any]) -> Iterator[Answer]:
@@ -82,7 +85,7 @@ class Workflows(Chronicles):
         size = min(limit or _RUNS_A_PAGE, _RUNS_A_PAGE)
         found: dict[str, dict[str, Answer]] = {}
         with self._understood():
-            pages = self._paged(lambda token: self._client.runs(query, size, token), lambda a: a.get("executions"))
+            pages = self._paged(lambda token: self.client.runs(query, size, token), lambda a: a.get("executions"))
             for run in islice(pages, limit):
                 found.setdefault(str(run["execution"]["workflowId"]), {})[str(run["execution"]["runId"])] = run
         return {workflow_id: list(by_id.values()) for workflow_id, by_id in found.items()}
@@ -129,8 +132,8 @@ class Workflows(Chronicles):
 
     def _describe(self, workflow_id: str) -> tuple[Answer | None, str]:
         """Returns a workflow's description, and a stamp that changes with each event and each attempt."""
-        askable = _is_possible(workflow_id) and not self._client.cannot_ask_for(workflow_id)
-        if not askable or (description := self._client.describe(workflow_id)) is None:
+        askable = _is_possible(workflow_id) and not self.client.cannot_ask_for(workflow_id)
+        if not askable or (description := self.client.describe(workflow_id)) is None:
             return None, ""
         with self._understood():
             info = description["workflowExecutionInfo"]
@@ -139,7 +142,7 @@ class Workflows(Chronicles):
 
     def tell(self, thread_id: str) -> Chronicle:
         listed = self._runs_of(thread_id)
-        if listed and (reason := self._client.cannot_ask_for(thread_id)):
+        if listed and (reason := self.client.cannot_ask_for(thread_id)):
             with self._understood():
                 return unreadable_chronicle(thread_id, reason, utc_time(listed[0]["startTime"]))
         description, progress = self._describe(thread_id)
@@ -175,7 +178,7 @@ class Workflows(Chronicles):
             run_id, at_least = run["execution"]["runId"], int(run.get("historyLength", 0))
             events = list(
                 self._paged(
-                    lambda token: self._client.history(workflow_id, run_id, token),
+                    lambda token: self.client.history(workflow_id, run_id, token),
                     lambda answer: (answer.get("history") or {}).get("events"),
                 )
             )
@@ -209,7 +212,7 @@ def _moved(stamps: dict[str, str], mark: Any) -> tuple[set[str], Any]:
 
 class TemporalServer(EventLogAdapter):
     title = "Temporal"
-    capabilities = CAPABILITIES
+    capabilities = replace(CAPABILITIES, repair=None)
     schemes = ("temporal", "temporals", "temporal+http", "temporal+https")
 
     @classmethod
@@ -219,7 +222,7 @@ class TemporalServer(EventLogAdapter):
         )
 
     @contextmanager
-    def open(self, decoder: Decoder, deadline: float) -> Iterator[Chronicles]:
+    def open(self, decoder: Decoder, deadline: float) -> Iterator[Workflows]:
         address = self.server
         key = (self.config.expand(self.config.api_key) or address.password).strip()
         if not (key.isascii() and key.isprintable()):

@@ -174,8 +174,10 @@ class Debugger:
             "finding": finding,
             "url": self._view.to(finding.at, due=finding.check in _ABOUT_TASKS and 1),
             "settle": settle,
-            "read_only": any(isinstance(operation, Recorded) for operation in self._operations[:1]),
-            "fix": not self._source.capabilities.repair
+            "read_only": any(
+                isinstance(op, Recorded) and op.running and op.id in finding.evidence for op in self._operations
+            ),
+            "fix": not self._source.capabilities.edit
             and (finding.severity == "problem" or finding.check in _FIXABLE_NOTES)
             and has_fix(case, finding)
             and link("new-repair", source=self._source.name, id=self._view.id, fix=finding.check),
