@@ -59,6 +59,7 @@ def measure(backend, parts, folder, options):
     column = BACKENDS.index(backend)
     if "sandbox" in parts and backend == "sqlite":
         yield from sandbox.measure()
+        yield from sandbox.temporal()
     if "causes" in parts:
         with ExitStack() as stack:
             yield from causes.speed(stack.enter_context(servers.postgres()).create() if backend == "postgres" else None)

@@ -13,6 +13,7 @@ from tests.benchmarks.measuring import faster, once, within
 from tests.support import agents as support
 from tests.support.dashboard import Installation
 from tests.support.orders import saver_at
+from tests.support.temporal import SAMPLES
 
 REPLAYED = 100
 
@@ -34,6 +35,41 @@ def committed_copy(project):
     return project
 
 
+def cool_down(dashboard):
+    for child in psutil.Process(dashboard.process.pid).children():
+        child.kill()
+
+
+def cold_and_warm(dashboard, **asked):
+    """The median times to a fork's first step."""
+    api = dashboard.api()
+
+    def first_step():
+        began = time.perf_counter()
+        fork = api.post("forks", 201, source="default", **asked)
+        while not api.get(f"forks/{fork['id']}")["steps"]:
+            time.sleep(0.02)
+        taken = time.perf_counter() - began
+        api.settled("forks", fork)
+        return taken
+
+    cold, warm = [], []
+    for _ in range(5):
+        cool_down(dashboard)
+        cold.append(first_step())
+        first_step()  # waits for the libraries to be loaded
+        warm += [first_step(), first_step()]
+    return statistics.median(cold), statistics.median(warm)
+
+
+def temporal():
+    with tempfile.TemporaryDirectory() as folder:
+        options = (SAMPLES / "refunds", "--project", SAMPLES, "--graph", "./refund_workflow.py:RefundAgent")
+        with Installation(folder).serving("serve", *options) as dashboard:
+            times = cold_and_warm(dashboard.indexed(), thread_id="order-failed", at="0")
+            yield faster("A Temporal fork's first step, warm runner", *times, 3)
+
+
 def measure():
     with tempfile.TemporaryDirectory() as name, support.agents(folder := Path(name)) as agents:
         agents.record(store := folder / "threads.sqlite", "support")
@@ -44,31 +80,13 @@ def measure():
             api = dashboard.indexed().api()
             start = api.get("sources/default/history", id="support-1")["steps"][-2]["checkpoint_id"]
 
-            def first_step():
-                began = time.perf_counter()
-                fork = api.post("forks", 201, source="default", thread_id="support-1", at=start)
-                while not api.get(f"forks/{fork['id']}")["steps"]:
-                    time.sleep(0.02)
-                taken = time.perf_counter() - began
-                api.settled("forks", fork)
-                return taken
-
-            def cool_down():
-                for child in psutil.Process(dashboard.process.pid).children():
-                    child.kill()
-
             def replay():
                 assert api.create("replays", limit=REPLAYED, base="HEAD")["verdicts"]["same"] == REPLAYED
 
-            cold, warm = [], []
-            for _ in range(5):
-                cool_down()
-                cold.append(first_step())
-                first_step()  # waits for the libraries to be loaded
-                warm += [first_step(), first_step()]
-            yield faster("A fork's first step, warm runner", statistics.median(cold), statistics.median(warm), 5)
-            cool_down()
-            yield faster(f"One of {REPLAYED} replayed threads", statistics.median(cold), once(replay) / REPLAYED, 5)
+            cold, warm = cold_and_warm(dashboard, thread_id="support-1", at=start)
+            yield faster("A fork's first step, warm runner", cold, warm, 5)
+            cool_down(dashboard)
+            yield faster(f"One of {REPLAYED} replayed threads", cold, once(replay) / REPLAYED, 5)
 
             # A change that alters nothing still makes each run import the base, and learn from it.
             code, alone, with_base = (project / "support.py").read_text(), [], []

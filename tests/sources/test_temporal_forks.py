@@ -224,3 +224,30 @@ def test_a_fixed_bug_and_a_codec_and_a_missing_workflow_are_told(incidents, tmp_
 def test_the_gate_has_the_restrictions_of_the_workers_own_sandbox(shapes):
     shapes.change('await do("before")', 'import datetime; datetime.datetime.now(); await do("before")', "worker.py")
     assert "Cannot access datetime.datetime.now" in shapes.verdict("patched")
+
+
+@pytest.mark.full
+def test_each_workflow_is_found_with_its_own_worker_among_several(refunds):
+    """One worker's script waits for ever, and two are named worker.py."""
+    histories = refunds.folder.parent / "histories"
+    shutil.copytree(SAMPLES / "refunds", histories)
+    shutil.copy(SAMPLES / "shapes/histories/model.json", histories)
+    refunds.store = histories
+    refunds.file("a/worker.py", (SAMPLES / "shapes/worker.py").read_text())
+    refunds.file(
+        "b/worker.py",
+        """
+        import asyncio
+        from temporalio.client import Client
+        from temporalio.worker import Worker
+
+        async def main():
+            async with Worker(await Client.connect("localhost:7233"), task_queue="refunds", workflows=[]):
+                await asyncio.Event().wait()
+        """,
+    )
+    found = refunds.replay_all("order-stuck", "model", "order-failed")
+    assert [each["verdict"] for each in found] == ["same"] * 3, found
+    assert [each["graph"] for each in found][:2] == ["./refund_workflow.py:RefundAgent", "./a/worker.py:__main__"]
+    refunds.change("async def main(address):", "async def main(address):\n    1 / 0", "a/worker.py")
+    assert "ZeroDivisionError" in refunds.verdict("model")

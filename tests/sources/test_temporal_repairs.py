@@ -1,18 +1,22 @@
 """Tests resets and signals on a real Temporal server, with the manual's example. Each payment is a line in a file."""
 
 import json
+from contextlib import nullcontext
+from functools import partialmethod
 from types import SimpleNamespace
 
 import pytest
+from django.utils import timezone
 
 from agentdebug import config
 from agentdebug.access import accounts
+from agentdebug.core.errors import Unavailable
 from agentdebug.runs.execution import execute
 from agentdebug.runs.models import Run
 from checkpoints.production.common.temporal_writes import TemporalWriter
 from checkpoints.production.models import Repair
 from checkpoints.production.repairs import lifecycle as repairs
-from checkpoints.production.repairs import proposals, workflows
+from checkpoints.production.repairs import proposals
 from tests.support import temporal
 from tests.support.dashboard import Installation
 from tests.support.servers import wait_for
@@ -64,7 +68,7 @@ def test_a_fork_pays_nothing_and_reaches_no_server_even_where_the_workflow_tries
         fork = world.api.create("forks", thread_id="A-2", set=edit)
     finally:
         (world.folder / "workflows.py").write_text(code)
-    assert (fork["state"], "PermissionError" in fork["message"]) == ("failed", True)
+    assert (fork["state"], "PermissionError" in fork["message"]) == ("failed", True), fork["message"]
     assert (world.paid("A"), world.server.run("workflow", "count").stdout) == before
 
 
@@ -75,7 +79,7 @@ def test_a_reset_after_the_payment_finishes_the_workflow_and_pays_nothing(world)
     assert (repair["warnings"], repair["rehearsal"]["run"]["stopped_at"]) == ([], "notify")
     assert world.thread("A-3")["status"] == "failed"
     applied = world.approver.approve("repairs", repair)
-    assert (applied["state"], applied["message"]) == ("applied", None)
+    assert (applied["state"], applied["message"]) == ("applied", "")
     wait_for(lambda: world.thread("A-3")["status"] == "done")
     assert world.paid("A-3") == ["A-3 4200"]
     steps = world.api.get("sources/default/history", id="A-3")["steps"]
@@ -122,7 +126,7 @@ def test_a_signal_is_sent_once_approved_and_other_edits_are_refused(world):
     )
     assert (repair["rehearsal"]["run"]["stopped_at"], world.paid("A-2")) == ("pay", [])
     applied = world.approver.approve("repairs", repair)
-    assert (applied["state"], applied["message"]) == ("applied", None)
+    assert (applied["state"], applied["message"]) == ("applied", "")
     wait_for(lambda: world.thread("A-2")["status"] == "done")
     assert "has moved" in world.approver.post(f"repairs/{second['id']}/approve", 409, digest=second["digest"])["detail"]
     assert world.paid("A-2") == ["A-2 420000"]
@@ -132,35 +136,53 @@ def test_a_signal_is_sent_once_approved_and_other_edits_are_refused(world):
     assert replay["verdicts"]["same"] == 4
 
 
-@pytest.mark.parametrize("asked", [{"signal": {"approve": ""}}, {"at": "1"}])
-def test_a_repeated_request_counts_once_and_a_late_signal_is_reported(transactional_db, tmp_path, monkeypatch, asked):
+@pytest.fixture
+def apply(db, tmp_path, monkeypatch):
+    """Proposes, approves and applies a repair in this process, with `add` in the place of the request to Temporal."""
+    monkeypatch.setattr("agentdebug.runs.leases.Lease.kept", lambda *_: nullcontext())  # it cannot see our rows
+
     def work():
-        for run in Run.objects.filter(state="queued", kind__in=["stage", "apply"]):
-            execute(run.pk)
+        for _ in range(3):
+            for run in Run.objects.filter(state="queued", kind__in=["stage", "apply"]):
+                Run.objects.filter(pk=run.pk).update(due_at=timezone.now())
+                execute(run.pk)
 
-    add = TemporalWriter.add
-
-    def late_and_twice(writer, thread_id, rows):
-        server.run("workflow", "signal", "-w", "A-2", "--name", "approve", "--input", '""', "--identity", "late")
-        add(writer, thread_id, rows)
-        add(writer, thread_id, rows)
-
-    monkeypatch.setattr(TemporalWriter, "add", late_and_twice)
-    with temporal.example(tmp_path / "project") as server:
-        store = store_at(f"temporal://{server.grpc}", project=str(tmp_path / "project"), allow_writes=True)
-        config.use_sources({"default": store.config})
-        repair = proposals.propose("default", "A-2", {}, "A test", by=accounts.shell_user(), **asked)
+    def applied(thread_id, add, **asked):
+        monkeypatch.setattr(TemporalWriter, "add", partialmethod(add, TemporalWriter.add))
+        repair = proposals.propose("default", thread_id, {}, "A test", by=accounts.shell_user(), **asked)
         work()
         repair = Repair.find(repair.pk)
         repairs.approve(repair, repair.digest, by=accounts.add_user("second", "approver", None, by=repair.created_by))
         work()
-        repair = Repair.find(repair.pk)
-        assert (repair.state, repair.message) == ("applied", workflows._MOVED)
-        shown = server.run("workflow", "show", "-w", "A-2", "-o", "json").stdout
-        assert shown.count("agentdebug repair") == 1
-        assert ('"late"' in shown) == ("signal" in asked)  # a reset gives no signal again
-        wait_for(
-            lambda: (
-                server.run("workflow", "list", "-q", "WorkflowId = 'A-2'").stdout.count("A-2") == 1 + ("at" in asked)
-            )
-        )
+        return Repair.find(repair.pk)
+
+    with temporal.example(tmp_path / "project") as applied.server:
+        url = f"temporal://{applied.server.grpc}"
+        config.use_sources({"default": store_at(url, project=str(tmp_path / "project"), allow_writes=True).config})
+        yield applied
+
+
+@pytest.mark.parametrize("asked", [{"signal": {"approve": ""}}, {"at": "1"}])
+def test_a_signal_that_comes_between_the_check_and_the_write_is_reported(apply, asked):
+    def late(writer, add, *arguments):
+        apply.server.run("workflow", "signal", "-w", "A-2", "--name", "approve", "--input", '""', "--identity", "late")
+        add(writer, *arguments)
+
+    repair = apply("A-2", late, **asked)
+    assert (repair.state, "moved on just as this was applied" in repair.message) == ("applied", True)
+    shown = apply.server.run("workflow", "show", "-w", "A-2", "-o", "json").stdout
+    assert ('"late"' in shown) == ("signal" in asked)  # a reset gives no signal again
+
+
+@pytest.mark.parametrize("arrives", [True, False])
+def test_a_reset_whose_answer_is_lost_is_not_sent_again(apply, tmp_path, arrives):
+    sent = []
+
+    def unanswered(writer, add, *arguments):
+        sent.append(arrives and add(writer, *arguments))
+        raise Unavailable("No answer.")
+
+    repair = apply("A-1", unanswered, at="1")
+    assert (len(sent), repair.state) == (1, "applied" if arrives else "refused")
+    assert arrives or "It is not asked again" in repair.message
+    wait_for(lambda: len(payments(tmp_path / "project", "A-1")) == 1 + arrives)

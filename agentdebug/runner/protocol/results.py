@@ -111,6 +111,7 @@ class GraphFit(Ending):
     missing_classes: list[Sequence[str]]
     # A framework that keeps a log says here why the thread cannot go on, or "" if it can. Its nodes are not compared.
     misfit: NotRequired[str]
+    signals: NotRequired[list[str]]  # those that a Temporal workflow handles
 
 
 class SchemaError(TypedDict):
@@ -152,7 +153,6 @@ class ExamineResult(GraphFit):
 
     graph: str
     tools: list[str]  # those that the project builds when it is imported
-    signals: NotRequired[list[str]]  # those that a Temporal workflow handles
     edges: list[list[str]]
     schema_errors: list[SchemaError]
     violations: list[Violation]

@@ -85,8 +85,10 @@ def _differences(replay: Replay, history: History) -> Iterator[Finding]:
             yield finding(task, f"`{call.name}` is called where the source did not call it")
             continue
         recorded.remove(was)
-        if call.request != ([was.milliseconds] if call.kind == "timer" else _decoded(replay, was.payloads)):
-            yield finding(task, f"`{call.name}` is given another input")
+        before = [was.milliseconds] if call.kind == "timer" else _decoded(replay, was.payloads)
+        if call.request != before:
+            cause, place = f"`{call.name}` is given another input", _first_difference(before, call.request)
+            yield finding(task, cause, f"{cause}, at `{place}`." if place else "")
     result = history.events[-1].workflow_execution_completed_event_attributes.result.payloads
     for task, end in (pair for pair in done if pair[1].HasField("complete_workflow_execution")):
         if not history.is_closed:
@@ -95,6 +97,16 @@ def _differences(replay: Replay, history: History) -> Iterator[Finding]:
             yield finding(task, f"`{name}` returns another result")
     if was_failing(history) and not (history.is_closed or replay.failure):
         yield finding(len(history.events), f"`{name}` no longer fails")
+
+
+def _first_difference(was: Any, now: Any) -> str:
+    """Returns the keys that lead to the first part that differs, such as `refund.cents`."""
+    if isinstance(was, list) and isinstance(now, list):
+        return next((_first_difference(a, b) for a, b in zip(was, now, strict=False) if a != b), "")
+    if isinstance(was, dict) and isinstance(now, dict):
+        key = next(key for key in {**was, **now} if was.get(key, ...) != now.get(key, ...))
+        return f"{key}.{_first_difference(was.get(key), now.get(key))}".rstrip(".")
+    return ""
 
 
 def _decoded(replay: Replay, payloads: Any) -> list[Any]:

@@ -15,6 +15,7 @@ from temporalio.client import WorkflowHistory
 from temporalio.plugin import SimplePlugin
 
 from ..common import failures
+from ..errors import CannotLoad
 from ..protocol.rows import JsonObject
 from .histories import History
 from .variables import variables_of
@@ -61,7 +62,12 @@ class Replay:
     def run(self, go_on: "Callable[[], None] | None" = None) -> "Replay":
         """Replays the history. With `go_on`, its last task is only `held`, for that function to run with `activate`."""
         self._holds = go_on is not None
-        asyncio.run(self._run(go_on))
+        try:
+            asyncio.run(self._run(go_on))
+        except RuntimeError as error:
+            if isinstance(problem := error.__cause__, CannotLoad):  # the SDK has wrapped it
+                raise problem from problem.__cause__
+            raise
         return self
 
     def activate(self, activation: WorkflowActivation) -> WorkflowActivationCompletion:

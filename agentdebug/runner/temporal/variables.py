@@ -25,6 +25,13 @@ def variables_of(instance: Any, local: Mapping[str, Any]) -> dict[str, Any]:
 
 def _plain(value: Any, above: tuple[int, ...]) -> Any:
     """Converts a value. An object of a library, such as a lock or a handle, shows only as its class."""
+    try:
+        return _converted(value, above)
+    except Exception:  # a proxy of Temporal's sandbox may refuse even to be asked for its class
+        return f"<{type(value).__name__}>"
+
+
+def _converted(value: Any, above: tuple[int, ...]) -> Any:
     if isinstance(value, enum.Enum):
         return _plain(value.value, above)
     if value is None or isinstance(value, bool | int | str):

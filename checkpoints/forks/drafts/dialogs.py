@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from agentdebug.core.errors import BadInput
 from agentdebug.masking import mask, mask_text
 from checkpoints.forks.drafts.boxes import Box, boxes_of, filled
 from checkpoints.forks.drafts.editing import Editing
@@ -28,6 +29,8 @@ class Dialog:
 
 
 def for_value(editing: Editing, ref: Ref, shown_path: Path, *, as_json: bool) -> Dialog:
+    if reason := editing.why_fixed(shown_path):
+        raise BadInput(reason)
     path = editing.reach(ref, shown_path)
     value, label = editing.shown(path), label_of(shown_path)
     boxes = boxes_of(value, label, is_call=path[-2:-1] == ("tool_calls",), as_json=as_json)

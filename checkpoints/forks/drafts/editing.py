@@ -25,6 +25,7 @@ from checkpoints.history.reader import Reader
 from checkpoints.history.states import State
 from checkpoints.history.storage.rows import Header, Ref
 from checkpoints.history.values import Path, Value, fields_of
+from checkpoints.sources.temporal import logs as temporal_logs
 from checkpoints.threads import edits, names
 from checkpoints.threads.documents import label_of
 from checkpoints.threads.registry import source_of
@@ -149,7 +150,12 @@ class Editing:
         lifecycle.set_changes(self.draft, change_lists.tidied(self.state, rest))
 
     def offers(self) -> list[Change]:
-        return list(islice(elsewhere.offers(self.edited, self.changes), MAX_OFFERS))
+        found = elsewhere.offers(self.edited, self.changes)
+        return list(islice((offer for offer in found if not self.why_fixed(offer.path)), MAX_OFFERS))
+
+    def why_fixed(self, path: Path) -> str | None:
+        """Returns why a value follows from others and cannot be edited, or None if it can."""
+        return temporal_logs.why_fixed(str(path[0])) if self.reader.rows.layout == "temporal" else None
 
     def take_offers(self, numbers: slice) -> None:
         self._add(self.offers()[numbers])

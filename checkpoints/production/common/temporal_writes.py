@@ -20,7 +20,7 @@ class TemporalWriter:
     _client: Client
 
     def add(self, thread_id: str, rows: StoredRows) -> None:
-        """The first row is the event to ask for. The server knows a repeated request by its id, and drops it."""
+        """The first row is the event to ask for."""
         row = rows.checkpoints[0]
         event, metadata = event_in(json.loads(row.data)), json.loads(row.metadata)
         run_id = event.details["baseRunId"] if event.is_reset else row.id.rpartition("/")[0]

@@ -64,6 +64,7 @@ def apply(subject: str, claim: Claim) -> None:
         raise Conflict("The staged rows are no longer those that were approved. Propose the repair again.")
     review.must_still_hold(repair)
     review.must_have_approvals(repair, _approvals_under_policy(repair))
+    tried_before = repair.state == RepairState.APPLYING
     with claim.transaction():
         repair.move([RepairState.APPROVED], RepairState.APPLYING)
     if repair.state != RepairState.APPLYING:
@@ -77,6 +78,8 @@ def apply(subject: str, claim: Claim) -> None:
     rows.checkpoints[0].metadata = json.dumps({**json.loads(rows.checkpoints[0].metadata), **signed})
     with source_writes.writing(store, exclusive=True) as writer:
         applied, before = _is_written(repair, writer.reader), None
+        if tried_before and not applied and repair.layout == workflows.LAYOUT:
+            raise Conflict(workflows.NOT_AGAIN)
         if not applied and not interventions.has_moved(repair, writer.reader):
             workflows.must_be_as_approved(repair, store, writer.reader)
             before = writer.reader.head(repair.thread_id)

@@ -91,7 +91,7 @@ def propose(
         _fill_in(request, store, case, project, by)
         base = reader.step(reader.locate(thread_id, request.at)) if request.at else root
         base = _under_way(reader, base, request.as_node) if request.inward else base
-        resets = _as_reset_or_signal(request, reader, root, undoes)
+        resets = _as_reset_or_signal(request, reader, root)
         base = workflows.reset_point(reader, base) if resets else base
         request.as_node, send_index = _task_named(request.as_node, base)
         replaced = _replaced(reader, root, base, request.as_node, send_index)
@@ -173,14 +173,12 @@ def _fill_in(request: Request, store: Store, case: Case, project: Project, by: U
         raise BadInput("goto needs as_node. Name the node that would have gone there.")
 
 
-def _as_reset_or_signal(request: Request, reader: Reader, head: Step, undoes: Repair | None) -> bool:
+def _as_reset_or_signal(request: Request, reader: Reader, head: Step) -> bool:
     """Turns a request's `signal` into an edit, and tells whether the request is for a reset of a workflow."""
     if reader.rows.layout != workflows.LAYOUT:
         if request.signal is not None:
             raise BadInput("Only a Temporal workflow takes a signal. To answer a question, propose a resume.")
         return False
-    if undoes:
-        raise Conflict(workflows.NO_UNDO)
     if request.signal is not None:
         signals = reader.stored_states.at(head.header.ref, ["signals"]).channels.get("signals", [])
         request.values = {**request.values, "signals": [*mask(signals, ["signals"]), dict(request.signal)]}

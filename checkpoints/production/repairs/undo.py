@@ -11,7 +11,7 @@ from checkpoints.history.values import same
 from checkpoints.production.common import source_writes
 from checkpoints.production.models import Repair, RepairState
 from checkpoints.production.repairs import lifecycle as repairs
-from checkpoints.production.repairs import preview, proposals
+from checkpoints.production.repairs import preview, proposals, workflows
 from checkpoints.threads import edits
 from checkpoints.threads.documents import label_of
 
@@ -22,6 +22,8 @@ def undo(repair: Repair, reason: str, *, by: User) -> Repair:
     repairs.bring_up_to_date(repair)
     if repair.state != RepairState.APPLIED:
         raise Conflict(f"This repair is {repair.shown_state}, so there is nothing to undo.")
+    if repair.layout == workflows.LAYOUT:
+        raise Conflict(workflows.NO_UNDO)
     with source_writes.store_for(repair).read() as reader:
         root, latest = reader.head(repair.thread_id), reader.head(repair.thread_id, repair.ns)
         how = (

@@ -54,7 +54,7 @@ def _choices(reader: Reader, head: Step, chosen: Step) -> list[tuple[str, str]]:
     ids = list(dict.fromkeys([*ids[:_STEPS_OFFERED], chosen.id]))
     steps = {step.id: step for step in reader.steps(reader.rows.headers([ref._replace(id=id_) for id_ in ids]))}
     return [
-        (step.id, f"Step {step.header.step}: {mask_text(title_of(step, steps.get(step.header.parent_id or '')))}")
+        (step.id, f"After step {step.header.step}: {mask_text(title_of(step, steps.get(step.header.parent_id or '')))}")
         for step in steps.values()
         if step.header.source != "input"
     ]

@@ -18,6 +18,11 @@ from ledger import operations
 
 LAYOUT = "temporal"
 NO_UNDO = "A reset or a signal cannot be taken back, since workers have acted on it. Propose a reset to before it."
+# A server that gets a reset twice makes two runs, and the first request may still be on its way.
+NOT_AGAIN = (
+    "Temporal may have been asked already, and gave no answer. It is not asked again."
+    " Look at the workflow before you propose another repair."
+)
 ONLY = "A repair of a workflow is a reset to an earlier step, or one new signal."
 _MOVED = "The workflow moved on just as this was applied, so look at what else it had been given."
 
@@ -76,7 +81,7 @@ def late_news(repair: Repair, reader: Reader, before: Step) -> str:
     others = _from(reader, repair.thread_id, before.id) - _from(reader, repair.thread_id, repair.checkpoint_id)
     now = reader.step(Ref(repair.thread_id, "", before.id))
     finished = [{task.id for task in step.tasks if task.output} for step in (before, now)]
-    return _MOVED if repair.checkpoint_id in links and (len(others) > 1 or finished[1] - finished[0]) else ""
+    return _MOVED if repair.checkpoint_id not in links or len(others) > 1 or finished[1] - finished[0] else ""
 
 
 def _from(reader: Reader, thread_id: str, checkpoint_id: str) -> set[str]:

@@ -117,6 +117,11 @@ class WorkflowLog:
         return Start(start.id, told.rows(start), record)
 
 
+def why_fixed(key: str) -> str | None:
+    """Returns why nothing under a key of a workflow's state can be edited, or None if something can."""
+    return _NOT_EDITABLE[key] if key in (VARIABLES, "output") else None
+
+
 def _edited_events(told: ToldRun, edits: Sequence[Change]) -> list[int]:
     """Returns the events whose payloads the edits change. Raises `BadInput` for an edit that no history could hold."""
     found, signals = [], sum(path[0] == "signals" for path in told.values.values())

@@ -123,9 +123,15 @@ class _Replay:
         self._news, self._failed_here = False, set()
 
     def _repair_in(self, text: Any) -> dict[str, Any] | None:
-        """Returns the metadata of the repair that wrote this text, if one did."""
-        repair = notes.metadata_in(text)
-        return repair if repair and repair["agentdebug_id"] > self.at.id else None
+        """Returns the metadata of the repair that wrote this text, if one did.
+
+        If the workflow moved on after the repair's id was chosen, that id would not be the head. The event then counts
+        as anyone else's reset or signal.
+        """
+        if (repair := notes.metadata_in(text)) is None:
+            return None
+        id_ = repair["agentdebug_id"]
+        return repair if id_ in self._chronicle.moments or id_ > self._chronicle.head.id else None
 
     def _repaired(self, event: Event, metadata: dict[str, Any]) -> None:
         values, about = GrowingState(self._fixed, self._lists), self._about(event) | metadata
