@@ -10,7 +10,7 @@ from .rows import Edit, JsonObject, MemoryRow, Rows, TaskRow, Turn, Update
 if TYPE_CHECKING:
     from typing import NotRequired
 
-Layout = Literal["whole", "split"]
+Layout = Literal["whole", "split", "redis"]
 LiveMode = Literal["", "fallback", "always"]
 Ability = Literal["lookup", "compensate"]
 CodeDigests = dict[str, JsonObject]
