@@ -107,7 +107,7 @@ def bloat(case: Case) -> Iterator[Finding]:
     sizes = case.state.sizes
     total = sum(sizes.values())
     # Only a whole checkpoint stores unchanged values again.
-    copied = case.reader.rows.layout == "whole" and case.extent.checkpoints >= 10
+    copied = case.reader.rows.layout != "split" and case.extent.checkpoints >= 10
     heavy = [key for key, size in sizes.items() if size >= _LARGE_VALUE and key not in case.conversations]
     if total < _LARGE_STATE and not (copied and heavy):
         return

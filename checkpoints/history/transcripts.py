@@ -20,7 +20,7 @@ from checkpoints.history.tracks import Track
 from checkpoints.history.values import Value, fields_of, form_of
 
 _READ_BY_ITEM_BYTES = 4096
-_READABLE = ("msgpack", "json", "null", "bytes", "bytearray")
+_READABLE = ("msgpack", "json", "redis", "null", "bytes", "bytearray")
 
 
 class Arrival(Struct, eq=False, gc=False):

@@ -4,6 +4,7 @@ import re
 
 import msgspec
 
+from agentdebug.core.errors import Conflict
 from agentdebug.launcher.projects import Project
 from agentdebug.runner.protocol.jobs import StoredThread, ThreadJob
 from agentdebug.runner.protocol.rows import Rows
@@ -16,6 +17,7 @@ from checkpoints.history.steps import Step
 from checkpoints.history.storage.rows import Header, Ref, StoredRows
 from checkpoints.history.subgraphs import Subgraphs
 from checkpoints.history.values import fields_of, is_message, walk
+from checkpoints.sources.redis.adapter import RedisRows
 from checkpoints.threads.index.heads import graph_name
 
 _ANCESTOR_BYTES = 32 * 2**20
@@ -42,6 +44,11 @@ def rows_to_continue(reader: Reader, head: Step) -> StoredRows:
     thread_id = head.header.ref.thread_id
     subgraphs = Subgraphs(reader, thread_id)
     steps = [head, *subgraphs.live(head), *(reader.head(thread_id, ns) for ns in subgraphs.lasting)]
+    if isinstance(reader.rows, RedisRows) and not all(reader.rows.is_loaded_next(step.header.ref) for step in steps):
+        raise Conflict(
+            "The Redis saver would not load this thread's newest checkpoint: its checkpoint_latest key is gone or"
+            " names another. A run may be writing now, or the thread was stored by an unsupported version."
+        )
     return reader.rows.stored(list(dict.fromkeys(r for step in steps for r in with_ancestors(reader, step.header))))
 
 

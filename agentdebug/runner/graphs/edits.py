@@ -89,6 +89,9 @@ class Editor:
         return {name: value for name, value in self.values().items() if name in loose or self.is_delta(name)}
 
     def with_values(self, checkpoint: Any, values: dict[str, Any]) -> Any:
+        for name, value in values.items():
+            if self._saver.redis and value is not REMOVED:
+                self._saver.redis.must_keep(name, value)
         version = self._saver.get_next_version(max(checkpoint["channel_versions"].values(), default=None))
         stored = {name: _snapshot(value) if self.is_delta(name) else value for name, value in values.items()}
         stored = {

@@ -25,6 +25,7 @@ from ..stand_ins.listed_tools import catalogue
 from . import failures, references
 from .choice import Choice, best_of
 from .code import Reach
+from .redis_format import RedisFormat
 from .structure import allow_unsaved_subgraphs, context_schema, is_async_only, node_bodies, tools_of
 
 
@@ -213,10 +214,11 @@ class Agent:
         return None, required
 
     def _serializer(self) -> Any:
-        if reference := self._job.get("serializer"):
-            return self.named(reference)
-        own = getattr(self.graph.checkpointer, "serde", None)
-        if own and (not self._job["encrypted"] or hasattr(own, "cipher")):
+        reference = self._job.get("serializer")
+        own = self.named(reference) if reference else getattr(self.graph.checkpointer, "serde", None)
+        if self._job["layout"] == "redis":
+            return RedisFormat(str(self._job.get("mode")), own)
+        if own and (reference or not self._job["encrypted"] or hasattr(own, "cipher")):
             return own
         serde = JsonPlusSerializer(pickle_fallback=self._job["pickled"])
         if not self._job["encrypted"]:

@@ -21,6 +21,7 @@ from pydantic import BaseModel, SecretStr
 
 from ..errors import Refusal
 from ..protocol.rows import Edit
+from .redis_format import is_envelope
 
 _SCALARS: dict[str, Callable[[Any], Any]] = {
     "$bytes": base64.b64decode,
@@ -97,6 +98,8 @@ def edited(target: Any, path: list[Any], edit: Edit) -> Any:
         return revive(edit["new"], target)
     key, last = path[0], len(path) == 1
     adding, removing = last and edit["kind"] == "added", last and edit["kind"] == "removed"
+    if is_envelope(target):  # it is shown as its object, so the path names a field
+        return {**target, "kwargs": edited(target["kwargs"], path, edit)}
     if isinstance(target, Mapping):
         parts = copy.copy(target) if isinstance(target, dict) else dict(target)
         if removing:

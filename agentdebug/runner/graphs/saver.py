@@ -17,6 +17,7 @@ from langgraph.checkpoint.base import (
 
 from ..protocol.jobs import ThreadFacts
 from ..protocol.rows import BlobRow, CheckpointRow, Packed, Rows, WriteRow, packed, unpacked
+from .redis_format import RedisFormat
 
 Config = Any
 
@@ -32,6 +33,7 @@ class RowSaver(BaseCheckpointSaver[Any]):
         super().__init__(serde=serde)
         self.emit = emit
         self._split = job["layout"] == "split"
+        self.redis = serde if isinstance(serde, RedisFormat) else None
         self._counts_versions = False  # as MongoDB's saver does, which could not carry on from a version in text
         self._lock = threading.RLock()
         self.checkpoints: dict[str, dict[str, CheckpointRow]] = {}
@@ -82,7 +84,10 @@ class RowSaver(BaseCheckpointSaver[Any]):
             row = known.get(where.get("checkpoint_id") or max(known, default=""))
         if row is None:
             return None
-        checkpoint = json.loads(unpacked(row)[1]) if self._split else self.load(row)
+        if self.redis:
+            checkpoint = self.redis.load_checkpoint(unpacked(row))
+        else:
+            checkpoint = json.loads(unpacked(row)[1]) if self._split else self.load(row)
         values = checkpoint["channel_values"] = checkpoint.get("channel_values") or {}
         for channel, version in checkpoint["channel_versions"].items():
             self._counts_versions |= type(version) is int
@@ -94,7 +99,11 @@ class RowSaver(BaseCheckpointSaver[Any]):
             place = {"thread_id": where["thread_id"], "checkpoint_ns": ns, "checkpoint_id": checkpoint_id}
             return {"configurable": place}
 
-        writes = [(write["task_id"], write["channel"], self.load(write)) for write in self.write_rows(ns, row["id"])]
+        rows = self.write_rows(ns, row["id"])
+        if self.redis:  # it lists every task's first write before any second, and a DeltaChannel is rebuilt in order
+            rows.sort(key=lambda row: (max(row["idx"], 0), row["task_id"]))
+        load: Callable[[tuple[str, bytes]], Any] = self.redis.load_write if self.redis else self.serde.loads_typed
+        writes = [(write["task_id"], write["channel"], load(unpacked(write))) for write in rows]
         parent = at(row["parent_id"]) if row["parent_id"] else None
         return CheckpointTuple(at(row["id"]), checkpoint, json.loads(row["metadata"]), parent, writes)
 
@@ -115,23 +124,33 @@ class RowSaver(BaseCheckpointSaver[Any]):
                     inline[channel] = True  # the marker by which PostgresSaver finds a snapshot
             header = {key: part for key, part in checkpoint.items() if key != "channel_values"}
             body = ("json", json.dumps({**header, "channel_values": inline} if self._inline else header).encode())
+        elif self.redis:
+            known = self.checkpoints.get(ns, {})
+            parent = known.get(where.get("checkpoint_id")) if metadata.get("source") == "update" else None
+            edited = known.get(checkpoint["id"], parent)
+            body = self.redis.dump_checkpoint(checkpoint, unpacked(edited) if edited else None)
         else:
             body = self.serde.dumps_typed(checkpoint)
         row: CheckpointRow = {
             "ns": ns,
             "id": checkpoint["id"],
             "parent_id": where.get("checkpoint_id"),
-            "metadata": json.dumps(get_checkpoint_metadata(config, metadata)),
+            "metadata": self._metadata(config, metadata),
             **packed(body),
         }
         self.add(checkpoints=[row], blobs=blobs)
         return {"configurable": {"thread_id": where["thread_id"], "checkpoint_ns": ns, "checkpoint_id": row["id"]}}
 
+    def _metadata(self, config: Config, metadata: Any) -> str:
+        if self.redis:
+            return self.redis.dump_metadata(config, metadata)
+        return json.dumps(get_checkpoint_metadata(config, metadata))
+
     def put_writes(self, config: Config, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = "") -> None:
         where = config["configurable"]
         ns, checkpoint_id = where.get("checkpoint_ns", ""), where["checkpoint_id"]
-        # As in the real savers: errors, questions and answers replace, anything else is written once.
-        replacing = all(channel in WRITES_IDX_MAP for channel, _ in writes)
+        # As in the real savers: errors, questions and answers replace, anything else is written once. In Redis all do.
+        replacing = bool(self.redis) or all(channel in WRITES_IDX_MAP for channel, _ in writes)
         rows: list[WriteRow] = []
         with self._lock:
             stored = self._writes.get((ns, checkpoint_id), {})

@@ -2,14 +2,15 @@
 
 import json
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
-from typing import Any
+from typing import Any, cast
 
 import msgspec
 from Crypto.Cipher import AES
 
-from checkpoints.history.storage import forms
+from checkpoints.history.storage import forms, redis_json
+from checkpoints.history.storage.redis_json import REDIS
 from checkpoints.history.storage.rows import NOT_LOADED, Blob, Body, Ref
 from checkpoints.history.values import Key, Value, mapping, opaque
 
@@ -48,23 +49,20 @@ class _Ending(msgspec.Struct, forbid_unknown_fields=True):
 
 _ENDING = msgspec.msgpack.Decoder(_Ending).decode
 _NONE = Blob("null")
-_VALUES = {"msgpack": msgspec.msgpack.Decoder(_Values).decode, "json": msgspec.json.Decoder(_Values).decode}
+
+
+def _decoders(shape: Any) -> dict[str, Callable[[Any], Any]]:
+    """Returns, by the type of a blob, the function that decodes it into this shape."""
+    from_json = msgspec.json.Decoder(shape).decode
+    return {"msgpack": msgspec.msgpack.Decoder(shape).decode, "json": from_json, REDIS: from_json}
+
+
+_VALUES, _CHECKPOINTS = _decoders(_Values), _decoders(_Packed)
+_ITEMS, _FIELDS = _decoders(list[msgspec.Raw]), _decoders(dict[str, msgspec.Raw])
 _unpack = msgspec.msgpack.Decoder(ext_hook=lambda code, data: _Extension(code, bytes(data))).decode
 _to_json, _json_to_builtins = msgspec.json.Encoder().encode, msgspec.json.Decoder().decode
 _CHECKED_BYTES = 2**16
 _REMEMBERED_BYTES = 3_000
-_ITEMS = {
-    "msgpack": msgspec.msgpack.Decoder(list[msgspec.Raw]).decode,
-    "json": msgspec.json.Decoder(list[msgspec.Raw]).decode,
-}
-_FIELDS = {
-    "msgpack": msgspec.msgpack.Decoder(dict[str, msgspec.Raw]).decode,
-    "json": msgspec.json.Decoder(dict[str, msgspec.Raw]).decode,
-}
-_CHECKPOINTS = {
-    "msgpack": msgspec.msgpack.Decoder(_Packed).decode,
-    "json": msgspec.json.Decoder(_Packed).decode,
-}
 
 
 class Decoder:
@@ -86,6 +84,8 @@ class Decoder:
                     return _from_msgpack(_unpack(blob.data), 0)
                 case "json":
                     return _from_json(json.loads(bytes(blob.data)), 0)
+                case redis_json.REDIS:
+                    return _from_json(json.loads(bytes(blob.data)), 0, redis_json.recognised)
                 case "null":
                     return None
                 case "bytes" | "bytearray":
@@ -115,7 +115,7 @@ class Decoder:
                 fields = _FIELDS[blob.type](data)
                 if "lc" in fields:  # an object in JSON
                     return depth, data
-                data = fields[key]  # type: ignore[index]
+                data = fields[key]
             except (KeyError, RecursionError, *_DAMAGE):
                 return depth, data
         return len(keys), data
@@ -215,14 +215,14 @@ def read_metadata(text: bytes | str | None) -> dict[str, Value]:
 
 def _split(blob: Blob) -> _Packed:
     try:
-        return _CHECKPOINTS[blob.type](blob.data)
+        return cast(_Packed, _CHECKPOINTS[blob.type](blob.data))
     except msgspec.DecodeError:
         if blob.type != "json":
             raise
     # NaN and lone surrogates are not JSON, but Python and JavaScript write them.
     loose = json.loads(bytes(blob.data))
     values, sends = loose.pop("channel_values", {}), loose.pop("pending_sends", [])
-    packed = _CHECKPOINTS["json"](json.dumps(loose).encode())
+    packed: _Packed = _CHECKPOINTS["json"](json.dumps(loose).encode())
     packed.channel_values = {name: msgspec.Raw(json.dumps(value)) for name, value in values.items()}
     packed.pending_sends = msgspec.Raw(json.dumps(sends))
     return packed
@@ -307,7 +307,11 @@ def _from_extension(extension: _Extension, depth: int) -> Value:
 _from_recent_extension = lru_cache(maxsize=4096)(_from_extension)
 
 
-def _from_json(item: Any, depth: int) -> Value:
+def _from_object(item: dict[str, Value]) -> Value:
+    return forms.from_envelope(item) if item.get("lc") in (1, 2) else mapping(list(item.items()))
+
+
+def _from_json(item: Any, depth: int, recognise: Callable[[dict[str, Value]], Value] = _from_object) -> Value:
     kind = type(item)
     if kind is str:
         # A lone surrogate cannot be sent to a browser or a database; keep it visible.
@@ -319,6 +323,5 @@ def _from_json(item: Any, depth: int) -> Value:
     if depth > MAX_DEPTH:
         return _TOO_DEEP
     if kind is list:
-        return [_from_json(part, depth + 1) for part in item]
-    pairs = [(_from_json(key, 0), _from_json(part, depth + 1)) for key, part in item.items()]
-    return forms.from_envelope(dict(pairs)) if item.get("lc") in (1, 2) else mapping(pairs)
+        return [_from_json(part, depth + 1, recognise) for part in item]
+    return recognise({_from_json(key, 0): _from_json(part, depth + 1, recognise) for key, part in item.items()})

@@ -10,8 +10,11 @@ from typing import Any, Literal, NamedTuple, Protocol, TypeAlias
 
 from msgspec import Raw, Struct, msgpack
 
-Layout: TypeAlias = Literal["whole", "split"]
-"""`whole`: one value holds a checkpoint and its state. `split`: a JSON header, and a blob per channel."""
+Layout: TypeAlias = Literal["whole", "split", "redis"]
+"""`whole`: one value holds a checkpoint and its state. `split`: a JSON header, and a blob per channel.
+
+`redis`: as `whole`, and only the Redis saver's code loads it as the agent would.
+"""
 
 NULL_TASK = "00000000-0000-0000-0000-000000000000"
 NOT_LOADED = "not loaded"

@@ -1,7 +1,5 @@
 """Packs a source's JSON as msgpack, as LangGraph's serializer would have packed the objects that it stands for."""
 
-import base64
-import binascii
 from collections.abc import Callable
 from typing import Any
 
@@ -12,7 +10,7 @@ from checkpoints.history.storage.decoder import MAX_DEPTH
 Recogniser = Callable[[dict[str, Any]], Any]
 """Is given each dict, with its parts converted already, and returns it or what takes its place."""
 
-_ONE_ARGUMENT, _ARGUMENTS, _FIELDS, _METHOD, _MODEL, _SNAPSHOT = 0, 1, 2, 3, 5, 7
+_ONE_ARGUMENT, _ARGUMENTS, _FIELDS, _MODEL = 0, 1, 2, 5
 _MESSAGE_CLASSES = {
     "ai": "AIMessage",
     "human": "HumanMessage",
@@ -23,7 +21,6 @@ _MESSAGE_CLASSES = {
     "remove": "RemoveMessage",
 }
 _ROLES = {name: role for role, name in _MESSAGE_CLASSES.items()}
-_MOVED = {"langchain.schema.document": "langchain_core.documents.base"}
 
 
 def pack(value: Any) -> bytes:
@@ -78,39 +75,3 @@ def from_agent_server(item: dict[str, Any]) -> Any:
         return item
     name = _MESSAGE_CLASSES.get(kind, kind)
     return message(name, item) if name.removesuffix("Chunk") in _ROLES else item
-
-
-def from_redis(item: dict[str, Any]) -> Any:
-    """Recognises the markers and constructor envelopes that the Redis saver writes for objects."""
-    match item:
-        case {"__bytes__": str(text)} if len(item) == 1:
-            try:
-                return base64.b64decode(text)
-            except (binascii.Error, ValueError):
-                return item
-        case {"__interrupt__": True, "value": _}:
-            return interrupt({key: part for key, part in item.items() if key != "__interrupt__"})
-        case {"__send__": True, "node": node, "arg": argument} if len(item) == 3:
-            return send(node, argument)
-        case {"__delta_snapshot__": True, "value": value} if len(item) == 2:
-            return msgpack.Ext(_SNAPSHOT, pack(value))
-        case {"lc": 1 | 2, "type": "constructor", "id": [*path, str(name)]} if path:
-            return _constructed(".".join(map(str, path)), name, item)
-    return item
-
-
-def _constructed(module: str, name: str, envelope: dict[str, Any]) -> Any:
-    arguments, fields, method = envelope.get("args"), envelope.get("kwargs") or {}, envelope.get("method")
-    if type(fields) is not dict:
-        return envelope
-    if name.removesuffix("Chunk") in _ROLES and module.startswith(("langchain.schema", "langchain_core.messages")):
-        return message(name, fields)
-    if "__set_items__" in fields:
-        return set_of(fields["__set_items__"])
-    if type(arguments) is not list or not arguments:
-        return _extension(_FIELDS, _MOVED.get(module, module), name, fields)
-    if len(arguments) > 1:
-        return _extension(_ARGUMENTS, module, name, arguments)
-    if type(method) is str:
-        return _extension(_METHOD, module, name, arguments[0], method)
-    return _extension(_ONE_ARGUMENT, module, name, arguments[0])

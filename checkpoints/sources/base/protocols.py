@@ -18,7 +18,7 @@ class Capabilities:
     repair: str | None
     lock: str | None = "Other writers cannot be kept out between a check and a write."
     fence: str | None = "Only SQLite and PostgreSQL can be made to refuse writes to a thread."
-    delete: str | None = "Threads are deleted only from SQLite and PostgreSQL."
+    delete: str | None = "Threads are deleted only from SQLite, PostgreSQL and Redis."
     exact: str | None = None  # whether it keeps all that the agent had; otherwise what is lost
 
 

@@ -9,11 +9,11 @@ from typing import Any
 
 from agentdebug.core.addresses import ServerAddress
 from checkpoints.history.reader import batched
-
-EMPTY_TEXT, EMPTY_ID = "__empty__", "00000000-0000-0000-0000-000000000000"
+from checkpoints.sources.redis.names import EMPTY_TEXT, Names, plain_id, stored_id
 
 _ROOT = f":{EMPTY_TEXT}:".encode()
 _SHALLOW_ENDINGS = (_ROOT[:-1], b":")  # a shallow saver's key names no checkpoint
+_BLOB = b"checkpoint_blob:"
 _KEYS_A_STEP = 5_000  # the server serves nobody else during a step of a scan
 _COMMANDS_AT_ONCE = 200
 _SURVEY_SHARE = 0.05  # of a long pass's time
@@ -25,6 +25,7 @@ class ThreadKeys:
 
     checkpoints: set[bytes] = field(default_factory=set)
     writes: set[bytes] = field(default_factory=set)
+    blobs: set[bytes] = field(default_factory=set)  # in which early savers kept values; they are only ever deleted
     head: bytes = b""  # the greatest id in the root namespace
 
     @property
@@ -38,16 +39,16 @@ _surveys: dict[ServerAddress, tuple[float, dict[str, ThreadKeys]]] = {}  # each 
 class Keyspace:
     """Scans one Redis database for the saver's keys, and sorts them by thread."""
 
-    def __init__(self, client: Any, address: ServerAddress, deadline: float, *prefixes: str) -> None:
-        self._client, self._address, self._deadline = client, address, deadline
-        self._checkpoint, self._write = (f"{prefix}:".encode() for prefix in prefixes)
+    def __init__(self, client: Any, address: ServerAddress, deadline: float, names: Names) -> None:
+        self.client, self.names, self._address, self._deadline = client, names, address, deadline
+        self._checkpoint, self._write = (f"{prefix}:".encode() for prefix in names)
         self._surveyed: dict[str, ThreadKeys] | None = None
 
     def ask(self, commands: Sequence[tuple[Any, ...]]) -> list[Any]:
         """Sends commands in pipelines, and returns their answers. A key of the wrong type counts as missing."""
         answers = []
         for batch in batched(commands, _COMMANDS_AT_ONCE):
-            pipeline = self._client.pipeline(transaction=False)
+            pipeline = self.client.pipeline(transaction=False)
             for command in batch:
                 pipeline.execute_command(*command)
             for answer in pipeline.execute(raise_on_error=False):
@@ -58,6 +59,19 @@ class Keyspace:
 
     def keys(self, thread_id: str) -> ThreadKeys:
         return self._sorted(list(self._scan(stored_id(thread_id) + b":"))).get(thread_id, ThreadKeys())
+
+    def possible_keys(self, thread_ids: Sequence[str]) -> dict[str, ThreadKeys]:
+        """Returns, from one scan, every key that may be of each thread, even if its root checkpoints are gone."""
+        found = {stored_id(thread_id): ThreadKeys() for thread_id in thread_ids}
+        prefixes = self._write, self._checkpoint, _BLOB
+        for key in self._scan(stored_id(thread_ids[0]) + b":" if len(found) == 1 else b"", _BLOB):
+            kind, rest = next(
+                (n, key.removeprefix(prefix)) for n, prefix in enumerate(prefixes) if key.startswith(prefix)
+            )
+            for colon in re.finditer(b":", rest):
+                if owner := found.get(rest[: colon.start()]):
+                    (owner.writes, owner.checkpoints, owner.blobs)[kind].add(key)
+        return {thread_id: found[stored_id(thread_id)] for thread_id in thread_ids}
 
     def survey(self) -> dict[str, ThreadKeys]:
         """Scans the whole database, and returns the keys of every thread."""
@@ -78,22 +92,22 @@ class Keyspace:
             until, threads = _surveys.get(self._address, (0.0, {}))
             self._surveyed = threads if time.monotonic() < until else self.survey()
         known = self._surveyed.get(thread_id)
-        (latest,) = self.ask([("GET", self._checkpoint[:-1] + b"_latest:" + stored_id(thread_id) + _ROOT[:-1])])
+        (latest,) = self.ask([("GET", self.names.pointer(thread_id, ""))])
         return known if known and (latest is None or latest in known.checkpoints) else self.keys(thread_id)
 
-    def _scan(self, start: bytes) -> Iterator[bytes]:
+    def _scan(self, start: bytes, *also: bytes) -> Iterator[bytes]:
         """Yields the keys of checkpoints and writes that go on with `start` after their prefix.
 
-        One scan serves both prefixes if they begin alike, as they do by default.
+        One scan serves both prefixes if they begin alike, as they do by default. It then finds those under `also` too.
         """
         prefixes = [_literal(self._checkpoint), _literal(self._write)]
         if self._write.startswith(self._checkpoint[:-1]):
             prefixes = [_literal(self._checkpoint[:-1]) + b"*:"]
-        wanted = (self._checkpoint + start, self._write + start)
+        wanted = tuple(prefix + start for prefix in (self._checkpoint, self._write, *also))
         for prefix in prefixes:
             cursor, until = None, time.monotonic() + self._deadline
             while cursor != 0:
-                cursor, found = self._client.scan(cursor or 0, prefix + _literal(start) + b"*", _KEYS_A_STEP)
+                cursor, found = self.client.scan(cursor or 0, prefix + _literal(start) + b"*", _KEYS_A_STEP)
                 yield from (key for key in found if key.startswith(wanted))
                 if time.monotonic() > until:
                     raise TimeoutError
@@ -123,14 +137,6 @@ class Keyspace:
         for thread, head in zip(shallow, heads, strict=True):
             threads[thread].head = (head or b"").strip(b'[]"')
         return {plain_id(thread.decode(errors="replace")): found for thread, found in threads.items() if found.head}
-
-
-def stored_id(identifier: str) -> bytes:
-    return (identifier or EMPTY_ID).encode(errors="backslashreplace")
-
-
-def plain_id(stored: str) -> str:
-    return "" if stored in (EMPTY_ID, EMPTY_TEXT) else stored
 
 
 def _literal(text: bytes) -> bytes:

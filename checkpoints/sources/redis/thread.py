@@ -1,55 +1,106 @@
-"""Reads one thread from Redis, as rows like those of the other savers. States are fetched only when asked for."""
+"""Reads one thread from Redis, as rows that hold the saver's own JSON. States are fetched only when asked for."""
 
 import base64
 import json
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import msgspec
 from msgspec.structs import replace
 
 from checkpoints.history.reader import batched
 from checkpoints.history.steps import ERROR
 from checkpoints.history.storage.decoder import Decoder
-from checkpoints.history.storage.rows import Blob, Body, Header, Ref, StoredCheckpoint, StoredRows, StoredWrite
+from checkpoints.history.storage.redis_json import REDIS
+from checkpoints.history.storage.rows import (
+    NULL_TASK,
+    Blob,
+    Body,
+    Header,
+    Ref,
+    StoredCheckpoint,
+    StoredRows,
+    StoredWrite,
+)
 from checkpoints.history.values import opaque
-from checkpoints.sources.base.encoder import converted, from_redis, pack
 from checkpoints.sources.base.in_memory import MemoryRows
-from checkpoints.sources.redis.keys import EMPTY_TEXT, Keyspace, ThreadKeys, plain_id, stored_id
+from checkpoints.sources.base.protocols import Tally
+from checkpoints.sources.redis.keys import Keyspace, ThreadKeys
+from checkpoints.sources.redis.names import Saver, plain_id
 
 _ABOUT = ("thread_id", "checkpoint_ns", "checkpoint_id", "parent_checkpoint_id", "metadata", "has_writes")
 _BODIES_AT_ONCE = 16
 _EXPIRED = opaque("expired", "Its key has just expired.")
 
 
+class _Document(msgspec.Struct):
+    checkpoint_id: str
+    checkpoint: msgspec.Raw
+
+
+class _State(msgspec.Struct):
+    channel_values: msgspec.Raw
+
+
 class RedisThread(MemoryRows):
+    """The rows of one thread. `savers` says which saver wrote each checkpoint that is in Redis."""
+
     def __init__(self, keyspace: Keyspace, thread_id: str, keys: ThreadKeys, decoder: Decoder) -> None:
-        self._keyspace = keyspace
+        self._keyspace, self.thread_id, self.keys = keyspace, thread_id, keys
         self._key_of: dict[Ref, bytes] = {}
-        rows, had_writes = StoredRows(), set()
+        self.savers: dict[Ref, Saver] = {}
+        self._lost: set[Ref] = set()
+        rows = StoredRows()
         listed = sorted(keys.checkpoints)
-        answers = keyspace.ask([("JSON.GET", key, *(f"$.{name}" for name in _ABOUT)) for key in listed])
-        for key, answer in zip(listed, answers, strict=True):
-            about = {path[2:]: found[0] for path, found in _document(answer).items() if found}
-            if (ref := _ref(about)).thread_id == thread_id and ref.id:
+        for key, about in zip(listed, fields_at(keyspace, listed, _ABOUT), strict=True):
+            if (ref := ref_of(about)).thread_id == thread_id and ref.id:
                 self._key_of[ref] = key
-                had_writes |= {ref} if about.get("has_writes") else set()
+                is_full = key == keyspace.names.checkpoint(Saver.FULL, ref)
+                self.savers[ref] = Saver.FULL if is_full else Saver.of_shallow(about)
+                self._lost |= {ref} if about.get("has_writes") else set()
                 parent = plain_id(str(about.get("parent_checkpoint_id") or ""))
                 parent_id = None if parent in ("", ref.id) else parent
-                rows.checkpoints.append(StoredCheckpoint(ref.ns, ref.id, parent_id, _metadata(about), "msgpack", b""))
+                rows.checkpoints.append(StoredCheckpoint(ref.ns, ref.id, parent_id, _metadata(about), REDIS, b""))
+        rows.writes = self._read_writes(keys)
+        super().__init__(thread_id, "redis", rows, decoder)
+        self.tally = Tally(len(rows.checkpoints), len(rows.writes))
 
-        registries = keyspace.ask([("ZRANGE", _registry(ref), 0, -1) for ref in self._key_of])
-        registered = {key: ref for ref, found in zip(self._key_of, registries, strict=True) for key in found or ()}
-        listed = sorted(keys.writes | registered.keys())
-        self._lost: Counter[Ref] = Counter()
+    def _read_writes(self, keys: ThreadKeys) -> list[StoredWrite]:
+        """Returns the writes that the saver would load with each checkpoint, and notes where some have expired."""
+        keyspace, names = self._keyspace, self._keyspace.names
+        lists = keyspace.ask([("ZRANGE", names.registry(saver, ref), 0, -1) for ref, saver in self.savers.items()])
+        registered = {key: ref for ref, found in zip(self.savers, lists, strict=True) for key in found or ()}
+        self.listed_writes = set(registered)
+        listed = [*registered, *sorted(keys.writes - registered.keys())]
+        writes: dict[tuple[Ref, str, int], StoredWrite] = {}
+        expired = set()
         for key, answer in zip(listed, keyspace.ask([("JSON.GET", key, "$") for key in listed]), strict=True):
-            if (ref := _ref(document := _document(answer))) in self._key_of:
-                rows.writes.append(_write(ref, document))
-                had_writes.discard(ref)
-            elif not document and key in registered:
-                self._lost[registered[key]] += 1
-        self._lost.update(had_writes)
-        super().__init__(thread_id, "whole", rows, decoder)
+            document, owner = _document(answer), registered.get(key)
+            ref = ref_of(document)
+            # A shallow saver loads all that it has ever listed. What a caller wrote has no task, so it applies again.
+            if owner and self.savers[owner] is not Saver.FULL and document.get("task_id") == NULL_TASK:
+                ref = owner
+            if ref in self._key_of:
+                write = _write(ref, document)
+                writes[ref, write.task_id, write.idx] = write
+                self._lost.discard(ref)
+            elif owner and not document and f":{owner.id}:".encode() in key:
+                expired.add(owner)
+        self._lost |= expired
+        return list(writes.values())
+
+    def add_history(self, rows: StoredRows, parents: dict[Ref, str]) -> None:
+        """Adds checkpoints that Redis no longer has, and gives `parents` to those that it stores without one."""
+        earlier = MemoryRows(self.thread_id, self.layout, rows, self._decoder)
+        for ref in earlier._checkpoints.keys() - self._checkpoints.keys():
+            self._checkpoints[ref] = earlier._checkpoints[ref]
+            self._writes |= {ref: earlier._writes[ref]} if ref in earlier._writes else {}
+        for ref, parent_id in parents.items():
+            self._checkpoints[ref] = replace(self._checkpoints[ref], parent_id=parent_id)
+
+    def heads(self) -> dict[str, Ref]:
+        """Returns the newest checkpoint that Redis has of each namespace."""
+        return {ref.ns: ref for ref in sorted(self.savers)}
 
     def headers(self, refs: Sequence[Ref]) -> list[Header]:
         found = super().headers(refs)
@@ -68,12 +119,24 @@ class RedisThread(MemoryRows):
         return StoredRows(checkpoints, [], [write for ref in refs for write in self._writes.get(ref, ())])
 
     def _states(self, refs: Sequence[Ref]) -> Iterator[tuple[Ref, Blob | None]]:
-        for batch in batched([ref for ref in refs if ref in self._key_of], _BODIES_AT_ONCE):
-            answers = self._keyspace.ask([("JSON.GET", self._key_of[ref], "$") for ref in batch])
-            for ref, answer in zip(batch, answers, strict=True):
-                document = _document(answer)
-                # A shallow saver's key may hold a newer checkpoint by now.
-                yield ref, _checkpoint(document.get("checkpoint")) if _ref(document) == ref else None
+        for batch in batched([ref for ref in refs if ref in self._checkpoints], _BODIES_AT_ONCE):
+            there = [ref for ref in batch if ref in self._key_of]
+            answers = self._keyspace.ask([("JSON.GET", self._key_of[ref], "$") for ref in there])
+            fetched = {ref: _checkpoint(ref, answer) for ref, answer in zip(there, answers, strict=True)}
+            for ref in batch:
+                row = self._checkpoints[ref]
+                yield ref, fetched.get(ref, Blob(row.type, row.data))
+
+
+def fields_at(keyspace: Keyspace, keys: Sequence[bytes], names: Sequence[str]) -> list[dict[str, Any]]:
+    """Returns two or more fields of the document at each key, without fetching the rest of it."""
+    answers = keyspace.ask([("JSON.GET", key, *(f"$.{name}" for name in names)) for key in keys])
+    return [{path[2:]: found[0] for path, found in _document(answer).items() if found} for answer in answers]
+
+
+def ref_of(document: dict[str, Any]) -> Ref:
+    """Returns the checkpoint that a document is, or is a write of."""
+    return Ref(*(plain_id(str(document.get(name, ""))) for name in _ABOUT[:3]))
 
 
 def _document(text: bytes | None) -> dict[str, Any]:
@@ -85,24 +148,23 @@ def _document(text: bytes | None) -> dict[str, Any]:
     return document if type(document) is dict else {}
 
 
-def _ref(document: dict[str, Any]) -> Ref:
-    return Ref(*(plain_id(str(document.get(name, ""))) for name in _ABOUT[:3]))
-
-
-def _registry(ref: Ref) -> bytes:
-    return b":".join([b"write_keys_zset", stored_id(ref.thread_id), stored_id(ref.ns or EMPTY_TEXT), stored_id(ref.id)])
-
-
 def _metadata(about: dict[str, Any]) -> str:
     metadata = about.get("metadata") or {}
     return metadata if type(metadata) is str else json.dumps(metadata)
 
 
-def _checkpoint(stored: Any) -> Blob:
-    if type(stored) is not dict or "channel_values" not in stored:
+def _checkpoint(ref: Ref, answer: bytes | None) -> Blob | None:
+    try:
+        (document,) = msgspec.json.decode(answer or b"", type=list[_Document])
+    except (ValueError, RecursionError, msgspec.DecodeError):
+        return None
+    if document.checkpoint_id != ref.id:  # a shallow saver's key may hold a newer checkpoint by now
+        return None
+    try:
+        msgspec.json.decode(document.checkpoint, type=_State)
+    except msgspec.DecodeError:
         return Blob("the layout of RedisSaver before 0.1")
-    kept = {key: part for key, part in stored.items() if key != "type" and (key != "pending_sends" or part)}
-    return Blob("msgpack", pack(converted(kept, from_redis)))
+    return Blob(REDIS, bytes(document.checkpoint))
 
 
 def _write(ref: Ref, document: dict[str, Any]) -> StoredWrite:
@@ -114,18 +176,17 @@ def _write(ref: Ref, document: dict[str, Any]) -> StoredWrite:
     except ValueError:
         data = text.encode(errors="backslashreplace")
     if kind == "json":
-        kind, data = _repacked(channel, data)
+        error = _error_text(data) if channel == ERROR else None
+        kind, data = ("msgpack", msgspec.msgpack.encode(error)) if error else (REDIS, data)
     idx = document.get("idx")
     return StoredWrite(ref.ns, ref.id, task_id, path, idx if type(idx) is int else 0, channel, kind or "null", data)
 
 
-def _repacked(channel: str, data: bytes) -> tuple[str, bytes]:
-    try:
-        value = json.loads(data)
-    except (ValueError, RecursionError):
-        return "json", data  # the decoder will call it damaged
-    match value:
-        case {"type": "constructor", "id": [*_, str(name)], "kwargs": dict(fields)} if channel == ERROR:
+def _error_text(data: bytes) -> str | None:
+    """Returns an error as the text that other savers store. This one stores its class and its attributes."""
+    match _document(data):
+        case {"type": "constructor", "id": [*_, str(name)], "kwargs": dict(fields)}:
             kept = ", ".join(f"{key}={part!r}" for key, part in fields.items() if key != "__notes__")
-            value = f"{name}({kept or '<the Redis saver does not keep the message>'})"
-    return "msgpack", pack(converted(value, from_redis))
+            text = f"{name}({kept or '<the Redis saver does not keep the message>'})"
+            return text.encode(errors="backslashreplace").decode()
+    return None
