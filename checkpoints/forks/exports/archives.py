@@ -26,12 +26,18 @@ from checkpoints.forks.models import Fork
 from checkpoints.forks.sandbox import Sandbox, copied_job, start_rows
 from checkpoints.forks.states import WORKING, ForkState
 from checkpoints.history.paths import parse_path
+from checkpoints.history.storage import redis_json
 from checkpoints.history.storage.decoder import Decoder
 from checkpoints.history.storage.rows import Blob, StoredRows
 from checkpoints.history.values import Value
 from checkpoints.threads.registry import source_of
 
 _CHOICES = ("as_node", "follow", "fakes", "replies", "answers", "interrupt_answers")
+_FORMATS: dict[str, tuple[Any, Any]] = {
+    "json": (json.loads, lambda value: json.dumps(value).encode()),
+    "msgpack": (msgspec.msgpack.decode, msgspec.msgpack.encode),
+    redis_json.REDIS: (redis_json.parsed, redis_json.dumped),
+}
 
 
 def suggested(fork: Fork) -> dict[str, Any]:
@@ -137,14 +143,15 @@ def _masked(blob: Blob, channel: str | None) -> Blob:
     blob = Decoder(aes_key()).decrypted(blob)
     if blob.type in ("empty", "null", "bytes", "bytearray"):
         return Blob(blob.type, scrub(bytes(blob.data), [channel]))
-    if blob.type not in ("json", "msgpack"):
+    if blob.type not in _FORMATS:
         raise Conflict(f"The thread holds a value stored as {blob.type!r}, whose secrets cannot be masked.")
     try:
-        value = json.loads(bytes(blob.data)) if blob.type == "json" else msgspec.msgpack.decode(blob.data)
+        load, dump = _FORMATS[blob.type]
+        value = load(bytes(blob.data))
         if channel is None:
             value |= {key: scrub(value[key]) for key in ("channel_values", "pending_sends") if key in value}
         else:
             value = scrub(value, [channel])
-        return Blob(blob.type, json.dumps(value).encode() if blob.type == "json" else msgspec.msgpack.encode(value))
+        return Blob(blob.type, dump(value))
     except (ValueError, TypeError, RecursionError, msgspec.MsgspecError):
         raise Conflict("The thread holds a value that cannot be read, so its secrets cannot be masked.") from None
