@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any, Protocol
 
 from agentdebug.core.addresses import ServerAddress
@@ -16,11 +17,15 @@ from checkpoints.history.reader import Reader
 from checkpoints.history.storage.decoder import Decoder
 from checkpoints.history.storage.rows import Blob, StoredRows
 from checkpoints.production.common import locks
+from checkpoints.production.common.redis import kept
+from checkpoints.production.common.redis.watching import watching
+from checkpoints.production.common.redis.writer import RedisWriter
 from checkpoints.production.models import Intervention
 from checkpoints.sources.base.encoder import pack
 from checkpoints.sources.kinds import kind_of
 from checkpoints.sources.mongodb.adapter import MongoDb
 from checkpoints.sources.mongodb.rows import MongoRows
+from checkpoints.sources.redis.adapter import Redis
 from checkpoints.sources.sql.adapters import rows_of
 from checkpoints.sources.sql.postgres import PostgresRows
 from checkpoints.sources.sql.sqlite import SqliteRows
@@ -43,7 +48,7 @@ def writable(name: str) -> Store:
             raise Conflict(
                 "A shallow saver keeps one checkpoint a thread, so nothing can be added without overwriting it."
             )
-    return store
+    return kept.KeepingStore(store.config) if isinstance(store.adapter, Redis) else store
 
 
 def store_for(intervention: Intervention) -> Store:
@@ -169,11 +174,19 @@ class _MongoWriter:
 def writing(store: Store, *, exclusive: bool = False) -> Iterator[Writer]:
     """Opens one transaction on the source. An `exclusive` one keeps all other writers out, so run no agent code in it.
 
-    A source that cannot be locked keeps nobody out, and stores each `add` at once.
+    A source that cannot be locked keeps nobody out, and stores each `add` at once. Redis then refuses a checkpoint if
+    anybody has written to the thread since the writer's reader read it.
     """
     address, decoder = store.config.location(write=True), Decoder(aes_key())
     if isinstance(address, ServerAddress):
         adapter = kind_of(address)(store.config, address)
+        if isinstance(adapter, Redis):
+            with (
+                adapter.keyspace(DEADLINE_SECONDS, "written") as keyspace,
+                watching(keyspace, decoder, partial(kept.complete, store)) as watched,
+            ):
+                yield RedisWriter(watched)
+            return
         if not isinstance(adapter, MongoDb):
             raise Conflict(adapter.capabilities.repair)
         with adapter.open(decoder, DEADLINE_SECONDS, write=True) as documents:

@@ -6,10 +6,10 @@ from agentdebug.core.errors import Conflict
 from checkpoints.history.diffs import Change, apply, diff
 from checkpoints.history.paths import MISSING, lookup
 from checkpoints.history.reader import Reader
-from checkpoints.history.storage.rows import Ref
+from checkpoints.history.storage.rows import Ref, StoredRows
 from checkpoints.history.values import same
 from checkpoints.production.common import source_writes
-from checkpoints.production.models import Repair, RepairState
+from checkpoints.production.models import Repair, RepairState, Staged
 from checkpoints.production.repairs import lifecycle as repairs
 from checkpoints.production.repairs import preview, proposals
 from checkpoints.threads import edits
@@ -45,11 +45,22 @@ def _is_untouched(repair: Repair, reader: Reader) -> bool:
     return now.id == repair.checkpoint_id and states[0] == states[1]
 
 
+def _kept(repair: Repair) -> Reader | None:
+    """Returns a reader of our own copy of the repair, for Redis, where a checkpoint may be replaced or may expire."""
+    if repair.layout != "redis" or not (staged := Staged.objects.filter(repair=repair).first()):
+        return None
+    rows = StoredRows.unpack(staged.base) + StoredRows.unpack(staged.rows)
+    return preview.reader_of(repair, rows, bytes(staged.rebuilt))
+
+
 def _reversed(repair: Repair, reader: Reader) -> list[Change]:
     """Returns the changes that put the old values back. Raises `Conflict` if the thread has changed them since."""
     ids = repair.replaced_id, repair.checkpoint_id, reader.head(repair.thread_id, repair.ns).id
-    refs = [reader.header(Ref(repair.thread_id, repair.ns, id_)).ref for id_ in ids]
-    states = [reader.states.at(ref) for ref in refs]
+    kept = _kept(repair) or reader
+    states = [
+        source.states.at(source.header(Ref(repair.thread_id, repair.ns, id_)).ref)
+        for source, id_ in zip((kept, kept, reader), ids, strict=True)
+    ]
     for state in states:
         edits.must_be_known(state, state.channels)
     before, after, now = (state.channels for state in states)

@@ -19,8 +19,7 @@ from agentdebug.core.fields import key_of
 from agentdebug.runs.models import Run
 from checkpoints.production.common import source_writes
 from checkpoints.production.models import Batch, Hold, Member, Prune, PruneState, Quarantine, Repair, Resume, lock_of
-from checkpoints.production.quarantine import fence
-from checkpoints.production.retention import aliases, local_copies
+from checkpoints.production.retention import aliases, local_copies, source_rows
 from checkpoints.sources.stores import Store
 from checkpoints.threads import marks
 from checkpoints.threads.index import heads
@@ -124,7 +123,7 @@ def _spent_batches(store: Store, thread_id: str) -> QuerySet[Batch]:
     """Returns the batches whose last thread this is. A batch's reason and values belong to all of its threads."""
     ours = Q(repair__store=source_writes.store_key(store)) | Q(resume__store=source_writes.store_key(store))
     members = Member.objects.filter(ours | Q(batch__source__in=aliases.names(store)), thread_id=thread_id)
-    with fence.connected(store, write=True) as (_, rows):  # a replica may lag
+    with source_rows.of(store, [], write=True).opened() as rows:  # a replica may lag
         spent = [
             batch_id
             for batch_id in members.values_list("batch_id", flat=True)
@@ -177,7 +176,7 @@ def _wipe_files(store: Store) -> str:
         sqlite_files.wipe(Path(str(settings.DATABASES["default"]["NAME"])))
         DroppedThread.objects.filter(pk__lte=dropped).delete()
     ledgers = (alias.config.ledger_address(write=True) for alias in local_copies.writing_ledgers(store))
-    addresses = store.config.address(write=True), *ledgers
+    addresses = store.config.location(write=True), *ledgers
     too_large = []
     for path in {address.path for address in addresses if isinstance(address, SqliteAddress) and address.path.exists()}:
         if path.stat().st_size > _MAX_REWRITTEN_BYTES:

@@ -3,12 +3,13 @@
 import time
 
 from agentdebug.approvals import review
+from agentdebug.core.environment import aes_key
 from agentdebug.core.errors import Conflict
 from agentdebug.runs import dispatch
 from agentdebug.runs.leases import Claim, HandBack
 from checkpoints.history.reader import Reader
+from checkpoints.history.storage.decoder import Decoder
 from checkpoints.production.models import Doomed, Prune, PruneState
-from checkpoints.production.quarantine import fence
 from checkpoints.production.retention import erasure, local_copies, plans, source_rows
 from checkpoints.production.retention import lifecycle as prunes
 from checkpoints.production.retention.lifecycle import DELETED
@@ -16,7 +17,7 @@ from checkpoints.sources.stores import Store
 from checkpoints.threads.index.heads import summarise
 
 _THREADS_A_LOCK = 20
-_LOCK_SECONDS = 0.1  # the application cannot write meanwhile, and gets as long again before the next
+_PAUSE_SECONDS = 0.1  # between two locks, for the application
 _STALE_SECONDS = 1  # after such a wait for the lock, what protects a thread is read again
 
 
@@ -50,7 +51,7 @@ def perform(subject: str, claim: Claim) -> None:
             if unrecorded := sorted(missing - set(gone)):
                 prune.audit("worker", "found_deleted", threads=unrecorded)
             local_copies.forget(store, whole, copies)
-        if dispatch.draining.wait(_LOCK_SECONDS):
+        if dispatch.draining.wait(_PAUSE_SECONDS):
             raise HandBack
         prune.refresh_from_db()
     erased = prune.erases and prune.threads.filter(outcome=DELETED).exists()
@@ -67,28 +68,30 @@ def _delete_some(store: Store, keep_last: int, waiting: list[Doomed]) -> tuple[l
     Returns the threads that it got to, each with its outcome, and the ids of those that had left the source since the
     plan was made.
     """
+    source = source_rows.of(store, [thread.thread_id for thread in waiting], write=True)
     spared, missing = plans.protected(store), set()
-    with fence.connected(store, write=True) as (session, rows):
+    with source.opened() as rows:
         asked_at = time.monotonic()
-        source_rows.keep_others_out(session)
+        source.keep_others_out()
         if time.monotonic() - asked_at > _STALE_SECONDS:
             return [], set()
-        reader, until = Reader(rows, rows.decoder), time.monotonic() + _LOCK_SECONDS
+        reader, until = Reader(rows, Decoder(aes_key())), time.monotonic() + source.seconds_at_a_stretch
         now = {summary.thread_id: summary for summary in summarise(rows, reader, [t.thread_id for t in waiting])}
         for number, thread in enumerate(waiting, 1):
             summary = now.get(thread.thread_id)
             only = plans.surplus(reader, thread.thread_id, keep_last)[0] if summary and keep_last else None
             if summary is None:  # only our copies are left
                 thread.outcome = spared.get(thread.thread_id, DELETED)
-                if thread.checkpoints:
+                if thread.outcome == DELETED and not keep_last and not source.delete_remains(thread.thread_id):
+                    thread.outcome = "moved"
+                elif thread.checkpoints:
                     missing.add(thread.thread_id)
             elif only == [] and summary.updated_at == thread.updated_at:
                 thread.outcome = DELETED  # by a worker that died after its commit
             elif reason := spared.get(thread.thread_id) or (plans.stamp_of(summary) != thread.stamp and "moved"):
                 thread.outcome = reason
             else:
-                source_rows.delete(session, thread.thread_id, only)
-                thread.outcome = DELETED
+                thread.outcome = DELETED if source.delete(thread.thread_id, only) else "moved"
             if time.monotonic() > until:
                 return waiting[:number], missing
     return waiting, missing

@@ -6,8 +6,7 @@ from agentdebug.sdk import tables
 from checkpoints.forks.erasure import copies_of, erase_forks
 from checkpoints.production.common import source_writes
 from checkpoints.production.models import Hold, HoldState, Member, Repair, Resume, Staged
-from checkpoints.production.quarantine import fence
-from checkpoints.production.retention import aliases
+from checkpoints.production.retention import aliases, source_rows
 from checkpoints.sources.stores import Store
 from checkpoints.threads import marks
 from checkpoints.threads.index import heads, totals
@@ -32,7 +31,7 @@ def check_ledger(store: Store) -> None:
 
 def update_ledger(store: Store, thread_ids: Sequence[str]) -> None:
     """Removes the ledger's links to the deleted checkpoints. The operations themselves stay on record."""
-    with fence.connected(store, write=True) as (_, rows):  # a replica may lag
+    with source_rows.of(store, thread_ids, write=True).opened() as rows:  # a replica may lag
         oldest = {thread_id: min(rows.links(thread_id, ""), default=None) for thread_id in thread_ids}
     _forget_places(store, oldest)
 
@@ -42,7 +41,11 @@ def writing_ledgers(store: Store) -> list[Store]:
 
     An alias without a ledger of its own has it in this database, and may lack the credentials, so it is left out.
     """
-    return [a for a in aliases.of(store) if a is store or (a.config.ledger and a.config.allow_writes)]
+    return [
+        a
+        for a in aliases.of(store)
+        if a.config.may_have_ledger and (a is store or (a.config.ledger and a.config.allow_writes))
+    ]
 
 
 def _forget_places(store: Store, oldest: dict[str, str | None]) -> None:

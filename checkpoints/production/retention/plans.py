@@ -9,12 +9,14 @@ from typing import Any
 from django.db.models import Q
 from django.utils import timezone
 
+from agentdebug.core.environment import aes_key
 from agentdebug.core.fields import key_of
 from checkpoints.doctor import branches, dropped, errors
 from checkpoints.doctor.case import Case
 from checkpoints.history import lineage
 from checkpoints.history.deltas import delta_channels
 from checkpoints.history.reader import Reader, batched
+from checkpoints.history.storage.decoder import Decoder
 from checkpoints.history.storage.rows import Header, Ref
 from checkpoints.history.subgraphs import enclosing, task_ids
 from checkpoints.production.common import source_writes
@@ -30,7 +32,6 @@ from checkpoints.production.models import (
     ResumeState,
     lock_of,
 )
-from checkpoints.production.quarantine import fence
 from checkpoints.production.repairs import lifecycle as repairs
 from checkpoints.production.resumes import lifecycle as resumes
 from checkpoints.production.retention import aliases, erasure, source_rows
@@ -127,8 +128,9 @@ def plan(
         with store.catalogue() as (catalogue, _):
             thread_ids = catalogue.thread_ids()[::-1]
     for batch in progress(list(batched(thread_ids, _AT_ONCE))):
-        with fence.connected(store) as (session, rows):
-            reader, due = Reader(rows, rows.decoder), {}
+        source = source_rows.of(store, batch)
+        with source.opened() as rows:
+            reader, due = Reader(rows, Decoder(aes_key())), {}
             for summary in summarise(rows, reader, batch):
                 # A thread whose time cannot be told is not known to be old.
                 recent = not 0 < summary.updated_at < before and before != ANY_AGE
@@ -145,10 +147,7 @@ def plan(
                 if reason := "cut_short" if _is_cut_short(case) else reason:
                     made.kept[reason] += 1
                     continue
-                count, size = (
-                    len(only or ()) or summary.all_checkpoints,
-                    source_rows.size_of(session, case.thread_id, only),
-                )
+                count, size = len(only or ()) or summary.all_checkpoints, source.size_of(case.thread_id, only)
                 seen = {"stamp": stamp_of(summary), "updated_at": summary.updated_at}
                 made.doomed.append(Doomed(thread_id=case.thread_id, checkpoints=count, size=size, **seen))
     return made

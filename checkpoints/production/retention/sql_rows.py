@@ -1,11 +1,15 @@
-"""This is the only code that deletes checkpoints from a source. It also measures what it would delete."""
+"""Measures and deletes the rows of threads in SQLite and PostgreSQL."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 from agentdebug.core.databases import PostgresSession, Session
 from checkpoints.history.reader import batched
 from checkpoints.history.storage.rows import Ref
 from checkpoints.production.common import locks
+from checkpoints.production.quarantine import fence
+from checkpoints.sources.base.protocols import Catalogue
+from checkpoints.sources.stores import Store
 
 _DOOMED = "(checkpoint_ns, checkpoint_id) IN (SELECT * FROM unnest(?::text[], ?::text[]))"
 _REFERS = (
@@ -58,20 +62,33 @@ def _parts(session: Session, thread_id: str, only: Sequence[Ref] | None) -> list
     ]
 
 
-def size_of(session: Session, thread_id: str, only: Sequence[Ref] | None = None) -> int:
-    """Returns the stored bytes of the thread, or of `only` some of its checkpoints, without indexes."""
-    return sum(
-        int(session.rows(f"SELECT coalesce(sum({size}), 0) FROM {table} WHERE {condition}", params)[0][0])
-        for table, size, condition, params in _parts(session, thread_id, only)
-    )
+class SqlThreads:
+    seconds_at_a_stretch = 0.1  # the application cannot write meanwhile
 
+    def __init__(self, store: Store, *, write: bool) -> None:
+        self._store, self._write = store, write
 
-def keep_others_out(session: Session) -> None:
-    locks.keep_writers_out(session)
-    if not isinstance(session, PostgresSession):
-        session.rows("PRAGMA secure_delete = ON")
+    @contextmanager
+    def opened(self) -> Iterator[Catalogue]:
+        with fence.connected(self._store, write=self._write) as (self._session, rows):
+            yield rows
 
+    def size_of(self, thread_id: str, only: Sequence[Ref] | None) -> int:
+        return sum(
+            int(self._session.rows(f"SELECT coalesce(sum({size}), 0) FROM {table} WHERE {condition}", params)[0][0])
+            for table, size, condition, params in _parts(self._session, thread_id, only)
+        )
 
-def delete(session: Session, thread_id: str, only: Sequence[Ref] | None = None) -> None:
-    for table, _, condition, params in _parts(session, thread_id, only):
-        session.rows(f"DELETE FROM {table} WHERE {condition}", params)
+    def keep_others_out(self) -> None:
+        locks.keep_writers_out(self._session)
+        if not isinstance(self._session, PostgresSession):
+            self._session.rows("PRAGMA secure_delete = ON")
+
+    def delete(self, thread_id: str, only: Sequence[Ref] | None) -> bool:
+        for table, _, condition, params in _parts(self._session, thread_id, only):
+            self._session.rows(f"DELETE FROM {table} WHERE {condition}", params)
+        return True
+
+    def delete_remains(self, thread_id: str) -> bool:
+        """Does nothing, as rows do not expire one by one."""
+        return True

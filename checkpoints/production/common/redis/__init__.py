@@ -1,0 +1,1 @@
+"""Changes the keys of LangGraph's Redis savers."""
