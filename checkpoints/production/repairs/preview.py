@@ -21,6 +21,7 @@ from checkpoints.history.steps import CALL, Step, Task
 from checkpoints.history.storage.decoder import Decoder, read_metadata
 from checkpoints.history.storage.rows import Blob, Layout, Ref, StoredRows
 from checkpoints.history.values import Value, classes_in, form_of, walk
+from checkpoints.production.common.redis import objects
 from checkpoints.production.models import Repair, Staged
 from checkpoints.sources.base.in_memory import MemoryRows
 from checkpoints.threads import edits
@@ -52,6 +53,7 @@ class Preview:
     rehearsal: Mapping[str, Any] = field(default_factory=dict)
     decided: Sequence[str] = ()
     displaced: Sequence[Change] = ()  # from each pending result that is dropped, to what the state has instead
+    of_the_saver: Sequence[str] = ()  # warnings about what it does to the changed values
 
     @property
     def touched(self) -> list[Change]:
@@ -123,7 +125,7 @@ class Preview:
 
     @property
     def warnings(self) -> list[str]:
-        found = [*skips(self.rehearsal), *self.cautions]
+        found = [*skips(self.rehearsal), *self.cautions, *self.of_the_saver]
         if calls := sum(task.name == CALL and task.state == "finished" for task in self.after.tasks):
             found.append(
                 f"Finished `@task` calls keep their results, and do not run with the new values. This step has {calls}."
@@ -193,7 +195,8 @@ def preview(repair: Repair, base: StoredRows, staged: StoredRows, rebuilt: bytes
     difference = reader.states.between(old, new)
     decided = [*repair.decided, *(str(change.path[0]) for change in difference.changes if change.path)]
     shown = Preview(difference, reader.step(old), reader.step(new), repair.rehearsal, decided)
-    return replace(shown, displaced=list(_displaced(reader, shown)))
+    of_the_saver = objects.warnings_for(reader, new, difference.changes)
+    return replace(shown, displaced=list(_displaced(reader, shown)), of_the_saver=of_the_saver)
 
 
 def _displaced(reader: Reader, shown: Preview) -> Iterator[Change]:
@@ -225,7 +228,10 @@ def check(repair: Repair, base: StoredRows, staged: StoredRows, project: Project
     if metadata.get("agentdebug_repair") != repair.pk or "agentdebug_fork" in metadata:
         raise BadInput("The staged checkpoint does not carry this repair's name.")
     old, new = _values(base), _values(staged)
-    if unreadable := next((item for item in walk(new) if form_of(item) == "$opaque"), None):
+    # What the Redis saver has lost is shown as lost, and nothing of it is hidden.
+    if unreadable := next(
+        (item for item in walk(new) if form_of(item) == "$opaque" and item["$opaque"] != "lost"), None
+    ):
         raise BadInput(
             f"A repair writes only what a reviewer can see, and part of this one cannot be read. {unreadable['reason']}"
         )
