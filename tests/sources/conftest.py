@@ -12,6 +12,12 @@ def mongod():
 
 
 @pytest.fixture
+def redis_stack():
+    with servers.redis_stack() as url:
+        yield url
+
+
+@pytest.fixture
 def fake_redis():
     with servers.fake_redis() as url:
         yield url
@@ -33,7 +39,7 @@ def recorded(request, tmp_path_factory):
             case "mongodb":
                 return scenario.Local(f"{request.getfixturevalue('mongod')}/parcels", book)
             case "redis":
-                return scenario.Local(stack.enter_context(servers.fake_redis()), book)
+                return scenario.Local(stack.enter_context(servers.redis_stack()), book)
         database = request.getfixturevalue("postgres").create() if kind == "aegra" else None
         server = servers.agent_server(kind, scenario.PROJECT, folder, {"PARCELS_BOOK": str(book)}, database)
         return scenario.Served(stack.enter_context(server), book)

@@ -9,8 +9,8 @@ from unittest.mock import patch
 import requests
 from langgraph.types import Command
 
+from tests.sources.redis_savers import redis_saver
 from tests.support.orders import saver_at as sql_saver_at
-from tests.support.servers import wait_for
 from tests.support.stores import FIXTURES
 
 PROJECT = FIXTURES / "sources"
@@ -47,33 +47,6 @@ def saver_at(url, **options):
     else:
         with sql_saver_at(url) as saver:
             yield saver
-
-
-@contextmanager
-def redis_saver(url, shallow=False, **options):
-    """Returns the real Redis saver, without the parts that need RediSearch, which fakeredis lacks."""
-    import redis
-    from langgraph.checkpoint.redis import RedisSaver, ShallowRedisSaver
-    from langgraph.checkpoint.redis.key_registry import SyncCheckpointKeyRegistry
-
-    class Saver(ShallowRedisSaver if shallow else RedisSaver):
-        def _load_pending_sends(self, *_, **__):
-            return []
-
-        def put_writes(self, *arguments, **keywords):
-            """They may overtake their checkpoint, and fakeredis cannot JSON.MERGE into a key that is not there yet."""
-
-            def stored():
-                with suppress(redis.ResponseError):
-                    super(Saver, self).put_writes(*arguments, **keywords)
-                    return True
-
-            wait_for(stored, 10, "the checkpoint")
-
-    with redis.Redis.from_url(url, protocol=2) as client:
-        saver = Saver(redis_client=client, **options)
-        saver.cluster_mode, saver._key_registry = False, SyncCheckpointKeyRegistry(client)
-        yield saver
 
 
 class Local:

@@ -1,4 +1,4 @@
-"""Throwaway MongoDB, Agent Server and fakeredis servers on loopback."""
+"""Throwaway MongoDB, Redis Stack, fakeredis and Agent Server servers on loopback."""
 
 import json
 import os
@@ -46,8 +46,20 @@ def mongod(*options):
 
 
 @contextmanager
+def redis_stack(*options):
+    """Starts a real Redis with its JSON and search modules, and gives its address."""
+    port, server = free_port(), installed("redis-stack", "redis-server")
+    lib = server.parents[1] / "lib"
+    modules = ["--loadmodule", lib / "rejson.so", "--loadmodule", lib / "redisearch.so"]
+    with server_folder() as folder:
+        command = [server, "--port", port, "--bind", "127.0.0.1", "--save", "", "--dir", folder, *modules, *options]
+        with running(command, port, env={**os.environ, "LD_LIBRARY_PATH": str(lib)}):
+            yield f"redis://127.0.0.1:{port}"
+
+
+@contextmanager
 def fake_redis():
-    """Starts fakeredis, since no Redis with the JSON module can be installed from Debian or conda-forge."""
+    """Starts fakeredis, which stands in where `make test-sources` has not installed Redis Stack."""
     server = TcpFakeServer(("127.0.0.1", 0))
     server.daemon_threads, server.block_on_close = True, False
     threading.Thread(target=server.serve_forever, args=[0.05], daemon=True).start()

@@ -68,7 +68,8 @@ def test_what_a_kind_lacks_no_setting_gives():
     assert allowed("postgresql://db", **everything) == {"fork", "repair", "lock", "fence", "delete", "exact"}
     assert allowed("postgresql://db", allow_writes=True) == {"lock", "fence", "delete", "exact"}
     assert allowed("mongodb://db", **everything) == {"fork", "repair", "exact"}
-    assert allowed("redis://db", **everything) == allowed("https://db", **everything) == {"fork"}
+    assert allowed("redis://db", **everything) == {"fork", "repair", "lock", "delete"}
+    assert allowed("https://db", **everything) == {"fork"}
 
 
 def documents(keys, leaves):
@@ -79,19 +80,27 @@ LEAVES = st.none() | st.booleans() | st.integers() | st.floats() | st.text(st.ch
 MARKERS = ["lc", "type", "id", "args", "kwargs", "value", "content", "additional_kwargs", "__bytes__", "__interrupt__"]
 
 
-@given(
-    documents(st.text("a$\ud800", max_size=2), LEAVES), st.sampled_from([encoder.from_redis, encoder.from_agent_server])
-)
-def test_packed_json_reads_as_the_json_does(value, recognise):
+def as_redis_has_it(value):
+    return Blob("redis", json.dumps(value).encode())
+
+
+def as_an_agent_server_gave_it(value):
+    return Blob("msgpack", encoder.pack(encoder.converted(value, encoder.from_agent_server)))
+
+
+STORED = st.sampled_from([as_redis_has_it, as_an_agent_server_gave_it])
+
+
+@given(documents(st.text("a$\ud800", max_size=2), LEAVES), STORED)
+def test_packed_json_reads_as_the_json_does(value, stored):
     text = json.dumps(value)
-    packed = encoder.pack(encoder.converted(json.loads(text), recognise))
-    assert Decoder().value(Blob("msgpack", packed)) == Decoder().value(Blob("json", text.encode()))
+    assert Decoder().value(stored(json.loads(text))) == Decoder().value(Blob("json", text.encode()))
 
 
 @given(
     documents(st.sampled_from(MARKERS), LEAVES | st.sampled_from([1, True, "constructor", "ai", ["builtins", "set"]])),
-    st.sampled_from([encoder.from_redis, encoder.from_agent_server]),
+    STORED,
 )
-def test_malformed_markers_still_give_plain_values(value, recognise):
-    read = Decoder().value(Blob("msgpack", encoder.pack(encoder.converted(value, recognise))))
+def test_malformed_markers_still_give_plain_values(value, stored):
+    read = Decoder().value(stored(value))
     assert json.loads(json.dumps(read, allow_nan=False)) == read

@@ -1,4 +1,4 @@
-"""Redis, through fakeredis: a committed sample, and the real saver."""
+"""Reading Redis: a committed sample on fakeredis and on a real server, and threads of the real saver."""
 
 import pytest
 from redis import Redis
@@ -11,21 +11,26 @@ from tests.support.stores import store_at
 
 
 class TestSample(Contract):
-    @pytest.fixture(scope="class")
+    @pytest.fixture(scope="class", params=["fake_redis", pytest.param("redis_stack", marks=pytest.mark.sources)])
     @staticmethod
-    def sample():
-        with servers.fake_redis() as url:
+    def sample(request):
+        with getattr(servers, request.param)() as url:
             yield Sample(load_redis(url), STATUSES)
 
 
+@pytest.fixture(params=["fake_redis", pytest.param("redis_stack", marks=pytest.mark.sources)])
+def url(request):
+    return request.getfixturevalue(request.param)
+
+
 @pytest.fixture
-def keys(fake_redis):
-    with Redis.from_url(fake_redis, protocol=2, decode_responses=True) as client:
+def keys(url):
+    with Redis.from_url(url, protocol=2, decode_responses=True) as client:
         yield client
 
 
-def test_what_the_saver_lost_is_not_made_up(fake_redis, site):
-    site.serve(load_redis(fake_redis))
+def test_what_the_saver_lost_is_not_made_up(url, site):
+    site.serve(load_redis(url))
     values = {name: site.api("state", id=f"value-{name}", path="extra")["value"] for name in ("price", "raw", "by_id")}
     assert values["price"]["$opaque"] == "lost"
     assert (values["raw"], values["by_id"]) == ({"$bytes": "AP8="}, {"1": "a"})
@@ -34,13 +39,13 @@ def test_what_the_saver_lost_is_not_made_up(fake_redis, site):
     assert "The Redis saver keeps JSON" in site.thread(ORDER)
 
 
-def test_expired_keys_are_gaps(fake_redis, keys, site):
-    with store_at(load_redis(fake_redis)).read() as reader:
+def test_expired_keys_are_gaps(url, keys, site):
+    with store_at(load_redis(url)).read() as reader:
         steps = reader.timeline(ORDER)
     first, planned, failed = steps[-1].id, steps[-2].id, next(s.id for s in steps if "notify" in s.next)
     keys.delete(f"checkpoint:{ORDER}:__empty__:{planned}", *keys.keys(f"checkpoint_write:*:{failed}:*:-1"))
     keys.delete(*keys.keys(f"checkpoint_write:*:{first}:*"), *keys.keys(f"write_keys_zset:*:{first}"))
-    site.serve(fake_redis)
+    site.serve(url)
     with site.store.read() as reader:
         assert {step.id for step in reader.timeline(ORDER) if step.header.writes_lost} == {first, failed}
     assert len(site.api("history", id=ORDER)["steps"]) == len(steps) - 1
@@ -49,22 +54,22 @@ def test_expired_keys_are_gaps(fake_redis, keys, site):
     assert "checkpoints are missing" in page and "have expired" in page
 
 
-def test_reading_renews_no_key_and_passes_over_those_of_others(fake_redis, keys, site):
-    load_redis(fake_redis)
+def test_reading_renews_no_key_and_passes_over_those_of_others(url, keys, site):
+    load_redis(url)
     keys.set("checkpoint:other-app:__empty__:1", "text")
     for key in keys.scan_iter():
         keys.expire(key, 1000)
     before = {key: keys.pexpiretime(key) for key in keys.scan_iter()}
-    site.serve(fake_redis)
+    site.serve(url)
     assert {thread["thread_id"] for thread in site.api("threads")["threads"]} == set(STATUSES)
     assert {key: keys.pexpiretime(key) for key in keys.scan_iter()} == before
 
 
-def test_other_prefixes_are_named_in_the_address(fake_redis):
-    load_redis(fake_redis, lambda key: key.replace("checkpoint_write:", "w[1]:").replace("checkpoint", "app:cp"))
-    with store_at(fake_redis).catalogue() as (catalogue, _):
+def test_other_prefixes_are_named_in_the_address(url):
+    load_redis(url, lambda key: key.replace("checkpoint_write:", "w[1]:").replace("checkpoint", "app:cp"))
+    with store_at(url).catalogue() as (catalogue, _):
         assert catalogue.thread_ids() == []
-    with store_at(f"{fake_redis}?checkpoint_prefix=app:cp&checkpoint_write_prefix=w[1]").read() as reader:
+    with store_at(f"{url}?checkpoint_prefix=app:cp&checkpoint_write_prefix=w[1]").read() as reader:
         assert any(task.error for step in reader.timeline(ORDER) for task in step.tasks)
 
 
@@ -80,38 +85,39 @@ def test_a_real_server_without_json_or_with_a_password_says_so(redis):
 
 
 @pytest.mark.sources
-def test_threads_whose_ids_begin_alike_stay_apart(fake_redis, tmp_path):
-    agent = scenario.Local(fake_redis, tmp_path / "book")
+def test_threads_whose_ids_begin_alike_stay_apart(redis_stack, tmp_path):
+    agent = scenario.Local(redis_stack, tmp_path / "book")
     thread_ids = ["a", "a:b", "a:review", "a*", "a:__empty__", "ü [1]\\"]
     for thread_id in thread_ids:
         agent.run(thread_id, "parcel", scenario.order())
-    with store_at(fake_redis).catalogue() as (catalogue, reader):
+    with store_at(redis_stack).catalogue() as (catalogue, reader):
         assert catalogue.thread_ids() == thread_ids[::-1]
         census = catalogue.census()
     for thread_id in thread_ids:
-        with store_at(fake_redis).catalogue() as (catalogue, reader):
+        with store_at(redis_stack).catalogue() as (catalogue, reader):
             assert (reader.extent(thread_id).checkpoints, [*reader.rows.subgraphs(thread_id).values()]) == (5, [2])
             assert catalogue.heads([thread_id])[0].tally == census[thread_id]
 
 
 @pytest.mark.sources
-def test_a_shallow_saver_shows_its_one_checkpoint(fake_redis, tmp_path):
-    agent, tallies = scenario.Local(fake_redis, tmp_path / "book", shallow=True), []
+@pytest.mark.parametrize("kind", ["ShallowRedisSaver", "AsyncShallowRedisSaver"])
+def test_a_shallow_saver_shows_its_one_checkpoint(kind, redis_stack, tmp_path):
+    agent, tallies = scenario.Local(redis_stack, tmp_path / "book", kind=kind), []
     for given, status in (({"value": scenario.order()}, "interrupted"), ({"resume": "yes"}, "done")):
         agent.run("a:b", "parcel", **given)
-        with store_at(fake_redis).catalogue() as (catalogue, reader):
+        with store_at(redis_stack).catalogue() as (catalogue, reader):
             assert (reader.extent("a:b").checkpoints, reader.head("a:b").status) == (1, status)
             tallies.append(catalogue.census()["a:b"])
     assert tallies[0] != tallies[1]
 
 
-def test_the_threads_of_langgraph_js_are_named_as_not_read(fake_redis, keys, site):
-    load_redis(fake_redis)
-    assert store_at(fake_redis).skipped() == []
+def test_the_threads_of_langgraph_js_are_named_as_not_read(url, keys, site):
+    load_redis(url)
+    assert store_at(url).skipped() == []
     checkpoint = "1f0e4d11-6b9a-6000-8002-6d6c8386012a"
     for key in (f"js:1::{checkpoint}", f"js:1:tools:abc:{checkpoint}", "js-2::shallow", f"left:tools:abc:{checkpoint}"):
         keys.json().set(f"checkpoint:{key}", "$", {})
-    site.serve(fake_redis)
+    site.serve(url)
     of_js, other = site.get("/api/v1/sources").json()[0]["skipped"]
     assert of_js.startswith("Not read: js-2, js:1. These threads have the keys of LangGraph.js")
     assert other.startswith(f"Not read: left:tools:abc:{checkpoint}. ")
