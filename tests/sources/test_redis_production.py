@@ -14,6 +14,7 @@ from tests.sources.redis_savers import FULL, SHALLOW, RedisOrders, contents
 from tests.support.dashboard import Installation
 from tests.support.servers import wait_for
 from tests.support.site import text_of
+from tests.support.team import approved, reached
 
 pytestmark = pytest.mark.sources
 HOUR = 3600
@@ -196,6 +197,33 @@ def test_an_open_question_is_carried_over_once(orders, repaired):
     assert len(orders.state(thread).interrupts) == 1
     orders.invoke(thread, Command(resume=True))
     assert orders.effects(thread) == ["bill lamp"]
+
+
+def test_a_repair_stands_in_for_a_node(orders, repaired, resumed):
+    thread = orders.start("checkout", cents=0)
+    assert repaired(thread, set={"receipt": "by hand"}, as_node="charge")["next"] == ["ship"]
+    resumed(thread)
+    assert (orders.state(thread).values["shipped"], orders.effects(thread)) == (True, [])
+
+
+@only("RedisSaver", "AsyncShallowRedisSaver")
+def test_the_tool_call_of_a_langchain_agent_is_repaired_and_then_approved(orders, repaired, resumed):
+    orders.invoke(thread := "reviewed-1", {"messages": ["Refund me"]})
+    repaired(thread, set={"messages[1].tool_calls[0].args.cents": 99})
+    resumed(thread, "interrupted")
+    (question,) = orders.state(thread).interrupts
+    resumed(thread, answers={question.id: {"decisions": [{"type": "approve"}]}})
+    assert [message.type for message in orders.state(thread).values["messages"]] == ["human", "ai", "tool", "ai"]
+    assert orders.effects("reviewed") == ["refund 99 with hunter2"]
+
+
+@only("ShallowRedisSaver")
+def test_a_batch_repairs_each_thread(orders, operator, approver):
+    threads = [orders.start("checkout", cents=0) for _ in range(3)]
+    asked = {"source": "default", "action": "repair", "thread_ids": threads, "set": {"cents": 5}, "per_minute": 600}
+    batch = reached(operator, "batches", operator.post("batches", 201, **asked, reason="a test"), "proposed")
+    approved(approver, "batches", batch, "finished", "stopped")
+    assert [orders.state(thread).values["cents"] for thread in threads] == [5, 5, 5]
 
 
 @only(*FULL)

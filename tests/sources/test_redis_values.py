@@ -120,6 +120,7 @@ def test_a_fork_loads_values_as_the_saver_does(binary, quotes, operator):
     before = contents(quotes.url)
     fork = operator.create("forks", thread_id=thread, set={"note": "new"})
     assert (fork["state"], contents(quotes.url)) == ("finished", before)
+    assert "hunter2" not in json.dumps(operator.get("sources/default/state", id=thread)["value"]["extras"].get("login"))
     seen = quotes.finish(thread)["seen"]
     assert operator.get("sources/sandbox/state", id=fork["id"], path="seen")["value"] == seen
     assert "Decimal('0')" in seen and "'kwargs': {'name': 'Ana', 'visits': 3}" in seen
