@@ -22,6 +22,7 @@ from checkpoints.history.steps import CALL, Step, Task
 from checkpoints.history.storage.decoder import Decoder, read_metadata
 from checkpoints.history.storage.rows import Blob, Ref, StoredRows
 from checkpoints.history.values import Value, classes_in, form_of, walk
+from checkpoints.production.common.redis import objects
 from checkpoints.production.models import Repair, Staged
 from checkpoints.sources.layouts import LOG_LAYOUTS, rows_from
 from checkpoints.threads import edits
@@ -53,6 +54,7 @@ class Preview:
     rehearsal: Mapping[str, Any] = field(default_factory=dict)
     decided: Sequence[str] = ()
     displaced: Sequence[Change] = ()  # from each pending result that is dropped, to what the state has instead
+    of_the_saver: Sequence[str] = ()  # warnings about what it does to the changed values
 
     @property
     def touched(self) -> list[Change]:
@@ -126,7 +128,7 @@ class Preview:
     def warnings(self) -> list[str]:
         if "runs_again" in self.rehearsal:
             return self._reset_warnings
-        found = [*skips(self.rehearsal), *self.cautions]
+        found = [*skips(self.rehearsal), *self.cautions, *self.of_the_saver]
         if calls := sum(task.name == CALL and task.state == "finished" for task in self.after.tasks):
             found.append(
                 f"Finished `@task` calls keep their results, and do not run with the new values. This step has {calls}."
@@ -214,7 +216,8 @@ def preview(repair: Repair, base: StoredRows, staged: StoredRows, rebuilt: bytes
     # In a log, what is still open moves on to the new step.
     before = (reader_of(repair, base) if repair.layout in LOG_LAYOUTS else reader).step(old)
     shown = Preview(difference, before, reader.step(new), repair.rehearsal, decided)
-    return replace(shown, displaced=list(_displaced(reader, shown)))
+    of_the_saver = objects.warnings_for(reader, new, difference.changes)
+    return replace(shown, displaced=list(_displaced(reader, shown)), of_the_saver=of_the_saver)
 
 
 def _displaced(reader: Reader, shown: Preview) -> Iterator[Change]:
@@ -253,7 +256,10 @@ def _check_checkpoint(repair: Repair, base: StoredRows, staged: StoredRows, proj
     if metadata.get("agentdebug_repair") != repair.pk or "agentdebug_fork" in metadata:
         raise BadInput("The staged checkpoint does not carry this repair's name.")
     old, new = _values(base), _values(staged)
-    if unreadable := next((item for item in walk(new) if form_of(item) == "$opaque"), None):
+    # What the Redis saver has lost is shown as lost, and nothing of it is hidden.
+    if unreadable := next(
+        (item for item in walk(new) if form_of(item) == "$opaque" and item["$opaque"] != "lost"), None
+    ):
         raise BadInput(
             f"A repair writes only what a reviewer can see, and part of this one cannot be read. {unreadable['reason']}"
         )
