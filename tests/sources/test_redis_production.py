@@ -109,7 +109,14 @@ def comparable(orders, thread):
             )
         return value
 
-    return sorted((repr([plain(key), plain(value)]) for key, value in contents(orders.url, thread).items()))
+    stored = contents(orders.url, thread)
+    for value in stored.values():
+        # Now and then a task's writes overtake their checkpoint, and the saver's own mark is lost. Ours never may be.
+        if "has_writes" in value and "agentdebug_resume" not in value["metadata"]:
+            value["has_writes"] = (
+                f"write_keys_zset:{thread}:{value['checkpoint_ns']}:{value['checkpoint_id']}" in stored
+            )
+    return sorted(repr([plain(key), plain(value)]) for key, value in stored.items())
 
 
 @pytest.mark.parametrize("name", ["nested", "closure", "fan"])

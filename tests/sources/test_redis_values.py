@@ -145,6 +145,7 @@ def test_a_repair_changes_only_what_its_diff_shows(binary, shop, quotes, operato
     assert {change["path"]: change["new"] for change in repair["changes"]} == {**edits, "extras.at": "2027-03-04"}
     page = text_of(shop[1].session().get(f"{shop[1].url}/repairs/{repair['id']}"))
     assert "customer holds a Customer. Unless that is a dataclass" in page and "hunter2" not in page
+    assert "Nothing is overwritten" not in page and "kept here for an undo" in page
     assert approver.approve("repairs", repair)["state"] == "applied"
     wanted["note"], wanted["customer"]["kwargs"]["visits"] = "new", 4
     wanted["extras"] |= {"label": 0.1 + 0.2, "at": "2027-03-04"}

@@ -10,7 +10,7 @@ from checkpoints.history.storage.decoder import MAX_DEPTH
 Recogniser = Callable[[dict[str, Any]], Any]
 """Is given each dict, with its parts converted already, and returns it or what takes its place."""
 
-_ONE_ARGUMENT, _ARGUMENTS, _FIELDS, _MODEL = 0, 1, 2, 5
+_ONE_ARGUMENT, _ARGUMENTS, _MODEL = 0, 1, 5
 _MESSAGE_CLASSES = {
     "ai": "AIMessage",
     "human": "HumanMessage",
@@ -58,14 +58,6 @@ def message(name: str, fields: dict[str, Any]) -> msgpack.Ext:
 
 def send(node: Any, argument: Any) -> msgpack.Ext:
     return _extension(_ARGUMENTS, "langgraph.types", "Send", [node, argument])
-
-
-def interrupt(fields: dict[str, Any]) -> msgpack.Ext:
-    return _extension(_FIELDS, "langgraph.types", "Interrupt", fields)
-
-
-def set_of(items: Any) -> msgpack.Ext:
-    return _extension(_ONE_ARGUMENT, "builtins", "set", items)
 
 
 def from_agent_server(item: dict[str, Any]) -> Any:
