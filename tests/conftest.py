@@ -27,6 +27,19 @@ def redis():
 
 
 @pytest.fixture
+def use_config(monkeypatch):
+    """Makes a file the config of this process, until the test ends."""
+    from agentdebug.config import config
+
+    def use(file):
+        monkeypatch.setenv("AGENTDEBUG_CONFIG", str(file))
+        config.cache_clear()
+
+    yield use
+    config.cache_clear()
+
+
+@pytest.fixture
 def installation(tmp_path):
     return Installation(tmp_path / "installation")
 

@@ -80,6 +80,7 @@ class SourceConfig(Struct, kw_only=True):
     ledger: str | None = None
     ledger_query: str | None = None
     memory_url: str | None = None  # LangGraph's Store, if it is not beside the checkpoints
+    max_readers: Positive = 8  # processes that read its threads in the background at one time
     allow_writes: bool = False
     write_url: str | None = None
     invariants: list[str] = []
@@ -148,14 +149,9 @@ def config_path() -> Path | None:
     return Path.cwd() / "agentdebug.toml" if Path("agentdebug.toml").is_file() else None
 
 
-def config() -> Config:
-    """Returns the loaded config file, or the defaults if there is no file."""
-    return _found(os.environ.get("AGENTDEBUG_CONFIG"))
-
-
 @cache
-def _found(_: str | None) -> Config:
-    """Loads the config once for each value of AGENTDEBUG_CONFIG, since masking asks for it with every string."""
+def config() -> Config:
+    """Returns the config file, or the defaults if there is none. It is loaded once, as masking asks with every text."""
     return _load(config_path())
 
 

@@ -72,6 +72,7 @@ _BY_FORM = [
 ]
 _FORMS = [(clues, re.compile(pattern)) for clues, pattern in _BY_FORM]
 _NAMINGS = [(clues, re.compile(pattern)) for clues, pattern in _BY_NAME]
+_CLUES = tuple({clue for clues, _ in (*_BY_FORM, *_BY_NAME) for clue in clues})
 
 # What issuers put at the start of their keys, so that scanners can find them.
 _PREFIXES = """
@@ -107,9 +108,10 @@ def without_secrets(text: str) -> str:
 
 def _without_secrets(text: str) -> str:
     holds = text.lower().__contains__
-    for clues, pattern in (*_FORMS, *_NAMINGS):
-        if any(map(holds, clues)):
-            text = pattern.sub(blank, text)
+    if found := set(filter(holds, _CLUES)):
+        for clues, pattern in (*_FORMS, *_NAMINGS):
+            if not found.isdisjoint(clues):
+                text = pattern.sub(blank, text)
     text = _LONG_WORD.sub(lambda word: _ISSUED.sub(_blank_issued, word[0]), text)
     return _CARD.sub(_blank_card, text)
 

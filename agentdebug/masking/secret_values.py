@@ -79,12 +79,13 @@ def _parts(secret: str, shortest: int) -> Iterator[str]:
 
 def may_hold_any(data: bytes) -> bool:
     """Returns whether stored bytes may have a secret's name in them. Most have none, and need no decoding."""
-    lowered = data.lower()
-    return any(clue in lowered and ending.search(lowered) for clue, ending in _clues(tuple(config().masking.keys)))
+    # As text, since `in` on bytes first tries its operand as a number, which takes longer than the search.
+    lowered, clues = data.lower().decode("latin-1"), _clues(tuple(config().masking.keys))
+    return any(clues[clue].search(lowered) for clue in filter(lowered.__contains__, clues))
 
 
 @lru_cache(maxsize=8)
-def _clues(keys: tuple[str, ...]) -> list[tuple[bytes, re.Pattern[bytes]]]:
+def _clues(keys: tuple[str, ...]) -> dict[str, re.Pattern[str]]:
     """Returns each word that a secret's name may hold, with a pattern that finds it at the end of a name.
 
     The word alone is not enough, as every reply of a model has `token_usage` and `input_tokens`.
@@ -93,4 +94,4 @@ def _clues(keys: tuple[str, ...]) -> list[tuple[bytes, re.Pattern[bytes]]]:
     endings = dict.fromkeys(secret_forms.NAME_CLUES, r"(?![a-z]|_(?!hash|value|\d))|{0}(?:hash|value)")
     endings |= dict.fromkeys(("pass", "secret", "credential", "cookie", "security", *own), "")
     endings |= {"key": r"s?(?![a-z])|key(?:hash|value)", "pin": r"(?:_?code)?(?![a-z])"}
-    return [(word.encode(), re.compile((word + ending.format(word)).encode())) for word, ending in endings.items()]
+    return {word: re.compile(word + ending.format(word), re.ASCII) for word, ending in endings.items()}

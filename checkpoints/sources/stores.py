@@ -18,6 +18,8 @@ from checkpoints.sources.base.skipped import Skipped
 from checkpoints.sources.kinds import kind_of
 from checkpoints.sources.sql.adapters import Relational
 
+LISTING_SECONDS = 600  # for a reading that goes over every thread
+
 _NO_CODE = "This needs the agent's code. Start with --project, or set project."
 _NO_WRITES = "This source is read-only. Enable it with --allow-writes."
 

@@ -1,10 +1,9 @@
 """Gathers what the doctor needs beside a thread's rows: its operations, and what today's code makes of it."""
 
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import islice
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from msgspec.structs import replace
 
@@ -26,9 +25,12 @@ from checkpoints.history import lineage
 from checkpoints.history.due_tasks import UNNAMED
 from checkpoints.history.reader import Reader, batched
 from checkpoints.history.steps import Step
+from checkpoints.history.storage.rows import Header, Rows
 from checkpoints.history.subgraphs import Subgraphs, node_path
 from checkpoints.history.values import classes_in
 from checkpoints.sources.base.protocols import Catalogue, Source
+from checkpoints.sources.sql.batches import BatchRows
+from checkpoints.sources.sql.rows import SqlRows
 from checkpoints.sources.stores import Store
 from checkpoints.threads import runner_input, secrets
 from ledger import operations
@@ -92,12 +94,17 @@ def cases(catalogue: Catalogue, reader: Reader, thread_ids: Sequence[str]) -> It
     Short threads are read together, because on a server most of the cost is in the round trips.
     """
     for batch in batched(thread_ids, READ_TOGETHER):
-        reader = Reader(catalogue, reader.decoder)  # a reader remembers what it rebuilt
-        headers = catalogue.timelines(batch, _SHORT_STEPS + 1)
-        lengths = Counter(header.ref.thread_id for header in headers)
+        timelines: dict[str, list[Header]] = {}
+        for header in catalogue.timelines(batch, _SHORT_STEPS + 1):
+            timelines.setdefault(header.ref.thread_id, []).append(header)
+        whole = {thread_id: headers for thread_id, headers in timelines.items() if len(headers) <= _SHORT_STEPS}
         nested = catalogue.with_subgraphs(batch)
+        rows: Rows = catalogue
+        if isinstance(catalogue, SqlRows):  # the other kinds remember what they have fetched
+            rows = cast(Rows, BatchRows(catalogue, whole, set(batch) - nested))
+        reader = Reader(rows, reader.decoder)  # a reader remembers what it rebuilt
         short: dict[str, list[Step]] = {}
-        for step in reader.steps([h for h in headers if lengths[h.ref.thread_id] <= _SHORT_STEPS], WRITE_BYTES):
+        for step in reader.steps([header for headers in whole.values() for header in headers], WRITE_BYTES):
             short.setdefault(step.header.ref.thread_id, []).append(step)
         for head, state in reader.with_states([steps[0] for steps in short.values()], None, VALUE_BYTES):
             case = Case(reader, head.header.ref.thread_id, mask, whole=short[head.header.ref.thread_id])
@@ -105,7 +112,7 @@ def cases(catalogue: Catalogue, reader: Reader, thread_ids: Sequence[str]) -> It
             if case.thread_id not in nested:
                 case.subgraphs = Subgraphs(reader, case.thread_id, {})
             yield case
-        yield from (Case(reader, thread_id, mask) for thread_id in lengths if thread_id not in short)
+        yield from (Case(reader, thread_id, mask) for thread_id in timelines if thread_id not in short)
 
 
 def examine(

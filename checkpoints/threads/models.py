@@ -23,6 +23,31 @@ class SourceIndex(models.Model):
     counts = JsonText(default=dict)
     graphs = JsonText(default=list)
 
+    def lock(self) -> None:
+        """Keeps other workers from the index's ranges and groups until this transaction ends."""
+        list(SourceIndex.objects.filter(pk=self.pk).select_for_update(no_key=True).values_list("pk"))
+
+
+class Range(models.Model):
+    """Some threads that one worker at a time lists or examines.
+
+    The threads to list are named here. A thread to examine has the range's `stamp` as its `examine_at`, so whatever
+    makes it due again also takes it out of the range, and a result that is out of date is never stored.
+    """
+
+    index = models.ForeignKey(SourceIndex, models.CASCADE, db_index=False)
+    due_at = models.DateTimeField()  # the end of its lease
+    failed = models.BooleanField(default=False)
+    unlisted = models.IntegerField(default=0)  # the number of `thread_ids`
+    thread_ids = JsonText(default=list)
+
+    class Meta:
+        indexes = [models.Index(fields=["index", "due_at", "unlisted"], name="ranges_by_lease")]
+
+    @property
+    def stamp(self) -> float:
+        return -float(self.pk)
+
 
 class ThreadStatus(models.TextChoices):
     """The values of `history.steps.Status`. That module cannot use Django, so they are repeated here."""
@@ -136,6 +161,7 @@ class Group(models.Model):
     latest = models.FloatField(default=0)
     hours = JsonText(default=list)  # [hour since 1970, threads last active in it]
     muted_at_count = models.IntegerField(null=True)
+    stale = models.BooleanField(db_default=False)  # its figures have yet to be counted again
 
     objects = _Occupied()
     with_emptied = models.Manager["Group"]()

@@ -34,11 +34,11 @@ def running():
 
 
 @pytest.fixture
-def configure(tmp_path, monkeypatch):
+def configure(tmp_path, use_config):
     def write(text):
         file = tmp_path / f"{time.monotonic_ns()}.toml"
         file.write_text(SOURCES + text)
-        monkeypatch.setenv("AGENTDEBUG_CONFIG", str(file))
+        use_config(file)
 
     return write
 

@@ -129,14 +129,14 @@ def test_troubleshooting_quotes_the_products_own_messages():
     assert [quote for quote in quotes if not any(re.search(patterns[quote], text, re.DOTALL) for text in texts)] == []
 
 
-def test_the_config_examples_load(tmp_path, monkeypatch):
+def test_the_config_examples_load(tmp_path, use_config):
     for number, example in enumerate(re.findall(r"```toml\n(.*?)```", MANUAL, re.DOTALL)):
         for name, source in tomllib.loads(example).get("sources", {}).items():
             if "url" not in source:  # it shows a part of a source
                 example = f"{example}\n[sources.{name}]" if f"[sources.{name}]" not in example else example
                 example = example.replace(f"[sources.{name}]", f'[sources.{name}]\nurl = "a.sqlite"')
         (file := tmp_path / f"{number}.toml").write_text(example)
-        monkeypatch.setenv("AGENTDEBUG_CONFIG", str(file))
+        use_config(file)
         assert config.config() != config.Config(), example
 
 

@@ -8,10 +8,10 @@ TOML = '[sources.shop]\nurl = "${SHOP}"\nwrite_url = "${WRITE}"\nproject = "."\n
 
 
 @pytest.fixture
-def written(tmp_path, monkeypatch):
+def written(tmp_path, use_config):
     def write(text, **options):
         (tmp_path / "agentdebug.toml").write_text(text, **options)
-        monkeypatch.setenv("AGENTDEBUG_CONFIG", str(tmp_path / "agentdebug.toml"))
+        use_config(tmp_path / "agentdebug.toml")
 
     return write
 

@@ -118,10 +118,10 @@ def test_ordinary_data_is_left_alone(value):
 
 
 @pytest.fixture
-def configured(tmp_path, monkeypatch):
+def configured(tmp_path, use_config):
     rules = 'keys = ["Date of birth", "customer.name"]\npersonal = ["email", "phone", "iban"]'
     (tmp_path / "agentdebug.toml").write_text(f"[masking]\n{rules}")
-    monkeypatch.setenv("AGENTDEBUG_CONFIG", str(tmp_path / "agentdebug.toml"))
+    use_config(tmp_path / "agentdebug.toml")
 
 
 @pytest.mark.parametrize(

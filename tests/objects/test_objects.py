@@ -45,11 +45,11 @@ def stored(request):
 
 
 @pytest.fixture
-def configure(tmp_path, monkeypatch):
+def configure(tmp_path, use_config):
     def write(text):
         file = tmp_path / f"{time.monotonic_ns()}.toml"
         file.write_text(text)
-        monkeypatch.setenv("AGENTDEBUG_CONFIG", str(file))
+        use_config(file)
 
     return write
 

@@ -7,6 +7,7 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
+from django.db import connection
 from django.db.models import Count, Max, Sum
 from django.utils.crypto import salted_hmac
 
@@ -93,7 +94,9 @@ def secrets_given(store_identity: str, thread_id: str) -> frozenset[str]:
         contexts = Fork.objects.filter(pk=escaped(thread_id)).values_list("context", flat=True)
         return frozenset(secrets_in(list(contexts)))
     # A resume can be proposed, approved and fail within one second.
-    newest = Resume.objects.order_by("-pk").values_list("pk", flat=True).first()
+    with connection.cursor() as cursor:  # the index asks for every thread, and building a query takes ten times as long
+        cursor.execute(f"SELECT max(id) FROM {Resume._meta.db_table}")
+        (newest,) = cursor.fetchone()
     of_resumes, configured = _recent_secrets(int(time.monotonic()), newest)
     return configured.union(of_resumes.get((key_of(store_identity), thread_id), ()))
 

@@ -1,7 +1,7 @@
 """The index's slower pass, which examines a thread and stores its profile: its words, findings and tokens."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from django.db import connection, transaction
@@ -12,62 +12,75 @@ from checkpoints.doctor.case import Entry
 from checkpoints.doctor.stalls import next_look
 from checkpoints.history.values import Value
 from checkpoints.sources.stores import Store
-from checkpoints.threads import marks, secrets
-from checkpoints.threads.examination import cases
+from checkpoints.threads import examination, marks, secrets
 from checkpoints.threads.index import filter_values, groups, words
 from checkpoints.threads.index.profiles import Profile, profile_of
-from checkpoints.threads.models import IndexedThread, SourceIndex, Spending
+from checkpoints.threads.models import IndexedThread, Range, SourceIndex, Spending
 from checkpoints.threads.usage import totals
 
-_BATCH = 250
 _VERSION = ("id", "head_id", "all_checkpoints", "all_writes")
+_CHANGED = ("examine_at", "summary", "details", "problems", "undecodable")
 
 
-def examine(
-    store: Store, index: SourceIndex, ledger: Callable[[list[str]], dict[str, list[Entry]]], seconds: float
-) -> bool:
-    """Examines the threads that are due, for about `seconds`. Returns whether any thread was due."""
-    due = IndexedThread.objects.filter(index=index, examine_at__lte=time.time()).order_by("examine_at", "-updated_at")
-    profiles: dict[IndexedThread, Profile | None] = {}
+def examine(store: Store, index: SourceIndex, taken: Range, seconds: float) -> bool:
+    """Examines the threads of a range for about `seconds`. Returns whether that was enough for all of them."""
+    rows = IndexedThread.objects.filter(index=index, examine_at=taken.stamp)
+    threads = {thread.thread_id: thread for thread in rows.order_by("-updated_at").defer("details", "summary")}
+    # Marks and open calls are read after the range was made. One that is missed here takes its thread out of it.
+    marked = marks.latest(store, list(threads))
+    recorded = examination.with_confirmed(store, list(threads), _open_calls(index))
+    profiles: dict[IndexedThread, Profile] = {}
     with store.catalogue() as (catalogue, reader):
-        threads = {thread.thread_id: thread for thread in due[: min(_BATCH, catalogue.threads_at_once)]}
-        recorded = ledger(list(threads)) if threads else {}
         until = 0.0
-        for case in cases(catalogue, reader, list(threads)):
+        for case in examination.cases(catalogue, reader, list(threads)):
             until = until or time.monotonic() + seconds
             give_way()
-            thread = threads[case.thread_id]
+            thread = threads.pop(case.thread_id)
             case.operations, case.code = recorded[thread.thread_id], report_on(thread)
             with secrets.hiding(reader, index.key, thread.thread_id):
-                profiles[thread] = profile_of(case, to_store=True)
+                profile = profiles[thread] = profile_of(case, to_store=True)
+            profile.take_mark(marked.get(thread.thread_id))
             thread.examine_at = next_look(case)
-            if time.monotonic() > until:
-                break
-        else:
-            for gone in set(threads.values()) - profiles.keys():
-                profiles[gone], gone.examine_at = None, None
-    if profiles:
-        _store(store, index, profiles)
-    return bool(profiles)
+            if threads and time.monotonic() > until:
+                _store(index, taken, profiles, [])
+                return False
+    _store(index, taken, profiles, list(threads.values()))
+    return True
 
 
-@transaction.atomic
-def _store(store: Store, index: SourceIndex, profiles: dict[IndexedThread, Profile | None]) -> None:
-    # The rows are locked before the marks are read. So a mark that is missed here makes its thread due again.
-    saved = save(list(profiles), "examine_at")
-    marked = marks.latest(store, [thread.thread_id for thread in saved])
-    current = {thread: profile for thread in saved if (profile := profiles[thread])}
-    for thread, profile in current.items():
-        profile.take_mark(marked.get(thread.thread_id))
+def _open_calls(index: SourceIndex) -> dict[str, list[Entry]]:
+    ledger = SourceIndex.objects.get(pk=index.pk).marks.get("ledger", {})
+    return {thread: [Entry(*fields) for fields in found] for thread, found in ledger.get("unknown", {}).items()}
+
+
+def _store(
+    index: SourceIndex, taken: Range, profiles: dict[IndexedThread, Profile], gone: Sequence[IndexedThread]
+) -> None:
+    """Stores the profiles of the threads that are still in the range."""
+    # All that takes time is done before the transaction, for which every other writer of SQLite waits.
+    texts = {thread: words.prepared(profile.words(), profile.texts) for thread, profile in profiles.items()}
+    sightings = {thread: groups.sightings_of(thread, profile.findings) for thread, profile in profiles.items()}
+    facets = (facet for profile in profiles.values() for facet in profile.facets)
+    offered = filter_values.among(facets, [profile.metadata for profile in profiles.values()])
+    for thread, profile in profiles.items():
         thread.summary, thread.details = profile.summary, profile.as_json()
         thread.problems = sum(finding.severity == "problem" for finding in profile.findings)
         thread.undecodable = any(finding.check == "unreadable" for finding in profile.findings)
-    save(list(current), "summary", "details", "problems", "undecodable")
-    groups.record(index, {thread: current[thread].findings if thread in current else [] for thread in saved})
-    words.store({thread.pk: (profile.words(), profile.texts) for thread, profile in current.items()})
-    facets = (facet for profile in current.values() for facet in profile.facets)
-    filter_values.add(index, facets, [profile.metadata for profile in current.values()])
-    _store_spending(index, current)
+    for thread in gone:
+        thread.examine_at = None
+    with transaction.atomic():
+        in_range = IndexedThread.objects.filter(index=index, examine_at=taken.stamp).select_for_update()
+        still = set(in_range.values_list("pk", flat=True))
+        saved = save([thread for thread in profiles if thread.pk in still], *_CHANGED)
+        emptied = save([thread for thread in gone if thread.pk in still], "examine_at")
+        words.store({thread.pk: texts[thread] for thread in saved})
+        _store_spending(index, {thread: profiles[thread] for thread in saved})
+        index.lock()
+        groups.record(index, {thread: sightings.get(thread, []) for thread in (*saved, *emptied)})
+        if len(saved) < len(profiles):  # a value may be personal, and its thread may have been erased meanwhile
+            facets = (facet for thread in saved for facet in profiles[thread].facets)
+            offered = filter_values.among(facets, [profiles[thread].metadata for thread in saved])
+        filter_values.add(index, offered)
 
 
 def _store_spending(index: SourceIndex, profiles: dict[IndexedThread, Profile]) -> None:

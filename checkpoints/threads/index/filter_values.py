@@ -12,15 +12,19 @@ _OF_A_NAME = 20  # metadata such as a user's id has a value for each thread
 _LONGEST = 200
 
 
-def add(index: SourceIndex, facets: Iterable[Facet], metadata: Iterable[Mapping[str, str]]) -> None:
-    """Adds the values that are new, as far as there is room."""
+def among(facets: Iterable[Facet], metadata: Iterable[Mapping[str, str]]) -> dict[str, tuple[str, str]]:
+    """Returns the kind and the text of each value that a filter could offer, by its label."""
     found = {
         words.facet_label(facet): (facet[0], facet[1] + "=" * (facet[0] == "argument"))
         for facet in set(facets)
         if len(facet) == 2 and facet[0] in ("tool", "node", "argument")
     }
     pairs = {pair for entries in metadata for pair in entries.items()}
-    found |= {words.label(name, value): ("metadata", f"{name}={value}") for name, value in pairs}
+    return found | {words.label(name, value): ("metadata", f"{name}={value}") for name, value in pairs}
+
+
+def add(index: SourceIndex, found: Mapping[str, tuple[str, str]]) -> None:
+    """Adds the values that are new, as far as there is room."""
     known = {
         label: rest for label, *rest in FilterValue.objects.filter(index=index).values_list("label", "kind", "value")
     }

@@ -68,7 +68,11 @@ def _time_of(reader: Reader, step: Step) -> float:
 
 def update(index: SourceIndex, catalogue: Catalogue, reader: Reader, thread_ids: Sequence[str]) -> None:
     """Reads these threads again. Those that are gone leave the index."""
-    summaries = summarise(catalogue, reader, thread_ids)
+    store(index, thread_ids, summarise(catalogue, reader, thread_ids))
+
+
+def store(index: SourceIndex, thread_ids: Sequence[str], summaries: Sequence[Summary]) -> None:
+    """Stores what was read of these threads. Those without a summary leave the index."""
     rows = [
         IndexedThread(
             index_id=index.pk,
@@ -86,7 +90,7 @@ def update(index: SourceIndex, catalogue: Catalogue, reader: Reader, thread_ids:
         )
         if gone := set(thread_ids) - {summary.thread_id for summary in summaries}:
             leaving = IndexedThread.objects.filter(index=index, key__in=[key_of(thread_id) for thread_id in gone])
-            groups.record(index, {thread: [] for thread in leaving})
+            groups.forget(index, list(leaving.select_for_update()))
             words.forget([thread.pk for thread in leaving])
             if connection.vendor == "sqlite":
                 DroppedThread.objects.bulk_create(DroppedThread(index=index, key=thread.key) for thread in leaving)

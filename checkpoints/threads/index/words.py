@@ -4,6 +4,7 @@ import json
 import re
 import unicodedata
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from functools import lru_cache
 from itertools import pairwise
 from typing import Any, NamedTuple, TypeAlias
 
@@ -55,15 +56,17 @@ def folded(text: str) -> str:
 
 
 def _parts(compound: str) -> list[str]:
-    simple = compound.isascii() and compound.isalnum()
-    return [compound[:_LONGEST_WORD]] if simple else [part[:_LONGEST_WORD] for part in _PART.findall(compound)]
+    return [part[:_LONGEST_WORD] for part in _PART.findall(compound)]
 
 
 def words_in(text: str) -> Iterator[str]:
     """Yields the words of a text. `A-17` gives a, 17 and a_17, so that a search for it passes over `B-17`."""
-    for parts in map(_parts, dict.fromkeys(_COMPOUND.findall(folded(text)))):
-        yield from parts
-        yield from map("_".join, pairwise(parts))
+    for compound in dict.fromkeys(_COMPOUND.findall(folded(text))):
+        if compound.isascii() and compound.isalnum():  # as most are
+            yield compound[:_LONGEST_WORD]
+        else:
+            yield from (parts := _parts(compound))
+            yield from map("_".join, pairwise(parts))
 
 
 def words_of_id(thread_id: str) -> list[str]:
@@ -86,6 +89,7 @@ def label(name: str, value: str) -> str:
     return f"_{key_of(name, value)[:20]}"
 
 
+@lru_cache(maxsize=4096)
 def facet_label(facet: Facet) -> str:
     """Returns the word that stands for a facet. No metadata can give the same word, as grants rest on those."""
     kind, *names = facet
@@ -171,14 +175,15 @@ def is_held(word: str, index_id: int) -> bool:
         return cursor.fetchone() is not None
 
 
-def store(threads: Mapping[int, tuple[Iterable[str], Sequence[str]]]) -> None:
-    """Replaces the words and the texts of these rows of the index."""
+def prepared(found: Iterable[str], said: Sequence[str]) -> tuple[str, str]:
+    """Returns a thread's words and its texts as they are stored."""
+    return " ".join(dict.fromkeys(found)).encode()[:MAX_BYTES].decode(errors="ignore"), in_order(said)
+
+
+def store(threads: Mapping[int, tuple[str, str]]) -> None:
+    """Replaces the words and the texts of these rows of the index, with what `prepared` gave."""
     forget(list(threads))
-    texts = [
-        (row, " ".join(dict.fromkeys(found)).encode()[:MAX_BYTES].decode(errors="ignore"))
-        for row, (found, _) in threads.items()
-    ]
-    ordered = [(row, in_order(said)) for row, (_, said) in threads.items()]
+    texts, ordered = ([(row, parts[place]) for row, parts in threads.items()] for place in (0, 1))
     value = "%s" if connection.vendor == "sqlite" else "array_to_tsvector(array_remove(string_to_array(%s, ' '), ''))"
     with connection.cursor() as cursor:
         cursor.executemany(f"INSERT INTO threads_text (rowid, words) VALUES (%s, {value})", texts)
