@@ -38,8 +38,9 @@ _SCHEDULE = [
     _every(60, "close_idle_interpreters"),
     _every(600, "forget_old_runs"),
 ]
-if not settings.EMBEDDED_WORKER:  # alone, there is no dead worker to take over from
+if not settings.EMBEDDED_WORKER:  # alone, there is no other worker to help, or to take over from
     _SCHEDULE += [_every(5, "warm_sandboxes", "sandbox"), _every(5, "warm_production", "production")]
+    _SCHEDULE += [_every(1, "help_with_plans", "index")]
 
 app.conf.update(
     beat_schedule=dict(_SCHEDULE),

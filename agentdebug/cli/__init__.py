@@ -5,7 +5,7 @@ import sys
 
 import click
 
-from agentdebug.cli import bisections, causes, lists, maintenance, options, sandbox, servers, threads, users
+from agentdebug.cli import bisections, causes, doctor, lists, maintenance, options, sandbox, servers, threads, users
 from agentdebug.core.errors import Problem
 
 
@@ -22,7 +22,7 @@ def cli() -> None:
     """
 
 
-for module in (servers, lists, threads, causes, sandbox, bisections, maintenance, users):
+for module in (servers, lists, threads, doctor, causes, sandbox, bisections, maintenance, users):
     for command in module.COMMANDS:
         cli.add_command(command)
 

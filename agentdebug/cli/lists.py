@@ -2,14 +2,14 @@
 
 import sys
 from collections.abc import Iterator
-from datetime import datetime
-from itertools import islice
+from functools import partial
+from itertools import chain, islice
 from math import inf
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import click
 
-from agentdebug.cli import options, output
+from agentdebug.cli import fleet, options, output
 from agentdebug.cli.threads import open_source, report_skipped
 from agentdebug.core.errors import BadInput
 from agentdebug.core.parsing import parse_end, parse_time
@@ -24,7 +24,16 @@ if TYPE_CHECKING:
     from checkpoints.threads.index.selection import Selection
     from checkpoints.threads.usage.totals import Spent
 
-_BATCH = 500
+_READING = "Reading threads"
+_FEW_HEADS = 10 * fleet.FEW_THREADS  # a head is quickly read
+
+
+class Wanted(NamedTuple):
+    """The filters that a thread's head alone can answer."""
+
+    status: str | None = None
+    since: float = -inf
+    until: float = inf
 
 
 @click.command(
@@ -84,55 +93,56 @@ def threads(source: str, limit: int | None, details: bool, as_json: bool, **give
     selection = Selection(q=text, ran=ran, node=at, tool=tool, check=check, metadata=metadata, argument=argument)
     selection.labels()  # refuses a wrong filter before anything is read
     since, until = parse_time(given["since"] or "", "--since"), parse_end(given["until"] or "", "--until")
+    wanted = Wanted(given["status"], since.timestamp() if since else -inf, until.timestamp() if until else inf)
     filtered = selection != Selection()
-    heads = summaries(store, given["status"], since, None if filtered else limit, until)
-    listed = _examined(store, heads, selection) if filtered or details else map(thread_json, heads)
-    found = list(islice(listed, limit))
-    report_skipped(store)
-    if as_json:
-        return output.document(found)
+    listed: Iterator[dict[str, Any]]
     if filtered or details:
-        return output.table(
-            ("THREAD", "STATUS", "FINDINGS", "TOOLS", "TOKENS", "COST", "REQUEST"), map(_details, found)
-        )
-    rows = [(t["thread_id"], t["status"], t["node"], t["checkpoint_count"], t["updated_at"][:19]) for t in found]
-    return output.table(("THREAD", "STATUS", "AT", "CHECKPOINTS", "UPDATED (UTC)"), rows)
+        thread_ids = store.thread_ids()[: None if filtered or wanted != Wanted() else limit]
+        listed = chain.from_iterable(fleet.over(store, thread_ids, partial(_examined, wanted, selection), _READING))
+    else:
+        listed = map(thread_json, summaries(store, wanted, limit))
+    found = islice(listed, limit)
+    if as_json:
+        output.document(found)
+    elif filtered or details:
+        output.table(("THREAD", "STATUS", "FINDINGS", "TOOLS", "TOKENS", "COST", "REQUEST"), map(_details, found))
+    else:
+        rows = ((t["thread_id"], t["status"], t["node"], t["checkpoint_count"], t["updated_at"][:19]) for t in found)
+        output.table(("THREAD", "STATUS", "AT", "CHECKPOINTS", "UPDATED (UTC)"), rows)
+    report_skipped(store)
 
 
-def summaries(
-    store: Store, status: str | None, since: datetime | None, limit: int | None, until: datetime | None = None
-) -> Iterator["Summary"]:
-    """Yields what the head tells of each of the newest threads that have the status and were last active then."""
+def summaries(store: Store, wanted: Wanted, limit: int | None) -> Iterator["Summary"]:
+    """Yields what the head tells of each of the newest threads that are wanted."""
+    thread_ids = store.thread_ids()[: limit if wanted == Wanted() else None]
+    batches = fleet.over(store, thread_ids, partial(_summarised, wanted), _READING, _FEW_HEADS)
+    return islice(chain.from_iterable(batches), limit)
+
+
+def _summarised(wanted: Wanted, store: Store, thread_ids: list[str]) -> list["Summary"]:
     from checkpoints.threads.index.heads import summarise
 
-    with store.catalogue() as (catalogue, _):
-        thread_ids = catalogue.thread_ids()[: None if status or since or until else limit]
-
-    def every() -> Iterator["Summary"]:
-        for batch in output.progress(list(batched(thread_ids, _BATCH)), "Reading threads", few=10):
-            with store.catalogue() as (catalogue, reader):
-                found = summarise(catalogue, reader, batch)
-            yield from found
-
-    start, end = since.timestamp() if since else -inf, until.timestamp() if until else inf
-    in_time = (thread for thread in every() if start <= thread.updated_at < end)
-    return islice((thread for thread in in_time if status in (None, thread.status)), limit)
+    with store.catalogue() as (catalogue, reader):
+        found = summarise(catalogue, reader, thread_ids)
+    return [t for t in found if wanted.since <= t.updated_at < wanted.until and wanted.status in (None, t.status)]
 
 
-def _examined(store: Store, heads: Iterator["Summary"], selection: "Selection") -> Iterator[dict[str, Any]]:
-    """Yields the JSON of each thread whose profile meets the filters."""
+def _examined(wanted: Wanted, selection: "Selection", store: Store, thread_ids: list[str]) -> list[dict[str, Any]]:
+    """Returns the JSON of each thread whose profile meets the filters."""
     from checkpoints.threads import examination, marks
     from checkpoints.threads.documents import thread_json
     from checkpoints.threads.index.profiles import profile_of
 
-    still_open = examination.open_by_thread(store)
-    while batch := {item.thread_id: item for item in islice(heads, examination.READ_TOGETHER)}:
-        profiles = examination.examine(store, list(batch), still_open, lambda case: profile_of(case, to_store=False))
-        marked = marks.latest(store, list(batch))
-        for thread_id in (thread_id for thread_id in batch if thread_id in profiles):
-            (profile := profiles[thread_id]).take_mark(marked.get(thread_id))
-            if selection.is_met_by(thread_id, set(profile.words()), profile.texts):
-                yield thread_json(batch[thread_id]) | profile.as_json()
+    found, still_open = [], examination.open_by_thread(store)
+    for heads in batched(_summarised(wanted, store, thread_ids), examination.READ_TOGETHER):
+        ids = [head.thread_id for head in heads]
+        profiles = examination.examine(store, ids, still_open, lambda case: profile_of(case, to_store=False))
+        marked = marks.latest(store, ids)
+        for head in (head for head in heads if head.thread_id in profiles):
+            (profile := profiles[head.thread_id]).take_mark(marked.get(head.thread_id))
+            if selection.is_met_by(head.thread_id, set(profile.words()), profile.texts):
+                found.append(thread_json(head) | profile.as_json())
+    return found
 
 
 def _details(thread: dict[str, Any]) -> tuple[Any, ...]:
@@ -171,19 +181,14 @@ def usage(source: str, thread: str | None, by: str, as_json: bool, **given: Any)
     if by == "step" and thread is None:
         raise BadInput("Steps belong to one thread. Name it, as in: agentdebug usage SOURCE THREAD --by step")
     store = open_source(options.chosen_source(source, **given))
-    from checkpoints.threads import examination
     from checkpoints.threads.usage import totals
 
-    with store.catalogue() as (catalogue, reader):
-        thread_ids = catalogue.thread_ids() if thread is None else [reader.head(thread).header.ref.thread_id]
     gaps: list[str] = []
 
     def spent() -> Iterator["Spent"]:
-        for batch in output.progress(list(batched(thread_ids, examination.READ_TOGETHER)), "Reading threads", few=10):
-            read = examination.examine(store, batch, None, lambda case: ([*totals.spent_in(case)], [*unreadable(case)]))
-            for thread_id, (calls, unread) in read.items():
-                gaps.extend(f"{thread_id}: {finding.message}" for finding in unread[:1])
-                yield from calls
+        for calls, unread in fleet.over(store, fleet.chosen(store, thread), _spent, _READING):
+            gaps.extend(unread)
+            yield from calls
 
     rows = totals.grouped(spent(), by)
     if as_json:
@@ -198,6 +203,21 @@ def usage(source: str, thread: str | None, by: str, as_json: bool, **given: Any)
     if gaps:
         click.echo(output.plain(f"Threads that were not counted whole: {len(gaps):,}. {gaps[0]}"), err=True)
     sys.exit(1 if (thread is None and report_skipped(store)) or gaps else 0)
+
+
+def _spent(store: Store, thread_ids: list[str]) -> tuple[list["Spent"], list[str]]:
+    """Returns the threads' calls to models, and a line for each thread that could not be read whole."""
+    from checkpoints.threads import examination
+    from checkpoints.threads.usage import totals
+
+    spent: list[Spent] = []
+    gaps: list[str] = []
+    for batch in batched(thread_ids, examination.READ_TOGETHER):
+        read = examination.examine(store, batch, None, lambda case: ([*totals.spent_in(case)], [*unreadable(case)]))
+        for thread_id, (calls, unread) in read.items():
+            spent += calls
+            gaps += [f"{thread_id}: {finding.message}" for finding in unread[:1]]
+    return spent, gaps
 
 
 COMMANDS = [threads, usage]

@@ -1,12 +1,15 @@
 """The commands that look after a source: prune, shapes and fence."""
 
 import time
+from collections.abc import Iterable
 from datetime import UTC, datetime
+from functools import partial
+from itertools import islice
 from typing import Any
 
 import click
 
-from agentdebug.cli import options, output
+from agentdebug.cli import fleet, options, output
 from agentdebug.cli.threads import open_source
 from agentdebug.core.errors import BadInput, Conflict
 from checkpoints.history.reader import batched
@@ -84,15 +87,16 @@ def prune(
         terms = {"older_than": older_than, "keep_last": keep_last or 0, "every": every}
         report = _propose(store.name, thread, reason, terms, self_approve)
     else:
+        parts: Iterable[plans.Plan]
         if thread is not None:
             prunes.must_be_known(store, thread)
-            made = plans.plan_erasure(store, thread)
+            parts = [plans.plan_erasure(store, thread)]
         else:
             before = time.time() - prunes.check_terms(older_than or "", keep_last or 0).total_seconds()
-            made = plans.plan(
-                store, before, keep_last or 0, None, lambda batches: output.progress(batches, "Planning", 5)
-            )
-        report = {"plan": made.totals(), "threads": list(map(prunes.describe_thread, made.doomed))}
+            work = partial(plans.plan, before=before, keep_last=keep_last or 0)
+            parts = fleet.over(store, store.thread_ids()[::-1], work, "Planning", 2 * fleet.FEW_THREADS)
+        totals = plans.Totals()
+        report = {"threads": map(prunes.describe_thread, totals.add(parts)), "plan": totals.as_json}
     return output.document(report) if as_json else _print_prune(report, plans.REASONS, bool(keep_last))
 
 
@@ -120,7 +124,7 @@ def _propose(source: str, thread: str | None, reason: str, terms: dict[str, Any]
             _execute_and_wait(run, made)
     described = prunes.describe(made)
     report = {key: described[key] for key in ("id", "state", "message", "digest", "plan", "deleted", "spared")}
-    return {**report, "threads": list(map(prunes.describe_thread, made.threads.order_by("pk")))}
+    return {**report, "threads": map(prunes.describe_thread, made.threads.order_by("pk").iterator())}
 
 
 def _execute_and_wait(run: Any, record: Any) -> None:
@@ -148,14 +152,13 @@ def _format_time(seconds: float) -> str:
 def _print_prune(report: dict[str, Any], reasons: dict[str, str], partly: bool) -> None:
     from agentdebug.web.filters import size
 
-    threads, plan, done = report["threads"], report["plan"], report.get("state") == "finished"
+    threads, more = list(islice(report["threads"], _LISTED)), sum(1 for _ in report["threads"])
+    plan = report["plan"]() if callable(report["plan"]) else report["plan"]  # known once the threads have passed
+    done = report.get("state") == "finished"
     if threads:
-        rows = [
-            (t["thread_id"], _format_time(t["updated_at"]), t["checkpoints"], size(t["bytes"]))
-            for t in threads[:_LISTED]
-        ]
+        rows = [(t["thread_id"], _format_time(t["updated_at"]), t["checkpoints"], size(t["bytes"])) for t in threads]
         output.table(("THREAD", "LAST STEP (UTC)", "CHECKPOINTS", "SIZE"), rows)
-        output.say(f"…and {len(threads) - _LISTED:,} more." if len(threads) > _LISTED else "")
+        output.say(f"…and {more:,} more." if more else "")
     figures = report["deleted"] if done else plan
     what = f"{figures['checkpoints']:,} checkpoints {'of' if partly else 'in'} {figures['threads']:,} threads"
     output.say(f"{'Deleted' if done else 'This would delete'} {what}: {size(figures['bytes'])}.")

@@ -10,7 +10,7 @@ from typing import Any
 import click
 
 from agentdebug.cli import options, output
-from agentdebug.cli.lists import summaries
+from agentdebug.cli.lists import Wanted, summaries
 from agentdebug.cli.startup import start
 from agentdebug.cli.threads import open_source
 from agentdebug.config import LiveConfig, SourceConfig
@@ -227,7 +227,7 @@ def replay(
     from checkpoints.forks.replays import lifecycle as replays
     from checkpoints.forks.replays.verdicts import VERDICTS
 
-    thread_ids = replays.existing(store.name, named) or [t.thread_id for t in summaries(store, status, None, limit)]
+    thread_ids = replays.existing(store.name, named) or [t.thread_id for t in summaries(store, Wanted(status), limit)]
     made, runs = replays.create(
         store.name, thread_ids, by=shell_user(), base=base, live=live, lanes=os.cpu_count() or 1, wake_worker=False
     )

@@ -1,6 +1,5 @@
 """The commands that read what a thread did. They read the source itself, so they need no server and no index."""
 
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -151,41 +150,4 @@ def diff(source: str, thread: str, old: str, new: str, reveal: bool, as_json: bo
     return None if changes else output.say("The two states are equal.")
 
 
-@click.command(epilog=options.examples("doctor threads.sqlite", "doctor threads.sqlite support-7 --project ../agent"))
-@options.source
-@click.argument("thread", required=False)
-@options.project
-@options.ledger
-@options.as_json
-def doctor(source: str, thread: str | None, as_json: bool, **given: Any) -> None:
-    """Say what is wrong with one thread, or with all of them.
-
-    With --project, the threads are also checked against the agent's code. The command exits with 1 if it finds a
-    problem, or if there is a thread or a part of one that it could not examine.
-    """
-    store = open_source(options.chosen_source(source, **given))
-    from checkpoints.threads import examination
-
-    with store.catalogue() as (catalogue, reader):
-        thread_ids = catalogue.thread_ids() if thread is None else [reader.head(thread).header.ref.thread_id]
-    findings = examination.diagnose_all(store, output.progress(thread_ids, "Examining threads", few=200))
-    problems = sum(finding.severity == "problem" for finding in findings)
-    if as_json:
-        output.document([finding.as_json() for finding in findings])
-    else:
-        for finding in findings:
-            output.say(f"{finding.at.thread_id}: {finding.severity}: {finding.message}")
-            for text in (
-                f"at step {finding.step}, {finding.at.id}" if finding.step is not None else f"at {finding.at.id}",
-                *finding.evidence,
-                finding.advice,
-            ):
-                output.say(f"    {text}")
-        output.say(f"Threads: {len(thread_ids):,}. Problems: {problems:,}. Notes: {len(findings) - problems:,}.")
-    if partly := {finding.at.thread_id for finding in findings if finding.is_a_gap}:
-        click.echo(f"Threads that were not examined whole: {len(partly):,}.", err=True)
-    skipped = thread is None and report_skipped(store)
-    sys.exit(1 if problems or partly or skipped else 0)
-
-
-COMMANDS = [history, diff, doctor]
+COMMANDS = [history, diff]

@@ -5,15 +5,15 @@ import os
 import signal
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
+from concurrent.futures.process import BrokenProcessPool
 from contextlib import contextmanager
 from typing import TypeVar
 
-import django
-
 from agentdebug import config
 from agentdebug.core import gc_tuning, priority
+from agentdebug.core.errors import Unavailable
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -26,7 +26,7 @@ def size_for(source: config.SourceConfig) -> int:
     return min(os.cpu_count() or 1, source.max_readers)
 
 
-def mapped(function: Callable[[T], R], items: Iterable[T], size: int) -> Iterator[R]:
+def mapped(function: Callable[[T], R], items: Iterable[T], size: int) -> Generator[R, None, None]:
     """Yields the function's result for each item, in order. A size of 1 uses this process.
 
     Only a few items are under way at a time, so memory does not grow with their number.
@@ -34,7 +34,7 @@ def mapped(function: Callable[[T], R], items: Iterable[T], size: int) -> Iterato
     if size == 1:
         yield from map(function, items)
         return
-    with _processes(size) as pool:
+    with _processes(size, in_background=False) as pool:
         started: deque[Future[R]] = deque()
         for item in items:
             started.append(pool.submit(function, item))
@@ -44,37 +44,41 @@ def mapped(function: Callable[[T], R], items: Iterable[T], size: int) -> Iterato
             yield started.popleft().result()
 
 
-def repeat(function: Callable[[], bool], size: int, stop: threading.Event) -> None:
+def repeat(function: Callable[[], bool], size: int, must_stop: Callable[[], bool]) -> None:
     """Calls the function in each of `size` processes, again and again while it returns True. 1 uses this process."""
     if size == 1:
-        while not stop.is_set() and function():
+        while not must_stop() and function():
             pass
         return
-    with _processes(size) as pool:
+    with _processes(size, in_background=True) as pool:
         running = {pool.submit(function) for _ in range(size)}
         while running:
             done, running = wait(running, return_when=FIRST_COMPLETED)
-            if any([future.result() for future in done]) and not stop.is_set():  # noqa: C419, each may raise
+            if any([future.result() for future in done]) and not must_stop():  # noqa: C419, each may raise
                 running |= {pool.submit(function) for _ in range(size - len(running))}
 
 
 @contextmanager
-def _processes(size: int) -> Iterator[ProcessPoolExecutor]:
+def _processes(size: int, *, in_background: bool) -> Iterator[ProcessPoolExecutor]:
     # Spawned, since a fork would inherit this process's connections, and locks that its other threads hold.
-    pool = ProcessPoolExecutor(size, multiprocessing.get_context("spawn"), _prepare, (config.sources(),))
+    pool = ProcessPoolExecutor(size, multiprocessing.get_context("spawn"), _prepare, (config.sources(), in_background))
     try:
         yield pool
+    except BrokenProcessPool:
+        raise Unavailable("A process that was reading threads was killed, perhaps for lack of memory.") from None
     finally:
         pool.shutdown(cancel_futures=True)
 
 
-def _prepare(sources: dict[str, config.SourceConfig]) -> None:
+def _prepare(sources: dict[str, config.SourceConfig], in_background: bool) -> None:
+    import django
+
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to answer
-    priority.step_back()
+    if in_background:
+        priority.step_back()
     threading.Thread(target=_end_with_parent, daemon=True).start()
     config.use_sources(sources)
-    if "DJANGO_SETTINGS_MODULE" in os.environ:
-        django.setup()
+    django.setup()
     gc_tuning.tune()
 
 

@@ -4,6 +4,7 @@ from typing import ClassVar
 
 from django.db import models
 from django.db.models import Q
+from django.db.models.functions import Now
 
 from agentdebug.access.models import User
 from agentdebug.access.places import Place
@@ -346,6 +347,20 @@ class Prune(Proposal):
     @property
     def place(self) -> Place:
         return Place(self.source, self.thread_id if self.erases else None)
+
+
+class PlanPart(models.Model):
+    """This is a part of a source's threads that one worker plans for a prune. It lasts until the whole plan is made."""
+
+    prune = models.ForeignKey(Prune, models.CASCADE, related_name="parts", db_index=False)
+    done = models.BooleanField(default=False)
+    due_at = models.DateTimeField(db_default=Now())  # the end of its lease
+    thread_ids = JsonText()
+    doomed = JsonText(default=list)
+    kept = JsonText(default=dict)
+
+    class Meta:
+        indexes = [models.Index(fields=["prune", "done", "id"], name="plan_parts_to_take")]
 
 
 class Doomed(models.Model):

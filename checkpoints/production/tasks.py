@@ -15,6 +15,7 @@ from checkpoints.production.resumes import execution
 from checkpoints.production.resumes import lifecycle as resumes
 from checkpoints.production.retention import execution as prune_execution
 from checkpoints.production.retention import lifecycle as prunes
+from checkpoints.production.retention import parts
 
 RUN_KINDS = {
     "stage": Kind("sandbox", rehearsals.rehearse, repairs.give_up, Repair),
@@ -40,6 +41,11 @@ def watch_repairs() -> None:
 @shared_task(name="agentdebug.run_standing_policies")
 def run_standing_policies() -> None:
     prunes.run_standing_policies()
+
+
+@shared_task(name="agentdebug.help_with_plans")
+def help_with_plans() -> None:
+    parts.help_with_plans()
 
 
 @shared_task(name="agentdebug.spread_quarantines")

@@ -76,6 +76,11 @@ class Store:
         with self.catalogue() as (_, reader):
             yield reader
 
+    def thread_ids(self) -> list[str]:
+        """Returns the id of every thread, the most recently changed first."""
+        with self.catalogue(LISTING_SECONDS) as (catalogue, _):
+            return catalogue.thread_ids()
+
     def check(self) -> None:
         """Raises the problem that reading the source would run into, if there is one."""
         with self.catalogue() as (catalogue, _):

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from agentdebug.access import places
 from agentdebug.access.places import Place
-from agentdebug.core.errors import BadInput, NotFound, Problem
+from agentdebug.core.errors import NotFound, Problem
 from agentdebug.launcher.client import ExamineInSeries, run_series
 from agentdebug.launcher.projects import load_project
 from agentdebug.masking import mask
@@ -136,10 +136,13 @@ def examine(
     return found
 
 
-def diagnose_all(store: Store, thread_ids: Iterator[str]) -> list[Finding]:
-    """Returns the findings of all these threads. If the source has a project, today's code is checked too."""
+def diagnose_all(store: Store, thread_ids: Sequence[str]) -> tuple[list[Finding], str | None]:
+    """Returns the findings of all these threads. If the source has a project, today's code is checked too.
+
+    If that check was refused for every thread, the first reason comes with the findings.
+    """
     findings: list[Finding] = []
-    still_open = open_by_thread(store)
+    still_open, waiting = open_by_thread(store), iter(thread_ids)
     refusals: list[str | None] = []
 
     def keep(batch: Sequence[str], report: CodeReport | None) -> None:
@@ -149,12 +152,10 @@ def diagnose_all(store: Store, thread_ids: Iterator[str]) -> list[Finding]:
             findings.extend(replace(finding, facts={}) for finding in found)
 
     if not store.capabilities.fork:  # it has a project, and is of a kind that the code can run on
-        against_code(store, thread_ids, lambda thread_id, report: keep([thread_id], report))
-    while batch := list(islice(thread_ids, READ_TOGETHER)):
+        against_code(store, waiting, lambda thread_id, report: keep([thread_id], report))
+    while batch := list(islice(waiting, READ_TOGETHER)):
         keep(batch, None)
-    if refusals and all(refusals):  # the fault lies with the project, not with a thread
-        raise BadInput(refusals[0])
-    return findings
+    return findings, refusals[0] if refusals and all(refusals) else None
 
 
 def against_code(

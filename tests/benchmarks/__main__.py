@@ -4,26 +4,29 @@ import argparse
 import subprocess
 import sys
 import tempfile
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from pathlib import Path
 
 from tests.benchmarks import causes, examining, lists, load, operations, pages, reads, sandbox, takeover
+from tests.benchmarks import fleet as fleets
 from tests.support import servers
 from tests.support.dashboard import Installation
+from tests.support.fleets import NO_OUTSIZED
 from tests.support.installs import VERSION_1
 from tests.support.stores import FIXTURES
 
 BACKENDS = ("postgres", "sqlite")
-PARTS = ("reads", "pages", "examining", "causes", "sandbox", "ledger", "takeover", "load")
+PARTS = ("reads", "pages", "examining", "fleet", "causes", "sandbox", "ledger", "takeover", "load")
 FLEETS = {
     "fleet": ["--preset", "medium"],
-    "tenth": ["--threads", "3000", "--long-checkpoints", "0", "--chatty-checkpoints", "0", "--fat-mb", "0"],
+    "tenth": ["--threads", "3000", *NO_OUTSIZED],
     "large": ["--preset", "large"],
 }
 INDEX_SECONDS = 1800
+THREADS, QUICK_THREADS = 10_000, 3000
 
 
-def fleet(name, folder, server):
+def fleet(name, folder, server, options=None):
     if server:
         url = server.url(name)
         if new := not servers.execute(server.url(), "SELECT 1 FROM pg_database WHERE datname = %s", [name]):
@@ -37,7 +40,9 @@ def fleet(name, folder, server):
     if new:
         print(f"Making the {name} of threads…", file=sys.stderr)
         subprocess.run(
-            [sys.executable, FIXTURES / "make_fleet.py", url, *FLEETS[name]], check=True, capture_output=True
+            [sys.executable, FIXTURES / "make_fleet.py", url, *(options or FLEETS[name])],
+            check=True,
+            capture_output=True,
         )
     return url
 
@@ -74,6 +79,12 @@ def measure(backend, parts, folder, options):
         with servers.postgres(keep_in=folder, durable=True) as server:
             on_the_same_port(server, folder)
             yield from load.measure(server, fleet(options.load_fleet, folder, server), folder)
+    if "fleet" in parts:
+        threads, turns = (QUICK_THREADS, 1) if options.quick else (THREADS, 3)
+        with servers.postgres(keep_in=folder) if backend == "postgres" else nullcontext() as server:
+            sizes = (threads, 10 * threads)
+            urls = [fleet(f"threads{n}", folder, server, ["--threads", str(n), *NO_OUTSIZED]) for n in sizes]
+            yield from fleets.measure(*urls, threads, turns)
     if not {"reads", "pages", "examining"} & set(parts):
         return
     with ExitStack() as stack:
@@ -106,6 +117,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=BACKENDS)
     parser.add_argument("--part", choices=PARTS)
+    parser.add_argument("--quick", action="store_true", help="only `fleet`, on smaller stores, and with one turn each")
     parser.add_argument("--keep", type=Path, metavar="DIR", help="an existing folder in which the fleets stay, 10 GB")
     parser.add_argument("--against", default=VERSION_1, metavar="COMMIT", help="what `examining` is compared with")
     parser.add_argument("--load-fleet", choices=FLEETS, default="large", help="the fleet that `load` runs on")
@@ -113,11 +125,11 @@ def main():
         "--tau-bench", type=Path, metavar="DIR", help="its runs as threads, for the accuracy of `causes`"
     )
     options = parser.parse_args()
-    missed = 0
+    missed, parts = 0, [options.part] if options.part else ["fleet"] if options.quick else PARTS
     with servers.server_folder(options.keep and options.keep.resolve()) as folder:
         for backend in [options.only] if options.only else BACKENDS:
             print(f"\n{backend}", flush=True)
-            for result in measure(backend, [options.part] if options.part else PARTS, folder, options):
+            for result in measure(backend, parts, folder, options):
                 missed += not result.met
                 verdict = ("met" if result.target else "") if result.met else "MISSED"
                 print("  {:48}{:>18}  {:26}{:22}".format(*result[:4]) + verdict, flush=True)

@@ -284,7 +284,7 @@ def pages(dashboard, single, url):
         yield reported(again.work, again.figure, f"{again.detail}, {errors(visits)} errors")
 
 
-def replays(dashboard):
+def replay_seconds(dashboard):
     """Each worker has one runner, so that the second adds a core as another machine would."""
     api, taken = dashboard.api(), []
 
@@ -295,12 +295,11 @@ def replays(dashboard):
         assert record["verdicts"]["same"] == limit, record
 
     with ExitStack() as stack:
-        for name in ("one worker", "two workers"):
+        for _ in ("one worker", "two workers"):
             stack.enter_context(dashboard.installation.worker("--queues", "sandbox", "--concurrency", 1))
             replay(50)  # the libraries are loaded
             taken.append(once(lambda: replay(REPLAYED)))
-            detail = f"{taken[-1]:.1f} s, {taken[0] / taken[-1]:.2f}×"
-            yield reported(f"Replay of {REPLAYED} threads, {name}", f"{REPLAYED / taken[-1]:.1f} threads/s", detail)
+    return taken
 
 
 def measure(server, url, folder):
@@ -313,4 +312,3 @@ def measure(server, url, folder):
             with installation.worker("--queues", "index"), installation.worker("--queues", "sandbox"):
                 settle(dashboard, server)
                 yield from pages(dashboard, single, url)
-            yield from replays(dashboard)

@@ -213,7 +213,7 @@ def test_a_state_that_fails_its_schema_is_examined_and_forked(workshop):
         graph = StateGraph(Tagged).add_sequence([tag, shout]).add_edge(START, "tag")
     """
     workshop.write(code).record({"good": False}, fails=ValueError).record({"good": True}, thread="good")
-    findings = examination.diagnose_all(store_named(workshop.source.name), iter(["t", "good"]))
+    findings, _ = examination.diagnose_all(store_named(workshop.source.name), ["t", "good"])
     assert [(found.at.thread_id, found.message[:8]) for found in findings if found.check == "schema"] == [
         ("t", "`tags.1`")
     ]

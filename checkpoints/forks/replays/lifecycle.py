@@ -78,7 +78,7 @@ def create(
         Bases(store.config, project, base).named  # noqa: B018  (raises if there is none)
     if live:
         live_calls.checked(store.config, {})
-    lanes = min(lanes, math.ceil(len(thread_ids) / _THREADS_A_LANE))
+    lanes = min(lanes, store.config.max_readers, math.ceil(len(thread_ids) / _THREADS_A_LANE))
     with transaction.atomic():
         state = ReplayState.RUNNING if thread_ids else ReplayState.FINISHED
         replay = Replay.objects.create(

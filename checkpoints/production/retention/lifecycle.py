@@ -1,8 +1,7 @@
 """Makes a plan of what to delete, and has it approved, once or as a standing policy."""
 
-import time
-from collections.abc import Iterable, Sequence
 from datetime import timedelta
+from itertools import islice
 from typing import Any
 
 from django.db import transaction
@@ -17,19 +16,20 @@ from agentdebug.core.errors import BadInput, Conflict, Problem, Unavailable
 from agentdebug.core.fields import key_of
 from agentdebug.core.parsing import parse_age
 from agentdebug.masking import mask_text
-from agentdebug.runs import dispatch, queue
-from agentdebug.runs.leases import Claim, HandBack
+from agentdebug.runs import queue
+from agentdebug.runs.leases import Claim
 from agentdebug.runs.models import Run
 from agentdebug.runs.queue import enqueue
 from checkpoints.production.common import source_writes
 from checkpoints.production.models import Doomed, Prune, PruneState
-from checkpoints.production.retention import erasure, plans
+from checkpoints.production.retention import erasure, parts, plans
 from checkpoints.sources.stores import Store
 from checkpoints.threads.registry import store_named
 
 WORKING = (PruneState.PLANNING, PruneState.APPROVED, PruneState.DELETING)
 _BEGUN = (PruneState.DELETING, PruneState.FINISHED, PruneState.STOPPED)
 DELETED = "deleted"
+_STORED_AT_ONCE = 2000
 MAX_KEPT = 2**31 - 1
 
 
@@ -113,29 +113,24 @@ def store_for(prune: Prune) -> Store:
 
 def make_plan(subject: str, claim: Claim) -> None:
     """Stores the plan, and puts it up for approval. A standing policy's plan is queued at once."""
-
-    def while_ours(batches: Sequence[list[str]]) -> Iterable[list[str]]:
-        for batch in batches:
-            if claim.lost.is_set() or dispatch.draining.is_set():
-                raise HandBack
-            yield batch
-
-    prune = Prune.find(subject)
-    if prune.erases:
-        made = plans.plan_erasure(store_for(prune), prune.thread_id)
-    else:
-        before = time.time() - parse_age(prune.older_than, "The age").total_seconds()
-        made = plans.plan(store_for(prune), before, prune.keep_last, None, while_ours)
-    if prune.erases and not made.doomed:
+    store = store_for(prune := Prune.find(subject))
+    if not prune.erases:
+        parts.plan_all(store, prune, claim)
+    elif not (made := plans.plan_erasure(store, prune.thread_id)).doomed:
         why = [plans.REASONS[reason] for reason in made.kept] or ["is gone already"]
         raise Conflict(f"The thread {why[0]}, so it cannot be erased.")
-    for thread in made.doomed:
-        thread.prune = prune
     with claim.finishing():
-        Doomed.objects.bulk_create(made.doomed, batch_size=2000)
-        if not made.doomed and not prune.every:
+        totals = plans.Totals()
+        chosen = totals.add([made] if prune.erases else parts.results(prune))
+        while rows := [Doomed(prune=prune, **thread._asdict()) for thread in islice(chosen, _STORED_AT_ONCE)]:
+            Doomed.objects.bulk_create(rows)
+        prune.parts.all().delete()
+        if not totals.threads and not prune.every:
             prune.move(
-                [PruneState.PLANNING], PruneState.FINISHED, plan=made.totals(), message="There was nothing to delete."
+                [PruneState.PLANNING],
+                PruneState.FINISHED,
+                plan=totals.as_json(),
+                message="There was nothing to delete.",
             )
         elif policy := prune.policy:
             approval = {name: getattr(policy, name) for name in ("decided_by", "decided_at", "approver_ids")}
@@ -143,13 +138,13 @@ def make_plan(subject: str, claim: Claim) -> None:
                 [PruneState.PLANNING],
                 PruneState.APPROVED,
                 f"policy {policy.pk}",
-                plan=made.totals(),
+                plan=totals.as_json(),
                 digest=digest_of(prune),
                 **approval,
             ):
                 _queue(prune)
         else:
-            review.open_review(prune, PruneState.PLANNING, digest_of(prune), plan=made.totals())
+            review.open_review(prune, PruneState.PLANNING, digest_of(prune), plan=totals.as_json())
 
 
 def terms_of(prune: Prune) -> dict[str, Any]:
@@ -196,6 +191,7 @@ def stop(prune: Prune, *, by: User) -> None:
         ]
     for item in stopped:
         queue.cancel("plan-prune", item.pk)  # one that is deleting looks at its state between two locks
+        item.parts.all().delete()
     if not (stood or stopped):
         raise Conflict(f"This prune is {prune.state}, so there is nothing to stop.")
 
@@ -223,9 +219,9 @@ def run_standing_policies() -> None:
                     policy.audit("worker", "policy_ended", message=str(problem))
 
 
-def describe_thread(thread: Doomed) -> dict[str, Any]:
+def describe_thread(thread: Doomed | plans.Chosen) -> dict[str, Any]:
     figures = {"updated_at": thread.updated_at, "checkpoints": thread.checkpoints, "bytes": thread.size}
-    return {"thread_id": thread.thread_id, **figures, "outcome": thread.outcome or None}
+    return {"thread_id": thread.thread_id, **figures, "outcome": getattr(thread, "outcome", "") or None}
 
 
 def brief(prune: Prune) -> dict[str, Any]:
@@ -244,5 +240,6 @@ def describe(prune: Prune) -> dict[str, Any]:
 
 def give_up(subject: str, problem: Problem) -> None:
     prune = Prune.find(subject)
+    prune.parts.all().delete()
     if not prune.move([PruneState.PLANNING, PruneState.APPROVED], problem.ending, message=str(problem)):
         prune.move([PruneState.DELETING], PruneState.STOPPED, message=str(problem))

@@ -2,9 +2,9 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from django.db.models import Q
 from django.utils import timezone
@@ -15,13 +15,12 @@ from checkpoints.doctor import branches, dropped, errors
 from checkpoints.doctor.case import Case
 from checkpoints.history import lineage
 from checkpoints.history.deltas import delta_channels
-from checkpoints.history.reader import Reader, batched
+from checkpoints.history.reader import Reader
 from checkpoints.history.storage.decoder import Decoder
 from checkpoints.history.storage.rows import Header, Ref
 from checkpoints.history.subgraphs import enclosing, task_ids
 from checkpoints.production.common import source_writes
 from checkpoints.production.models import (
-    Doomed,
     Hold,
     HoldState,
     Quarantine,
@@ -56,22 +55,45 @@ REASONS = {
 }
 _CUT_SHORT = (dropped.dead_joins, dropped.edits, errors.routers, branches.clock_skew)
 _LEDGER_WORK = ("proposed", "queued", "approved", "running")
-_AT_ONCE = 200
 ANY_AGE = math.inf
+
+
+class Chosen(NamedTuple):
+    """A thread to delete, with the fields of `Doomed`."""
+
+    thread_id: str
+    stamp: str
+    updated_at: float
+    checkpoints: int
+    size: int
 
 
 @dataclass
 class Plan:
-    doomed: list[Doomed] = field(default_factory=list)
+    doomed: list[Chosen] = field(default_factory=list)
     kept: Counter[str] = field(default_factory=Counter)
 
-    def totals(self) -> dict[str, Any]:
-        return {
-            "threads": len(self.doomed),
-            "checkpoints": sum(thread.checkpoints for thread in self.doomed),
-            "bytes": sum(thread.size for thread in self.doomed),
-            "kept": dict(self.kept.most_common()),
-        }
+
+@dataclass
+class Totals:
+    """Adds up the plans of a source's parts."""
+
+    threads: int = 0
+    checkpoints: int = 0
+    bytes: int = 0
+    kept: Counter[str] = field(default_factory=Counter)
+
+    def add(self, parts: Iterable[Plan]) -> Iterator[Chosen]:
+        """Yields the threads to delete, and counts each part as it passes."""
+        for part in parts:
+            self.threads += len(part.doomed)
+            self.checkpoints += sum(thread.checkpoints for thread in part.doomed)
+            self.bytes += sum(thread.size for thread in part.doomed)
+            self.kept.update(part.kept)
+            yield from part.doomed
+
+    def as_json(self) -> dict[str, Any]:
+        return {**vars(self), "kept": dict(self.kept.most_common())}
 
 
 def protected(store: Store) -> dict[str, str]:
@@ -115,52 +137,38 @@ def stamp_of(summary: Summary) -> str:
     return key_of(summary.head_id, str(summary.all_checkpoints), str(summary.all_writes))
 
 
-def plan(
-    store: Store,
-    before: float,
-    keep_last: int = 0,
-    thread_ids: Sequence[str] | None = None,
-    progress: Callable[[Sequence[list[str]]], Iterable[list[str]]] = iter,
-) -> Plan:
-    """Plans to delete the finished threads that are older than `before`, or all but their last checkpoints."""
-    made, spared = Plan(), protected(store)
-    if thread_ids is None:
-        with store.catalogue() as (catalogue, _):
-            thread_ids = catalogue.thread_ids()[::-1]
-    for batch in progress(list(batched(thread_ids, _AT_ONCE))):
-        source = source_rows.of(store, batch)
-        with source.opened() as rows:
-            reader, due = Reader(rows, Decoder(aes_key())), {}
-            for summary in summarise(rows, reader, batch):
-                # A thread whose time cannot be told is not known to be old.
-                recent = not 0 < summary.updated_at < before and before != ANY_AGE
-                reason = (
-                    "unfinished" if summary.status != "done" else "recent" if recent else spared.get(summary.thread_id)
-                )
-                if reason:
-                    made.kept[reason] += 1
-                else:
-                    due[summary.thread_id] = summary
-            for case in examination.cases(rows, reader, list(due)):
-                summary = due[case.thread_id]
-                only, reason = surplus(reader, case.thread_id, keep_last) if keep_last else (None, "")
-                if reason := "cut_short" if _is_cut_short(case) else reason:
-                    made.kept[reason] += 1
-                    continue
-                count, size = len(only or ()) or summary.all_checkpoints, source.size_of(case.thread_id, only)
-                seen = {"stamp": stamp_of(summary), "updated_at": summary.updated_at}
-                made.doomed.append(Doomed(thread_id=case.thread_id, checkpoints=count, size=size, **seen))
+def plan(store: Store, thread_ids: Sequence[str], before: float, keep_last: int = 0) -> Plan:
+    """Plans to delete those of a few threads that finished before a time, or all but their last checkpoints."""
+    made, spared, source = Plan(), protected(store), source_rows.of(store, thread_ids)
+    with source.opened() as rows:
+        reader, due = Reader(rows, Decoder(aes_key())), {}
+        for summary in summarise(rows, reader, thread_ids):
+            # A thread whose time cannot be told is not known to be old.
+            recent = not 0 < summary.updated_at < before and before != ANY_AGE
+            reason = "unfinished" if summary.status != "done" else "recent" if recent else spared.get(summary.thread_id)
+            if reason:
+                made.kept[reason] += 1
+            else:
+                due[summary.thread_id] = summary
+        for case in examination.cases(rows, reader, list(due)):
+            summary = due[case.thread_id]
+            only, reason = surplus(reader, case.thread_id, keep_last) if keep_last else (None, "")
+            if reason := "cut_short" if _is_cut_short(case) else reason:
+                made.kept[reason] += 1
+                continue
+            count, size = len(only or ()) or summary.all_checkpoints, source.size_of(case.thread_id, only)
+            made.doomed.append(Chosen(case.thread_id, stamp_of(summary), summary.updated_at, count, size))
     return made
 
 
 def plan_erasure(store: Store, thread_id: str) -> Plan:
     """Plans the erasure of one thread. If the application has deleted it, our own copies are still to be erased."""
-    made = plan(store, ANY_AGE, thread_ids=[thread_id])
+    made = plan(store, [thread_id], ANY_AGE)
     if made.doomed or made.kept or not erasure.holds_anything(store, thread_id):
         return made
     if reason := protected(store).get(thread_id):
         return Plan(kept=Counter([reason]))
-    return Plan([Doomed(thread_id=thread_id, checkpoints=0, size=0, stamp="", updated_at=0)])
+    return Plan([Chosen(thread_id, stamp="", updated_at=0, checkpoints=0, size=0)])
 
 
 def _is_cut_short(case: Case) -> bool:

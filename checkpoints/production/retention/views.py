@@ -13,7 +13,7 @@ from agentdebug.web.shortcuts import link
 from checkpoints.production.common import review_page, source_writes
 from checkpoints.production.common.forms import OffsetQuery, ThreadQuery
 from checkpoints.production.models import Hold, HoldState, Prune, PruneState
-from checkpoints.production.retention import holds, plans
+from checkpoints.production.retention import holds, parts, plans
 from checkpoints.production.retention import lifecycle as prunes
 from checkpoints.production.retention.forms import HoldOrEraseForm, PruneForm
 from checkpoints.threads.registry import store_named
@@ -71,6 +71,7 @@ def keep_or_erase(request: HttpRequest, source: str) -> HttpResponse:
 @requires("viewer", on=places.record(Prune, "prune_id"))
 def prune_page(request: HttpRequest, prune_id: int) -> HttpResponse:
     prune = Prune.find(prune_id)
+    percent = parts.percent_done(prune) if prune.state == PruneState.PLANNING else None
 
     def context() -> dict[str, Any]:
         review.expire_if_due(prune)
@@ -78,6 +79,7 @@ def prune_page(request: HttpRequest, prune_id: int) -> HttpResponse:
         threads = list(prune.threads.order_by("pk")[offset : offset + _PAGE + 1])
         kept = [*prune.plan.get("kept", {}).items(), *described["spared"].items()]
         return {
+            "percent": percent,
             "deleted": described["deleted"],
             "kept": [(count, plans.REASONS[reason]) for reason, count in kept],
             "threads": [(thread, plans.REASONS.get(thread.outcome)) for thread in threads[:_PAGE]],
@@ -85,4 +87,5 @@ def prune_page(request: HttpRequest, prune_id: int) -> HttpResponse:
         }
 
     progress = f"-{prune.threads.exclude(outcome='').count()}" if prune.state == PruneState.DELETING else ""
+    progress += f"-{percent}" if percent else ""
     return review_page.respond(request, prune, prunes.WORKING, prunes.approve, context, {"stop": prunes.stop}, progress)

@@ -25,6 +25,7 @@ from checkpoints.sources.sql.rows import NAMESPACE, OLD_LAYOUT, SqlRows, blob_of
 
 _MAX_PARAMETERS = 500
 _LARGE_BYTES, _TAIL_BYTES = 2**20, 2**16
+_UNMAPPED = "PRAGMA mmap_size = 0"  # or all that a scan has passed over stays in this process's memory
 _ONE = f"{NAMESPACE} AND checkpoint_id = ?"
 
 
@@ -133,6 +134,14 @@ class SqliteRows(SqlRows, OneByOne):
             [],
             [StoredWrite(ref.ns, ref.id, *row) for ref in refs for row in self.query(writes, ref)],
         )
+
+    def thread_ids(self) -> list[str]:
+        self.query(_UNMAPPED)
+        return super().thread_ids()
+
+    def rootless(self) -> list[str]:
+        self.query(_UNMAPPED)
+        return super().rootless()
 
     def heads(self, thread_ids: Sequence[str]) -> list[Head]:
         counts = f"SELECT {self.counts_of('?1')}"

@@ -41,7 +41,7 @@ def wants_help(index: SourceIndex) -> bool:
 def help_with(name: str) -> None:
     """Reads ranges until none is free. The embedded worker is the only one, so it uses every core."""
     size = pool.size_for(config.source(name)) if settings.EMBEDDED_WORKER else 1
-    pool.repeat(partial(_help_once, name), size, draining)
+    pool.repeat(partial(_help_once, name), size, draining.is_set)
 
 
 def _help_once(name: str) -> bool:
