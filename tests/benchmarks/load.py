@@ -308,7 +308,8 @@ def measure(server, url, folder):
         with (
             installation.serving("serve", "--processes", PROCESSES) as dashboard,
             installation.serving("serve") as single,
+            installation.worker("--queues", "index"),
+            installation.worker("--queues", "sandbox"),
         ):
-            with installation.worker("--queues", "index"), installation.worker("--queues", "sandbox"):
-                settle(dashboard, server)
-                yield from pages(dashboard, single, url)
+            settle(dashboard, server)
+            yield from pages(dashboard, single, url)
