@@ -13,9 +13,10 @@ from tests.benchmarks.measuring import faster, once, within
 from tests.support import agents as support
 from tests.support.dashboard import Installation
 from tests.support.orders import saver_at
-from tests.support.temporal import SAMPLES
+from tests.support.stores import FIXTURES
 
 REPLAYED = 100
+SAMPLES = FIXTURES / "temporal"
 
 
 def clone(store, count):
