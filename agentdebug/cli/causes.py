@@ -168,7 +168,8 @@ def trace(source: str, thread: str, step: str, path: str, reveal: bool, as_json:
         output.say(
             "It is empty."
             if path
-            else f"No tool was called with arguments {'at this step' if step else 'in this thread'}."
+            else f"No model's tool call has arguments {'at this step' if step else 'in this thread'}."
+            " To trace another value, such as an activity's result, give --path."
         )
     return None
 

@@ -102,7 +102,7 @@ def _seed(data: Path) -> "subprocess.Popen[bytes]":
 @options.project
 @options.ledger
 @options.memory_url
-@click.option("--allow-writes", is_flag=True, help="Let approved repairs and resumes write to the source.")
+@click.option("--allow-writes", is_flag=True, help="Let approved repairs, resumes, settlements and deletions write.")
 @click.option(
     "--self-approve", is_flag=True, help="Let one person approve their own proposals. The audit log records that."
 )

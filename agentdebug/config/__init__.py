@@ -140,6 +140,7 @@ class Config(Struct):
 
 _INTERNAL_KEYS = {"name", "folder", "literal"}
 _given: dict[str, SourceConfig] | None = None
+_inherited: Config | None = None
 
 
 def config_path() -> Path | None:
@@ -152,7 +153,14 @@ def config_path() -> Path | None:
 @cache
 def config() -> Config:
     """Returns the config file, or the defaults if there is none. It is loaded once, as masking asks with every text."""
-    return _load(config_path())
+    return _inherited or _load(config_path())
+
+
+def inherit(loaded: Config) -> None:
+    """Gives this process the config of the one that started it. The file may have been edited since."""
+    global _inherited
+    _inherited = loaded
+    config.cache_clear()
 
 
 def sources() -> dict[str, SourceConfig]:

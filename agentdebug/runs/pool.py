@@ -61,7 +61,8 @@ def repeat(function: Callable[[], bool], size: int, must_stop: Callable[[], bool
 @contextmanager
 def _processes(size: int, *, in_background: bool) -> Iterator[ProcessPoolExecutor]:
     # Spawned, since a fork would inherit this process's connections, and locks that its other threads hold.
-    pool = ProcessPoolExecutor(size, multiprocessing.get_context("spawn"), _prepare, (config.sources(), in_background))
+    given = config.config(), config.sources(), in_background
+    pool = ProcessPoolExecutor(size, multiprocessing.get_context("spawn"), _prepare, given)
     try:
         yield pool
     except BrokenProcessPool:
@@ -70,13 +71,14 @@ def _processes(size: int, *, in_background: bool) -> Iterator[ProcessPoolExecuto
         pool.shutdown(cancel_futures=True)
 
 
-def _prepare(sources: dict[str, config.SourceConfig], in_background: bool) -> None:
+def _prepare(loaded: config.Config, sources: dict[str, config.SourceConfig], in_background: bool) -> None:
     import django
 
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to answer
     if in_background:
         priority.step_back()
     threading.Thread(target=_end_with_parent, daemon=True).start()
+    config.inherit(loaded)
     config.use_sources(sources)
     django.setup()
     gc_tuning.tune()

@@ -32,6 +32,7 @@ _FAMILIES = (
     *(code, branches, answers, conversations, replies, tool_results, effects, stalls, errors, dropped),
     *(parallel_writes, loops, repetition, hazards, contents, hints),
 )
+TRIPS = (TypeError, ValueError, LookupError, AttributeError, ArithmeticError)  # of our code, on an unforeseen state
 _PER_CHECK = 5
 _PARTICULAR = [
     (re.compile(r"\b[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}\b|\b0x[0-9a-f]+\b", re.IGNORECASE), "<id>"),
@@ -56,7 +57,7 @@ def diagnose(case: Case) -> list[Finding]:
                     findings.append(finding)
         except Problem:
             raise
-        except (TypeError, ValueError, LookupError, AttributeError, ArithmeticError):
+        except TRIPS:
             # State can have any shape. One check that trips must not hide the others, or the thread.
             logger.exception("The check %s could not read a thread", check.__name__)
             message = f"The check `{check.__name__}` could not make sense of this thread."

@@ -23,7 +23,8 @@ _KEPT_BYTES = 64 * 2**20
 _RETRY_SECONDS = 30  # for a step whose variables are not known, as its task may yet run
 
 _known: OrderedDict[tuple[str, Ref], tuple[dict[str, Blob], float]] = OrderedDict()  # each with when it expires
-_lock = threading.Lock()  # one runner at a time
+_lock = threading.Lock()
+_runners = [threading.Lock() for _ in range(4)]  # a workflow waits for its own, so a slow one does not hold up all
 
 
 class Variables:
@@ -48,12 +49,13 @@ class Variables:
             key = self._code, ref
         except Problem as problem:
             return _unknown(problem)
-        with _lock:
-            if key not in _known or _known[key][1] < time.time():
-                self._learn(ref)
-            return _known[key][0]
+        if (cells := _remembered(key)) is None:
+            with _runners[hash(ref.thread_id) % len(_runners)]:
+                if (cells := _remembered(key)) is None:
+                    cells = self._learn(ref)
+        return cells
 
-    def _learn(self, ref: Ref) -> None:
+    def _learn(self, ref: Ref) -> dict[str, Blob]:
         rows = self._reader.rows
         near = [
             ref.id,
@@ -63,18 +65,27 @@ class Variables:
         step, soon = self._reader.step(ref), time.time() + _RETRY_SECONDS
         thread = runner_input.job_for(self._reader, step, rows.stored([ref]), self._project, self._source.graph)
         job: RebuildJob = {**thread, "mode": "rebuild", "ns": "", "wanted": near}
+        learnt = {}
         try:
             values = run_job(job, self._source, self._project, None)["values"]
         except Problem as problem:
-            _known.update({(self._code, ref._replace(id=id_)): (_unknown(problem), soon) for id_ in near})
+            learnt = dict.fromkeys(near, (_unknown(problem), soon))
         else:
             for id_, found in values.items():
                 cells = {name: Blob(row["type"], msgspec.convert(row["data"], bytes)) for name, row in found.items()}
-                _known[self._code, ref._replace(id=id_)] = cells, float("inf") if cells else soon
-        _known.move_to_end((self._code, ref))
-        size = sum(500 + sum(blob.size for blob in cells.values()) for cells, _ in _known.values())
-        while size > _KEPT_BYTES and len(_known) > 1:
-            size -= 500 + sum(blob.size for blob in _known.popitem(last=False)[1][0].values())
+                learnt[id_] = cells, float("inf") if cells else soon
+        with _lock:
+            _known.update({(self._code, ref._replace(id=id_)): entry for id_, entry in learnt.items()})
+            _known.move_to_end((self._code, ref))
+            size = sum(500 + sum(blob.size for blob in cells.values()) for cells, _ in _known.values())
+            while size > _KEPT_BYTES and len(_known) > 1:
+                size -= 500 + sum(blob.size for blob in _known.popitem(last=False)[1][0].values())
+        return learnt[ref.id][0]
+
+
+def _remembered(key: tuple[str, Ref]) -> dict[str, Blob] | None:
+    cells, expires = _known.get(key, ({}, 0))
+    return cells if expires >= time.time() else None
 
 
 def _unknown(problem: Problem) -> dict[str, Blob]:

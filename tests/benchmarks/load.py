@@ -287,12 +287,14 @@ def pages(dashboard, single, url):
 def replay_seconds(dashboard):
     """Each worker has one runner, so that the second adds a core as another machine would."""
     api, taken = dashboard.api(), []
+    waiting = dashboard.installation.json("threads", "default", "--status", "interrupted", "--limit", REPLAYED)
 
     def replay(limit):
-        record = api.post("replays", 201, source="default", status="interrupted", limit=limit)
+        named = [thread["thread_id"] for thread in waiting[:limit]]
+        record = api.post("replays", 201, source="default", threads=named)
         while (record := api.get(f"replays/{record['id']}"))["state"] == "running":
             time.sleep(0.25)
-        assert record["verdicts"]["same"] == limit, record
+        assert record["verdicts"]["same"] == len(named) >= 50, record
 
     with ExitStack() as stack:
         for _ in ("one worker", "two workers"):

@@ -95,6 +95,21 @@ def test_it_ends_rather_than_check_against_code_that_has_been_replaced(check):
     assert IndexedThread.objects.get(thread_id=check.threads[1]).code_due
 
 
+def test_a_report_is_dropped_if_the_index_has_heard_of_newer_code_meanwhile(check, monkeypatch):
+    def deploy_meanwhile(store, thread_ids, keep, claim):
+        thread_id = next(thread_ids)
+        os.utime(check.project / "orders.py", (time.time() + 60,) * 2)
+        index = SourceIndex.objects.get()
+        index.marks["code"]["next"] = 0
+        code.ask_if_due(store, index)
+        keep(thread_id, {"refusal": "the old code"})
+
+    monkeypatch.setattr(code.examination, "against_code", deploy_meanwhile)
+    code.perform("default", check.claim)
+    row = IndexedThread.objects.get(thread_id=check.threads[0])
+    assert (row.code_due, row.code_report) == (True, None)
+
+
 def test_it_gives_its_place_to_a_run_that_found_none(check, monkeypatch):
     monkeypatch.setattr(check.claim.lost, "wait", lambda _: pytest.fail("it lingered"))
     Run.objects.create(kind="fork", subject="1", lock="fork", due_at=Now() - timedelta(seconds=2))

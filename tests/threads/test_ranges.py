@@ -151,3 +151,19 @@ def test_a_large_group_is_counted_later_though_nothing_more_happens(store, monke
     monkeypatch.setattr(time, "time", lambda: later)
     refresh(store)
     assert not wrong()
+
+
+def test_one_thread_that_trips_the_code_is_reported_and_the_others_are_examined(site, store, monkeypatch):
+    profile_of, newest = contents.profile_of, store.thread_ids()[0]
+    monkeypatch.setattr(
+        contents, "profile_of", lambda case, **how: profile_of(case.thread_id != newest and case, **how)
+    )
+    finish(store)
+    assert [thread["thread_id"] for thread in site.api("threads", check="unreadable")["threads"]] == [newest]
+    assert (heads.index_of(store).error, IndexedThread.objects.filter(details={}).count()) == ("", 0)
+
+
+def test_a_backlog_that_no_helper_takes_up_is_read_by_the_keeper(store, monkeypatch):
+    assert (refresh(store, alone=False), IndexedThread.objects.count()) == (False, 0)
+    monkeypatch.setattr(upkeep, "_HELP_SECONDS", 0)
+    assert (refresh(store, alone=False), IndexedThread.objects.count()) == (True, THREADS)

@@ -42,7 +42,7 @@ def load(layout: str) -> Runtime:
         return cast(Runtime, importlib.import_module(framework.module, __package__))
     except ImportError as error:
         raise CannotLoad(
-            f"{sys.executable} cannot import a recent {framework.title} ({error})."
+            f"{sys.executable} cannot import a recent version of {framework.title} ({error})."
             " Name the agent's interpreter with --python."
         ) from None
 

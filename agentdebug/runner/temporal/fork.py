@@ -158,6 +158,7 @@ class _Fork:
         """Returns when each thing happens that is known to. It is empty while a new call has no answer."""
         now = self._history.now
         found: dict[Call | Message, int] = {message: message.due for message in self._given}
+        new_timers: dict[Call | Message, int] = {}
         for call in self._server.open.values():
             plan = self._answers.plan(call, now)
             if plan.outcome or call in self._server.cancelling:
@@ -166,8 +167,9 @@ class _Fork:
                 return {}
             # A timer that did not fire in the source may be a time limit for a signal, so a person decides.
             elif call.kind == _TIMER and not (plan.recorded or self._withheld):
-                found[call] = plan.due + call.command.start_to_fire_timeout.ToNanoseconds()
-        return found
+                new_timers[call] = plan.due + call.command.start_to_fire_timeout.ToNanoseconds()
+        # So may a new one be, if the workflow takes messages and waits for nothing else.
+        return {**found, **new_timers} if found or not self._workflow.takes_messages else {}
 
     def _place_in_source(self, item: "Call | Message") -> int:
         if isinstance(item, Message):

@@ -1,6 +1,7 @@
 """Replays a whole history, and says where today's code would do something else."""
 
 import asyncio
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -12,8 +13,15 @@ from .calls import Call
 from .events import cancelled_by
 from .histories import History, chosen_in, details_of, kind_of, values_of
 from .records import Record
-from .replays import Replay
+from .replays import Replay, failure_text
 from .workers import workflow_for
+
+_ADDRESS = re.compile("0x[0-9a-f]+")  # of an object, which an error may quote
+# The commands that carry values and are no calls. Each has its event, and its field for those values.
+_MESSAGES = {
+    "signal_external_workflow_execution": ("signal_external_workflow_execution_initiated", "args"),
+    "continue_as_new_workflow_execution": ("workflow_execution_continued_as_new", "arguments"),
+}
 
 
 def replayed(job: received.WithGraph, history: History) -> Replay:
@@ -24,17 +32,19 @@ def replayed(job: received.WithGraph, history: History) -> Replay:
     return Replay(workflow_for(job, history), tried, job["thread"]["id"]).run()
 
 
-def was_failing(history: History) -> bool:
-    """Tells whether the run's latest workflow task failed in the source."""
+def failure_in(history: History) -> "str | None":
+    """Returns why the run's latest workflow task failed in the source, or None if it did not."""
     ends = [event for event in history.events if kind_of(event) in ("workflow_task_completed", "workflow_task_failed")]
-    return bool(ends) and kind_of(ends[-1]) == "workflow_task_failed" and not details_of(ends[-1]).new_run_id
+    if not ends or kind_of(ends[-1]) != "workflow_task_failed" or details_of(ends[-1]).new_run_id:
+        return None
+    return failure_text(details_of(ends[-1]).failure)
 
 
 def misfit_of(replay: Replay, history: History) -> str:
     """Says why today's code cannot take the run over. A task that fails as it did in the source is no news."""
-    return (
-        "" if replay.failure and was_failing(history) and replay.task_id > _last_completed(history) else replay.misfit
-    )
+    if replay.failure and (was := failure_in(history)) is not None and replay.task_id > _last_completed(history):
+        return "" if _ADDRESS.sub("", was) == _ADDRESS.sub("", failure_text(replay.failure)) else replay.misfit
+    return replay.misfit
 
 
 def compare(job: received.Fork, wire: Wire) -> ForkResult:
@@ -89,14 +99,28 @@ def _differences(replay: Replay, history: History) -> Iterator[Finding]:
         if call.request != before:
             cause, place = f"`{call.name}` is given another input", _first_difference(before, call.request)
             yield finding(task, cause, f"{cause}, at `{place}`." if place else "")
+    for kind, (recorded_as, field) in _MESSAGES.items():
+        sent = [(task, getattr(each, kind)) for task, each in done if each.HasField(kind)]
+        events = [details_of(event) for event in history.events if kind_of(event) == recorded_as]
+        for (task, now), then in zip(sent, events, strict=False):
+            what = f"signal {now.signal_name}" if field == "args" else "continue as new"
+            if values_of(getattr(now, field)) != _decoded(replay, then.input.payloads):
+                yield finding(task, f"`{what}` is given another input")
+            elif field == "args" and _destination(now) not in (_destination(then), (then.signal_name, "")):
+                yield finding(task, f"`{what}` is sent in the place of another signal")
     result = history.events[-1].workflow_execution_completed_event_attributes.result.payloads
     for task, end in (pair for pair in done if pair[1].HasField("complete_workflow_execution")):
         if not history.is_closed:
             yield finding(task, f"`{name}` ends, where the source went on")
         elif result and _decoded(replay, result) != values_of([end.complete_workflow_execution.result]):
             yield finding(task, f"`{name}` returns another result")
-    if was_failing(history) and not (history.is_closed or replay.failure):
+    if failure_in(history) is not None and not (history.is_closed or replay.failure):
         yield finding(len(history.events), f"`{name}` no longer fails")
+
+
+def _destination(signal: Any) -> "tuple[str, str]":
+    """Returns a signal's name and its workflow. A command has no workflow here if it goes to a child."""
+    return signal.signal_name, signal.workflow_execution.workflow_id
 
 
 def _first_difference(was: Any, now: Any) -> str:

@@ -14,6 +14,8 @@ from .histories import history_with
 from .replays import Replay
 from .workers import workflow_for
 
+_LACKING = {"judge": "A bisection", "drill": "A crash drill", "reconcile": "A lookup or a compensation"}
+
 
 def contain(job: received.Job, level: Level, wire: Wire) -> None:
     containment.install_hooks(job["containment"], level)
@@ -30,7 +32,7 @@ def perform(job: received.SingleJob, wire: Wire) -> Result:
             return _examine(job)
         case "rebuild":
             return _rebuild(job)
-    raise Refusal("That is not possible for a Temporal workflow.")
+    raise Refusal(f"{_LACKING.get(job['mode'], 'That')} is not possible for a Temporal workflow.")
 
 
 def _examine(job: received.Examine) -> ExamineResult:

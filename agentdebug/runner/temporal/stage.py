@@ -1,12 +1,13 @@
 """Builds the events that a server would add for a reset or a signal, so that a reviewer sees what the repair does."""
 
 import json
+import time
 
 from ..errors import Refusal
 from ..protocol import received
 from ..protocol.results import StageResult
 from . import edits, gate
-from .histories import History, details_of, history_with, kind_of
+from .histories import History, details_of, histories_in, history_with, kind_of
 from .records import SIGNAL
 
 _NEW_RUN = "the new run"
@@ -33,8 +34,9 @@ def stage(job: received.Stage) -> StageResult:
             "started_event_id": task_id,
         }
         base, known, history = history.run_id, 0, History(_NEW_RUN, history.events[:task_id], dict(history.notes))
+        now = max(time.time_ns(), *(run.now + 1 for run in histories_in(job["rows"])))  # it is the newest run
         cause = "WORKFLOW_TASK_FAILED_CAUSE_RESET_WORKFLOW"
-        asked = history.add("workflow_task_failed", cause=cause, base_run_id=base, new_run_id=_NEW_RUN, **ids)
+        asked = history.add("workflow_task_failed", now, cause=cause, base_run_id=base, new_run_id=_NEW_RUN, **ids)
     replay = gate.replayed(job, history)
     if replay.misfit:
         raise Refusal(f"Today's code could not go on from this repair: {replay.misfit}")

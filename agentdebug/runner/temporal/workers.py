@@ -47,6 +47,10 @@ class Workflow:
     modules: dict[str, ModuleType] = field(default_factory=lambda: _own_modules())
 
     @property
+    def takes_messages(self) -> bool:
+        return bool(self.signals or definition_of(self.kind).updates)
+
+    @property
     def signals(self) -> dict[str | None, int]:
         """Returns how many arguments each signal takes, by its name. None stands for a handler of any signal."""
         handlers = definition_of(self.kind).signals

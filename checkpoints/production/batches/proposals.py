@@ -11,7 +11,7 @@ from agentdebug.access.roles import require
 from agentdebug.approvals import review
 from agentdebug.core import encryption
 from agentdebug.core.environment import aes_key
-from agentdebug.core.errors import BadInput, NotFound
+from agentdebug.core.errors import BadInput, Conflict, NotFound
 from agentdebug.core.fields import key_of
 from agentdebug.launcher.projects import load_project
 from agentdebug.masking import mask_text
@@ -91,7 +91,9 @@ def propose(
     context of each thread's resume.
     """
     require(by, "operator", "propose a batch", Place(source))
-    project = load_project(source_writes.writable(source).config)
+    project = load_project((store := source_writes.writable(source)).config)
+    if why_not := store.capabilities.edit if action == "repair" else None:
+        raise Conflict(why_not)
     review.require_reason(reason)
     request = {key: value for key, value in request.items() if value}
     if action not in ("repair", "resume") or (action == "repair") != bool(request):

@@ -156,7 +156,7 @@ class Preview:
     def _reset_warnings(self) -> list[str]:
         """Returns what a reset of a Temporal workflow would do a second time, and what it would drop."""
         again = Counter(each["tool"] for each in self.rehearsal["runs_again"] if each["state"] == "confirmed")
-        children = [name for name in self.lost_work if name.startswith("child ")]
+        children = [each["tool"] for each in self.rehearsal["runs_again"] if each["state"] == "started"]
         dropped = [change.old for change in self.difference.changes if change.path[:1] == ("signals",)]
         signals = [name for old in dropped for item in (old if type(old) is list else [old or {}]) for name in item]
         return [

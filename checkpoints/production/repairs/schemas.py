@@ -81,9 +81,9 @@ class RepairTrialReply(Reply):
 
 
 class RepairRerunReply(Reply):
-    """An activity that a reset runs again, and how it went the first time."""
+    """An activity, a child workflow or a message that a reset repeats, and how it went the first time."""
 
-    id: MaskedText
+    id: MaskedText = Field(description="The operation's id. Only an activity has one.")
     tool: MaskedText
     state: MaskedText
 

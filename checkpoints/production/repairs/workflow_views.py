@@ -13,7 +13,7 @@ from checkpoints.history.reader import Reader
 from checkpoints.history.steps import Step
 from checkpoints.production.common import interventions
 from checkpoints.production.models import Repair
-from checkpoints.production.repairs import proposals, workflows
+from checkpoints.production.repairs import proposals, resets, workflows
 from checkpoints.production.repairs.forms import ResetForm, SignalForm
 from checkpoints.sources.stores import Store
 from checkpoints.threads.debugger.timeline import title_of
@@ -48,10 +48,11 @@ def new_repair(request: HttpRequest, store: Store, query: dict[str, Any]) -> Htt
 
 
 def _choices(reader: Reader, head: Step, chosen: Step) -> list[tuple[str, str]]:
-    """Returns the steps that led to the head, newest first, and the one that was asked for."""
+    """Returns the steps of the latest run, newest first, and the one that was asked for."""
     ref = head.header.ref
     ids = lineage.ancestry(reader.rows.links(ref.thread_id, ""), workflows.reset_point(reader, head).id)
-    ids = list(dict.fromkeys([*ids[:_STEPS_OFFERED], chosen.id]))
+    latest = resets.workflow_log(reader, ref.thread_id).run_of(head.id).tasks
+    ids = list(dict.fromkeys([*(id_ for id_ in ids[:_STEPS_OFFERED] if id_ in latest), chosen.id]))
     steps = {step.id: step for step in reader.steps(reader.rows.headers([ref._replace(id=id_) for id_ in ids]))}
     return [
         (step.id, f"After step {step.header.step}: {mask_text(title_of(step, steps.get(step.header.parent_id or '')))}")

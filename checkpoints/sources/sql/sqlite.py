@@ -25,7 +25,7 @@ from checkpoints.sources.sql.rows import NAMESPACE, OLD_LAYOUT, SqlRows, blob_of
 
 _MAX_PARAMETERS = 500
 _LARGE_BYTES, _TAIL_BYTES = 2**20, 2**16
-_UNMAPPED = "PRAGMA mmap_size = 0"  # or all that a scan has passed over stays in this process's memory
+_UNMAPPED = "PRAGMA mmap_size = 0"  # or a reading of many threads keeps much of the file in this process's memory
 _ONE = f"{NAMESPACE} AND checkpoint_id = ?"
 
 
@@ -143,7 +143,12 @@ class SqliteRows(SqlRows, OneByOne):
         self.query(_UNMAPPED)
         return super().rootless()
 
+    def timelines(self, thread_ids: Sequence[str], limit: int) -> list[Header]:
+        self.query(_UNMAPPED)
+        return super().timelines(thread_ids, limit)
+
     def heads(self, thread_ids: Sequence[str]) -> list[Head]:
+        self.query(_UNMAPPED)
         counts = f"SELECT {self.counts_of('?1')}"
         return [
             Head(header, roots, Tally(checkpoints, writes))

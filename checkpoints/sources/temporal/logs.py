@@ -87,11 +87,11 @@ class WorkflowLog:
     """Implements `Log` over the runs of one workflow."""
 
     def __init__(self, runs: Sequence[ToldRun]) -> None:
-        self._runs = runs
+        self.runs = runs
 
     def run_of(self, moment_id: str) -> ToldRun:
         """Returns the newest run that has this moment. A reset copies the moments before it."""
-        return next(told for told in reversed(self._runs) if moment_id in told.tasks)
+        return next(told for told in reversed(self.runs) if moment_id in told.tasks)
 
     def branch(self, moment_id: str) -> StoredRows:
         return self.run_of(moment_id).rows()
@@ -112,7 +112,7 @@ class WorkflowLog:
         last = next((moment for moment in told.starts if moment.id == last_id), None)
         is_tip = last is None or last_id == told.moments[-1][0].id
         # The runs that a reset left behind share steps with this one, and hold what was done from those.
-        left = [other.rows() for other in self._runs if other is not told and other.run.origin == told.run.origin]
+        left = [other.rows() for other in self.runs if other is not told and other.run.origin == told.run.origin]
         record = StoredRows.merged([told.rows(None if is_tip else last, chosen), *left])
         return Start(start.id, told.rows(start), record)
 

@@ -8,6 +8,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from agentdebug.core.errors import Conflict
+from checkpoints.history.states import VARIABLES
 from checkpoints.history.storage.rows import StoredCheckpoint, StoredRows
 from checkpoints.sources.base.event_logs import Chronicle
 from checkpoints.sources.base.json_states import encoded
@@ -15,6 +16,7 @@ from checkpoints.sources.temporal import notes, runs
 from checkpoints.sources.temporal.events import WorkflowRun, events_in
 
 _TEXTS = ("message", "stackTrace", "identity", "reason")
+_BY_NAME = ("fields", "indexedFields")  # of headers, memos and search attributes
 
 
 def chronicle_of(thread_id: str, rows: StoredRows) -> Chronicle:
@@ -45,14 +47,20 @@ def masked(rows: StoredRows, scrub: Callable[..., Any]) -> StoredRows:
             return value
         if type(value.get("metadata")) is dict and "encoding" in value["metadata"]:
             return _masked_payload(value, lambda plain: scrub(plain, path))
-        return {key: scrub(part) if key in _TEXTS else within(part, path) for key, part in value.items()}
+        return {key: under(key, part, path) for key, part in value.items()}
 
-    return StoredRows(
-        [
-            replace(row, data=encoded(within(json.loads(row.data), json.loads(row.metadata).get("value", []))))
-            for row in rows.checkpoints
-        ]
-    )
+    def under(key: str, part: Any, path: list[Any]) -> Any:
+        if key in _BY_NAME and type(part) is dict:
+            return {name: within(payload, [name]) for name, payload in part.items()}
+        return scrub(part) if key in _TEXTS else within(part, path)
+
+    def masked_row(row: StoredCheckpoint) -> StoredCheckpoint:
+        noted = json.loads(row.metadata)
+        noted |= {VARIABLES: scrub(noted[VARIABLES], [VARIABLES])} if VARIABLES in noted else {}
+        data = encoded(within(json.loads(row.data), noted.get("value", [])))
+        return replace(row, data=data, metadata=json.dumps(noted))
+
+    return StoredRows(list(map(masked_row, rows.checkpoints)))
 
 
 def _masked_payload(payload: dict[str, Any], scrub: Callable[[Any], Any]) -> dict[str, Any]:

@@ -41,6 +41,7 @@ def ask_if_due(store: Store, index: SourceIndex) -> None:
     index.marks["code"] = {"next": time.time() + _PAUSE_SECONDS, "stamp": stamp}
     threads = IndexedThread.objects.filter(index=index)
     if stamp != last["stamp"]:
+        SourceIndex.objects.filter(pk=index.pk).update(marks=index.marks)  # a check of the old code stops at this
         threads.filter(code_report__isnull=False).update(code_report=None, examine_at=heads.AT_ONCE)
         threads.exclude(status=ThreadStatus.DONE).update(code_due=True)
     if stamp and threads.filter(code_due=True).exists():
@@ -93,12 +94,23 @@ def perform(subject: str, claim: Claim) -> None:
     store = store_named(name)
     taken: dict[str, IndexedThread] = {}
 
+    def noted_stamp() -> str | None:
+        noted: str | None = heads.index_of(store).marks.get("code", {}).get("stamp")
+        return noted
+
+    # The index may not have heard of this code yet. It then asks again for all that is checked here.
+    ours = {noted_stamp(), _stamp(store)}
+
     def ids() -> Iterator[str]:
         for thread in islice(_due(store, claim, *map(int, lane)), _THREADS_A_RUN):
+            if noted_stamp() not in ours:
+                return
             taken[thread.thread_id] = thread
             yield thread.thread_id
 
     def keep(thread_id: str, report: examination.CodeReport) -> None:
+        if noted_stamp() not in ours:
+            return
         thread = taken[thread_id]
         thread.code_due, thread.examine_at = False, heads.AT_ONCE
         report = {"head_id": thread.head_id, **report}

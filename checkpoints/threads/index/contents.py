@@ -1,5 +1,6 @@
 """The index's slower pass, which examines a thread and stores its profile: its words, findings and tokens."""
 
+import logging
 import time
 from collections.abc import Sequence
 from typing import Any
@@ -8,7 +9,9 @@ from django.db import connection, transaction
 
 from agentdebug.core.fields import escaped
 from agentdebug.core.priority import give_way
-from checkpoints.doctor.case import Entry
+from checkpoints.doctor.case import Case, Entry
+from checkpoints.doctor.diagnosis import TRIPS
+from checkpoints.doctor.findings import Finding
 from checkpoints.doctor.stalls import next_look
 from checkpoints.history.values import Value
 from checkpoints.sources.stores import Store
@@ -20,6 +23,7 @@ from checkpoints.threads.usage import totals
 
 _VERSION = ("id", "head_id", "all_checkpoints", "all_writes")
 _CHANGED = ("examine_at", "summary", "details", "problems", "undecodable")
+logger = logging.getLogger(__name__)
 
 
 def examine(store: Store, index: SourceIndex, taken: Range, seconds: float) -> bool:
@@ -38,7 +42,7 @@ def examine(store: Store, index: SourceIndex, taken: Range, seconds: float) -> b
             thread = threads.pop(case.thread_id)
             case.operations, case.code = recorded[thread.thread_id], report_on(thread)
             with secrets.hiding(reader, index.key, thread.thread_id):
-                profile = profiles[thread] = profile_of(case, to_store=True)
+                profile = profiles[thread] = _profile(case)
             profile.take_mark(marked.get(thread.thread_id))
             thread.examine_at = next_look(case)
             if threads and time.monotonic() > until:
@@ -46,6 +50,18 @@ def examine(store: Store, index: SourceIndex, taken: Range, seconds: float) -> b
                 return False
     _store(index, taken, profiles, list(threads.values()))
     return True
+
+
+def _profile(case: Case) -> Profile:
+    """Returns the thread's profile. One thread that trips our code must not stop the index for all the others."""
+    try:
+        return profile_of(case, to_store=True)
+    except (RecursionError, *TRIPS) as error:
+        logger.exception("A thread could not be examined")
+        message = f"An internal error stopped the examination of this thread ({type(error).__name__})."
+        finding = Finding("unreadable", "problem", case.head.header.ref, message, "Please report it.")
+        facets: dict[words.Facet, None] = {("check", finding.check): None}
+        return Profile(case.head.header, [finding], [], {}, {}, facets, [""], [])
 
 
 def _open_calls(index: SourceIndex) -> dict[str, list[Entry]]:

@@ -7,6 +7,7 @@ from contextlib import suppress
 
 from django.db import transaction
 from django.db.models import F
+from django.db.models.functions import Now
 
 from agentdebug import config
 from agentdebug.core import databases
@@ -26,6 +27,7 @@ from checkpoints.threads.registry import store_named
 _POLL_SECONDS = 0.7
 _RETRY_SECONDS = 3.0
 _SLICE_SECONDS = 0.5  # of examining, between two looks for new threads
+_HELP_SECONDS = 15
 _LEDGER_SECONDS = 3
 _SKIPPED_SHARE = 0.001  # of a core on the source
 _SECONDS_A_THREAD = 1e-4  # more patience, as some ways to find changes read whole tables
@@ -86,7 +88,7 @@ def refresh(store: Store, *, alone: bool = True) -> bool:
 
 def _refresh(store: Store, index: SourceIndex, *, alone: bool) -> bool:
     def read_next() -> bool:
-        is_ours = alone or not ranges.is_backlog(index) or Range.objects.filter(index=index, failed=True).exists()
+        is_ours = alone or not _is_left_to_helpers(index)
         return is_ours and reading.read_next(store, index, _SLICE_SECONDS, retry=True)
 
     if index.marks.get("recipe") != reading.recipe():
@@ -105,6 +107,17 @@ def _refresh(store: Store, index: SourceIndex, *, alone: bool) -> bool:
         _note_skipped(store, index, changed)
         code.ask_if_due(store, index)
     return busy
+
+
+def _is_left_to_helpers(index: SourceIndex) -> bool:
+    """Tells whether there is a backlog that helpers are seen to work on, or have yet to start on."""
+    if not ranges.is_backlog(index):
+        index.marks.pop("helped", None)
+        return False
+    its_ranges = Range.objects.filter(index=index)
+    if "helped" not in index.marks or its_ranges.filter(due_at__gt=Now()).exists():
+        index.marks["helped"] = time.time()
+    return time.time() < index.marks["helped"] + _HELP_SECONDS and not its_ranges.filter(failed=True).exists()
 
 
 def _note_skipped(store: Store, index: SourceIndex, changed: bool) -> None:
