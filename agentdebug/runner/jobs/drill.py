@@ -10,6 +10,8 @@ from langchain_core.tools import BaseTool
 from langgraph.store.memory import InMemoryStore
 from langgraph.types import Command
 
+from ..common import model_clients
+from ..common.ledgers import guards
 from ..common.tracebacks import own_traceback
 from ..errors import Refusal
 from ..graphs.loader import Agent
@@ -19,10 +21,8 @@ from ..graphs.structure import node_bodies, tools_of
 from ..protocol import received
 from ..protocol.messages import ModelRequest, ModelResponse
 from ..protocol.results import DrillResult
-from ..replay.answers import model_clients
 from ..replay.answers.fakes import tool_result
 from ..wire import Wire
-from .reconcile import guards
 
 _MAX_QUESTIONS = 50
 

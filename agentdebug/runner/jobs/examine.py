@@ -8,13 +8,13 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model
 
-from ..common.references import attribute
+from ..common.checks import invariants_on, violations
 from ..graphs.loader import Agent
 from ..graphs.saver import RowSaver
 from ..graphs.structure import unvalidated
 from ..protocol import received
 from ..protocol.jobs import Needs
-from ..protocol.results import ExamineResult, GraphFit, Pauses, SchemaError, Validation, Violation
+from ..protocol.results import ExamineResult, GraphFit, Pauses, SchemaError, Validation
 from ..stand_ins.listed_tools import catalogue
 
 
@@ -40,7 +40,7 @@ def examine(job: received.Examine) -> ExamineResult:
         "tools": sorted(catalogue.built),
         "edges": _edges(graph),
         "schema_errors": list(_schema_errors(graph, states.at(job["head_id"]))),
-        "violations": list(_violations(job["invariants"], job["lineage"], states.at)),
+        "violations": list(violations(job["invariants"], job["lineage"], states.at)),
     }
 
 
@@ -66,14 +66,7 @@ def validation(graph: Any, before: Any, after: Any, invariants: Sequence[str]) -
     return {
         "schema_enforced": isinstance(schema, type) and issubclass(schema, BaseModel),
         "schema_errors": [{**error, "new": error not in known} for error in _schema_errors(graph, after, edited=True)],
-        "invariants": [
-            {
-                "name": reference.rpartition(":")[2],
-                "before": complaint(attribute(reference), before),
-                "after": complaint(attribute(reference), after),
-            }
-            for reference in invariants
-        ],
+        "invariants": invariants_on(invariants, before, after),
     }
 
 
@@ -134,32 +127,3 @@ def _validators(schema: type, values: dict[str, Any]) -> list[Any]:
                 model.model_rebuild()
                 validators.append(model.model_validate)
     return validators
-
-
-def _violations(references: Sequence[str], lineage: list[str], values_at: Any) -> Iterator[Violation]:
-    """Yields, for each invariant, the step where its latest breach began, and whether the breach still lasts."""
-    states = [(checkpoint_id, values_at(checkpoint_id)) for checkpoint_id in lineage] if references else []
-    for reference in references:
-        invariant, name = attribute(reference), reference.rpartition(":")[2]
-        breach: Violation | None = None
-        for checkpoint_id, values in states:
-            objection = complaint(invariant, values)
-            if objection is None:
-                breach = {**breach, "lasting": False} if breach else None
-            elif not (breach and breach["lasting"]):
-                breach = {"name": name, "checkpoint_id": checkpoint_id, "message": objection, "lasting": True}
-        if breach:
-            yield breach
-
-
-def complaint(invariant: Any, values: Any) -> str | None:
-    """Returns what an invariant has against a state, or None."""
-    try:
-        result = invariant(values)
-    except KeyError:  # the key has not been written yet
-        return None
-    except AssertionError as error:
-        return str(error) or "an assertion failed"
-    except Exception as error:
-        return f"{type(error).__name__}: {error}"
-    return "it returned False" if result is False else result if isinstance(result, str) and result else None

@@ -8,6 +8,7 @@ from langgraph import runtime
 from langgraph.checkpoint.base import id as ids
 from langgraph.types import Command
 
+from ..common.ledgers import LedgerCheck
 from ..graphs.loader import Agent
 from ..graphs.objects import revive
 from ..graphs.ownership import must_be_the_threads_own
@@ -18,7 +19,7 @@ from ..protocol.results import CheckResult, ResumeResult
 from ..protocol.rows import Rows
 from ..wire import Wire
 from .examine import graph_fit, validation
-from .ledgers import LedgerCheck, guarded_nodes
+from .ledgers import guarded_nodes
 
 
 def check(job: received.Check) -> CheckResult:

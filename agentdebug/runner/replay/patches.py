@@ -15,10 +15,11 @@ from langchain_core.runnables.config import ContextThreadPoolExecutor
 from langchain_core.tools import BaseTool
 from langgraph.pregel import _runner
 
+from ..common import model_clients
 from ..errors import Refusal, StartOver
 from ..protocol.messages import ModelRequest, ModelResponse
 from ..sandbox import scopes
-from .answers import live, model_clients
+from .answers import live
 from .answers.calls import ModelCall, ToolCall
 from .attempts import Attempt, Plan, Unanswered
 

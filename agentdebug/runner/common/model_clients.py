@@ -5,8 +5,8 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from ...protocol.messages import ModelRequest, ModelResponse
-from ...sandbox.imports import after_import
+from ..protocol.messages import ModelRequest, ModelResponse
+from ..sandbox.imports import after_import
 
 EMBEDDINGS = "/embeddings"
 _PATH = re.compile(r".*?(?:/deployments/([^/]+))?(/chat/completions|/messages|/responses|/embeddings|/api/chat)")
