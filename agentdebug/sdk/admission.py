@@ -34,6 +34,7 @@ class Call:
     compensates: "str | None" = None
     thread_id: "str | None" = None  # for a call that is made outside its thread
     first_identity: str = ""  # under which version 1 would have stored it
+    in_crewai: "Site | None" = None  # where it is made, if in a run of CrewAI
 
     @property
     def identities(self) -> tuple[str, str]:
@@ -45,7 +46,7 @@ class Call:
 
     @property
     def site(self) -> Site:
-        return self.run.site if self.run else Site(self.thread_id)
+        return self.run.site if self.run else self.in_crewai or Site(self.thread_id)
 
     @property
     def scope(self) -> str:
@@ -70,7 +71,7 @@ def decide(session: Session, call: Call, *, patient: bool, resend: bool) -> Deci
     An unsettled operation comes back without an attempt, unless the call is idempotent and `resend` is set. While
     `patient` is set, a hold that a parallel call could still lift is not stored, so the caller can ask again.
     """
-    _check_fence(session, call.site.thread_id if call.run else None)
+    _check_fence(session, call.site.thread_id if call.run or call.in_crewai else None)
     if call.key is not None:
         decision, found = _by_key(session, call), None
     elif call.place and call.run:

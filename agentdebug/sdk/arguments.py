@@ -13,6 +13,7 @@ from .values import as_json, digest, is_plain
 
 _FRAMEWORK_TYPES = {"Runtime", "ToolRuntime", "BaseStore", "BaseCallbackManager", "BaseRunManager", "RunnableConfig"}
 _FRAMEWORK_MARKS = {"InjectedState", "InjectedStore", "InjectedToolCallId"}
+_CREWAI_OWNERS = ("BaseTool", "Flow")  # the `self` of a guarded `_run`, or of a flow's own method
 _SECRET = re.compile(
     r"(?i)(passw(or)?d|passphrase|secret|(api|private|access|secret).?key|(access|refresh|auth|api|bearer).?token"
     r"|authorization|credentials?|cookie)$"
@@ -37,7 +38,9 @@ def _marks_injection(hint: Any) -> bool:
 
 
 def is_injected(function: Callable[..., Any], parameter: inspect.Parameter, value: Any) -> bool:
-    """Returns whether LangChain or LangGraph supplied the argument. Only its type counts, never its name."""
+    """Returns whether the framework supplied the argument. Only its type counts, never its name."""
+    if any(kind.__module__.startswith("crewai.") and kind.__name__ in _CREWAI_OWNERS for kind in type(value).__mro__):
+        return True
     hint = parameter.annotation
     if isinstance(hint, str):
         with suppress(Exception):  # its type may be imported only for the type checker

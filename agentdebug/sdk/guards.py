@@ -14,7 +14,7 @@ from contextlib import suppress
 from contextvars import ContextVar
 from typing import Any
 
-from . import admission, identities, results, tables, values
+from . import admission, crewai_runs, identities, results, tables, values
 from .admission import Call, Decision
 from .arguments import first_identity_of, identity_of, stored
 from .errors import Held, Refused
@@ -118,6 +118,11 @@ class Guard:
             abilities, self.timeout, GraphRun.current(), self._business_key(arguments), **more,
         )  # fmt: skip
         call.first_identity = first_identity_of(counted)
+        call.in_crewai = None if call.run or more else crewai_runs.current_site()
+        if call.in_crewai and call.key is None:
+            raise Held(f"CrewAI does not say whether a call repeats an earlier one, so {self.tool} needs key=.")
+        if call.in_crewai and self.approval:
+            raise Held(f"approval= asks with LangGraph's interrupt(), so {self.tool} cannot use it in CrewAI.")
         if self.approval is True or (self.approval and invoke(self.approval, arguments)):
             call.strictly = True
             answer = sys.modules["langgraph.types"].interrupt(_question(call))
