@@ -19,7 +19,7 @@ from agentdebug.masking.secret_values import secrets_in
 from agentdebug.runner.protocol.results import ContextSchema
 from checkpoints.forks.models import Fork
 from checkpoints.production.models import Resume
-from checkpoints.production.resumes.preflight import Reason
+from checkpoints.production.resumes.reasons import Reason
 
 _ByThread = dict[tuple[str, str], set[str]]  # the key is the database's key and the thread's id
 

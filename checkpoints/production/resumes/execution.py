@@ -28,7 +28,7 @@ from checkpoints.history.subgraphs import Subgraphs
 from checkpoints.history.values import fields_of, is_message, walk
 from checkpoints.production.common import interventions, source_writes
 from checkpoints.production.models import Member, Resume, ResumeState
-from checkpoints.production.resumes import contexts
+from checkpoints.production.resumes import contexts, crewai
 from checkpoints.production.resumes.preflight import Blocked, must_be_clear, preflight
 from checkpoints.sources.stores import Store
 from checkpoints.threads import runner_input
@@ -95,6 +95,8 @@ class _Attempt:
             if not self._again and interventions.went_stale(resume, ResumeState.APPROVED, reader, self._claim):
                 return None
             thread = job_for(resume, self._store, reader, project)
+            if crewai.applies_to(reader):
+                thread["rows"] = runner_input.to_send(crewai.rows_to_resume(self._store, reader, resume.thread_id))
         stamps = {
             "resume": resume.pk,
             "actor": SERVICE,
@@ -163,7 +165,8 @@ class _Attempt:
         with suppress(*OUTAGES):  # the heartbeat judges those, and a result must not be lost to one
             self._claim.renew()
         with source_writes.writing(self._store) as writer:
-            for checkpoint in rows.checkpoints:
+            # CrewAI's rows are events, and its writer makes these checks on them.
+            for checkpoint in () if crewai.applies_to(writer.reader) else rows.checkpoints:
                 if writer.reader.rows.headers([Ref(thread_id, checkpoint.ns, checkpoint.id)]):
                     return  # its commit got through, and the answer did not
                 if not checkpoint.ns and (head := writer.reader.head(thread_id).id) != checkpoint.parent_id:

@@ -27,8 +27,9 @@ from checkpoints.history.due_tasks import UNNAMED
 from checkpoints.history.values import Value
 from checkpoints.production.common import interventions, source_writes
 from checkpoints.production.models import Batch, Resume, ResumeState
-from checkpoints.production.resumes import contexts, execution
-from checkpoints.production.resumes.preflight import Blocked, Reason, code_reasons, must_be_clear, preflight
+from checkpoints.production.resumes import contexts, crewai, execution
+from checkpoints.production.resumes.preflight import Blocked, code_reasons, must_be_clear, preflight
+from checkpoints.production.resumes.reasons import Reason
 from checkpoints.threads import examination
 from checkpoints.threads.edits import must_be_well_formed
 
@@ -106,12 +107,15 @@ def check(subject: str, claim: Claim) -> None:
         with claim.finishing():
             resume.move([ResumeState.CHECKING], ResumeState.REFUSED, message=str(refusal), details=refusal.details)
         return
-    if missing := set(resume.plan["will_run"]) - {*result["tasks"], UNNAMED}:
+    if job["layout"] == crewai.LAYOUT:
+        crewai.must_fit(result)
+    elif missing := set(resume.plan["will_run"]) - {*result["tasks"], UNNAMED}:
         raise Conflict(
             f"Today's graph would not run {min(missing)!r}, which is due. Repair the thread as the node before it."
         )
     with store.read() as reader:
-        plan = must_be_clear(store, reader, resume.thread_id, resume.answers, resume)
+        due = result["tasks"] if crewai.applies_to(reader) else None
+        plan = must_be_clear(store, reader, resume.thread_id, resume.answers, resume, due)
         case = Case(reader, resume.thread_id, mask, code=_as_report(resume, result))
         plan = replace(
             plan,

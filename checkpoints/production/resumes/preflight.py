@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, field
-from typing import Any, Literal
+from typing import Any
 
 from agentdebug.core.errors import Conflict
 from agentdebug.masking import mask
@@ -21,24 +21,14 @@ from checkpoints.production.common import interventions, source_writes
 from checkpoints.production.models import Repair, RepairState, Resume, ResumeState
 from checkpoints.production.quarantine import lifecycle as quarantines
 from checkpoints.production.repairs import lifecycle as repairs
-from checkpoints.production.resumes import answer_forms
+from checkpoints.production.resumes import answer_forms, crewai
+from checkpoints.production.resumes.reasons import Reason, Verdict
 from checkpoints.sources.stores import Store
 from ledger import operations
-
-Verdict = Literal["safe", "cannot_tell", "blocked"]
 
 # Findings that a resume would make worse, or silently pass over.
 _BLOCKING = ("router-raised", "write-conflict", "clock-skew", "stale-answer")
 _RAN = {"failed": "ran until it raised", "waiting": "ran up to its question", "finished": "has finished once"}
-
-
-@dataclass(frozen=True)
-class Reason:
-    verdict: Verdict
-    title: str
-    text: str
-    operation_id: str | None = None
-    about: str = ""
 
 
 class Blocked(Conflict):
@@ -71,9 +61,17 @@ class Preflight:
 
 
 def preflight(
-    store: Store, reader: Reader, thread_id: str, answers: Mapping[str, Value] | None = None, own: Resume | None = None
+    store: Store,
+    reader: Reader,
+    thread_id: str,
+    answers: Mapping[str, Value] | None = None,
+    own: Resume | None = None,
+    due: list[str] | None = None,
 ) -> Preflight:
-    """Judges a resume with these `answers` or, without them, any resume. `own` is the resume that is asking."""
+    """Judges a resume with these `answers` or, without them, any resume. `own` is the resume that is asking.
+
+    `due` is what today's code would run, where the thread itself does not say.
+    """
     case = interventions.case_of(store, reader, thread_id)
     recorded = operations.of_thread(store.config, thread_id)
     outdated = _questions_predate_repair(store, case)
@@ -88,9 +86,12 @@ def preflight(
         for q in (task.questions if task.planned and task.state == "waiting" and not outdated else ())
     ]
     will_run = [task.name for task in case.head.tasks if task.planned and task.state != "finished"]
+    stands = crewai.Standing(case, due) if crewai.applies_to(reader) and case.status != "unreadable" else None
+    if stands:
+        will_run, questions = stands.will_run, []
     reasons = [*_stops(store, thread_id, own), *_ledger(recorded), *_thread(case, recorded, questions, answers)]
     if case.status not in ("done", "unreadable"):
-        reasons += [*_history(case, recorded), *([] if own else _code(case))]
+        reasons += [*(stands.reasons() if stands else _history(case, recorded)), *([] if own else _code(case))]
     if outdated:
         text = "The question was asked before the repair. The node runs again, and asks anew if it still needs to."
         reasons.append(Reason("safe", "The old question is not answered", text))
@@ -99,10 +100,15 @@ def preflight(
 
 
 def must_be_clear(
-    store: Store, reader: Reader, thread_id: str, answers: Mapping[str, Value], own: Resume | None = None
+    store: Store,
+    reader: Reader,
+    thread_id: str,
+    answers: Mapping[str, Value],
+    own: Resume | None = None,
+    due: list[str] | None = None,
 ) -> Preflight:
     """Returns the preflight, or raises `Blocked` if it blocks the resume."""
-    plan = preflight(store, reader, thread_id, answers, own)
+    plan = preflight(store, reader, thread_id, answers, own, due)
     if plan.obstacle:
         raise Blocked(plan.obstacle)
     return plan
@@ -144,7 +150,7 @@ def code_reasons(case: Case) -> Iterator[Reason]:
         yield Reason("safe" if node in reached.next else "cannot_tell", "It passes a breakpoint", text, about="code")
     problems = [finding for finding in against_code(case) if finding.severity == "problem"]
     for finding in problems:
-        verdict: Verdict = "blocked" if finding.check == "missing-node" else "cannot_tell"
+        verdict: Verdict = "blocked" if finding.check in ("missing-node", "code-misfit") else "cannot_tell"
         yield Reason(verdict, finding.title, f"{finding.message} {finding.advice}", about="code")
     if not problems:
         yield Reason(

@@ -4,7 +4,7 @@ A checkpoint holds all the events of its parent, so only the last of each branch
 """
 
 from abc import abstractmethod
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable
 from datetime import datetime
 from functools import cached_property, lru_cache
 from itertools import filterfalse, takewhile
@@ -13,21 +13,23 @@ from typing import NamedTuple, Protocol
 
 from checkpoints.history.remarks import Remark
 from checkpoints.history.storage.decoder import Decoder
+from checkpoints.history.storage.rows import Layout
 from checkpoints.sources.base.event_logs import (
     MALFORMED,
     Chronicle,
     Chronicles,
-    browsing_only,
     build_chronicle,
     cached_chronicle,
     unreadable_chronicle,
 )
 from checkpoints.sources.base.folders import why_unreadable
+from checkpoints.sources.base.protocols import Capabilities
 from checkpoints.sources.crewai import events
 from checkpoints.sources.crewai.records import Record, read_record, with_errors
 
-NO_FORK = "Only LangGraph threads can be forked. CrewAI's own fork is no sandbox: it calls the real tools."
-CAPABILITIES = browsing_only("CrewAI", NO_FORK, "Nothing that happened after the last checkpoint is on record.")
+CAPABILITIES = Capabilities(
+    fork=None, repair=None, exact="Nothing that happened after the last checkpoint is on record."
+)
 
 
 class CrewaiCheckpoint(Hashable, Protocol):
@@ -66,19 +68,25 @@ def _is_damaged(saved: CrewaiCheckpoint) -> bool:
     return bool(_label(saved).damage)
 
 
-def _records(line: Line) -> Iterator[Record]:
-    return (read_record(saved.read()) for saved in filterfalse(_is_damaged, line))
+def whole_ones(line: Line) -> list[CrewaiCheckpoint]:
+    return list(filterfalse(_is_damaged, line))
+
+
+def record_of(line: Line, *, with_keys: bool = False) -> Record:
+    """Returns all that is known of a branch."""
+    records = (read_record(saved.read(), with_keys=with_keys) for saved in filterfalse(_is_damaged, line))
+    return with_errors(next(records), records)
 
 
 def _chronicle(thread_id: str, lines: list[Line]) -> Chronicle:
     time = lines[0][0].time
     damage = [_label(saved).damage for line in lines for saved in takewhile(_is_damaged, line)]
-    readable = [_records(line) for line in lines if not all(map(_is_damaged, line))]
+    readable = [line for line in lines if not all(map(_is_damaged, line))]
     if not readable:
         return unreadable_chronicle(thread_id, damage[0], time)
 
     def tell(chronicle: Chronicle) -> None:
-        events.tell(chronicle, [with_errors(next(records), records) for records in readable])
+        events.tell(chronicle, list(map(record_of, readable)))
         for reason in damage:
             advice = "The steps that only it holds are missing here. It may still be being written."
             chronicle.remark(Remark("unreadable", chronicle.head.id, reason, advice))
@@ -90,6 +98,7 @@ class CheckpointThreads(Chronicles):
     """The catalogue of the threads in a set of CrewAI checkpoints. A subclass lists the checkpoints."""
 
     after_failure = events.AFTER_FAILURE
+    layout: Layout = "crewai"
     threads_at_once = 200  # each reading lists them all
 
     def __init__(self, decoder: Decoder, path: Path) -> None:
@@ -112,6 +121,17 @@ class CheckpointThreads(Chronicles):
             newest_whole = next(filterfalse(_is_damaged, line), saved)
             found.setdefault(_label(newest_whole).thread_id, []).append(tuple(line))
         return found
+
+    def lines(self, thread_id: str) -> list[Line]:
+        """Returns the branches of a thread that can be read."""
+        return [line for line in self._lines.get(thread_id, ()) if not all(map(_is_damaged, line))]
+
+    def with_keys(self, thread_id: str) -> tuple[Chronicle, list[tuple[Record, Line]]]:
+        """Tells a thread with nothing masked, for what goes back to production. Each record comes with its line."""
+        chronicle = Chronicle(thread_id)
+        records = [(record_of(line, with_keys=True), line) for line in self.lines(thread_id)]
+        events.tell(chronicle, [record for record, _ in records])
+        return chronicle, records
 
     def stamp(self, thread_id: str) -> str:
         return repr(sorted(repr(line[0]) for line in self._lines.get(thread_id, ())))

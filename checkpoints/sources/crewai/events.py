@@ -7,18 +7,36 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
+from agentdebug.runner.protocol.crewai_rows import (
+    FORKED,
+    MESSAGES,
+    OUTPUTS,
+    Event,
+    Mark,
+    PlainEdit,
+    begins_branch,
+    edited,
+    mark_of,
+    notes_of,
+    output_in,
+    parsed,
+    reply_in,
+    task_name,
+)
 from checkpoints.history.remarks import Remark
-from checkpoints.sources.base.event_logs import MALFORMED, Chronicle, SideEffect, printable, utc_time
+from checkpoints.sources.base.event_logs import Chronicle, SideEffect, printable, utc_time
 from checkpoints.sources.base.event_rows import GrowingList, GrowingState
 from checkpoints.sources.base.json_states import Moment, Work, chat_message
-from checkpoints.sources.crewai.records import Event, Record, begins_branch, task_name
+from checkpoints.sources.crewai.logs import CrewaiLog, Place
+from checkpoints.sources.crewai.records import Record
 
 AFTER_FAILURE = (
-    "Fix the cause, and restore the last checkpoint. A kickoff with the same id runs every method again, and a"
-    " fork calls the real tools."
+    "Fix the cause, and resume the thread or restore its last checkpoint. A kickoff with the same id runs every"
+    " method again, and CrewAI's own fork calls the real tools."
 )
 UNNAMED_NEXT, NO_END = "(next method)", "(no end on record)"
-_MESSAGES, _OUTPUTS = "agent_messages", "task_outputs"
+OPEN = "agentdebug_open"
+"""Is set in the metadata of a moment at which a run stopped before its end."""
 _ROLES = {"user": "human", "assistant": "ai", "system": "system", "developer": "system"}
 _NEVER_RAN = ("usage_limit", "unknown_tool", "invalid_input", "repeated_call")
 _BLOCKED = "Tool execution blocked by hook"
@@ -31,12 +49,13 @@ def tell(chronicle: Chronicle, records: Sequence[Record]) -> None:
     """
     trails = sorted(records, key=lambda record: [utc_time(event["timestamp"]) for event in record.events])
     seen: set[str] = set()
+    log = chronicle.log = CrewaiLog()
     for record, following in zip(trails, [*trails[1:], None], strict=True):
         ids = [event["event_id"] for event in record.events]
         if following and set(ids) <= {event["event_id"] for event in following.events}:
             continue  # two files written at once have the same parent, and are no branches
         parting = next((id_ for id_ in ids if id_ not in seen), None) if ids[0] in seen else None
-        _Replay(chronicle, record).play(parting)
+        _Replay(chronicle, record, log).play(parting)
         seen.update(ids)
     head = chronicle.head.id  # how a branch that was left ends is of no concern
     chronicle.remarks = {key: r for key, r in chronicle.remarks.items() if r.operation_id or r.at == head}
@@ -53,26 +72,36 @@ def question(message: Any, **more: Any) -> dict[str, Any]:
 class _Replay:
     """Goes through the events of one branch, and adds them to the chronicle."""
 
-    def __init__(self, chronicle: Chronicle, record: Record) -> None:
-        self._chronicle, self._record = chronicle, record
+    def __init__(self, chronicle: Chronicle, record: Record, log: CrewaiLog) -> None:
+        self._chronicle, self._record, self._log = chronicle, record, log
         self._root = record.events[0]
         self._flow = self._root.get("flow_name")
         self._state: dict[str, Any] = {}
-        self._lists = {_OUTPUTS: GrowingList(), _MESSAGES: GrowingList()}
+        self._lists = {OUTPUTS: GrowingList(), MESSAGES: GrowingList()}
         self._open: dict[str, Work] = {}  # methods and tasks, by their start events
         self._tools: dict[str, Event] = {}
         self._asked: list[dict[str, Any]] = []  # tool calls that a model made and that have no result yet
         self._prompted: set[str] = set()
         self._tasks_begun: set[str] = set()
         self._ended = False
+        self._records_end = record.records_end
+        self._due: list[str] = []  # as the last mark names them
+        self._stamps: dict[str, Any] = {}  # of the resume that is running
+        self._said: list[str] = []
+        self._way: list[tuple[Moment, int, int]] = []  # each moment, the place of its event, and its messages
         self._at = self._begin(self._root)
 
     def play(self, parting: str | None) -> None:
         """Adds every event. `parting` is the id of the first event that no earlier branch has."""
-        for event in self._record.events:
+        for place, event in enumerate(self._record.events):
             kind = event["type"]
-            if event["event_id"] == parting or (begins_branch(event) and event is not self._root):
+            if not (mark := mark_of(event)):
+                self._due = []
+            if mark:
+                self._mark(event, mark, left_by_another=event["event_id"] == parting)
+            elif event["event_id"] == parting or (begins_branch(event) and event is not self._root):
                 self._branch(event, left_by_another=event["event_id"] == parting)
+            self._note_way(place)
             if kind.startswith("tool_usage_"):
                 self._tool(event)
             elif kind.startswith("llm_call_"):
@@ -83,10 +112,17 @@ class _Replay:
                 self._method(event)
             elif kind.startswith(self._root["type"].rpartition("_")[0]) and event.get("flow_name") == self._flow:
                 self._end(event)
+            self._note_way(place)
         self._stop()
+        for number, (moment, _, _) in enumerate(self._way):
+            self._log.add(moment.id, Place(self._record, self._way, number, self._said))
+
+    def _note_way(self, place: int) -> None:
+        if self._way[-1][0] is not self._at:
+            self._way.append((self._at, place, len(self._said)))
 
     def _about(self, event: Event) -> dict[str, Any]:
-        return {"graph_id": self._record.name, "event": event["type"], "event_id": event["event_id"]}
+        return {"graph_id": self._record.name, "event": event["type"], "event_id": event["event_id"], **self._stamps}
 
     def _state_after(self, start: Event) -> dict[str, Any]:
         """Returns a flow's state after an event. That state first shows in the next method's event."""
@@ -99,7 +135,9 @@ class _Replay:
         self._state = self._state_after(event) if self._flow else {"inputs": given} if given else {}
         key, time, chronicle = _key(event), utc_time(event["timestamp"]), self._chronicle
         before = chronicle.head if chronicle.moments else None
-        return chronicle.begin(key, before, time, self._state, self._about(event))
+        start = chronicle.begin(key, before, time, self._state, self._about(event))
+        self._way = [(chronicle.moments[f"{key}-input"], 0, 0), (start, 0, 0)]
+        return start
 
     def _advance(self, event: Event, work: Work) -> None:
         self._chronicle.ran(self._at, work)
@@ -111,15 +149,52 @@ class _Replay:
     def _branch(self, event: Event, *, left_by_another: bool) -> None:
         if not left_by_another:
             self._leave_open()
-        self._open, self._tools, self._prompted, self._ended = {}, {}, set(), False
+        self._open, self._tools, self._prompted, self._ended, self._stamps = {}, {}, set(), False, {}
         if self._at.source == "fork" and not self._at.tasks:
             return  # a fork's kickoff follows it
         self._state = self._state_after(event)
-        forked = event["type"] == "checkpoint_fork_completed"
+        forked = event["type"] == FORKED
         about = self._about(event) | {"agentdebug_title": "fork" if forked else "restored"}
         about["agentdebug_summary"] = f"Branch {event.get('branch')}" if forked else "From a checkpoint"
         time, values = utc_time(event["timestamp"]), GrowingState(self._state, self._lists)
         self._at = self._chronicle.moment(f"{_key(event)}-branch", self._at, time, values, about, "fork")
+
+    def _mark(self, event: Event, mark: Mark, *, left_by_another: bool) -> None:
+        """Adds what agentdebug did: the edits of a fork or a repair, the start of a resume, or a stop."""
+        kind, time = mark["kind"], utc_time(event["timestamp"])
+        for id_ in mark.get("unsent", ()):
+            self._tools.pop(id_, None)
+        if kind in ("update", "resume") and not left_by_another:
+            self._leave_open()
+        if kind != "stop":
+            self._tools = {}
+        self._open, self._ended, self._records_end, self._due = {}, False, True, mark.get("due", [])
+        for edit in mark.get("edits", ()):
+            self._edit(edit)
+        if kind == "stop":
+            return
+        values, self._stamps = GrowingState(self._state, self._lists), {}
+        about = self._about(event) | mark.get("metadata", {})
+        if kind == "fork":
+            self._at.values = values
+        elif kind == "resume":
+            self._stamps = mark.get("metadata", {})
+            about |= {"agentdebug_title": "resumed", "agentdebug_summary": "By agentdebug"}
+            self._at = self._chronicle.moment(_key(event), self._at, time, values, about, "fork")
+        elif "moment" in mark:
+            self._at = self._chronicle.repaired(mark["moment"], self._at, values, about)
+        else:
+            self._at = self._chronicle.moment(_key(event), self._at, time, values, about, "update")
+
+    def _edit(self, edit: PlainEdit) -> None:
+        key, *path = edit["path"]
+        if key in self._state or key not in self._lists:
+            self._state = edited(self._state, edit["path"], edit)
+            return
+        items = json.loads(b"[%s]" % self._lists[key].packed[1:])
+        # The earlier moments share the old list.
+        self._lists = {**self._lists, key: GrowingList()}
+        self._lists[key].add(*edited(items, [path[0], "kwargs", *path[1:]] if key == MESSAGES else path, edit))
 
     def _taken(self, event: Event, name: str) -> Work:
         """Removes and returns the open work that this event ends."""
@@ -156,10 +231,9 @@ class _Replay:
             self._prompted.discard(event.get("task_id") or "")
             self._start(event, name)
         elif event["type"] == "task_completed":
-            output = event["output"]
-            item = {name: output.get("json_dict") or output.get("pydantic") or output.get("raw")}
-            self._lists[_OUTPUTS].add(item)
-            self._advance(event, Work(self._taken(event, name).id, name, {_OUTPUTS: [item]}))
+            item = {name: output_in(event)}
+            self._lists[OUTPUTS].add(item)
+            self._advance(event, Work(self._taken(event, name).id, name, {OUTPUTS: [item]}))
         elif event["type"] == "task_failed":
             work = self._taken(event, name)
             work.error = _error(event)
@@ -173,17 +247,18 @@ class _Replay:
             return
         speaker, said = printable(event.get("agent_role") or "model"), []
         # Later calls for a task repeat its prompt, and the answers and results that we have already.
-        if not (task_id := event.get("task_id") or event.get("agent_id")) or task_id not in self._prompted:
+        task_id = event.get("task_id") or event.get("agent_id")
+        if not (task_id and (task_id in self._prompted or notes_of(event).get("prompted"))):
             said = _prompt(event.get("messages"))
-            self._prompted.add(task_id or "")
-        response = event.get("response")
-        calls = [_tool_call(item) for item in event["response"]] if _calls_tools(event) else []
+        self._prompted.add(task_id or "")
+        reply = reply_in(event)
+        content, calls = reply["content"], reply["tool_calls"]
         self._asked = [*calls, *self._asked][:100]
-        content = "" if calls else response if type(response) is str else json.dumps(response)
+        self._said += [*[""] * len(said), event["event_id"]]
         usage = event.get("usage") or None
         said.append(chat_message("ai", content=content, name=speaker, tool_calls=calls, usage_metadata=usage))
-        self._lists[_MESSAGES].add(*said)
-        self._advance(event, Work(event["event_id"], speaker, {_MESSAGES: said}))
+        self._lists[MESSAGES].add(*said)
+        self._advance(event, Work(event["event_id"], speaker, {MESSAGES: said}))
 
     def _tool(self, event: Event) -> None:
         if event["type"] == "tool_usage_started":
@@ -206,8 +281,9 @@ class _Replay:
             tool_call_id=asked[0]["id"] if asked else None,
             status="error" if call.error else "success",
         )
-        self._lists[_MESSAGES].add(message)
-        self._advance(event, Work(start["event_id"], call.tool, {_MESSAGES: [message]}))
+        self._lists[MESSAGES].add(message)
+        self._said.append(event["event_id"])
+        self._advance(event, Work(start["event_id"], call.tool, {MESSAGES: [message]}))
 
     def _end(self, event: Event) -> None:
         phase = event["type"].rpartition("_")[2]
@@ -220,9 +296,13 @@ class _Replay:
             self._open[event["event_id"]] = Work(event["event_id"], self._record.name, error=_error(event))
 
     def _leave_open(self) -> None:
+        if not self._ended:
+            self._at.metadata[OPEN] = True
         for start in self._tools.values():
             caveat = "It had started when the last checkpoint was written, and no result is on record."
             self._chronicle.called(start["event_id"], self._at, _call(start)._replace(caveat=caveat))
+        for name in self._due:
+            self._chronicle.ran(self._at, Work(f"due {name}", name))
         if not self._ended:
             tools = [Work(id_, printable(start["tool_name"])) for id_, start in self._tools.items()]
             for work in [*self._open.values(), *tools]:
@@ -230,13 +310,13 @@ class _Replay:
 
     def _stop(self) -> None:
         self._leave_open()
-        if self._ended or any(work.error or work.questions for work in self._at.tasks):
+        if self._ended or self._due or any(work.error or work.questions for work in self._at.tasks):
             return
         if not (self._open or self._tools):
             tasks = self._record.tasks
             begun = max((n for n, (id_, _) in enumerate(tasks) if id_ in self._tasks_begun), default=-1)
             following = [Work(*task) for task in tasks[begun + 1 : begun + 2]]
-            if self._flow and not self._record.records_end:
+            if self._flow and not self._records_end:
                 message = "The flow's end is not on record. It may have finished, or crashed after this step."
                 advice = "Add flow_finished and method_execution_failed to the checkpoint's on_events."
                 no_ending(self._chronicle, self._at, message, advice)
@@ -287,27 +367,8 @@ def _prompt(messages: Any) -> list[Any]:
     return [chat_message(_ROLES[item["role"]], content=item["content"]) for item in spoken]
 
 
-def _calls_tools(event: Event) -> bool:
-    response = event.get("response")
-    return event.get("call_type") == "tool_call" and type(response) is list and all(type(c) is dict for c in response)
-
-
-def _tool_call(item: dict[str, Any]) -> dict[str, Any]:
-    """Reads a model's tool call, in the shape that OpenAI, Anthropic, Gemini or Bedrock gives it."""
-    inner = item.get("function") or item.get("function_call") or item.get("toolUse") or item
-    arguments: Any = next((inner[key] for key in ("arguments", "input", "args") if key in inner), {})
-    return {"id": item.get("id") or inner.get("toolUseId"), "name": inner.get("name"), "args": _parsed(arguments)}
-
-
-def _parsed(arguments: Any) -> Any:
-    try:
-        return json.loads(arguments)
-    except MALFORMED:
-        return arguments
-
-
 def _arguments(event: Event) -> Any:
-    return _parsed(event.get("tool_args"))
+    return parsed(event.get("tool_args"))
 
 
 def _call(start: Event) -> SideEffect:

@@ -15,6 +15,12 @@ from checkpoints.sources.crewai.checkpoints import CAPABILITIES, CheckpointThrea
 _NAME = re.compile(r"(\d{8}T\d{6}_[0-9a-f]+)(?:_p-(.+))?\.(?i:json)")
 
 
+def id_of(file: File) -> str | None:
+    """Returns the id that CrewAI gave a checkpoint, or None if the file has been renamed."""
+    named = _NAME.fullmatch(file.name)
+    return named[1] if named else None
+
+
 def _is_checkpoint(file: File) -> bool:
     return bool(_NAME.fullmatch(file.name)) or b'"crewai_version"' in file.opening()[:100]
 

@@ -17,12 +17,16 @@ from agentdebug.core.databases import Session, connect
 from checkpoints.history.remarks import Remark
 from checkpoints.history.storage.decoder import Decoder
 from checkpoints.sources.base.adapter import Adapter
-from checkpoints.sources.base.event_logs import Chronicle, Chronicles, browsing_only, build_chronicle, utc_time
+from checkpoints.sources.base.event_logs import Chronicle, Chronicles, build_chronicle, utc_time
 from checkpoints.sources.base.json_states import Moment, Work, unreadable
+from checkpoints.sources.base.protocols import Capabilities
 from checkpoints.sources.crewai import events
-from checkpoints.sources.crewai.checkpoints import NO_FORK
 from checkpoints.sources.crewai.records import without_keys
 
+_NO_RUN = (
+    "@persist records only a flow's state, and not what its methods returned or called. So a run from there would"
+    " repeat them all. Give the flow a CheckpointConfig, and open its checkpoints."
+)
 _ROWS_COMPARED = 5_000
 
 
@@ -121,7 +125,7 @@ def _state(data: bytes | None) -> dict[str, Any]:
 
 class CrewaiPersist(Adapter):
     title = "CrewAI @persist"
-    capabilities = browsing_only("CrewAI", NO_FORK, "@persist records no errors and no tool calls.")
+    capabilities = Capabilities(fork=_NO_RUN, repair=_NO_RUN, exact="@persist records no errors and no tool calls.")
 
     @classmethod
     def recognises(cls, path: Path, tables: dict[str, set[str]]) -> bool:

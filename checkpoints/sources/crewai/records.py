@@ -6,11 +6,9 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from agentdebug.runner.protocol.crewai_rows import STARTS, Event, begins_branch, bulk_of, is_kept, mark_of, task_name
 from checkpoints.sources.base.event_logs import printable, utc_time
 
-Event = dict[str, Any]
-
-STARTS = ("flow_started", "crew_kickoff_started", "lite_agent_execution_started")
 _KEY_NAMES = [
     re.compile(name + rb'":\s*"(?:bearer )?([^"\\]{8,})"')  # one each: a pattern that starts with plain text is fast
     for name in (
@@ -18,8 +16,6 @@ _KEY_NAMES = [
         *(b"session_token", b"auth_token", b"access_token", b"api_token", b"ad_token", b"authorization", b"password"),
     )
 ]
-_KEPT = ("flow_", "method_execution_", "crew_kickoff_", "task_", "lite_agent_", "llm_call_", "tool_usage_")
-_BULKY = ("agent", "task", "crew", "from_agent", "from_task", "tools", "available_functions", "callbacks")
 
 
 class Record(NamedTuple):
@@ -30,6 +26,7 @@ class Record(NamedTuple):
     events: list[Event]
     tasks: list[tuple[str, str]]  # the ids and names of a crew's, in order
     records_end: bool  # a checkpoint is written when the flow finishes
+    version: str  # of CrewAI
 
 
 def without_keys(data: bytes) -> bytes:
@@ -45,14 +42,15 @@ def without_keys(data: bytes) -> bytes:
     return data
 
 
-def read_record(data: bytes) -> Record:
-    document = json.loads(without_keys(data))
+def read_record(data: bytes, *, with_keys: bool = False) -> Record:
+    """Parses a checkpoint. Only what goes back to production may be read `with_keys`."""
+    document = json.loads(data if with_keys else without_keys(data))
     nodes = document["event_record"]["nodes"].values()
     events = [
-        {key: part for key, part in event.items() if key not in _BULKY}
+        {key: part for key, part in event.items() if key not in bulk}
         for event in (node["event"] for node in nodes)
-        if (event["type"].startswith(_KEPT) and event["type"] != "flow_created")
-        or event["type"] == "checkpoint_fork_completed"
+        if is_kept(event["type"])
+        for bulk in [bulk_of(event["type"])]
     ]
     events = _of_last_root(sorted(events, key=lambda event: utc_time(event["timestamp"])))
     root = events[0]
@@ -76,6 +74,7 @@ def read_record(data: bytes) -> Record:
         events,
         [(task["id"], task_name(task.get("name") or task.get("description"))) for task in entity.get("tasks") or ()],
         bool(triggers & {"*", "flow_finished"}),
+        printable(document.get("crewai_version")),
     )
 
 
@@ -119,6 +118,7 @@ def _catch_up(events: list[Event], flow: dict[str, Any]) -> None:
         elif unended.pop(event.get("started_event_id") or "", None) and event["type"].endswith("_finished"):
             event["event_id"] = f"{event['started_event_id']} end"
     ends = Counter(event["method_name"] for event in methods if event["type"].endswith("_finished"))
+    ends.update(mark["stands_in"] for event in events if (mark := mark_of(event)) and "stands_in" in mark)
     for id_, start in unended.items():
         if ends[name := start["method_name"]] < len(results.get(name, ())):
             later = events[events.index(start) + 1 :]
@@ -129,11 +129,6 @@ def _catch_up(events: list[Event], flow: dict[str, Any]) -> None:
             end |= {"timestamp": (restore or events[-1])["timestamp"], "result": results[name][ends[name]]}
             events.insert(place, start | end | {"state": next(states, flow.get("checkpoint_state") or {})})
             ends[name] += 1
-
-
-def begins_branch(event: Event) -> bool:
-    outermost = event["type"] in STARTS and not event.get("parent_event_id")
-    return outermost or event["type"] == "checkpoint_fork_completed"
 
 
 def with_errors(record: Record, ancestors: Iterator[Record]) -> Record:
@@ -147,9 +142,3 @@ def with_errors(record: Record, ancestors: Iterator[Record]) -> Record:
             event |= theirs.get(id_, {})
         lacking = {id_: event for id_, event in lacking.items() if id_ in theirs and "error" not in event}
     return record
-
-
-def task_name(text: Any) -> str:
-    """Returns a task's name, or the description that stands for it, cut to 60 characters."""
-    words = " ".join(printable(text or "task").split())
-    return words if len(words) <= 60 else words[:60].rpartition(" ")[0] + "…"
