@@ -9,6 +9,7 @@ import socket
 import sys
 from contextlib import suppress
 
+from .crewai import preload as crewai
 from .jobs import main, runtimes
 from .protocol.orders import Order, OrderReply
 
@@ -74,6 +75,7 @@ def _preload(modules: list[str]) -> None:
         if name.partition(".")[0] in LIBRARIES and "__main__" not in name:
             with suppress(Exception):
                 importlib.import_module(name)
+    crewai.preload(modules)
     gc.freeze()
 
 
@@ -83,7 +85,7 @@ def _become_runner(wire: int, output: int) -> None:
         os.dup2(output, 1)
         os.dup2(output, 2)
         os.close(output)
-        main.main(wire, LIBRARIES)
+        main.main(wire, {*LIBRARIES, "crewai"})
     finally:
         os._exit(70)
 

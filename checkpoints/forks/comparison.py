@@ -13,6 +13,7 @@ from checkpoints.history.reader import Reader
 from checkpoints.history.steps import Step
 from checkpoints.history.storage.rows import Ref
 from checkpoints.history.values import Value, same, without_message_ids, without_types
+from checkpoints.sources.crewai.events import NO_END, OPEN
 from checkpoints.threads.debugger.timeline import named, title_of
 from checkpoints.threads.documents import label_of
 
@@ -105,7 +106,7 @@ class Comparison:
             last == number
             and number in self.source
             and not (tried and number == max(self.source) and all(t.state == "due" for t in self.source[last].tasks))
-            and self.fork[last].next == self.source[last].next
+            and (self.fork[last].next == self.source[last].next or _is_unsettled(self.fork[last], self.source[last]))
             and not any(self.changes(last))
         )
 
@@ -114,9 +115,19 @@ def _difference(ours: Step, theirs: Step, changes: Iterable[Change]) -> str:
     """Says how the fork's step differs from the source's, or returns "" if it does not."""
     if first := list(islice(changes, 3)):
         return f"left another value in {', '.join(f'`{label_of(change.path)}`' for change in first)}"
+    if _is_unsettled(ours, theirs):
+        return ""
     if sorted(ours.next) != sorted(theirs.next) and ours.header.source != "input" and theirs.next != [UNNAMED]:
         return f"led to {_next(ours)}, where the source went to {_next(theirs)}"
     return ""
+
+
+def _is_unsettled(ours: Step, theirs: Step) -> bool:
+    """Tells whether a log stops at either step, and so lists all that was open there instead of what came next."""
+    return any(
+        step.header.metadata.get(OPEN) and (other.next or step.next == [NO_END])
+        for step, other in ((ours, theirs), (theirs, ours))
+    )
 
 
 def _stops(step: Step | None) -> list[Value]:

@@ -7,6 +7,7 @@ from checkpoints.history.storage.decoder import Decoder
 from checkpoints.history.storage.rows import Layout, Rows, StoredRows
 from checkpoints.sources.base.event_logs import Chronicle, Chronicles
 from checkpoints.sources.base.in_memory import MemoryRows
+from checkpoints.sources.crewai import layout as crewai
 
 
 class LogLayout(NamedTuple):
@@ -17,7 +18,7 @@ class LogLayout(NamedTuple):
     after_failure: str
 
 
-LOG_LAYOUTS: dict[str, LogLayout] = {}
+LOG_LAYOUTS: dict[str, LogLayout] = {"crewai": LogLayout(crewai.tell, crewai.masked, crewai.AFTER_FAILURE)}
 
 
 def rows_from(

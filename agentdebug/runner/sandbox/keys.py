@@ -7,7 +7,7 @@ from . import origins
 
 _CLIENTS = (
     *("langchain", "openai", "anthropic", "google", "groq", "mistralai", "cohere", "fireworks", "together"),
-    *("tavily", "exa_py", "voyageai", "pinecone", "xai_sdk", "cerebras"),
+    *("tavily", "exa_py", "voyageai", "pinecone", "xai_sdk", "cerebras", "crewai"),
 )
 _PLUMBING = ("os", "collections", "_collections_abc")
 

@@ -15,7 +15,7 @@ from agentdebug.core.fields import key_of
 from checkpoints.history.reader import Reader
 from checkpoints.history.storage.decoder import Decoder
 from checkpoints.history.storage.rows import Blob, StoredRows
-from checkpoints.production.common import locks
+from checkpoints.production.common import crewai_writes, locks
 from checkpoints.production.models import Intervention
 from checkpoints.sources.base.encoder import pack
 from checkpoints.sources.kinds import kind_of
@@ -178,6 +178,10 @@ def writing(store: Store, *, exclusive: bool = False) -> Iterator[Writer]:
             raise Conflict(adapter.capabilities.repair)
         with adapter.open(decoder, DEADLINE_SECONDS, write=True) as documents:
             yield _MongoWriter(Reader(documents, decoder), documents)
+        return
+    if crewai_writes.serves(address):
+        with crewai_writes.writing(address, decoder) as checkpoints:
+            yield checkpoints
         return
     with connect(address, write=True) as session:
         rows = rows_of(session, address, decoder)
