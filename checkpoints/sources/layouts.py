@@ -8,6 +8,8 @@ from checkpoints.history.storage.rows import Layout, Rows, StoredRows
 from checkpoints.sources.base.event_logs import Chronicle, Chronicles
 from checkpoints.sources.base.in_memory import MemoryRows
 from checkpoints.sources.crewai import layout as crewai
+from checkpoints.sources.temporal import rows as temporal_rows
+from checkpoints.sources.temporal import runs as temporal_runs
 
 
 class LogLayout(NamedTuple):
@@ -18,7 +20,10 @@ class LogLayout(NamedTuple):
     after_failure: str
 
 
-LOG_LAYOUTS: dict[str, LogLayout] = {"crewai": LogLayout(crewai.tell, crewai.masked, crewai.AFTER_FAILURE)}
+LOG_LAYOUTS: dict[str, LogLayout] = {
+    "crewai": LogLayout(crewai.tell, crewai.masked, crewai.AFTER_FAILURE),
+    "temporal": LogLayout(temporal_rows.chronicle_of, temporal_rows.masked, temporal_runs.AFTER_FAILURE),
+}
 
 
 def rows_from(
