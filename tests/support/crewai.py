@@ -43,7 +43,7 @@ def completion(message):
 
 
 class Shop:
-    """`down` holds what fails for now: `mail`, or `summary` for the model's reply to a tool's result."""
+    """`down` holds what fails for now: `mail`, `summary` for the reply to a tool's result, or the `process` by then."""
 
     def __init__(self, folder, server, **settings):
         self.folder, self.server, self.down = folder, server, set()
@@ -67,6 +67,8 @@ class Shop:
         body, json_type = json.loads(request.body), {"Content-Type": "application/json"}
         if request.path == "/v1/chat/completions":
             is_summary = any(message["role"] == "tool" for message in body["messages"])
+            if is_summary and "process" in self.down:
+                self._process.kill()
             if request.headers["Authorization"] != f"Bearer {KEY}" or (is_summary and "summary" in self.down):
                 return 400, {"error": {"message": f"No service for {KEY}"}}, json_type
             return 200, completion(scripted(body)), json_type
@@ -83,10 +85,12 @@ class Shop:
         """Runs the shop for real. Returns the id of each crew by its order."""
         self.down = set(down)
         command, env = [self.python, "record.py", *runs], {**self.installation.env, **self.settings}
-        done = subprocess.run(command, cwd=self.project, env=env, input=typed, capture_output=True, text=True)
+        pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+        self._process = subprocess.Popen(command, cwd=self.project, env=env, text=True, **pipes)
+        output, errors = self._process.communicate(typed)
         self.down = set()
-        assert done.returncode == 0, done.stderr
-        return dict(re.findall(r"^CREW (\S+) (\S+)", done.stdout, re.MULTILINE))
+        assert self._process.returncode == (-9 if "process" in down else 0), errors
+        return dict(re.findall(r"^CREW (\S+) (\S+)", output, re.MULTILINE))
 
     @property
     def options(self):

@@ -56,7 +56,7 @@ class Answerer(Experiment):
         report: CallReport = {"kind": kind, "name": name, "answer": answer}
         if unit := current.get():
             unit.calls.append({**report, "rule": rule} if rule else report)
-        if answer != "recording":
+        if answer not in ("recording", "code"):  # the steps stay aligned, so that a tool's new result shows as such
             self.depart()
 
     def note(self, event: Event, origin: "Entry | None" = None) -> None:
@@ -66,7 +66,11 @@ class Answerer(Experiment):
             super().note(event, origin)
 
     def new_model(self, llm: Any, given: dict[str, Any], start: Event, real: Callable[[], Any]) -> "Answer | None":
-        speaker, signature, request = start["agent_role"] or "model", signature_of("model", start), request_in(start)
+        speaker, signature, request = (
+            (start["agent_role"] or "model").strip(),
+            signature_of("model", start),
+            request_in(start),
+        )
         is_own = origins.project_name(getattr(inspect.getmodule(type(llm)), "__file__", None) or "<>")
         entry = self.recording.take("model", signature, failures=False) if self.job["live"] != "always" else None
         if is_own and not entry:  # such a class records nothing, and may only pass the call on
@@ -175,7 +179,7 @@ class Answerer(Experiment):
         if faked := self._faked(name, arguments, tool.name):
             return faked
         if call.origin:
-            if tried := self._tried(name, tool, real):
+            if tried := self._tried(name, tool, real, call.origin):
                 return tried
             self._called("tool", name, "recording")
             self.copy_inside(call.origin)
@@ -195,7 +199,7 @@ class Answerer(Experiment):
         self._called("tool", name, "fake", taken[0])
         return _given(taken[1])
 
-    def _tried(self, name: str, tool: Any, real: Callable[[], Any]) -> "Answer | None":
+    def _tried(self, name: str, tool: Any, real: Callable[[], Any], origin: Entry) -> "Answer | None":
         """Runs a tool whose code has changed, since the recorded result says nothing of that code."""
         if not (changed := self.changes.behind(getattr(tool, "func", None) or type(tool))):
             return None
@@ -213,6 +217,8 @@ class Answerer(Experiment):
         if not has_run:
             return None
         self._called("tool", name, "code")
+        if (unit := current.get()) and (failure or str(result) != (origin.end or {}).get("output")):
+            unit.alike = False
         if failure:
             raise failure
         return Answer(result)
@@ -235,6 +241,8 @@ class Answerer(Experiment):
         elif entry:
             answer = _said(entry)
         else:
+            if self.job["follow"] and unit and self._recorded_end(unit):  # CrewAI records no answer to `input()`
+                scopes.note("open the console to ask a person")
             was = next((entry for entry in self.recording.left("question") if entry.name == name), None)
             shown = {"question": message, **{k: v for k, v in {"output": output, "outcomes": outcomes}.items() if v}}
             content = reports.content({"request": shown, "hint": was and _said(was)})

@@ -52,9 +52,12 @@ def _in_module(module: ast.Module) -> Iterator[tuple[str, str, str]]:
             target = node.targets[0] if isinstance(node, ast.Assign) else node.target
             if isinstance(target, ast.Name):
                 yield "crew", "", target.id
-        elif isinstance(node, ast.FunctionDef):
-            if len(node.args.args) == len(node.args.defaults) and any(map(_is_crew, ast.walk(node))):
-                yield "crew", "", node.name
+        elif isinstance(node, ast.FunctionDef) and _makes_a_crew(node):
+            yield "crew", "", node.name
+
+
+def _makes_a_crew(function: ast.FunctionDef) -> bool:
+    return len(function.args.args) == len(function.args.defaults) and any(map(_is_crew, ast.walk(function)))
 
 
 def _is_crew(node: "ast.AST | None") -> bool:

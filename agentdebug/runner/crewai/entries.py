@@ -7,7 +7,7 @@ import json
 from collections.abc import Sequence
 from typing import Any, Literal
 
-from ..protocol.crewai_rows import Event, notes_of, parsed, task_name
+from ..protocol.crewai_rows import Event, in_full, notes_of, parsed, task_name
 from ..protocol.rows import JsonObject
 
 Kind = Literal["method", "task", "model", "tool", "question"]
@@ -71,6 +71,7 @@ def entries_in(events: Sequence[Event]) -> list[Entry]:
             entry = next((entry for entry in reversed(unended) if entry.kind == kind and _ends(event, entry)), None)
             if entry:
                 entry.end, entry.ended = event, place
+                entry.signature = signature_of(kind, event) if kind == "task" else entry.signature
                 unended.remove(entry)
     return found
 
@@ -80,6 +81,8 @@ def _ends(event: Event, entry: Entry) -> bool:
         return event.get("call_id") == entry.start.get("call_id")
     if entry.kind == "tool":  # the events of parallel calls name the wrong start
         return signature_of("tool", event) == entry.signature
+    if entry.kind == "task":
+        return event.get("task_id") == entry.start.get("task_id")
     return name_of(entry.kind, event) == entry.name
 
 
@@ -94,19 +97,21 @@ def signature_of(kind: Kind, event: Event) -> str:
         return digest(request_in(event))
     if kind == "tool":
         return digest([event.get("tool_name"), parsed(event.get("tool_args"))])
+    if kind == "task":  # only its end has the description, which tells apart the tasks of parallel crews
+        return digest([name_of(kind, event), (event.get("output") or {}).get("description")])
     return digest([name_of(kind, event), event.get("message"), event.get("output")])
 
 
 def request_in(start: Event) -> JsonObject:
     """Returns what a model was asked, by the aspects that a fork's findings compare."""
-    given = start.get("messages") or []
+    given = in_full(start.get("messages")) or []
     messages = [{"role": "user", "content": given}] if isinstance(given, str) else list(map(_essential, given))
     parameters = {name: start[name] for name in _PARAMETERS if start.get(name) is not None}
     return {
         "model": start.get("model"),
         "parameters": {**parameters, **({"stop": sorted(stop)} if (stop := start.get("stop_sequences")) else {})},
         "system": [message.get("content") for message in messages if message.get("role") == "system"],
-        "tools": start.get("tools") or [],
+        "tools": in_full(start.get("tools")) or [],
         "messages": [message for message in messages if message.get("role") != "system"],
     }
 

@@ -7,6 +7,7 @@ import inspect
 import random
 from collections import Counter
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any, NoReturn
 
@@ -21,7 +22,7 @@ from ..stand_ins.clock import Clock
 from ..wire import Wire
 from . import objects, reports
 from .changes import Changes
-from .entries import Entry, digest, makes_moment, name_of
+from .entries import Entry, digest, makes_moment, signature_of
 from .journal import Journal, new_event, new_id
 from .loading import Loaded
 from .recordings import Recording
@@ -29,6 +30,7 @@ from .runs import Run, Stop
 from .threads import Thread
 
 AT_ONCE, ONE_STEP = "^", "*"
+_THREADS = 64
 
 
 @dataclasses.dataclass
@@ -42,6 +44,7 @@ class Unit:
     seed: str  # of its random numbers
     how: StepEnding = "ran"
     steadied: bool = False
+    state: Any = None  # to record at its end, while a parallel method is changing the real one
     calls: list[CallReport] = dataclasses.field(default_factory=list)
     requests: list[Any] = dataclasses.field(default_factory=list)
 
@@ -70,6 +73,11 @@ class Experiment(Run):
         self._finished = Counter(name for name, _ in self.progress.returned)  # so that a method draws alike again
         self._occurrences = Counter(entry.signature for entry in self.entries if entry.succeeded)
 
+    async def run_flow(self, inputs: Any) -> None:
+        # Parallel work waits for its turn, so it must not wait for a thread too.
+        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(_THREADS))
+        await super().run_flow(inputs)
+
     def stop(self, outcome: ForkOutcome, due: str) -> NoReturn:
         with self.journal.changed:
             self.stopped = self.stopped or outcome
@@ -97,6 +105,7 @@ class Experiment(Run):
         unit, is_step = current.get(), makes_moment(event, self.progress.flow)
         if unit and not origin and is_step and event["type"].startswith(("method_", "task_")):
             origin = self._origin_of(event, unit)
+            event = {**event, "state": unit.state} if unit.state and "state" in event else event
         if origin and origin.end and origin.kind != "method":  # a method has waited already, off the event loop
             self.recording.wait_for_turn(origin, self.journal.changed)
         with self.journal.changed:
@@ -113,7 +122,7 @@ class Experiment(Run):
     def _origin_of(self, end: Event, unit: Unit) -> "Entry | None":
         if end["type"].startswith("method_") or end["task_id"] in self._names:
             return unit.recorded if unit.recorded and unit.recorded.succeeded else None
-        return self.recording.take("task", digest([name_of("task", end), None, None]), failures=False)
+        return self.recording.take("task", signature_of("task", end), failures=False)
 
     def key_for(self, signature: str) -> str:
         """Returns the key of the operator's answer. A call that is made again is asked for again."""
@@ -202,7 +211,7 @@ class Experiment(Run):
         recorded, state = self.recording.take_unit("method", name), self._state()
         given = _essence(objects.plain(arguments))
         alike = recorded is not None and (state, given) == (recorded.start["state"], _given(recorded))
-        if recorded and self.recording.ran_beside_another(recorded):  # the state that it finds is a matter of timing
+        if recorded and self.recording.beside(recorded):  # the state that it finds is a matter of timing
             alike |= self.recording.in_step
 
         async def call(*arguments: Any, **options: Any) -> Any:
@@ -234,36 +243,48 @@ class Experiment(Run):
 
     def _settled(self, unit: Unit, result: Any, before: dict[str, Any]) -> Any:
         """Returns what a method counts as having returned, and puts the state right."""
-        recorded, code = unit.recorded, self.root._methods[unit.name]
-        end = recorded.end if recorded and recorded.succeeded and unit.alike else None
-        if self.root._definition.methods[unit.name].human_feedback:  # what it returned is on record only as asked about
-            asked = next((entry for entry in self.recording.left("question") if entry.name == unit.name), None)
-            end = {**end, "result": asked.start.get("output")} if end and asked else None
-        if not unit.cut_off:
-            if not (recorded and end):
+        recorded, end = unit.recorded, self._recorded_end(unit)
+        if not (recorded and end):
+            if not unit.cut_off:
                 return result
-            returns_alike = _essence(objects.plain(result)) == _essence(end.get("result"))
-            if returns_alike and self._state() == end["state"]:
-                return result
-            changed = self.changes.behind(code)
-            if changed or not self._had_no_choice(unit, recorded):
-                self._differs(unit, changed, returns_alike)
-                return result
-            unit.how, unit.steadied = ("copied", False) if unit.scope.blocked else ("ran", True)
-        elif recorded and end:
-            self._copy(unit, recorded, code)
-        else:
             answer = self._answer_for(unit, before)
             self.set_state({**before["state"], **{key: value for key, value in answer.items() if key != "__return__"}})
             return self.as_returned(unit.name, answer.get("__return__"))
-        self.set_state(end["state"])
+        beside = self.recording.beside(recorded)
+        if self.recording.in_step and any(other.ended > recorded.ended for other in beside):
+            unit.state = end["state"]  # the last of them to end shows what they all did
+        if unit.cut_off:
+            self._copy(unit, recorded, self.root._methods[unit.name])
+        else:
+            returns_alike = _essence(objects.plain(result)) == _essence(end.get("result"))
+            if returns_alike and (unit.state or self._state() == end["state"]):
+                return result
+            names = {unit.name, *(other.name for other in beside)} & self.root._methods.keys()
+            changed = sorted({place for name in names for place in self.changes.behind(self.root._methods[name])})
+            if changed or not (self.recording.in_step if beside else self._had_no_choice(unit, recorded)):
+                self._differs(unit, changed, returns_alike)
+                return result
+            unit.how, unit.steadied = ("copied", False) if unit.scope.blocked else ("ran", True)
+        is_shared = beside and (unit.state or unit.cut_off)
+        self.set_state({**self._state(), **_changes(recorded.start, end)} if is_shared else end["state"])
         return self.as_returned(unit.name, end.get("result"))
 
+    def _recorded_end(self, unit: Unit) -> "Event | None":
+        """Returns how a method ended in the source, if it had the same input and answers there."""
+        end = unit.recorded.end if unit.recorded and unit.recorded.succeeded and unit.alike else None
+        if (
+            end and self.progress.flow and self.root._definition.methods[unit.name].human_feedback
+        ):  # its own result is in the question
+            asked = next((entry for entry in self.recording.left("question") if entry.name == unit.name), None)
+            return {**end, "result": asked.start.get("output")} if asked else None
+        return end
+
     def _had_no_choice(self, unit: Unit, recorded: Entry) -> bool:
-        """Tells whether chance, the time, a parallel method or the outside can explain another result."""
-        scope = unit.scope
+        """Tells whether chance, the time, the outside or a race between its own crews can explain another result."""
+        scope, inner = unit.scope, [entry for entry in self.recording.entries if recorded.holds(entry)]
         drew = scope.chance is not None and scope.chance.getstate() != random.Random(unit.seed).getstate()
-        return bool(drew or scope.clock.reads or scope.blocked or self.recording.ran_beside_another(recorded))
+        raced = any(self.recording.beside(entry) for entry in inner if entry.kind == "task")
+        return bool(drew or scope.clock.reads or scope.blocked or raced)
 
     def _differs(self, unit: Unit, changed: list[str], returns_alike: bool) -> None:
         self.recording.in_step = False
@@ -331,6 +352,10 @@ def _within(scope: scopes.Scope, work: Callable[[], Any]) -> Any:
         return work()
 
 
+def _changes(start: Event, end: Event) -> dict[str, Any]:
+    return {key: value for key, value in end["state"].items() if start["state"].get(key) != value}
+
+
 def _is_the_ledgers(error: BaseException, unit: Unit) -> bool:
     """Tells whether the sandbox's own ledger has held a call, which is then taken as an attempt at the provider."""
     if type(error).__module__.startswith("agentdebug.sdk") and not isinstance(error, Exception):
@@ -358,5 +383,4 @@ def _result_in(start: Event, end: Event) -> Any:
     """Returns a recorded result as the operator would write it."""
     if end["type"] == "task_completed":
         return output_in(end)
-    changed = {key: value for key, value in end["state"].items() if start["state"].get(key) != value}
-    return {**changed, **({} if end.get("result") is None else {"__return__": end["result"]})}
+    return {**_changes(start, end), **({} if end.get("result") is None else {"__return__": end["result"]})}

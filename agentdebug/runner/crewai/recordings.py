@@ -1,12 +1,13 @@
 """Finds, in what the source thread went on to do, the entry that a fork's call, task or method repeats."""
 
 import threading
+import time
 from collections.abc import Sequence
 
 from ..protocol.crewai_rows import Event
 from .entries import Entry, Kind, entries_in, origins_of
 
-_TURN_SECONDS = 2
+_IDLE_SECONDS, _BUSY_CPU_SECONDS, _MOST_WAITS = 1.0, 0.02, 60
 
 
 class Recording:
@@ -48,9 +49,10 @@ class Recording:
                 entry.used = True
         return sorted(inner, key=lambda entry: entry.ended)
 
-    def ran_beside_another(self, unit: Entry) -> bool:
+    def beside(self, unit: Entry) -> list[Entry]:
+        """Returns the methods or the tasks that ran at the same time as this one."""
         others = (entry for entry in self.entries if entry.kind == unit.kind and entry is not unit and entry.end)
-        return any(other.began < unit.ended and unit.began < other.ended for other in others)
+        return [other for other in others if other.began < unit.ended and unit.began < other.ended]
 
     def wait_for_turn(self, entry: Entry, changed: threading.Condition) -> None:
         """Holds back parallel work until all has ended that ended before it in the source, so that the steps align."""
@@ -60,5 +62,11 @@ class Recording:
             return not (self.in_step and any(e.succeeded or e.kind == "tool" for e in earlier))
 
         with changed:
-            if not changed.wait_for(is_next, _TURN_SECONDS):
-                self.in_step = False
+            for _ in range(_MOST_WAITS):
+                used = time.process_time()
+                if changed.wait_for(is_next, _IDLE_SECONDS):
+                    return
+                if time.process_time() - used < _BUSY_CPU_SECONDS:  # nothing is working on what is missing
+                    break
+            self.in_step = False
+            changed.notify_all()

@@ -19,7 +19,7 @@ from crewai.utilities.string_utils import sanitize_tool_name
 from ..common.tracebacks import reason_of
 from ..errors import Refusal
 from ..protocol.crewai_progress import Output
-from ..protocol.crewai_rows import STARTS, Event, is_kept, parsed, with_notes
+from ..protocol.crewai_rows import STARTS, Event, is_kept, parsed, task_name, with_notes
 from ..protocol.rows import JsonObject
 from . import objects, patches
 from .entries import Entry, Kind, entries_in, signature_of
@@ -66,6 +66,7 @@ class Run:
         self._results: list[Any] = []  # of the methods that did not run
         self._names: dict[str, str] = {}  # the recorded name of each of a crew's tasks, by its id
         self._held: dict[str, Event] = {}  # the start of each task that has only repeated itself so far
+        self._starts: dict[str, list[str]] = {}  # of the methods that are running, by name
         self._prompted: set[str] = set()
         self.unsent: set[str] = set()  # the start events of the tool calls that are known not to have been made
 
@@ -129,7 +130,10 @@ class Run:
                 inputs = {key: value for key, value in inputs.items() if key == "crewai_trigger_payload"}
             else:
                 inputs = {**inputs, **self.progress.state}
-            asyncio.run(self.root.kickoff_async(inputs or None))
+            asyncio.run(self.run_flow(inputs or None))
+
+    async def run_flow(self, inputs: "JsonObject | None") -> None:
+        await self.root.kickoff_async(inputs)
 
     @property
     def unreached(self) -> list[str]:
@@ -182,7 +186,13 @@ class Run:
 
     def finished_output(self, task: Any) -> "Output | None":
         with self.lock:
-            found = next((output for output in self._outputs if output.name == self.task_name(task)), None)
+            named = [output for output in self._outputs if output.name == self.task_name(task)]
+            if (
+                self.progress.flow
+                and sum(entry.kind == "task" and entry.name == self.task_name(task) for entry in self.past) > 1
+            ):
+                named = [output for output in named if output.description in (None, task.description)]
+            found = next(iter(named), None)
             self._outputs = [output for output in self._outputs if output is not found]
         return found
 
@@ -193,7 +203,7 @@ class Run:
             return
         stored = objects.plain_event(event)
         if source is self.root and "flow_name" in stored:
-            stored["flow_name"] = self.progress.flow
+            stored = self._of_the_flow(stored)
         if kind in STARTS:
             stored["parent_event_id"] = stored["parent_event_id"] or self.progress.events[0]["event_id"]
         if kind == "task_completed":
@@ -204,10 +214,24 @@ class Run:
             self._tool_started(stored)
         elif kind in _TOOL_ENDS:
             self._tool_ended(stored)
-        elif kind == "task_started" and stored["task_id"] not in self._names and self.past_one("task", stored):
+        elif kind == "task_started" and stored["task_id"] not in self._names and self._has_done(stored):
             self._held[stored["task_id"]] = stored
-        elif not (kind == "task_completed" and self._held.pop(stored["task_id"], None)):
+        elif not (kind == "task_completed" and stored["task_id"] in self._held and self.past_one("task", stored)):
             self.note(stored)
+
+    def _of_the_flow(self, event: Event) -> Event:
+        """Gives an event the flow's recorded name, and a method's end the id under which the reader knows it."""
+        event = {**event, "flow_name": self.progress.flow}
+        if event["type"] == "method_execution_started":
+            self._starts.setdefault(event["method_name"], []).append(event["event_id"])
+        elif event["type"].startswith("method_") and (starts := self._starts.get(event["method_name"])):
+            event["started_event_id"] = start = starts.pop(0)
+            event["event_id"] = f"{start} end" if event["type"].endswith("_finished") else event["event_id"]
+        return event
+
+    def _has_done(self, start: Event) -> bool:
+        name = task_name(start["task_name"])
+        return any(entry.kind == "task" and entry.name == name and entry.succeeded for entry in self.past)
 
     def note(self, event: Event, origin: "Entry | None" = None) -> None:
         """Records a new event. `origin` is the recorded entry whose end it repeats."""

@@ -39,6 +39,7 @@ class Output:
     place: int  # among the events
     task_id: str = ""
     stored: JsonObject | None = None  # CrewAI's own form, unless a person has written the value
+    description: str | None = None
 
     @property
     def raw(self) -> str:
@@ -81,8 +82,8 @@ class Progress:
         elif kind == "task_started" and not self.flow:
             self.open.setdefault(task_name(event.get("task_name")), place)
         elif kind == "task_completed":
-            name = task_name(event.get("task_name"))
-            self._output(Output(name, output_in(event), place, event.get("task_id") or "", event["output"]))
+            name, id_, stored = task_name(event.get("task_name")), event.get("task_id") or "", event["output"]
+            self._output(Output(name, output_in(event), place, id_, stored, stored.get("description")))
         self.events.append(event)
 
     def _method(self, event: Event) -> None:

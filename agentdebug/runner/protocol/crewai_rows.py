@@ -5,6 +5,7 @@ A first row has a `run` and `events`. A row with a parent has only the events th
 
 from __future__ import annotations
 
+import ast
 import json
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, Literal, TypedDict
@@ -22,6 +23,7 @@ _KEPT = (
     *("flow_", "method_execution_", "crew_kickoff_", "task_", "lite_agent_", "llm_call_", "tool_usage_"),
     "human_feedback_",
 )
+_SERIALIZED_DEPTH = 5
 _BULKY = {"agent", "task", "crew", "from_agent", "from_task", "available_functions", "callbacks"}
 
 
@@ -142,17 +144,31 @@ def parsed(arguments: Any) -> Any:
         return arguments
 
 
+def in_full(value: Any, depth: int = 0) -> Any:
+    """Undoes CrewAI's recording of a request or a reply, which keeps only the `repr` of what lies deep inside."""
+    if depth < _SERIALIZED_DEPTH:
+        if type(value) is dict:
+            return {key: in_full(part, depth + 1) for key, part in value.items()}
+        return [in_full(item, depth + 1) for item in value] if type(value) is list else value
+    try:
+        return json.loads(json.dumps(ast.literal_eval(value)))
+    except (TypeError, ValueError, SyntaxError, RecursionError, MemoryError):
+        return value
+
+
 def reply_in(event: Event) -> JsonObject:
     """Returns the `content` and the `tool_calls` of a model's reply."""
     response = event.get("response")
     if event.get("call_type") == "tool_call" and type(response) is list and all(type(c) is dict for c in response):
         calls = [{**call, "args": parsed(call["args"])} for call in map(tool_call, response)]
         return {"content": "", "tool_calls": calls}
-    return {"content": response if type(response) is str else json.dumps(response), "tool_calls": []}
+    return {"content": response if type(response) is str else json.dumps(in_full(response, 1)), "tool_calls": []}
 
 
 def tool_call(item: JsonObject) -> JsonObject:
     """Reads a model's tool call, in the shape that OpenAI, Anthropic, Gemini or Bedrock gives it."""
+    if "function" not in item:  # the first two are objects, which CrewAI counts as one level more
+        item = in_full(item, 2 if "function_call" in item or item.get("type") == "tool_use" else 1)
     inner = item.get("function") or item.get("function_call") or item.get("toolUse") or item
     arguments: Any = next((inner[key] for key in ("arguments", "input", "args") if key in inner), {})
     return {"id": item.get("id") or inner.get("toolUseId"), "name": inner.get("name"), "args": arguments}

@@ -168,7 +168,8 @@ class _Replay:
             self._leave_open()
         if kind != "stop":
             self._tools = {}
-        self._open, self._ended, self._records_end, self._due = {}, False, True, mark.get("due", [])
+        self._open, self._records_end, self._due = {}, True, mark.get("due", [])
+        self._ended = kind != "stop" and mark.get("due") == []
         for edit in mark.get("edits", ()):
             self._edit(edit)
         if kind == "stop":
@@ -245,7 +246,7 @@ class _Replay:
     def _model(self, event: Event) -> None:
         if event["type"] != "llm_call_completed":
             return
-        speaker, said = printable(event.get("agent_role") or "model"), []
+        speaker, said = printable(event.get("agent_role") or "model").strip(), []
         # Later calls for a task repeat its prompt, and the answers and results that we have already.
         task_id = event.get("task_id") or event.get("agent_id")
         if not (task_id and (task_id in self._prompted or notes_of(event).get("prompted"))):

@@ -1,0 +1,187 @@
+"""Repairs and resumes of real CrewAI runs, counted by what reaches the shop's server."""
+
+import json
+from contextlib import contextmanager
+
+import pytest
+
+from tests.support.crewai import KEY, shop_in
+
+pytestmark = pytest.mark.sources
+
+
+class Desk:
+    def __init__(self, shop, dashboard):
+        self.shop, self.dashboard = shop, dashboard
+        self.api, self.approver = dashboard.api(), dashboard.api("approver")
+
+    def repair(self, thread, **asked):
+        repair = self.approver.approve("repairs", self.api.create("repairs", thread_id=thread, reason="Why", **asked))
+        assert repair["state"] == "applied", repair
+        return repair
+
+    def resume(self, thread, ending="finished"):
+        resume = self.approver.approve("resumes", self.api.create("resumes", thread_id=thread))
+        assert resume["state"] == ending, resume["message"] + resume["details"]
+        return resume
+
+    def state(self, thread):
+        return self.api.get("sources/default/state", id=thread)["value"]
+
+    def refunds(self, order):
+        return [refund["cents"] for refund in self.shop.sent("refund") if refund["order"] == order]
+
+
+@contextmanager
+def desk_of(shop, *options):
+    with shop.installation.serving("serve", *shop.options, "--allow-writes", *options) as dashboard:
+        yield Desk(shop, dashboard)
+
+
+@pytest.fixture(scope="module")
+def desk(tmp_path_factory):
+    with shop_in(tmp_path_factory.mktemp("shop")) as shop:
+        shop.crews = shop.record("flow:paid", "flow:large", "crew:whole")
+        shop.record("flow:unmailed", "flow:by-hand", "flow:native", "flow:misfit", down=["mail"])
+        shop.crews |= shop.record("crew:cut", "crew:twice", "crew:native", "flow:inside", down=["summary"])
+        with desk_of(shop) as desk:
+            yield desk
+
+
+def reasons(resume):
+    return " ".join(reason["text"] for reason in resume["preflight"]["reasons"])
+
+
+def test_a_repaired_flow_resumes_at_the_failed_method_with_its_real_secrets(desk):
+    before, requests = desk.shop.stored(), len(desk.shop.server.requests)
+    repair = desk.repair("unmailed", set={"receipt": "Corrected."})
+    assert [change["path"] for change in repair["changes"]] == ["receipt"]
+    (new,) = desk.shop.stored().keys() - before.keys()
+    assert new.parent.name == f"agentdebug-repair-{repair['id']}" and desk.shop.stored().items() > before.items()
+    assert len(desk.shop.server.requests) == requests
+    head = desk.api.get("sources/default/history", id="unmailed")["steps"][0]
+    assert (head["checkpoint_id"], head["next"]) == (repair["checkpoint_id"], ["notify"])
+    resume = desk.resume("unmailed")
+    assert resume["preflight"]["will_run"] == ["notify"] and "`notify` ran until it raised" in reasons(resume)
+    assert [json.loads(request.body) for request in desk.shop.server.requests[requests:]] == [
+        {"text": "Corrected.", "token": "t0ken-of-unmailed"}
+    ]
+    assert desk.state("unmailed")["mailed"] == "m-1"
+    ours = b"".join(file.read_bytes() for file in (desk.shop.folder / "home").rglob("*") if file.is_file())
+    assert b"Corrected." in ours and KEY.encode() not in ours and b"t0ken-of" not in ours
+
+
+def test_a_resume_does_not_repeat_a_recorded_call(desk):
+    desk.resume("inside")
+    assert desk.refunds("inside") == [4200] and desk.state("inside")["receipt"].startswith("Done: r-")
+    assert [m["$message"] for m in desk.state("inside")["agent_messages"]] == ["system", "human", "ai", "tool", "ai"]
+    desk.resume(crew := desk.shop.crews["cut"])
+    assert desk.refunds("cut") == [4200] and desk.state(crew)["task_outputs"][1]["pay"].startswith("Done: r-")
+    assert len(desk.api.get("sources/default/operations", q=crew)) == 2
+
+
+def test_a_resume_that_fails_again_can_be_resumed_again(desk):
+    crew, desk.shop.down = desk.shop.crews["twice"], {"summary"}
+    failed = desk.resume(crew, "failed")
+    desk.shop.down = set()
+    assert "No service for" in failed["message"] and KEY not in json.dumps(failed)
+    assert desk.resume(crew)["preflight"]["verdict"] == "safe"
+    assert desk.refunds("twice") == [4200]
+
+
+def test_after_a_rewind_only_a_call_with_other_arguments_is_sent(desk):
+    crew = desk.shop.crews["whole"]
+    steps = {step["step"]: step["checkpoint_id"] for step in desk.api.get("sources/default/history", id=crew)["steps"]}
+    desk.repair(crew, at=steps[2])
+    assert "`pay` has run on a branch that the thread has left" in reasons(desk.resume(crew))
+    assert desk.refunds("whole") == [4200]
+    desk.repair(crew, at=steps[2], set={"task_outputs[0].decide": "Refund 7 cents of order whole."})
+    desk.resume(crew)
+    assert desk.refunds("whole") == [4200, 7]
+    assert desk.api.get("sources/default/state", id=crew, at=steps[max(steps)])["value"]["task_outputs"][1][
+        "pay"
+    ].endswith("42 cents of fee")
+    files = (desk.shop.checkpoints / "main").glob("*_p-none.json")
+    desk.shop.record(f"restore-crew:{next(file for file in files if crew.encode() in file.read_bytes())}")
+    assert desk.refunds("whole") == [4200, 7, 4200]  # CrewAI's own restore does repeat it
+
+
+def test_a_rewound_flow_takes_the_other_way_and_an_undo_takes_it_back(desk):
+    steps = {s["step"]: s["checkpoint_id"] for s in desk.api.get("sources/default/history", id="large")["steps"]}
+    repair = desk.repair("large", at=steps[1], set={"cents": 300})
+    undo = desk.api.settled("repairs", desk.api.post(f"repairs/{repair['id']}/undo", 201))
+    assert desk.approver.approve("repairs", undo)["state"] == "applied"
+    assert (desk.state("large")["cents"], desk.state("large")["receipt"]) == (420_000, "refused")
+    desk.repair("large", at=steps[1], set={"cents": 300})
+    assert desk.resume("large")["preflight"]["will_run"] == ["check"]
+    assert desk.refunds("large") == [300]
+
+
+def test_a_method_that_is_stood_in_for_never_runs(desk):
+    mails = len(desk.shop.sent("mail"))
+    repair = desk.repair("by-hand", set={"mailed": "by phone"}, as_node="notify")
+    assert (repair["stands_in_for"], repair["next"]) == (["notify"], [])
+    assert "Nothing is due" in str(desk.api.post("resumes", 409, source="default", thread_id="by-hand"))
+    assert len(desk.shop.sent("mail")) == mails
+
+
+def test_crewai_itself_can_restore_a_repair(desk):
+    crew = desk.shop.crews["native"]
+    repair = desk.repair(crew, set={"task_outputs[0].decide": "Refund 9 cents of order native."})
+    (file,) = (desk.shop.checkpoints / f"agentdebug-repair-{repair['id']}").iterdir()
+    desk.shop.record(f"restore-crew:{file}")
+    assert desk.refunds("native")[-1] == 9
+    assert desk.state(crew)["task_outputs"][0] == {"decide": "Refund 9 cents of order native."}
+    assert desk.state(crew)["task_outputs"][1]["pay"].startswith("Done")
+
+
+def test_nothing_is_written_for_code_that_does_not_fit_or_a_thread_that_moved(desk):
+    proposed = desk.api.create("repairs", thread_id="misfit", reason="Why", set={"receipt": "x"})
+    before = desk.shop.stored()
+    for old, new, words in [
+        ("def check(", "def examine(", "which today's flow does not have"),
+        ('@listen("small")', '@listen("tiny")', "flow does not come to"),
+    ]:
+        with desk.shop.changed(old, new):
+            for kind, more in (("repairs", {"reason": "Why", "set": {"receipt": "y"}}), ("resumes", {})):
+                response = desk.api.request("POST", kind, json={"source": "default", "thread_id": "misfit", **more})
+                said = desk.api.settled(kind, response.json())["message"] if response.ok else response.text
+                assert words in said
+    assert desk.shop.stored() == before
+    desk.repair("misfit", set={"receipt": "z"})
+    before = desk.shop.stored()
+    assert not desk.approver.request(
+        "POST", f"repairs/{proposed['id']}/approve", json={"digest": proposed["digest"]}
+    ).ok
+    assert desk.shop.stored() == before
+
+
+def test_a_checkpoint_of_another_version_is_refused(desk):
+    for file in (desk.shop.checkpoints / "main").iterdir():
+        if b'"id": "paid"' in (data := file.read_bytes()):
+            file.write_bytes(data.replace(b'"crewai_version": "1.15.', b'"crewai_version": "2.0.'))
+    before = desk.shop.stored()
+    for kind, more in (("forks", {}), ("repairs", {"reason": "Why"})):
+        refused = desk.api.create(kind, thread_id="paid", set={"cents": 1}, **more)
+        assert refused["state"] == "refused" and "can run only threads of CrewAI 1.15" in refused["message"]
+    assert desk.shop.stored() == before
+
+
+@pytest.mark.parametrize(("settings", "refunds"), [({"SHOP_KEYED": "1"}, [4200]), ({"SHOP_TABLE": "1"}, [4200, 4200])])
+def test_only_the_sdk_stops_the_repeat_of_a_call_after_the_last_checkpoint(tmp_path, settings, refunds):
+    with shop_in(tmp_path, **settings) as shop:
+        crew = shop.record("crew:killed", down=["process"])["killed"]
+        is_keyed = "SHOP_KEYED" in settings
+        with desk_of(shop, *(["--ledger", shop.data / "ledger.sqlite"] if is_keyed else [])) as desk:
+            operations = desk.api.get("sources/default/operations", q=crew)
+            assert [(op["business_key"], op["node"]) for op in operations] == [("killed", "pay")] * is_keyed
+            desk.repair(crew, set={"task_outputs[0].decide": "Please refund 4200 cents of order killed."})
+            assert "may have begun after the last checkpoint" in reasons(desk.resume(crew))
+            assert desk.refunds("killed") == refunds
+            if is_keyed:
+                steps = desk.api.get("sources/default/history", id=crew)["steps"]
+                at = next(step["checkpoint_id"] for step in steps if step["step"] == 2)
+                desk.repair(crew, at=at, set={"task_outputs[0].decide": "Refund 1 cents of order killed."})
+                assert "already sent for 'killed', with other arguments" in desk.resume(crew, "held")["message"]
+                assert desk.refunds("killed") == refunds
+                assert not desk.api.get("sources/default/operations", state="unsettled")
