@@ -104,6 +104,9 @@ def test_after_a_rewind_only_a_call_with_other_arguments_is_sent(desk):
     files = (desk.shop.checkpoints / "main").glob("*_p-none.json")
     desk.shop.record(f"restore-crew:{next(file for file in files if crew.encode() in file.read_bytes())}")
     assert desk.refunds("whole") == [4200, 7, 4200]  # CrewAI's own restore does repeat it
+    head = desk.api.get("sources/default/history", id=crew)["steps"][2]
+    fork = desk.api.create("forks", thread_id=crew, at=head["checkpoint_id"])
+    assert (fork["state"], fork["same_as_source"]) == ("finished", True)
 
 
 def test_a_rewound_flow_takes_the_other_way_and_an_undo_takes_it_back(desk):

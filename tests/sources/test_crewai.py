@@ -147,7 +147,7 @@ def test_persist_rows_are_steps_and_a_second_kickoff_is_pointed_out(site, sample
     ran = [name for step in steps(site, "order-17") for name in step["next"]]
     assert ran == ["plan", "refund", "plan", "refund", "notify", "notify", NO_END]
     assert sorted(findings(site, "order-17")) == [("no-ending", "note"), ("repeated-effect", "note")]
-    assert b"own fork is no sandbox" in site.get("/sources/default/thread", id="order-17").content
+    assert b"a run from there would repeat them all" in site.get("/sources/default/thread", id="order-17").content
     assert database.read_bytes() == before
 
 

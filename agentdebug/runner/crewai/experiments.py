@@ -160,9 +160,10 @@ class Experiment(Run):
         """Records again the calls and the tasks that happened inside something that is copied."""
         for entry in self.recording.take_inside(outer):
             assert entry.end
-            start = {**entry.start, "event_id": new_id()}
+            start = {**entry.start, "event_id": new_id(), "fingerprint_metadata": None}
             self.record(start, None)
-            self.record({**entry.end, "event_id": new_id(), "started_event_id": start["event_id"]}, entry)
+            ids = {"event_id": new_id(), "started_event_id": start["event_id"], "fingerprint_metadata": None}
+            self.record({**entry.end, **ids}, entry)
 
     @contextmanager
     def _unit(self, name: str, recorded: "Entry | None", alike: bool) -> Iterator[Unit]:

@@ -6,6 +6,7 @@ import random
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from crewai import Crew, Flow
@@ -46,6 +47,11 @@ def load(job: received.WithGraph, thread: Thread) -> Loaded:
     """Returns the flow or the crew that the job names, or else the only one in the project that fits the thread."""
     is_flow = thread.progress.flow is not None
     kind = "flow" if is_flow else "crew"
+    if "containment" in job and any(Path(job["folder"]).is_relative_to(path) for path in job["containment"]["hidden"]):
+        raise CannotLoad(
+            "The project lies inside the source's folder, which the sandbox hides because checkpoints hold keys."
+            " Give the checkpoints' own folder as the source, such as ./.checkpoints."
+        )
     if reference := job["graphs"]["chosen"]:
         loaded = evaluate(job, reference)
         if loaded.is_flow != is_flow:

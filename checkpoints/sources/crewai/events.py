@@ -22,6 +22,7 @@ from agentdebug.runner.protocol.crewai_rows import (
     parsed,
     reply_in,
     task_name,
+    with_notes,
 )
 from checkpoints.history.remarks import Remark
 from checkpoints.sources.base.event_logs import Chronicle, SideEffect, printable, utc_time
@@ -48,15 +49,17 @@ def tell(chronicle: Chronicle, records: Sequence[Record]) -> None:
     Each repeats all earlier events of its run, so those that share a beginning are branches.
     """
     trails = sorted(records, key=lambda record: [utc_time(event["timestamp"]) for event in record.events])
-    seen: set[str] = set()
+    seen: dict[str, Event] = {}
     log = chronicle.log = CrewaiLog()
     for record, following in zip(trails, [*trails[1:], None], strict=True):
         ids = [event["event_id"] for event in record.events]
         if following and set(ids) <= {event["event_id"] for event in following.events}:
             continue  # two files written at once have the same parent, and are no branches
         parting = next((id_ for id_ in ids if id_ not in seen), None) if ids[0] in seen else None
-        _Replay(chronicle, record, log).play(parting)
-        seen.update(ids)
+        # So that a branch tells the same moments when a fork or a repair takes it alone.
+        own = (with_notes(event, parts=True) if event["event_id"] == parting else event for event in record.events)
+        record.events[:] = [seen.setdefault(event["event_id"], event) for event in own]
+        _Replay(chronicle, record, log).play()
     head = chronicle.head.id  # how a branch that was left ends is of no concern
     chronicle.remarks = {key: r for key, r in chronicle.remarks.items() if r.operation_id or r.at == head}
 
@@ -91,16 +94,16 @@ class _Replay:
         self._way: list[tuple[Moment, int, int]] = []  # each moment, the place of its event, and its messages
         self._at = self._begin(self._root)
 
-    def play(self, parting: str | None) -> None:
-        """Adds every event. `parting` is the id of the first event that no earlier branch has."""
+    def play(self) -> None:
+        """Adds every event. The first that no earlier branch has is noted as the one where it `parts`."""
         for place, event in enumerate(self._record.events):
-            kind = event["type"]
+            kind, parts = event["type"], bool(notes_of(event).get("parts"))
             if not (mark := mark_of(event)):
                 self._due = []
             if mark:
-                self._mark(event, mark, left_by_another=event["event_id"] == parting)
-            elif event["event_id"] == parting or (begins_branch(event) and event is not self._root):
-                self._branch(event, left_by_another=event["event_id"] == parting)
+                self._mark(event, mark, left_by_another=parts)
+            elif parts or (begins_branch(event) and event is not self._root):
+                self._branch(event, left_by_another=parts)
             self._note_way(place)
             if kind.startswith("tool_usage_"):
                 self._tool(event)
