@@ -7,7 +7,7 @@ import tempfile
 from contextlib import ExitStack
 from pathlib import Path
 
-from tests.benchmarks import causes, examining, lists, load, operations, pages, reads, sandbox, takeover
+from tests.benchmarks import causes, crewai, examining, lists, load, operations, pages, reads, sandbox, takeover
 from tests.support import servers
 from tests.support.dashboard import Installation
 from tests.support.installs import VERSION_1
@@ -60,6 +60,7 @@ def measure(backend, parts, folder, options):
     if "sandbox" in parts and backend == "sqlite":
         yield from sandbox.measure()
         yield from sandbox.temporal()
+        yield from crewai.measure()
     if "causes" in parts:
         with ExitStack() as stack:
             yield from causes.speed(stack.enter_context(servers.postgres()).create() if backend == "postgres" else None)
