@@ -2,6 +2,9 @@
 
 from collections.abc import Callable
 
+from django.conf import settings
+from django.utils.module_loading import import_string
+
 from agentdebug import config
 from agentdebug.access import audit
 from agentdebug.config import SourceConfig
@@ -46,6 +49,7 @@ def run(
     audit.record(audit.WORKER, f"operation.{ability}_asked", **place, revision=revision_of(project))
     job: ReconcileJob = {
         **blank_job(operation.thread_id or "", project.graphs_for(source.graph)),
+        "layout": import_string(settings.SOURCE_LAYOUT)(source),
         "mode": "reconcile",
         "ability": ability,
         "tool": operation.tool,

@@ -6,6 +6,7 @@ from django.db.models.expressions import RawSQL
 
 from agentdebug.config import SourceConfig
 from agentdebug.core.errors import NotFound
+from checkpoints.history.storage.rows import Layout
 from checkpoints.sources.stores import Store
 from checkpoints.threads import inbox, secrets
 from checkpoints.threads.index import thread_list, words
@@ -36,3 +37,11 @@ def recorded_operations(source: SourceConfig) -> Supplier | None:
     """Lets the ledger's pages show the operations that a source records itself."""
     adapter = Store(source).adapter
     return adapter.operations if adapter.records_operations else None
+
+
+def layout_of(source: SourceConfig) -> Layout:
+    """Tells the ledger which framework's runtime loads the agent. Any of LangGraph's layouts will do for LangGraph."""
+    if not (store := Store(source)).adapter.records_operations:
+        return "whole"
+    with store.read() as reader:
+        return reader.rows.layout
