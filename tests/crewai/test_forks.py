@@ -209,3 +209,11 @@ def test_the_sandbox_cannot_read_the_key_even_when_it_is_warm(shop, api):
     with shop.changed('self.state.receipt = "refused"', spy):
         fork = api.create("forks", thread_id="large", at="0")
     assert state(api, fork)["receipt"].endswith("desunu[]")
+
+
+def test_a_bisection_finds_the_value_that_changes_the_outcome(api):
+    bisection = api.create("bisections", thread_id="paid", like="large", check="./rules.py:is_refused")
+    assert bisection["state"] == "finished", bisection["message"]
+    assert [trial for trial in bisection["trials"] if trial["verdict"] == "good" and "cents" in trial["tried"]], (
+        bisection
+    )

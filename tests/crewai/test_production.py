@@ -1,11 +1,13 @@
 """Repairs and resumes of real CrewAI runs, counted by what reaches the shop's server."""
 
 import json
+import threading
 from contextlib import contextmanager
 
 import pytest
 
 from tests.support.crewai import KEY, shop_in
+from tests.support.servers import wait_for
 
 pytestmark = pytest.mark.sources
 
@@ -33,18 +35,23 @@ class Desk:
 
 
 @contextmanager
-def desk_of(shop, *options):
-    with shop.installation.serving("serve", *shop.options, "--allow-writes", *options) as dashboard:
+def desk_of(shop, **more):
+    source = {"url": shop.checkpoints, "project": shop.project, "python": shop.python, "allow_writes": True, **more}
+    lines = [f"{name} = {json.dumps(value, default=str)}" for name, value in source.items()]
+    (shop.folder / "agentdebug.toml").write_text("\n".join(["[sources.default]", *lines]))
+    with shop.installation.serving("serve") as dashboard:
         yield Desk(shop, dashboard)
 
 
 @pytest.fixture(scope="module")
 def desk(tmp_path_factory):
     with shop_in(tmp_path_factory.mktemp("shop")) as shop:
-        shop.crews = shop.record("flow:paid", "flow:large", "crew:whole")
-        shop.record("flow:unmailed", "flow:by-hand", "flow:native", "flow:misfit", down=["mail"])
-        shop.crews |= shop.record("crew:cut", "crew:twice", "crew:native", "flow:inside", down=["summary"])
-        with desk_of(shop) as desk:
+        shop.crews = shop.record("flow:paid", "flow:large", "crew:whole", "crew:unsure", "script")
+        shop.record("flow:unmailed", "flow:by-hand", "flow:misfit", "flow:migrated", down=["mail"])
+        shop.crews |= shop.record(
+            "crew:cut", "crew:twice", "crew:native", "crew:raced", "flow:inside", down=["summary"]
+        )
+        with desk_of(shop, invariants=["./rules.py:is_small"]) as desk:
             yield desk
 
 
@@ -175,7 +182,7 @@ def test_only_the_sdk_stops_the_repeat_of_a_call_after_the_last_checkpoint(tmp_p
     with shop_in(tmp_path, **settings) as shop:
         crew = shop.record("crew:killed", down=["process"])["killed"]
         is_keyed = "SHOP_KEYED" in settings
-        with desk_of(shop, *(["--ledger", shop.data / "ledger.sqlite"] if is_keyed else [])) as desk:
+        with desk_of(shop, **({"ledger": shop.data / "ledger.sqlite"} if is_keyed else {})) as desk:
             operations = desk.api.get("sources/default/operations", q=crew)
             assert [(op["business_key"], op["node"]) for op in operations] == [("killed", "pay")] * is_keyed
             desk.repair(crew, set={"task_outputs[0].decide": "Please refund 4200 cents of order killed."})
@@ -188,3 +195,70 @@ def test_only_the_sdk_stops_the_repeat_of_a_call_after_the_last_checkpoint(tmp_p
                 assert "already sent for 'killed', with other arguments" in desk.resume(crew, "held")["message"]
                 assert desk.refunds("killed") == refunds
                 assert not desk.api.get("sources/default/operations", state="unsettled")
+
+
+def at(desk, thread, number):
+    steps = desk.api.get("sources/default/history", id=thread)["steps"]
+    return next(step["checkpoint_id"] for step in steps if step["step"] == number)
+
+
+def test_a_script_that_kicks_off_as_it_loads_runs_only_as_the_resume(desk):
+    crew, refunds = desk.shop.crews["script"], desk.refunds("script")
+    assert sorted(refunds) == [1, 2]
+    fork = desk.api.create("forks", thread_id=crew, at="0")
+    assert (fork["graph"], fork["same_as_source"]) == ("./script.py:crew", True)
+    desk.repair(crew, at=at(desk, crew, 0))
+    assert len(desk.resume(crew)["preflight"]["will_run"]) == 2
+    assert desk.refunds("script") == refunds and len(desk.state(crew)["task_outputs"]) == 3
+
+
+def test_invariants_and_migrations_see_the_flows_state(desk):
+    desk.repair("migrated", migration="./rules.py:in_capitals")
+    repair = desk.repair("migrated", set={"cents": 9000})
+    assert repair["rehearsal"]["invariants"] == [{"name": "is_small", "before": None, "after": "it is large"}]
+    assert desk.state("migrated")["receipt"].startswith("DONE: R-")
+
+
+def test_a_cancelled_resume_sends_no_further_call_and_can_be_resumed(desk):
+    crew, arrived, go_on = desk.shop.crews["raced"], threading.Event(), threading.Event()
+    desk.repair(crew, at=at(desk, crew, 2), set={"task_outputs[0].decide": "Refund 3 cents of order raced."})
+    desk.shop.meanwhile = lambda request: (arrived.set(), go_on.wait(30))
+    resume = desk.api.create("resumes", thread_id=crew)
+    desk.approver.post(f"resumes/{resume['id']}/approve", digest=resume["digest"])
+    assert arrived.wait(90)
+    desk.api.post(f"resumes/{resume['id']}/cancel")
+    go_on.wait(3)  # the worker passes that on at its next look
+    go_on.set()
+    wait_for(lambda: desk.api.get(f"resumes/{resume['id']}")["state"] == "cancelled", 30, "the cancellation")
+    assert desk.refunds("raced") == [4200]
+    desk.resume(crew)
+    assert desk.refunds("raced") == [4200, 3]
+
+
+def blocking_operation(desk, crew):
+    assert "outcome is unknown" in str(desk.api.post("resumes", 409, source="default", thread_id=crew))
+    (operation,) = desk.api.get("sources/default/operations", state="unsettled")
+    return f"sources/default/operations/{operation['id']}"
+
+
+def test_a_call_that_raised_blocks_the_next_resume_until_a_person_settles_it(desk):
+    crew, desk.shop.down = desk.shop.crews["unsure"], {"refund", "summary"}
+    desk.repair(crew, at=at(desk, crew, 2), set={"task_outputs[0].decide": "Refund 8 cents of order unsure."})
+    desk.resume(crew, "failed")
+    desk.shop.down, path = set(), blocking_operation(desk, crew)
+    desk.api.post(f"{path}/settle", 202, outcome="confirmed", evidence="The bank has it.", result="r-8")
+    wait_for(lambda: desk.api.get(path)["state"] == "confirmed", 90, "the settlement")
+    desk.resume(crew)
+    assert desk.refunds("unsure") == [4200, 8]
+    assert desk.state(crew)["task_outputs"][1] == {"pay": "Done: r-8, 0 cents of fee"}
+
+
+def test_a_guarded_call_that_was_cut_off_is_looked_up_and_not_sent_again(tmp_path):
+    with shop_in(tmp_path, SHOP_KEYED="1") as shop:
+        crew = shop.record("crew:lost", down=["bank"])["lost"]
+        with desk_of(shop, ledger=shop.data / "ledger.sqlite", graph="./shop.py:crew") as desk:
+            desk.api.post(f"{(path := blocking_operation(desk, crew))}/lookup", 202)
+            wait_for(lambda: desk.api.get(path)["state"] == "confirmed", 90, "the lookup")
+            desk.resume(crew)
+            assert desk.refunds("lost") == [4200]
+            assert desk.state(crew)["task_outputs"][1] == {"pay": "Done: r-1, 42 cents of fee"}

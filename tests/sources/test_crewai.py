@@ -100,7 +100,7 @@ def test_a_crew_shows_its_tool_calls_on_each_branch(site, samples):
     assert statuses(site) == {CREW: "done"}
     fake, real = site.api("operations")
     assert (real["arguments"], real["result"], fake["result"]) == ({"amount": 40}, "receipt r-17", "fake receipt")
-    assert "It cannot be settled here" in text_of(site.get(f"/sources/default/ledger/{real['id']}"))
+    assert "comes from the source's own history" in text_of(site.get(f"/sources/default/ledger/{real['id']}"))
     shown = "refund(amount=40) confirmed Who else? · With these arguments Tool refund Who else? Inspect fake receipt"
     assert shown in site.thread(CREW, tab="conversation")
     assert site.api("state", id=CREW, path="task_outputs[0]")["value"] == {"decide": "Refund 40."}

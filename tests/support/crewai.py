@@ -43,7 +43,10 @@ def completion(message):
 
 
 class Shop:
-    """`down` holds what fails for now: `mail`, `summary` for the reply to a tool's result, or the `process` by then."""
+    """`down` holds what fails for now: `mail`, `summary` for the reply to a tool's result, or the `process` by then.
+
+    With `bank`, the process dies as soon as its refund has arrived.
+    """
 
     def __init__(self, folder, server, **settings):
         self.folder, self.server, self.down = folder, server, set()
@@ -52,7 +55,7 @@ class Shop:
         self.checkpoints = self.data / ("checkpoints.db" if "SHOP_TABLE" in settings else "checkpoints")
         self.installation = Installation(folder, **QUIET, **SILENT, XDG_DATA_HOME=str(folder / "xdg"))
         self.installation.env["HOME"] = str(folder)
-        server.answer = self._answer
+        server.answer, self.meanwhile = self._answer, lambda request: None
         self.data.mkdir()
         shutil.copytree(FIXTURES / "crewai/project", self.project)
         shutil.copytree(Path(__file__).parents[2] / "agentdebug/sdk", self.project / "agentdebug/sdk")
@@ -65,6 +68,7 @@ class Shop:
 
     def _answer(self, request):
         body, json_type = json.loads(request.body), {"Content-Type": "application/json"}
+        self.meanwhile(request)
         if request.path == "/v1/chat/completions":
             is_summary = any(message["role"] == "tool" for message in body["messages"])
             if is_summary and "process" in self.down:
@@ -72,6 +76,8 @@ class Shop:
             if request.headers["Authorization"] != f"Bearer {KEY}" or (is_summary and "summary" in self.down):
                 return 400, {"error": {"message": f"No service for {KEY}"}}, json_type
             return 200, completion(scripted(body)), json_type
+        if request.path == "/refund" and "bank" in self.down:
+            self._process.kill()
         if request.path.strip("/") in self.down:
             return 503, {}
         cents = _CENTS.get(body.get("order"), 4200)
@@ -89,7 +95,7 @@ class Shop:
         self._process = subprocess.Popen(command, cwd=self.project, env=env, text=True, **pipes)
         output, errors = self._process.communicate(typed)
         self.down = set()
-        assert self._process.returncode == (-9 if "process" in down else 0), errors
+        assert self._process.returncode == (-9 if {"process", "bank"} & {*down} else 0), errors
         return dict(re.findall(r"^CREW (\S+) (\S+)", output, re.MULTILINE))
 
     @property

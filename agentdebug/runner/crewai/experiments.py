@@ -89,7 +89,7 @@ class Experiment(Run):
     def gate(self, name: str) -> None:
         """Stops the fork before this work, if it has come as far as it should."""
         until, last, has_moved = self.job["until"], self.job["last_step"], self.step > self._first_step
-        is_there = until == name if not self.job["rows"] else until == name and has_moved
+        is_there = bool(until) and until == name and (has_moved or not self.job["rows"])
         if self.stopped:
             raise Stop
         if is_there or (until == ONE_STEP and has_moved) or (last is not None and self.step >= last):
@@ -103,9 +103,9 @@ class Experiment(Run):
 
     def record(self, event: Event, origin: "Entry | None") -> None:
         unit, is_step = current.get(), makes_moment(event, self.progress.flow)
-        if unit and not origin and is_step and event["type"].startswith(("method_", "task_")):
+        if not origin and is_step and event["type"].startswith(("method_", "task_")):
             origin = self._origin_of(event, unit)
-            event = {**event, "state": unit.state} if unit.state and "state" in event else event
+            event = {**event, "state": unit.state} if unit and unit.state and "state" in event else event
         if origin and origin.end and origin.kind != "method":  # a method has waited already, off the event loop
             self.recording.wait_for_turn(origin, self.journal.changed)
         with self.journal.changed:
@@ -119,9 +119,9 @@ class Experiment(Run):
                 origin.done = True
             self.journal.changed.notify_all()
 
-    def _origin_of(self, end: Event, unit: Unit) -> "Entry | None":
+    def _origin_of(self, end: Event, unit: "Unit | None") -> "Entry | None":
         if end["type"].startswith("method_") or end["task_id"] in self._names:
-            return unit.recorded if unit.recorded and unit.recorded.succeeded else None
+            return unit.recorded if unit and unit.recorded and unit.recorded.succeeded else None
         return self.recording.take("task", signature_of("task", end), failures=False)
 
     def key_for(self, signature: str) -> str:

@@ -37,9 +37,10 @@ def judge(job: received.Judge) -> JudgeResult:
 def check(job: received.Check) -> CheckResult:
     thread = Thread.of(job["rows"])
     loaded = load(job, thread)
-    if loaded.before_kickoff:
+    # Opening a SQLite file counts as a change, and many a module does that as it loads.
+    if acts := [action for action in loaded.before_kickoff if not action.startswith(("change", "read"))]:
         raise Refusal(
-            f"Before it kicks off, {loaded.reference} tries to {loaded.before_kickoff[0]}. A resume would do that for"
+            f"Before it kicks off, {loaded.reference} tries to {acts[0]}. A resume would do that for"
             " real. Build the crew or the flow apart from running it, and name that with --graph."
         )
     (fit, due), values = _fit(loaded, thread), thread.progress.values

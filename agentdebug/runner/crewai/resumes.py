@@ -42,6 +42,7 @@ def resume(job: received.Resume, wire: Wire) -> ResumeResult:
     ledger.before_the_first_step()
     signal.signal(signal.SIGUSR1, lambda *_: run.cancelled.set())
     wire.send({"type": "starting"})
+    _silence()
     branch = f"agentdebug-resume-{job['metadata']['agentdebug_resume']}"
     run.journal.add(marked({"kind": "resume", "metadata": job["metadata"]}, branch=branch))
     try:
@@ -71,6 +72,13 @@ def reconcile(job: received.Reconcile, wire: Wire) -> ReconcileResult:
     if job["tool"] not in ledgers.guards():
         raise Refusal(f"{chosen or found[0]} has no operation named {job['tool']!r}.")
     return ledgers.reconciled(ledgers.guards()[job["tool"]], job, wire)
+
+
+def _silence() -> None:
+    """Drops what the run prints. CrewAI prints a provider's errors, and those may quote the key."""
+    with open(os.devnull, "w") as nowhere:
+        for descriptor in (1, 2):
+            os.dup2(nowhere.fileno(), descriptor)
 
 
 def _load_settings(job: received.WithGraph) -> None:

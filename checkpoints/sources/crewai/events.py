@@ -231,6 +231,7 @@ class _Replay:
     def _task(self, event: Event) -> None:
         name = task_name(event.get("task_name"))
         if event["type"] == "task_started":
+            self._ended = False  # it was the end of an inner crew, such as the one that plans
             self._tasks_begun.add(event.get("task_id") or "")
             self._prompted.discard(event.get("task_id") or "")
             self._start(event, name)
