@@ -85,6 +85,8 @@ def test_a_resume_does_not_repeat_a_recorded_call(desk):
     desk.resume(crew := desk.shop.crews["cut"])
     assert desk.refunds("cut") == [4200] and desk.state(crew)["task_outputs"][1]["pay"].startswith("Done: r-")
     assert len(desk.api.get("sources/default/operations", q=crew)) == 2
+    for thread in ("inside", crew):
+        assert desk.api.create("replays", threads=[thread])["verdicts"]["same"] == 1
 
 
 def test_a_resume_that_fails_again_can_be_resumed_again(desk):
@@ -92,7 +94,7 @@ def test_a_resume_that_fails_again_can_be_resumed_again(desk):
     failed = desk.resume(crew, "failed")
     desk.shop.down = set()
     assert "No service for" in failed["message"] and KEY not in json.dumps(failed)
-    assert desk.resume(crew)["preflight"]["verdict"] == "safe"
+    assert desk.resume(crew)["preflight"]["verdict"] == "cannot_tell"
     assert desk.refunds("twice") == [4200]
 
 
@@ -262,3 +264,14 @@ def test_a_guarded_call_that_was_cut_off_is_looked_up_and_not_sent_again(tmp_pat
             desk.resume(crew)
             assert desk.refunds("lost") == [4200]
             assert desk.state(crew)["task_outputs"][1] == {"pay": "Done: r-1, 42 cents of fee"}
+
+
+def test_a_tool_that_is_called_in_words_is_answered_from_the_record_too(tmp_path):
+    with shop_in(tmp_path, SHOP_TEXT="1") as shop:
+        crew = shop.record("crew:words", down=["summary"])["words"]
+        with desk_of(shop) as desk:
+            desk.resume(crew)
+            assert desk.refunds("words") == [4200] and desk.state(crew)["task_outputs"][1] == {"pay": "Done: r-1"}
+            assert desk.api.create("replays")["verdicts"]["same"] == 1
+            fork = desk.api.create("forks", thread_id=crew, at="3", fakes={"refund": "r-9"})
+            assert "Observation: r-9" in json.dumps(fork["asks"]) and desk.refunds("words") == [4200]

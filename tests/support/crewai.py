@@ -29,6 +29,13 @@ def scripted(request):
     asked = " ".join(message["content"] for message in request["messages"] if message["role"] == "user")
     if results := [message["content"] for message in request["messages"] if message["role"] == "tool"]:
         return {"content": f"Done: {', '.join(results)}"}
+    if "Action Input" in request["messages"][0]["content"]:
+        if result := re.search(
+            r"Observation: (r-\d+)", request["messages"][-1]["content"] + request["messages"][-2]["content"]
+        ):
+            return {"content": f"Final Answer: Done: {result[1]}"}
+        cents, order = re.search(r"(\d+) cents of order ([\w-]+)", asked).groups()
+        return {"content": f'Action: refund\nAction Input: {{"order": "{order}", "cents": {cents}}}'}
     if request.get("tools"):
         cents, order = re.search(r"(\d+) cents of order ([\w-]+)", asked).groups()
         return {"tool_calls": [_call(tool["function"]["name"], order, int(cents)) for tool in request["tools"]]}
@@ -70,7 +77,7 @@ class Shop:
         body, json_type = json.loads(request.body), {"Content-Type": "application/json"}
         self.meanwhile(request)
         if request.path == "/v1/chat/completions":
-            is_summary = any(message["role"] == "tool" for message in body["messages"])
+            is_summary = any(message["role"] == "assistant" for message in body["messages"])
             if is_summary and "process" in self.down:
                 self._process.kill()
             if request.headers["Authorization"] != f"Bearer {KEY}" or (is_summary and "summary" in self.down):

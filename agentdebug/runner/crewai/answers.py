@@ -71,9 +71,9 @@ class Answerer(Experiment):
             signature_of("model", start),
             request_in(start),
         )
-        is_own = origins.project_name(getattr(inspect.getmodule(type(llm)), "__file__", None) or "<>")
+        is_own = origins.project_name(getattr(inspect.getmodule(type(llm).call), "__file__", None) or "<>")
         entry = self.recording.take("model", signature, failures=False) if self.job["live"] != "always" else None
-        if is_own and not entry:  # such a class records nothing, and may only pass the call on
+        if is_own and not entry:  # its `call` may record nothing, or only pass the call on
             return None
         self.gate(speaker)
         key, unit = self.key_for(signature), current.get()

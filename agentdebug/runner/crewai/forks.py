@@ -31,6 +31,7 @@ def fork(job: received.Fork, wire: Wire) -> ForkResult:
     step = start.run["step"] + sum(makes_moment(event, thread.progress.flow) for event in own)
     try:
         kind: Mark = {"kind": "update" if is_new and job["as_node"] else "fork"}
+        kind["metadata"] = job.get("metadata", {})
         mark = staging.edit(loaded, thread, kind, job["edits"] if is_new else (), job["as_node"] if is_new else "")
     except Misfit as misfit:
         if not job["replay"]:

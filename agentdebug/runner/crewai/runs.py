@@ -44,7 +44,6 @@ class ToolCall:
 
     start: Event
     past: "Entry | None"  # it was made before, and is not recorded again
-    answered: bool = False
     fields: JsonObject = dataclasses.field(default_factory=dict)  # for its end event
     origin: "Entry | None" = None
 
@@ -272,16 +271,9 @@ class Run:
     def tool(self, tool: Any, given: dict[str, Any], real: Callable[[], Any]) -> "Answer | None":
         name = sanitize_tool_name(tool.name)
         call = next(iter(_calls.get()[-1:]), None)
-        if call is None or call.answered or sanitize_tool_name(call.start["tool_name"]) != name:
+        if call is None or sanitize_tool_name(call.start["tool_name"]) != name:
             return self.direct_tool(name, objects.plain(parsed(given)))
-        call.answered = True
-        if call.past:
-            return Answer(self.result_of(call.past))
-        try:
-            return self.new_tool(call, tool, real)
-        except Exception:
-            call.answered = False  # in a text protocol, CrewAI calls a tool that has raised once more
-            raise
+        return Answer(self.result_of(call.past)) if call.past else self.new_tool(call, tool, real)
 
     def result_of(self, entry: Entry) -> Any:
         """Returns what a recorded tool gave, or raises what it raised."""

@@ -75,7 +75,10 @@ class Standing:
             text = f"`{name}` was cut off, and runs again from its start. {self._rest}"
             return Reason("cannot_tell", title, f"{text} So do any calls that it made after the last checkpoint.")
         text = f"`{name}` ran until it raised, and runs again from its start. {self._rest}"
-        return Reason("cannot_tell" if self._progress.flow else "safe", title, text)
+        # If its prompt has changed, the model may ask for the same effect in other words.
+        since = self._progress.events[self._progress.since :]
+        has_acted = self._progress.flow or any(event["type"] == "tool_usage_started" for event in since)
+        return Reason("cannot_tell" if has_acted else "safe", title, text)
 
     @property
     def _rest(self) -> str:

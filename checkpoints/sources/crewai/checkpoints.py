@@ -28,7 +28,11 @@ from checkpoints.sources.crewai import events
 from checkpoints.sources.crewai.records import Record, read_record, with_errors
 
 CAPABILITIES = Capabilities(
-    fork=None, repair=None, exact="Nothing that happened after the last checkpoint is on record."
+    fork=None,
+    repair=None,
+    fence="CrewAI only logs a checkpoint that is refused, so a fence would not stop it.",
+    delete="CrewAI's checkpoints are not deleted here. Prune them with its `max_checkpoints`.",
+    exact="Nothing that happened after the last checkpoint is on record.",
 )
 
 

@@ -89,7 +89,7 @@ class _Replay:
         self._ended = False
         self._records_end = record.records_end
         self._due: list[str] = []  # as the last mark names them
-        self._stamps: dict[str, Any] = {}  # of the resume that is running
+        self._stamps: dict[str, Any] = {}  # of the fork or the resume that is running
         self._said: list[str] = []
         self._way: list[tuple[Moment, int, int]] = []  # each moment, the place of its event, and its messages
         self._at = self._begin(self._root)
@@ -167,6 +167,7 @@ class _Replay:
         kind, time = mark["kind"], utc_time(event["timestamp"])
         for id_ in mark.get("unsent", ()):
             self._tools.pop(id_, None)
+        self._due = [] if kind == "resume" else self._due  # those are what it goes on with
         if kind in ("update", "resume") and not left_by_another:
             self._leave_open()
         if kind != "stop":
@@ -177,12 +178,12 @@ class _Replay:
             self._edit(edit)
         if kind == "stop":
             return
-        values, self._stamps = GrowingState(self._state, self._lists), {}
+        values = GrowingState(self._state, self._lists)
+        self._stamps = {} if "moment" in mark else mark.get("metadata", {})
         about = self._about(event) | mark.get("metadata", {})
         if kind == "fork":
             self._at.values = values
         elif kind == "resume":
-            self._stamps = mark.get("metadata", {})
             about |= {"agentdebug_title": "resumed", "agentdebug_summary": "By agentdebug"}
             self._at = self._chronicle.moment(_key(event), self._at, time, values, about, "fork")
         elif "moment" in mark:

@@ -3,6 +3,7 @@
 import errno
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import NamedTuple
@@ -67,7 +68,7 @@ class TableThreads(CheckpointThreads):
 
 class CrewaiTable(EventLogAdapter):
     title = "CrewAI checkpoints"
-    capabilities = CAPABILITIES
+    capabilities = replace(CAPABILITIES, lock=None)
 
     @classmethod
     def recognises(cls, path: Path, tables: dict[str, set[str]]) -> bool:
