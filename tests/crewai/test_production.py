@@ -275,3 +275,12 @@ def test_a_tool_that_is_called_in_words_is_answered_from_the_record_too(tmp_path
             assert desk.api.create("replays")["verdicts"]["same"] == 1
             fork = desk.api.create("forks", thread_id=crew, at="3", fakes={"refund": "r-9"})
             assert "Observation: r-9" in json.dumps(fork["asks"]) and desk.refunds("words") == [4200]
+
+
+def test_a_second_kickoff_of_one_id_is_a_run_of_its_own(desk):
+    desk.shop.record("flow:returning")
+    desk.shop.record("flow:returning", down=["mail"])
+    assert desk.api.create("replays", threads=["returning"])["verdicts"]["same"] == 1
+    desk.repair("returning", set={"receipt": "Second."})
+    desk.resume("returning")
+    assert desk.refunds("returning") == [4200, 4200] and desk.shop.sent("mail")[-1]["text"] == "Second."
