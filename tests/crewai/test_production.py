@@ -284,3 +284,16 @@ def test_a_second_kickoff_of_one_id_is_a_run_of_its_own(desk):
     desk.repair("returning", set={"receipt": "Second."})
     desk.resume("returning")
     assert desk.refunds("returning") == [4200, 4200] and desk.shop.sent("mail")[-1]["text"] == "Second."
+
+
+def test_a_router_and_a_task_can_be_stood_in_for(desk):
+    crew = desk.shop.record("flow:routed", "crew:skipped")["skipped"]
+    refused = desk.api.create("repairs", thread_id="routed", reason="Why", at=at(desk, "routed", 1), as_node="check")
+    assert refused["state"] == "refused" and "must name its one outcome" in refused["message"]
+    assert desk.repair("routed", at=at(desk, "routed", 1), as_node="check", goto=["large"])["next"] == ["refuse"]
+    desk.resume("routed")
+    assert desk.state("routed")["receipt"] == "refused"
+    outputs = [{"decide": "Refund 6 cents of order skipped."}]
+    assert desk.repair(crew, at=at(desk, crew, 0), set={"task_outputs": outputs})["next"] == ["pay"]
+    desk.resume(crew)
+    assert desk.refunds("skipped") == [4200, 6] and desk.state(crew)["task_outputs"][:1] == outputs

@@ -100,7 +100,10 @@ class Shop:
         command, env = [self.python, "record.py", *runs], {**self.installation.env, **self.settings}
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
         self._process = subprocess.Popen(command, cwd=self.project, env=env, text=True, **pipes)
-        output, errors = self._process.communicate(typed)
+        try:
+            output, errors = self._process.communicate(typed, timeout=180)
+        finally:
+            self._process.kill()
         self.down = set()
         assert self._process.returncode == (-9 if {"process", "bank"} & {*down} else 0), errors
         return dict(re.findall(r"^CREW (\S+) (\S+)", output, re.MULTILINE))

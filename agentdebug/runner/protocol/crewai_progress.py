@@ -48,6 +48,8 @@ class Output:
 
 
 class Progress:
+    """Holds the state after some events, and which units have finished or are open."""
+
     def __init__(self, events: Sequence[Event]) -> None:
         self.events = list(events[:1])
         self.flow: str | None = events[0].get("flow_name")
