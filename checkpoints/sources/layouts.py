@@ -7,6 +7,7 @@ from checkpoints.history.storage.decoder import Decoder
 from checkpoints.history.storage.rows import Layout, Rows, StoredRows
 from checkpoints.sources.base.event_logs import Chronicle, Chronicles
 from checkpoints.sources.base.in_memory import MemoryRows
+from checkpoints.sources.crewai import layout as crewai
 from checkpoints.sources.temporal import rows as temporal_rows
 from checkpoints.sources.temporal import runs as temporal_runs
 
@@ -20,6 +21,7 @@ class LogLayout(NamedTuple):
 
 
 LOG_LAYOUTS: dict[str, LogLayout] = {
+    "crewai": LogLayout(crewai.tell, crewai.masked, crewai.AFTER_FAILURE),
     "temporal": LogLayout(temporal_rows.chronicle_of, temporal_rows.masked, temporal_runs.AFTER_FAILURE),
 }
 

@@ -64,11 +64,12 @@ def test_what_a_kind_lacks_no_setting_gives():
     def allowed(url, **options):
         return {name for name, reason in vars(store_at(url, **options).capabilities).items() if reason is None}
 
-    everything = {"project": ".", "allow_writes": True}
-    assert allowed("postgresql://db", **everything) == {"fork", "repair", "lock", "fence", "delete", "exact"}
+    everything, changes = {"project": ".", "allow_writes": True}, ("fork", "repair", "edit", "resume")
+    assert allowed("postgresql://db", **everything) == {*changes, "lock", "fence", "delete", "exact"}
     assert allowed("postgresql://db", allow_writes=True) == {"lock", "fence", "delete", "exact"}
-    assert allowed("mongodb://db", **everything) == {"fork", "repair", "exact"}
-    assert allowed("redis://db", **everything) == {"fork", "repair", "lock", "delete"}
+    assert allowed("mongodb://db", **everything) == {*changes, "exact"}
+    assert allowed("redis://db", **everything) == {*changes, "lock", "delete"}
+    assert allowed("temporal://db", **everything) & {*changes} == {"fork", "repair"}
     assert allowed("https://db", **everything) == {"fork"}
 
 
