@@ -9,6 +9,11 @@ from .tables import Site
 THREAD = "AGENTDEBUG_THREAD"
 
 
+def is_resumed() -> bool:
+    """Returns whether agentdebug runs this process, and may be going over what an earlier run has begun."""
+    return THREAD in os.environ
+
+
 def current_site() -> "Site | None":
     """Returns the thread and the method or task that is calling, or None outside a run of CrewAI."""
     bus = getattr(sys.modules.get("crewai.events.event_bus"), "crewai_event_bus", None)

@@ -119,7 +119,7 @@ class Guard:
         )  # fmt: skip
         call.first_identity = first_identity_of(counted)
         call.in_crewai = None if call.run or more else crewai_runs.current_site()
-        if call.in_crewai and call.key is None:
+        if call.in_crewai and call.key is None and crewai_runs.is_resumed():
             raise Held(f"CrewAI does not say whether a call repeats an earlier one, so {self.tool} needs key=.")
         if call.in_crewai and self.approval:
             raise Held(f"approval= asks with LangGraph's interrupt(), so {self.tool} cannot use it in CrewAI.")

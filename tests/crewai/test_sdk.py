@@ -8,7 +8,7 @@ from tests.support.crewai import shop_in
 
 pytestmark = pytest.mark.sources
 FLOW = """
-import shop
+import os, shop
 from agentdebug.sdk import Held, Ledger
 from crewai.flow.flow import Flow, start
 
@@ -31,13 +31,19 @@ for id_, way in [*zip(ways, ways), ("stopped", "keyed")] * 2:
     except Held as held:
         print("HELD", id_, held)
 ways["keyless"]("outside")
+os.environ["AGENTDEBUG_THREAD"] = "resumed"
+try:
+    Paying().kickoff({"id": "resumed", "way": "keyless"})
+except Held as held:
+    print("HELD resumed", held)
 """
 
 
-def test_a_key_stops_a_repeat_and_a_call_without_one_or_in_quarantine_is_held(tmp_path):
+def test_a_key_stops_a_repeat_and_a_call_in_quarantine_or_resumed_without_one_is_held(tmp_path):
     with shop_in(tmp_path) as shop:
         env = {**shop.installation.env, **shop.settings}
         done = subprocess.run([shop.python, "-c", FLOW], cwd=shop.project, env=env, capture_output=True, text=True)
         assert done.returncode == 0, done.stderr
-        assert sorted(refund["order"] for refund in shop.sent("refund")) == ["bare", "bare", "keyed", "outside"]
+        sent = sorted(refund["order"] for refund in shop.sent("refund"))
+        assert sent == ["bare", "bare", "keyed", "keyless", "keyless", "outside"]
         assert "so a needs key=" in done.stdout and "HELD stopped The thread is quarantined" in done.stdout

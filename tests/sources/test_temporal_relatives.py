@@ -98,7 +98,7 @@ def test_a_reset_stays_within_the_latest_run_and_can_follow_another(world):
 
 
 def test_a_batch_cannot_send_signals(world):
-    asked = {"source": "default", "action": "repair", "threads": ["account"], "set": {"signals[0]": {"credit": 1}}}
+    asked = {"source": "default", "action": "repair", "thread_ids": ["account"], "set": {"signals[0]": {"credit": 1}}}
     assert "cannot be edited" in world.api.post("batches", 409, **asked, reason="A test")["detail"]
 
 
