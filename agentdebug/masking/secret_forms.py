@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterator
 from functools import lru_cache
 
+from agentdebug.masking.near_clues import NearClues
+
 MASKED_TEXT = "[masked]"
 
 NAMES = (
@@ -44,7 +46,6 @@ _BY_NAME = [
         r"(?i)\b(?:pass(?:word|code)|pin|cvv|security code) is:? "
         r"""["'`]?((?=[^\s"'`]*[\d@#$%])[^\s"'`,]{2,}[^\s"'`,.])""",
     ),
-    (NAME_CLUES, rf"(?i)(?:{NAMES}){ASSIGNED}"),
 ]
 _BY_FORM = [
     (
@@ -71,7 +72,11 @@ _BY_FORM = [
     ((":aa",), r"(?<!\d)\d{8,10}:(AA[\w-]{32,})"),  # a Telegram bot
 ]
 _FORMS = [(clues, re.compile(pattern)) for clues, pattern in _BY_FORM]
-_NAMINGS = [(clues, re.compile(pattern)) for clues, pattern in _BY_NAME]
+ASSIGNMENT = NearClues(rf"(?i)(?:{NAMES}){ASSIGNED}", NAME_CLUES)
+_NAMINGS: list[tuple[tuple[str, ...], re.Pattern[str] | NearClues]] = [
+    *((clues, re.compile(pattern)) for clues, pattern in _BY_NAME),
+    (NAME_CLUES, ASSIGNMENT),
+]
 
 # What issuers put at the start of their keys, so that scanners can find them.
 _PREFIXES = """
@@ -125,7 +130,7 @@ def named_in(text: str) -> Iterator[str]:
             yield from values_of(pattern, text)
 
 
-def values_of(naming: re.Pattern[str], text: str) -> Iterator[str]:
+def values_of(naming: re.Pattern[str] | NearClues, text: str) -> Iterator[str]:
     """Yields the values that a pattern finds in the text, except unquoted short words and variables.
 
     Text is loose with names: neither `token: expired` nor `$token = $input` says anything secret.
