@@ -1,31 +1,61 @@
-"""Background work lets pages go first: in the interpreter that the embedded worker shares with them, and on a host."""
+"""Lets pages go first: before background work and long requests in their interpreter, and before workers on a host."""
 
+import math
 import os
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 _LONGEST_WAIT_SECONDS = 0.2  # steady traffic slows the work down, and never stops it
+_LONG_AFTER_SECONDS = 0.1  # of a request's own CPU time
+_TURN_SECONDS, _PAUSE_SECONDS = 0.005, 0.05
 _NICENESS = 5  # mild, as a worker must still renew its leases on a busy host
 
+
+class _Request(threading.local):
+    """How far the request of this thread has got."""
+
+    began = 0.0  # by the thread's CPU clock
+    turn_ends = math.inf  # by the wall clock, which is cheaper to read
+
+
+_own = _Request()
 _changed = threading.Condition()
-_requests = 0
+_pages: set[int] = set()  # the threads that serve a request which is not long yet
 
 
 @contextmanager
-def serving() -> Iterator[None]:
-    """Marks the time in which a page is served."""
-    _count(1)
+def serving(*, may_pause: bool = False) -> Iterator[None]:
+    """Marks the time in which a request is served. With `may_pause`, it gives way in `share` once it is long."""
+    _own.began = time.thread_time()
+    _own.turn_ends = time.monotonic() + _LONG_AFTER_SECONDS if may_pause else math.inf
+    _pages.add(threading.get_ident())
     try:
         yield
     finally:
-        _count(-1)
+        _own.turn_ends = math.inf
+        _leave()
 
 
-def give_way() -> None:
+def share() -> None:
+    """Lets the pages that are being served go first, if this thread's request is long. Call it often in long work.
+
+    Python runs one thread at a time, and a page hands over its turn with each query. So beside a thread that never
+    waits, a page takes many times as long.
+    """
+    if time.monotonic() < _own.turn_ends:
+        return
+    if time.thread_time() - _own.began > _LONG_AFTER_SECONDS:
+        _leave()
+        give_way(_PAUSE_SECONDS)
+    _own.turn_ends = time.monotonic() + _TURN_SECONDS
+
+
+def give_way(seconds: float = _LONGEST_WAIT_SECONDS) -> None:
     """Waits briefly for the pages that are being served. Never call it in a transaction, which a page may wait for."""
     with _changed:
-        _changed.wait_for(lambda: not _requests, _LONGEST_WAIT_SECONDS)
+        _changed.wait_for(lambda: not _pages, seconds)
 
 
 def step_back() -> None:
@@ -34,8 +64,7 @@ def step_back() -> None:
         os.nice(_NICENESS)
 
 
-def _count(change: int) -> None:
-    global _requests
+def _leave() -> None:
     with _changed:
-        _requests += change
+        _pages.discard(threading.get_ident())
         _changed.notify_all()

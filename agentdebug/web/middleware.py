@@ -19,7 +19,7 @@ class PageMiddleware:
         self._get_response = get_response
 
     def __call__(self, request: HttpRequest) -> HttpResponse:
-        with priority.serving():
+        with priority.serving(may_pause=request.method == "GET"):  # any other may mask inside a transaction
             response = self._get_response(request)
         if target_of(request) is not None and response.get("Location", "").startswith(reverse("sign-in")):
             response = HttpResponseClientRefresh()  # the session has ended; do not put the form in a fragment
