@@ -15,6 +15,7 @@ from typing import Any
 from msgspec import msgpack
 
 from agentdebug.config import config
+from agentdebug.core import priority
 from agentdebug.core.errors import Problem
 from agentdebug.masking import secret_forms
 from agentdebug.masking.repeats import without_repeats
@@ -198,6 +199,7 @@ def mask_text(text: str, *, is_name: bool = False) -> str:
 
     Set `is_name` for a key, a status or the like, in which a known secret that is an ordinary word is left alone.
     """
+    priority.share()
     if len(text) >= 3:
         text = without_repeats(text, is_name=is_name)
     if len(text) >= 7:
@@ -212,6 +214,7 @@ def mask_text(text: str, *, is_name: bool = False) -> str:
 
 def named_in(text: str) -> Iterator[str]:
     """Yields the values that the text assigns to a secret's name, built in or configured."""
+    priority.share()
     yield from secret_forms.named_in(text)
     if keys := config().masking.keys:
         yield from secret_forms.values_of(_assignments(tuple(keys)), text)
