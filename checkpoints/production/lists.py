@@ -10,6 +10,7 @@ from django.http import HttpRequest
 from agentdebug.access import visibility
 from agentdebug.access.models import User
 from agentdebug.access.roles import user_of
+from agentdebug.web.glances import any_row
 from checkpoints.production.models import Batch, Prune, Repair, Resume
 from ledger.models import Compensation, Settlement
 
@@ -26,6 +27,8 @@ def proposals(within: Q, source: str = "", thread_id: str = "") -> list[QuerySet
 
 def waiting_for(user: User) -> int:
     """Counts the proposals that wait for approval, among those that the user may see."""
+    if not any_row((Repair, Resume, Batch, Prune, Compensation, Settlement), state="proposed"):
+        return 0
     waiting = Q(state="proposed", expires_at__gt=Now())
     first, *rest = (found.filter(waiting).order_by().values_list("pk") for found in proposals(visibility.records(user)))
     return len(first.union(*rest, all=True))

@@ -4,6 +4,7 @@ from typing import Any
 
 from agentdebug.access.models import User
 from agentdebug.core.errors import Problem
+from agentdebug.web.glances import any_row
 from checkpoints.forks import family, visibility
 from checkpoints.forks.models import Bisection, Fork
 from checkpoints.production import upkeep
@@ -20,10 +21,7 @@ _LISTED = 8
 def there_are_any(store: Store, thread_id: str) -> bool:
     """Says whether the thread has a notice. Most have none, and their pages are spared a request."""
     marks = Quarantine.objects.filter(key=lock_of(source_writes.store_key(store), thread_id)).exclude(state="released")
-    records = (
-        model.objects.filter(source=store.name, thread_id=thread_id) for model in (Repair, Resume, Fork, Bisection)
-    )
-    if any(found.exists() for found in (marks, *records)):
+    if any_row((Repair, Resume, Fork, Bisection), source=store.name, thread_id=thread_id) or marks.exists():
         return True
     try:
         return fences.quarantine_of(store.config, thread_id) is not None
