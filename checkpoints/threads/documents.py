@@ -12,9 +12,10 @@ from checkpoints.history.queries.entries import entries
 from checkpoints.history.reader import Reader, batched
 from checkpoints.history.states import Difference
 from checkpoints.history.storage.rows import Header, Ref
-from checkpoints.history.values import Path
+from checkpoints.history.values import Path, Value
 from checkpoints.threads.index.heads import Summary
 from checkpoints.threads.index.thread_list import ListedThread
+from checkpoints.threads.masked_states import MaskedStates, is_masked_by_item
 
 
 def thread_json(thread: ListedThread | Summary) -> dict[str, Any]:
@@ -29,23 +30,45 @@ def thread_json(thread: ListedThread | Summary) -> dict[str, Any]:
     }
 
 
-def history(reader: Reader, headers: list[Header], *, values: bool, reveal: bool) -> Iterator[dict[str, Any]]:
+def history(
+    reader: Reader, headers: list[Header], *, values: bool, reveal: bool, states: MaskedStates | None = None
+) -> Iterator[dict[str, Any]]:
+    """Yields the JSON of each step. Pass the same `states` again to go on with a thread whose secrets are the same."""
+    states = states or MaskedStates()
     for batch in batched(headers, 500):
         for entry in entries(reader, batch, values=values):
-            yield entry if reveal else _masked(entry)
+            yield entry if reveal else _masked(entry, states)
 
 
-def _masked(fields: dict[str, Any], path: Path = ()) -> dict[str, Any]:
+def _masked(fields: dict[str, Any], states: MaskedStates, path: Path = ()) -> dict[str, Any]:
     """Masks the values of a step or a task. The keys are ours, so a configured pattern must not rewrite them."""
 
     def shown(key: str, value: Any) -> Any:
         if key == "tasks" and not under_secret((key,)):
-            return [_masked(task, (key,)) for task in value]
+            return [_masked(task, states, (key,)) for task in value]
+        if key == "values":
+            return states.masked(value, (*path, key))
         if key == "name" and not under_secret((*path, key)):
             return mask_text(value, is_name=True)
         return mask(value, (*path, key))
 
     return {key: shown(key, value) for key, value in fields.items()}
+
+
+def part_of(value: Value, path: Path, offset: int, limit: int, *, reveal: bool) -> dict[str, Any]:
+    """Returns a part of a list or a text, and the offset of the next part. Any other value comes whole.
+
+    The parts add up to what `mask` makes of the whole, so a secret cannot escape by straddling two of them.
+    """
+    end = offset + limit
+    if not reveal and is_masked_by_item(value, path):
+        part = [mask(item, path) for item in value[offset:end]]
+    else:
+        value = value if reveal else mask(value, path)
+        if type(value) not in (list, str):
+            return {"value": value, "next": None}
+        part = value[offset:end]
+    return {"value": part, "next": end if end < len(value) else None}
 
 
 def label_of(path: Path) -> str:
