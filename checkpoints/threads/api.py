@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Annotated, Any
 
 from django.http import HttpRequest
@@ -17,15 +18,14 @@ from agentdebug.masking import mask
 from agentdebug.sdk.tables import Operation
 from agentdebug.web.schemas import Limit, Offset
 from checkpoints.doctor.case import Case
-from checkpoints.doctor.diagnosis import diagnose
 from checkpoints.history.paths import parse_path
 from checkpoints.history.queries.search import search
 from checkpoints.history.reader import Reader
 from checkpoints.history.storage.rows import Ref
 from checkpoints.sources.base.protocols import Source
 from checkpoints.sources.stores import Store
-from checkpoints.threads import documents, examination, inbox, marks, schemas
-from checkpoints.threads.debugger import changes, tree
+from checkpoints.threads import documents, examination, inbox, marks, schemas, secrets
+from checkpoints.threads.debugger import changes, findings, tree
 from checkpoints.threads.index import contents, heads, profiles, thread_list
 from checkpoints.threads.index.selection import Selection
 from checkpoints.threads.registry import source_of, store_named
@@ -38,7 +38,12 @@ router = Router(tags=["threads"])
 def opened(request: HttpRequest, source: str, thread_id: str, reveal: bool = False, **what: str) -> Iterator[Reader]:
     """Opens a thread for an audited read. `what` tells the audit log which part a reveal showed."""
     require(user_of(request), "viewer", "read this thread", places.Place(source, thread_id))
-    with source_of(source, thread_id).read() as reader:
+    store = source_of(source, thread_id)
+    key = store.identity if isinstance(store, Store) else ""
+    with (
+        store.read() as reader,
+        secrets.found_by(source, thread_id, partial(secrets.of_thread, reader, key, thread_id)),
+    ):
         reader.head(thread_id)
         note_read(user_of(request), source, thread_id, reveal=reveal, **what)
         yield reader
@@ -126,7 +131,7 @@ def list_threads(
 def get_thread(request: HttpRequest, source: str, id: str) -> dict[str, Any]:
     """Reads a thread from its source, with the doctor's findings and the questions that are open."""
     with opened(request, source, id) as reader:
-        case, _ = case_of(source_of(source, id), reader, id)
+        case, _ = case_of(store := source_of(source, id), reader, id)
         return {
             "thread_id": id,
             "status": case.status,
@@ -135,7 +140,7 @@ def get_thread(request: HttpRequest, source: str, id: str) -> dict[str, Any]:
             "next": case.head.next,
             "questions": [{"id": question.id, "value": mask(question.value)} for question in case.head.open_questions],
             "namespaces": sorted(case.subgraphs.sizes),
-            "findings": [finding.as_json() for finding in diagnose(case)],
+            "findings": [finding.as_json() for finding in findings.examined(store, case).findings],
             "metadata": mask(profiles.own_metadata(case.head.header)),
         }
 
@@ -195,17 +200,34 @@ def get_history(
     return {"steps": steps, "next": headers[limit].ref.id if len(headers) > limit else None}
 
 
-@router.get("/sources/{source}/state", response=schemas.ThreadStateReply)
+@router.get("/sources/{source}/state", response=schemas.ThreadStateReply, exclude_unset=True)
 @requires("viewer", on=places.thread)
 def get_state(
-    request: HttpRequest, source: str, id: str, at: str = "", path: str = "", reveal: bool = False
+    request: HttpRequest,
+    source: str,
+    id: str,
+    at: str = "",
+    path: str = "",
+    reveal: bool = False,
+    offset: Offset = 0,
+    limit: Offset = 0,
 ) -> dict[str, Any]:
-    """Returns the state at the checkpoint `at`, or at the head. With `path`, it returns only that part."""
+    """Returns the state at the checkpoint `at`, or at the head. With `path`, it returns only that part.
+
+    With `limit`, a list or a text comes in parts of so many items or characters. Pass `next` as `offset`, and
+    `checkpoint_id` as `at`, for the following part.
+    """
+    if offset and not limit:
+        raise BadInput("An offset needs a limit.")
     with opened(request, source, id, reveal, path=path, at=at) as reader:
         ref, keys = _ref(reader, id, at), parse_path(path) if path else ()
         state = reader.states.at(ref, [str(keys[0])], 0) if keys else reader.states.at(ref)
         value = tree.value_at(reader, ref, keys) if keys else state.values
-    return {"checkpoint_id": ref.id, "value": value if reveal else mask(value, keys), "caveats": state.caveats}
+    if limit:
+        shown = documents.part_of(value, keys, offset, limit, reveal=reveal)
+    else:
+        shown = {"value": value if reveal else mask(value, keys)}
+    return {"checkpoint_id": ref.id, **shown, "caveats": state.caveats}
 
 
 @router.get("/sources/{source}/diff", response=list[schemas.ThreadChangeReply], exclude_unset=True)

@@ -211,6 +211,7 @@ class ThreadHistoryReply(Reply):
 class ThreadStateReply(Reply):
     checkpoint_id: str
     value: Any
+    next: int | None = None  # only in the reply for a part
     caveats: dict[str, Caveat]
 
 

@@ -2,9 +2,10 @@
 
 import threading
 from collections import OrderedDict
-from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager
-from functools import partial
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from contextvars import ContextVar
+from functools import cache, partial
 from typing import NamedTuple
 
 from django.conf import settings
@@ -18,7 +19,8 @@ from checkpoints.history.reader import Reader, batched
 from checkpoints.history.states import is_state
 from checkpoints.history.steps import SIGNALS
 from checkpoints.history.storage.decoder import MAX_VALUE_BYTES
-from checkpoints.history.storage.rows import Blob, Header, Ref
+from checkpoints.history.storage.rows import Blob, Extent, Header, Ref
+from checkpoints.history.subgraphs import Subgraphs
 
 _THREADS_KEPT = 20_000
 _STEPS_AT_ONCE = 25
@@ -33,27 +35,50 @@ class _Progress(NamedTuple):
 
 _read: OrderedDict[tuple[str, str, str], _Progress] = OrderedDict()
 _lock = threading.Lock()
+_open: ContextVar[tuple[tuple[str, str], Callable[[], frozenset[str]]] | None] = ContextVar("open_thread", default=None)
+
+
+@contextmanager
+def found_by(source: str, thread_id: str, find: Callable[[], frozenset[str]]) -> Iterator[None]:
+    """Offers the secrets of a thread that is open already, so that masking need not open its source a second time."""
+    token = _open.set(((source, thread_id), cache(find)))
+    try:
+        yield
+    finally:
+        _open.reset(token)
+
+
+def offered(source: str, thread_id: str) -> frozenset[str] | None:
+    """Returns the thread's secrets inside its `found_by` block, and None elsewhere."""
+    place, find = _open.get() or (None, frozenset)
+    return find() if place == (source, thread_id) else None
 
 
 def hiding(reader: Reader, store_key: str, thread_id: str) -> AbstractContextManager[None]:
     return repeats.hiding(partial(of_thread, reader, store_key, thread_id))
 
 
-def of_thread(reader: Reader, store_key: str, thread_id: str) -> frozenset[str]:
-    """Returns the thread's secrets. Pass an empty `store_key` for rows that can change in place."""
+def of_thread(
+    reader: Reader, store_key: str, thread_id: str, counted: tuple[Extent, Subgraphs] | None = None
+) -> frozenset[str]:
+    """Returns the thread's secrets. Pass an empty `store_key` for rows that can change in place.
+
+    `counted` saves counting the checkpoints again, if that has been done with this reader.
+    """
     given: frozenset[str] = import_string(settings.CONTEXT_SECRETS)(store_key, thread_id)
-    return _stored(reader, store_key, thread_id) | given
+    return _stored(reader, store_key, thread_id, counted) | given
 
 
-def _stored(reader: Reader, store_key: str, thread_id: str) -> frozenset[str]:
+def _stored(reader: Reader, store_key: str, thread_id: str, counted: tuple[Extent, Subgraphs] | None) -> frozenset[str]:
     """Returns the secrets in the thread's rows. It reads only the rows that are new since the last call."""
     key = store_key, thread_id, repr((config.config().masking, bool(aes_key())))
     known = _read.get(key, _Progress())
-    if (extent := reader.rows.extent(thread_id, "")) is None:
+    if (extent := counted[0] if counted else reader.rows.extent(thread_id, "")) is None:
         return known.secrets
     secrets, ends = set(known.secrets), dict(known.ends)
     last_root_id = known.ends.get("", (0, ""))[1]
-    for ns, size in {"": extent.checkpoints, **reader.rows.subgraphs(thread_id)}.items():
+    nested = counted[1].sizes if counted else reader.rows.subgraphs(thread_id)
+    for ns, size in {"": extent.checkpoints, **nested}.items():
         old_size, old_head = known.ends.get(ns, (0, ""))
         if size == old_size and old_head < last_root_id:  # the thread had left this subgraph behind
             continue

@@ -1,6 +1,7 @@
 """Puts the debugger together: the whole page, or the one part that htmx asks for."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from itertools import islice
 from typing import Any
 
@@ -17,27 +18,25 @@ from agentdebug.core.errors import BadInput, NotFound, Problem
 from agentdebug.masking import mask
 from agentdebug.web.shortcuts import link, target_of
 from checkpoints.doctor.case import WRITE_BYTES, Case
-from checkpoints.doctor.diagnosis import diagnose
 from checkpoints.doctor.findings import Finding
-from checkpoints.doctor.fixes import has_fix
 from checkpoints.history.paths import parse_path
 from checkpoints.history.queries.fingerprints import fingerprint
 from checkpoints.history.queries.summaries import clipped, line, shortened
 from checkpoints.history.reader import Reader
+from checkpoints.history.states import State
 from checkpoints.history.steps import Step
 from checkpoints.history.storage.rows import Extent, Ref
 from checkpoints.history.subgraphs import Subgraphs, enclosing, node_path
 from checkpoints.sources.base.protocols import Source
 from checkpoints.sources.stores import Store
-from checkpoints.threads import examination, marks
-from checkpoints.threads.debugger import graph, layout, tree, who_else
+from checkpoints.threads import examination, marks, secrets
+from checkpoints.threads.debugger import findings, graph, layout, tree, who_else
 from checkpoints.threads.debugger.detail import Detail
 from checkpoints.threads.debugger.timeline import Row, Timeline, named
 from checkpoints.threads.debugger.view import FILTERS, View
 from checkpoints.threads.forms import DebuggerQuery
 from checkpoints.threads.index import code, contents, heads, profiles, words
 from checkpoints.threads.registry import source_of
-from checkpoints.threads.usage import totals
 from ledger.recorded import Recorded
 
 # Their step is the one that tasks ran from; that of the others is the one that was made.
@@ -46,7 +45,6 @@ _ABOUT_TASKS = {
     "shared-interrupt", "reruns-on-resume", "finished-sibling", "missing-node", "abandoned-question",
     "held-call", "unrecorded-effect", "repeated-effect", "earlier-error",
 }  # fmt: skip
-_FIXABLE_NOTES = ("missing-tool-result", "repeated-prompt", "doubled-list", "unportable-value", "unrecorded-effect")
 _EXAMINED_AT_ONCE = 500  # checkpoints; the findings of a longer thread follow when the page has loaded
 _METADATA_SHOWN = 30
 
@@ -59,8 +57,10 @@ def respond(request: HttpRequest, name: str, template: str = "threads/thread.htm
     if view.other:
         require(user_of(request), "viewer", "read this thread", Place(view.other_source or name, view.other))
     source = source_of(name, view.id)
-    with source.read() as reader:
-        debugger = Debugger(request, source, reader, view)
+    with (
+        source.read() as reader,
+        secrets.found_by(name, view.id, (debugger := Debugger(request, source, reader, view)).secrets),
+    ):
         match query["part"] or target_of(request):
             case "pulse":
                 return debugger.pulse(query["seen"])
@@ -118,6 +118,15 @@ class Debugger:
             self._operations, self._entries, self._ledger_problem = [], [], str(problem)
         self._timeline = Timeline(reader, self._subgraphs, self._operations)
 
+    @cached_property
+    def _extent(self) -> Extent:
+        """Returns the root's extent. Counting is the one cost of a page that grows with its thread."""
+        return self._case.extent if self._case else self._reader.extent(self._view.id)
+
+    def secrets(self) -> frozenset[str]:
+        store_key = self._source.identity if isinstance(self._source, Store) else ""
+        return secrets.of_thread(self._reader, store_key, self._view.id, (self._extent, self._subgraphs))
+
     def pulse(self, seen: str) -> HttpResponse:
         """Tells an open page whether its thread has moved. `seen` is the fingerprint that the page was given."""
         if seen == fingerprint(self._reader, self._view.id):
@@ -145,28 +154,28 @@ class Debugger:
         return case
 
     def findings(self, case: Case) -> dict[str, Any]:
-        found = diagnose(case)
+        found, fixable, used, drawing = findings.examined(self._source, case)
         stored = [finding.without_text() for finding in found] if self._reader.decoder.met_encryption else found
         others = who_else.of_findings(self._source.name, self._index_id, stored)
         shown: list[dict[str, Any]] = [
-            self._finding(case, finding) | {"who_else": url} for finding, url in zip(found, others, strict=True)
+            self._finding(finding, has_fix) | {"who_else": url}
+            for finding, has_fix, url in zip(found, fixable, others, strict=True)
         ]
         return {
-            **self._facts(case),
-            "used": sum((item.total for item in totals.spent_in(case)), totals.Total()),
+            **self._facts(case.head, case.small_state),
+            "used": used,
             "first_problem": next((finding for finding in found if finding.severity == "problem"), None),
             "problems": [item for item in shown if item["finding"].severity == "problem"],
             "notes": [item for item in shown if item["finding"].severity == "note"],
             "ledger_problem": self._ledger_problem,
             "recheck": self._code_pending and self._view.only().url(part="findings"),
-            "drawing": None if self._view.ns else graph.drawing(case.steps, case.head, self._report),
+            "drawing": None if self._view.ns else drawing,
         }
 
-    def _facts(self, case: Case) -> dict[str, Any]:
-        due = named(task for task in case.head.tasks if task.planned)
-        return {"next": due, "state_size": sum(case.small_state.sizes.values())}
+    def _facts(self, head: Step, state: State) -> dict[str, Any]:
+        return {"next": named(task for task in head.tasks if task.planned), "state_size": sum(state.sizes.values())}
 
-    def _finding(self, case: Case, finding: Finding) -> dict[str, Any]:
+    def _finding(self, finding: Finding, has_fix: bool) -> dict[str, Any]:
         settle = finding.check in ("unknown-operation", "held-call") and link(
             "operation", self._source.name, finding.evidence[0]
         )
@@ -178,8 +187,7 @@ class Debugger:
                 isinstance(op, Recorded) and op.running and op.id in finding.evidence for op in self._operations
             ),
             "fix": not self._source.capabilities.edit
-            and (finding.severity == "problem" or finding.check in _FIXABLE_NOTES)
-            and has_fix(case, finding)
+            and has_fix
             and link("new-repair", source=self._source.name, id=self._view.id, fix=finding.check),
         }
 
@@ -191,13 +199,15 @@ class Debugger:
 
     def whole(self) -> dict[str, Any]:
         view, case = self._view, self.case()
-        at_once = (
-            case.extent.checkpoints + sum(self._subgraphs.sizes.values()) <= _EXAMINED_AT_ONCE and not case.large_keys
-        )
-        context = (
-            self.findings(case) if at_once else {**self._facts(case), "examining": view.only().url(part="findings")}
-        )
-        steps = case.steps if at_once else {case.head.id: case.head}
+        few = case.extent.checkpoints + sum(self._subgraphs.sizes.values()) <= _EXAMINED_AT_ONCE
+        at_once = few and not case.large_keys
+        if at_once:
+            context = self.findings(case)
+        else:
+            sizes = case.small_state if few else self._reader.states.at(case.head.header.ref, max_bytes=0)
+            context = {**self._facts(case.head, sizes), "examining": view.only().url(part="findings")}
+        all_read = at_once and case.extent.checkpoints <= layout.PAGE
+        steps = case.steps if all_read else {case.head.id: case.head}
         problem: Finding | None = context.get("first_problem")
         if problem and not (view.at or view.ns or view.follow or view.start):
             # A step inside a subgraph is shown beside the root's timeline, whose row for it is selected.
@@ -208,8 +218,9 @@ class Debugger:
             self._view = view.but(ns=ref.ns)
         self._view = self._view.but(due="1" if due else "")
         outer = ref if ref.ns == self._view.ns else case.head.header.ref
-        context |= self.timeline_part(outer, case.extent, list(steps.values()) if at_once else [])
-        context |= self.detail(ref, {} if ref.ns else steps)
+        context |= self.timeline_part(outer, list(steps.values()) if all_read else [])
+        page = context["stretch"].steps
+        context |= self.detail(ref, {} if ref.ns else {**page.parents, **{s.id: s for s in page.steps}, **steps})
         if self._view.ns:
             inner = self._reader.head(view.id, self._view.ns)
             context["drawing"] = graph.drawing({s.id: s for s in context["stretch"].steps.steps}, inner, None)
@@ -254,12 +265,10 @@ class Debugger:
         urls = [self._view.to(outer[depth], due=1) if depth in outer else "" for depth in range(len(names))]
         return list(zip(names, [urls[0] or self._view.only().url(), *urls[1:]], strict=True))
 
-    def timeline_part(
-        self, selected: Ref | None, extent: Extent | None = None, latest: Sequence[Step] = ()
-    ) -> dict[str, Any]:
-        """Returns the timeline. Pass the root's `extent` and its `latest` steps if they have been read already."""
+    def timeline_part(self, selected: Ref | None, latest: Sequence[Step] = ()) -> dict[str, Any]:
+        """Returns the timeline. Pass the root's `latest` steps if they have been read already."""
         view = self._view
-        extent = extent if extent and not view.ns else self._reader.extent(view.id, view.ns)
+        extent = self._reader.extent(view.id, view.ns) if view.ns else self._extent
         stretch = layout.stretch(self._reader, self._timeline, view, extent, selected, () if view.ns else latest)
         here = [row for row in stretch.rows if selected and row.step.id == selected.id]
         after = [row for row in stretch.rows if selected and row.step.header.parent_id == selected.id and not row.due]
