@@ -24,6 +24,8 @@ class Directory:
         raise NotFound(f"There is no thread {thread_id!r} in this source.")
 
     def secrets(self, source: str, thread_id: str) -> Collection[str]:
+        if (found := secrets.offered(source, thread_id)) is not None:
+            return found
         opened = source_of(source, thread_id)
         with opened.read() as reader:
             return secrets.of_thread(reader, opened.identity if isinstance(opened, Store) else "", thread_id)
