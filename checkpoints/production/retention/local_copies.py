@@ -10,6 +10,7 @@ from checkpoints.production.quarantine import fence
 from checkpoints.production.retention import aliases
 from checkpoints.sources.stores import Store
 from checkpoints.threads import marks
+from checkpoints.threads.debugger import findings
 from checkpoints.threads.index import heads, totals
 from ledger import operations
 from ledger.models import Settlement
@@ -19,6 +20,7 @@ ERASED = "Its thread has been erased."
 
 def update_index(store: Store, thread_ids: Sequence[str]) -> None:
     """Drops the threads from the index. Where a replica still has them, the index does so once it has caught up."""
+    findings.forget(store, thread_ids)
     if thread_ids:
         with store.catalogue() as (catalogue, reader):
             heads.update(index := heads.index_of(store), catalogue, reader, thread_ids)
