@@ -2,14 +2,16 @@
 
 import random
 import statistics
+import threading
 import time
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import psutil
 from langchain_core.messages import HumanMessage
 
-from tests.benchmarks.measuring import faster, once, side_by_side, under, within
+from tests.benchmarks.measuring import faster, once, reported, side_by_side, under, within
 from tests.benchmarks.reads import graph_of, library_history
 from tests.fixtures import make_fleet
 from tests.support.orders import saver_at
@@ -17,6 +19,8 @@ from tests.support.servers import execute, wait_for
 from tests.support.stores import store_at
 
 WATCH_SECONDS = 60
+PAGE = "/sources/default/thread"
+READERS, CROWDED_SECONDS = 3, 3
 
 
 def run_loop(saver, thread, checkpoints):
@@ -27,14 +31,14 @@ def run_loop(saver, thread, checkpoints):
 def fetcher(dashboard):
     session = dashboard.session()
 
-    def fetch(path, **query):
+    def fetch(path, /, **query):
         session.get(dashboard.url + path, params=query, allow_redirects=False).raise_for_status()
 
     return fetch
 
 
 def debugger(dashboard, url):
-    page = partial(fetcher(dashboard), "/sources/default/thread")
+    page = partial(fetcher(dashboard), PAGE)
     with saver_at(url) as saver:
         saver.delete_thread("hundred")
         saver.delete_thread("filler")
@@ -65,6 +69,73 @@ def debugger(dashboard, url):
             page(id=thread, tab=tab)
     memory = psutil.Process(dashboard.process.pid).memory_info().rss
     yield under("Server memory after long, chatty and fat", memory / 1e6, 250, "MB")
+
+
+def findings(dashboard, url):
+    """The findings of a large thread follow its page, in a request of their own."""
+    fetch = partial(fetcher(dashboard), PAGE, part="findings", id="growing")
+    with saver_at(url) as saver:
+        saver.delete_thread("growing")
+        run_loop(saver, "growing", 1000)
+        runs = []
+        for _ in range(9):
+            run_loop(saver, "growing", 3)
+            runs.append([once(fetch), once(fetch)])
+        saver.delete_thread("growing")
+    moved, again = map(statistics.median, zip(*runs, strict=True))
+    detail = f"{moved * 1000:,.0f} ms → {again * 1000:,.0f} ms"
+    yield reported("Findings of 1,000 steps, asked for again", f"{moved / again:.1f}× faster", detail)
+
+
+def crowded(dashboard):
+    """An ordinary thread's page, while others read `fat` without a pause. Quiet and crowded spells take turns."""
+    api = dashboard.api()
+    listed = api.get("sources/default/threads", status="failed")["threads"]
+    light = partial(fetcher(dashboard), PAGE, id=listed[0]["thread_id"])
+
+    def tabs(fetch):
+        for view in ({"tab": "changes"}, {"part": "findings"}, {"tab": "conversation"}, {"tab": "state"}):
+            fetch(PAGE, id="fat", **view)
+        fetch(PAGE, id="fat", tab="state", path="documents")
+
+    def state(_):
+        with api.request("GET", "sources/default/state", params={"id": "fat"}, stream=True) as reply:
+            reply.raise_for_status()
+            assert sum(map(len, reply.iter_content(2**20))) > 20e6
+
+    fetchers = [fetcher(dashboard) for _ in range(READERS)]
+    for where, read in (("its tabs", tabs), ("the API", state)):
+        read(fetchers[0])
+        alone = once(partial(read, fetchers[0]))
+        quiet, busy, reads = [], [], []
+        for _ in range(3):
+            quiet += _for_a_while(light, 1)
+            with ThreadPoolExecutor(READERS) as pool:
+                stop = threading.Event()
+                readers = [pool.submit(_until, stop, partial(read, fetch)) for fetch in fetchers]
+                try:
+                    busy += _for_a_while(light, CROWDED_SECONDS)
+                finally:
+                    stop.set()
+            reads += [seconds for reader in readers for seconds in reader.result()]
+        yield within(f"A page while three read 20 MB, by {where}", *map(statistics.median, (quiet, busy)), 5)
+        yield reported("The slowest of those pages", f"{max(busy) * 1000:,.0f} ms", f"of {len(busy)}")
+        yield reported("One of those reads", f"{statistics.median(reads):.1f} s", f"{alone:.1f} s alone")
+
+
+def _for_a_while(work, seconds):
+    times, end = [], time.monotonic() + seconds
+    while time.monotonic() < end:
+        time.sleep(0.05)  # so that the others are at work again when it arrives
+        times.append(once(work))
+    return times
+
+
+def _until(stop, work):
+    times = []
+    while not stop.is_set():
+        times.append(once(work))
+    return times
 
 
 def scaling(small, large):
