@@ -2,6 +2,7 @@
 
 import math
 import os
+import sys
 import threading
 import time
 from collections.abc import Iterator
@@ -9,7 +10,9 @@ from contextlib import contextmanager, suppress
 
 _LONGEST_WAIT_SECONDS = 0.2  # steady traffic slows the work down, and never stops it
 _LONG_AFTER_SECONDS = 0.1  # of a request's own CPU time
+_LARGE_BYTES = 4 * 2**20
 _TURN_SECONDS, _PAUSE_SECONDS = 0.005, 0.05
+_SWITCH_SECONDS = 0.001  # by default a page waits five times as long after each query, where another thread is busy
 _NICENESS = 5  # mild, as a worker must still renew its leases on a busy host
 
 
@@ -52,10 +55,22 @@ def share() -> None:
     _own.turn_ends = time.monotonic() + _TURN_SECONDS
 
 
+def has_read(size: int) -> None:
+    """Says that this thread's request has read so many bytes at once. With a large value, it is long from then on."""
+    if size > _LARGE_BYTES and _own.turn_ends < math.inf:
+        _own.began, _own.turn_ends = -math.inf, 0
+        share()
+
+
 def give_way(seconds: float = _LONGEST_WAIT_SECONDS) -> None:
     """Waits briefly for the pages that are being served. Never call it in a transaction, which a page may wait for."""
     with _changed:
         _changed.wait_for(lambda: not _pages, seconds)
+
+
+def switch_often() -> None:
+    """Makes the threads of this process take shorter turns."""
+    sys.setswitchinterval(_SWITCH_SECONDS)
 
 
 def step_back() -> None:

@@ -24,6 +24,14 @@ def test_only_a_long_request_that_may_pause_gives_way(work, long_after, may_paus
         assert not give_way.called
 
 
+@pytest.mark.parametrize(("size", "may_pause", "waits"), [(2**25, True, True), (2**25, False, False), (9, True, False)])
+def test_a_request_that_has_read_a_large_value_is_long_at_once(size, may_pause, waits, monkeypatch):
+    monkeypatch.setattr(priority, "_LONG_AFTER_SECONDS", 600)
+    with patch.object(priority, "give_way") as give_way, priority.serving(may_pause=may_pause):
+        priority.has_read(size)
+    assert give_way.called is waits
+
+
 def test_giving_way_ends_with_the_page():
     waiter = threading.Thread(target=priority.give_way, args=[600], daemon=True)
     with priority.serving():

@@ -14,6 +14,7 @@ from django.core.signals import request_finished
 from waitress.server import create_server
 
 from agentdebug.cli import shutdown
+from agentdebug.core import priority
 
 THREADS = 8
 _QUIET_SECONDS = 0.25  # for a request that is still arriving, and an answer that is still leaving
@@ -49,6 +50,7 @@ def serve(listener: socket.socket, drain_seconds: int, announce: Callable[[], No
     from agentdebug.runs.worker import embedded_worker
     from agentdebug.wsgi import application
 
+    priority.switch_often()
     stop, traffic, worker = shutdown.Stop(), _Traffic(application), embedded_worker()
     server = create_server(
         traffic,

@@ -15,6 +15,7 @@ from gunicorn.arbiter import Arbiter
 from gunicorn.workers.gthread import ThreadWorker
 
 from agentdebug.cli.web.one_process import THREADS
+from agentdebug.core import priority
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
@@ -67,6 +68,7 @@ def serve(listener: socket.socket, processes: int, drain_seconds: int, announce:
         announce()
         connections.close_all()
 
+    priority.switch_often()
     _Server(
         bind=f"fd://{listener.detach()}",
         workers=processes,
