@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Container, Iterable, Sequence
 
 from msgspec import Struct
 
+from agentdebug.core import priority
 from checkpoints.history import deltas
 from checkpoints.history.deltas import Caveat, Trail, delta_channels
 from checkpoints.history.diffs import Change, diff, diff_items
@@ -83,6 +84,7 @@ class States:
         self._derive(bodies if only is None or VARIABLES in only else ())
         wanted = [[c for c in self._channels(body) if only is None or c in only] for body in bodies]
         self._rows.fill([(body, c) for body, names in zip(bodies, wanted, strict=True) for c in names], max_bytes)
+        priority.has_read(_loaded_bytes(bodies))
         return [self._state(body, names, max_bytes) for body, names in zip(bodies, wanted, strict=True)]
 
     def between(self, old: Ref | None, new: Ref, max_bytes: int = MAX_VALUE_BYTES) -> Difference:
@@ -97,6 +99,7 @@ class States:
         if left.unreadable or right.unreadable:
             before, after = (state.values for state in self.of([left, right], None, max_bytes))
             return Difference([Change("changed", (), before, after)])
+        priority.has_read(_loaded_bytes([left, right]))
         result = Difference()
         suspects = []
         for channel in dict.fromkeys([*self._channels(right), *self._channels(left)]):
@@ -232,6 +235,10 @@ class States:
         if ref not in self._headers:
             self._headers |= {header.ref: header for header in self._rows.window(*ref, _WALK)}
         return self._headers.get(ref)
+
+
+def _loaded_bytes(bodies: Iterable[Body]) -> int:
+    return sum(len(blob.data) for body in bodies for blob in body.cells.values())
 
 
 def _surely_equal(left: Body, right: Body, channel: str) -> bool:
