@@ -87,8 +87,8 @@ def findings(dashboard, url):
     yield reported("Findings of 1,000 steps, asked for again", f"{moved / again:.1f}× faster", detail)
 
 
-def crowded(dashboard):
-    """An ordinary thread's page, while others read `fat` without a pause. Quiet and crowded spells take turns."""
+def crowded(dashboard, url):
+    """An ordinary thread's page, while others read 20 MB without a pause. Quiet and crowded spells take turns."""
     api = dashboard.api()
     listed = api.get("sources/default/threads", status="failed")["threads"]
     light = partial(fetcher(dashboard), PAGE, id=listed[0]["thread_id"])
@@ -98,13 +98,20 @@ def crowded(dashboard):
             fetch(PAGE, id="fat", **view)
         fetch(PAGE, id="fat", tab="state", path="documents")
 
-    def state(_):
-        with api.request("GET", "sources/default/state", params={"id": "fat"}, stream=True) as reply:
+    def state(_, thread="fat"):
+        with api.request("GET", "sources/default/state", params={"id": thread}, stream=True) as reply:
             reply.raise_for_status()
             assert sum(map(len, reply.iter_content(2**20))) > 20e6
 
+    with saver_at(url) as saver:  # `fat` has 2,000 texts, and this has them as one
+        saver.delete_thread("one text")
+        documents = saver.get(make_fleet.thread_config("fat"))["channel_values"]["documents"]
+        text = " ".join(document["text"] for document in documents)
+        make_fleet.loop_graph(saver).update_state(
+            make_fleet.thread_config("one text"), {"count": 0, "documents": text}, as_node="tick"
+        )
     fetchers = [fetcher(dashboard) for _ in range(READERS)]
-    for where, read in (("its tabs", tabs), ("the API", state)):
+    for where, read in (("tabs", tabs), ("API", state), ("API, one text", partial(state, thread="one text"))):
         read(fetchers[0])
         alone = once(partial(read, fetchers[0]))
         quiet, busy, reads = [], [], []
@@ -118,7 +125,7 @@ def crowded(dashboard):
                 finally:
                     stop.set()
             reads += [seconds for reader in readers for seconds in reader.result()]
-        yield within(f"A page while three read 20 MB, by {where}", *map(statistics.median, (quiet, busy)), 5)
+        yield within(f"A page while three read 20 MB: {where}", *map(statistics.median, (quiet, busy)), 5)
         yield reported("The slowest of those pages", f"{max(busy) * 1000:,.0f} ms", f"of {len(busy)}")
         yield reported("One of those reads", f"{statistics.median(reads):.1f} s", f"{alone:.1f} s alone")
 
