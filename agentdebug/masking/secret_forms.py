@@ -77,6 +77,7 @@ _NAMINGS: list[tuple[tuple[str, ...], re.Pattern[str] | NearClues]] = [
     *((clues, re.compile(pattern)) for clues, pattern in _BY_NAME),
     (NAME_CLUES, ASSIGNMENT),
 ]
+_CLUES = tuple({clue for clues, _ in (*_FORMS, *_NAMINGS) for clue in clues})
 
 # What issuers put at the start of their keys, so that scanners can find them.
 _PREFIXES = """
@@ -112,9 +113,10 @@ def without_secrets(text: str) -> str:
 
 def _without_secrets(text: str) -> str:
     holds = text.lower().__contains__
-    for clues, pattern in (*_FORMS, *_NAMINGS):
-        if any(map(holds, clues)):
-            text = pattern.sub(blank, text)
+    if found := set(filter(holds, _CLUES)):
+        for clues, pattern in (*_FORMS, *_NAMINGS):
+            if not found.isdisjoint(clues):
+                text = pattern.sub(blank, text)
     text = _LONG_WORD.sub(lambda word: _ISSUED.sub(_blank_issued, word[0]), text)
     return _CARD.sub(_blank_card, text)
 

@@ -18,6 +18,8 @@ from checkpoints.sources.base.skipped import Skipped
 from checkpoints.sources.kinds import kind_of
 from checkpoints.sources.sql.adapters import Relational
 
+LISTING_SECONDS = 600  # for a reading that goes over every thread
+
 _NO_CODE = "This needs the agent's code. Start with --project, or set project."
 _NO_WRITES = "This source is read-only. Enable it with --allow-writes."
 
@@ -73,6 +75,11 @@ class Store:
         """Opens the source, and gives a reader for its threads."""
         with self.catalogue() as (_, reader):
             yield reader
+
+    def thread_ids(self) -> list[str]:
+        """Returns the id of every thread, the most recently changed first."""
+        with self.catalogue(LISTING_SECONDS) as (catalogue, _):
+            return catalogue.thread_ids()
 
     def check(self) -> None:
         """Raises the problem that reading the source would run into, if there is one."""

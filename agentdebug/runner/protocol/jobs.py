@@ -10,8 +10,8 @@ from .rows import Edit, JsonObject, MemoryRow, Rows, TaskRow, Turn, Update
 if TYPE_CHECKING:
     from typing import NotRequired
 
-Layout = Literal["whole", "split", "crewai", "temporal"]
-"""How a thread is stored in rows, which also tells its framework. The first two are LangGraph's."""
+Layout = Literal["whole", "split", "redis", "crewai", "temporal"]
+"""How a thread is stored in rows, which also tells its framework. The first three are LangGraph's."""
 LiveMode = Literal["", "fallback", "always"]
 Ability = Literal["lookup", "compensate"]
 CodeDigests = dict[str, JsonObject]

@@ -10,9 +10,10 @@ from typing import Any, Literal, NamedTuple, Protocol, TypeAlias
 
 from msgspec import Raw, Struct, msgpack
 
-Layout: TypeAlias = Literal["whole", "split", "crewai", "temporal"]
+Layout: TypeAlias = Literal["whole", "split", "redis", "crewai", "temporal"]
 """`whole`: one value holds a checkpoint and its state. `split`: a JSON header, and a blob per channel.
 
+`redis`: as `whole`, and only the Redis saver's code loads it as the agent would.
 In the other layouts, the rows hold that framework's own log.
 """
 
