@@ -4,7 +4,7 @@ import json
 import re
 import sys
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain, islice
+from itertools import chain, islice, repeat
 from typing import Any, TypeVar
 
 import click
@@ -53,13 +53,16 @@ def _pieces(value: Any, margin: str) -> Iterator[str]:
     yield margin + brackets[1] if count else brackets
 
 
-def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """Prints rows under their headings, in columns that are as wide as the first rows need."""
+def table(headings: Sequence[str], rows: Iterable[Sequence[object]], remarks: Iterable[str] = ()) -> None:
+    """Prints rows under their headings, in columns that are as wide as the first rows need.
+
+    Each of `remarks` ends a row. It needs no width, so it is not asked for until the rows before it are printed.
+    """
     cells = ([plain("" if cell is None else cell) for cell in row] for row in rows)
     first = [list(headings), *islice(cells, _MEASURED_ROWS)]
     widths = [min(60, max(len(row[n]) for row in first)) for n in range(len(headings))]
-    for row in chain(first, cells):
-        click.echo("  ".join(map(str.ljust, row, widths)).rstrip())
+    for row, remark in zip(chain(first, cells), chain([""], remarks, repeat("")), strict=False):
+        click.echo("  ".join([*map(str.ljust, row, widths), plain(remark)]).rstrip())
 
 
 def progress(items: Sequence[T], label: str, few: int, *, beside_output: bool = False) -> Iterator[T]:
