@@ -1,14 +1,11 @@
 """The commands that read what a thread did. They read the source itself, so they need no server and no index."""
 
-import json
-import sys
-import textwrap
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import chain
 from typing import Any
 
 import click
+import msgspec
 
 from agentdebug import config
 from agentdebug.cli import options, output
@@ -23,8 +20,7 @@ from checkpoints.history.storage.rows import Header
 from checkpoints.history.subgraphs import Subgraphs
 from checkpoints.sources.stores import Store
 
-_HEADINGS = ("STEP", "CHECKPOINT", "SOURCE", "NEXT", "WHAT HAPPENED")
-_PORTION_CHARACTERS = 2**24
+_PORTION_BYTES = 2**24
 _CAVEATS = {
     "reconstructed": "is reconstructed",
     "updates": "is shown as its updates, since its value takes --project",
@@ -94,25 +90,21 @@ def history(source: str, thread: str, ns: str, values: bool, reveal: bool, as_js
         entries = [] if values and as_json else list(documents.history(reader, headers, values=False, reveal=reveal))
         used = totals.by_checkpoint(Case(reader, thread, mask), ns)
         done = {} if as_json else _what_was_done(reader, headers)
-
-    def text_of(header: Header, entry: dict[str, Any]) -> str:
-        entry |= {"usage": used[header.ref.id].as_json()} if header.ref.id in used else {}
-        return json.dumps(entry, indent=2 if sys.stdout.isatty() else None) if as_json else _remarks(entry)
-
-    texts = _with_values(store, headers, reveal, text_of) if values else map(text_of, headers, entries)
+    steps = (
+        entry | ({"usage": used[header.ref.id].as_json()} if header.ref.id in used else {})
+        for header, entry in zip(headers, _with_values(store, headers, reveal) if values else entries, strict=True)
+    )
     if as_json:
-        return _print_list(texts)
+        return output.document(steps)
     rows = [
         (e["step"], e["checkpoint_id"], e["source"], ", ".join(e["next"]), done[header.ref.id])
         for header, e in zip(headers, entries, strict=True)
     ]
-    return _print_table(rows, texts)
+    return output.table(("STEP", "CHECKPOINT", "SOURCE", "NEXT", "WHAT HAPPENED"), rows, map(_remarks, steps))
 
 
-def _with_values(
-    store: Store, headers: list[Header], reveal: bool, text_of: Callable[[Header, dict[str, Any]], str]
-) -> Iterator[str]:
-    """Yields the text of each step with its state.
+def _with_values(store: Store, headers: list[Header], reveal: bool) -> Iterator[dict[str, Any]]:
+    """Yields each step with its state.
 
     The source is opened for a portion at a time, and is closed while that is printed. A pager can wait for hours, and
     an open transaction would be in the agent's way.
@@ -123,37 +115,19 @@ def _with_values(
     thread_id, ns, _ = headers[0].ref
     states, hidden = MaskedStates(), frozenset[str]()
     while headers:
-        portion, length = [], 0
+        portion, size = [], 0
         with store.read() as reader:
             if not reader.rows.links(thread_id, ns).keys() >= {header.ref.id for header in headers}:
                 raise NotFound("Checkpoints of this thread were deleted while it was printed. Run the command again.")
             if not reveal and (found := secrets.of_thread(reader, store.identity, thread_id)) != hidden:
                 states, hidden = MaskedStates(), found
             with repeats.hiding(hidden.copy):
-                steps = documents.history(reader, headers, values=True, reveal=reveal, states=states)
-                for text in map(text_of, headers, steps):
-                    portion.append(text)
-                    if (length := length + len(text)) > _PORTION_CHARACTERS:
+                for entry in documents.history(reader, headers, values=True, reveal=reveal, states=states):
+                    portion.append(entry)
+                    if (size := size + len(msgspec.json.encode(entry))) > _PORTION_BYTES:
                         break
         yield from portion
         headers = headers[len(portion) :]
-
-
-def _print_list(items: Iterable[str]) -> None:
-    """Prints a JSON list of at least one item, each as it comes."""
-    indented = sys.stdout.isatty()
-    for n, item in enumerate(items):
-        sys.stdout.write(("[", ",")[bool(n)] + ("\n" if indented else " " * bool(n)))
-        sys.stdout.write(textwrap.indent(item, "  ") if indented else item)
-    click.echo("\n]" if indented else "]")
-
-
-def _print_table(rows: Sequence[Sequence[object]], remarks: Iterable[str]) -> None:
-    """Prints each row as its remark comes. That is the last column, which needs no width."""
-    cells = [_HEADINGS, *([output.plain("" if cell is None else cell) for cell in row] for row in rows)]
-    widths = [min(60, max(map(len, column))) for column in zip(*cells, strict=True)]
-    for row, remark in zip(cells, chain([""], remarks), strict=True):
-        click.echo("  ".join([*map(str.ljust, row, widths), output.plain(remark)]).rstrip())
 
 
 def _what_was_done(reader: Reader, headers: list[Header]) -> dict[str, str]:

@@ -98,14 +98,14 @@ def test_a_secret_that_becomes_known_is_masked(long):
         assert "Refused: [masked]" in long.findings()
 
 
-def test_other_masking_rules_and_prices_are_seen(long, tmp_path, monkeypatch):
+def test_other_masking_rules_and_prices_are_seen(long, tmp_path, use_config):
     rules = '[masking]\npatterns = ["quill[a-z]+"]\n'
     for name, more, expected in (
         ("masking", "", "Refused: [masked]"),
         ("prices", '[prices."gpt-4o"]\ninput = 10000\noutput = 0', "$4.00"),
     ):
         (file := tmp_path / f"{name}.toml").write_text(rules + more)
-        monkeypatch.setenv("AGENTDEBUG_CONFIG", str(file))
+        use_config(file)
         assert expected in long.findings()
 
 

@@ -83,7 +83,7 @@ def history(site, chats, monkeypatch):
     """Runs the command in this process. Each step is a portion of its own."""
     record(site, chats, [f"Document {n} for {KEY}" for n in range(3)], steps=3)
     monkeypatch.setattr(commands, "open_source", lambda _: site.store)
-    monkeypatch.setattr(commands, "_PORTION_CHARACTERS", 0)
+    monkeypatch.setattr(commands, "_PORTION_BYTES", 0)
     return lambda *more: CliRunner().invoke(commands.history, [str(chats.url), "t", "--values", *more])
 
 
@@ -99,12 +99,12 @@ def test_history_masks_what_stays_the_same_once_and_prints_what_the_api_gives(hi
 def meanwhile(change):
     """Makes the change once the first step has been printed."""
 
-    def print_list(items):
+    def document(items):
         print(next(items))
         change()
         print(*items)
 
-    return patch.object(commands, "_print_list", print_list)
+    return patch.object(commands.output, "document", document)
 
 
 def test_history_holds_no_lock_while_it_prints_and_says_if_steps_vanish(history, chats):
