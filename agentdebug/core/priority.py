@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 _LONGEST_WAIT_SECONDS = 0.2  # steady traffic slows the work down, and never stops it
 _LONG_AFTER_SECONDS = 0.1  # of a request's own CPU time
 _LARGE_BYTES = 4 * 2**20
-_TURN_SECONDS, _PAUSE_SECONDS = 0.005, 0.05
+_TURN_SECONDS = 0.02  # for which a long request works between two waits
 _SWITCH_SECONDS = 0.001  # by default a page waits five times as long after each query, where another thread is busy
 _NICENESS = 5  # mild, as a worker must still renew its leases on a busy host
 
@@ -51,21 +51,22 @@ def share() -> None:
         return
     if time.thread_time() - _own.began > _LONG_AFTER_SECONDS:
         _leave()
-        give_way(_PAUSE_SECONDS)
+        give_way()
     _own.turn_ends = time.monotonic() + _TURN_SECONDS
 
 
-def has_read(size: int) -> None:
-    """Says that this thread's request has read so many bytes at once. With a large value, it is long from then on."""
-    if size > _LARGE_BYTES and _own.turn_ends < math.inf:
+def has_read(size: int) -> bool:
+    """Says that this thread's request has read a value of this size. Returns whether that alone makes it long."""
+    if large := size > _LARGE_BYTES and _own.turn_ends < math.inf:
         _own.began, _own.turn_ends = -math.inf, 0
         share()
+    return large
 
 
-def give_way(seconds: float = _LONGEST_WAIT_SECONDS) -> None:
+def give_way() -> None:
     """Waits briefly for the pages that are being served. Never call it in a transaction, which a page may wait for."""
     with _changed:
-        _changed.wait_for(lambda: not _pages, seconds)
+        _changed.wait_for(lambda: not _pages, _LONGEST_WAIT_SECONDS)
 
 
 def switch_often() -> None:

@@ -16,6 +16,7 @@ from msgspec import msgpack
 
 from agentdebug.config import config
 from agentdebug.core import priority
+from agentdebug.core.apart import apart
 from agentdebug.core.errors import Problem
 from agentdebug.masking import secret_forms
 from agentdebug.masking.repeats import without_repeats
@@ -203,7 +204,7 @@ def mask_text(text: str, *, is_name: bool = False) -> str:
     if len(text) >= 3:
         text = without_repeats(text, is_name=is_name)
     if len(text) >= 7:
-        text = without_secrets(text)
+        text = apart(without_secrets, text)
     rules = config().masking
     if rules.keys and (":" in text or "=" in text):
         text = _assignments(tuple(rules.keys)).sub(blank, text)
@@ -215,7 +216,7 @@ def mask_text(text: str, *, is_name: bool = False) -> str:
 def named_in(text: str) -> Iterator[str]:
     """Yields the values that the text assigns to a secret's name, built in or configured."""
     priority.share()
-    yield from secret_forms.named_in(text)
+    yield from apart(secret_forms.named_in, text)
     if keys := config().masking.keys:
         yield from secret_forms.values_of(_assignments(tuple(keys)), text)
 

@@ -124,12 +124,10 @@ def _without_secrets(text: str) -> str:
 _without_secrets_short = lru_cache(maxsize=4096)(_without_secrets)  # keys and names, which repeat
 
 
-def named_in(text: str) -> Iterator[str]:
-    """Yields the values that the text assigns to a secret's name, as in `password = "hunter2"`."""
+def named_in(text: str) -> list[str]:
+    """Returns the values that the text assigns to a secret's name, as in `password = "hunter2"`."""
     holds = text.lower().__contains__
-    for clues, pattern in _NAMINGS:
-        if any(map(holds, clues)):
-            yield from values_of(pattern, text)
+    return [value for clues, pattern in _NAMINGS if any(map(holds, clues)) for value in values_of(pattern, text)]
 
 
 def values_of(naming: re.Pattern[str] | NearClues, text: str) -> Iterator[str]:
