@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from datetime import UTC, datetime
-from functools import cached_property
 from typing import Any, NamedTuple
 
+from agentdebug.core.lazy import cached_property
 from checkpoints.history import lineage
 from checkpoints.history.messages import as_message, messages_in
 from checkpoints.history.queries.summaries import clipped, line, shortened

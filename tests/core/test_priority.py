@@ -1,13 +1,18 @@
 """A long request gives way to pages, and a short one never waits."""
 
+import sys
 import threading
-from unittest.mock import patch
+from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import MagicMock, patch
 
 import pytest
 
 from agentdebug.core import priority
-from agentdebug.masking import mask
+from agentdebug.core.apart import apart
+from agentdebug.core.errors import Unavailable
+from agentdebug.masking import mask, secret_forms
 from agentdebug.masking.secret_values import secrets_in
+from checkpoints.doctor.case import Case
 
 
 @pytest.mark.parametrize("work", [mask, secrets_in])
@@ -32,11 +37,41 @@ def test_a_request_that_has_read_a_large_value_is_long_at_once(size, may_pause, 
     assert give_way.called is waits
 
 
-def test_giving_way_ends_with_the_page():
-    waiter = threading.Thread(target=priority.give_way, args=[600], daemon=True)
+def test_a_very_long_text_is_masked_whole_in_another_process(monkeypatch):
+    text = "Use password: hunter2 or 4111 1111 1111 1111, é. " * 50
+    expected = mask(text), secrets_in(text)
+    monkeypatch.setattr(priority, "_LARGE_BYTES", 1000)
+    with priority.serving(may_pause=True), patch.object(secret_forms, "_NAMINGS", []):  # which only this process sees
+        assert (mask(text), secrets_in(text)) == expected
+    assert expected == ("Use password: [masked] or [masked], é. " * 50, {"hunter2"})
+
+
+def test_nothing_is_shown_if_that_process_dies(monkeypatch):
+    monkeypatch.setattr(priority, "_LARGE_BYTES", -1)
+    with priority.serving(may_pause=True), pytest.raises(Unavailable, match="died"):
+        apart(sys.exit, "")
+
+
+def test_giving_way_ends_with_the_page(monkeypatch):
+    monkeypatch.setattr(priority, "_LONGEST_WAIT_SECONDS", 600)
+    waiter = threading.Thread(target=priority.give_way, daemon=True)
     with priority.serving():
         waiter.start()
         waiter.join(0.05)
         assert waiter.is_alive()
     waiter.join(60)
     assert not waiter.is_alive()
+
+
+def test_one_threads_state_is_read_while_anothers_is_being_read():
+    reading, done = threading.Event(), threading.Event()
+    slow, quick = (
+        Case(MagicMock(**{"head.return_value.verdict.return_value": ("done", None)}), "t", mask) for _ in "12"
+    )
+    slow.reader.states.at.side_effect = lambda *_, **__: (reading.set(), done.wait(5))[1]
+    with ThreadPoolExecutor() as pool:
+        outlasted = pool.submit(lambda: slow.small_state)
+        reading.wait(60)
+        assert quick.small_state is quick.small_state
+        done.set()
+    assert outlasted.result() is True

@@ -1,7 +1,6 @@
 """Puts the debugger together: the whole page, or the one part that htmx asks for."""
 
 from collections.abc import Sequence
-from functools import cached_property
 from itertools import islice
 from typing import Any
 
@@ -15,6 +14,7 @@ from agentdebug.access.places import Place
 from agentdebug.access.reads import note_read
 from agentdebug.access.roles import may, require, user_of
 from agentdebug.core.errors import BadInput, NotFound, Problem
+from agentdebug.core.lazy import cached_property
 from agentdebug.masking import mask
 from agentdebug.web.shortcuts import link, target_of
 from checkpoints.doctor.case import WRITE_BYTES, Case
