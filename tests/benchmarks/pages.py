@@ -1,5 +1,6 @@
 """The running server, over HTTP."""
 
+import os
 import random
 import statistics
 import threading
@@ -7,6 +8,7 @@ import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from itertools import pairwise
 
 import psutil
 from langchain_core.messages import HumanMessage
@@ -128,6 +130,18 @@ def crowded(dashboard, url):
         yield within(f"A page while three read 20 MB: {where}", *map(statistics.median, (quiet, busy)), 5)
         yield reported("The slowest of those pages", f"{max(busy) * 1000:,.0f} ms", f"of {len(busy)}")
         yield reported("One of those reads", f"{statistics.median(reads):.1f} s", f"{alone:.1f} s alone")
+    with saver_at(url) as saver:
+        saver.delete_thread("one text")
+
+
+def history(installation, url):
+    """The command prints 20 MB for each of four steps."""
+    spent = [sum(os.times()[2:4])]
+    for options in ((), ("--values",)):
+        installation.run("history", url, "fat", "--json", *options)
+        spent.append(sum(os.times()[2:4]))
+    without, with_values = (after - before for before, after in pairwise(spent))
+    yield reported("history --values of 20 MB, CPU time", f"{with_values:.1f} s", f"{without:.1f} s without values")
 
 
 def _for_a_while(work, seconds):
