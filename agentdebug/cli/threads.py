@@ -5,12 +5,14 @@ from contextlib import contextmanager
 from typing import Any
 
 import click
+import msgspec
 
 from agentdebug import config
 from agentdebug.cli import options, output
 from agentdebug.cli.startup import start
 from agentdebug.config import SourceConfig
-from agentdebug.masking import mask
+from agentdebug.core.errors import NotFound
+from agentdebug.masking import mask, repeats
 from checkpoints.doctor.case import WRITE_BYTES, Case
 from checkpoints.history.queries.summaries import line, shortened
 from checkpoints.history.reader import Reader
@@ -18,6 +20,7 @@ from checkpoints.history.storage.rows import Header
 from checkpoints.history.subgraphs import Subgraphs
 from checkpoints.sources.stores import Store
 
+_PORTION_BYTES = 2**24
 _CAVEATS = {
     "reconstructed": "is reconstructed",
     "updates": "is shown as its updates, since its value takes --project",
@@ -78,24 +81,53 @@ def history(source: str, thread: str, ns: str, values: bool, reveal: bool, as_js
     THREAD is the thread's id. Each line says what made the checkpoint, which nodes were due next, and what they raised
     or asked. To read the conversation, use `agentdebug show`.
     """
-    with reading(options.chosen_source(source, **given), thread, reveal) as (_, reader):
+    with reading(options.chosen_source(source, **given), thread, reveal) as (store, reader):
         from checkpoints.threads import documents
         from checkpoints.threads.usage import totals
 
         extent = reader.extent(thread, ns)
         headers = reader.ordered(thread, ns, None, extent.checkpoints, skewed=extent.skewed)
-        entries = list(documents.history(reader, headers, values=values, reveal=reveal))
+        entries = [] if values and as_json else list(documents.history(reader, headers, values=False, reveal=reveal))
         used = totals.by_checkpoint(Case(reader, thread, mask), ns)
         done = {} if as_json else _what_was_done(reader, headers)
-    for header, entry in zip(headers, entries, strict=True):
-        entry |= {"usage": used[header.ref.id].as_json()} if header.ref.id in used else {}
+    steps = (
+        entry | ({"usage": used[header.ref.id].as_json()} if header.ref.id in used else {})
+        for header, entry in zip(headers, _with_values(store, headers, reveal) if values else entries, strict=True)
+    )
     if as_json:
-        return output.document(entries)
+        return output.document(steps)
     rows = [
-        (e["step"], e["checkpoint_id"], e["source"], ", ".join(e["next"]), done[header.ref.id], _remarks(e))
+        (e["step"], e["checkpoint_id"], e["source"], ", ".join(e["next"]), done[header.ref.id])
         for header, e in zip(headers, entries, strict=True)
     ]
-    return output.table(("STEP", "CHECKPOINT", "SOURCE", "NEXT", "WHAT HAPPENED", ""), rows)
+    return output.table(("STEP", "CHECKPOINT", "SOURCE", "NEXT", "WHAT HAPPENED"), rows, map(_remarks, steps))
+
+
+def _with_values(store: Store, headers: list[Header], reveal: bool) -> Iterator[dict[str, Any]]:
+    """Yields each step with its state.
+
+    The source is opened for a portion at a time, and is closed while that is printed. A pager can wait for hours, and
+    an open transaction would be in the agent's way.
+    """
+    from checkpoints.threads import documents, secrets
+    from checkpoints.threads.masked_states import MaskedStates
+
+    thread_id, ns, _ = headers[0].ref
+    states, hidden = MaskedStates(), frozenset[str]()
+    while headers:
+        portion, size = [], 0
+        with store.read() as reader:
+            if not reader.rows.links(thread_id, ns).keys() >= {header.ref.id for header in headers}:
+                raise NotFound("Checkpoints of this thread were deleted while it was printed. Run the command again.")
+            if not reveal and (found := secrets.of_thread(reader, store.identity, thread_id)) != hidden:
+                states, hidden = MaskedStates(), found
+            with repeats.hiding(hidden.copy):
+                for entry in documents.history(reader, headers, values=True, reveal=reveal, states=states):
+                    portion.append(entry)
+                    if (size := size + len(msgspec.json.encode(entry))) > _PORTION_BYTES:
+                        break
+        yield from portion
+        headers = headers[len(portion) :]
 
 
 def _what_was_done(reader: Reader, headers: list[Header]) -> dict[str, str]:

@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterator
 from functools import lru_cache
 
+from agentdebug.masking.near_clues import NearClues
+
 MASKED_TEXT = "[masked]"
 
 NAMES = (
@@ -44,7 +46,6 @@ _BY_NAME = [
         r"(?i)\b(?:pass(?:word|code)|pin|cvv|security code) is:? "
         r"""["'`]?((?=[^\s"'`]*[\d@#$%])[^\s"'`,]{2,}[^\s"'`,.])""",
     ),
-    (NAME_CLUES, rf"(?i)(?:{NAMES}){ASSIGNED}"),
 ]
 _BY_FORM = [
     (
@@ -71,8 +72,12 @@ _BY_FORM = [
     ((":aa",), r"(?<!\d)\d{8,10}:(AA[\w-]{32,})"),  # a Telegram bot
 ]
 _FORMS = [(clues, re.compile(pattern)) for clues, pattern in _BY_FORM]
-_NAMINGS = [(clues, re.compile(pattern)) for clues, pattern in _BY_NAME]
-_CLUES = tuple({clue for clues, _ in (*_BY_FORM, *_BY_NAME) for clue in clues})
+ASSIGNMENT = NearClues(rf"(?i)(?:{NAMES}){ASSIGNED}", NAME_CLUES)
+_NAMINGS: list[tuple[tuple[str, ...], re.Pattern[str] | NearClues]] = [
+    *((clues, re.compile(pattern)) for clues, pattern in _BY_NAME),
+    (NAME_CLUES, ASSIGNMENT),
+]
+_CLUES = tuple({clue for clues, _ in (*_FORMS, *_NAMINGS) for clue in clues})
 
 # What issuers put at the start of their keys, so that scanners can find them.
 _PREFIXES = """
@@ -119,15 +124,13 @@ def _without_secrets(text: str) -> str:
 _without_secrets_short = lru_cache(maxsize=4096)(_without_secrets)  # keys and names, which repeat
 
 
-def named_in(text: str) -> Iterator[str]:
-    """Yields the values that the text assigns to a secret's name, as in `password = "hunter2"`."""
+def named_in(text: str) -> list[str]:
+    """Returns the values that the text assigns to a secret's name, as in `password = "hunter2"`."""
     holds = text.lower().__contains__
-    for clues, pattern in _NAMINGS:
-        if any(map(holds, clues)):
-            yield from values_of(pattern, text)
+    return [value for clues, pattern in _NAMINGS if any(map(holds, clues)) for value in values_of(pattern, text)]
 
 
-def values_of(naming: re.Pattern[str], text: str) -> Iterator[str]:
+def values_of(naming: re.Pattern[str] | NearClues, text: str) -> Iterator[str]:
     """Yields the values that a pattern finds in the text, except unquoted short words and variables.
 
     Text is loose with names: neither `token: expired` nor `$token = $input` says anything secret.
