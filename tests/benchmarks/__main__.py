@@ -103,7 +103,10 @@ def measure(backend, parts, folder, options):
         homes = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         with served(url, homes / "large") as large:
             large.indexed(INDEX_SECONDS)
-            yield from pages.debugger(large, url)
+            yield from pages.debugger(large, url)  # first, as it measures the server's memory
+            yield from pages.findings(large, url)
+            yield from pages.crowded(large, url)
+            yield from pages.history(large.installation, url)
             with served(tenth, homes / "small") as small:
                 yield from pages.scaling(small.indexed(INDEX_SECONDS), large)
             yield from lists.measure(url, column, large.installation.env["AGENTDEBUG_HOME"])

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
-from agentdebug.cli import lists, threads
+from agentdebug.cli import doctor, lists, threads
 from agentdebug.core.addresses import PathAddress
 from agentdebug.core.errors import NotFound
 from checkpoints.history import lineage
@@ -169,7 +169,7 @@ class Contract:
             return json.loads(result.stdout)
 
         assert {thread["thread_id"]: thread["status"] for thread in run(lists.threads)} == sample.statuses
-        troubled = {finding["thread_id"] for finding in run(threads.doctor) if finding["severity"] == "problem"}
+        troubled = {finding["thread_id"] for finding in run(doctor.doctor) if finding["severity"] == "problem"}
         for thread_id, status in sample.statuses.items():
             steps = run(threads.history, thread_id, "--values")
             changes = run(threads.diff, thread_id, steps[-1]["checkpoint_id"], steps[0]["checkpoint_id"])
