@@ -131,7 +131,7 @@ def examine(
     with store.catalogue() as (catalogue, reader):
         for case in cases(catalogue, reader, thread_ids):
             case.operations, case.code = recorded.get(case.thread_id, ()), report
-            with secrets.hiding(reader, store.identity, case.thread_id):
+            with secrets.hiding(case.reader, store.identity, case.thread_id):
                 found[case.thread_id] = look(case)
     return found
 

@@ -1,6 +1,7 @@
 """The index's ranges: who may take one, and what is stored when the world moves meanwhile."""
 
 import time
+from collections import Counter
 from datetime import timedelta
 
 import pytest
@@ -9,6 +10,7 @@ from django.db.models.functions import Now
 from agentdebug import config
 from agentdebug.access import accounts
 from agentdebug.core.errors import Unavailable
+from checkpoints.sources.sql.sqlite import SqliteRows
 from checkpoints.threads import marks
 from checkpoints.threads.index import contents, groups, heads, ranges, reading, upkeep
 from checkpoints.threads.index.upkeep import refresh
@@ -167,3 +169,16 @@ def test_a_backlog_that_no_helper_takes_up_is_read_by_the_keeper(store, monkeypa
     assert (refresh(store, alone=False), IndexedThread.objects.count()) == (False, 0)
     monkeypatch.setattr(upkeep, "_HELP_SECONDS", 0)
     assert (refresh(store, alone=False), IndexedThread.objects.count()) == (True, THREADS)
+
+
+def test_examining_reads_the_writes_of_a_short_thread_once(store, monkeypatch):
+    writes, read = SqliteRows.writes, Counter()
+
+    def counted(rows, refs, max_bytes):
+        read.update(ref for ref in refs if not ref.ns)
+        return writes(rows, refs, max_bytes)
+
+    listed(store)
+    monkeypatch.setattr(SqliteRows, "writes", counted)
+    finish(store)
+    assert (len({ref.thread_id for ref in read}), set(read.values())) == (THREADS, {1})

@@ -41,7 +41,7 @@ def examine(store: Store, index: SourceIndex, taken: Range, seconds: float) -> b
             give_way()
             thread = threads.pop(case.thread_id)
             case.operations, case.code = recorded[thread.thread_id], report_on(thread)
-            with secrets.hiding(reader, index.key, thread.thread_id):
+            with secrets.hiding(case.reader, index.key, thread.thread_id):
                 profile = profiles[thread] = _profile(case)
             profile.take_mark(marked.get(thread.thread_id))
             thread.examine_at = next_look(case)
