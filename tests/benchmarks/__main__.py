@@ -122,7 +122,7 @@ def main():
     parser.add_argument("--only", choices=BACKENDS)
     parser.add_argument("--part", choices=PARTS)
     parser.add_argument("--quick", action="store_true", help="only `fleet`, on smaller stores, and with one turn each")
-    parser.add_argument("--keep", type=Path, metavar="DIR", help="an existing folder in which the fleets stay, 10 GB")
+    parser.add_argument("--keep", type=Path, metavar="DIR", help="an existing folder in which the fleets stay, 20 GB")
     parser.add_argument("--against", default=VERSION_1, metavar="COMMIT", help="what `examining` is compared with")
     parser.add_argument("--load-fleet", choices=FLEETS, default="large", help="the fleet that `load` runs on")
     parser.add_argument(
