@@ -81,7 +81,10 @@ class Contract:
                     assert rows.window(thread_id, ns, ids[size // 2], 2) == headers[size // 2 :][:2]
                     assert rows.ids_after(refs[-1], 2) == ids[::-1][1:3]
                     copy = rows_from(thread_id, rows.layout, rows.stored(refs), Decoder())
-                    assert copy.links(thread_id, ns) == links
+                    assert copy.links(thread_id, ns) == links, (
+                        thread_id,
+                        copy.links(thread_id, ns).items() ^ links.items(),
+                    )
 
     def test_the_rows_that_it_hands_out_are_copies(self, sample):
         def stored():

@@ -318,7 +318,7 @@ def test_an_erasure_takes_what_we_kept_and_what_has_outlived_the_thread(orders, 
             client.json().set(f"checkpoint_blob:{thread}:__empty__:customer:1", "$", old)  # as early savers kept values
         assert contents(orders.url, expired)
         assert any(word in file.read_bytes() for file in (tmp_path / "home").glob("agentdebug.sqlite3*"))
-        for erased in (thread, expired):
+        for erased in (expired, thread):  # an erasure rewrites our file, which then knows of no dropped thread
             erasure = planned(operator, "erasures", thread_id=erased)
             assert approved(approver, "prunes", erasure, "finished", "stopped", "stale")["state"] == "finished"
     assert contents(orders.url) == {}

@@ -67,7 +67,7 @@ class ChronicleRows(MomentRows):
         if self._log is None:
             return super().stored(refs)
         wanted = [self.moments[ref] for ref in refs if ref in self.moments]
-        parents = {moment.parent_id for moment in wanted}
+        parents = {moment.parent_id for moment in wanted if moment.source != "input"}  # that begins another run
         return StoredRows.merged(self._log.branch(moment.id) for moment in wanted if moment.id not in parents)
 
     def bodies(self, refs: Sequence[Ref]) -> Iterator[Body]:
