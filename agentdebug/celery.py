@@ -23,7 +23,9 @@ def _every(seconds: float, task: str, queue: str | None = None) -> tuple[str, di
     return task, {"task": f"agentdebug.{task}", "schedule": seconds, "options": {"queue": queue}}
 
 
-_REDIS_OPTIONS = {"socket_connect_timeout": 2, "socket_keepalive": True}
+# The database owns the work, so Redis need not keep a message until it is acknowledged. kombu would try to hand such a
+# message back on a connection that it has closed, and crash.
+_REDIS_OPTIONS = {"socket_connect_timeout": 2, "socket_keepalive": True, "ack_emulation": False}
 _SCHEDULE = [
     _every(0.5, "find_due_indexes", "index"),
     _every(1, "announce", "index"),

@@ -10,9 +10,11 @@ from contextlib import suppress
 from datetime import timedelta
 from functools import cache
 
+from celery.worker import WorkController
 from django.conf import settings
 from django.db import connection
 from django.db.models.functions import Now
+from kombu.asynchronous import set_event_loop
 
 from agentdebug.runs import beat, broker, dispatch
 from agentdebug.runs.leases import OUTAGES
@@ -25,6 +27,7 @@ _OTHER_TASKS = 16  # threads for indexes and housekeeping
 _SWEEP_SECONDS = 0.25
 _REPORT_SECONDS = 2
 _HAND_BACK_SECONDS = 3
+_RESTART_SECONDS = 2
 logger = logging.getLogger(__name__)
 _starting = threading.Lock()
 
@@ -39,20 +42,10 @@ class WorkerProcess:
         self._reporter = threading.Thread(target=self._report_until_stopped, name="report", daemon=True)
 
     def start(self) -> None:
-        app = broker.app()
-        # Threads, as the warm interpreters belong to the process, and the agent's code runs in a child anyway.
-        consumer = app.WorkController(
-            hostname=dispatch.NODE_NAME,
-            pool_cls="threads",
-            concurrency=2 * slots.limit * len(slots.queues) + _OTHER_TASKS,
-            queues=slots.queues,
-            without_gossip=True,
-            without_mingle=True,
-        )
-        threading.Thread(target=consumer.start, name="celery", daemon=True).start()
+        threading.Thread(target=_consume_until_draining, args=[_consumer()], name="celery", daemon=True).start()
         threading.Thread(target=self._sweep_until_draining, name="sweep", daemon=True).start()
         self._reporter.start()
-        beat.start(app, slots.queues)
+        beat.start(broker.app(), slots.queues)
 
     def drain(self, seconds: float) -> None:
         """Stops taking runs, and waits for those under way. After `seconds`, the rest are stopped and handed back."""
@@ -89,6 +82,29 @@ class WorkerProcess:
         if not Worker.objects.filter(pk=self._id).update(seen_at=Now(), **now):
             name = f"{socket.gethostname()}:{os.getpid()}"
             Worker.objects.create(pk=self._id, name=name, queues=",".join(slots.queues), seen_at=Now(), **now)
+
+
+def _consumer() -> WorkController:
+    # Threads, as the warm interpreters belong to the process, and the agent's code runs in a child anyway.
+    return broker.app().WorkController(
+        hostname=dispatch.NODE_NAME,
+        pool_cls="threads",
+        concurrency=2 * slots.limit * len(slots.queues) + _OTHER_TASKS,
+        queues=slots.queues,
+        without_gossip=True,
+        without_mingle=True,
+    )
+
+
+def _consume_until_draining(consumer: WorkController) -> None:
+    """Replaces a consumer that has crashed. Celery leaves that to whatever starts the process, which runs on here."""
+    while True:
+        consumer.start()
+        if dispatch.draining.wait(_RESTART_SECONDS):
+            return
+        logger.warning("Celery's consumer has stopped, and is started again.")
+        set_event_loop(None)  # the old one is closed
+        consumer = _consumer()
 
 
 def embedded_worker() -> WorkerProcess | None:

@@ -59,8 +59,8 @@ class Installation:
         return json.loads(self.run(*arguments, "--json", **options).stdout)
 
     @contextmanager
-    def started(self, *arguments, ready, **env):
-        """The process and a function that gives its output. Nothing may crash in it."""
+    def started(self, *arguments, ready, may_crash=False, **env):
+        """The process and a function that gives its output. As a rule, nothing may crash in it."""
         with tempfile.NamedTemporaryFile() as log:
             command = self._command(arguments, env)
             process = subprocess.Popen(
@@ -77,7 +77,7 @@ class Installation:
                     with suppress(subprocess.TimeoutExpired):
                         process.wait(2)
                 sys.stderr.write(output())
-            assert "Traceback" not in output()
+            assert may_crash or "Traceback" not in output()
 
     def worker(self, *arguments, **env):
         return self.started("worker", *arguments, ready="is ready", **env)

@@ -68,9 +68,9 @@ class Deployment(ExitStack):
             {self._more_config}
         """)
         self.database = self.ours.create()
-        broker = f"redis://127.0.0.1:{self.redis_port}/0"
+        self.broker = f"redis://127.0.0.1:{self.redis_port}/0"
         self.installation = Installation(
-            self.folder, AGENTDEBUG_DATABASE_URL=self.database, AGENTDEBUG_BROKER_URL=broker
+            self.folder, AGENTDEBUG_DATABASE_URL=self.database, AGENTDEBUG_BROKER_URL=self.broker
         )
         self.installation.run("migrate")
         self.dashboard = self.web()

@@ -7,7 +7,9 @@ from contextlib import ExitStack
 import psutil
 import psycopg
 import pytest
+import redis
 import requests
+from celery import Celery
 
 from checkpoints.history.queries.fingerprints import fingerprint
 from tests.support import webhooks
@@ -169,6 +171,34 @@ def test_work_goes_on_without_redis(fault, team):
     team.start_redis()
     wait_for(lambda: all(worker["broker_up"] for worker in team.health()["workers"]))
     assert team.orders.effects(thread) == ["charge 7"]
+
+
+def consumes(team):
+    """Whether a worker takes a message for its queue. Otherwise they pile up in Redis."""
+    with Celery(broker=team.broker, set_as_current=False) as app, redis.Redis.from_url(team.broker) as client:
+        app.send_task("agentdebug.sweep", queue="sandbox")
+        return wait_for(lambda: not client.llen("sandbox"), 30, "a worker to take the message")
+
+
+def test_redis_dies_while_a_worker_holds_a_message(team):
+    team.worker("sandbox")
+    with Celery(broker=team.broker, set_as_current=False) as app:
+        app.send_task("agentdebug.sweep", queue="sandbox", countdown=3600)  # it is not acknowledged until then
+    assert consumes(team)
+    team.redis.kill()
+    team.redis.wait()
+    team.start_redis()
+    assert consumes(team)
+
+
+def test_a_message_that_crashes_celery(team):
+    with team.installation.started("worker", "--queues", "sandbox", ready="is ready", may_crash=True) as (_, output):
+        for crashes in (1, 2):
+            with redis.Redis.from_url(team.broker) as client:
+                client.lpush("sandbox", "another program's item")
+            wait_for(lambda crashes=crashes: output().count("Unrecoverable error") == crashes)
+            assert consumes(team)
+        assert team.operator.create("forks", thread_id=team.orders.start("checkout", cents=0))["state"] == "failed"
 
 
 def test_our_database_restarts(team):
