@@ -205,5 +205,8 @@ def test_a_secret_of_its_context_is_masked_where_the_thread_repeats_it(tmp_path)
     (tmp_path / "agentdebug.toml").write_text('[masking]\nkeys = ["account"]')
     with world.served() as (operator, approver):
         resume = approver.approve("resumes", operator.create("resumes", thread_id="t", context={"account": "q7Zp4Lm9"}))
-        shown = str([resume, operator.get("sources/default/history", id="t"), operator.get("inbox")])
-    assert ("invalid literal" in shown, "q7Zp4Lm9" in shown) == (True, False)
+        wait_for(lambda: "invalid literal" in str(operator.get("inbox")), what="the index to examine the error")
+        lists = [operator.get("inbox"), operator.get("sources/default/threads")]
+        shown = str([resume, operator.get("sources/default/history", id="t"), *lists])
+        found = operator.get("sources/default/threads", q="q7Zp4Lm9")["threads"]
+    assert ("invalid literal" in shown, "q7Zp4Lm9" in shown, found) == (True, False, [])

@@ -34,6 +34,7 @@ def examine(store: Store, index: SourceIndex, taken: Range, seconds: float) -> b
     marked = marks.latest(store, list(threads))
     recorded = examination.with_confirmed(store, list(threads), _open_calls(index))
     profiles: dict[IndexedThread, Profile] = {}
+    identity = store.identity
     with store.catalogue() as (catalogue, reader):
         until = 0.0
         for case in examination.cases(catalogue, reader, list(threads)):
@@ -41,7 +42,7 @@ def examine(store: Store, index: SourceIndex, taken: Range, seconds: float) -> b
             give_way()
             thread = threads.pop(case.thread_id)
             case.operations, case.code = recorded[thread.thread_id], report_on(thread)
-            with secrets.hiding(case.reader, index.key, thread.thread_id):
+            with secrets.hiding(case.reader, identity, thread.thread_id):
                 profile = profiles[thread] = _profile(case)
             profile.take_mark(marked.get(thread.thread_id))
             thread.examine_at = next_look(case)

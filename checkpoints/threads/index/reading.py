@@ -19,7 +19,7 @@ from checkpoints.threads.models import Range, SourceIndex
 from checkpoints.threads.registry import store_named
 from checkpoints.threads.usage import prices
 
-_VERSION = "7"  # raise it when the passes would give other rows, and every thread is read again
+_VERSION = "8"  # raise it when the passes would give other rows, and every thread is read again
 _EXAMINED_AT_ONCE = 250
 _HELPING_SECONDS = 2.0  # at most, for one reading of the source
 
