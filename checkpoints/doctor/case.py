@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from agentdebug.core.lazy import cached_property
 from checkpoints.history import lineage
+from checkpoints.history.memo import Memo
 from checkpoints.history.messages import as_message, messages_in
 from checkpoints.history.queries.summaries import clipped, line, shortened
 from checkpoints.history.reader import Reader
@@ -51,6 +52,7 @@ class Case:
         self.reader, self.thread_id, self.mask = reader, thread_id, mask
         self.operations = operations
         self.code = code  # the runner's report on this thread
+        self.memo: Memo | None = None
         if whole and all((step.header.parent_id or "") < step.id for step in whole):
             self.extent, self.head = Extent(len(whole), whole[0].id, False), whole[0]
             self.root = Track(reader, whole, self.head)
@@ -71,9 +73,16 @@ class Case:
     @cached_property
     def root(self) -> Track:
         """Returns the steps of the root graph."""
-        limit, skewed = self.extent.checkpoints, self.extent.skewed
-        page = self.reader.page(self.thread_id, limit=limit, skewed=skewed, max_bytes=WRITE_BYTES)
-        return Track(self.reader, page.steps, self.head)
+        count = self.extent.checkpoints
+        if self.extent.skewed:
+            steps = self.reader.page(self.thread_id, limit=count, skewed=True, max_bytes=WRITE_BYTES).steps
+            return Track(self.reader, steps, self.head)
+        return Track(self.reader, self._steps("", count), self.head, self.memo)
+
+    def _steps(self, ns: str, count: int) -> list[Step]:
+        if self.memo:
+            return self.memo.steps(self.reader, self.thread_id, ns, count, WRITE_BYTES)
+        return self.reader.steps(self.reader.rows.window(self.thread_id, ns, None, count), WRITE_BYTES)
 
     @property
     def steps(self) -> dict[str, Step]:
@@ -95,8 +104,8 @@ class Case:
         """Returns the root's track, and then that of every run of a subgraph."""
         found = [self.root]
         for ns, size in sorted(self.subgraphs.sizes.items()):
-            steps = self.reader.steps(self.reader.rows.window(self.thread_id, ns, None, size), WRITE_BYTES)
-            found += [Track(self.reader, steps, steps[0])] if steps else []
+            steps = self._steps(ns, size)
+            found += [Track(self.reader, steps, steps[0], self.memo)] if steps else []
         return found
 
     @cached_property

@@ -1,7 +1,7 @@
 """Reads the steps of threads out of a source's rows."""
 
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import TypeVar
 
@@ -144,17 +144,25 @@ class Reader:
             bodies = [self._trimmed(body, only) for body in self.rows.bodies([s.header.ref for s in batch])]
             yield from zip(batch, self.states.of(bodies, only, max_bytes), strict=True)
 
-    def steps(self, headers: Sequence[Header], max_bytes: int = 0, *, as_planned: bool = False) -> list[Step]:
-        """Returns the step of each header.
+    def steps(
+        self,
+        headers: Sequence[Header],
+        max_bytes: int = 0,
+        *,
+        as_planned: bool = False,
+        known: Mapping[Ref, Step] | None = None,
+    ) -> list[Step]:
+        """Returns the step of each header. Those that are `known` are not read again.
 
         Written values larger than `max_bytes` may be left unloaded. A checkpoint is opened only where its writes do not
         name every task that ran, or if `as_planned` is set.
         """
-        writes = self.rows.writes([header.ref for header in headers], max_bytes)
+        unread = [header for header in headers if header.ref not in known] if known else headers
+        writes = self.rows.writes([header.ref for header in unread], max_bytes)
         completed = {header.parent_id for header in headers if header.metadata.get("source") == "loop"}
         unclear = [
             header.ref
-            for header in headers
+            for header in unread
             if header.tasks is None
             if as_planned
             or header.ref.id not in completed
@@ -166,6 +174,9 @@ class Reader:
         edited = {header.parent_id for header in headers if header.metadata.get("source") == "update"}
         steps = []
         for header in headers:
+            if known and header.ref in known:
+                steps.append(known[header.ref])
+                continue
             body = outlines.get(header.ref)
             planned = (
                 due_tasks.plan(header, body, triggers[header.ref[:2]], self.decoder) if body else _declared(header)

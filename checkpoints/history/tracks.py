@@ -1,10 +1,11 @@
 """A track is all the steps of one namespace: those of the root graph, or those of one run of a subgraph."""
 
 from collections.abc import Container, Iterator, Sequence
-from functools import cached_property
 from itertools import pairwise
 
+from agentdebug.core.lazy import cached_property
 from checkpoints.history import lineage
+from checkpoints.history.memo import Memo
 from checkpoints.history.reader import Reader
 from checkpoints.history.states import is_state
 from checkpoints.history.steps import Step, Task
@@ -18,10 +19,10 @@ RETURNED = "__return__"  # the channel that holds the result of a `@task`
 class Track:
     """Holds the steps of one namespace, and knows which of them lead to its head."""
 
-    def __init__(self, reader: Reader, steps: Sequence[Step], head: Step) -> None:
+    def __init__(self, reader: Reader, steps: Sequence[Step], head: Step, memo: Memo | None = None) -> None:
         """Takes the steps newest first. Their large writes need not be loaded."""
         self.reader, self.head, self.ns = reader, head, head.header.ref.ns
-        self.depth = len(node_path(self.ns))
+        self.depth, self.memo = len(node_path(self.ns)), memo
         self.steps = {step.id: step for step in steps} | {head.id: head}
 
     @cached_property

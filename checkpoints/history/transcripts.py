@@ -6,21 +6,16 @@ the root's state.
 
 from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
-from functools import cached_property
 
 from msgspec import Struct
 
+from agentdebug.core.lazy import cached_property
 from checkpoints.history.due_tasks import START
 from checkpoints.history.messages import calls_of, messages_within, text_of
-from checkpoints.history.states import is_state
 from checkpoints.history.steps import Step, Task
-from checkpoints.history.storage.decoder import MAX_VALUE_BYTES
-from checkpoints.history.storage.rows import Blob
+from checkpoints.history.stored_messages import StoredMessages
 from checkpoints.history.tracks import Track
-from checkpoints.history.values import Value, fields_of, form_of
-
-_READ_BY_ITEM_BYTES = 4096
-_READABLE = ("msgpack", "json", "redis", "null", "bytes", "bytearray")
+from checkpoints.history.values import Value, fields_of
 
 
 class Arrival(Struct, eq=False, gc=False):
@@ -74,18 +69,17 @@ class Transcript:
 
     def __init__(self, track: Track, head_values: Mapping[str, Value] | None = None) -> None:
         """Reads the messages from the writes. Pass the head's state if it has been read already."""
-        self.track, self._decoder = track, track.reader.decoder
+        self.track, self._stored = track, StoredMessages(track)
         self.arrivals: list[Arrival] = []
         self.others: list[Arrival] = []
         self.unread: list[tuple[Step, str, Value]] = []  # each value that could not be read, as its `$opaque` form
         self._by_id: dict[str, Arrival] = {}
         self._without_id: dict[Hashable, list[Arrival]] = {}
-        self._items: dict[tuple[str, bytes], list[Value]] = {}
         self._turn, self._answered, self._into = 0, False, self.arrivals
         self._read_lineage(head_values)
         self._into = self.others
         self._read_the_rest()
-        self._items.clear()
+        del self._stored  # with every message's bytes
 
     @cached_property
     def turns(self) -> list[list[Arrival]]:
@@ -175,40 +169,15 @@ class Transcript:
         )
 
     def _read_writes(self, step: Step, into: Step, *, only_edits: bool = False) -> None:
-        # A message that is also copied to another key is filed under the conversation.
-        for task, write in sorted(self.track.writes(step), key=lambda pair: pair[1].channel != "messages"):
+        for task, key, messages, unread, _ in self._stored.in_writes(step):
             if not only_edits or task is None or task.edited:
-                found = self._messages(into, write.channel, write.blob)
-                self._take(found, write.channel, into, task, whole=len(found) > 1 and self._is_known(found[0]))
+                self.unread += [(into, key, unread)] if unread else []
+                self._take(messages, key, into, task, whole=len(messages) > 1 and self._is_known(messages[0]))
 
     def _read_state(self, step: Step) -> None:
-        rows = self.track.reader.rows
-        for body in list(rows.bodies([step.header.ref])):
-            if body.unreadable:
-                self.unread.append((step, "", body.unreadable))
-            rows.fill([(body, key) for key in body.versions if is_state(key)], MAX_VALUE_BYTES)
-            for key in sorted(filter(is_state, body.cells), key=lambda key: key != "messages"):
-                self._take(self._messages(step, key, body.cells[key]), key, step, None, whole=True)
-
-    def _messages(self, step: Step, key: str, blob: Blob) -> list[Value]:
-        blob = self._decoder.decrypted(blob)
-        if blob.type in _READABLE and key != "messages" and b"content" not in bytes(blob.data):
-            return []
-        items = self._decoder.items(blob) if blob.size > _READ_BY_ITEM_BYTES else None
-        if items is None or len(items) <= 2:
-            if form_of(value := self._decoder.value(blob)) == "$opaque":
-                self.unread.append((step, key, value))
-            return messages_within(key, value)
-        # A node may write the whole conversation at every step. Each message is decoded only once.
-        found: list[Value] = []
-        for item in items:
-            packed = key, bytes(item.data)
-            if known := self._items.get(packed) or messages_within(key, self._decoder.value(item)):
-                self._items[packed] = known
-                found += known
-            elif not found:  # it is a list of something else
-                break
-        return found
+        for _, key, messages, unread, _ in self._stored.in_state(step):
+            self.unread += [(step, key, unread)] if unread else []
+            self._take(messages, key, step, None, whole=True)
 
     def _is_known(self, message: Value) -> bool:
         return (type(message["id"]) is str and message["id"] in self._by_id) or (

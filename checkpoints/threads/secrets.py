@@ -1,7 +1,5 @@
 """Finds the secrets of a thread, which are all values that it has ever held under a secret's name."""
 
-import threading
-from collections import OrderedDict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
@@ -21,6 +19,7 @@ from checkpoints.history.steps import SIGNALS
 from checkpoints.history.storage.decoder import MAX_VALUE_BYTES
 from checkpoints.history.storage.rows import Blob, Extent, Header, Ref
 from checkpoints.history.subgraphs import Subgraphs
+from checkpoints.threads.remembered import Remembered
 
 _THREADS_KEPT = 20_000
 _STEPS_AT_ONCE = 25
@@ -31,10 +30,11 @@ class _Progress(NamedTuple):
 
     secrets: frozenset[str] = frozenset()
     ends: dict[str, tuple[int, str]] = {}
+    rules: str = ""
 
 
-_read: OrderedDict[tuple[str, str, str], _Progress] = OrderedDict()
-_lock = threading.Lock()
+_with_secrets: Remembered[_Progress] = Remembered(_THREADS_KEPT)
+_without: Remembered[_Progress] = Remembered(_THREADS_KEPT, expires=False)  # it holds only ids
 _open: ContextVar[tuple[tuple[str, str], Callable[[], frozenset[str]]] | None] = ContextVar("open_thread", default=None)
 
 
@@ -71,8 +71,9 @@ def of_thread(
 
 def _stored(reader: Reader, store_key: str, thread_id: str, counted: tuple[Extent, Subgraphs] | None) -> frozenset[str]:
     """Returns the secrets in the thread's rows. It reads only the rows that are new since the last call."""
-    key = store_key, thread_id, repr((config.config().masking, bool(aes_key())))
-    known = _read.get(key, _Progress())
+    key, rules = (store_key, thread_id), repr((config.config().masking, bool(aes_key())))
+    known = _with_secrets.get(key) or _without.get(key)
+    known = known if known and known.rules == rules else _Progress()
     if (extent := counted[0] if counted else reader.rows.extent(thread_id, "")) is None:
         return known.secrets
     secrets, ends = set(known.secrets), dict(known.ends)
@@ -87,13 +88,10 @@ def _stored(reader: Reader, store_key: str, thread_id: str, counted: tuple[Exten
             headers, old_head = reader.rows.window(thread_id, ns, None, size), ""
         secrets.update(_in_steps(reader, headers, old_head, every_state=not store_key))
         ends[ns] = size, headers[0].ref.id if headers else ""
-    found = _Progress(frozenset(secrets), ends)
+    found = _Progress(frozenset(secrets), ends, rules)
     if store_key:
-        with _lock:
-            _read[key] = found
-            _read.move_to_end(key)
-            if len(_read) > _THREADS_KEPT:
-                _read.popitem(last=False)
+        (_without if secrets else _with_secrets).drop(key)
+        (_with_secrets if secrets else _without).put(key, found)
     return found.secrets
 
 

@@ -78,15 +78,22 @@ def findings(dashboard, url):
     fetch = partial(fetcher(dashboard), PAGE, part="findings", id="growing")
     with saver_at(url) as saver:
         saver.delete_thread("growing")
-        run_loop(saver, "growing", 1000)
+        run_loop(saver, "growing", 3)
+        early = saver.get_tuple(make_fleet.thread_config("growing")).parent_config
+        run_loop(saver, "growing", 5000)
         runs = []
-        for _ in range(9):
+        for n in range(9):
+            saver.put_writes(early, [("note", n)], str(uuid.uuid4()))  # so that the whole thread is read again
+            whole = once(fetch)
+            time.sleep(2)  # for the index, which examines it too
             run_loop(saver, "growing", 3)
-            runs.append([once(fetch), once(fetch)])
+            runs.append([whole, once(fetch), once(fetch)])
+            time.sleep(2)
         saver.delete_thread("growing")
-    moved, again = map(statistics.median, zip(*runs, strict=True))
-    detail = f"{moved * 1000:,.0f} ms → {again * 1000:,.0f} ms"
-    yield reported("Findings of 1,000 steps, asked for again", f"{moved / again:.1f}× faster", detail)
+    whole, moved, again = map(statistics.median, zip(*runs, strict=True))
+    for when, seconds in (("after a new turn", moved), ("asked for again", again)):
+        detail = f"{whole * 1000:,.0f} ms → {seconds * 1000:,.0f} ms"
+        yield reported(f"Findings of 5,000 steps, {when}", f"{whole / seconds:.1f}× faster", detail)
 
 
 def crowded(dashboard, url):

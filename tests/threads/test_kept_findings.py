@@ -9,7 +9,7 @@ from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 from checkpoints.doctor.case import Case, Entry
 from checkpoints.production.resumes import contexts
 from checkpoints.production.retention import local_copies
-from checkpoints.threads import examination
+from checkpoints.threads import examination, moving, remembered
 from checkpoints.threads.debugger import findings
 from checkpoints.threads.index import contents
 from tests.support.chats import reply, scripted
@@ -47,8 +47,8 @@ class Long:
 
 @pytest.fixture
 def diagnose(monkeypatch):
-    monkeypatch.setattr(findings, "_kept", {})
-    monkeypatch.setattr(findings, "_SHORT", 3)
+    findings._kept.clear()
+    monkeypatch.setattr(moving, "_SHORT", 3)
     with patch.object(findings, "diagnose", wraps=findings.diagnose) as spy:
         yield spy
 
@@ -122,7 +122,8 @@ def test_retention_and_time_leave_nothing_behind(long, monkeypatch):
     assert findings._kept
     local_copies.update_index(long.site.store, ["t"])
     assert not findings._kept
-    monkeypatch.setattr(findings, "KEPT_SECONDS", 0.01)
+    findings._kept.clear()  # which ends its timer
+    monkeypatch.setattr(remembered, "SECONDS", 0.01)
     long.findings()
     assert long.examinations == 2
     deadline = time.monotonic() + 30

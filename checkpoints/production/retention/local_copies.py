@@ -8,8 +8,7 @@ from checkpoints.production.common import source_writes
 from checkpoints.production.models import Hold, HoldState, Member, Repair, Resume, Staged
 from checkpoints.production.retention import aliases, source_rows
 from checkpoints.sources.stores import Store
-from checkpoints.threads import marks
-from checkpoints.threads.debugger import findings
+from checkpoints.threads import marks, remembered
 from checkpoints.threads.index import heads, totals
 from ledger import operations
 from ledger.models import Settlement
@@ -19,7 +18,7 @@ ERASED = "Its thread has been erased."
 
 def update_index(store: Store, thread_ids: Sequence[str]) -> None:
     """Drops the threads from the index. Where a replica still has them, the index does so once it has caught up."""
-    findings.forget(store, thread_ids)
+    remembered.forget(store.identity, thread_ids)
     if thread_ids:
         with store.catalogue() as (catalogue, reader):
             heads.update(index := heads.index_of(store), catalogue, reader, thread_ids)

@@ -287,6 +287,13 @@ class PostgresRows(SqlRows):
         )
         return {thread_id for (thread_id,) in found}
 
+    def stamps(self, thread_id: str, limits: Sequence[str]) -> list[str]:
+        """Returns empty stamps for a shallow saver, which changes its checkpoints in place."""
+        return [""] * len(limits) if self.shallow else super().stamps(thread_id, limits)
+
+    def _row_versions(self) -> dict[str, str]:
+        return dict.fromkeys([self.checkpoints_table, self.writes_table], "xmin::text::bigint")
+
     def pulse(self) -> str:
         """Returns the transaction snapshot, which changes with every commit, on a replica too."""
         return str(self.query("SELECT txid_current_snapshot()::text")[0][0])

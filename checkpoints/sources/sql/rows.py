@@ -1,6 +1,6 @@
 """The queries that are the same for LangGraph's SQLite and PostgreSQL savers."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from agentdebug.core.databases import Session
@@ -76,6 +76,23 @@ class SqlRows:
             [thread_id, ns] if start is None else [thread_id, ns, start],
         )
         return [Header(Ref(thread_id, ns, id_), parent or None, read_metadata(meta)) for id_, parent, meta in found]
+
+    def stamps(self, thread_id: str, limits: Sequence[str]) -> list[str]:
+        """Returns a stamp for each checkpoint id, which changes with any row of the thread's checkpoints before it."""
+        totals = ", ".join("count(*) FILTER (WHERE id < ?), sum(version) FILTER (WHERE id < ?)" for _ in limits)
+        rows = "SELECT checkpoint_id AS id, {} AS version FROM {} WHERE thread_id = ?"
+        found = self.query(
+            " UNION ALL ".join(
+                f"SELECT {n}, {totals} FROM ({rows.format(version, table)}) versions"
+                for n, (table, version) in enumerate(self._row_versions().items())
+            ),
+            [*(limit for limit in limits for _ in range(2)), thread_id] * 2,
+        )
+        return [repr([row[2 * n + 1 : 2 * n + 3] for row in sorted(found)]) for n in range(len(limits))]
+
+    def _row_versions(self) -> dict[str, str]:
+        """Returns, for the checkpoints and the writes, the SQL of a number that changes when a row is replaced."""
+        raise NotImplementedError
 
     def ping(self) -> None:
         self.window("", "", None, 1)

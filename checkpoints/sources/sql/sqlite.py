@@ -135,6 +135,13 @@ class SqliteRows(SqlRows, OneByOne):
             [StoredWrite(ref.ns, ref.id, *row) for ref in refs for row in self.query(writes, ref)],
         )
 
+    def _row_versions(self) -> dict[str, str]:
+        # The saver replaces a row with a new one. Only someone else's UPDATE keeps the rowid.
+        return {
+            "checkpoints": "rowid + 1021 * coalesce(length(checkpoint), 0)",
+            "writes": "rowid + 1021 * coalesce(length(value), 0)",
+        }
+
     def thread_ids(self) -> list[str]:
         self.query(_UNMAPPED)
         return super().thread_ids()

@@ -1,12 +1,6 @@
-"""Keeps what the doctor made of a long thread, for as long as nothing that it rests on has changed.
-
-It is kept in this process's memory only, and for a few minutes. So no file or table holds any of it, and no process
-remembers a thread for long after another one has erased it.
-"""
+"""Keeps what the doctor made of a long thread, for as long as nothing that it rests on has changed."""
 
 import hashlib
-import threading
-from collections.abc import Iterable
 from typing import Any, NamedTuple, cast
 
 import msgspec
@@ -23,13 +17,12 @@ from checkpoints.history.queries.fingerprints import fingerprint, marks_of_write
 from checkpoints.history.storage.rows import Ref
 from checkpoints.sources.base.protocols import Catalogue, Source
 from checkpoints.sources.stores import Store
-from checkpoints.threads import secrets
+from checkpoints.threads import moving, secrets
 from checkpoints.threads.debugger import graph
+from checkpoints.threads.remembered import Remembered
 from checkpoints.threads.usage import prices, totals
 
-KEPT_SECONDS = 300
 _THREADS_KEPT = 1_000
-_SHORT = 40  # checkpoints; so few are examined in little more time than it takes to tell that they have not changed
 _FIXABLE_NOTES = ("missing-tool-result", "repeated-prompt", "doubled-list", "unportable-value", "unrecorded-effect")
 
 
@@ -48,8 +41,7 @@ class _Kept(NamedTuple):
     digest: str
 
 
-_kept: dict[tuple[str, str], _Kept] = {}
-_lock = threading.Lock()
+_kept: Remembered[_Kept] = Remembered(_THREADS_KEPT)
 
 
 def examined(source: Source, case: Case) -> Examined:
@@ -61,18 +53,12 @@ def examined(source: Source, case: Case) -> Examined:
     grounds = _grounds(case, hidden)
     if (known := _kept.get(key)) and known.digest == _digest(case, grounds, known.watched):
         return known.examined
-    with repeats.hiding(lambda: hidden):
+    with repeats.hiding(lambda: hidden), moving.reading_only_the_new(case.reader.rows, source.identity, case):
         found = _examine(case)
     if not case.reader.decoder.met_encryption:
         watched = _watched(case)
-        _keep(key, _Kept(found, watched, _digest(case, grounds, watched)))
+        _kept.put(key, _Kept(found, watched, _digest(case, grounds, watched)))
     return found
-
-
-def forget(store: Store, thread_ids: Iterable[str]) -> None:
-    with _lock:
-        for thread_id in thread_ids:
-            _kept.pop((store.identity, thread_id), None)
 
 
 def _examine(case: Case) -> Examined:
@@ -86,9 +72,8 @@ def _examine(case: Case) -> Examined:
 
 
 def _may_be_kept(case: Case) -> bool:
-    """Tells whether keeping saves time, and waiting alone cannot change the findings, as another framework's can."""
-    large = case.extent.checkpoints + sum(case.subgraphs.sizes.values()) > _SHORT or bool(case.large_keys)
-    return large and next_look(case) is None and not recorded.applies(case)
+    """Tells whether keeping saves time. Another framework's findings can change at any moment, by waiting alone."""
+    return moving.is_long(case) and not recorded.applies(case)
 
 
 def _grounds(case: Case, hidden: frozenset[str]) -> str:
@@ -97,9 +82,8 @@ def _grounds(case: Case, hidden: frozenset[str]) -> str:
     rows = fingerprint(reader, case.thread_id, (case.extent, case.head, case.subgraphs))
     heads = cast(Catalogue, reader.rows).heads([case.thread_id])  # they count the writes of the earlier steps too
     rebuilt = [(key, caveat, state.channels[key]) for key, caveat in state.caveats.items()]  # by today's reducers
-    return repr(
-        (rows, heads, rebuilt, case.operations, case.code, config.config().masking, sorted(hidden), prices.stamp())
-    )
+    rules = config.config().masking, sorted(hidden), prices.stamp()
+    return repr((rows, heads, rebuilt, case.operations, case.code, next_look(case), rules))
 
 
 def _watched(case: Case) -> list[Ref]:
@@ -115,19 +99,3 @@ def _watched(case: Case) -> list[Ref]:
 
 def _digest(case: Case, grounds: str, watched: list[Ref]) -> str:
     return hashlib.sha256(repr((grounds, marks_of_writes(case.reader, watched))).encode()).hexdigest()
-
-
-def _keep(key: tuple[str, str], kept: _Kept) -> None:
-    with _lock:
-        if not _kept:
-            timer = threading.Timer(KEPT_SECONDS, _forget_all)
-            timer.daemon = True
-            timer.start()
-        _kept[key] = kept
-        if len(_kept) > _THREADS_KEPT:
-            del _kept[next(iter(_kept))]
-
-
-def _forget_all() -> None:
-    with _lock:
-        _kept.clear()

@@ -15,7 +15,7 @@ from checkpoints.doctor.findings import Finding
 from checkpoints.doctor.stalls import next_look
 from checkpoints.history.values import Value
 from checkpoints.sources.stores import Store
-from checkpoints.threads import examination, marks, secrets
+from checkpoints.threads import examination, marks, moving, secrets
 from checkpoints.threads.index import filter_values, groups, words
 from checkpoints.threads.index.profiles import Profile, profile_of
 from checkpoints.threads.models import IndexedThread, Range, SourceIndex, Spending
@@ -42,7 +42,10 @@ def examine(store: Store, index: SourceIndex, taken: Range, seconds: float) -> b
             give_way()
             thread = threads.pop(case.thread_id)
             case.operations, case.code = recorded[thread.thread_id], report_on(thread)
-            with secrets.hiding(case.reader, identity, thread.thread_id):
+            with (
+                secrets.hiding(case.reader, identity, thread.thread_id),
+                moving.reading_only_the_new(catalogue, identity, case),
+            ):
                 profile = profiles[thread] = _profile(case)
             profile.take_mark(marked.get(thread.thread_id))
             thread.examine_at = next_look(case)
