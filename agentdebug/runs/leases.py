@@ -9,7 +9,7 @@ from datetime import timedelta
 from typing import Any, TypeVar
 
 from django.db import InterfaceError, InternalError, OperationalError, connection, transaction
-from django.db.models import F, Q, QuerySet
+from django.db.models import F, Model, Q, QuerySet
 from django.db.models.functions import Now
 
 from agentdebug.core.errors import Rejected, Unavailable
@@ -22,6 +22,7 @@ RENEW_SECONDS = 0.5
 PATIENCE_SECONDS = 60
 
 T = TypeVar("T")
+M = TypeVar("M", bound=Model)
 
 
 class LeaseLost(Exception):
@@ -89,6 +90,17 @@ class Lease:
 
     def _due(self) -> QuerySet[Any]:
         return self.row.filter(Q(**{f"{self.column}__lte": Now()}) | Q(**{self.column: None}))
+
+
+def count_held(rows: QuerySet[Any]) -> int:
+    return rows.filter(due_at__gt=Now()).count()
+
+
+def take_first(rows: QuerySet[M]) -> M | None:
+    """Takes a lease on the first row that nobody holds. Call it under a lock that every taker of these rows needs."""
+    if first := rows.filter(due_at__lte=Now()).order_by("pk").first():
+        Lease(rows.filter(pk=first.pk)).extend()
+    return first
 
 
 @dataclass

@@ -7,12 +7,11 @@ from functools import partial
 from django.conf import settings
 from django.db import transaction
 from django.db.models import Count, Q
-from django.db.models.functions import Now
 
 from agentdebug import config
 from agentdebug.core.parsing import parse_age
 from agentdebug.runs import dispatch, pool
-from agentdebug.runs.leases import LEASE, Claim, HandBack, Lease
+from agentdebug.runs.leases import Claim, HandBack, Lease, count_held, take_first
 from checkpoints.history.reader import batched
 from checkpoints.production.common import source_writes
 from checkpoints.production.models import PlanPart, Prune, PruneState
@@ -61,9 +60,10 @@ def plan_next(prune_id: int) -> bool:
     try:
         with lease.kept():
             made = plans.plan(store, part.thread_ids, before, prune.keep_last)
-        lease.release(0, done=True, thread_ids=[], doomed=made.doomed, kept=made.kept)
-    finally:
+    except Exception:
         lease.release(0)
+        raise
+    lease.release(0, done=True, thread_ids=[], doomed=made.doomed, kept=made.kept)
     return True
 
 
@@ -72,11 +72,7 @@ def _take(prune: Prune, max_readers: int) -> PlanPart | None:
     if not Prune.objects.select_for_update(no_key=True).filter(pk=prune.pk, state=PruneState.PLANNING).first():
         return None
     waiting = prune.parts.filter(done=False)
-    if waiting.filter(due_at__gt=Now()).count() >= max_readers:
-        return None
-    if part := waiting.filter(due_at__lte=Now()).order_by("pk").first():
-        waiting.filter(pk=part.pk).update(due_at=Now() + LEASE)
-    return part
+    return take_first(waiting) if count_held(waiting) < max_readers else None
 
 
 def results(prune: Prune) -> Iterator[plans.Plan]:

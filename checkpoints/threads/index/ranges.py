@@ -7,7 +7,7 @@ from django.db import transaction
 from django.db.models import QuerySet, Sum
 from django.db.models.functions import Now
 
-from agentdebug.runs.leases import LEASE
+from agentdebug.runs.leases import LEASE, count_held, take_first
 from checkpoints.history.reader import batched
 from checkpoints.threads.models import IndexedThread, Range, SourceIndex
 
@@ -42,15 +42,14 @@ def take(index: SourceIndex, size: int, max_readers: int, *, retry: bool) -> Ran
     reading has failed is taken only with `retry`.
     """
     ranges = Range.objects.filter(index=index)
-    free = ranges.filter(due_at__lte=Now(), **({} if retry else {"failed": False})).order_by("pk")
-    if not (free.exists() or _due(index).exists()):
+    wanted = ranges if retry else ranges.filter(failed=False)
+    if not (wanted.filter(due_at__lte=Now()).exists() or _due(index).exists()):
         return None
     with transaction.atomic():
         index.lock()
-        if ranges.filter(due_at__gt=Now()).count() >= max_readers:
+        if count_held(ranges) >= max_readers:
             return None
-        if taken := free.first():
-            ranges.filter(pk=taken.pk).update(due_at=Now() + LEASE)
+        if taken := take_first(wanted):
             return taken
         # Whoever has locked a thread's row may be waiting for the index's lock.
         due = _due(index).order_by("examine_at", "-updated_at").select_for_update(skip_locked=True)

@@ -7,7 +7,6 @@ from contextlib import suppress
 
 from django.db import transaction
 from django.db.models import F
-from django.db.models.functions import Now
 
 from agentdebug import config
 from agentdebug.core import databases
@@ -15,7 +14,7 @@ from agentdebug.core.errors import Problem
 from agentdebug.core.fields import key_of
 from agentdebug.core.priority import give_way
 from agentdebug.runs.dispatch import draining
-from agentdebug.runs.leases import OUTAGES, Lease
+from agentdebug.runs.leases import OUTAGES, Lease, count_held
 from checkpoints.history.reader import batched
 from checkpoints.sources.sql.adapters import Relational
 from checkpoints.sources.stores import LISTING_SECONDS, Store
@@ -115,7 +114,7 @@ def _is_left_to_helpers(index: SourceIndex) -> bool:
         index.marks.pop("helped", None)
         return False
     its_ranges = Range.objects.filter(index=index)
-    if "helped" not in index.marks or its_ranges.filter(due_at__gt=Now()).exists():
+    if "helped" not in index.marks or count_held(its_ranges):
         index.marks["helped"] = time.time()
     return time.time() < index.marks["helped"] + _HELP_SECONDS and not its_ranges.filter(failed=True).exists()
 
