@@ -32,9 +32,9 @@ def reading_only_the_new(rows: Rows, store_key: str, case: Case) -> Iterator[Non
     key = store_key, case.thread_id
     earlier, was = _memos.get(key) or (None, "")
     before, now = rows.stamps(case.thread_id, [earlier.head_id if earlier else "", case.head.id])
-    memo = case.memo = Memo(case.head.id, _ROOM, earlier if was and was == before else None)
+    memo = case.memo = Memo(case.head.id, _ROOM, earlier if was == before else None)
     yield
-    if case.reader.decoder.met_encryption:
+    if case.reader.decoder.met_encryption or not now:
         _memos.drop(key)
     else:
         _memos.put(key, (memo, now), memo.size)

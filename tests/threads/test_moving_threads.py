@@ -16,6 +16,7 @@ from checkpoints.doctor.diagnosis import diagnose
 from checkpoints.history.storage.decoder import Decoder
 from checkpoints.production.retention import local_copies
 from checkpoints.threads import moving, secrets
+from checkpoints.threads.index import changes
 from checkpoints.threads.remembered import Remembered
 from checkpoints.threads.usage import totals
 from tests.support.chats import Chats, exchange, reply, scripted
@@ -194,6 +195,23 @@ def test_a_change_to_an_earlier_row_is_seen(chats):
         alter()
         assert before != (before := with_memo(chats.url))
         assert before == whole(chats.url)
+
+
+def test_views_over_the_tables_are_read_whole(site, postgres, tmp_path, monkeypatch):
+    monkeypatch.setattr(changes, "_CENSUS_SHARE", float("inf"))
+    chats = Chats(tmp_path, postgres.create())
+    with saver_at(chats.url) as saver:
+        saver.setup()
+    execute(chats.url, "CREATE SCHEMA tenant")
+    for table in ("checkpoints", "checkpoint_writes", "checkpoint_blobs"):
+        execute(chats.url, f"CREATE VIEW tenant.{table} AS SELECT * FROM {table} WHERE thread_id = 't'")
+    talk(chats, 2)
+    site.serve(chats.url, schema="tenant")
+    chats.turn("Go on", reply("Cut", finish_reason="length"))
+    site.serve(chats.url, schema="tenant")
+    assert [row["thread_id"] for row in site.api("threads", check="cut-off-reply")["threads"]] == ["t"]
+    assert "Reply cut off" in site.thread("t")
+    assert not moving._memos
 
 
 def test_erasure_leaves_neither_steps_nor_secrets(site, chats):

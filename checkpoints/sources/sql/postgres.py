@@ -41,6 +41,7 @@ class Shape(NamedTuple):
     schema: str
     shallow: bool
     has_task_path: bool
+    versioned: bool  # the rows have PostgreSQL's system columns
 
 
 def find_shape(session: PostgresSession, place: str) -> Shape:
@@ -62,7 +63,8 @@ def find_shape(session: PostgresSession, place: str) -> Shape:
     if not session.schema and len(schemas) > 1:
         raise BadInput(f"{place} has checkpoint tables in several schemas.{elsewhere}")
     schema = session.schema or schemas[0]
-    return Shape(schema, "checkpoint_id" not in checkpoints[schema], "task_path" in writes[schema])
+    versioned = "xmin" in checkpoints[schema] & writes[schema]
+    return Shape(schema, "checkpoint_id" not in checkpoints[schema], "task_path" in writes[schema], versioned)
 
 
 def _columns(refs: Sequence[Sequence[str]], width: int = 3) -> list[list[str]]:
@@ -92,7 +94,7 @@ class PostgresRows(SqlRows):
         writes = session.table("checkpoint_writes")
         super().__init__(session, decoder, checkpoints, writes, "task_path" if shape.has_task_path else "''::text")
         self.blobs_table = session.table("checkpoint_blobs")
-        self.shallow = shape.shallow
+        self.shallow, self._versioned = shape.shallow, shape.versioned
         self._last_texts: dict[Ref, Any] = {}
         self._last_filled: dict[tuple[str, str, str, str], Blob | None] = {}
 
@@ -197,6 +199,8 @@ class PostgresRows(SqlRows):
 
         A router's error is stored by a later command of the transaction that stores the output.
         """
+        if not self._versioned:
+            return False
         found = self.query(
             f"SELECT idx, xmin::text, cmin::text::bigint FROM {self.writes_table}"
             f" WHERE {NAMESPACE} AND checkpoint_id = ? AND task_id = ? AND idx >= -1 ORDER BY idx",
@@ -288,8 +292,8 @@ class PostgresRows(SqlRows):
         return {thread_id for (thread_id,) in found}
 
     def stamps(self, thread_id: str, limits: Sequence[str]) -> list[str]:
-        """Returns empty stamps for a shallow saver, which changes its checkpoints in place."""
-        return [""] * len(limits) if self.shallow else super().stamps(thread_id, limits)
+        """Returns empty stamps for a shallow saver, which changes its checkpoints in place, and for views."""
+        return super().stamps(thread_id, limits) if self._versioned and not self.shallow else [""] * len(limits)
 
     def _row_versions(self) -> dict[str, str]:
         return dict.fromkeys([self.checkpoints_table, self.writes_table], "xmin::text::bigint")
@@ -300,6 +304,8 @@ class PostgresRows(SqlRows):
 
     def probes(self) -> list[Probe]:
         """Returns probes that each look for newly written rows in a different part of the tables."""
+        if not self._versioned:
+            return []
         return [
             Probe("newest pages", 0.003, partial(self._written_since, "pages")),
             *([] if self.shallow else [Probe("newest ids", 0.015, partial(self._written_since, "ids"), backup=True)]),
