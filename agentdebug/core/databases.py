@@ -71,6 +71,10 @@ class PostgresSession:
         cursor = self.connection.execute(placed.encode(), params, binary=True)
         return cursor.fetchall() if cursor.pgresult and cursor.pgresult.nfields else []
 
+    def close_afterwards(self) -> None:
+        """Keeps the connection from being used again. libpq holds on to a buffer as large as the largest row."""
+        self.connection.reusable = False
+
     def names(self, sql: str) -> list[str]:
         """Runs a query, and returns the names of its columns."""
         return [column.name for column in self.connection.execute(sql.encode()).description or ()]
@@ -169,6 +173,7 @@ def _open_sqlite(path: Path, write: bool) -> tuple[sqlite3.Connection, int | Non
 
 class _Connection(psycopg.Connection[Any]):
     patience = DEADLINE_SECONDS
+    reusable = True
     tables_seen: dict[str, list[Any]] | None = None  # by a read transaction, whose snapshot stands still
 
     def wait(self, gen: Any, *arguments: Any, **options: Any) -> Any:
@@ -289,7 +294,8 @@ def _release(address: PostgresAddress, connection: _Connection) -> None:
     with suppress(psycopg.Error, _NoAnswer):
         if connection.info.transaction_status in (TransactionStatus.INTRANS, TransactionStatus.INERROR):
             connection.execute("ROLLBACK")
-        if connection.info.transaction_status == TransactionStatus.IDLE and len(_idle(address)) < _IDLE_CONNECTIONS:
+        is_idle = connection.info.transaction_status == TransactionStatus.IDLE
+        if is_idle and connection.reusable and len(_idle(address)) < _IDLE_CONNECTIONS:
             _idle(address).append(connection)
             return
     connection.close()

@@ -20,7 +20,10 @@ from checkpoints.history.values import mapping
 from checkpoints.threads import masked_states
 from checkpoints.threads.debugger import tree
 from checkpoints.threads.masked_states import MaskedStates
+from tests.support.chats import Chats
 from tests.support.orders import saver_at
+from tests.support.servers import execute, wait_for
+from tests.support.stores import store_at
 
 KEY, CARD = "9f8e7d6c5b4a39281706f5e4d3c2b1a0", "4111 1111 1111 1111"
 
@@ -125,3 +128,13 @@ def test_history_masks_a_secret_that_arrives_while_it_prints(history, chats):
 
     with meanwhile(add_secret):
         assert history("--json").stdout.count("Document 1") == 1
+
+
+@pytest.mark.parametrize(("megabytes", "pooled"), [(1, 1), (9, 0)])
+def test_a_connection_that_carried_a_huge_value_is_not_kept(postgres, tmp_path, megabytes, pooled):
+    builder = StateGraph(State).add_node("add", lambda _: {"count": 1}).add_edge(START, "add")
+    url = Chats(tmp_path, postgres.create()).run(builder, {"value": ["x" * megabytes * 2**20]}).url
+    with store_at(url).read() as reader:
+        assert reader.states.at(reader.head("t").header.ref).values["value"]
+    ours = "SELECT 1 FROM pg_stat_activity WHERE application_name = 'agentdebug' AND datname = current_database()"
+    wait_for(lambda: len(execute(url, ours)) == pooled, 10)

@@ -32,7 +32,7 @@ _ONE = "thread_id = r.t AND checkpoint_ns = r.ns AND checkpoint_id = r.id"
 _CLOCK_SLACK_SECONDS = 60
 _TAIL_PAGES = 16
 _FEW_VERSIONS = 8
-_LARGE_BYTES = 2**14
+_LARGE_BYTES, _HUGE_BYTES = 2**14, 2**23
 
 
 class Shape(NamedTuple):
@@ -93,6 +93,7 @@ class PostgresRows(SqlRows):
             checkpoints = f"(SELECT *, {ids} FROM {checkpoints}) shallow"
         writes = session.table("checkpoint_writes")
         super().__init__(session, decoder, checkpoints, writes, "task_path" if shape.has_task_path else "''::text")
+        self._session = session
         self.blobs_table = session.table("checkpoint_blobs")
         self.shallow, self._versioned = shape.shallow, shape.versioned
         self._last_texts: dict[Ref, Any] = {}
@@ -144,6 +145,11 @@ class PostgresRows(SqlRows):
         )
         return self.query(sql, _columns(keys, 4)) if keys else []
 
+    def _blob(self, kind: str | None, data: bytes | None, size: int | None) -> Blob:
+        if data and len(data) > _HUGE_BYTES:
+            self._session.close_afterwards()
+        return blob_of(kind, data, size)
+
     def outlines(self, refs: Sequence[Ref]) -> Iterator[Body]:
         return self.bodies(refs)
 
@@ -155,7 +161,7 @@ class PostgresRows(SqlRows):
         found = {key: self._last_filled[key] for key in holders if key in self._last_filled}
         keys = [key for key in holders if key not in found]
         found |= dict.fromkeys(keys)
-        found |= {keys[n - 1]: blob_of(*row) for n, *row in self._blobs(keys, max_bytes) if row[0] != "empty"}
+        found |= {keys[n - 1]: self._blob(*row) for n, *row in self._blobs(keys, max_bytes) if row[0] != "empty"}
         for key, blob in found.items():
             if blob:
                 for body in holders[key]:
@@ -186,7 +192,7 @@ class PostgresRows(SqlRows):
         refs = list(dict.fromkeys(refs))
         found: dict[Ref, list[Write]] = {}
         for n, task_id, path, idx, channel, kind, data, size in self.query(sql, _columns(refs)) if refs else ():
-            found.setdefault(refs[n - 1], []).append(Write(task_id, path, idx, channel, blob_of(kind, data, size)))
+            found.setdefault(refs[n - 1], []).append(Write(task_id, path, idx, channel, self._blob(kind, data, size)))
         return found
 
     def mentions(self, thread_id: str, needle: bytes, limit: int, *, any_case: bool) -> list[Ref]:
