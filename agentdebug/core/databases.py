@@ -93,14 +93,15 @@ class PostgresSession:
     def schemas_with(self, table: str) -> dict[str, set[str]]:
         """Returns each schema that has a table of this name, with that table's columns.
 
-        `xmin` is among them if the rows have versions, which those of a view or a foreign table lack.
+        `xmin` is among them if the rows' versions can be read. That is not so in a view or a foreign table, or for a
+        role that was granted single columns.
         """
         seen = {} if self.connection.tables_seen is None else self.connection.tables_seen
         if table not in seen:
             seen[table] = self.rows(  # as a join, it takes longer to plan than to run
                 "SELECT (SELECT nspname::text FROM pg_namespace WHERE oid = c.relnamespace),"
                 " ARRAY(SELECT attname::text FROM pg_attribute WHERE attrelid = c.oid"
-                " AND (attnum > 0 OR attname = 'xmin' AND relkind <> 'f'))"
+                " AND (attnum > 0 OR attname = 'xmin' AND relkind <> 'f' AND has_table_privilege(c.oid, 'SELECT')))"
                 " FROM pg_class c WHERE relname = ? AND relkind IN ('r', 'p', 'v', 'f')",
                 [table],
             )

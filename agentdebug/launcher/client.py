@@ -199,7 +199,7 @@ def _run_once(
             environment = environments.sandbox_environment(source, project, Path(os.devnull))
         setup = setups.setup_for(job, retry, source, project, environment, folder, stack)
         output = stack.enter_context(tempfile.TemporaryFile())
-        ours, theirs = map(stack.enter_context, socket.socketpair())
+        ours, theirs = map(stack.enter_context, forkservers.socket_pair())
         descriptors = [theirs.fileno(), output.fileno()]
         runner = stack.enter_context(
             forkservers.runner(project.python, environment, descriptors, shared=not production)

@@ -25,11 +25,19 @@ class _Gone(Exception):
     """The fork server has ended, or does not answer."""
 
 
+def socket_pair() -> tuple[socket.socket, socket.socket]:
+    """Returns two connected sockets that block. While Celery stops, it sets a default timeout for the whole process."""
+    pair = socket.socketpair()
+    for end in pair:
+        end.setblocking(True)
+    return pair
+
+
 class ForkServer:
     """Controls one fork server, which is an interpreter that copies itself for each runner."""
 
     def __init__(self, python: Path, environment: dict[str, str]) -> None:
-        self._control, theirs = socket.socketpair()
+        self._control, theirs = socket_pair()
         self._control.settimeout(_ANSWER_SECONDS)
         self._replies, self._lock = self._control.makefile("rb"), threading.Lock()
         self._output = tempfile.TemporaryFile()  # noqa: SIM115

@@ -6,10 +6,12 @@ import socket
 import threading
 import uuid
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from datetime import timedelta
 from functools import cache
 
+from celery.concurrency.thread import TaskPool
 from celery.worker import WorkController
 from django.conf import settings
 from django.db import connection
@@ -84,11 +86,20 @@ class WorkerProcess:
             Worker.objects.create(pk=self._id, name=name, queues=",".join(slots.queues), seen_at=Now(), **now)
 
 
+class _Pool(TaskPool):
+    """Celery's pool of threads, which lets its tasks go on when it stops. The next consumer need not wait for them."""
+
+    executor: ThreadPoolExecutor
+
+    def on_stop(self) -> None:
+        self.executor.shutdown(wait=False)
+
+
 def _consumer() -> WorkController:
     # Threads, as the warm interpreters belong to the process, and the agent's code runs in a child anyway.
     return broker.app().WorkController(
         hostname=dispatch.NODE_NAME,
-        pool_cls="threads",
+        pool_cls=_Pool,
         concurrency=2 * slots.limit * len(slots.queues) + _OTHER_TASKS,
         queues=slots.queues,
         without_gossip=True,

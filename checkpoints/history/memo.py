@@ -8,7 +8,8 @@ from checkpoints.history.steps import Step, Task
 from checkpoints.history.storage.rows import Ref
 from checkpoints.history.values import Value
 
-_STEP_BYTES = 2000  # of memory, without the values that it wrote
+_STEP_BYTES = 2000  # of memory, without its metadata and what it wrote
+DECODED_BYTES = 4  # of memory, for each byte that is decoded
 
 
 class Found(NamedTuple):
@@ -29,6 +30,7 @@ class Memo:
 
     def __init__(self, head_id: str, room: int, earlier: "Memo | None" = None) -> None:
         self.head_id, self._room = head_id, room
+        self.builds_on_another = earlier is not None
         self.size: int = earlier.size if earlier else 0
         self._settled_before: str = earlier.head_id if earlier else ""
         self._earlier: dict[str, list[Step]] = dict(earlier._steps) if earlier else {}
@@ -46,8 +48,7 @@ class Memo:
         reopened = {header.parent_id for header in (*new, *(s.header for s in earlier[: len(earlier) - len(settled)]))}
         known = {step.header.ref: step for step in settled if step.id not in reopened}
         steps = self._steps[ns] = reader.steps([*new, *(step.header for step in settled)], max_bytes, known=known)
-        written = (write for step in steps[: len(new)] for task in step.tasks for write in task.output)
-        self.size += _STEP_BYTES * len(new) + sum(len(write.blob.data) for write in written)
+        self.size += sum(_size_of(step) for step in steps if step.header.ref not in known)
         return steps
 
     def found(self, step: Step, part: str, find: Callable[[Step], list[Found]]) -> list[Found]:
@@ -58,3 +59,12 @@ class Memo:
         if (size := self.size + sum(each.size for each in found)) <= self._room:
             self._found[step.header.ref, part], self.size = (step, found), size
         return found
+
+
+def _size_of(step: Step) -> int:
+    size = _STEP_BYTES + len(repr(step.header.metadata)) + sum(len(write.blob.data) for write in step.loose_writes)
+    for task in step.tasks:
+        size += sum(len(write.blob.data) for write in task.output)
+        if task.error or task.questions or task.answers:
+            size += DECODED_BYTES * len(repr((task.error, task.questions, task.answers)))
+    return size

@@ -1,6 +1,6 @@
 """Finds the messages in what a step wrote, and in its state."""
 
-from checkpoints.history.memo import Found
+from checkpoints.history.memo import DECODED_BYTES, Found
 from checkpoints.history.messages import messages_within
 from checkpoints.history.states import is_state
 from checkpoints.history.steps import Step, Task
@@ -11,7 +11,7 @@ from checkpoints.history.values import Value, form_of
 
 _READ_BY_ITEM_BYTES = 4096
 _READABLE = ("msgpack", "json", "redis", "null", "bytes", "bytearray")
-_DECODED_BYTES, _POINTER_BYTES = 4, 8  # of memory, for each stored byte and for each item of a list
+_POINTER_BYTES = 8
 
 
 class StoredMessages:
@@ -50,7 +50,7 @@ class StoredMessages:
         if items is None or len(items) <= 2:
             if form_of(value := self._decoder.value(blob)) == "$opaque":
                 return Found(task, key, [], value)
-            messages, size = messages_within(key, value), _DECODED_BYTES * blob.size
+            messages, size = messages_within(key, value), DECODED_BYTES * blob.size
         else:
             messages, size = self._in_items(key, items)
         return Found(task, key, messages, size=size) if messages else None
@@ -66,7 +66,7 @@ class StoredMessages:
             elif known := messages_within(key, self._decoder.value(item)):
                 self._items[packed] = known
                 messages += known
-                size += _DECODED_BYTES * item.size
+                size += DECODED_BYTES * item.size
             elif not messages:  # it is a list of something else
                 break
         return messages, size

@@ -55,8 +55,8 @@ class Remembered(Generic[T]):
             self._values, self._used, self._timer = OrderedDict(), 0, None
 
 
-def forget(store_key: str, thread_ids: Iterable[str]) -> None:
+def forget(store_identity: str, thread_ids: Iterable[str]) -> None:
     """Drops all that this process remembers of these threads."""
     for thread_id in thread_ids:
         for remembered in _all:
-            remembered.drop((store_key, thread_id))
+            remembered.drop((store_identity, thread_id))

@@ -1,4 +1,4 @@
-"""Finds the secrets of a thread, which are all values that it has ever held under a secret's name."""
+"""Finds the secrets of a thread, which are the values that any of its stored steps holds under a secret's name."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
@@ -54,24 +54,26 @@ def offered(source: str, thread_id: str) -> frozenset[str] | None:
     return find() if place == (source, thread_id) else None
 
 
-def hiding(reader: Reader, store_key: str, thread_id: str) -> AbstractContextManager[None]:
-    return repeats.hiding(partial(of_thread, reader, store_key, thread_id))
+def hiding(reader: Reader, store_identity: str, thread_id: str) -> AbstractContextManager[None]:
+    return repeats.hiding(partial(of_thread, reader, store_identity, thread_id))
 
 
 def of_thread(
-    reader: Reader, store_key: str, thread_id: str, counted: tuple[Extent, Subgraphs] | None = None
+    reader: Reader, store_identity: str, thread_id: str, counted: tuple[Extent, Subgraphs] | None = None
 ) -> frozenset[str]:
-    """Returns the thread's secrets. Pass an empty `store_key` for rows that can change in place.
+    """Returns the thread's secrets. Pass an empty `store_identity` for rows that can change in place.
 
     `counted` saves counting the checkpoints again, if that has been done with this reader.
     """
-    given: frozenset[str] = import_string(settings.CONTEXT_SECRETS)(store_key, thread_id)
-    return _stored(reader, store_key, thread_id, counted) | given
+    given: frozenset[str] = import_string(settings.CONTEXT_SECRETS)(store_identity, thread_id)
+    return _stored(reader, store_identity, thread_id, counted) | given
 
 
-def _stored(reader: Reader, store_key: str, thread_id: str, counted: tuple[Extent, Subgraphs] | None) -> frozenset[str]:
+def _stored(
+    reader: Reader, store_identity: str, thread_id: str, counted: tuple[Extent, Subgraphs] | None
+) -> frozenset[str]:
     """Returns the secrets in the thread's rows. It reads only the rows that are new since the last call."""
-    key, rules = (store_key, thread_id), repr((config.config().masking, bool(aes_key())))
+    key, rules = (store_identity, thread_id), repr((config.config().masking, bool(aes_key())))
     known = _with_secrets.get(key) or _without.get(key)
     known = known if known and known.rules == rules else _Progress()
     if (extent := counted[0] if counted else reader.rows.extent(thread_id, "")) is None:
@@ -86,10 +88,10 @@ def _stored(reader: Reader, store_key: str, thread_id: str, counted: tuple[Exten
         headers = reader.rows.window(thread_id, ns, None, max(0, size - old_size) + 1)
         if old_head and not (headers and headers[-1].ref.id == old_head):  # pruned, or written out of order
             headers, old_head = reader.rows.window(thread_id, ns, None, size), ""
-        secrets.update(_in_steps(reader, headers, old_head, every_state=not store_key))
+        secrets.update(_in_steps(reader, headers, old_head, every_state=not store_identity))
         ends[ns] = size, headers[0].ref.id if headers else ""
     found = _Progress(frozenset(secrets), ends, rules)
-    if store_key:
+    if store_identity:
         (_without if secrets else _with_secrets).drop(key)
         (_with_secrets if secrets else _without).put(key, found)
     return found.secrets

@@ -192,13 +192,18 @@ def test_redis_dies_while_a_worker_holds_a_message(team):
 
 
 def test_a_message_that_crashes_celery(team):
-    with team.installation.started("worker", "--queues", "sandbox", ready="is ready", may_crash=True) as (_, output):
+    started = team.installation.started("worker", ready="is ready", may_crash=True, **team.secrets)
+    with started as (_, output), redis.Redis.from_url(team.broker) as client:
+        thread, resume, hang = team.charging()
         for crashes in (1, 2):
-            with redis.Redis.from_url(team.broker) as client:
-                client.lpush("sandbox", "another program's item")
+            client.lpush("sandbox", "another program's item")
             wait_for(lambda crashes=crashes: output().count("Unrecoverable error") == crashes)
+            failed = team.orders.start("checkout", cents=0)
+            assert team.operator.create("forks", thread_id=failed, set={"cents": 7})["state"] == "finished"
             assert consumes(team)
-        assert team.operator.create("forks", thread_id=team.orders.start("checkout", cents=0))["state"] == "failed"
+        hang.unlink()
+        assert team.operator.settled("resumes", resume)["state"] == "finished"
+    assert team.orders.effects(thread) == ["charge 7"]
 
 
 def test_our_database_restarts(team):

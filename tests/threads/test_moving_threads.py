@@ -8,6 +8,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
+from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.types import interrupt
 
 from agentdebug.core import databases
 from agentdebug.masking import mask
@@ -15,13 +17,13 @@ from checkpoints.doctor.case import Case
 from checkpoints.doctor.diagnosis import diagnose
 from checkpoints.history.storage.decoder import Decoder
 from checkpoints.production.retention import local_copies
-from checkpoints.threads import moving, secrets
+from checkpoints.threads import moving, remembered, secrets
 from checkpoints.threads.index import changes
 from checkpoints.threads.remembered import Remembered
 from checkpoints.threads.usage import totals
 from tests.support.chats import Chats, exchange, reply, scripted
 from tests.support.orders import saver_at
-from tests.support.servers import execute
+from tests.support.servers import PASSWORD, execute
 from tests.support.stores import FIXTURES, copy_of, store_at
 
 STORES = sorted(file.parent for part in ("*incidents", "corpus") for file in FIXTURES.glob(f"{part}/*/store.sqlite"))
@@ -195,6 +197,50 @@ def test_a_change_to_an_earlier_row_is_seen(chats):
         alter()
         assert before != (before := with_memo(chats.url))
         assert before == whole(chats.url)
+
+
+def test_a_scrubbed_value_leaves_the_index_once_the_memo_has_expired(site, chats, monkeypatch):
+    monkeypatch.setattr(remembered, "SECONDS", -1)  # the second reading is due at once
+    monkeypatch.setattr(moving._memos, "_expires", False)
+    chats.turn("I am zebulonq", reply(), durability="exit")
+    talk(chats, 2, durability="exit")
+    site.serve(chats.url)
+    assert site.api("threads", q="zebulonq")["threads"]
+    if "://" in str(chats.url):
+        scrubbed = "decode(replace(encode(blob, 'escape'), 'zebulonq', 'xxxxxxxx'), 'escape')"
+        execute(chats.url, f"UPDATE checkpoint_blobs SET blob = {scrubbed}")
+    else:
+        with closing(sqlite3.connect(chats.url)) as db, db:
+            db.create_function("scrubbed", 1, lambda data: data.replace(b"zebulonq", b"xxxxxxxx"))
+            db.execute("UPDATE checkpoints SET checkpoint = scrubbed(checkpoint)")
+    talk(chats, 1, durability="exit")
+    real = moving.next_whole_reading
+
+    def expiring(case):
+        moving._memos.clear()
+        return real(case)
+
+    monkeypatch.setattr(moving, "next_whole_reading", expiring)
+    site.serve(chats.url)
+    assert not site.api("threads", q="zebulonq")["threads"]
+
+
+def test_questions_and_answers_count_towards_the_room(chats):
+    builder = StateGraph(MessagesState).add_node("ask", lambda _: interrupt("q" * 10**6)).add_edge(START, "ask")
+    with_memo(chats.run(builder, {"messages": []}).url)
+    assert moving._memos.get((store_at(chats.url).identity, "t"))[0].size > 10**6
+
+
+def test_a_role_that_may_read_only_single_columns(postgres, tmp_path):
+    chats = Chats(tmp_path, postgres.create())
+    with saver_at(chats.url) as saver:
+        saver.setup()
+    talk(chats, 2)
+    execute(chats.url, f"CREATE ROLE by_column LOGIN PASSWORD '{PASSWORD}'")
+    columns = "SELECT table_name, column_name FROM information_schema.columns WHERE table_schema = 'public'"
+    for table, column in execute(chats.url, columns):
+        execute(chats.url, f"GRANT SELECT ({column}) ON {table} TO by_column")
+    assert with_memo(chats.url.replace("//postgres:", "//by_column:")) == whole(chats.url)
 
 
 def test_views_over_the_tables_are_read_whole(site, postgres, tmp_path, monkeypatch):

@@ -124,8 +124,8 @@ class Debugger:
         return self._case.extent if self._case else self._reader.extent(self._view.id)
 
     def secrets(self) -> frozenset[str]:
-        store_key = self._source.identity if isinstance(self._source, Store) else ""
-        return secrets.of_thread(self._reader, store_key, self._view.id, (self._extent, self._subgraphs))
+        identity = self._source.identity if isinstance(self._source, Store) else ""
+        return secrets.of_thread(self._reader, identity, self._view.id, (self._extent, self._subgraphs))
 
     def pulse(self, seen: str) -> HttpResponse:
         """Tells an open page whether its thread has moved. `seen` is the fingerprint that the page was given."""

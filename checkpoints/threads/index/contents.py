@@ -48,7 +48,7 @@ def examine(store: Store, index: SourceIndex, taken: Range, seconds: float) -> b
             ):
                 profile = profiles[thread] = _profile(case)
             profile.take_mark(marked.get(thread.thread_id))
-            thread.examine_at = next_look(case)
+            thread.examine_at = min(filter(None, [next_look(case), moving.next_whole_reading(case)]), default=None)
             if threads and time.monotonic() > until:
                 _store(index, taken, profiles, [])
                 return False
