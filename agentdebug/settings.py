@@ -30,6 +30,8 @@ SECURE_HSTS_SECONDS = environment.whole_number("AGENTDEBUG_HSTS_SECONDS", 365 * 
 SECURE_HSTS_INCLUDE_SUBDOMAINS = SECURE_HSTS_PRELOAD = True
 CSRF_FAILURE_VIEW = "agentdebug.web.shortcuts.stale_form"
 DATA_UPLOAD_MAX_MEMORY_SIZE = 32 * 2**20
+# No form takes a file. Django would still write a large one to disk, even before it knows who sent it.
+FILE_UPLOAD_HANDLERS = ["django.core.files.uploadhandler.MemoryFileUploadHandler"]
 
 
 def _database() -> dict[str, Any]:

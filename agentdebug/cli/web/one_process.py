@@ -2,6 +2,7 @@
 
 import os
 import socket
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterable
@@ -10,6 +11,7 @@ from functools import partial
 from typing import Any, NoReturn
 from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
+from django.conf import settings
 from django.core.signals import request_finished
 from waitress.server import create_server
 
@@ -58,6 +60,11 @@ def serve(listener: socket.socket, drain_seconds: int, announce: Callable[[], No
         threads=THREADS,
         ident="agentdebug",
         connection_limit=500,
+        # Past these two, waitress would move a body to a temporary file, and it may hold an encrypted thread's values.
+        # A connection still keeps only one request, and one reply or the 16 MB by which a download may run ahead.
+        inbuf_overflow=sys.maxsize,
+        outbuf_overflow=sys.maxsize,
+        max_request_body_size=settings.DATA_UPLOAD_MAX_MEMORY_SIZE + 1,  # the least that it refuses
         asyncore_use_poll=True,
         clear_untrusted_proxy_headers=False,  # our own middleware decides whom to believe
     )
