@@ -18,6 +18,7 @@ from checkpoints.history.steps import Question
 from checkpoints.history.values import Value, fields_of, form_of, walk
 from checkpoints.threads.edits import unmasked
 
+MASKED_ANSWER = "The answer holds a masked value. Write the value out, or use the question's form."
 _CHOICES = 30
 _DEPTH = 4
 _INBOX = {"accept": "allow_accept", "edit": "allow_edit", "response": "allow_respond", "ignore": "allow_ignore"}
@@ -157,6 +158,10 @@ def _blanks(answer: Value) -> list[Blank]:
     return [item for item in walk(answer) if isinstance(item, Blank)]
 
 
+def part_names(form: Form) -> list[str]:
+    return [f"part-{form.name}-{n}" for n in range(len(form.parts))]
+
+
 def shown(form: Form, typed: Mapping[str, Any]) -> list[dict[str, Any]]:
     """Returns the form's parts for the template, masked, and with what was typed before."""
 
@@ -176,30 +181,32 @@ def shown(form: Form, typed: Mapping[str, Any]) -> list[dict[str, Any]]:
         blanks = [blank(f"{name}-{number}-{n}", item) for n, item in enumerate(_blanks(of.answer))]
         return {"value": number, "label": mask(of.label), "chosen": typed.get(name) == str(number), "blanks": blanks}
 
-    names = [f"part-{form.name}-{n}" for n in range(len(form.parts))]
     return [
         {"name": name, "title": part.title, "options": [option(name, n, item) for n, item in enumerate(part.options)]}
-        for name, part in zip(names, form.parts, strict=True)
+        for name, part in zip(part_names(form), form.parts, strict=True)
     ]
 
 
 def answer_from(form: Form, typed: Mapping[str, Any]) -> Value:
     """Returns the answer that the filled-in form gives, or MISSING if the question was left alone."""
-    names = [f"part-{form.name}-{n}" for n in range(len(form.parts))]
+    names = part_names(form)
     if typed.get(form.name, "").strip():
         if any(typed.get(name) for name in names):
             raise BadInput("Choose an answer or write your own, not both.")
         return json_or_text(typed[form.name], "The answer")
     if not any(typed.get(name) for name in names):
         return MISSING
-    answers = []
-    for name, part in zip(names, form.parts, strict=True):
-        if (chosen := typed.get(name, "")) not in [str(n) for n in range(len(part.options))]:
-            raise BadInput(f"Decide on {part.title or 'the question'} too.")
-        answer = part.options[int(chosen)].answer
-        texts = {id(blank): typed.get(f"{name}-{chosen}-{n}", "") for n, blank in enumerate(_blanks(answer))}
-        answers.append(_filled(answer, texts))
+    answers = [decision_from(name, part, typed) for name, part in zip(names, form.parts, strict=True)]
     return {"decisions": answers} if form.wrapper == "decisions" else answers if form.wrapper else answers[0]
+
+
+def decision_from(name: str, part: Part, typed: Mapping[str, Any]) -> Value:
+    """Returns the option that was chosen for one part, with its blanks filled in."""
+    if (chosen := typed.get(name, "")) not in [str(n) for n in range(len(part.options))]:
+        raise BadInput(f"Decide on {part.title or 'the question'} too.")
+    answer = part.options[int(chosen)].answer
+    texts = {id(blank): typed.get(f"{name}-{chosen}-{n}", "") for n, blank in enumerate(_blanks(answer))}
+    return _filled(answer, texts)
 
 
 def _filled(answer: Value, texts: dict[int, str]) -> Value:
@@ -217,13 +224,19 @@ def _filled(answer: Value, texts: dict[int, str]) -> Value:
     return value if answer.start is MISSING else unmasked(answer.start, value, "arguments")
 
 
+def holds_mask(value: Value) -> bool:
+    """Tells whether the mark of a masked secret stands anywhere in the value, be it in a key."""
+    keys = [key for item in walk(value) if type(item) is dict for key in item]
+    return any(item == MASKED or (type(item) is str and MASKED_TEXT in item) for item in walk([value, keys]))
+
+
 def fault_in(question: Question, answer: Value) -> str | None:
     """Returns what is wrong with an answer, or None.
 
     An answer is stored before the node reads it, so a bad one would fail the thread again on every later resume.
     """
-    if any(item == MASKED or (type(item) is str and MASKED_TEXT in item) for item in walk(answer)):
-        return "The answer holds a masked value. Write the value out, or use the question's form."
+    if holds_mask(answer):
+        return MASKED_ANSWER
     if (form := form_for(question)).wrapper != "decisions":
         return _schema_fault(_plain(question.schema), answer)
     decisions = answer.get("decisions") if type(answer) is dict else None

@@ -2,7 +2,7 @@
 
 import json
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import lru_cache
 from typing import Any
@@ -13,16 +13,23 @@ from django.utils.crypto import salted_hmac
 
 from agentdebug import config
 from agentdebug.config import SourceConfig
-from agentdebug.core.errors import Problem
+from agentdebug.core.errors import BadInput, Problem
 from agentdebug.core.fields import escaped, key_of
 from agentdebug.masking import mask
 from agentdebug.masking.secret_values import secrets_in
 from agentdebug.runner.protocol.results import ContextSchema
 from checkpoints.forks.models import Fork
 from checkpoints.production.models import Resume
+from checkpoints.production.resumes.answer_forms import holds_mask
 from checkpoints.production.resumes.reasons import Reason
 
 _ByThread = dict[tuple[str, str], set[str]]  # the key is the database's key and the thread's id
+
+
+def must_be_written_out(context: Mapping[str, Any] | None) -> None:
+    """Refuses a context that was copied as it is shown, since the agent would take the mark for the secret."""
+    if holds_mask(dict(context or {})):
+        raise BadInput("The context holds a masked value. Write the value out.")
 
 
 def as_written(resume: Resume, source: SourceConfig) -> dict[str, Any] | None:

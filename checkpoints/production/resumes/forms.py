@@ -1,4 +1,4 @@
-"""The form with which a resume is proposed."""
+"""The form with which a resume is proposed, and the query of its page."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,13 +7,17 @@ from django import forms
 from django.http import QueryDict
 
 from agentdebug.approvals import review
-from agentdebug.core.errors import Conflict
+from agentdebug.core.errors import BadInput, Conflict
 from agentdebug.core.parsing import parse_context
-from agentdebug.web.forms import ExactText, PageForm, field_errors
+from agentdebug.web.forms import ExactText, PageForm, WholeNumber, field_errors
 from checkpoints.history.paths import MISSING
 from checkpoints.history.steps import Question
-from checkpoints.production.common.forms import ReasonField, code_box
-from checkpoints.production.resumes import answer_forms
+from checkpoints.production.common.forms import ReasonField, ThreadQuery, code_box
+from checkpoints.production.resumes import answer_forms, contexts
+
+
+class NewResumeQuery(ThreadQuery):
+    like = WholeNumber()  # an earlier resume, from which the form is filled in
 
 
 class ResumeForm(PageForm):
@@ -46,12 +50,13 @@ class ResumeForm(PageForm):
 
     def inputs_for(self, question_id: str | None) -> dict[str, Any]:
         """Returns the question's box and the choices that it offers, for the template."""
-        question = self._questions[question_id]
-        return {"field": self[question.name], "parts": answer_forms.shown(question, self.data)}
+        question, typed = self._questions[question_id], self.data if self.is_bound else self.initial
+        return {"field": self[question.name], "parts": answer_forms.shown(question, typed)}
 
     def clean_context(self) -> dict[str, Any] | None:
         with field_errors():
-            return parse_context(self.cleaned_data["context"])
+            contexts.must_be_written_out(context := parse_context(self.cleaned_data["context"]))
+            return context
 
     def clean(self) -> dict[str, Any]:
         if self._outdated:
@@ -61,5 +66,7 @@ class ResumeForm(PageForm):
         for question_id, question in self._questions.items():
             with self.refusals(question.name):
                 if (answer := answer_forms.answer_from(question, self.data)) is not MISSING:
+                    if answer_forms.holds_mask(answer):
+                        raise BadInput(answer_forms.MASKED_ANSWER)
                     answers[str(question_id)] = answer
         return {**self.cleaned_data, "answers": answers}

@@ -53,6 +53,7 @@ def propose(
         raise Conflict(store.capabilities.resume)
     load_project(store.config)
     must_be_well_formed(list(answers.values()), "An answer")
+    contexts.must_be_written_out(context)
     with _audited_if_blocked(by, Place(source, thread_id)), store.read() as reader:
         interventions.head_of(reader, thread_id, head)
         plan = must_be_clear(store, reader, thread_id, answers)
