@@ -43,6 +43,7 @@ def test_a_finding_is_fixed_under_quarantine_resumed_and_reported(page, site):
     page.get_by_label("Why").fill("Every turn fails.")
     click(page, "Quarantine the thread")
     expect(page.locator("#notices")).to_contain_text("Nothing stops the application")
+    expect(page.get_by_text("Quarantine", exact=True)).to_be_hidden(timeout=5000)
 
     click(page, "Fix it")
     expect(page.locator(".change")).to_contain_text("call_track_1")
@@ -58,6 +59,7 @@ def test_a_finding_is_fixed_under_quarantine_resumed_and_reported(page, site):
     page.get_by_label("Why may it run again?").fill("The result is in place.")
     click(page, "Release")
     wait_for(lambda: not dashboard.api().get(f"sources/{incident.slug}/quarantine", id="support-1041")["quarantined"])
+    expect(page.get_by_text("Quarantine", exact=True)).to_be_visible()
     click(page, "Resume…")
     click(page, "Propose the resume")
     approve(page, "Approve and resume", "finished")
