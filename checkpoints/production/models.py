@@ -159,6 +159,15 @@ class Repair(Intervention):
     lost_to_a_writer = models.BooleanField(default=False)  # it was superseded by a run, and not by a later repair
 
     @property
+    def undone(self) -> bool:
+        """Tells whether a later repair went back past it. That was somebody's wish, and no conflict."""
+        return self.state == RepairState.SUPERSEDED and not self.lost_to_a_writer
+
+    @property
+    def shown_state(self) -> str:
+        return "undone" if self.undone else super().shown_state
+
+    @property
     def replaced_id(self) -> str:
         """This is the id of the checkpoint whose place the repair takes."""
         return self.inner_head_id or self.head_id

@@ -240,7 +240,12 @@ def test_an_undo_needs_a_reason_and_is_no_conflict(page, demo):
     click(page, "Propose to undo it")
     expect(page.locator(".said")).to_have_text("It was the wrong thread.")
     approve_as_the_other_person(page, "Approve and apply", "applied")
+    page.goto(f"{demo.url}/repairs")  # before anybody has opened the repair again
+    row = page.get_by_role("row").filter(has=page.get_by_role("link", name=f"Repair {repair['id']}", exact=True))
+    expect(row.locator(".tag")).to_have_text("undone", timeout=5000)
     assert demo.api().get(f"repairs/{repair['id']}")["state"] == "superseded"
+    page.goto(f"{demo.url}/repairs/{repair['id']}")
+    expect(page.locator("#state")).to_have_text("undone")
     assert demo.api().get("health")["sources"][0]["conflicts"]["superseded"] == 0
     now = demo.api().get("sources/shop/report", id="support-1025")["final_state"]["findings"]
     assert "concurrent-runs" not in [finding["check"] for finding in now]

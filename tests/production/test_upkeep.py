@@ -78,3 +78,16 @@ def test_only_a_repair_that_another_writer_superseded_is_a_conflict(site, orders
     for lost in (True, False):
         proposed(site, orders.threads[0], state="superseded", lost_to_a_writer=lost)
     assert site.get("/api/v1/health").json()["sources"][0]["conflicts"]["superseded"] == 1
+
+
+@pytest.mark.parametrize(("lost", "tag"), [(False, '"tag ">undone<'), (True, '"tag bad">superseded<')])
+def test_a_repair_that_was_undone_is_no_fault(site, orders, lost, tag):
+    thread = orders.threads[0]
+    repair = proposed(site, thread, state="superseded", lost_to_a_writer=lost, message="This is what became of it.")
+    pages = [site.get(f"/repairs/{repair.pk}"), site.get("/repairs")]
+    pages += [site.get(f"/sources/default/{name}", id=thread) for name in ("report", "notices")]
+    assert [tag in page.text for page in pages] == [True] * 4
+    assert ('"note bad"><p>This is what became of it.' in pages[0].text) == lost
+    shown = site.get(f"/api/v1/repairs/{repair.pk}").json()
+    assert (shown["state"], shown["undone"]) == ("superseded", not lost)
+    assert '"tag">1 undone or superseded' in site.get("/health").text

@@ -87,6 +87,7 @@ def apply(subject: str, claim: Claim) -> None:
             applied = True
     with source_writes.writing(store) as writer:  # the database that was written: a replica may lag
         overtaken = applied and _overtaken(repair, writer.reader)
+        passed = _gone_back_past(repair, writer.reader) if applied and repair.rewind_to else []
         warning = workflows.late_news(repair, writer.reader, before) if before else ""
     with claim.finishing():
         repair.move(
@@ -96,6 +97,8 @@ def apply(subject: str, claim: Claim) -> None:
         )
         if overtaken:
             repair.move([RepairState.APPLIED], RepairState.SUPERSEDED, **overtaken)
+        for earlier, why in passed:
+            earlier.move([RepairState.APPLIED], RepairState.SUPERSEDED, **why)
 
 
 def _is_written(repair: Repair, reader: Reader) -> bool:
@@ -114,6 +117,12 @@ def _overtaken(repair: Repair, reader: Reader) -> dict[str, Any] | None:
             "message": f"Repair {other.pk} {'undid it' if other.undoes_id == repair.pk else 'went back to before it'}."
         }
     return {"message": _LATE_WRITER, "lost_to_a_writer": True}
+
+
+def _gone_back_past(rewind: Repair, reader: Reader) -> list[tuple[Repair, dict[str, Any]]]:
+    """Returns the earlier repairs that the thread has lost, and why. Lists would else show them as applied."""
+    applied = Repair.objects.filter(store=rewind.store, thread_id=rewind.thread_id, state=RepairState.APPLIED)
+    return [(earlier, why) for earlier in applied if (why := _overtaken(earlier, reader))]
 
 
 def bring_up_to_date(repair: Repair) -> None:
@@ -182,6 +191,7 @@ def describe(repair: Repair) -> dict[str, Any]:
         **{name: getattr(repair, name) or None for name in ("as_node", "goto", "rewind_to", "origin", "migration")},
         "namespace": repair.ns,
         "undoes": repair.undoes_id,
+        "undone": repair.undone,
         "checkpoint_id": repair.checkpoint_id,
         "rehearsal": mask(repair.rehearsal) or None,
     }

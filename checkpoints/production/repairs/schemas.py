@@ -118,6 +118,7 @@ class RepairReply(InterventionReply):
     migration: str | None
     namespace: str
     undoes: int | None
+    undone: bool = Field(description="Whether it is `superseded` because a later repair went back past it.")
     checkpoint_id: str = Field(description="The id of the checkpoint that the repair adds.")
     rehearsal: RepairRehearsalReply | None
     changes: list[ThreadChangeReply] = []
