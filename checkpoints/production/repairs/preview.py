@@ -24,6 +24,7 @@ from checkpoints.history.storage.rows import Blob, Ref, StoredRows
 from checkpoints.history.values import Value, classes_in, form_of, walk
 from checkpoints.production.common.redis import objects
 from checkpoints.production.models import Repair, Staged
+from checkpoints.production.repairs import resets
 from checkpoints.sources.layouts import LOG_LAYOUTS, rows_from
 from checkpoints.threads import edits
 from checkpoints.threads.documents import changes_json
@@ -156,7 +157,7 @@ class Preview:
     def _reset_warnings(self) -> list[str]:
         """Returns what a reset of a Temporal workflow would do a second time, and what it would drop."""
         again = Counter(each["tool"] for each in self.rehearsal["runs_again"] if each["state"] == "confirmed")
-        children = [each["tool"] for each in self.rehearsal["runs_again"] if each["state"] == "started"]
+        children = [each["tool"] for each in self.rehearsal["runs_again"] if each["state"] == resets.STARTED]
         dropped = [change.old for change in self.difference.changes if change.path[:1] == ("signals",)]
         signals = [name for old in dropped for item in (old if type(old) is list else [old or {}]) for name in item]
         return [
