@@ -15,10 +15,10 @@ from agentdebug.core.errors import Problem
 )
 @click.version_option(package_name="agentdebug")
 def cli() -> None:
-    """Browse, fork and repair the threads of LangGraph agents. Try `agentdebug demo` first.
+    """Browse, fork and repair the threads of AI agents. Try `agentdebug demo` first.
 
-    Most commands take a SOURCE, which is where the agent keeps its history. It is a path, a URL, or the name of a
-    source in agentdebug.toml.
+    Most commands take a SOURCE, which is where a LangGraph, CrewAI or Temporal agent keeps its history. It is a path,
+    a URL, or the name of a source in agentdebug.toml.
     """
 
 

@@ -35,6 +35,11 @@ def test_each_command_explains_its_options_and_has_examples_that_parse():
             command.make_context(name, words[len(name.split()) :])
 
 
+def test_the_help_names_each_framework(installation):
+    shown = installation.run("--help").stdout
+    assert [name for name in ("LangGraph", "CrewAI", "Temporal") if name not in shown] == []
+
+
 def test_threads_history_and_diff(orders, installation):
     done = orders.start("checkout", cents=5, customer={"api_key": "k-123456"})
     failed = orders.start("checkout", cents=0)
