@@ -8,7 +8,7 @@ import pytest
 from django.utils import timezone
 
 from agentdebug.access import accounts
-from checkpoints.production.models import Batch, FenceChange, Hold, Prune, Quarantine, Repair, Resume
+from checkpoints.production.models import Batch, FenceChange, Hold, PlanPart, Prune, Quarantine, Repair, Resume
 from tests.support.orders import PROJECT, Orders
 from tests.support.site import text_of
 
@@ -47,6 +47,24 @@ def test_a_post_without_a_known_action_leaves_a_proposal_open(site, thread):
     assert site.client.post(f"/prunes/{prune.pk}", {"action": "approve", "digest": "other"}).status_code == 409
     assert site.client.post(f"/prunes/{prune.pk}", {"action": "reject", "note": "Too many"}).status_code == 302
     assert (Prune.find(prune.pk).state, Prune.find(prune.pk).message) == ("rejected", "Too many")
+
+
+def test_the_progress_of_a_plan_changes_in_place(site, thread):
+    """A reload for each percent would take the Stop button from under the keyboard."""
+    prune = Prune.objects.create(source="default", state="planning", older_than="1d", created_by=accounts.shell_user())
+    PlanPart.objects.bulk_create(PlanPart(prune=prune, thread_ids=[], done=n < 3) for n in range(8))
+    page = site.get(f"/prunes/{prune.pk}")
+    assert "Looking at every thread: 37%" in text_of(page)
+
+    def poll(target):
+        url = re.search(f'id="{target}"[^>]*hx-get="([^"]+)', page.text)[1]
+        return site.client.get(url, headers={"HX-Request": "true", "HX-Target": target})
+
+    prune.parts.update(done=True)
+    assert poll("watch").status_code == 204
+    assert text_of(poll("planned")) == "Storing the plan…"
+    Prune.objects.update(state="proposed")
+    assert (poll("watch")["HX-Refresh"], poll("planned").status_code) == ("true", 204)
 
 
 def test_a_post_without_a_known_action_changes_no_fence_hold_or_quarantine(site, thread):

@@ -9,7 +9,7 @@ from agentdebug.access import places
 from agentdebug.access.roles import requires, user_of
 from agentdebug.approvals import review
 from agentdebug.web.forms import posted
-from agentdebug.web.shortcuts import link
+from agentdebug.web.shortcuts import link, target_of
 from checkpoints.production.common import review_page, source_writes
 from checkpoints.production.common.forms import OffsetQuery, ThreadQuery
 from checkpoints.production.models import Hold, HoldState, Prune, PruneState
@@ -71,7 +71,11 @@ def keep_or_erase(request: HttpRequest, source: str) -> HttpResponse:
 @requires("viewer", on=places.record(Prune, "prune_id"))
 def prune_page(request: HttpRequest, prune_id: int) -> HttpResponse:
     prune = Prune.find(prune_id)
-    percent = parts.percent_done(prune) if prune.state == PruneState.PLANNING else None
+    planning = prune.state == PruneState.PLANNING
+    if target_of(request) == "planned":  # a reload for each percent would make the Stop button hard to press
+        if not planning:
+            return HttpResponse(status=204)
+        return render(request, "repairs/_planned.html", {"percent": parts.percent_done(prune)})
 
     def context() -> dict[str, Any]:
         review.expire_if_due(prune)
@@ -79,7 +83,7 @@ def prune_page(request: HttpRequest, prune_id: int) -> HttpResponse:
         threads = list(prune.threads.order_by("pk")[offset : offset + _PAGE + 1])
         kept = [*prune.plan.get("kept", {}).items(), *described["spared"].items()]
         return {
-            "percent": percent,
+            "percent": parts.percent_done(prune) if planning else None,
             "deleted": described["deleted"],
             "kept": [(count, plans.REASONS[reason]) for reason, count in kept],
             "threads": [(thread, plans.REASONS.get(thread.outcome)) for thread in threads[:_PAGE]],
@@ -87,5 +91,4 @@ def prune_page(request: HttpRequest, prune_id: int) -> HttpResponse:
         }
 
     progress = f"-{prune.threads.exclude(outcome='').count()}" if prune.state == PruneState.DELETING else ""
-    progress += f"-{percent}" if percent else ""
     return review_page.respond(request, prune, prunes.WORKING, prunes.approve, context, {"stop": prunes.stop}, progress)
