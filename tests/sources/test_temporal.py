@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from ledger.models import Settlement
 from tests.support.histories import damaged, findings, operations, read_everything, statuses, steps
 from tests.support.site import text_of
 from tests.support.stores import store_at
@@ -34,6 +35,23 @@ def test_the_unknowns_reach_the_ledger_and_the_inbox(site):
     body = {"outcome": "failed", "evidence": "asked"}
     refused = site.client.post(f"/api/v1/sources/default/operations/{stuck['id']}/settle", body, "application/json")
     assert (refused.status_code, "may still be attempted" in refused.json()["detail"]) == (409, True)
+
+
+def test_an_activity_that_nobody_took_is_not_said_to_be_refused(site):
+    site.serve(SAMPLES / "incidents")
+    untaken = next(op for op in site.api("operations") if op["caveat"] == "No worker ever took it.")
+    page = text_of(site.get(f"/sources/default/ledger/{untaken['id']}"))
+    assert "It counts as not having happened. No worker ever took it. This operation comes from the source's" in page
+
+
+def test_an_activity_that_a_person_confirmed_shows_no_result(site):
+    site.serve(SAMPLES / "refunds", allow_writes=True)
+    timeout, _ = site.api("operations", state="unsettled")
+    path = f"/sources/default/ledger/{timeout['id']}"
+    site.client.post(path, {"action": "settle", "outcome": "confirmed", "evidence": "asked"})
+    Settlement.objects.update(state="applied")  # as a worker would, which has nothing to write to such a source
+    page = text_of(site.get(path))
+    assert ("It happened, as a person has found." in page, "Result null" in page) == (True, False)
 
 
 def test_an_activity_that_is_only_scheduled_is_unknown(site):
