@@ -43,6 +43,7 @@ def test_a_finding_is_fixed_under_quarantine_resumed_and_reported(page, site):
     page.get_by_label("Why").fill("Every turn fails.")
     click(page, "Quarantine the thread")
     expect(page.locator("#notices")).to_contain_text("Nothing stops the application")
+    expect(page.get_by_text("Quarantine", exact=True)).to_be_hidden(timeout=5000)
 
     click(page, "Fix it")
     expect(page.locator(".change")).to_contain_text("call_track_1")
@@ -58,6 +59,7 @@ def test_a_finding_is_fixed_under_quarantine_resumed_and_reported(page, site):
     page.get_by_label("Why may it run again?").fill("The result is in place.")
     click(page, "Release")
     wait_for(lambda: not dashboard.api().get(f"sources/{incident.slug}/quarantine", id="support-1041")["quarantined"])
+    expect(page.get_by_text("Quarantine", exact=True)).to_be_visible()
     click(page, "Resume…")
     click(page, "Propose the resume")
     approve(page, "Approve and resume", "finished")
@@ -238,7 +240,12 @@ def test_an_undo_needs_a_reason_and_is_no_conflict(page, demo):
     click(page, "Propose to undo it")
     expect(page.locator(".said")).to_have_text("It was the wrong thread.")
     approve_as_the_other_person(page, "Approve and apply", "applied")
+    page.goto(f"{demo.url}/repairs")  # before anybody has opened the repair again
+    row = page.get_by_role("row").filter(has=page.get_by_role("link", name=f"Repair {repair['id']}", exact=True))
+    expect(row.locator(".tag")).to_have_text("undone", timeout=5000)
     assert demo.api().get(f"repairs/{repair['id']}")["state"] == "superseded"
+    page.goto(f"{demo.url}/repairs/{repair['id']}")
+    expect(page.locator("#state")).to_have_text("undone")
     assert demo.api().get("health")["sources"][0]["conflicts"]["superseded"] == 0
     now = demo.api().get("sources/shop/report", id="support-1025")["final_state"]["findings"]
     assert "concurrent-runs" not in [finding["check"] for finding in now]
