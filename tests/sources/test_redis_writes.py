@@ -4,6 +4,7 @@ import json
 import math
 import re
 import sqlite3
+import uuid
 from contextlib import closing, suppress
 from pathlib import Path
 
@@ -22,7 +23,7 @@ from checkpoints.history.storage.rows import StoredRows
 from checkpoints.production.common.redis import watching
 from checkpoints.production.common.redis.floats import spelt_exactly
 from checkpoints.production.common.source_writes import writing
-from checkpoints.production.retention import source_rows
+from checkpoints.production.retention import redis_orphans, source_rows
 from tests.sources.redis_savers import FULL, SHALLOW, RedisOrders, contents
 from tests.support.dashboard import Installation
 from tests.support.stores import store_at
@@ -323,6 +324,45 @@ def test_an_erasure_takes_what_we_kept_and_what_has_outlived_the_thread(orders, 
             assert approved(approver, "prunes", erasure, "finished", "stopped", "stale")["state"] == "finished"
     assert contents(orders.url) == {}
     assert not any(word in file.read_bytes() for file in (tmp_path / "home").glob("agentdebug.sqlite3*"))
+
+
+def test_an_erasure_finds_the_keys_of_a_thread_that_we_never_saw(orders, tmp_path):
+    """The keys that stay are just as orphaned, but of other threads or of a saver with other prefixes."""
+    neighbour = RedisOrders(tmp_path, orders.server, orders.kind, checkpoint_prefix="b", checkpoint_write_prefix="bw")
+
+    def expire(*patterns):
+        with redis.Redis.from_url(orders.server, protocol=2) as client:
+            client.delete(*(key for pattern in patterns for key in client.keys(pattern)))
+
+    for thread in ("nested-a:fulfil", f"nested-a:{uuid.uuid4()}", "nested-a:b:c"):
+        finished(orders, thread)
+    neighbour.invoke("nested-a", {"order": "theirs"})
+    expire("checkpoint:*", "checkpoint_write:*", "bw:*")
+    before = contents(orders.server)
+    for thread in ("nested-a", "nested-writes"):
+        finished(orders, thread)
+    expire("checkpoint:*", "checkpoint_write:nested-a:*")
+    with redis.Redis.from_url(orders.server, protocol=2) as client:
+        client.json().set("checkpoint_blob:old:__empty__:name:1", "$", {"thread_id": "old", "channel": "name"})
+    with Installation(tmp_path, AGENTDEBUG_CONFIG=orders.config_file(ledger=orders.ledger)).serving("serve") as served:
+        operator, approver = served.api(), served.api("approver")
+        for thread in ("nested-a", "nested-writes", "old"):
+            erasure = planned(operator, "erasures", thread_id=thread)
+            assert approved(approver, "prunes", erasure, "finished", "stopped", "stale")["state"] == "finished"
+        operator.post("erasures", 404, source="default", thread_id="nested-a:b", reason="tidying")
+    assert contents(orders.server) == before
+
+
+def test_a_thread_that_begins_again_while_its_orphaned_keys_go_keeps_its_new_ones(orders, before_the_transaction):
+    thread = orders.start("checkout", cents=1)
+    with redis.Redis.from_url(orders.server, protocol=2) as client:
+        client.delete(*client.keys("checkpoint:*"), *client.keys("checkpoint_write:*"))
+    before_the_transaction(lambda: orders.invoke(thread, {"cents": 2}))
+    redis_orphans.erase(store_at(orders.url), thread)
+    assert orders.state(thread).values["cents"] == 2
+    stored = contents(orders.server)
+    listed = {key for value in stored.values() if type(value) is list for key, _ in value}
+    assert listed == {key for key in stored if key.startswith("checkpoint_write:")}
 
 
 @pytest.mark.parametrize("written", [True, False])

@@ -53,6 +53,10 @@ class RedisThreads:
         checkpoints, writes = self._documents(_loaded(self._rows, thread_id), only)
         return sum(filter(None, self._keyspace.ask([("MEMORY", "USAGE", key) for key in (*checkpoints, *writes)])))
 
+    def has_documents(self, thread_id: str) -> bool:
+        thread = self._rows.loaded(thread_id, self._found[thread_id])
+        return any(self._documents(thread, None)) or bool(self._blobs(thread))
+
     def keep_others_out(self) -> None:
         """Does nothing, as each thread is watched while it is deleted."""
 
@@ -84,15 +88,18 @@ class RedisThreads:
             found.append({key: ref for key, ref in own.items() if only is None or ref in doomed or ref.ns in emptied})
         return found
 
+    def _blobs(self, thread: RedisThread) -> set[bytes]:
+        keys = list(thread.keys.blobs)
+        owners = fields_at(self._keyspace, keys, ("thread_id", "channel"))
+        return {key for key, about in zip(keys, owners, strict=True) if about.get("thread_id") == thread.thread_id}
+
     def _commands(self, thread: RedisThread, only: Sequence[Ref] | None) -> list[Command]:
         names = self._keyspace.names
         checkpoints, writes = self._documents(thread, only)
         refs = {*checkpoints.values(), *writes.values()}
         emptied = {ref.ns for ref in refs} - {ref.ns for ref in thread.savers.keys() - refs}
         keys = {*checkpoints, *writes, *(names.pointer(thread.thread_id, ns) for ns in emptied)}
-        blobs = list(thread.keys.blobs) if only is None else []
-        owners = fields_at(self._keyspace, blobs, ("thread_id", "channel"))
-        keys |= {key for key, about in zip(blobs, owners, strict=True) if about.get("thread_id") == thread.thread_id}
+        keys |= self._blobs(thread) if only is None else set()
         # Writes that overtake their checkpoint leave a document at its key which names no thread.
         keys |= {key for ref in refs for key in (names.registry(Saver.FULL, ref), names.checkpoint(Saver.FULL, ref))}
         commands: list[Command] = [("UNLINK", *batch) for batch in batched(sorted(keys), _KEYS_A_COMMAND)]

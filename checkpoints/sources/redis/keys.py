@@ -73,6 +73,10 @@ class Keyspace:
                     (owner.writes, owner.checkpoints, owner.blobs)[kind].add(key)
         return {thread_id: found[stored_id(thread_id)] for thread_id in thread_ids}
 
+    def naming(self, thread_id: str) -> list[bytes]:
+        """Returns the keys, under any prefix, that have this id among their parts."""
+        return sorted(set(self._matching(b"*:" + _literal(stored_id(thread_id)) + b":*")))
+
     def survey(self) -> dict[str, ThreadKeys]:
         """Scans the whole database, and returns the keys of every thread."""
         started = time.monotonic()
@@ -105,12 +109,15 @@ class Keyspace:
             prefixes = [_literal(self._checkpoint[:-1]) + b"*:"]
         wanted = tuple(prefix + start for prefix in (self._checkpoint, self._write, *also))
         for prefix in prefixes:
-            cursor, until = None, time.monotonic() + self._deadline
-            while cursor != 0:
-                cursor, found = self.client.scan(cursor or 0, prefix + _literal(start) + b"*", _KEYS_A_STEP)
-                yield from (key for key in found if key.startswith(wanted))
-                if time.monotonic() > until:
-                    raise TimeoutError
+            yield from (key for key in self._matching(prefix + _literal(start) + b"*") if key.startswith(wanted))
+
+    def _matching(self, pattern: bytes) -> Iterator[bytes]:
+        cursor, until = None, time.monotonic() + self._deadline
+        while cursor != 0:
+            cursor, found = self.client.scan(cursor or 0, pattern, _KEYS_A_STEP)
+            yield from found
+            if time.monotonic() > until:
+                raise TimeoutError
 
     def _sorted(self, keys: list[bytes]) -> dict[str, ThreadKeys]:
         threads: dict[bytes, ThreadKeys] = {}

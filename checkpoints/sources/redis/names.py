@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from checkpoints.history.storage.rows import Ref
 
 EMPTY_TEXT, EMPTY_ID = "__empty__", "00000000-0000-0000-0000-000000000000"
+LISTS = _ZSET, _REGISTRY = "write_keys_zset", "write_registry"  # the prefixes of the lists of writes
 
 
 class Saver(Enum):
@@ -27,6 +28,10 @@ class Names(NamedTuple):
     checkpoint_prefix: str = "checkpoint"
     checkpoint_write_prefix: str = "checkpoint_write"
 
+    @property
+    def pointer_prefix(self) -> str:
+        return f"{self.checkpoint_prefix}_latest"
+
     def checkpoint(self, saver: Saver, ref: Ref) -> bytes:
         if saver is Saver.FULL:
             return _key(self.checkpoint_prefix, *_place(ref), ref.id)
@@ -38,7 +43,7 @@ class Names(NamedTuple):
 
     def pointer(self, thread_id: str, ns: str) -> bytes:
         """Returns the key that names the checkpoint which the saver loads. A shallow saver has none."""
-        return _key(f"{self.checkpoint_prefix}_latest", *_place(Ref(thread_id, ns, "")))
+        return _key(self.pointer_prefix, *_place(Ref(thread_id, ns, "")))
 
     def write(self, ref: Ref, task_id: str, idx: int) -> bytes:
         return _key(self.checkpoint_write_prefix, *_place(ref), ref.id, task_id, str(idx))
@@ -49,8 +54,8 @@ class Names(NamedTuple):
         A shallow saver has one for the whole namespace, and never takes a write off it.
         """
         if saver is Saver.FULL:
-            return _key("write_keys_zset", *_place(ref), ref.id)
-        prefix = "write_registry" if saver is Saver.SHALLOW else "write_keys_zset"
+            return _key(_ZSET, *_place(ref), ref.id)
+        prefix = _REGISTRY if saver is Saver.SHALLOW else _ZSET
         return _key(prefix, ref.thread_id, ref.ns or EMPTY_TEXT, "shallow")
 
 

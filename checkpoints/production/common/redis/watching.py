@@ -33,6 +33,10 @@ class WatchedRows(RedisRows):
         self._missed |= thread.heads() != heads.heads()
         return thread
 
+    def watch_keys(self, keys: Sequence[bytes]) -> None:
+        if keys:
+            self._pipeline.watch(*keys)
+
     def _heads_alone(self, thread_id: str, keys: ThreadKeys) -> RedisThread:
         listed = sorted(keys.checkpoints)
         found = fields_at(self.keyspace, listed, ("thread_id", "checkpoint_ns", "checkpoint_id"))
@@ -51,8 +55,7 @@ class WatchedRows(RedisRows):
         )
         lists = ask([("ZRANGE", registry, 0, -1) for registry in registries])
         # A task's error, question or answer is replaced in its key, which leaves the list as it is.
-        if replaceable := [key for found in lists for key in found or () if key.rpartition(b":")[2].startswith(b"-")]:
-            self._pipeline.watch(*replaceable)
+        self.watch_keys([key for found in lists for key in found or () if key.rpartition(b":")[2].startswith(b"-")])
         unknown = {*filter(None, ask([("GET", key) for key in pointers])), *shallow} - keys.checkpoints
         self._missed |= any(ask([("EXISTS", key) for key in unknown]))
 
