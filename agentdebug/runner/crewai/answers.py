@@ -86,9 +86,8 @@ class Answerer(Experiment):
             raise RuntimeError(_PROVIDERS_WORDS.sub("", error))
         was = self._counterpart(start)
         if was and self.job["live"] != "always":
-            self.findings.append(
-                reports.changed_request(self.step + 1, unit.name if unit else speaker, request_in(was.start), request)
-            )
+            found = reports.changed_request(unit.name if unit else speaker, request_in(was.start), request)
+            self.report(found, start["event_id"])
         why, end = "", Event()
         if key not in self.job["answers"] and self.job["live"]:
             why, end = self._live_reply(key, real)
@@ -213,7 +212,7 @@ class Answerer(Experiment):
             except BaseException as error:
                 failure = error
         has_run = can_try and not scope.blocked and isinstance(failure, Exception | None)
-        self.findings.append(reports.changed_code(self.step + 1, name, changed, has_run=has_run))
+        self.report(reports.changed_code(name, changed, has_run=has_run), origin)
         if not has_run:
             return None
         self._called("tool", name, "code")

@@ -66,6 +66,7 @@ class Experiment(Run):
         self.recording.in_step = not (job["edits"] or job["as_node"])
         self.changes = Changes(job["root"], job["base"], job["began"])
         self.findings: list[Finding] = []
+        self._unplaced: list[tuple[object, Finding]] = []
         self.asks: list[Ask] = []
         self.stopped: ForkOutcome | None = None
         self.due: list[str] = []
@@ -81,6 +82,8 @@ class Experiment(Run):
     def stop(self, outcome: ForkOutcome, due: str) -> NoReturn:
         with self.journal.changed:
             self.stopped = self.stopped or outcome
+            for _, finding in self._unplaced:
+                finding["step"] = self.step + 1
             self.recording.in_step = False
             self.due += [due] * (due not in self.due)
             self.journal.changed.notify_all()
@@ -114,10 +117,33 @@ class Experiment(Run):
             if is_step and event["type"].startswith(("method_", "task_")) and self.job["until"] in ("", ONE_STEP):
                 self.gate(unit.name if unit else "")
             self.journal.add(with_notes(event, of=origin.end["event_id"]) if origin and origin.end else event)
-            self.step += is_step
+            if is_step:
+                self.step += 1
+                is_units = event["type"].startswith("method_") or (
+                    event["type"].startswith("task_") and event["task_id"] in self._names
+                )
+                self._place(unit if is_units else None, origin, event.get("started_event_id"))
             if origin:
                 origin.done = True
             self.journal.changed.notify_all()
+
+    def report(self, finding: Finding, about: "Unit | Entry | str") -> None:
+        """Adds a finding about a unit, a recorded call, or the call that has this start event.
+
+        Parallel work may take the next steps first, so the finding gets its number when that thing's end is recorded.
+        """
+        with self.journal.changed:
+            finding["step"] = self.step + 1
+            self.findings.append(finding)
+            self._unplaced.append((about, finding))
+
+    def _place(self, unit: "Unit | None", origin: "Entry | None", start_id: "str | None") -> None:
+        waiting, self._unplaced = self._unplaced, []
+        for about, finding in waiting:
+            if about is unit or about is origin or about == start_id:
+                finding["step"] = self.step
+            else:
+                self._unplaced.append((about, finding))
 
     def _origin_of(self, end: Event, unit: "Unit | None") -> "Entry | None":
         if end["type"].startswith("method_") or end["task_id"] in self._names:
@@ -290,17 +316,17 @@ class Experiment(Run):
     def _differs(self, unit: Unit, changed: list[str], returns_alike: bool) -> None:
         self.recording.in_step = False
         if changed:
-            self.findings.append(reports.changed_code(self.step + 1, unit.name, changed, has_run=True))
+            self.report(reports.changed_code(unit.name, changed, has_run=True), unit)
         if not returns_alike:  # no state shows that
             kind: FindingKind = "diverged" if self.job["replay"] else "departed"
-            found = reports.finding(kind, self.step + 1, f"`{unit.name}` returns another value")
-            self.findings.append({**found, "name": unit.name})
+            found = reports.finding(kind, None, f"`{unit.name}` returns another value")
+            self.report({**found, "name": unit.name}, unit)
 
     def _copy(self, unit: Unit, recorded: Entry, code: Any) -> None:
         unit.how = "copied"
         self.copy_inside(recorded)
         if code and (changed := self.changes.behind(code)):
-            self.findings.append(reports.changed_code(self.step + 1, unit.name, changed, has_run=False))
+            self.report(reports.changed_code(unit.name, changed, has_run=False), unit)
 
     def _answer_for(self, unit: Unit, request: Any) -> Any:
         """Returns the operator's result for a method or a task that cannot run here and cannot be copied."""
@@ -339,7 +365,7 @@ class Experiment(Run):
                 output = Output(name, output_in(end), 0, stored=end["output"])
                 cause = f"`{name}` was copied, so a change to its agent would not show"
                 if self.job["base"]["changed"]:
-                    self.findings.append({**reports.finding("unverified", self.step + 1, cause), "name": cause})
+                    self.report({**reports.finding("unverified", None, cause), "name": cause}, unit)
             else:
                 output = Output(name, self._answer_for(unit, {"task": task.description, "context": context}), 0)
             task.output = objects.task_output(task, output)

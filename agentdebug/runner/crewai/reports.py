@@ -46,14 +46,14 @@ def listed(names: Iterable[str]) -> str:
     return ", ".join(f"`{name}`" for name in names[:_NAMED]) + (" and more" if len(names) > _NAMED else "")
 
 
-def changed_request(step: int, node: str, was: JsonObject, now: JsonObject) -> Finding:
+def changed_request(node: str, was: JsonObject, now: JsonObject) -> Finding:
     aspects = [words for aspect, words in _ASPECTS.items() if was[aspect] != now[aspect]]
     cause = f"{' and '.join(aspects)} changed in `{node}`"
-    return {**finding("request", step, cause), "content": content({"was": was, "now": now})}
+    return {**finding("request", None, cause), "content": content({"was": was, "now": now})}
 
 
-def changed_code(step: int, name: str, places: list[str], *, has_run: bool) -> Finding:
+def changed_code(name: str, places: list[str], *, has_run: bool) -> Finding:
     text = f"The code of `{name}` has changed ({listed(places)})"
     text += "." if has_run else ", and it cannot run to its end in the sandbox."
-    found = finding("changed" if has_run else "unverified", step, f"the code of `{name}` changed", text)
+    found = finding("changed" if has_run else "unverified", None, f"the code of `{name}` changed", text)
     return {**found, "name": f"`{name}`"}
