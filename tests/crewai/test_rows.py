@@ -8,13 +8,15 @@ import pytest
 from agentdebug.core.addresses import PathAddress
 from agentdebug.core.errors import Conflict
 from agentdebug.runner.protocol.crewai_progress import Progress
-from agentdebug.runner.protocol.crewai_rows import FORKED, reply_in, with_notes
+from agentdebug.runner.protocol.crewai_rows import FORKED, THREAD_VARIABLE, reply_in, with_notes
+from agentdebug.sdk import crewai_runs
 from checkpoints.history.storage.decoder import Decoder
 from checkpoints.history.storage.rows import StoredCheckpoint, StoredRows
 from checkpoints.production.common import crewai_writes
 from checkpoints.sources.base.logs import repair_id
 from checkpoints.sources.crewai import layout
 from checkpoints.sources.crewai.folder import FolderThreads
+from checkpoints.sources.crewai.records import without_keys
 from checkpoints.sources.crewai.table import TableThreads
 from tests.support.stores import FIXTURES
 
@@ -109,3 +111,18 @@ def test_a_source_that_is_only_one_branch_is_not_written_beside(tmp_path):
 def test_arguments_that_crewai_kept_only_as_a_repr_are_read_in_full(call):
     (found,) = reply_in({"call_type": "tool_call", "response": [call]})["tool_calls"]
     assert found["args"] == {"order": "17", "lines": [{"cents": 5}]}
+
+
+@pytest.mark.parametrize("secret", ["pässword-of-mine", 'pass"word-of-mine', "pass\\word-of-mine"])
+@pytest.mark.parametrize("ensure_ascii", [False, True], ids=["as CrewAI writes", "as a repair writes"])
+def test_a_secret_that_json_escapes_is_masked_too(secret, ensure_ascii):
+    def document(word):
+        call = json.dumps({"word": word}, ensure_ascii=ensure_ascii)
+        return {"password": word, "error": f"Wrong: {word}!", "arguments": call}
+
+    stored = json.dumps(document(secret), ensure_ascii=ensure_ascii).encode()
+    assert json.loads(without_keys(stored)) == document("[masked]")
+
+
+def test_a_resume_sets_the_variable_that_the_sdk_reads():
+    assert THREAD_VARIABLE == crewai_runs.THREAD

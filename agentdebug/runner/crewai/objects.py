@@ -1,5 +1,6 @@
 """Turns recorded JSON into the objects that today's code expects. Only that code names a class, never the record."""
 
+import difflib
 import inspect
 import json
 import typing
@@ -9,6 +10,8 @@ from typing import Any
 
 from crewai.crews.crew_output import CrewOutput
 from crewai.tasks.task_output import TaskOutput
+from crewai.tools.tool_usage import ToolUsage
+from crewai.utilities.string_utils import sanitize_tool_name
 from pydantic import TypeAdapter
 from pydantic_core import to_jsonable_python
 
@@ -17,6 +20,8 @@ from ..errors import Refusal
 from ..protocol.crewai_progress import Output
 from ..protocol.crewai_rows import Event, bulk_of, reply_in, tool_call
 from ..protocol.rows import JsonObject
+
+_NEARLY = 0.85
 
 
 def plain(value: Any) -> Any:
@@ -27,6 +32,12 @@ def plain_event(event: Any) -> Event:
     """Returns an event as CrewAI stores it, without the agents and tasks that it points to."""
     stored: Event = event.model_dump(mode="json", exclude=bulk_of(event.type), fallback=str, warnings=False)
     return stored
+
+
+def tool_meant(source: Any, written: str) -> str:
+    """Returns the name of the tool that is called. For a call in words, CrewAI takes one that is spelt nearly so."""
+    names = [sanitize_tool_name(tool.name) for tool in source.tools] if isinstance(source, ToolUsage) else []
+    return next(iter(difflib.get_close_matches(sanitize_tool_name(written), names, 1, _NEARLY)), written)
 
 
 def is_crew_output(value: Any) -> bool:

@@ -1,13 +1,14 @@
 """Runs a production thread for real, and runs an operation's lookup or compensation."""
 
 import asyncio
+import json
 import os
 import re
 import signal
 import threading
 import traceback
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from dotenv import load_dotenv
@@ -15,11 +16,12 @@ from dotenv import load_dotenv
 from ..common import ledgers
 from ..errors import CannotLoad, Refusal
 from ..protocol import received
-from ..protocol.crewai_rows import Effect, Event, with_notes
+from ..protocol.crewai_rows import THREAD_VARIABLE, Effect, Event, notes_of, with_notes
+from ..protocol.crewai_secrets import secrets_in
 from ..protocol.results import ReconcileResult, ResumeResult
 from ..protocol.rows import Rows
 from ..wire import Wire
-from . import discovery
+from . import caches, discovery, objects
 from .entries import Entry, digest, origins_of, signature_of
 from .journal import Journal, marked
 from .loading import Loaded, evaluate, load
@@ -27,7 +29,6 @@ from .patches import Answer
 from .runs import Run, Stop, ToolCall
 from .threads import Thread
 
-_THREAD = "AGENTDEBUG_THREAD"
 _SECRET_NAME = re.compile(r"(?i)(key|token|secret|password)$")
 # Each write is a whole checkpoint, so these go with the next. Any other is in the source before the run goes on.
 _WAITING = ("llm_call_started", "llm_call_completed", "llm_call_failed", "crew_kickoff_started", "flow_started")
@@ -36,7 +37,7 @@ _WAITING = ("llm_call_started", "llm_call_completed", "llm_call_failed", "crew_k
 def resume(job: received.Resume, wire: Wire) -> ResumeResult:
     thread, ledger = Thread.of(job["rows"]), ledgers.LedgerCheck(job)
     _load_settings(job)
-    os.environ[_THREAD] = job["thread_id"]
+    os.environ[THREAD_VARIABLE] = job["thread_id"]
     run = _Resumption(load(job, thread), thread, wire)
     run.prepare()
     ledger.before_the_first_step()
@@ -97,8 +98,15 @@ class _Resumption(Run):
         accounted_for = origins_of(thread.events[: self.progress.since])
         self._effects = [effect for effect in thread.run.get("effects", ()) if effect["id"] not in accounted_for]
         self._known: dict[str, Effect] = {}  # by the start event of the call that repeats it
-        acts = [entry.began if entry.kind == "tool" else entry.ended for entry in self.past if self._is_act(entry)]
-        self._last_act = max(acts, default=0)
+        self._note_keys(thread.events)
+        # Not only the past, which lacks a call that was cut off.
+        acts = [entry for entry in self.entries if entry.began >= self.progress.since and self._is_act(entry)]
+        self._last_act = max((entry.began if entry.kind == "tool" else entry.ended for entry in acts), default=0)
+
+    def prepare(self) -> None:
+        super().prepare()
+        if not self.progress.flow:
+            caches.refill(self.root, (entry for entry in self.entries if entry.ended < self.progress.since))
 
     def _is_act(self, entry: Entry) -> bool:
         return entry.kind == "tool" or self._is_edited(entry) or (entry.kind == "task" and entry.succeeded)
@@ -106,7 +114,10 @@ class _Resumption(Run):
     def repeats(self, entry: Entry) -> bool:
         """A reply stands only if something came of it. The one on which a task failed must be asked for again."""
         if entry.kind == "tool":
-            is_sound = entry.succeeded and not (entry.end or {}).get("failure")
+            end = entry.end or {}
+            is_sound = entry.succeeded and not end.get("failure")
+            if is_sound and end.get("from_cache") and "of" not in notes_of(end):  # CrewAI did not send it either
+                return True
             return self._is_edited(entry) | (is_sound and self._take_effect(entry.signature) is not None)
         return entry.succeeded and (entry.kind != "model" or entry.ended <= self._last_act)
 
@@ -122,13 +133,22 @@ class _Resumption(Run):
     def _store(self, rows: Rows) -> None:
         self._draining |= self._wire.send({"type": "rows", "rows": rows}) == "drain"
 
+    def _note_keys(self, value: Any) -> None:
+        found = {json.loads(b'"%s"' % key) for key in secrets_in(json.dumps(value, default=str).encode())}
+        with self.lock:
+            self._keys = self._keys | found  # another thread may be going through the old set
+
     def without_keys(self, text: str) -> str:
-        """Masks the keys that a provider's error may quote."""
+        """Masks the keys that an error may quote."""
+        if self.progress.flow:
+            with suppress(Exception):  # no event has what a method set before it raised
+                self._note_keys(objects.plain(self.root._copy_and_serialize_state()))
         for key in sorted((key for key in self._keys if len(key) >= 8), key=len, reverse=True):
             text = text.replace(key, "[masked]")
         return text
 
     def record(self, event: Event, origin: "Entry | None") -> None:
+        self._note_keys(event)
         self.journal.add({**event, "error": self.without_keys(str(event["error"]))} if "error" in event else event)
 
     def note_stop(self) -> None:
@@ -159,13 +179,15 @@ class _Resumption(Run):
             return execute()
 
     def new_model(self, llm: Any, given: dict[str, Any], start: Event, real: Callable[[], Any]) -> "Answer | None":
-        self._keys.add(str(getattr(llm, "api_key", "")))
+        self._note_keys({"api_key": str(getattr(llm, "api_key", ""))})
         return None
 
     def tool_begins(self, call: ToolCall) -> None:
         if self.cancelled.is_set():
             raise Stop
-        if effect := self._take_effect(signature_of("tool", call.start)):
+        # The record of a call without an end has only the model's spelling of the tool.
+        as_written = signature_of("tool", {**call.start, "tool_name": call.written})
+        if effect := self._take_effect(signature_of("tool", call.start)) or self._take_effect(as_written):
             self._known[call.start["event_id"]] = effect
             call.fields = with_notes({"from_cache": True}, of=effect["id"])  # so it is not listed as another call
         self.note(call.start)

@@ -6,6 +6,7 @@ calls that it had made are answered from the record without being recorded again
 
 import asyncio
 import dataclasses
+import re
 import threading
 from collections.abc import Callable
 from contextlib import suppress
@@ -19,7 +20,7 @@ from crewai.utilities.string_utils import sanitize_tool_name
 from ..common.tracebacks import reason_of
 from ..errors import Refusal
 from ..protocol.crewai_progress import Output
-from ..protocol.crewai_rows import STARTS, Event, is_kept, parsed, task_name, with_notes
+from ..protocol.crewai_rows import STARTS, Event, is_false_end, is_kept, parsed, task_name, with_notes
 from ..protocol.rows import JsonObject
 from . import objects, patches
 from .entries import Entry, Kind, entries_in, signature_of
@@ -44,6 +45,7 @@ class ToolCall:
 
     start: Event
     past: "Entry | None"  # it was made before, and is not recorded again
+    written: str  # the tool's name as the model spelt it
     fields: JsonObject = dataclasses.field(default_factory=dict)  # for its end event
     origin: "Entry | None" = None
 
@@ -185,7 +187,8 @@ class Run:
 
     def finished_output(self, task: Any) -> "Output | None":
         with self.lock:
-            named = [output for output in self._outputs if output.name == self.task_name(task)]
+            name, id_ = self.task_name(task), str(task.id)
+            named = [output for output in self._outputs if output.name == name and output.may_be_of(id_, self._names)]
             if (
                 self.progress.flow
                 and sum(entry.kind == "task" and entry.name == self.task_name(task) for entry in self.past) > 1
@@ -210,7 +213,7 @@ class Run:
         if stored["task_id"] in self._names:
             stored["task_name"] = self._names[stored["task_id"]]
         if kind == "tool_usage_started":
-            self._tool_started(stored)
+            self._tool_started(source, stored)
         elif kind in _TOOL_ENDS:
             self._tool_ended(stored)
         elif kind == "task_started" and stored["task_id"] not in self._names and self._has_done(stored):
@@ -254,9 +257,11 @@ class Run:
         """Tells whether this entry of the past stands, or has to happen anew."""
         return entry.succeeded or entry.kind == "tool"
 
-    def _tool_started(self, start: Event) -> None:
+    def _tool_started(self, source: Any, start: Event) -> None:
+        written = start["tool_name"]
+        start = {**start, "tool_name": objects.tool_meant(source, written)}
         # A delegation runs again, so that the calls inside it are repeated too.
-        call = ToolCall(start, self.past_one("tool", start))
+        call = ToolCall(start, self.past_one("tool", start), written)
         _calls.set((*_calls.get(), call))
         if not call.past:
             self.tool_begins(call)
@@ -264,14 +269,15 @@ class Run:
     def _tool_ended(self, end: Event) -> None:
         call = next((call for call in reversed(_calls.get()) if call.start["tool_name"] == end["tool_name"]), None)
         _calls.set(tuple(other for other in _calls.get() if other is not call))
-        if not (call and call.past):
+        if not (call and call.past) and not is_false_end(end):
             self.unsent.discard(call.start["event_id"] if call else "")
             self.note({**end, **(call.fields if call else {})}, call.origin if call else None)
 
     def tool(self, tool: Any, given: dict[str, Any], real: Callable[[], Any]) -> "Answer | None":
         name = sanitize_tool_name(tool.name)
         call = next(iter(_calls.get()[-1:]), None)
-        if call is None or sanitize_tool_name(call.start["tool_name"]) != name:
+        # CrewAI numbers an agent's tools that have one name.
+        if call is None or not re.fullmatch(rf"{re.escape(name)}(_\d+)?", sanitize_tool_name(call.start["tool_name"])):
             return self.direct_tool(name, objects.plain(parsed(given)))
         return Answer(self.result_of(call.past)) if call.past else self.new_tool(call, tool, real)
 

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import dataclasses
 import json
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import Any
 
 from .crewai_rows import (
@@ -46,6 +46,10 @@ class Output:
         value = self.stored.get("raw", "") if self.stored else self.value
         return value if isinstance(value, str) else json.dumps(value)
 
+    def may_be_of(self, task_id: str, crews_own: Container[str]) -> bool:
+        """Tells a task from others of its name. A description that stands for a name is cut, so those are common."""
+        return self.task_id == task_id or self.task_id not in crews_own
+
 
 class Progress:
     """Holds the state after some events, and which units have finished or are open."""
@@ -59,6 +63,7 @@ class Progress:
         self.outputs: list[Output] = []
         self.open: dict[str, int] = {}  # the place at which each unfinished unit first began
         self.amended: dict[str, JsonObject] = {}  # the edited form of a reply or a tool's result, by its event
+        self._tasks: dict[str, str] = {}  # the name of each of a crew's that is unfinished, by its id
         self._restored = True  # the next method's start tells the state
         for event in events[1:]:
             self.add(event)
@@ -82,7 +87,8 @@ class Progress:
         elif kind.startswith("method_execution_") and event["flow_name"] == self.flow:
             self._method(event)
         elif kind == "task_started" and not self.flow:
-            self.open.setdefault(task_name(event.get("task_name")), place)
+            name = self._tasks[event.get("task_id") or ""] = task_name(event.get("task_name"))
+            self.open.setdefault(name, place)
         elif kind == "task_completed":
             name, id_, stored = task_name(event.get("task_name")), event.get("task_id") or "", event["output"]
             self._output(Output(name, output_in(event), place, id_, stored, stored.get("description")))
@@ -107,7 +113,10 @@ class Progress:
     def _output(self, output: Output) -> None:
         self.outputs.append(output)
         if not self.flow:
-            self.open.pop(output.name, None)
+            namesakes = [id_ for id_, name in self._tasks.items() if name == output.name]
+            self._tasks.pop(output.task_id if output.task_id in namesakes else next(iter(namesakes), ""), None)
+            if output.name not in self._tasks.values():
+                self.open.pop(output.name, None)
 
     def _mark(self, mark: Mark) -> None:
         for edit in mark.get("edits", ()):

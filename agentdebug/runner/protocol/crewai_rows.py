@@ -19,6 +19,8 @@ Event = JsonObject
 MESSAGES, OUTPUTS = "agent_messages", "task_outputs"
 STARTS = ("flow_started", "crew_kickoff_started", "lite_agent_execution_started")
 FORKED = "checkpoint_fork_completed"
+THREAD_VARIABLE = "AGENTDEBUG_THREAD"
+"""Tells the SDK which thread is resumed. The SDK spells it too, as neither can count on importing the other."""
 _KEPT = (
     *("flow_", "method_execution_", "crew_kickoff_", "task_", "lite_agent_", "llm_call_", "tool_usage_"),
     "human_feedback_",
@@ -78,6 +80,18 @@ class Mark(TypedDict, total=False):
 
 def is_kept(kind: str) -> bool:
     return (kind.startswith(_KEPT) and kind != "flow_created") or kind == FORKED
+
+
+def is_false_end(event: Event) -> bool:
+    """Tells whether an event says that a call has finished, although it was cut off.
+
+    CrewAI emits it, without an output, when a tool that is called in words raises what is no `Exception`.
+    """
+    return event["type"] == "tool_usage_finished" and bool(event.get("tool_class")) and event.get("output", "") is None
+
+
+def was_blocked(end: Event) -> bool:
+    return type(output := end.get("output")) is str and output.startswith("Tool execution blocked by hook")
 
 
 def bulk_of(kind: str) -> set[str]:

@@ -9,6 +9,7 @@ from agentdebug.runner.protocol.crewai_rows import Effect, task_name
 from agentdebug.runner.protocol.results import CheckResult
 from checkpoints.doctor.case import Case
 from checkpoints.history.reader import Reader
+from checkpoints.history.remarks import RowsWithRemarks
 from checkpoints.history.storage.rows import StoredRows
 from checkpoints.production.resumes.reasons import Reason
 from checkpoints.sources.base.logs import log_of
@@ -18,6 +19,7 @@ from checkpoints.sources.stores import Store
 from ledger import operations
 
 LAYOUT = "crewai"
+_ACTS = ("tool_usage_started", "llm_call_completed")  # a reply is handed to the task's callbacks and guardrails
 
 
 def applies_to(reader: Reader) -> bool:
@@ -58,6 +60,11 @@ class Standing:
         if self._case.head.open_questions:
             text = "CrewAI keeps that question outside the checkpoint. Answer it with `Flow.from_pending(id).resume()`."
             yield Reason("blocked", "It waits for a person", text)
+        rows = self._case.reader.rows
+        assert isinstance(rows, RowsWithRemarks)
+        for remark in (remark for remark in rows.remarks(self._case.thread_id) if remark.check == "unreadable"):
+            text = f"{remark.message} Whatever only it records is not known here, and may happen again."
+            yield Reason("cannot_tell", "A checkpoint cannot be read", text)
         again = [name for name in self._progress.open if name not in self._left_behind]
         for name in again:
             yield self._again(name)
@@ -77,12 +84,12 @@ class Standing:
         text = f"`{name}` ran until it raised, and runs again from its start. {self._rest}"
         # If its prompt has changed, the model may ask for the same effect in other words.
         since = self._progress.events[self._progress.since :]
-        has_acted = self._progress.flow or any(event["type"] == "tool_usage_started" for event in since)
+        has_acted = self._progress.flow or any(event["type"] in _ACTS for event in since)
         return Reason("cannot_tell" if has_acted else "safe", title, text)
 
     @property
     def _rest(self) -> str:
-        others = "Its own code and its calls" if self._progress.flow else "Its calls"
+        others = "Its own code and its calls" if self._progress.flow else "Its callbacks, its guardrails and its calls"
         return (
             "A tool call that is confirmed gets its recorded result, if it comes with the same arguments."
             f" {others} with other arguments happen for real, unless the ledger's SDK guards them."

@@ -42,9 +42,11 @@ def _with_flow(entities: list[dict[str, Any]], progress: Progress) -> list[dict[
 
 def _with_crew(entities: list[dict[str, Any]], progress: Progress) -> list[dict[str, Any]]:
     crew = next(entity for entity in entities if entity.get("entity_type") == "crew")
-    outputs = {output.name: output for output in progress.outputs}
+    left, ids = list(progress.outputs), {task["id"] for task in crew["tasks"]}
     for task in crew["tasks"]:
-        output = outputs.get(task_name(task.get("name") or task.get("description")))
+        name = task_name(task.get("name") or task.get("description"))
+        output = next((o for o in left if o.name == name and o.may_be_of(task["id"], ids)), None)
+        left = [other for other in left if other is not output]
         about = {key: task.get(key) for key in ("name", "description", "expected_output")}
         written = about | {"agent": (task.get("agent") or {}).get("role", "")}
         task["output"] = output and written | (output.stored or {"raw": output.raw})

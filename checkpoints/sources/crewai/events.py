@@ -22,6 +22,7 @@ from agentdebug.runner.protocol.crewai_rows import (
     parsed,
     reply_in,
     task_name,
+    was_blocked,
     with_notes,
 )
 from checkpoints.history.remarks import Remark
@@ -40,7 +41,6 @@ OPEN = "agentdebug_open"
 """Is set in the metadata of a moment at which a run stopped before its end."""
 _ROLES = {"user": "human", "assistant": "ai", "system": "system", "developer": "system"}
 _NEVER_RAN = ("usage_limit", "unknown_tool", "invalid_input", "repeated_call")
-_BLOCKED = "Tool execution blocked by hook"
 
 
 def tell(chronicle: Chronicle, records: Sequence[Record]) -> None:
@@ -384,7 +384,7 @@ def _call(start: Event) -> SideEffect:
 def _outcome(start: Event, end: Event) -> SideEffect:
     call = _call(start)._replace(ended=utc_time(end["timestamp"]))
     failure, output = end.get("failure") or {}, end.get("output")
-    if failure.get("reason") in _NEVER_RAN or (type(output) is str and output.startswith(_BLOCKED)):
+    if failure.get("reason") in _NEVER_RAN or was_blocked(end):
         return call._replace(state="failed", error=printable(output), caveat="CrewAI did not let it run.")
     if failure or end["type"] == "tool_usage_error":
         error = printable(failure.get("message") or _error(end))

@@ -1,21 +1,22 @@
 """Parses a CrewAI checkpoint into its events. The agents' settings are left out, as they hold the model's key."""
 
 import json
-import re
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from agentdebug.runner.protocol.crewai_rows import STARTS, Event, begins_branch, bulk_of, is_kept, mark_of, task_name
+from agentdebug.runner.protocol.crewai_rows import (
+    STARTS,
+    Event,
+    begins_branch,
+    bulk_of,
+    is_false_end,
+    is_kept,
+    mark_of,
+    task_name,
+)
+from agentdebug.runner.protocol.crewai_secrets import secrets_in
 from checkpoints.sources.base.event_logs import printable, utc_time
-
-_KEY_NAMES = [
-    re.compile(name + rb'":\s*"(?:bearer )?([^"\\]{8,})"')  # one each: a pattern that starts with plain text is fast
-    for name in (
-        *(b"api_key", b"apikey", b"api-key", b"secret", b"secret_key", b"secret_access_key"),
-        *(b"session_token", b"auth_token", b"access_token", b"api_token", b"ad_token", b"authorization", b"password"),
-    )
-]
 
 
 class Record(NamedTuple):
@@ -34,11 +35,11 @@ def without_keys(data: bytes) -> bytes:
 
     A provider repeats a key in its error, and a tool may return one.
     """
-    lowered = data.lower()
-    keys = {data[slice(*found.span(1))] for name in _KEY_NAMES for found in name.finditer(lowered)}
+    keys = secrets_in(data)
+    # A call's arguments are JSON inside the JSON, and so are escaped twice.
+    keys |= {key.replace(b"\\", b"\\\\").replace(b'"', b'\\"') for key in keys}
     for key in sorted(keys, key=len, reverse=True):
-        if b'"%s":' % key not in data:  # a stand-in for a key may be a field's name
-            data = data.replace(key, b"[masked]")
+        data = data.replace(key, b"[masked]")
     return data
 
 
@@ -49,7 +50,7 @@ def read_record(data: bytes, *, with_keys: bool = False) -> Record:
     events = [
         {key: part for key, part in event.items() if key not in bulk}
         for event in (node["event"] for node in nodes)
-        if is_kept(event["type"])
+        if is_kept(event["type"]) and not is_false_end(event)
         for bulk in [bulk_of(event["type"])]
     ]
     events = _of_last_root(sorted(events, key=lambda event: utc_time(event["timestamp"])))
@@ -96,6 +97,8 @@ def _fill_in(events: list[Event], outputs: dict[str, Any]) -> None:
         for name in ("flow_name", "method_name", "tool_name", "tool_args"):
             if name in start:
                 event.setdefault(name, start[name])
+        if event.get("tool_class") and start.get("tool_class"):  # in words, the start has the model's own spelling
+            start["tool_name"] = event["tool_name"]
         if event["type"] == "task_completed":
             event.setdefault("output", outputs.get(event.get("task_id") or "") or {})
 
