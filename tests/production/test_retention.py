@@ -219,6 +219,25 @@ def test_our_copies_of_a_thread_that_its_application_deleted_can_be_erased(order
 
 
 @pytest.mark.full
+@pytest.mark.parametrize("backend", ["sqlite", "postgres"])
+def test_an_erasure_takes_the_rows_that_an_application_left_behind(backend, request, tmp_path):
+    orders = Orders(tmp_path, request.getfixturevalue("postgres").create() if backend == "postgres" else None)
+    gone, other = (orders.start("checkout", cents=1) for _ in range(2))
+    sql = f"DELETE FROM checkpoints WHERE thread_id = '{gone}'"
+    if backend == "postgres":
+        execute(orders.url, sql)
+    else:
+        with closing(sqlite3.connect(orders.url)) as store, store:
+            store.execute(sql)
+    before, config = rows_of(orders.url, other), orders.config_file()
+    assert any(rows_of(orders.url, gone))
+    with Installation(tmp_path, AGENTDEBUG_CONFIG=config).serving("serve") as dashboard:
+        erasure = planned(dashboard.api(), "erasures", thread_id=gone)
+        assert approved(dashboard.api("approver"), "prunes", erasure, "finished", "stopped")["state"] == "finished"
+    assert (any(rows_of(orders.url, gone)), rows_of(orders.url, other)) == (False, before)
+
+
+@pytest.mark.full
 def test_nothing_is_deleted_if_the_ledger_can_only_be_read(tmp_path, postgres):
     thread = (orders := Orders(tmp_path, postgres.create())).start("checkout", cents=1, guarded=True)
     execute(orders.url, f"CREATE ROLE pruner LOGIN PASSWORD '{PASSWORD}' IN ROLE pg_read_all_data")

@@ -9,6 +9,7 @@ from checkpoints.history.storage.rows import Ref
 from checkpoints.production.common import locks
 from checkpoints.production.quarantine import fence
 from checkpoints.sources.base.protocols import Catalogue
+from checkpoints.sources.sql.adapters import Relational
 from checkpoints.sources.stores import Store
 
 _DOOMED = "(checkpoint_ns, checkpoint_id) IN (SELECT * FROM unnest(?::text[], ?::text[]))"
@@ -90,5 +91,23 @@ class SqlThreads:
         return True
 
     def delete_remains(self, thread_id: str) -> bool:
-        """Does nothing, as rows do not expire one by one."""
+        """Does nothing. The rows may be the first of a run that is beginning, so only an erasure takes them."""
         return True
+
+
+def anything_left(store: Store, thread_id: str) -> bool:
+    """Tells whether the source is SQLite or PostgreSQL, and has some row of the thread in any of its tables."""
+    if not isinstance(store.adapter, Relational):
+        return False
+    with fence.connected(store) as (session, _):
+        parts = _parts(session, thread_id, None)
+        return any(session.rows(f"SELECT 1 FROM {table} WHERE {its} LIMIT 1", ids) for table, _, its, ids in parts)
+
+
+def erase_orphans(store: Store, thread_id: str) -> None:
+    """Deletes the rows that have outlived a thread, as after an application's own `DELETE FROM checkpoints`."""
+    if isinstance(store.adapter, Relational):
+        with (threads := SqlThreads(store, write=True)).opened() as rows:
+            threads.keep_others_out()
+            if not rows.extent(thread_id, ""):  # or it has begun again
+                threads.delete(thread_id, None)
