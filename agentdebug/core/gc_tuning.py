@@ -4,7 +4,7 @@ import ctypes
 import gc
 import platform
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 _LARGE_BYTES = 4 * 2**20
 
 
@@ -17,3 +17,4 @@ def tune() -> None:
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_THRESHOLD, _LARGE_BYTES)
         libc.mallopt(_M_TRIM_THRESHOLD, 2 * _LARGE_BYTES)
+        libc.mallopt(_M_ARENA_MAX, 1)  # so that what one thread has freed serves the others

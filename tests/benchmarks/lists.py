@@ -5,9 +5,11 @@ import os
 from functools import partial
 
 from tests.benchmarks.measuring import compared, faster
+from tests.support.servers import wait_for
 from tests.support.stores import store_at
 
 ORDER = "ORD-0000042"
+DELETED = ("growing", "one text")
 HEADS = "SELECT thread_id, max(checkpoint_id) AS head FROM checkpoints WHERE checkpoint_ns = '' GROUP BY 1"
 FAILED = (
     f"SELECT DISTINCT h.* FROM ({HEADS}) h JOIN {{writes}} w ON w.thread_id = h.thread_id AND w.checkpoint_ns = ''"
@@ -33,9 +35,12 @@ def _measure(url, column, home):
     from checkpoints.threads.index.heads import index_of
     from checkpoints.threads.index.selection import Selection
     from checkpoints.threads.index.thread_list import page
+    from checkpoints.threads.models import IndexedThread
 
     store, results = store_at(url), []
     index = index_of(store)
+    # The parts before this one delete threads, which the index takes a minute or two to notice.
+    wait_for(lambda: not IndexedThread.objects.filter(thread_id__in=DELETED).exists(), 300)
     with store.catalogue(deadline=600) as (rows, _):
         for work, sql, selection, target in [
             ("50 newest threads", f"{HEADS} ORDER BY 2 DESC LIMIT 50", Selection(), 100),
