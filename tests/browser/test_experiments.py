@@ -144,7 +144,8 @@ def test_a_tool_is_faked_and_a_reply_is_written(page, visit):
 def test_nested_values_are_readable_on_a_phone(page, visit):
     page.set_viewport_size({"width": 375, "height": 750})
     visit(f"{THREAD}support-1030&tab=state")
+    branch = page.locator("#detail")
     for key in ("messages", "3", "tool_calls", "0", "args"):
-        page.locator(f"#detail summary:has(b:text-is('{key}'))").last.click()
-        page.locator(".htmx-request").wait_for(state="detached")
-    assert page.locator(".leaf:has(b:text-is('order_id')) .preview").bounding_box()["height"] < 25
+        branch = branch.locator(f"details:has(> summary b:text-is('{key}'))")
+        branch.locator("> summary").click()
+    assert branch.locator(".leaf:has(b:text-is('order_id')) .preview").bounding_box()["height"] < 25
