@@ -19,7 +19,7 @@ from agentdebug.core.fields import key_of
 from agentdebug.runs.models import Run
 from checkpoints.production.common import source_writes
 from checkpoints.production.models import Batch, Hold, Member, Prune, PruneState, Quarantine, Repair, Resume, lock_of
-from checkpoints.production.retention import aliases, local_copies, redis_orphans, source_rows, sql_rows
+from checkpoints.production.retention import aliases, local_copies, source_rows
 from checkpoints.sources.stores import Store
 from checkpoints.threads import marks
 from checkpoints.threads.index import heads
@@ -52,8 +52,7 @@ def holds_anything(store: Store, thread_id: str) -> bool:
         or marks.of_threads(store, [thread_id]).exists()
         or bool(local_copies.sandbox_copies(store, [thread_id]))
         or any(erasure.knows(alias.config, thread_id) for alias in aliases.of(store))
-        or redis_orphans.anything_left(store, thread_id)
-        or sql_rows.anything_left(store, thread_id)
+        or source_rows.anything_left(store, thread_id)
     )
 
 
@@ -76,8 +75,7 @@ def check_ledgers(store: Store, thread_id: str) -> None:
 
 def erase(store: Store, thread_id: str) -> str:
     """Erases the traces of a deleted thread, and can be repeated. Returns what a file's owner has left to do."""
-    redis_orphans.erase(store, thread_id)
-    sql_rows.erase_orphans(store, thread_id)
+    source_rows.erase_orphans(store, thread_id)
     ledgers = [alias.config for alias in local_copies.writing_ledgers(store)]
     names, batches = _names(store, thread_id), _spent_batches(store, thread_id)
     # These are filed under the thread that began the operation, which may be another.

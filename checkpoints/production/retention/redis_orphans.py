@@ -22,21 +22,17 @@ _LEVEL = rb"(?!%s)[^:|]+(?::%s)?" % (_TASK, _TASK)  # LangGraph allows neither `
 _NAMESPACE = rb"%s(?:\|%s)*" % (_LEVEL, _LEVEL)
 
 
-def anything_left(store: Store, thread_id: str) -> bool:
-    """Tells whether the source is a Redis that has some key of the thread, even if it has no checkpoint of it."""
-    if not isinstance(store.adapter, Redis):
-        return False
+def anything_left(store: Store, adapter: Redis, thread_id: str) -> bool:
+    """Tells whether some document, pointer or list of the thread is left."""
     with (threads := RedisThreads(store, [thread_id], write=False)).opened():
         if threads.has_documents(thread_id):
             return True
-    with store.adapter.keyspace(DEADLINE_SECONDS) as keyspace:
+    with adapter.keyspace(DEADLINE_SECONDS) as keyspace:
         return bool(_commands(keyspace, *_keys(keyspace, thread_id)))
 
 
 def erase(store: Store, thread_id: str) -> None:
-    """Removes them, if the source is a Redis. The keys of a thread that has begun again stay."""
-    if not isinstance(store.adapter, Redis):
-        return
+    """Removes the pointers and the entries of lists that point at nothing."""
     adapter = Redis(store.config, store.config.location(write=True))
     with adapter.keyspace(DEADLINE_SECONDS, "written") as keyspace, watching(keyspace, Decoder()) as watched:
         pointers, lists = _keys(keyspace, thread_id)

@@ -9,7 +9,6 @@ from checkpoints.history.storage.rows import Ref
 from checkpoints.production.common import locks
 from checkpoints.production.quarantine import fence
 from checkpoints.sources.base.protocols import Catalogue
-from checkpoints.sources.sql.adapters import Relational
 from checkpoints.sources.stores import Store
 
 _DOOMED = "(checkpoint_ns, checkpoint_id) IN (SELECT * FROM unnest(?::text[], ?::text[]))"
@@ -96,9 +95,7 @@ class SqlThreads:
 
 
 def anything_left(store: Store, thread_id: str) -> bool:
-    """Tells whether the source is SQLite or PostgreSQL, and has some row of the thread in any of its tables."""
-    if not isinstance(store.adapter, Relational):
-        return False
+    """Tells whether any of the tables has a row of the thread."""
     with fence.connected(store) as (session, _):
         parts = _parts(session, thread_id, None)
         return any(session.rows(f"SELECT 1 FROM {table} WHERE {its} LIMIT 1", ids) for table, _, its, ids in parts)
@@ -106,8 +103,7 @@ def anything_left(store: Store, thread_id: str) -> bool:
 
 def erase_orphans(store: Store, thread_id: str) -> None:
     """Deletes the rows that have outlived a thread, as after an application's own `DELETE FROM checkpoints`."""
-    if isinstance(store.adapter, Relational):
-        with (threads := SqlThreads(store, write=True)).opened() as rows:
-            threads.keep_others_out()
-            if not rows.extent(thread_id, ""):  # or it has begun again
-                threads.delete(thread_id, None)
+    with (threads := SqlThreads(store, write=True)).opened() as rows:
+        threads.keep_others_out()
+        if not rows.extent(thread_id, ""):  # or it has begun again
+            threads.delete(thread_id, None)
