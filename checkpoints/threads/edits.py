@@ -157,11 +157,16 @@ def _refuse_guesswork(state: Value, changes: list[Change]) -> None:
             )
 
 
+def is_masked(item: Value) -> bool:
+    """Tells whether the item is the mark of a masked secret, or a text that has one."""
+    return item == MASKED or (type(item) is str and MASKED_TEXT in item)
+
+
 def _refuse_stand_ins(change: Change) -> None:
     """Refuses a masked or unreadable part, because writing it would replace the real value with a placeholder."""
     place = format_path(change.path)
     for item in walk([change.new, [key for key in change.path if type(key) is str]]):
-        if item == MASKED or (type(item) is str and MASKED_TEXT in item):
+        if is_masked(item):
             raise BadInput(
                 f"The new value for {place} holds a masked secret. Write it out, or edit only the parts beside it."
             )

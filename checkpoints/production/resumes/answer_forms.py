@@ -11,12 +11,12 @@ from referencing import Registry
 
 from agentdebug.core.errors import BadInput
 from agentdebug.core.parsing import json_or_text, parse_json
-from agentdebug.masking import MASKED, MASKED_TEXT, mask
+from agentdebug.masking import mask
 from checkpoints.history.paths import MISSING
 from checkpoints.history.queries.summaries import call_line, line
 from checkpoints.history.steps import Question
 from checkpoints.history.values import Value, fields_of, form_of, walk
-from checkpoints.threads.edits import unmasked
+from checkpoints.threads.edits import is_masked, unmasked
 
 MASKED_ANSWER = "The answer holds a masked value. Write the value out, or use the question's form."
 _CHOICES = 30
@@ -227,7 +227,7 @@ def _filled(answer: Value, texts: dict[int, str]) -> Value:
 def holds_mask(value: Value) -> bool:
     """Tells whether the mark of a masked secret stands anywhere in the value, be it in a key."""
     keys = [key for item in walk(value) if type(item) is dict for key in item]
-    return any(item == MASKED or (type(item) is str and MASKED_TEXT in item) for item in walk([value, keys]))
+    return any(map(is_masked, walk([value, keys])))
 
 
 def fault_in(question: Question, answer: Value) -> str | None:
