@@ -57,10 +57,14 @@ def try_the_fix(page):
     click(page, "Edit the arguments of issue_refund")
     value = page.get_by_label("issue_refund: cents")
     expect(value).to_have_value("420000")
+    # The dialog moves the focus a moment after it is drawn, and would take what is being typed to its first box.
+    first_box = page.locator("#editing [name=box]").first
+    expect(first_box).to_be_focused()
     value.fill("42,00")
     click(page, "Add to the draft")
     expect(page.get_by_role("alert")).to_contain_text("is a number")
     expect(value).to_have_value("42,00")
+    expect(first_box).to_be_focused()
     value.fill("4200")
     click(page, "Add to the draft")
     click(page, "Run in the sandbox")
